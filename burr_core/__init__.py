@@ -1,0 +1,40 @@
+"""A small state-machine runtime for agents. It needs the standard library only."""
+
+from burr_core.action import (
+    Action,
+    Condition,
+    Result,
+    action,
+    default,
+    expr,
+    safe_expr,
+    type_eraser,
+    when,
+)
+from burr_core.application import (
+    Application,
+    ApplicationBuilder,
+    ApplicationContext,
+    ApplicationGraph,
+)
+from burr_core.graph import Graph, GraphBuilder
+from burr_core.state import State
+
+__all__ = [
+    "Action",
+    "Application",
+    "ApplicationBuilder",
+    "ApplicationContext",
+    "ApplicationGraph",
+    "Condition",
+    "Graph",
+    "GraphBuilder",
+    "Result",
+    "State",
+    "action",
+    "default",
+    "expr",
+    "safe_expr",
+    "type_eraser",
+    "when",
+]

@@ -1,0 +1,162 @@
+"""Conditions on transitions. They are made of partials, so that a graph can be pickled."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
+
+from burr_core.action import expressions
+from burr_core.action.base import Function
+from burr_core.state import State
+
+Resolver = Callable[[State[Any]], Any]
+
+# By suffix: how the condition's name spells it, and the test.
+_COMPARISONS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
+    "eq": ("==", operator.eq),
+    "ne": ("!=", operator.ne),
+    "lt": ("<", operator.lt),
+    "lte": ("<=", operator.le),
+    "gt": (">", operator.gt),
+    "gte": (">=", operator.ge),
+    "in": (" in ", lambda held, wanted: held in wanted),
+    "notin": (" not in ", lambda held, wanted: held not in wanted),
+    "contains": (" contains ", operator.contains),
+    "is": (" is ", operator.is_),
+    "isnot": (" is not ", operator.is_not),
+}
+
+
+def _all_compare(tests: list[tuple[str, str, Any]], state: State[Any]) -> bool:
+    for key, suffix, wanted in tests:  # noqa: SIM110 - a generator would double the cost
+        if not _COMPARISONS[suffix][1](state.get(key), wanted):
+            return False
+    return True
+
+
+def _either(first: Resolver, second: Resolver, state: State[Any]) -> Any:
+    return first(state) or second(state)
+
+
+def _both(first: Resolver, second: Resolver, state: State[Any]) -> Any:
+    return first(state) and second(state)
+
+
+def _negate(resolver: Resolver, state: State[Any]) -> bool:
+    return not resolver(state)
+
+
+class Condition(Function):
+    """Says whether a transition may be taken. Combine conditions with `|`, `&` and `~`."""
+
+    KEY = "PROCEED"
+    default: ClassVar[Condition]
+
+    repeatable = False
+    """True if it calls no function of the user's, so that asking it again changes nothing."""
+
+    def __init__(
+        self,
+        keys: list[str],
+        resolver: Resolver,
+        name: str | None = None,
+        optional_keys: list[str] | None = None,
+    ) -> None:
+        self._keys = list(keys)
+        self._resolver = resolver
+        self._name = name
+
+    @staticmethod
+    def expr(expr: str) -> Condition:
+        """Any Python expression over the state's keys. It is code: never take it from users."""
+        return _expression(expr, safe=False)
+
+    @staticmethod
+    def safe_expr(expr: str) -> Condition:
+        """An expression that can call only a few harmless built-ins."""
+        return _expression(expr, safe=True)
+
+    @staticmethod
+    def lmda(resolver: Resolver, state_keys: list[str]) -> Condition:
+        return Condition(state_keys, resolver, f"lmda_{getattr(resolver, '__name__', 'partial')}_")
+
+    @classmethod
+    def when(cls, /, **kwargs: Any) -> Condition:
+        """All of `key=value` or `key__<suffix>=value`."""
+        tests, labels = [], []
+        for argument, wanted in kwargs.items():
+            key, separator, suffix = argument.rpartition("__")
+            if not separator or suffix not in _COMPARISONS:
+                key, suffix, label = argument, "eq", f"{argument}={wanted}"
+            elif key:
+                label = f"{key}{_COMPARISONS[suffix][0]}{wanted!r}"
+            else:
+                raise ValueError(f"when({argument}=...) needs a state key before the suffix.")
+            tests.append((key, suffix, wanted))
+            labels.append((key, label))
+        name = ", ".join(label for _, label in sorted(labels, key=operator.itemgetter(0)))
+        keys = list(dict.fromkeys(key for key, _, _ in tests))
+        return _made(keys, partial(_all_compare, tests), name, repeatable=True)
+
+    def run(self, state: State[Any], **run_kwargs: Any) -> dict[str, Any]:
+        for key in self._keys:
+            if key not in state:
+                raise ValueError(
+                    f"Condition {self._name!r} reads {key!r}, which is not in the state. "
+                    "Give it an initial value, or write it in an earlier action."
+                )
+        return {self.KEY: self._resolver(state)}
+
+    @property
+    def reads(self) -> list[str]:
+        return self._keys
+
+    @property
+    def name(self) -> str | None:
+        return self._name
+
+    @property
+    def resolver(self) -> Resolver:
+        return self._resolver
+
+    def _joined(self, other: object, symbol: str, join: Callable[..., Any]) -> Condition:
+        if not isinstance(other, Condition):
+            raise ValueError(f"`{symbol}` joins two conditions, and {other!r} is not one.")
+        return _made(
+            self.reads + other.reads,
+            partial(join, self.resolver, other.resolver),
+            f"{self.name} {symbol} {other.name}",
+            self.repeatable and other.repeatable,
+        )
+
+    def __or__(self, other: Condition) -> Condition:
+        return self._joined(other, "|", _either)
+
+    def __and__(self, other: Condition) -> Condition:
+        return self._joined(other, "&", _both)
+
+    def __invert__(self) -> Condition:
+        return _made(self.reads, partial(_negate, self.resolver), f"~{self.name}", self.repeatable)
+
+    def __repr__(self) -> str:
+        return f"condition: {self.name}"
+
+
+def _made(keys: list[str], resolver: Resolver, name: str, repeatable: bool) -> Condition:
+    condition = Condition(keys, resolver, name)
+    condition.repeatable = repeatable
+    return condition
+
+
+def _expression(source: str, safe: bool) -> Condition:
+    keys = list(expressions.compiled(source, safe)[1])
+    return _made(keys, partial(expressions.evaluate, source, safe), source, repeatable=True)
+
+
+default = Condition.default = _made([], partial(_all_compare, []), "default", repeatable=True)
+when = Condition.when
+expr = Condition.expr
+safe_expr = Condition.safe_expr
+lmda = Condition.lmda

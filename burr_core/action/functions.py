@@ -1,0 +1,226 @@
+"""Actions written as decorated functions."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import importlib
+import inspect
+import types
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Protocol, TypeVar, cast
+
+from burr_core.action.base import DEFAULT_SCHEMA, Action, SingleStepAction
+from burr_core.action.streaming import SingleStepStreamingAction
+from burr_core.state import State
+from burr_core.typing import ActionSchema
+
+_FunctionActionT = TypeVar("_FunctionActionT", bound="_FunctionAction")
+
+
+class ActionFunction(Protocol):
+    """A decorated function. It can still be called directly."""
+
+    action_function: Any
+    __name__: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def bind(self, **kwargs: Any) -> ActionFunction:
+        """A copy with these parameters fixed, so that they are no longer inputs."""
+
+
+def _names(keys: Iterable[str]) -> list[str]:
+    return [keys] if isinstance(keys, str) else list(keys)
+
+
+def _inputs_of(fn: Callable[..., Any]) -> tuple[list[str], list[str]]:
+    """Required and optional inputs: the named parameters after the state."""
+    named = [
+        parameter
+        for parameter in list(inspect.signature(fn).parameters.values())[1:]
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    ]
+    return (
+        [parameter.name for parameter in named if parameter.default is parameter.empty],
+        [parameter.name for parameter in named if parameter.default is not parameter.empty],
+    )
+
+
+class _FunctionAction(SingleStepAction):
+    ACTION_FUNCTION = "action_function"
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        reads: Iterable[str],
+        writes: Iterable[str],
+        bound_params: dict[str, Any] | None = None,
+        input_spec: tuple[list[str], list[str]] | None = None,
+        originating_fn: Callable[..., Any] | None = None,
+        schema: ActionSchema[Any, Any, Any] = DEFAULT_SCHEMA,
+        tags: Iterable[str] | None = None,
+    ) -> None:
+        super().__init__()
+        self.fn = fn
+        self.originating_fn = originating_fn or fn
+        self._reads, self._writes, self._tags = _names(reads), _names(writes), _names(tags or ())
+        self._bound = bound_params or {}
+        self._parameters = input_spec or _inputs_of(self.originating_fn)
+        self._schema = schema
+
+    @property
+    def reads(self) -> list[str]:
+        return self._reads
+
+    @property
+    def writes(self) -> list[str]:
+        return self._writes
+
+    @property
+    def tags(self) -> list[str]:
+        return self._tags
+
+    @property
+    def schema(self) -> ActionSchema[Any, Any, Any]:
+        return self._schema
+
+    @property
+    def inputs(self) -> tuple[list[str], list[str]]:
+        required, optional = (
+            [name for name in names if name not in self._bound] for names in self._parameters
+        )
+        return required, optional
+
+    def with_params(self: _FunctionActionT, /, **kwargs: Any) -> _FunctionActionT:
+        bound = copy.copy(self)
+        bound._bound = self._bound | kwargs
+        return bound
+
+    def _of_instance(self: _FunctionActionT, instance: object) -> _FunctionActionT:
+        method = copy.copy(self)
+        method.fn = types.MethodType(self.fn, instance)
+        method._parameters = _inputs_of(method.fn)
+        return method
+
+
+class FunctionBasedAction(_FunctionAction):
+    def run_and_update(self, state: State[Any], **run_kwargs: Any) -> Any:
+        return self.fn(state, **self._bound, **run_kwargs)
+
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.fn)
+
+
+class FunctionBasedStreamingAction(_FunctionAction, SingleStepStreamingAction):
+    def stream_run_and_update(self, state: State[Any], **run_kwargs: Any) -> Any:
+        return self.fn(state, **self._bound, **run_kwargs)
+
+    def is_async(self) -> bool:
+        return inspect.isasyncgenfunction(self.fn)
+
+
+def as_action_function(fn: Any, made: _FunctionAction) -> ActionFunction:
+    """Mark `fn` as standing for an action. One that already stands for another is copied."""
+    if hasattr(fn, made.ACTION_FUNCTION) or not inspect.isfunction(fn):
+        fn = type_eraser(fn)
+    fn.action_function = made
+    fn.bind = functools.partial(_bind, fn)
+    return cast(ActionFunction, fn)
+
+
+def _bind(fn: ActionFunction, /, **kwargs: Any) -> ActionFunction:
+    return as_action_function(fn, fn.action_function.with_params(**kwargs))
+
+
+class _Decorator:
+    _makes: ClassVar[type[FunctionBasedAction | FunctionBasedStreamingAction]]
+
+    def __init__(
+        self, reads: Iterable[str], writes: Iterable[str], tags: Iterable[str] | None = None
+    ) -> None:
+        self.reads, self.writes, self.tags = reads, writes, tags
+
+    def __call__(self, fn: Callable[..., Any]) -> ActionFunction:
+        return as_action_function(fn, self._makes(fn, self.reads, self.writes, tags=self.tags))
+
+
+def _pydantic_integration() -> Any:
+    return importlib.import_module("burr_core.integrations.pydantic")
+
+
+class action(_Decorator):
+    """Make an action of a function that returns the new state, or (result, new state)."""
+
+    _makes = FunctionBasedAction
+
+    @staticmethod
+    def pydantic(
+        reads: list[str],
+        writes: list[str],
+        state_input_type: type | None = None,
+        state_output_type: type | None = None,
+        tags: list[str] | None = None,
+    ) -> Any:
+        """The same for a function that takes and returns a pydantic model."""
+        decorator = _pydantic_integration().pydantic_action
+        return decorator(reads, writes, state_input_type, state_output_type, tags)
+
+
+class streaming_action(_Decorator):
+    """Make an action of a generator that yields (item, None), and last (result, new state)."""
+
+    _makes = FunctionBasedStreamingAction
+
+    @staticmethod
+    def pydantic(
+        reads: list[str],
+        writes: list[str],
+        state_input_type: type,
+        state_output_type: type,
+        stream_type: type,
+        tags: list[str] | None = None,
+    ) -> Any:
+        """The same for a generator that takes, and last yields, a pydantic model."""
+        decorator = _pydantic_integration().pydantic_streaming_action
+        return decorator(reads, writes, state_input_type, state_output_type, stream_type, tags)
+
+
+def create_action(action_: Callable[..., Any] | Action, name: str) -> Action:
+    made = getattr(action_, FunctionBasedAction.ACTION_FUNCTION, action_)
+    if not isinstance(made, Action):
+        raise ValueError(
+            f"{name!r} is not an action. Decorate it with @action(reads=..., writes=...), "
+            "or pass an instance of an Action subclass."
+        )
+    if inspect.ismethod(action_) and isinstance(made, _FunctionAction):
+        made = made._of_instance(action_.__self__)
+    return made.with_name(name)
+
+
+def type_eraser(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Hide a signature from type checkers, so that an override may name its own inputs."""
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        return func(*args, **kwargs)
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        return (yield from func(*args, **kwargs))
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        return await func(*args, **kwargs)
+
+    async def async_generator(*args: Any, **kwargs: Any) -> Any:
+        items = func(*args, **kwargs)
+        try:
+            async for item in items:
+                yield item
+        finally:
+            await items.aclose()
+
+    kinds = (
+        (inspect.isasyncgenfunction, async_generator),
+        (inspect.iscoroutinefunction, coroutine),
+        (inspect.isgeneratorfunction, generator),
+    )
+    return functools.wraps(func)(next((wrap for fits, wrap in kinds if fits(func)), plain))

@@ -1,0 +1,16 @@
+"""Building and running an application."""
+
+from burr_core.application.app import Application, ApplicationGraph
+from burr_core.application.builder import ApplicationBuilder
+from burr_core.engine.context import ApplicationContext, ApplicationIdentifiers
+from burr_core.state import PRIOR_STEP, SEQUENCE_ID
+
+__all__ = [
+    "PRIOR_STEP",
+    "SEQUENCE_ID",
+    "Application",
+    "ApplicationBuilder",
+    "ApplicationContext",
+    "ApplicationGraph",
+    "ApplicationIdentifiers",
+]

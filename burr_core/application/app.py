@@ -1,0 +1,288 @@
+"""The application: a thin front on the engine."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from burr_core.action import Action, AsyncStreamingResultContainer, StreamingResultContainer
+from burr_core.driver import Driver, Handover, run_async, run_now
+from burr_core.engine.context import ApplicationContext, default_executor
+from burr_core.engine.machine import Call, Machine, Outcome
+from burr_core.graph import Graph, Halts
+from burr_core.lifecycle import ExecuteMethod
+from burr_core.lifecycle.internal import LifecycleAdapterSet, dispatch
+from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State
+from burr_core.types import Lineage, Origin, ParentPointer
+
+DataT = TypeVar("DataT")
+Inputs = Mapping[str, Any] | None
+
+logger = logging.getLogger("burr_core")
+
+
+@dataclass
+class ApplicationGraph(Graph):
+    entrypoint: Action
+
+
+class Background(NamedTuple):
+    """What the builder found out about an application's past."""
+
+    lineage: Lineage
+    origin: Origin | None = None
+    retry: str | None = None
+    first_attempt: int | None = None
+    spawn_annotations: Mapping[str, str] | None = None
+
+
+class Application(Generic[DataT]):
+    """A graph and a state. Make one with `ApplicationBuilder`.
+
+    Halts are action names or `@tag:<name>`. `halt_before` never stops a call's first action, and
+    wins over `halt_after`. `inputs` go to every step of the call that declares them.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        state: State[DataT],
+        partition_key: str | None,
+        uid: str,
+        entrypoint: str,
+        sequence_id: int | None = None,
+        adapter_set: LifecycleAdapterSet | None = None,
+        builder: Any = None,
+        fork_parent_pointer: ParentPointer | None = None,
+        spawning_parent_pointer: ParentPointer | None = None,
+        tracker: Any = None,
+        parallel_executor_factory: Callable[[], Any] | None = None,
+        state_persister: Any = None,
+        state_initializer: Any = None,
+        *,
+        contract: str = "writes",
+        background: Background | None = None,
+    ) -> None:
+        self.uid, self.partition_key, self.entrypoint = uid, partition_key, entrypoint
+        self.builder = builder
+        self.graph = ApplicationGraph(
+            graph.actions, graph.transitions, graph.get_action(entrypoint)
+        )
+        root = uid if fork_parent_pointer is None else fork_parent_pointer.app_id
+        past = background or Background(Lineage(root, fork_parent_pointer, spawning_parent_pointer))
+        self.parent_pointer = past.lineage.parent
+        self.spawning_parent_pointer = past.lineage.spawned_by
+
+        adapters = adapter_set or LifecycleAdapterSet()
+        context = ApplicationContext(
+            uid,
+            partition_key,
+            None,
+            tracker,
+            parallel_executor_factory or default_executor,
+            state_initializer,
+            state_persister,
+            lineage=past.lineage,
+            inherited_hooks=tuple(hook for hook in adapters.adapters if hook.inherited),
+            contract=contract,
+        )
+        if sequence_id is not None:
+            state = state.update(**{SEQUENCE_ID: sequence_id})
+        self._machine = machine = Machine(self.graph, state, entrypoint, adapters, context)
+        machine.retry, machine.first_attempt = past.retry, past.first_attempt
+        self._built_async = bool(builder and builder.is_async)
+
+        details = machine.details | {
+            "state": state,
+            "application_graph": self.graph,
+            "parent_pointer": self.parent_pointer,
+            "spawning_parent_pointer": self.spawning_parent_pointer,
+            "lineage": past.lineage,
+            "origin": past.origin,
+            "spawn_annotations": past.spawn_annotations,
+        }
+        failure = run_now(dispatch(adapters.for_sync["post_application_create"], details))
+        if failure is not None:
+            raise failure
+
+    def _execute(
+        self, call: Call, halt_before: Halts, halt_after: Halts, inputs: Inputs
+    ) -> Coroutine[Any, Any, Outcome]:
+        if not call.is_async:
+            self.validate_correct_async_use()
+        return self._machine.execute(call, halt_before, halt_after, inputs)
+
+    def _drive(self, method: ExecuteMethod, before: Halts, after: Halts, inputs: Inputs) -> Driver:
+        call = Call(method)
+        call.driver = Driver(call.is_async, self._execute(call, before, after, inputs))
+        return call.driver
+
+    def _opened(self, handover: Handover, driver: Driver, container: Any) -> tuple[Action, Any]:
+        """The action and its container, from a stream's start or from a finished step."""
+        if not handover.final:
+            return handover.value, container(driver, self.state)
+        action, result, state = handover.value
+        return action, container.pass_through(result, state)
+
+    def step(self, inputs: Inputs = None) -> tuple[Action, Any, State[DataT]] | None:
+        """Run the next action. None if there is none."""
+        outcome = run_now(self._execute(Call(ExecuteMethod.step), None, None, inputs))
+        return None if outcome[0] is None else outcome
+
+    async def astep(self, inputs: Inputs = None) -> tuple[Action, Any, State[DataT]] | None:
+        outcome = await run_async(self._execute(Call(ExecuteMethod.astep), None, None, inputs))
+        return None if outcome[0] is None else outcome
+
+    def run(
+        self, *, halt_before: Halts = None, halt_after: Halts = None, inputs: Inputs = None
+    ) -> tuple[Action, Any, State[DataT]]:
+        """Run to a halt or a dead end. Halted before an action, it returns that action and None."""
+        return run_now(self._execute(Call(ExecuteMethod.run), halt_before, halt_after, inputs))
+
+    async def arun(
+        self, *, halt_before: Halts = None, halt_after: Halts = None, inputs: Inputs = None
+    ) -> tuple[Action, Any, State[DataT]]:
+        call = Call(ExecuteMethod.arun)
+        return await run_async(self._execute(call, halt_before, halt_after, inputs))
+
+    def iterate(
+        self, *, halt_before: Halts = None, halt_after: Halts = None, inputs: Inputs = None
+    ) -> Generator[tuple[Action, Any, State[DataT]], None, tuple[Action, Any, State[DataT]]]:
+        """As `run`, yielding after each step."""
+        driver = self._drive(ExecuteMethod.iterate, halt_before, halt_after, inputs)
+        try:
+            while True:
+                outcome: tuple[Action, Any, State[DataT]] = run_now(driver.next()).value
+                if driver.finished:
+                    return outcome
+                yield outcome
+        finally:
+            run_now(driver.close())
+
+    async def aiterate(
+        self, *, halt_before: Halts = None, halt_after: Halts = None, inputs: Inputs = None
+    ) -> AsyncGenerator[tuple[Action, Any, State[DataT]], None]:
+        driver = self._drive(ExecuteMethod.aiterate, halt_before, halt_after, inputs)
+        try:
+            while not driver.finished:
+                handover = await run_async(driver.next())
+                if not driver.finished:
+                    yield handover.value
+        finally:
+            await driver.close()
+
+    def stream_result(
+        self, halt_after: Halts, halt_before: Halts = None, inputs: Inputs = None
+    ) -> tuple[Action, StreamingResultContainer[DataT, Any]]:
+        """Run up to an action in `halt_after`, and return it with a container of its items."""
+        driver = self._drive(ExecuteMethod.stream_result, halt_before, halt_after, inputs)
+        return self._opened(run_now(driver.next()), driver, StreamingResultContainer)
+
+    async def astream_result(
+        self, halt_after: Halts, halt_before: Halts = None, inputs: Inputs = None
+    ) -> tuple[Action, AsyncStreamingResultContainer[DataT, Any]]:
+        driver = self._drive(ExecuteMethod.astream_result, halt_before, halt_after, inputs)
+        return self._opened(await run_async(driver.next()), driver, AsyncStreamingResultContainer)
+
+    def stream_iterate(
+        self, halt_after: Halts = None, halt_before: Halts = None, inputs: Inputs = None
+    ) -> Generator[tuple[Action, StreamingResultContainer[DataT, Any]], None, None]:
+        """Yield each action with a container. What the caller leaves unread is drained."""
+        driver = self._drive(ExecuteMethod.stream_iterate, halt_before, halt_after, inputs)
+        try:
+            while not driver.finished:
+                handover = run_now(driver.next())
+                if not driver.finished:
+                    action, container = self._opened(handover, driver, StreamingResultContainer)
+                    yield action, container
+                    container.get()
+        finally:
+            run_now(driver.close())
+
+    async def astream_iterate(
+        self, halt_after: Halts = None, halt_before: Halts = None, inputs: Inputs = None
+    ) -> AsyncGenerator[tuple[Action, AsyncStreamingResultContainer[DataT, Any]], None]:
+        driver = self._drive(ExecuteMethod.astream_iterate, halt_before, halt_after, inputs)
+        try:
+            while not driver.finished:
+                handover = await run_async(driver.next())
+                if not driver.finished:
+                    action, container = self._opened(
+                        handover, driver, AsyncStreamingResultContainer
+                    )
+                    yield action, container
+                    await container.get()
+        finally:
+            await driver.close()
+
+    def get_next_action(self) -> Action | None:
+        choice = self._machine.choose()
+        return None if choice is None else choice.action
+
+    def has_next_action(self) -> bool:
+        return self._machine.choose() is not None
+
+    def update_state(self, new_state: State[DataT]) -> None:
+        """Replace the state between steps. The next step stores it."""
+        if not isinstance(new_state, State):
+            raise ValueError(f"update_state() takes a State, not a {type(new_state).__name__}.")
+        if SEQUENCE_ID not in new_state and self.sequence_id is not None:
+            new_state = new_state.update(**{SEQUENCE_ID: self.sequence_id})
+        self._machine.state = new_state
+
+    def reset_to_entrypoint(self) -> None:
+        self._machine.retry = self._machine.first_attempt = None
+        self._machine.state = self.state.wipe(delete=[PRIOR_STEP])
+
+    @property
+    def state(self) -> State[DataT]:
+        return self._machine.state
+
+    @property
+    def sequence_id(self) -> int | None:
+        """That of the last step that began, or None before the first."""
+        return self.state.get(SEQUENCE_ID)  # type: ignore[no-any-return]
+
+    @property
+    def context(self) -> ApplicationContext:
+        upcoming = self.get_next_action()
+        name = None if upcoming is None else upcoming.name
+        return replace(self._machine.context, sequence_id=self.sequence_id, action_name=name)
+
+    def validate_correct_async_use(self) -> None:
+        """Raise if a sync call would go wrong; warn, once, if it would skip async hooks."""
+        if self._needs_async_calls:
+            raise ValueError(
+                f"App {self.uid!r} was built with abuild() or has an async persister. "
+                "Call arun(), astep() and the other async methods on it."
+            )
+
+    @cached_property
+    def _needs_async_calls(self) -> bool:
+        adapters = self._machine.adapters
+        skipped = [hook for hooks in adapters.for_async.values() for hook in hooks if hook.is_async]
+        if self._built_async or any(hook.commits for hook in skipped):
+            return True
+        if skipped:
+            logger.warning("App %r has async hooks, which its sync calls skip.", self.uid)
+        return False
+
+    def visualize(
+        self,
+        output_file_path: Any = None,
+        include_conditions: bool = False,
+        include_state: bool = False,
+        view: bool = False,
+        engine: str = "graphviz",
+        write_dot: bool = False,
+        **engine_kwargs: Any,
+    ) -> Any:
+        """See `Graph.visualize`."""
+        options = output_file_path, include_conditions, include_state, view, engine, write_dot
+        return self.graph.visualize(*options, **engine_kwargs)
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        return self.graph._repr_mimebundle_(**kwargs)

@@ -1,0 +1,267 @@
+"""Collects the parts of an application, checks them, and builds it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+from burr_core.action import Action
+from burr_core.application.app import Application, Background
+from burr_core.application.resume import Resume
+from burr_core.copying import own_copy
+from burr_core.driver import run_now
+from burr_core.engine.context import ApplicationContext
+from burr_core.engine.plan import CONTRACT_LEVELS
+from burr_core.errors import NotInitializedError
+from burr_core.graph import Graph, GraphBuilder, TransitionSpec
+from burr_core.lifecycle import LifecycleAdapter
+from burr_core.lifecycle.internal import LifecycleAdapterSet, check_adapter
+from burr_core.persistence.hook import PersisterHook, PersisterHookAsync
+from burr_core.state import PRIOR_STEP, State, TypingSystem
+from burr_core.types import Lineage, ParentPointer
+
+DataT = TypeVar("DataT")
+
+
+def _new_app_id() -> str:
+    import uuid
+
+    return str(uuid.uuid4())
+
+
+class ApplicationBuilder(Generic[DataT]):
+    """Building changes nothing here, so one builder can build many applications."""
+
+    def __init__(self) -> None:
+        self.app_id: str | None = None
+        self.partition_key: str | None = None
+        self.sequence_id: int | None = None
+        self.start: str | None = None
+        self.state: State[Any] | None = None
+        self.graph_builder = GraphBuilder()
+        self.lifecycle_adapters: list[LifecycleAdapter] = []
+        self.typing_system: TypingSystem[Any] | None = None
+        self.state_persister: Any = None
+        self.parallel_executor_factory: Callable[[], Any] | None = None
+        self.is_async = False
+        self._contract = "writes"
+        self._resume: Resume | None = None
+        self._spawned_by: ParentPointer | None = None
+
+    def with_identifiers(
+        self,
+        app_id: str | None = None,
+        partition_key: str | None = None,
+        sequence_id: int | None = None,
+    ) -> ApplicationBuilder[DataT]:
+        """Without an app id, each build gets a random one."""
+        self.app_id = self.app_id if app_id is None else str(app_id)
+        self.partition_key = self.partition_key if partition_key is None else str(partition_key)
+        self.sequence_id = self.sequence_id if sequence_id is None else sequence_id
+        return self
+
+    def with_typing(self, typing_system: TypingSystem[Any]) -> ApplicationBuilder[Any]:
+        self.typing_system = typing_system
+        return self
+
+    def with_state(self, /, state: Any = None, **kwargs: Any) -> ApplicationBuilder[DataT]:
+        """The initial state: keywords, a `State`, or a value of the typing system's type."""
+        if self._resume is not None:
+            raise ValueError("After initialize_from(), give the state as its default_state.")
+        if state is None:
+            state = self.state or State()
+        elif self.state is not None:
+            raise ValueError("The state is set already. Add to it with with_state(key=value).")
+        elif not isinstance(state, State):
+            if self.typing_system is None:
+                raise ValueError(
+                    f"with_state() got a {type(state).__name__}. Pass a State or keywords, "
+                    "or call with_typing() first."
+                )
+            state = self.typing_system.construct_state(state)
+        self.state = state.update(**kwargs)
+        return self
+
+    def with_graph(self, graph: Graph) -> ApplicationBuilder[DataT]:
+        self.graph_builder.with_graph(graph)
+        return self
+
+    def with_graphs(self, *graphs: Graph) -> ApplicationBuilder[DataT]:
+        for graph in graphs:
+            self.graph_builder.with_graph(graph)
+        return self
+
+    def with_actions(
+        self,
+        /,
+        *action_list: Action | Callable[..., Any],
+        **action_dict: Action | Callable[..., Any],
+    ) -> ApplicationBuilder[DataT]:
+        self.graph_builder.with_actions(*action_list, **action_dict)
+        return self
+
+    def with_transitions(self, *transitions: TransitionSpec) -> ApplicationBuilder[DataT]:
+        self.graph_builder.with_transitions(*transitions)
+        return self
+
+    def with_entrypoint(self, action: str) -> ApplicationBuilder[DataT]:
+        if self.start is not None:
+            raise ValueError(f"The entrypoint is {self.start!r} already; it cannot be {action!r}.")
+        self.start = action
+        return self
+
+    def with_hooks(self, *adapters: LifecycleAdapter) -> ApplicationBuilder[DataT]:
+        for adapter in adapters:
+            check_adapter(adapter)
+        self.lifecycle_adapters += adapters
+        return self
+
+    def with_contract(self, level: str) -> ApplicationBuilder[DataT]:
+        """`writes`: undeclared writes raise. `strict`: reads too. `warn`: writes only warn."""
+        if level not in CONTRACT_LEVELS:
+            raise ValueError(f"The contract level is one of {CONTRACT_LEVELS}, not {level!r}.")
+        self._contract = level
+        return self
+
+    def with_parallel_executor(
+        self, executor_factory: Callable[[], Any]
+    ) -> ApplicationBuilder[DataT]:
+        """A function that returns the `concurrent.futures.Executor` for a map's children."""
+        if self.parallel_executor_factory is not None:
+            raise ValueError("The parallel executor is set already.")
+        self.parallel_executor_factory = executor_factory
+        return self
+
+    def with_spawning_parent(
+        self, app_id: str, sequence_id: int | None, partition_key: str | None = None
+    ) -> ApplicationBuilder[DataT]:
+        """Make this a sub-application of that step. Built within the step, it inherits hooks."""
+        self._spawned_by = ParentPointer(app_id, partition_key, sequence_id)
+        return self
+
+    def with_state_persister(
+        self, persister: Any, on_every: str = "step"
+    ) -> ApplicationBuilder[DataT]:
+        """Save a checkpoint after every step."""
+        if on_every != "step":
+            raise ValueError(f"on_every can only be 'step', not {on_every!r}.")
+        self.state_persister = persister
+        return self
+
+    def initialize_from(
+        self,
+        initializer: Any,
+        resume_at_next_action: bool,
+        default_state: Mapping[str, Any],
+        default_entrypoint: str,
+        fork_from_app_id: str | None = None,
+        fork_from_partition_key: str | None = None,
+        fork_from_sequence_id: int | None = None,
+        override_state_values: Mapping[str, Any] | None = None,
+    ) -> ApplicationBuilder[DataT]:
+        """Resume this app id from its newest checkpoint, or fork from another app's.
+
+        The defaults are for an app with no checkpoint. The overrides are for a loaded state.
+        """
+        if self.start is not None or self.state is not None:
+            raise ValueError(
+                "initialize_from() takes the place of with_state() and with_entrypoint(). "
+                "Pass those as default_state and default_entrypoint."
+            )
+        source = None
+        if fork_from_app_id is not None:
+            source = ParentPointer(
+                str(fork_from_app_id), fork_from_partition_key, fork_from_sequence_id
+            )
+        elif fork_from_partition_key or fork_from_sequence_id is not None:
+            raise ValueError("To fork, pass fork_from_app_id as well.")
+        self.start = default_entrypoint
+        self._resume = Resume(
+            initializer, resume_at_next_action, default_state, source, override_state_values or {}
+        )
+        return self
+
+    def reset_to_entrypoint(self) -> None:
+        """Start at the entrypoint, whatever step the given or stored state was at."""
+        if self.state is not None:
+            self.state = self.state.wipe(delete=[PRIOR_STEP])
+        if self._resume is not None:
+            self._resume.at_next_action = False
+
+    def build(self) -> Application[DataT]:
+        return run_now(self._build(is_async=False))
+
+    async def abuild(self) -> Application[DataT]:
+        """Build with async persisters. The application then takes async calls only."""
+        return await self._build(is_async=True)
+
+    async def _build(self, is_async: bool) -> Application[DataT]:
+        graph = self.graph_builder.build()
+        if self.start is None:
+            raise ValueError("There is no entrypoint. Call with_entrypoint() or initialize_from().")
+        loader, saver = self._resume and self._resume.loader, self.state_persister
+        hooks = list(self.lifecycle_adapters)
+        if isinstance(saver, LifecycleAdapter):
+            hooks.append(saver)
+        elif saver is not None:
+            await _check_store(saver, is_async)
+            hooks.append(PersisterHookAsync(saver) if is_async else PersisterHook(saver))
+        if loader is not None and loader is not saver:
+            await _check_store(loader, is_async)
+
+        own = ParentPointer(self.app_id or _new_app_id(), self.partition_key, self.sequence_id)
+        given = State[Any]() if self.state is None else self.state
+        if self._resume is None:
+            values = own_copy(given._values, records=saver is not None)
+            background = Background(Lineage(own.app_id))
+        else:
+            values, background = await self._resume.start(own, graph, saver)
+        if self._spawned_by is not None:
+            background, inherited = _as_child(background, self._spawned_by)
+            hooks += inherited
+
+        self.is_async = is_async
+        return Application(
+            graph,
+            State(values, self.typing_system or given.typing_system),
+            own.partition_key,
+            own.app_id,
+            self.start,
+            self.sequence_id if self._resume is None else None,
+            LifecycleAdapterSet(*hooks),
+            self,
+            parallel_executor_factory=self.parallel_executor_factory,
+            state_persister=saver,
+            state_initializer=loader,
+            contract=self._contract,
+            background=background,
+        )
+
+
+async def _check_store(store: Any, is_async: bool) -> None:
+    if not hasattr(store, "is_async"):
+        raise ValueError(f"{type(store).__name__} is not a persister: see burr_core.persistence.")
+    if store.is_async() != is_async:
+        raise ValueError(
+            f"{type(store).__name__} is {'sync' if is_async else 'async'}, so it needs "
+            f"{'build()' if is_async else 'await abuild()'}."
+        )
+    if hasattr(store, "is_initialized"):
+        with contextlib.suppress(NotImplementedError):
+            if not (await store.is_initialized() if is_async else store.is_initialized()):
+                raise NotInitializedError.of(store)
+
+
+def _as_child(
+    background: Background, spawner: ParentPointer
+) -> tuple[Background, tuple[LifecycleAdapter, ...]]:
+    """Add the spawning step to an app's background, and find the hooks that it hands down."""
+    context = ApplicationContext.get()
+    if context is None or context.app_id != spawner.app_id:
+        context = ApplicationContext(spawner.app_id, spawner.partition_key, spawner.sequence_id)
+    family = context.lineage or Lineage(spawner.app_id)
+    spawn_root = background.lineage.spawn_root or family.spawn_root or family.root
+    lineage = background.lineage._replace(spawned_by=spawner, spawn_root=spawn_root)
+    child = background._replace(lineage=lineage, spawn_annotations=context.annotations)
+    return child, context.inherited_hooks

@@ -1,0 +1,124 @@
+"""Decides what `initialize_from` starts from: nothing, a resume, a retry or a fork."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from burr_core.application.app import Background
+from burr_core.copying import own_copy
+from burr_core.errors import ResumeError
+from burr_core.graph import Graph
+from burr_core.persistence.base import PersistedStateData
+from burr_core.stamp import STAMP_KEY, Stamp
+from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State
+from burr_core.types import Lineage, Origin, ParentPointer
+
+
+def _describe(pointer: ParentPointer) -> str:
+    step = "" if pointer.sequence_id is None else f" at sequence id {pointer.sequence_id}"
+    return f"app {pointer.app_id!r}{step} in partition {pointer.partition_key!r}"
+
+
+async def _load(loader: Any, wanted: ParentPointer) -> PersistedStateData | None:
+    row = loader.load(wanted.partition_key, wanted.app_id, wanted.sequence_id)
+    found: PersistedStateData | None = await row if loader.is_async() else row
+    if found is not None and not isinstance(found["state"], State):
+        raise ResumeError(f"{type(loader).__name__}.load() gave no State for {_describe(wanted)}.")
+    return found
+
+
+@dataclass
+class Resume:
+    """The arguments of `initialize_from`."""
+
+    loader: Any
+    at_next_action: bool
+    default_state: Mapping[str, Any]
+    fork_from: ParentPointer | None
+    overrides: Mapping[str, Any]
+
+    async def start(
+        self, own: ParentPointer, graph: Graph, saver: Any
+    ) -> tuple[dict[str, Any], Background]:
+        """The first state, and where it came from."""
+        if self.fork_from is not None:
+            return await self._fork(own, self.fork_from, graph, saver)
+        row = await _load(self.loader, ParentPointer(own.app_id, own.partition_key, None))
+        if row is None:
+            return own_copy(self.default_state, records=True), Background(Lineage(own.app_id))
+        if own.sequence_id not in (None, row["sequence_id"]):
+            raise ResumeError(
+                f"Cannot resume {_describe(own)}: its newest step is {row['sequence_id']}. To go "
+                "on from an earlier step, fork: take a new app id and pass fork_from_app_id and "
+                "fork_from_sequence_id to initialize_from()."
+            )
+        return self._restore(row, own, graph, self.overrides)
+
+    async def _fork(
+        self, own: ParentPointer, source: ParentPointer, graph: Graph, saver: Any
+    ) -> tuple[dict[str, Any], Background]:
+        if source.app_id == own.app_id:
+            raise ResumeError(f"App {own.app_id!r} cannot fork from itself. Give it a new app id.")
+        own_store = saver if hasattr(saver, "load") else self.loader
+        row = await _load(own_store, ParentPointer(own.app_id, own.partition_key, None))
+        if row is not None:
+            parent = Stamp.read(row["state"], own.app_id, row["sequence_id"]).lineage.parent
+            if parent is None or not _matches(parent, source):
+                raise ResumeError(
+                    f"Cannot fork {_describe(source)} into app {own.app_id!r}, which already has "
+                    "a history of its own. Give the fork a new app id."
+                )
+            return self._restore(row, own, graph, {})  # its rows already hold the overrides
+        row = await _load(self.loader, source)
+        if row is None:
+            raise ResumeError(
+                f"Cannot fork: there is no checkpoint of {_describe(source)}. Check "
+                "fork_from_app_id, fork_from_sequence_id and fork_from_partition_key."
+            )
+        return self._restore(row, source, graph, self.overrides, is_fork=True)
+
+    def _restore(
+        self,
+        row: PersistedStateData,
+        source: ParentPointer,
+        graph: Graph,
+        overrides: Mapping[str, Any],
+        is_fork: bool = False,
+    ) -> tuple[dict[str, Any], Background]:
+        sequence_id, position = row["sequence_id"], row["position"]
+        pointer = ParentPointer(source.app_id, source.partition_key, sequence_id)
+        stamp = Stamp.read(row["state"], source.app_id, sequence_id)
+        loaded = row["state"].wipe(delete=[STAMP_KEY])
+        values = own_copy({**loaded.get_all(), **overrides, SEQUENCE_ID: sequence_id}, records=True)
+
+        retries = self.at_next_action and row["status"] != "completed"
+        if self.at_next_action and all(action.name != position for action in graph.actions):
+            raise ResumeError(
+                f"Cannot go on from {_describe(pointer)}: it stopped at action {position!r}, which "
+                "the graph does not have. Restore it, or pass resume_at_next_action=False."
+            )
+        if self.at_next_action and not retries:
+            values[PRIOR_STEP] = position
+        else:
+            values.pop(PRIOR_STEP, None)
+
+        retry = position if retries else None
+        if is_fork:
+            lineage = stamp.lineage._replace(parent=pointer, spawned_by=None)
+            return values, Background(
+                lineage, Origin("fork", pointer, stamp.annotations, loaded), retry
+            )
+        origin = Origin("retry" if retries else "resume", pointer, stamp.annotations, loaded)
+        return values, Background(
+            stamp.lineage, origin, retry, stamp.first_attempt if retries else None
+        )
+
+
+def _matches(parent: ParentPointer, asked: ParentPointer) -> bool:
+    return (
+        parent.app_id == asked.app_id
+        and (parent.partition_key or "") == (asked.partition_key or "")
+        and asked.sequence_id in (None, parent.sequence_id)
+    )

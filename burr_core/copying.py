@@ -1,0 +1,77 @@
+"""Copies that in-place edits cannot reach, made without copying locks or clients."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+_IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes})
+_DICTS = frozenset({dict, OrderedDict, defaultdict, Counter})
+_MAX_TUPLE_DEPTH = 100
+
+
+def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, Any]:
+    """Copy the containers at any depth, and share every other object.
+
+    With `records`, dataclasses, pydantic models, arrays and data frames are copied too.
+    That suits a stored state, where they are data and not handles.
+    """
+    copies: dict[int, Any] = {}
+    unfilled: list[Any] = []
+
+    def shell(value: Any, depth: int = 0) -> Any:
+        kind = type(value)
+        if kind in _IMMUTABLE:
+            return value
+        if id(value) in copies:
+            return copies[id(value)]
+        if kind is list and _holds_flat_dicts(value):
+            made = list(map(dict.copy, value))
+        elif kind is list or kind is deque or kind in _DICTS:
+            made = value.copy()
+            unfilled.append(made)
+        elif kind is set or kind is bytearray:
+            made = value.copy()
+        elif kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+            if depth > _MAX_TUPLE_DEPTH:
+                return value
+            made = tuple.__new__(kind, [shell(item, depth + 1) for item in value])
+        elif records and _is_record(kind):
+            made = copy.copy(value)
+            unfilled.append(made)
+        elif records and hasattr(kind, "__array__") and hasattr(kind, "copy"):
+            made = value.copy()
+        else:
+            return value
+        copies[id(value)] = made
+        return made
+
+    result = {key: shell(value) for key, value in values.items()}
+    while unfilled:  # a work list, so that depth and cycles need no care
+        made = unfilled.pop()
+        if isinstance(made, list | deque):
+            items = [shell(item) for item in made]
+            made.clear()
+            made.extend(items)
+        elif type(made) in _DICTS:
+            for key, item in list(made.items()):
+                made[key] = shell(item)
+        else:
+            for name in list(getattr(made, "__dict__", None) or getattr(made, "__slots__", ())):
+                if name != "__weakref__" and hasattr(made, name):
+                    object.__setattr__(made, name, shell(getattr(made, name)))
+    return result
+
+
+def _is_record(kind: type) -> bool:
+    return hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__pydantic_fields__")
+
+
+def _holds_flat_dicts(items: list[Any]) -> bool:
+    """The shape of a chat history, checked at C speed."""
+    return set(map(type, items)) == {dict} and _IMMUTABLE.issuperset(
+        map(type, chain.from_iterable(map(dict.values, items)))
+    )

@@ -1,0 +1,178 @@
+"""Runs the engine's coroutines for sync and async callers alike.
+
+The engine hands a value to its caller by awaiting a `Handover`. A driver advances the coroutine
+to the next one. Under a sync call nothing else is ever awaited, so no event loop is needed.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import types
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Generator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+logger = logging.getLogger("burr_core")
+_closing_tasks: set[Any] = set()  # the loop holds tasks only weakly
+
+
+class Handover:
+    """A value for the caller. `final` marks an outcome, as against a streamed item."""
+
+    __slots__ = ("final", "value")
+
+    def __init__(self, value: Any, final: bool = False) -> None:
+        self.value = value
+        self.final = final
+
+    def __await__(self) -> Generator[Handover, None, None]:
+        yield self
+
+
+class Closed(BaseException):
+    """The caller has left. Unlike GeneratorExit, this lets the engine await on its way out."""
+
+
+class Carried(BaseException):
+    """Takes a user's StopIteration through a coroutine, which would make it a RuntimeError."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+def carried(error: BaseException) -> BaseException:
+    return Carried(error) if isinstance(error, StopIteration) else error
+
+
+def run_now(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends."""
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+    except Carried as carrier:
+        error = carrier.error
+    else:
+        coroutine.close()
+        error = RuntimeError("A sync call met async code. Use the call's async twin.")
+    raise error
+
+
+async def run_async(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        return await coroutine
+    except Carried as carrier:
+        raise carrier.error from None
+
+
+async def uninterrupted(work: Awaitable[Any]) -> BaseException | None:
+    """Await `work` to its end even if cancelled, and return the cancellation put off."""
+    import asyncio
+
+    task = asyncio.ensure_future(work)
+    postponed = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as cancellation:
+            postponed = cancellation
+    if postponed is not None and not task.cancelled() and task.exception() is not None:
+        raise postponed from task.exception()
+    task.result()
+    return postponed
+
+
+class Driver:
+    """Advances one call inside a private context.
+
+    So the call's spans stay current within it, never leak to the consumer, and survive a move
+    to another thread or task.
+    """
+
+    def __init__(self, is_async: bool, coroutine: Coroutine[Any, Any, Any]) -> None:
+        self.is_async = is_async
+        self._coroutine = coroutine
+        self.finished = False
+        self.running = False
+        self.closing = False
+        self._context = contextvars.copy_context()
+        self._loop: Any = None
+        self._guard: Any = None
+
+    @types.coroutine
+    def advance(self, error: BaseException | None = None) -> Generator[Any, Any, Handover]:
+        """The next handover. The coroutine's return value is the last, and is final."""
+        if self.running:
+            raise ValueError("This stream is already being read by another thread or task.")
+        if self.is_async and self._guard is None:
+            import asyncio
+
+            self._loop = asyncio.get_running_loop()
+            self._guard = self._close_at_loop_shutdown()
+            run_now(self._guard.asend(None))
+        self.running = True
+        sent = None
+        try:
+            while True:
+                if error is None:
+                    awaited = self._context.run(self._coroutine.send, sent)
+                else:
+                    awaited = self._context.run(self._coroutine.throw, error)
+                if type(awaited) is Handover:
+                    return awaited
+                try:
+                    sent, error = (yield awaited), None
+                except BaseException as thrown:
+                    error = thrown
+        except StopIteration as returned:
+            self.finished = True
+            return Handover(returned.value, final=True)
+        except BaseException:
+            self.finished = True
+            raise
+        finally:
+            self.running = False
+            if self.finished and self._guard is not None and not self._guard.ag_running:
+                run_now(self._guard.aclose())
+
+    async def _close_at_loop_shutdown(self) -> AsyncIterator[None]:
+        """A stopping loop cancels tasks, but waits for its async generators to close."""
+        try:
+            yield
+        finally:
+            await self.close()
+
+    async def next(self) -> Handover:
+        return await self.advance()
+
+    async def close(self) -> None:
+        """End the call where it stands. A step under way fails."""
+        self.closing = True
+        while self.running and self.is_async:  # wait for the reader to get its item
+            import asyncio
+
+            await asyncio.sleep(0.005)
+        try:
+            while not self.finished:
+                await self.advance(Closed())
+        except Closed:
+            pass
+
+    def abandon(self) -> None:
+        """Close from a finalizer, which can neither await nor raise."""
+        if self.finished or (self.running and not self.is_async):
+            return
+        if self._loop is not None and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._close_on_loop)
+            return
+        try:
+            run_now(self.close())
+        except Exception:
+            logger.exception("A stream that was dropped could not be closed cleanly.")
+
+    def _close_on_loop(self) -> None:
+        task = self._loop.create_task(self.close())
+        _closing_tasks.add(task)
+        task.add_done_callback(_closing_tasks.discard)

@@ -1,0 +1,1 @@
+"""The step and the loop, written once for sync, async and streaming calls."""

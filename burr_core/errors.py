@@ -1,0 +1,48 @@
+"""The errors that the runtime raises itself."""
+
+
+class BurrError(ValueError):
+    """Base of every error below."""
+
+
+class ContractError(BurrError):
+    """An action read or wrote a key that it did not declare, or skipped one that it did."""
+
+
+class SerdeError(BurrError):
+    """A value cannot be stored, or rebuilt, exactly."""
+
+
+class ResumeError(BurrError):
+    """The checkpoint asked for is missing, or going on from it would damage a history."""
+
+
+class CheckpointConflictError(BurrError):
+    """Another writer has already saved this step of this app."""
+
+    @classmethod
+    def at(cls, app_id: str, sequence_id: int, newest: int) -> "CheckpointConflictError":
+        return cls(
+            f"Step {sequence_id} of app {app_id!r} was not saved: the store already holds its "
+            f"step {newest}. Build the app again with initialize_from() to go on from there, "
+            "or use a new app id."
+        )
+
+
+class CorruptCheckpointError(BurrError):
+    """A stored row cannot be turned back into its state."""
+
+    @classmethod
+    def at(cls, app_id: str, sequence_id: int, cause: object) -> "CorruptCheckpointError":
+        return cls(f"Cannot load app {app_id!r} at sequence id {sequence_id}: {cause}")
+
+
+class NotInitializedError(BurrError, RuntimeError):
+    """A persister's table does not exist yet."""
+
+    @classmethod
+    def of(cls, persister: object) -> "NotInitializedError":
+        return cls(
+            f"This {type(persister).__name__} is uninitialized: it has no table yet. "
+            "Call its initialize() before you build the app."
+        )

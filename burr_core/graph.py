@@ -1,0 +1,176 @@
+"""Actions joined by transitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from burr_core import drawing
+from burr_core.action import Action, Condition, create_action, default
+from burr_core.state import State
+
+Halts = str | Iterable[str] | None
+TransitionSpec = tuple[str | Sequence[str], str] | tuple[str | Sequence[str], str, Condition]
+
+
+@dataclass
+class Transition:
+    from_: Action
+    to: Action
+    condition: Condition
+
+
+class Choice(NamedTuple):
+    """An action, and why it is next."""
+
+    action: Action
+    transition: Transition | None = None
+    rejected: tuple[Transition, ...] = ()
+
+
+@dataclass
+class Graph:
+    actions: list[Action]
+    transitions: list[Transition]
+
+    def __post_init__(self) -> None:
+        self._by_name = {action.name: action for action in self.actions}
+        self._choices: dict[str, list[tuple[Condition, Choice]]] = {}
+        tried: dict[str, tuple[Transition, ...]] = {}
+        for transition in self.transitions:
+            source = transition.from_.name
+            choice = Choice(transition.to, transition, tried.get(source, ()))
+            self._choices.setdefault(source, []).append((transition.condition, choice))
+            tried[source] = (*choice.rejected, transition)
+
+    def choose(self, prior_step: str | None, state: State[Any], entrypoint: str) -> Choice | None:
+        """The first transition out of `prior_step` whose condition holds."""
+        if prior_step is None:
+            return Choice(self.get_action(entrypoint))
+        for condition, choice in self._choices.get(prior_step, ()):
+            if condition is default or condition.run(state)[Condition.KEY]:
+                return choice
+        return None
+
+    def can_look_ahead(self, prior_step: str | None) -> bool:
+        """Whether choosing after this action runs none of the user's functions."""
+        return all(condition.repeatable for condition, _ in self._choices.get(prior_step or "", ()))
+
+    def get_next_node(
+        self, prior_step: str | None, state: State[Any], entrypoint: str
+    ) -> Action | None:
+        choice = self.choose(prior_step, state, entrypoint)
+        return None if choice is None else choice.action
+
+    def get_action(self, action_name: str) -> Action:
+        if action_name not in self._by_name:
+            raise ValueError(
+                f"The graph has no action {action_name!r}. It has: {', '.join(self._by_name)}."
+            )
+        return self._by_name[action_name]
+
+    def get_actions_by_tag(self, tag: str) -> list[Action]:
+        found = [action for action in self.actions if tag in action.tags]
+        if not found:
+            raise ValueError(f"No action in the graph has the tag {tag!r}.")
+        return found
+
+    def resolve(self, halts: Halts) -> set[str]:
+        """The names of the actions that these names and `@tag:<name>` entries stand for."""
+        names: set[str] = set()
+        for name in [halts] if isinstance(halts, str) else halts or ():
+            if name.startswith("@tag:"):
+                names.update(action.name for action in self.get_actions_by_tag(name[5:]))
+            else:
+                names.add(self.get_action(name).name)
+        return names
+
+    def visualize(
+        self,
+        output_file_path: Any = None,
+        include_conditions: bool = False,
+        include_state: bool = False,
+        view: bool = False,
+        engine: str = "graphviz",
+        write_dot: bool = False,
+        **engine_kwargs: Any,
+    ) -> Any:
+        """A `graphviz.Digraph`, or Mermaid text with `engine="mermaid"`. A path also saves it."""
+        edges = [(edge.from_, edge.to, edge.condition) for edge in self.transitions]
+        picture = drawing.lay_out(self.actions, edges, include_conditions, include_state)
+        if engine == "mermaid":
+            return drawing.as_mermaid(picture, output_file_path)
+        if engine == "graphviz":
+            return drawing.as_graphviz(picture, output_file_path, view, write_dot, engine_kwargs)
+        raise ValueError(f"The engine is 'graphviz' or 'mermaid', not {engine!r}.")
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        return self.visualize(include_conditions=True)._repr_mimebundle_(**kwargs)
+
+
+class GraphBuilder:
+    def __init__(self) -> None:
+        self.actions: list[Action] = []
+        self.transitions: list[tuple[str, str, Condition]] = []
+
+    def with_actions(
+        self,
+        /,
+        *action_list: Action | Callable[..., Any],
+        **action_dict: Action | Callable[..., Any],
+    ) -> GraphBuilder:
+        """Add actions under their own names, or under the keywords given."""
+        for item in action_list:
+            if not isinstance(item, Action):
+                self.actions.append(create_action(item, getattr(item, "__name__", repr(item))))
+            elif item.name:
+                self.actions.append(item)
+            else:
+                raise ValueError(
+                    f"This {type(item).__name__} has no name. Pass it as with_actions(name=...)."
+                )
+        self.actions += [create_action(item, name) for name, item in action_dict.items()]
+        return self
+
+    def with_transitions(self, *transitions: TransitionSpec) -> GraphBuilder:
+        """Add (from, to) or (from, to, condition). `from` may be a list. First match wins."""
+        for spec in transitions:
+            match spec:
+                case (str() | list() | tuple() as sources, str(target), *rest) if len(rest) < 2:
+                    condition = rest[0] if rest else default
+                    names = [sources] if isinstance(sources, str) else sources
+                    if isinstance(condition, Condition) and all(isinstance(n, str) for n in names):
+                        self.transitions += [(name, target, condition) for name in names]
+                        continue
+            raise ValueError(
+                f"{spec!r} is not a transition: expected (from, to) or (from, to, condition)."
+            )
+        return self
+
+    def with_graph(self, graph: Graph) -> GraphBuilder:
+        self.actions += graph.actions
+        self.transitions += [(t.from_.name, t.to.name, t.condition) for t in graph.transitions]
+        return self
+
+    def build(self) -> Graph:
+        if not self.actions:
+            raise ValueError("The graph has no actions. Add some with with_actions().")
+        by_name: dict[str, Action] = {}
+        for action in self.actions:
+            if action.name in by_name:
+                raise ValueError(f"Two actions are named {action.name!r}. Rename one.")
+            by_name[action.name] = action
+        with_default = set()
+        for source, target, condition in self.transitions:
+            for name in {source, target} - by_name.keys():
+                raise ValueError(
+                    f"The transition {source!r} -> {target!r} names {name!r}, which is not an "
+                    "action. Add it with with_actions()."
+                )
+            if condition.name == default.name:
+                if source in with_default:
+                    raise ValueError(f"Action {source!r} has two default transitions. Remove one.")
+                with_default.add(source)
+        edges = [Transition(by_name[a], by_name[b], when) for a, b, when in self.transitions]
+        return Graph(list(self.actions), edges)

@@ -1,0 +1,1 @@
+"""Optional libraries. Nothing here is imported until it is used."""

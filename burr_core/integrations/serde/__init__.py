@@ -1,0 +1,1 @@
+"""Codecs for the values of optional libraries."""

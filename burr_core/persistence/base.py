@@ -1,0 +1,126 @@
+"""What a store must offer."""
+
+from __future__ import annotations
+
+import abc
+from time import gmtime, strftime, time_ns
+from typing import Any, Literal, TypedDict
+
+from burr_core.state import State
+
+Status = Literal["completed", "failed"]
+
+
+class PersistedStateData(TypedDict):
+    partition_key: str
+    app_id: str
+    sequence_id: int
+    position: str
+    state: State[Any]
+    created_at: str
+    status: str
+
+
+class BaseStateLoader(abc.ABC):
+    @abc.abstractmethod
+    def load(
+        self,
+        partition_key: str | None,
+        app_id: str | None,
+        sequence_id: int | None = None,
+        **kwargs: Any,
+    ) -> PersistedStateData | None:
+        """That row, else the app's newest, else with no app id the partition's newest."""
+
+    @abc.abstractmethod
+    def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
+        """The partition's apps, the last one written first."""
+
+    def is_async(self) -> bool:
+        return False
+
+
+class BaseStateSaver(abc.ABC):
+    def initialize(self) -> None:  # noqa: B027
+        """Create whatever the store needs. It is safe to call again."""
+
+    def is_initialized(self) -> bool:
+        """If this is implemented, `build()` refuses a store that is not ready."""
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def save(
+        self,
+        partition_key: str | None,
+        app_id: str,
+        sequence_id: int,
+        position: str,
+        state: State[Any],
+        status: Status,
+        **kwargs: Any,
+    ) -> None:
+        """Store the whole row, or raise and store none of it."""
+
+    def is_async(self) -> bool:
+        return False
+
+
+class BaseStatePersister(BaseStateLoader, BaseStateSaver):
+    pass
+
+
+class AsyncBaseStateLoader(abc.ABC):
+    @abc.abstractmethod
+    async def load(
+        self,
+        partition_key: str | None,
+        app_id: str | None,
+        sequence_id: int | None = None,
+        **kwargs: Any,
+    ) -> PersistedStateData | None: ...
+
+    @abc.abstractmethod
+    async def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]: ...
+
+    def is_async(self) -> bool:
+        return True
+
+
+class AsyncBaseStateSaver(abc.ABC):
+    async def initialize(self) -> None:  # noqa: B027
+        pass
+
+    async def is_initialized(self) -> bool:
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    async def save(
+        self,
+        partition_key: str | None,
+        app_id: str,
+        sequence_id: int,
+        position: str,
+        state: State[Any],
+        status: Status,
+        **kwargs: Any,
+    ) -> None: ...
+
+    def is_async(self) -> bool:
+        return True
+
+
+class AsyncBaseStatePersister(AsyncBaseStateLoader, AsyncBaseStateSaver):
+    pass
+
+
+def check_keep_last(keep_last: int) -> None:
+    if keep_last < 1:
+        raise ValueError(
+            f"keep_last must be 1 or more, not {keep_last}. To keep none, use delete()."
+        )
+
+
+def utc_now() -> str:
+    """A row's `created_at`: SQL's timestamp form, to the microsecond."""
+    seconds, microseconds = divmod(time_ns() // 1000, 1_000_000)
+    return f"{strftime('%Y-%m-%d %H:%M:%S', gmtime(seconds))}.{microseconds:06}"

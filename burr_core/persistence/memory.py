@@ -1,0 +1,136 @@
+"""Stores for tests and experiments."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from burr_core.copying import own_copy
+from burr_core.errors import CheckpointConflictError
+from burr_core.persistence.base import (
+    BaseStatePersister,
+    PersistedStateData,
+    Status,
+    check_keep_last,
+    utc_now,
+)
+from burr_core.persistence.threaded import ThreadedPersister
+from burr_core.stamp import Stamp
+from burr_core.state import State
+
+_App = tuple[str, str]
+
+
+class DevNullPersister(BaseStatePersister):
+    """Stores nothing."""
+
+    def is_initialized(self) -> bool:
+        return True
+
+    def load(self, *args: Any, **kwargs: Any) -> None:
+        return None
+
+    def list_app_ids(self, *args: Any, **kwargs: Any) -> list[str]:
+        return []
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        return None
+
+
+class InMemoryPersister(BaseStatePersister):
+    """Keeps rows in this process. It serializes them, so it accepts what a database would."""
+
+    def __init__(self) -> None:
+        self._apps: dict[_App, dict[int, dict[str, Any]]] = {}  # the last one written is last
+        self._children: dict[_App, set[_App]] = {}
+        self._lock = threading.RLock()
+
+    def is_initialized(self) -> bool:
+        return True
+
+    def load(
+        self,
+        partition_key: str | None,
+        app_id: str | None,
+        sequence_id: int | None = None,
+        **kwargs: Any,
+    ) -> PersistedStateData | None:
+        with self._lock:
+            if app_id is None:
+                app_id, sequence_id = next(iter(self.list_app_ids(partition_key)), ""), None
+            rows = self._apps.get((partition_key or "", app_id), {})
+            row: Any = rows.get(next(reversed(rows), 0) if sequence_id is None else sequence_id)
+        return row and row | {"state": State.deserialize(own_copy(row["state"]))}  # type: ignore[no-any-return]
+
+    def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
+        with self._lock:
+            return [app for key, app in reversed(self._apps) if key == (partition_key or "")]
+
+    def save(
+        self,
+        partition_key: str | None,
+        app_id: str,
+        sequence_id: int,
+        position: str,
+        state: State[Any],
+        status: Status,
+        **kwargs: Any,
+    ) -> None:
+        app = partition_key or "", app_id
+        row = {
+            "partition_key": app[0],
+            "app_id": app_id,
+            "sequence_id": sequence_id,
+            "position": position,
+            "state": state.serialize(),
+            "created_at": utc_now(),
+            "status": status,
+        }
+        spawner = Stamp.read(state, app_id, sequence_id).lineage.spawned_by
+        with self._lock:
+            rows = self._apps.get(app, {})
+            if rows and (newest := next(reversed(rows))) >= sequence_id:
+                raise CheckpointConflictError.at(app_id, sequence_id, newest)
+            rows[sequence_id] = row
+            self._apps[app] = self._apps.pop(app, rows)
+            if spawner is not None:
+                self._children.setdefault((spawner.partition_key or "", spawner.app_id), set()).add(
+                    app
+                )
+
+    def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
+        """Remove all but the app's last steps, and return how many went."""
+        check_keep_last(keep_last)
+        with self._lock:
+            rows = self._apps.get((partition_key or "", app_id), {})
+            return len([rows.pop(old) for old in list(rows)[:-keep_last]])
+
+    def delete(self, partition_key: str | None, app_id: str) -> int:
+        """Remove the app and its sub-applications, and return how many steps went."""
+        app = partition_key or "", app_id
+        with self._lock:
+            for siblings in self._children.values():
+                siblings.discard(app)
+            removed = len(self._apps.pop(app, ()))
+            return removed + sum(self.delete(*child) for child in self._children.pop(app, ()))
+
+    def copy(self) -> InMemoryPersister:
+        return self
+
+    def cleanup(self) -> None:
+        """There is no connection to close."""
+
+    def __reduce__(self) -> Any:
+        raise TypeError(
+            "An InMemoryPersister cannot be shared with another process. Use a database."
+        )
+
+
+class AsyncDevNullPersister(ThreadedPersister):
+    def __init__(self) -> None:
+        self.sync = DevNullPersister()
+
+
+class AsyncInMemoryPersister(ThreadedPersister):
+    def __init__(self) -> None:
+        self.sync = InMemoryPersister()

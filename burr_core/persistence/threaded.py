@@ -1,0 +1,54 @@
+"""The async twin of a store: the same code, on a worker thread."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from typing import Any, TypeVar
+
+from burr_core.persistence.base import AsyncBaseStatePersister, PersistedStateData
+
+_Self = TypeVar("_Self", bound="ThreadedPersister")
+
+
+class ThreadedPersister(AsyncBaseStatePersister):
+    """Neither I/O nor serialization runs on the event loop, and no loop is tied to it."""
+
+    sync: Any
+    """The sync store behind this one."""
+
+    async def initialize(self) -> None:
+        await asyncio.to_thread(self.sync.initialize)
+
+    async def is_initialized(self) -> bool:
+        return bool(await asyncio.to_thread(self.sync.is_initialized))
+
+    async def load(self, *args: Any, **kwargs: Any) -> PersistedStateData | None:
+        row: PersistedStateData | None = await asyncio.to_thread(self.sync.load, *args, **kwargs)
+        return row
+
+    async def list_app_ids(self, *args: Any, **kwargs: Any) -> list[str]:
+        return list(await asyncio.to_thread(self.sync.list_app_ids, *args, **kwargs))
+
+    async def save(self, *args: Any, **kwargs: Any) -> None:
+        await asyncio.to_thread(self.sync.save, *args, **kwargs)
+
+    async def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
+        return int(await asyncio.to_thread(self.sync.prune, partition_key, app_id, keep_last))
+
+    async def delete(self, partition_key: str | None, app_id: str) -> int:
+        return int(await asyncio.to_thread(self.sync.delete, partition_key, app_id))
+
+    async def cleanup(self) -> None:
+        await asyncio.to_thread(self.sync.cleanup)
+
+    def copy(self: _Self) -> _Self:
+        twin = copy.copy(self)
+        twin.sync = self.sync.copy()
+        return twin
+
+    async def __aenter__(self: _Self) -> _Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.cleanup()

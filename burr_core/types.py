@@ -1,0 +1,46 @@
+"""Small records that say where an application came from."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeVar
+
+_Self = TypeVar("_Self")
+
+
+@dataclass
+class ParentPointer:
+    """One step of one application."""
+
+    app_id: str
+    partition_key: str | None
+    sequence_id: int | None
+
+
+class Lineage(NamedTuple):
+    """An application's family. It is stored with every checkpoint, traced or not."""
+
+    root: str
+    """The first ancestor by forks; the app itself if it is not a fork."""
+    parent: ParentPointer | None = None
+    spawned_by: ParentPointer | None = None
+    spawn_root: str | None = None
+    """For a sub-application and its forks: the root of the outermost spawning app."""
+
+
+class Origin(NamedTuple):
+    """The checkpoint that an application was built from."""
+
+    kind: Literal["resume", "retry", "fork"]
+    pointer: ParentPointer
+    annotations: Mapping[str, str]
+    state: Mapping[str, Any]
+    """As loaded, before overrides."""
+
+
+class BaseCopyable(abc.ABC):
+    @abc.abstractmethod
+    def copy(self: _Self) -> _Self:
+        """An equivalent object with connections of its own."""
