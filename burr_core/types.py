@@ -29,6 +29,10 @@ class Lineage(NamedTuple):
     spawn_root: str | None = None
     """For a sub-application and its forks: the root of the outermost spawning app."""
 
+    def as_child(self, spawned_by: ParentPointer, spawner: Lineage) -> Lineage:
+        spawn_root = self.spawn_root or spawner.spawn_root or spawner.root
+        return self._replace(spawned_by=spawned_by, spawn_root=spawn_root)
+
 
 class Origin(NamedTuple):
     """The checkpoint that an application was built from."""

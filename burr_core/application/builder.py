@@ -260,8 +260,6 @@ def _as_child(
     context = ApplicationContext.get()
     if context is None or context.app_id != spawner.app_id:
         context = ApplicationContext(spawner.app_id, spawner.partition_key, spawner.sequence_id)
-    family = context.lineage or Lineage(spawner.app_id)
-    spawn_root = background.lineage.spawn_root or family.spawn_root or family.root
-    lineage = background.lineage._replace(spawned_by=spawner, spawn_root=spawn_root)
+    lineage = background.lineage.as_child(spawner, context.lineage or Lineage(spawner.app_id))
     child = background._replace(lineage=lineage, spawn_annotations=context.annotations)
     return child, context.inherited_hooks

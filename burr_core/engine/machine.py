@@ -43,8 +43,9 @@ class _Running:
 
     made_tracer: TracerFactory | None = None
 
-    def __init__(self, machine: Machine, call: Call, name: str, sequence_id: int) -> None:
-        self._machine, self._call, self._name, self._sequence_id = machine, call, name, sequence_id
+    def __init__(self, machine: Machine, name: str, sequence_id: int) -> None:
+        self._machine, self._name, self._sequence_id = machine, name, sequence_id
+        self.storage: dict[Any, Any] = {}
         self.annotations: dict[str, str] = {}
         self.first_attempt = sequence_id if machine.first_attempt is None else machine.first_attempt
 
@@ -65,7 +66,7 @@ class _Running:
                 self._name,
                 self._sequence_id,
                 lifecycle_adapters=self._machine.adapters,
-                call_storage=self._call.storage,
+                step_storage=self.storage,
                 **self._machine.details,
             )
         return self.made_tracer
@@ -186,7 +187,7 @@ class Machine:
         self._stepping = call.driver
         untouched = self.state
         sequence_id = untouched.get(SEQUENCE_ID, -1) + 1
-        running = _Running(self, call, plan.name, sequence_id)
+        running = _Running(self, plan.name, sequence_id)
         tracer_token, context_token = running_step.set(running), context_holder.set(running)
         try:
             hooks = self.adapters.for_async if call.is_async else self.adapters.for_sync
@@ -206,6 +207,7 @@ class Machine:
                 details = {
                     **self.details,
                     "call_storage": call.storage,
+                    "step_storage": running.storage,
                     "sequence_id": sequence_id,
                     "action": action,
                     "state": before,

@@ -1,0 +1,1 @@
+"""Apache Burr as a second host. Nothing here imports it."""

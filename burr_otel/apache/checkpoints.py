@@ -1,0 +1,86 @@
+"""Writes and reads the stamp that `burr_core` puts in a checkpoint, with Apache Burr's stores."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import wrapt
+
+from burr_core.copying import own_copy
+from burr_core.stamp import STAMP_KEY, Stamp
+from burr_core.state import PRIOR_STEP, SEQUENCE_ID
+from burr_core.types import Lineage, Origin, ParentPointer
+from burr_otel import faults, links
+
+StampFor = Callable[[Any, int], dict[str, Any]]
+
+
+def stamp(
+    app_id: Any, sequence_id: int, lineage: Lineage, annotations: dict[str, str], is_wrong: bool
+) -> dict[str, Any]:
+    notes = annotations | ({links.WRONG_STATE: "true"} if is_wrong else {})
+    return Stamp(lineage, notes, sequence_id).stored(app_id, sequence_id)
+
+
+def stamp_saves(hook_set: Any, stamp_for: StampFor) -> None:
+    """Give this app its own copy of each persister hook, saving through a stamping proxy."""
+    for hooks in (hook_set.sync_hooks, hook_set.async_hooks):
+        for index, hook in enumerate(hooks.get("post_run_step", ())):
+            if any(kind.__name__.startswith("PersisterHook") for kind in type(hook).__mro__):
+                own = hooks["post_run_step"][index] = copy.copy(hook)
+                own.persister = _Stamping(hook.persister, stamp_for)
+
+
+class _Stamping(wrapt.ObjectProxy):  # type: ignore[misc]
+    def __init__(self, persister: Any, stamp_for: StampFor) -> None:
+        super().__init__(persister)
+        self._self_stamp_for = stamp_for
+
+    def save(self, *args: Any, **kwargs: Any) -> Any:
+        with faults.contained():
+            partition_key, app_id, sequence_id, position, state, *rest = args
+            stamped = state.update(**self._self_stamp_for(state, sequence_id))
+            args = (partition_key, app_id, sequence_id, position, stamped, *rest)
+        return self.__wrapped__.save(*args, **kwargs)
+
+
+def read_background(
+    app: Any, details: dict[str, Any], spawner: Lineage | None
+) -> tuple[Lineage, Origin | None]:
+    lineage, origin = Lineage(app.uid), None
+    if (loaded_from := details["parent_pointer"]) is not None:  # set on a plain resume too
+        state, is_fork = app.state, loaded_from.app_id is not None
+        source = loaded_from if is_fork else ParentPointer(app.uid, app.partition_key, None)
+        pointer = ParentPointer(source.app_id, source.partition_key, state.get(SEQUENCE_ID))
+        found = Stamp.read(state, pointer.app_id, state.get(SEQUENCE_ID))
+        lineage = (
+            found.lineage._replace(parent=pointer, spawned_by=None) if is_fork else found.lineage
+        )
+        before = _before_overrides(app, pointer)
+        if is_fork:
+            origin = Origin("fork", pointer, found.annotations, before)
+        else:
+            origin = Origin(
+                "resume" if PRIOR_STEP in state else "retry", pointer, found.annotations, before
+            )
+        if STAMP_KEY in state:
+            app.update_state(state.wipe(delete=[STAMP_KEY]))
+    if (parent := details["spawning_parent_pointer"]) is not None:
+        family = spawner or Lineage(parent.app_id)
+        pointer = ParentPointer(parent.app_id, parent.partition_key, parent.sequence_id)
+        lineage = lineage.as_child(pointer, family)
+    return lineage, origin
+
+
+def _before_overrides(app: Any, pointer: ParentPointer) -> dict[str, Any]:
+    """Apache Burr keeps no such state. Without a sync store to ask again, overrides look new."""
+    overridden = getattr(app.builder, "override_state_values", None) or {}
+    values = {key: value for key, value in app.state.get_all().items() if key not in overridden}
+    if overridden and not app.builder.state_initializer.is_async():
+        row = app.builder.state_initializer.load(
+            pointer.partition_key, pointer.app_id, pointer.sequence_id
+        )
+        values |= row["state"].subset(*overridden).get_all()
+    return own_copy(values)

@@ -1,0 +1,115 @@
+"""The attributes that say which app, action and transition a span is about."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+from burr_core.types import Lineage
+from burr_otel import names
+from burr_otel.budget import Attributes, clip, dumps, leading, size
+from burr_otel.settings import Settings
+
+_MAX_LABEL_BYTES = 256
+_ENTRY_POINTS = ("stream_run_and_update", "stream_run", "run_and_update", "run", "tasks", "reduce")
+
+
+class Identity:
+    """Every text here is clipped to a small part of the budget, so all of them always fit."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        workflow: str,
+        app_id: str,
+        partition_key: str | None,
+        lineage: Lineage,
+    ) -> None:
+        self._settings, self._lineage = settings, lineage
+        self._limit = min(_MAX_LABEL_BYTES, settings.max_bytes // 28)
+        self.workflow, self.app_id = self.label(workflow), self.label(app_id)
+        self.of_app: Attributes = {names.APP_ID: self.app_id, names.SESSION_ID: self.app_id}
+        if partition_key:
+            self.of_app[names.PARTITION_KEY] = self.label(partition_key)
+
+    def label(self, text: object) -> str:
+        return clip(str(text), self._limit)
+
+    def scrubbed(self, text: object) -> str:
+        return self.label(self._settings.redactor.scrub_name(str(text)[:1024]))
+
+    def of_run(self) -> Attributes:
+        root, parent, spawner, spawn_root = self._lineage
+        found = self.of_app | {
+            names.LINEAGE_ROOT: self.label(root),
+            names.OPERATION: "invoke_workflow",
+            names.WORKFLOW: self.workflow,
+            names.CONVERSATION: self.app_id,
+            names.SPAN_KIND: "CHAIN",
+            names.FORK_APP_ID: parent and self.label(parent.app_id),
+            names.FORK_SEQUENCE_ID: parent and parent.sequence_id,
+            names.FORK_PARTITION_KEY: self.label(parent.partition_key)
+            if parent and parent.partition_key
+            else None,
+            names.SPAWN_APP_ID: spawner and self.label(spawner.app_id),
+            names.SPAWN_SEQUENCE_ID: spawner and spawner.sequence_id,
+            names.SPAWN_ROOT: spawn_root and self.label(spawn_root),
+        }
+        return {name: value for name, value in found.items() if value is not None}
+
+    def of_graph(self, graph: Any) -> Attributes:
+        edges = [
+            [edge.from_.name, edge.to.name, self.scrubbed(edge.condition.name)]
+            for edge in graph.transitions
+        ]
+        text = dumps(edges)
+        return (
+            {names.GRAPH: text}
+            if edges and size(text) <= self._settings.max_bytes // 3 - 512
+            else {}
+        )
+
+    def of_step(self, choice: Any) -> Attributes:
+        action, taken, rejected = choice
+        found = self.of_app | {
+            names.LINEAGE_ROOT: self.label(self._lineage.root),
+            names.ACTION: self.label(action.name),
+            names.READS: self.listed(action.reads),
+            names.WRITES: self.listed(action.writes),
+        }
+        found |= self._location(action)
+        if taken is not None:
+            found[names.TRANSITION_FROM] = self.label(taken.from_.name)
+            found[names.TRANSITION_CONDITION] = self.scrubbed(taken.condition.name)
+        if rejected:
+            found[names.TRANSITION_REJECTED] = self.listed(
+                f"{edge.to.name} if {edge.condition.name}" for edge in rejected
+            )
+        return found
+
+    def listed(self, items: Iterable[object]) -> tuple[str, ...]:
+        labels = [self.scrubbed(item) for item in items]
+        kept = leading(labels, self._settings.max_bytes // 24)
+        return kept if len(kept) == len(labels) else (*kept, f"[{len(labels) - len(kept)} more]")
+
+    def _location(self, action: Any) -> Attributes:
+        function = getattr(action, "originating_fn", None) or getattr(
+            action, "_originating_fn", None
+        )
+        if function is None:
+            kind = type(action)
+            own = [vars(kind)[name] for name in _ENTRY_POINTS if name in vars(kind)]
+            function = own[0] if own else getattr(kind, "run_and_update", kind.run)
+        function = inspect.unwrap(function)
+        code = getattr(function, "__code__", None)
+        if code is None:
+            return {}
+        path = code.co_filename
+        return {
+            names.FUNCTION: self.label(f"{function.__module__}.{function.__qualname__}"),
+            names.FILE: self.label(
+                path if len(path) <= self._limit else f"…{path[3 - self._limit :]}"
+            ),
+            names.LINE: code.co_firstlineno,
+        }

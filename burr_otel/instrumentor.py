@@ -1,0 +1,86 @@
+"""Traces every application in a process, with no change to the code that builds them."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Collection
+from typing import Any, ClassVar
+
+import wrapt
+
+from burr_otel import faults
+from burr_otel.apache import adapter, wrappers
+from burr_otel.hook import TracingHook
+from burr_otel.hosts import OTelHook
+
+_CORE, _APACHE = "burr_core.application.app", "burr.core.application"
+_LAUNCHER_OPTIONS = ("skip_dep_check", "raise_exception_on_conflict", "logger_provider")
+
+
+class BurrInstrumentor:
+    """It has the methods of OpenTelemetry's `BaseInstrumentor`, without the dependency on it."""
+
+    _hook: ClassVar[OTelHook | None] = None
+    _replaced: ClassVar[dict[tuple[type, str], Any]] = {}
+    _awaits_import: ClassVar[bool] = False
+
+    @property
+    def is_instrumented_by_opentelemetry(self) -> bool:
+        return BurrInstrumentor._hook is not None
+
+    def instrumentation_dependencies(self) -> Collection[str]:
+        return ()
+
+    def instrument(self, **options: Any) -> None:
+        """Takes the arguments of `OTelHook`. An app that has such a hook keeps its own."""
+        if BurrInstrumentor._hook is not None:
+            faults.logger.warning("Burr is instrumented already, so this call changes nothing.")
+            return
+        BurrInstrumentor._hook = OTelHook(
+            **{k: v for k, v in options.items() if k not in _LAUNCHER_OPTIONS}
+        )
+        _patch(sys.modules[_CORE])
+        if _APACHE in sys.modules:
+            _patch(sys.modules[_APACHE])
+        elif not BurrInstrumentor._awaits_import:
+            BurrInstrumentor._awaits_import = True
+            wrapt.register_post_import_hook(_patch, _APACHE)
+
+    def uninstrument(self, **options: Any) -> None:
+        """Restore every method. Apps that are built already keep their hook."""
+        BurrInstrumentor._hook = None
+        while self._replaced:
+            (owner, name), original = self._replaced.popitem()
+            setattr(owner, name, original)
+
+
+def _patch(module: Any) -> None:
+    if BurrInstrumentor._hook is None:
+        return
+    owner: Any = getattr(module, "Application", object)
+    wanted = wrappers.BY_METHOD if module.__name__ == _APACHE else {}
+    if "adapter_set" not in inspect.signature(owner.__init__).parameters:
+        faults.warn_once(
+            f"{module.__name__} has no Application that takes hooks, so it is not traced."
+        )
+        return
+    for name, wrapper in {"__init__": _adding_hook, **wanted}.items():
+        if name not in vars(owner):
+            faults.warn_once(f"This Apache Burr has no Application.{name}, so only hooks trace it.")
+        elif (owner, name) not in BurrInstrumentor._replaced:
+            BurrInstrumentor._replaced[owner, name] = vars(owner)[name]
+            setattr(owner, name, wrapt.FunctionWrapper(vars(owner)[name], wrapper))
+
+
+def _adding_hook(wrapped: Any, app: Any, args: Any, kwargs: Any) -> Any:
+    with faults.contained():
+        given = inspect.signature(wrapped).bind(*args, **kwargs).arguments
+        hook_set = given.get("adapter_set")
+        hooks = [] if hook_set is None else hook_set.adapters
+        spawner = adapter.spawner_at(given.get("spawning_parent_pointer"))
+        hook = spawner.hook if spawner else BurrInstrumentor._hook
+        if hook is not None and not any(isinstance(other, TracingHook) for other in hooks):
+            given["adapter_set"] = sys.modules[wrapped.__module__].LifecycleAdapterSet(*hooks, hook)
+            args, kwargs = (), given
+    return wrapped(*args, **kwargs)

@@ -1,0 +1,22 @@
+"""Makes other libraries' spans findable by conversation."""
+
+from __future__ import annotations
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Span, SpanProcessor
+
+from burr_otel import faults, names
+from burr_otel.scope import current_scope
+
+
+class StepAttributesProcessor(SpanProcessor):
+    """Puts the session id, the app id and the action on other libraries' spans inside a step."""
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        source = span.instrumentation_scope
+        if source is not None and source.name == names.SCOPE:
+            return
+        with faults.contained():
+            if (scope := current_scope(parent_context)) is not None:
+                own = span.attributes or {}
+                span.set_attributes({k: v for k, v in scope.shared.items() if k not in own})

@@ -1,0 +1,147 @@
+"""A readable view, one level deep, of the values that JSON lacks."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import enum
+import functools
+import zlib
+from collections import deque
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import PurePath
+from types import MappingProxyType, SimpleNamespace
+from typing import Any
+from uuid import UUID
+
+from burr_core import State
+from burr_core.diff import MAX_NODES, OPAQUE
+
+_MAX_CELLS = 4096
+_MAX_BYTES_SHOWN = 256
+_MAX_BYTES_HASHED = 1 << 20
+
+
+def view(value: Any) -> Any:
+    """A JSON leaf, a list or a dict with text keys. Or OPAQUE: iterators are never advanced."""
+    kind: type = type(value)
+    try:
+        return _viewer(kind)(value)
+    except Exception:
+        return OPAQUE
+
+
+def _items(base: Any) -> Callable[[Any], Any]:
+    """Read through the base class, so that no override of the user's runs."""
+    return lambda value: OPAQUE if base.__len__(value) > MAX_NODES else list(base.__iter__(value))
+
+
+def _members(value: Any) -> Any:
+    if len(value) > MAX_NODES:
+        return OPAQUE
+    return sorted(
+        value,
+        key=lambda item: (type(item).__name__, item if type(item) in (str, int) else repr(item)),
+    )
+
+
+def _mapping(value: Any) -> Any:
+    if len(value) > MAX_NODES:
+        return OPAQUE
+    pairs = list(dict.items(value) if isinstance(value, dict) else value.items())
+    taken, seen = {key for key, _ in pairs if type(key) is str}, {}
+    for key, item in pairs:
+        name = key
+        if type(key) is not str:
+            name = _key_text(key)
+            while name in taken:
+                name += f" ({type(key).__name__})"
+            taken.add(name)
+        seen[name] = item
+    return seen
+
+
+def _key_text(key: Any) -> str:
+    try:
+        shown = key if type(key) in (int, float, bool, tuple, type(None)) else view(key)
+        return str(key if shown is OPAQUE or isinstance(shown, list | dict) else shown)
+    except Exception:
+        return f"<{type(key).__name__}>"
+
+
+def _bytes(value: Any) -> Any:
+    if len(value) <= _MAX_BYTES_SHOWN:
+        return repr(bytes(value))
+    if len(value) > _MAX_BYTES_HASHED:
+        return OPAQUE
+    return f"<{len(value)} bytes, crc32 {zlib.crc32(value):08x}>"
+
+
+def _enum(member: enum.Enum) -> Any:
+    return (
+        member.value
+        if type(member.value) in (str, int)
+        else f"{type(member).__name__}.{member.name}"
+    )
+
+
+def _model(model: Any) -> Any:
+    return {**vars(model), **model.__pydantic_extra__} if model.__pydantic_extra__ else vars(model)
+
+
+def _array(value: Any) -> Any:
+    if value.size > _MAX_CELLS:
+        return OPAQUE
+    if hasattr(type(value), "to_dict"):
+        return _mapping(value.to_dict("list") if value.ndim == 2 else value.to_dict())
+    plain = value.tolist()
+    return plain if type(plain) in (list, str, int, float, bool) else str(plain)
+
+
+_BY_BASE: list[tuple[Any, Callable[[Any], Any]]] = [
+    (enum.Enum, _enum),
+    (str, lambda value: "".join([str.__getitem__(value, slice(None))])),
+    (int, lambda value: int.__add__(value, 0)),
+    (float, lambda value: float.__mul__(value, 1.0)),
+    (dict | MappingProxyType | State, _mapping),
+    (list, _items(list)),
+    (tuple, _items(tuple)),
+    (deque, _items(deque)),
+    (set | frozenset, _members),
+    (bytes | bytearray, _bytes),
+    (datetime.date | datetime.time, lambda value: value.isoformat()),
+    (Decimal | Fraction | UUID | PurePath | complex | range | datetime.timedelta, str),
+    (SimpleNamespace, vars),
+]
+
+
+@functools.lru_cache(maxsize=1024)
+def _viewer(kind: type) -> Callable[[Any], Any]:
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return lambda value: dict(zip(value._fields, value, strict=True))
+    for base, viewer in _BY_BASE:
+        if issubclass(kind, base):
+            return viewer
+    if dataclasses.is_dataclass(kind):
+        shown = [field.name for field in dataclasses.fields(kind) if field.repr]
+        return lambda value: {name: getattr(value, name, None) for name in shown}
+    if hasattr(kind, "__pydantic_fields__"):
+        return _model
+    if kind.__module__.partition(".")[0] in ("numpy", "pandas"):
+        return _array
+    return lambda value: OPAQUE
+
+
+def describe(value: Any) -> str:
+    """What stands for an object that has no view."""
+    name = type(value).__name__
+    try:
+        if isinstance(value, bytes | bytearray | list | tuple | dict | set | frozenset | deque):
+            return f"<{name} of length {len(value)}>"
+        if hasattr(type(value), "shape"):
+            return f"<{name} of shape {tuple(value.shape)}>"
+    except Exception:
+        pass
+    return f"<{name}>"  # never its repr, which may be slow, do I/O or show a secret

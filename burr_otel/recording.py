@@ -1,0 +1,285 @@
+"""The spans of one application: its runs, their steps and the steps' blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any
+
+from opentelemetry import context, trace
+from opentelemetry.trace import NonRecordingSpan, Tracer
+
+from burr_core.diff import Change, Shadow
+from burr_otel import links, names
+from burr_otel.budget import MAX_ATTRIBUTES, Attributes, weigh
+from burr_otel.content import Content
+from burr_otel.identity import Identity
+from burr_otel.links import Previous
+from burr_otel.metrics import Instruments
+from burr_otel.patches import new_shadow, user_values
+from burr_otel.scope import Scope
+from burr_otel.settings import Settings
+
+Details = dict[str, Any]
+"""The keyword arguments of a hook, as `burr_core` passes them."""
+
+STEP = "burr_otel.step"
+
+_STEP_NUMBERS_ROOM = 240  # its sequence id, index, status and stream figures
+_RUN_ENDING_ROOM = 200
+_MAX_LOGGED_ON_STEP = 12
+_MAX_LOGGED_ON_BLOCK = MAX_ATTRIBUTES - 8
+
+
+class App:
+    """What is remembered of an application between steps. It lives and dies with it."""
+
+    def __init__(
+        self,
+        tracer: Tracer,
+        instruments: Instruments,
+        settings: Settings,
+        workflow: str,
+        details: Details,
+    ) -> None:
+        self.tracer, self.instruments, self.settings = tracer, instruments, settings
+        self.identity = Identity(
+            settings, workflow, details["app_id"], details["partition_key"], details["lineage"]
+        )
+        self.run_attributes = self.identity.of_run()
+        self.spawning_span = links.span_in(details["spawn_annotations"])
+        self._graph = details["application_graph"]
+        self._graph_attributes: Attributes | None = None
+        self._step_attributes: dict[tuple[str, int], tuple[Attributes, int]] = {}
+        self._labels: dict[str, Attributes] = {}
+
+        self.previous: Previous | None = None
+        self.last_step: tuple[Any, ...] | None = None
+        """Its run, sequence id, status and span context. Cheaper to keep than a `Previous`."""
+        self.shadow: Shadow | None = None
+        self.baseline: Mapping[str, Any] | None = {}
+        """Without a shadow, the state to make one from. None if what came before is unknown."""
+        if (origin := details["origin"]) is not None:
+            app_id, sequence_id = (
+                self.identity.label(origin.pointer.app_id),
+                origin.pointer.sequence_id,
+            )
+            self.previous = Previous(
+                origin.kind, app_id, sequence_id, links.span_in(origin.annotations)
+            )
+            self.baseline = None if links.WRONG_STATE in origin.annotations else origin.state
+
+    def origin_for(self, run: Run) -> Previous | None:
+        """What a step starts from, unless that is simply the step before it in the same run."""
+        if self.last_step is None:
+            return self.previous
+        run_token, sequence_id, status, span = self.last_step
+        if run_token is run.token:
+            return None
+        return Previous(
+            "resume" if status == "completed" else "retry", self.identity.app_id, sequence_id, span
+        )
+
+    def changes(self, state: Mapping[str, Any]) -> list[Change]:
+        shadow, baseline = self.shadow, self.baseline
+        self.shadow = self.baseline = None  # so that a fault below leaves nothing half updated
+        values = user_values(state)
+        if shadow is not None:
+            found = shadow.update(values)
+        else:
+            shadow = new_shadow()
+            shadow.update(user_values(baseline or {}))
+            found = shadow.update(values)
+            if baseline is None:
+                found = [Change("replace", (), values, {c.path[0]: c.new for c in found})]
+        self.shadow = shadow
+        return found
+
+    def step_attributes(self, choice: Any) -> tuple[Attributes, int]:
+        key = choice[0].name, id(choice[1])
+        if key not in self._step_attributes:
+            found = self.identity.of_step(choice)
+            self._step_attributes[key] = found, weigh(found) + len(found[names.ACTION].encode())
+        return self._step_attributes[key]
+
+    def graph_attributes(self) -> Attributes:
+        if self._graph_attributes is None:
+            self._graph_attributes = self.identity.of_graph(self._graph)
+        return self._graph_attributes
+
+    def labels(self, action: str, error: BaseException | None) -> Attributes:
+        found = self._labels.get(action)
+        if found is None:
+            found = self._labels[action] = {names.WORKFLOW: self.identity.workflow}
+            if action:
+                found[names.ACTION] = self.identity.label(action)
+        if error is None:
+            return found
+        return found | {names.ERROR_TYPE: self.identity.label(type(error).__qualname__)}
+
+
+class Run(Scope):
+    def __init__(self, app: App, method: str) -> None:
+        self.app, self.token = app, object()
+        self.step: Step | None = None
+        self.steps = 0
+        self.started = self.step_started = perf_counter()
+        self._inputs: Mapping[str, Any] = {}
+        parent, spawner = context.get_current(), app.spawning_span
+        if (
+            spawner
+            and spawner.trace_id != trace.get_current_span(parent).get_span_context().trace_id
+        ):
+            parent = trace.set_span_in_context(NonRecordingSpan(spawner), parent)
+        name = f"invoke_workflow {app.identity.workflow}"
+        span = app.tracer.start_span(
+            name, parent, attributes=app.run_attributes | {names.METHOD: method}
+        )
+        self.is_recording = span.is_recording()
+        own = span.get_span_context()
+        self._unsampled = {links.TRACEPARENT: links.traceparent(own)} if own.is_valid else {}
+        self.enter(span, parent)
+
+    def start_step(self, details: Details) -> None:
+        self.step_started = perf_counter()
+        if self.is_recording:
+            self._inputs = details["inputs"]
+            self.step = details["step_storage"][STEP] = Step(self, details)
+            self.step.record_start(details)
+        else:  # children in other processes must hear that the trace is not sampled
+            details["annotations"].update(self._unsampled)
+
+    def end_step(self, details: Details) -> None:
+        app, step, error, stream = self.app, self.step, details["exception"], details["stream"]
+        self.step, self.steps = None, self.steps + 1
+        if stream is not None and error is None:
+            error = stream.suppressed
+        span = None if step is None else step.span.get_span_context()
+        app.last_step = self.token, details["sequence_id"], details["status"], span
+        if step is None or not step.is_recording:
+            app.shadow, app.baseline = None, details["state"]
+        if step is not None:
+            step.end(details, error)
+        labels = app.labels(details["action"].name, error)
+        app.instruments.step.record(perf_counter() - self.step_started, labels)
+        if stream is not None and stream.time_to_first_item is not None:
+            app.instruments.first_item.record(stream.time_to_first_item, labels)
+
+    def end(self, details: Details) -> None:
+        app, error = self.app, details["exception"]
+        try:
+            if self.is_recording:
+                found = {names.STEPS: details["steps"]} | app.graph_attributes()
+                if details["stop_reason"] is not None:
+                    found[names.STOP_REASON] = details["stop_reason"]
+                if details["next_action"] is not None:
+                    found[names.NEXT_ACTION] = app.identity.label(details["next_action"].name)
+                self.span.set_attributes(found)
+                if isinstance(error, Exception):
+                    room = (
+                        app.settings.max_bytes
+                        - weigh(app.run_attributes | found)
+                        - _RUN_ENDING_ROOM
+                    )
+                    self.fail(
+                        app.settings, error, [user_values(details["state"]), self._inputs], room
+                    )
+        finally:
+            self.leave()
+            self.span.end()
+        app.instruments.run.record(perf_counter() - self.started, app.labels("", error))
+
+
+class Step(Scope):
+    def __init__(self, run: Run, details: Details) -> None:
+        app = self.app = run.app
+        self.sequence_id = details["sequence_id"]
+        fixed, spent = app.step_attributes(details["choice"])
+        self._name = fixed[names.ACTION]
+        attributes = {**fixed, names.SEQUENCE_ID: self.sequence_id, names.STEP_INDEX: run.steps}
+        origin = app.origin_for(run)
+        if origin is not None:
+            attributes |= (described := origin.attributes())
+            spent += weigh(described) + 64
+        self._room = app.settings.max_bytes - spent - _STEP_NUMBERS_ROOM
+        self.content = Content(app.settings, _MAX_LOGGED_ON_STEP)
+        self.nearby: list[Mapping[str, Any]] = [details["state"], details["inputs"]]
+        self.blocks: dict[int, Block] = {}
+
+        parent = run.context_for_child()
+        span = app.tracer.start_span(
+            self._name, parent, attributes=attributes, links=origin and origin.links()
+        )
+        self.is_recording = span.is_recording()
+        details["annotations"][links.TRACEPARENT] = links.traceparent(span.get_span_context())
+        self.enter(span, parent)
+
+    @property
+    def shared(self) -> Attributes:
+        return self.app.identity.of_app | {names.ACTION: self._name}
+
+    def record_start(self, details: Details) -> None:
+        if not self.is_recording:
+            return
+        self.content.is_incomplete = True  # until shown otherwise
+        if details["fresh"] or self.app.shadow is None:
+            edits = self.app.changes(details["state"])
+            if edits:
+                self.content.add_patch(names.EDITS, edits)
+        if details["inputs"] and (inputs := user_values(details["inputs"])):
+            self.content.add_document(names.INPUTS, inputs)
+        self.content.is_incomplete = False
+
+    def end(self, details: Details, error: BaseException | None) -> None:
+        found: Attributes = {names.TRUNCATED: True}  # all that is known if a fault comes first
+        try:
+            if self.is_recording:
+                found = self._ending(details, error)
+        finally:
+            self.leave()
+            self.span.set_attributes(found)
+            self.span.end()
+
+    def _ending(self, details: Details, error: BaseException | None) -> Attributes:
+        room, result, stream = self._room, details["result"], details["stream"]
+        if error is not None:
+            self.span.set_attribute(names.STEP_STATUS, details["status"])
+            room -= self.fail(self.app.settings, error, [*self.nearby, details["state"]], room)
+        if self.app.shadow is not None:
+            self.content.add_patch(names.DIFF, self.app.changes(details["state"]))
+        if result is not None and (type(result) is not dict or result):
+            self.content.add_document(names.RESULT, result)
+        found = self.content.attributes(room)
+        if stream is not None:
+            found[names.STREAM_ITEMS] = stream.items
+            if stream.time_to_first_item is not None:
+                found[names.TIME_TO_FIRST_ITEM] = stream.time_to_first_item
+        return found
+
+
+class Block(Scope):
+    def __init__(self, step: Step, details: Details) -> None:
+        self._step, app, block = step, step.app, details["span"]
+        self.content = Content(app.settings, _MAX_LOGGED_ON_BLOCK)
+        name, attributes = app.identity.scrubbed(block.name), app.identity.of_app
+        if details["span_dependencies"]:
+            attributes = attributes | {
+                names.DEPENDENCIES: app.identity.listed(details["span_dependencies"])
+            }
+        self._room = app.settings.max_bytes - weigh(attributes) - len(name.encode())
+        parent = step.blocks.get(id(block.parent), step).context_for_child()
+        self.enter(app.tracer.start_span(name, parent, attributes=attributes), parent)
+
+    @property
+    def shared(self) -> Attributes:
+        return self._step.shared
+
+    def end(self, error: BaseException | None) -> None:
+        try:
+            room = self._room
+            if error is not None:
+                room -= self.fail(self._step.app.settings, error, self._step.nearby, room)
+            self.span.set_attributes(self.content.attributes(room))
+        finally:
+            self.leave()
+            self.span.end()

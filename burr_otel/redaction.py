@@ -1,0 +1,136 @@
+"""Which names hold secrets, and what secrets look like inside text."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+HIDDEN = "[REDACTED]"
+
+RedactFunction = Callable[[str, Any], Any]
+"""Gets a JSON pointer and the scalar there, and returns what to export in its place."""
+
+_ANYWHERE = (
+    "pass_?words?|passwd|passphrases?|secrets?|api_?keys?|private_?keys?|secretkey|"
+    "(?:access|signing|encryption|subscription|license|master|account)_?keys?"
+)
+# `access_token` is a secret. `token_count` and `max_tokens` are not.
+_AT_THE_END = (
+    "(?:access|refresh|auth|api|id|session|bearer)?token|(?:access|refresh|auth|api)_tokens|"
+    "authorization(?:_header)?|auth|bearer|jwt|pwd|cookies?|credentials?|connection_string|dsn"
+)
+_SECRET_NAME = re.compile(f"(?:^|_)(?:(?:{_ANYWHERE})(?:_|$)|(?:{_AT_THE_END})$)")
+
+_ASSIGNED = (
+    r"(?:password|passwd|passphrase|secret|secret[_-]?(?:access[_-]?)?key|api[_-]?key|"
+    r"(?:private|access|account)[_-]?key|token|authorization|cookie)"
+)
+# Each pattern runs only if one of its clues is in the lower-cased text: a search for a
+# substring is some fifty times quicker. The group `keep`, if any, stays.
+_FORMATS: list[tuple[tuple[str, ...], re.Pattern[str]]] = [
+    (clues, re.compile(pattern))
+    for clues, pattern in [
+        (
+            ("-----begin",),
+            r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\s\S]*?(?:-----END [A-Z ]*-----|\Z)",
+        ),
+        (
+            ("bearer",),
+            r"(?i)(?P<keep>\bbearer\s+)(?:(?=[a-z]*[\d._~+/=-]\w)[\w.~+/=-]{6,}|\w{20,})",
+        ),
+        (
+            ("basic ",),
+            r"(?P<keep>\bBasic )(?=[A-Za-z]*[\d+/=]|(?:[a-z]*[A-Z]){3})[A-Za-z0-9+/=]{12,}",
+        ),
+        (("://",), r"(?P<keep>://[^\s:/@]{0,256}:)[^\s/]{1,256}(?=@)"),
+        (
+            ("k-", "k_"),
+            r"(?<![A-Za-z0-9])(?:sk-[\w-]{16,}|[sr]k_(?:live|test)_\w{10,}|gsk_\w{20,})",
+        ),
+        (("akia", "asia", "aiza"), r"\b(?:A[KS]IA[0-9A-Z]{16}|AIza[\w-]{30,})"),
+        (("_",), r"\b(?:gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|hf_[A-Za-z0-9]{30,})"),
+        (("xox", "glpat-"), r"\b(?:xox[a-z]-[\w-]{10,}|glpat-[\w-]{16,})"),
+        (("eyj",), r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{4,}(?:\.[\w-]*)?"),
+        (
+            ("pass", "secret", "key", "token", "authorization", "cookie"),
+            rf"""(?i)(?P<keep>{_ASSIGNED}\\?["']?\s{{0,4}}[:=]\s{{0,4}})(?!=)"""
+            r"""(?:\\?"[^"\n]*"?|'[^'\n]*'?|(?:(?:bearer|basic|token) )?[^\s,;&)}"']+)""",
+        ),
+    ]
+]
+_SHORTEST_SECRET_TEXT = 7
+_NAMES_REMEMBERED = 1024
+
+
+def _words(name: str) -> str:
+    """`X-Api-Key`, `apiKey` and `APIKey` all become `api_key`, or end with it."""
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", name)
+    return re.sub(r"[\W\d_]+", "_", spaced.lower()).strip("_")
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_secret(name: str, extra: tuple[str, ...]) -> bool:
+    words = _words(name)
+    return bool(_SECRET_NAME.search(words)) or any(f"_{more}_" in f"_{words}_" for more in extra)
+
+
+def _hide(found: re.Match[str]) -> str:
+    return (found.groupdict().get("keep") or "") + HIDDEN
+
+
+class Redactor:
+    def __init__(
+        self,
+        names: Iterable[str] = (),
+        patterns: Iterable[re.Pattern[str]] = (),
+        allow_paths: Iterable[str] = (),
+        function: RedactFunction | None = None,
+    ) -> None:
+        self._names = tuple(map(_words, names))
+        self._patterns = list(patterns)
+        self._allowed = [path.split("/") for path in allow_paths]
+        self._clean_names: set[str] = set()
+        self.function = function
+        self.needs_paths = bool(self._allowed or function)
+
+    def is_secret(self, name: str) -> bool:
+        return _is_secret(name[-256:], self._names)
+
+    def is_allowed(self, pointer: str) -> bool:
+        parts = pointer.split("/")
+        return any(
+            len(parts) >= len(allowed) and all(map(fnmatch.fnmatchcase, parts, allowed))
+            for allowed in self._allowed
+        )
+
+    def scrub_name(self, name: str) -> str:
+        """As `scrub`, remembering the names that were clean, since the same few keep coming."""
+        if name in self._clean_names:
+            return name
+        scrubbed = self.scrub(name)
+        if scrubbed == name and len(self._clean_names) < _NAMES_REMEMBERED:
+            self._clean_names.add(name)
+        return scrubbed
+
+    def scrub(self, text: str) -> str:
+        if len(text) >= _SHORTEST_SECRET_TEXT:
+            lowered = text.lower()
+            for clues, pattern in _FORMATS:
+                for clue in clues:
+                    if clue in lowered:
+                        text = pattern.sub(_hide, text)
+                        break
+        for pattern in self._patterns:
+            text = pattern.sub(HIDDEN, text)
+        return text
+
+
+class NoRedactor(Redactor):
+    def is_secret(self, name: str) -> bool:
+        return False
+
+    def scrub(self, text: str) -> str:
+        return text

@@ -1,0 +1,1 @@
+"""Sets up the OpenTelemetry SDK for programs that have not."""

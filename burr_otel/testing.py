@@ -1,0 +1,130 @@
+"""Assert on traces. For the `burr_spans` fixture: `pytest_plugins = ["burr_otel.testing"]`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+
+from burr_otel import OTelHook, faults, names
+
+_JSON = (names.DIFF, names.EDITS, names.INPUTS, names.RESULT, names.GRAPH)
+_UNSTABLE = (
+    names.FILE,
+    names.LINE,
+    names.ORIGIN_TRACE_ID,
+    names.ORIGIN_SPAN_ID,
+    names.TIME_TO_FIRST_ITEM,
+)
+
+
+class CapturedSpans(SpanProcessor):
+    """The spans of one test, in the order in which they started."""
+
+    def __init__(self, provider: TracerProvider) -> None:
+        self.provider = provider
+        self.tracer = provider.get_tracer("test")
+        self.clear()
+
+    def clear(self) -> None:
+        self._spans: dict[int, ReadableSpan] = {}
+
+    def on_start(self, span: Any, parent_context: Any = None) -> None:
+        self._spans[span.context.span_id] = span
+
+    def hook(self, name: str | None = None, **options: Any) -> OTelHook:
+        return OTelHook(name, tracer_provider=self.provider, **options)
+
+    @property
+    def finished(self) -> list[ReadableSpan]:
+        return [span for span in list(self._spans.values()) if span.end_time is not None]
+
+    @property
+    def unfinished(self) -> list[ReadableSpan]:
+        return [span for span in list(self._spans.values()) if span.end_time is None]
+
+    @property
+    def runs(self) -> list[ReadableSpan]:
+        return [span for span in self.finished if names.METHOD in (span.attributes or ())]
+
+    @property
+    def steps(self) -> list[ReadableSpan]:
+        return [span for span in self.finished if names.SEQUENCE_ID in (span.attributes or ())]
+
+    def named(self, name: str) -> list[ReadableSpan]:
+        return [span for span in self.finished if span.name == name]
+
+    def outline(self) -> list[str]:
+        """The names of the spans, each indented by two spaces under its parent."""
+
+        def lines(nodes: list[dict[str, Any]], indent: str) -> Iterator[str]:
+            for node in nodes:
+                yield indent + node["name"]
+                yield from lines(node.get("children", []), indent + "  ")
+
+        return list(lines(self.tree(()), ""))
+
+    def tree(self, attributes: Iterable[str] | None = None) -> list[dict[str, Any]]:
+        """Whole traces as plain data, to compare with `==`.
+
+        JSON attributes are parsed, and a link is the name of its target. Ids, times and file
+        positions are left out. `attributes` limits the attributes shown.
+        """
+        wanted = None if attributes is None else set(attributes)
+        children: dict[int | None, list[ReadableSpan]] = {}
+        for span in self.finished:
+            parent = span.parent and self._spans.get(span.parent.span_id)
+            is_child = parent is not None and parent.end_time is not None
+            children.setdefault(
+                span.parent.span_id if is_child and span.parent else None, []
+            ).append(span)
+
+        def node(span: Any) -> dict[str, Any]:
+            targets = [self._spans.get(link.context.span_id) for link in span.links]
+            parts = {
+                "attributes": {
+                    key: json.loads(value) if key in _JSON else value
+                    for key, value in span.attributes.items()
+                    if (key not in _UNSTABLE if wanted is None else key in wanted)
+                },
+                "error": not span.status.is_ok,
+                "events": [event.name for event in span.events],
+                "links": [target.name if target else "<elsewhere>" for target in targets],
+                "children": [node(child) for child in children.get(span.context.span_id, [])],
+            }
+            return {"name": span.name} | {name: part for name, part in parts.items() if part}
+
+        return [node(root) for root in children.get(None, [])]
+
+
+class _Relay(SpanProcessor):
+    """A processor cannot be removed from a provider, so one serves every test in turn."""
+
+    target: CapturedSpans | None = None
+
+    def on_start(self, span: Any, parent_context: Any = None) -> None:
+        if self.target is not None:
+            self.target.on_start(span)
+
+
+_relays: dict[TracerProvider, _Relay] = {}
+
+
+@pytest.fixture
+def burr_spans() -> Iterator[CapturedSpans]:
+    """Captures the global provider's spans, installing one if need be, and raises plugin faults."""
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        trace.set_tracer_provider(TracerProvider())
+    provider = trace.get_tracer_provider()
+    if not isinstance(provider, TracerProvider):
+        raise TypeError(f"burr_spans needs the SDK's TracerProvider, and found {provider!r}.")
+    if provider not in _relays:
+        provider.add_span_processor(_relays.setdefault(provider, _Relay()))
+    captured = _relays[provider].target = CapturedSpans(provider)
+    with faults.raising():
+        yield captured
+    _relays[provider].target = None
