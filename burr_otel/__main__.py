@@ -1,0 +1,3 @@
+from burr_otel.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,68 @@
+"""The tree of forks that an app belongs to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from burr_otel import names
+from burr_otel.analysis.history import History
+from burr_otel.analysis.model import App, AppKey, Operation, Step, flaw
+
+
+@dataclass
+class Relative:
+    app: App
+    depth: int
+
+    @property
+    def first_step(self) -> Step | None:
+        return self.app.steps[0] if self.app.steps else None
+
+    @property
+    def overrides(self) -> list[Operation]:
+        step = self.first_step
+        return (step.edits or []) if step is not None and step[names.ORIGIN_KIND] == "fork" else []
+
+
+@dataclass
+class Family:
+    members: list[Relative]
+    """Each app is followed by its forks."""
+    gaps: list[str]
+
+
+def lineage(history: History, app: App) -> Family:
+    kin = [other for other in history.apps.values() if other.root == app.root]
+    forks: dict[AppKey | None, list[App]] = {}
+    for other in kin:
+        parent = history.parent_of(other)
+        key = (parent.partition_key, parent.app_id) if parent and parent.root == app.root else None
+        forks.setdefault(key, []).append(other)
+
+    top, seen = app, {app}
+    while (parent := history.parent_of(top)) and parent not in seen:
+        seen.add(top := parent)
+    # The same root id in another partition is another family, unless a fork leads there.
+    pending = [
+        Relative(other, 0)
+        for other in forks.get(None, ())
+        if other.partition_key == top.partition_key
+    ]
+    pending, members = pending[::-1] or [Relative(top, 0)], []
+    while pending:
+        members.append(member := pending.pop())
+        below = forks.pop((member.app.partition_key, member.app.app_id), [])
+        pending += [Relative(fork, member.depth + 1) for fork in reversed(below)]
+
+    gaps = []
+    for member in members:
+        source, step = member.app.forked_from, member.first_step
+        if source is not None and member.depth == 0:
+            gaps.append(
+                f"{member.app.app_id} is a fork of {source.app_id}, which is not in the traces."
+            )
+        elif source is not None and step is not None and step.gap:
+            gaps.append(step.gap)
+        if problem := next(filter(None, map(flaw, member.overrides)), None):
+            gaps.append(f"The overrides of {member.app.app_id} are {problem}.")
+    return Family(members, gaps)

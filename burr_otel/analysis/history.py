@@ -1,0 +1,169 @@
+"""Arranges spans as apps, turns and steps, and joins each step to the one before."""
+
+from __future__ import annotations
+
+import bisect
+from typing import Any
+
+from burr_otel import names
+from burr_otel.analysis.model import App, AppKey, Branch, Step, Turn
+from burr_otel.reading.otlp import Span, SpanKey, Spans, TraceError
+
+_MAX_NESTING = 200  # also ends a walk up spans that name each other as parents
+
+
+class History:
+    def __init__(self, spans: Spans) -> None:
+        self.gaps, self.warnings = spans.gaps, spans.warnings
+        self.apps: dict[AppKey, App] = {}
+        self._steps: dict[SpanKey, Step] = {}
+        turns: dict[SpanKey, Turn] = {}
+        for span in sorted(spans.runs.values(), key=_by_time):
+            app = self._app_of(span)
+            app.turns.append(turns.setdefault(span.key, Turn(span.key[0], span)))
+            _note_parents(app, span.attributes)
+        for span in sorted(spans.steps.values(), key=_by_time):
+            app, found = self._app_of(span), span.attributes
+            if span.parent not in turns:
+                app.turns.append(turns.setdefault(span.parent, Turn(span.key[0])))
+            step = self._steps[span.key] = Step(
+                app, span, found[names.SEQUENCE_ID], str(found[names.ACTION])
+            )
+            turns[span.parent].steps.append(step)
+            app.steps.append(step)
+            if found.get(names.ORIGIN_KIND) == "fork" and app.forked_from is None:
+                app.forked_from = Branch(
+                    app.partition_key,
+                    found[names.ORIGIN_APP_ID],
+                    found.get(names.ORIGIN_SEQUENCE_ID),
+                )
+        self._numbered: dict[App, list[Step]] = {}
+        for app in self.apps.values():
+            app.turns.sort(key=lambda turn: turn.start)
+            for turn in app.turns:
+                turn.steps.sort(key=lambda step: step[names.STEP_INDEX] or 0)
+                for before, step in zip([None, *turn.steps], turn.steps, strict=False):
+                    self._join(step, before)
+        self._adopt_children(spans)
+        self._count_tokens(spans)
+
+    def app(self, app_id: str, partition_key: str | None = None) -> App:
+        found = [
+            app
+            for key, app in self.apps.items()
+            if key[1] == app_id and partition_key in (None, key[0])
+        ]
+        if not found:
+            where = "" if partition_key is None else f" in partition {partition_key!r}"
+            hint = self.gaps[0] if self.gaps else "`burr-otel runs` lists those that are there."
+            raise TraceError(f"The traces have no app {app_id!r}{where}. {hint}")
+        if len(found) > 1:
+            keys = ", ".join(repr(app.partition_key) for app in found)
+            raise TraceError(
+                f"App {app_id!r} is in the partitions {keys}. Choose with --partition."
+            )
+        return found[0]
+
+    def parent_of(self, app: App) -> App | None:
+        source = app.forked_from
+        return None if source is None else self.apps.get((source.partition_key, source.app_id))
+
+    def _app_of(self, span: Span) -> App:
+        found = span.attributes
+        key = str(found.get(names.PARTITION_KEY, "")), str(found[names.APP_ID])
+        if key not in self.apps:
+            self.apps[key] = App(*key, found.get(names.LINEAGE_ROOT, key[1]))
+        return self.apps[key]
+
+    def _join(self, step: Step, before: Step | None) -> None:
+        index, kind, owner = step[names.STEP_INDEX] or 0, step[names.ORIGIN_KIND], step.app.app_id
+        if kind is None:
+            if index == 0:
+                return
+            if before is not None and before[names.STEP_INDEX] == index - 1:
+                step.previous = before
+                return
+            wanted, reason = step.sequence_id - 1, "is missing from the traces"
+        else:
+            step.previous = self._steps.get(
+                (step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID])
+            )
+            if step.previous is not None:
+                return
+            wanted, owner = step[names.ORIGIN_SEQUENCE_ID] or 0, step[names.ORIGIN_APP_ID]
+            reason = (
+                "is missing from the traces"
+                if step[names.ORIGIN_SPAN_ID]
+                else "was not traced, or not sampled"
+            )
+        step.gap = f"Step {wanted} of {owner} {reason}."
+        app = step.app if owner == step.app.app_id else self.parent_of(step.app)
+        step.previous = self._nearest(app, min(wanted, step.sequence_id - 1))
+
+    def _nearest(self, app: App | None, sequence_id: int) -> Step | None:
+        """The last step at or before this number, in the app or its ancestors."""
+        seen = set()
+        while app is not None and app not in seen:
+            seen.add(app)
+            if app not in self._numbered:
+                self._numbered[app] = sorted(app.steps, key=_number)
+            if position := bisect.bisect_right(self._numbered[app], sequence_id, key=_number):
+                return self._numbered[app][position - 1]
+            if app.forked_from is not None and app.forked_from.sequence_id is not None:
+                sequence_id = min(sequence_id, app.forked_from.sequence_id)
+            app = self.parent_of(app)
+        return None
+
+    def _enclosing_step(self, spans: Spans, key: SpanKey) -> Step | None:
+        for _ in range(_MAX_NESTING):
+            if key in self._steps or key not in spans.parents:
+                break
+            key = spans.parents[key]
+        return self._steps.get(key)
+
+    def _adopt_children(self, spans: Spans) -> None:
+        adopted: dict[Step, dict[App, None]] = {}
+        for app in self.apps.values():
+            for turn in app.turns:
+                if turn.span and (step := self._enclosing_step(spans, turn.span.parent)):
+                    adopted.setdefault(step, {})[app] = None
+        for step, apps in adopted.items():
+            step.children = tuple(apps)
+
+    def _count_tokens(self, spans: Spans) -> None:
+        """A span counts unless one within it has a count too, which is then the same call."""
+        counted: dict[SpanKey, list[Step]] = {}
+        enclosing = set()
+        for origin in spans.tokens:
+            key, steps = origin, counted.setdefault(origin, [])
+            for _ in range(_MAX_NESTING):
+                if key in self._steps:
+                    steps.append(self._steps[key])
+                ours = spans.steps.get(key) or spans.runs.get(key)
+                if ours is None and key not in spans.parents:
+                    break
+                key = ours.parent if ours else spans.parents[key]
+                enclosing.add(key)
+        for origin in counted.keys() - enclosing:
+            for step in counted[origin]:
+                step.tokens += spans.tokens[origin]
+
+
+def _by_time(span: Span) -> tuple[int, SpanKey]:
+    return span.start, span.key
+
+
+def _number(step: Step) -> int:
+    return step.sequence_id
+
+
+def _note_parents(app: App, found: dict[str, Any]) -> None:
+    if names.FORK_APP_ID in found:
+        partition_key = found.get(names.FORK_PARTITION_KEY, "")
+        app.forked_from = Branch(
+            partition_key, found[names.FORK_APP_ID], found.get(names.FORK_SEQUENCE_ID)
+        )
+    if names.SPAWN_APP_ID in found:
+        app.spawned_by = Branch(
+            app.partition_key, found[names.SPAWN_APP_ID], found.get(names.SPAWN_SEQUENCE_ID)
+        )

@@ -1,0 +1,156 @@
+"""Runs a command: read the spans, ask the question, print the answer and what it lacks."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import sqlite3
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rich.console import Console
+from rich.progress import Progress
+
+from burr_otel import analysis
+from burr_otel.analysis import App, History
+from burr_otel.analysis.model import gaps_in
+from burr_otel.cli import arguments, as_json, demo, report
+from burr_otel.cli.terminal import Terminal
+from burr_otel.cli.text import JaegerUrls
+from burr_otel.reading import Spans, TraceError, read_file, read_jaeger
+
+FAILED, INCOMPLETE = 1, 3
+_GAPS_LISTED = 20
+
+
+class Answer(NamedTuple):
+    as_text: Callable[[Terminal], None]
+    as_data: Callable[[], Any]
+    gaps: Sequence[str] = ()
+
+
+def _read(options: Namespace) -> Spans:
+    if options.jaeger:
+        wanted = filter(None, (options.app, options.other))
+        return read_jaeger(
+            options.jaeger, wanted, service=options.service, days=options.days, limit=options.limit
+        )
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        return read_file(options.traces)
+    with Progress(console=console, transient=True) as bar:
+        task = bar.add_task("Reading spans")
+        return read_file(
+            options.traces, lambda done, size: bar.update(task, completed=done, total=size or None)
+        )
+
+
+def _find(history: History, app_id: str, partition_key: str | None) -> App:
+    """The second app of a command may be a fork in another partition."""
+    is_there = (partition_key, app_id) in history.apps
+    return history.app(app_id, partition_key if is_there else None)
+
+
+def _answer(options: Namespace, history: History, urls: JaegerUrls) -> Answer:
+    if options.command == "runs":
+        apps = [
+            app for app in history.apps.values() if options.partition in (None, app.partition_key)
+        ]
+        gaps = [
+            gap
+            for app in apps
+            for gap in (*(step.gap for step in app.steps), *app.gaps_at_end())
+            if gap
+        ]
+        return Answer(
+            lambda out: out.runs(apps), lambda: {"apps": list(map(as_json.summary, apps))}, gaps
+        )
+    app = history.app(options.app, options.partition)
+    if options.command == "show":
+        gaps = [*gaps_in(app.steps), *app.gaps_at_end()]
+        return Answer(lambda out: out.show(app), lambda: as_json.show(app), gaps)
+    if options.command == "lineage":
+        family = analysis.lineage(history, app)
+        return Answer(
+            lambda out: out.lineage(family, app), lambda: as_json.lineage(family, urls), family.gaps
+        )
+    if options.command == "diff":
+        both = analysis.compare(app, _find(history, options.other, options.partition))
+        return Answer(lambda out: out.diff(both), lambda: as_json.diff(both), both.gaps)
+    if options.command == "blame":
+        blamed = analysis.blame(app, options.key)
+        return Answer(lambda out: out.blame(blamed), lambda: as_json.blame(blamed), blamed.gaps)
+    if options.command == "state":
+        snapshot = analysis.state_at(app, options.at)
+        return Answer(lambda out: out.state(snapshot), lambda: snapshot.state, snapshot.gaps)
+    return _report(options, history, app, urls)
+
+
+def _report(options: Namespace, history: History, app: App, urls: JaegerUrls) -> Answer:
+    target = Path(options.output)
+    if not options.jaeger and target.exists() and target.samefile(options.traces):
+        raise TraceError(f"The report would overwrite the traces in {target}. Name another file.")
+    against = _find(history, options.other, options.partition) if options.other else None
+    page, gaps = report.render(history, app, against, urls)
+    target.write_text(page, encoding="utf-8")
+    return Answer(lambda out: out.line(f"Wrote {target}"), lambda: {"file": str(target)}, gaps)
+
+
+def _demo(options: Namespace, urls: JaegerUrls) -> Answer:
+    try:
+        history, run_id, fork_id = demo.play(options.traces)
+    except sqlite3.Error as error:
+        raise TraceError(f"The demo cannot use {demo.DATABASE} in this folder: {error}") from None
+    return Answer(
+        lambda out: demo.present(out, urls, history, run_id, fork_id, options.traces),
+        lambda: {
+            "run": as_json.show(history.app(run_id)),
+            "fork": as_json.show(history.app(fork_id)),
+        },
+    )
+
+
+def _run(options: Namespace, urls: JaegerUrls, errors: Terminal) -> int:
+    if options.command == "demo":
+        answer = _demo(options, urls)
+        gaps = []
+    else:
+        history = History(_read(options))
+        for warning in history.warnings:
+            errors.line(("warning: ", "yellow"), warning)
+        answer = _answer(options, history, urls)
+        gaps = list(dict.fromkeys([*history.gaps, *answer.gaps]))
+    if options.json:
+        data = answer.as_data() if options.command == "state" else answer.as_data() | {"gaps": gaps}
+        print(json.dumps(data, indent=2 if sys.stdout.isatty() else None))
+    else:
+        answer.as_text(Terminal(urls))
+    sys.stdout.flush()
+    for gap in gaps[:_GAPS_LISTED]:
+        errors.line(("incomplete: ", "red"), gap)
+    if len(gaps) > _GAPS_LISTED:
+        errors.line(("incomplete: ", "red"), f"and {len(gaps) - _GAPS_LISTED:,} more.")
+    return INCOMPLETE if gaps else 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = arguments.parser().parse_args(argv)
+    urls = JaegerUrls(options.jaeger_ui or options.jaeger or arguments.DEFAULT_JAEGER)
+    errors = Terminal(urls, stderr=True)
+    gc.disable()  # nothing read becomes garbage, and looking for some would double the time
+    try:
+        return _run(options, urls, errors)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (ValueError, OSError) as error:
+        errors.line(("error: ", "bold red"), str(error))
+        return FAILED
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        gc.enable()

@@ -1,0 +1,86 @@
+"""The demo: run, pause, fail, resume and fork an agent, then read it back from its spans."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any
+
+from burr_core import Application, ApplicationBuilder
+from burr_core.persistence import SQLitePersister
+from burr_otel import OTelHook, configure
+from burr_otel.analysis import History, compare
+from burr_otel.cli import demo_agent
+from burr_otel.cli.terminal import Terminal
+from burr_otel.cli.text import JaegerUrls
+from burr_otel.reading import TraceError, read_file
+from burr_otel.setup.configure import otlp_endpoint
+
+DATABASE = "burr-demo.db"
+
+
+def play(traces_file: str) -> tuple[History, str, str]:
+    """Run the story, and return its traces with the app ids of the run and the fork."""
+    provider: Any = configure("burr-otel-demo", traces_file=traces_file)
+    run_id = f"ticket-{os.urandom(3).hex()}"
+    fork_id, hook = f"{run_id}-strict", OTelHook("support")
+
+    with SQLitePersister(DATABASE) as store:
+        store.initialize()
+
+        def build(app_id: str, **fork: Any) -> Application[Any]:
+            """Each turn starts from the database, as a new process would."""
+            return (
+                ApplicationBuilder[Any]()
+                .with_graph(demo_agent.support_graph())
+                .with_identifiers(app_id=app_id)
+                .initialize_from(store, True, demo_agent.INITIAL_STATE, "classify", **fork)
+                .with_state_persister(store)
+                .with_hooks(hook)
+                .build()
+            )
+
+        build(run_id).run(
+            halt_before=["approve"], inputs={"message": "Order A-1042 leaks. Refund, please."}
+        )
+        with contextlib.suppress(ConnectionError):
+            build(run_id).run(inputs={"approver": "support lead", "payments_up": False})
+        build(run_id).run()
+        build(
+            fork_id,
+            fork_from_app_id=run_id,
+            fork_from_sequence_id=1,
+            override_state_values={"refund_window_days": 7},
+        ).run()
+
+    provider.force_flush()
+    history = History(read_file(traces_file)) if os.path.exists(traces_file) else None
+    if history is None or not {("", run_id), ("", fork_id)} <= history.apps.keys():
+        raise TraceError(
+            f"The demo's spans did not reach {traces_file}. Is sampling or OTEL_SDK_DISABLED set?"
+        )
+    return history, run_id, fork_id
+
+
+def present(
+    out: Terminal, urls: JaegerUrls, history: History, run_id: str, fork_id: str, traces_file: str
+) -> None:
+    run, fork = history.app(run_id), history.app(fork_id)
+
+    def heading(words: str) -> None:
+        out.line()
+        out.line((words, "bold underline"))
+
+    out.line("A support agent handles a refund. Its model is a script, not an LLM.")
+    out.line(f"Checkpoints are in {DATABASE}. All below is read back from {traces_file}.")
+    if otlp_endpoint():
+        heading("In Jaeger")
+        out.line("the run           ", urls.trace(run.turns[0].trace_id))
+        out.line("the fork's step   ", urls.step(fork.steps[0]))
+        out.line("the two compared  ", urls.trace(run.turns[0].trace_id, fork.turns[0].trace_id))
+    heading(f"It pauses for approval, fails, and is resumed: burr-otel show {run_id}")
+    out.show(run)
+    heading(f"A fork with a shorter refund window: burr-otel show {fork_id}")
+    out.show(fork)
+    heading(f"What that changed: burr-otel diff {run_id} {fork_id}")
+    out.diff(compare(run, fork))

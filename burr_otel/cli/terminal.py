@@ -1,0 +1,183 @@
+"""The answers as text."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.style import Style
+
+from burr_otel import names
+from burr_otel.analysis import App, Blame, Comparison, Family, Snapshot, Step, Turn
+from burr_otel.analysis.model import Operation
+from burr_otel.cli import text
+from burr_otel.cli.text import JaegerUrls, counted, duration
+
+Piece = str | tuple[str, str]
+"""Text, or text and its style."""
+
+_COLOURS = {"add": "green", "remove": "red", "replace": "yellow"}
+_style = functools.cache(Style.parse)
+
+
+class Terminal:
+    """Writes lines itself, since laying out each through Rich is too slow for long histories."""
+
+    def __init__(self, urls: JaegerUrls, stderr: bool = False) -> None:
+        console = Console(stderr=stderr)
+        self._urls, self._file, self._encoding = urls, console.file, console.encoding
+        self._is_styled = console.color_system is not None and not console.no_color
+
+    def line(self, *pieces: Piece) -> None:
+        parts = []
+        for piece in pieces:
+            shown = text.printable(piece if isinstance(piece, str) else piece[0])
+            is_styled = self._is_styled and not isinstance(piece, str)
+            parts.append(_style(piece[1]).render(shown) if is_styled else shown)
+        encoded = "".join(parts).rstrip().encode(self._encoding, "backslashreplace")
+        self._file.write(encoded.decode(self._encoding) + "\n")
+
+    def table(self, *rows: Iterable[object]) -> None:
+        cells = [[text.printable(cell) for cell in row] for row in rows]
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+        for number, row in enumerate(cells):
+            padded = (
+                cell + " " * (width - cell_len(cell))
+                for cell, width in zip(row, widths, strict=True)
+            )
+            self.line(("  ".join(padded).rstrip(), "none" if number else "bold"))
+
+    def changes(self, operations: Iterable[Operation] | None, indent: str) -> None:
+        for operation in operations or ():
+            self.line(indent, (text.change_text(operation), _COLOURS.get(operation["op"], "none")))
+
+    def runs(self, apps: list[App]) -> None:
+        if not apps:
+            self.line("The traces hold no app.")
+            return
+        self.table(
+            ("app", "partition", "turns", "steps", "last outcome", "parent"),
+            *(
+                (
+                    a.app_id,
+                    a.partition_key,
+                    len(a.turns),
+                    len(a.steps),
+                    a.outcome,
+                    text.parentage(a),
+                )
+                for a in apps
+            ),
+        )
+
+    def show(self, app: App) -> None:
+        self.line((app.app_id, "bold"), "  ", (text.parentage(app), "magenta"))
+        for number, turn in enumerate(app.turns, 1):
+            self._turn(number, turn)
+
+    def _turn(self, number: int, turn: Turn) -> None:
+        stop, upcoming = turn[names.STOP_REASON] or "unknown end", turn[names.NEXT_ACTION]
+        summary = f"{turn[names.METHOD] or '?'} → {stop}" + (
+            f", next {upcoming}" if upcoming else ""
+        )
+        self.line((f"turn {number}", "bold"), f"  {summary}  ", (f"trace {turn.trace_id}", "dim"))
+        for step in turn.steps:
+            self._step(step)
+        if turn.span and turn.span.error and not any(step.span.error for step in turn.steps):
+            self.line("  ", (f"! {turn.span.error}", "bold red"))
+
+    def _step(self, step: Step) -> None:
+        if step.gap:
+            self.line("  ", (f"? {step.gap}", "red"))
+        if step[names.ORIGIN_KIND] and not step.gap and step.previous is not None:
+            kind, span_id = step[names.ORIGIN_KIND], step[names.ORIGIN_SPAN_ID]
+            link = f"↳ {kind}: links to {step.previous}, span {span_id}"
+            self.line("  ", (link, "magenta"))
+        if edits := step.edits:
+            self.line("  ", ("set outside any step", "dim"))
+            self.changes(edits, "      ")
+        tokens = f", {counted(step.tokens, 'token')}" if step.tokens else ""
+        self.line(
+            f"  {step.sequence_id:<3} ",
+            (step.action, "bold cyan"),
+            f"  {duration(step.seconds)}{tokens}  ",
+            (step.why, "dim"),
+        )
+        self.changes(step.diff, "      ")
+        if step.span.error:
+            self.line("      ", (f"! {step.status}: {step.span.error}", "bold red"))
+        for child in step.children:
+            self.line(
+                f"      ⇒ {child.app_id}: {counted(len(child.steps), 'step')}, {child.outcome}"
+            )
+
+    def lineage(self, family: Family, asked: App) -> None:
+        for member in family.members:
+            app, indent = member.app, "   " * min(member.depth, 20)
+            self.line(
+                indent[:-3] + "└─ " if indent else "",
+                (app.app_id, "bold reverse" if app is asked else "bold"),
+                f"  {counted(len(app.steps), 'step')}, {app.outcome}  ",
+                (text.parentage(app), "magenta"),
+            )
+            self.changes(member.overrides, indent + "   ")
+            if member.first_step is not None:
+                self.line(indent + "   ", (self._urls.step(member.first_step), "dim"))
+
+    def diff(self, found: Comparison) -> None:
+        sides = {"A": found.a, "B": found.b}
+        self.line("A is ", (found.a.app.app_id, "bold"), ", B is ", (found.b.app.app_id, "bold"))
+        self.line(
+            f"They part after {found.parted_after}."
+            if found.parted_after
+            else "They share no step."
+        )
+        for label, side in sides.items():
+            if found.parted_after and side.overrides:
+                self.line((f"{label} goes on with", "bold"))
+                self.changes(side.overrides, "      ")
+        if found.a.first_differing_step or found.b.first_differing_step:
+            self.line(("First step at which they differ", "bold"))
+            for label, side in sides.items():
+                step = side.first_differing_step
+                self.line(
+                    f"  {label}: "
+                    + (f"{step.sequence_id} {step.action}" if step else "has no further step")
+                )
+                self.changes(step.diff if step else None, "      ")
+        else:
+            self.line("Their steps make the same changes.")
+        self.line(
+            (
+                "Final state, from A to B"
+                if found.differences
+                else "No difference is seen in their final states.",
+                "bold",
+            )
+        )
+        self.changes(found.differences, "      ")
+        self.table(
+            ("since parting", "steps", "time", "tokens"),
+            *((label, len(s.steps), duration(s.seconds), s.tokens) for label, s in sides.items()),
+        )
+
+    def blame(self, found: Blame) -> None:
+        for touch in found.changes:
+            self.line((f"before {touch.step}" if touch.outside_step else str(touch.step), "bold"))
+            self.changes(touch.operations, "      ")
+
+    def state(self, found: Snapshot) -> None:
+        self.line(
+            (
+                f"{'What is known of the state' if found.gaps else 'State'} after {found.step}",
+                "bold",
+            )
+        )
+        for line in text.indented(found.state):
+            self.line(line)
+        self.line(("To fork from here, pass to initialize_from():", "bold"))
+        self.line(
+            "  " + ", ".join(f"{name}={value!r}" for name, value in found.fork_arguments.items())
+        )

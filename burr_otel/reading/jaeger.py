@@ -1,0 +1,94 @@
+"""Spans from Jaeger's v3 query API."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from datetime import datetime, timedelta, timezone
+
+import httpx
+
+from burr_otel import names
+from burr_otel.reading.otlp import Spans, TraceError, documents
+
+DEFAULT_LIMIT = 1000
+DEFAULT_DAYS = 30.0
+
+
+def read_jaeger(
+    url: str,
+    app_ids: Iterable[str] = (),
+    *,
+    service: str | None = None,
+    days: float = DEFAULT_DAYS,
+    limit: int = DEFAULT_LIMIT,
+) -> Spans:
+    """The traces of these apps and their families, or of all apps. `limit` is per search."""
+    shown = re.sub(r"//[^/]*@", "//", url)
+    try:
+        with httpx.Client(
+            base_url=url, timeout=httpx.Timeout(60, connect=5), follow_redirects=True
+        ) as client:
+            search = _Search(client, service, days, limit)
+            wanted = set(app_ids)
+            for app_id in wanted:
+                search.run(names.APP_ID, app_id)
+            ours = [*search.spans.runs.values(), *search.spans.steps.values()]
+            roots = {
+                s.attributes.get(names.LINEAGE_ROOT)
+                for s in ours
+                if s.attributes[names.APP_ID] in wanted
+            }
+            for root in filter(None, roots):
+                search.run(names.LINEAGE_ROOT, root)
+            if not wanted:
+                search.run(names.OPERATION, "invoke_workflow")
+            return search.spans
+    except TraceError:
+        raise
+    except httpx.HTTPStatusError as error:
+        answer = error.response
+        raise TraceError(
+            f"Jaeger at {shown} answered {answer.status_code} for {answer.url.path}."
+        ) from None
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise TraceError(f"Cannot reach Jaeger at {shown}: {error}") from None
+    except (ValueError, AttributeError):
+        raise TraceError(f"{shown} does not answer as Jaeger's /api/v3 does.") from None
+
+
+class _Search:
+    def __init__(self, client: httpx.Client, service: str | None, days: float, limit: int) -> None:
+        self._client, self._limit = client, limit
+        self.spans = Spans()
+        now = datetime.now(timezone.utc)
+        self._window = {
+            "query.start_time_min": f"{now - timedelta(days=days):%Y-%m-%dT%H:%M:%SZ}",
+            "query.start_time_max": f"{now + timedelta(days=1):%Y-%m-%dT%H:%M:%SZ}",  # clocks differ
+        }
+        known = client.get("/api/v3/services").raise_for_status().json().get("services", [])
+        if service is not None and service not in known:
+            raise TraceError(f"Jaeger has no service {service!r}. It has: {', '.join(known)}.")
+        self._services: list[str] = [service] if service else known
+
+    def run(self, attribute: str, value: str) -> None:
+        """Before 2.19 Jaeger ignores the attribute and returns any traces, up to the limit."""
+        for service in self._services:
+            query = {
+                "query.service_name": service,
+                "query.num_traces": str(self._limit + 1),
+                "query.attributes": json.dumps({attribute: value}),
+            }
+            answer = self._client.get("/api/v3/traces", params=self._window | query)
+            if answer.status_code == httpx.codes.NOT_FOUND:
+                continue
+            traces: set[str] = set()
+            for document in documents(answer.raise_for_status().text):
+                traces |= self.spans.add(document)
+            gap = (
+                f"The search of service {service!r} hit its limit of {self._limit} traces. "
+                "Raise --limit, or narrow it with --service or --days."
+            )
+            if len(traces) > self._limit and gap not in self.spans.gaps:
+                self.spans.gaps.append(gap)

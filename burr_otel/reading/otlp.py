@@ -1,0 +1,122 @@
+"""The one reader of OTLP JSON. It keeps our spans, and of the others only parent and tokens."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from burr_otel import names
+
+MAX_SPANS = 1_000_000
+
+SpanKey = tuple[str, str]
+"""A trace id and a span id."""
+
+_TOKEN_COUNTS = (
+    ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"),
+    ("gen_ai.usage.prompt_tokens", "gen_ai.usage.completion_tokens"),
+    ("llm.token_count.prompt", "llm.token_count.completion"),
+)
+_UNUSED = (names.SESSION_ID, names.FILE, names.LINE, names.FUNCTION, names.READS, names.WRITES)
+_OURS = {value for name, value in vars(names).items() if name.isupper()} - set(_UNUSED)
+# Each name maps to itself, so that all spans share one copy of it.
+_WANTED = {name: name for name in _OURS.union(*_TOKEN_COUNTS)}
+_ANY_TOKEN_COUNT = frozenset().union(*_TOKEN_COUNTS)
+_NOT_SPACE = re.compile(r"\S")
+
+
+class TraceError(ValueError):
+    """The traces cannot be read, or do not hold what was asked for."""
+
+
+class Span(NamedTuple):
+    key: SpanKey
+    parent: SpanKey
+    start: int
+    end: int
+    attributes: dict[str, Any]
+    error: str | None
+
+
+@dataclass
+class Spans:
+    runs: dict[SpanKey, Span] = field(default_factory=dict)
+    steps: dict[SpanKey, Span] = field(default_factory=dict)
+    parents: dict[SpanKey, SpanKey] = field(default_factory=dict)
+    """Of every span that is not a run or a step."""
+    tokens: dict[SpanKey, int] = field(default_factory=dict)
+    gaps: list[str] = field(default_factory=list)
+    """Reasons why spans may be missing."""
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, document: Any) -> set[str]:
+        """Take in one export request or one answer of Jaeger's, and return its trace ids."""
+        traces = set()
+        try:
+            for span in _spans_in(document):
+                traces.add(self._add_span(span))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"it is JSON, but not OTLP traces ({error!r})") from error
+        if len(self.runs) + len(self.steps) + len(self.parents) > MAX_SPANS:
+            raise TraceError(f"There are over {MAX_SPANS:,} spans, which is the limit. Read fewer.")
+        return traces
+
+    def _add_span(self, span: dict[str, Any]) -> str:
+        trace_id: str = span["traceId"].lower()
+        key = trace_id, span["spanId"].lower()
+        parent = trace_id, (span.get("parentSpanId") or "").lower()
+        found = {}
+        for pair in span.get("attributes") or ():
+            if name := _WANTED.get(pair["key"]):
+                value = pair["value"]
+                found[name] = value["stringValue"] if "stringValue" in value else _value(value)
+        if not _ANY_TOKEN_COUNT.isdisjoint(found):
+            self.tokens[key] = max(
+                sum(_count(found.get(name)) for name in pair) for pair in _TOKEN_COUNTS
+            )
+        is_step = names.SEQUENCE_ID in found and names.ACTION in found
+        if names.APP_ID not in found or not (is_step or names.METHOD in found):
+            self.parents[key] = parent
+            return trace_id
+        for name in (names.SEQUENCE_ID, names.STEP_INDEX, names.STEPS):
+            if name in found:
+                found[name] = int(found[name])
+        error = found.get(names.ERROR_TYPE) and (
+            (span.get("status") or {}).get("message") or found[names.ERROR_TYPE]
+        )
+        times = int(span["startTimeUnixNano"]), int(span["endTimeUnixNano"])
+        (self.steps if is_step else self.runs)[key] = Span(key, parent, *times, found, error)
+        return trace_id
+
+
+def _count(value: Any) -> int:
+    return int(value) if str(value).isdecimal() else 0
+
+
+def _value(value: dict[str, Any]) -> Any:
+    if "intValue" in value:
+        return int(value["intValue"])
+    if "arrayValue" in value:
+        return [_value(item) for item in value["arrayValue"].get("values", ())]
+    return next(iter(value.values()), None)
+
+
+def _spans_in(document: Any) -> Iterator[dict[str, Any]]:
+    for request in document if isinstance(document, list) else [document]:
+        request = request.get("result", request)
+        if not request or "resourceMetrics" in request or "resourceLogs" in request:
+            continue
+        for resource in request["resourceSpans"]:
+            for scope in resource.get("scopeSpans") or ():
+                yield from scope.get("spans") or ()
+
+
+def documents(text: str) -> Iterator[Any]:
+    """The JSON values in the text, one after another."""
+    decoder, position = json.JSONDecoder(), 0
+    while start := _NOT_SPACE.search(text, position):
+        document, position = decoder.raw_decode(text, start.start())
+        yield document
