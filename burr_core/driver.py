@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextvars
 import logging
 import types
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -67,19 +67,37 @@ async def run_async(coroutine: Coroutine[Any, Any, T]) -> T:
         raise carrier.error from None
 
 
-async def uninterrupted(work: Awaitable[Any]) -> BaseException | None:
-    """Await `work` to its end even if cancelled, and return the cancellation put off."""
+async def wait_out(future: Any) -> BaseException | None:
+    """Wait until the future is done even if cancelled, and return the cancellation put off."""
     import asyncio
 
-    task = asyncio.ensure_future(work)
     postponed = None
-    while not task.done():
+    while not future.done():
         try:
-            await asyncio.wait([task])
+            await asyncio.wait([future])
         except asyncio.CancelledError as cancellation:
             postponed = cancellation
-    if postponed is not None and not task.cancelled() and task.exception() is not None:
-        raise postponed from task.exception()
+    if not future.cancelled() and (error := future.exception()) is not None:
+        if postponed is None:
+            raise error
+        raise postponed from error
+    return postponed
+
+
+async def uninterrupted(work: Callable[[], Awaitable[Any]]) -> BaseException | None:
+    """As `wait_out`, for work that runs in a task of its own."""
+    import asyncio
+
+    has_begun, postponed = False, None
+
+    async def begin() -> None:
+        nonlocal has_begun
+        has_begun = True
+        await work()
+
+    while not has_begun:  # a stopping loop cancels every task, even one yet to start
+        task = asyncio.ensure_future(begin())
+        postponed = await wait_out(task) or postponed
     task.result()
     return postponed
 

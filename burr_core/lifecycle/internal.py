@@ -111,7 +111,9 @@ async def dispatch(
             if not is_async:
                 call(**details)
             elif commits:  # if a save could be cancelled, nobody would know whether it happened
-                failure = prevailing(failure, await uninterrupted(call(**details)))
+                failure = prevailing(
+                    failure, await uninterrupted(functools.partial(call, **details))
+                )
             else:
                 await call(**details)
         except BaseException as error:

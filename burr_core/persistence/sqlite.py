@@ -75,6 +75,7 @@ class SQLitePersister(SQLPersister):
             options: dict[str, Any] = {"check_same_thread": False, **self.connect_kwargs}
             connection: sqlite3.Connection = sqlite3.connect(self.location, **options)
             connection.execute("PRAGMA synchronous = EXTRA")
+            connection.text_factory = bytes.decode  # so that bad UTF-8 is reported as a corrupt row
         except sqlite3.DatabaseError as error:
             raise type(error)(f"{self.db_path}: {error}") from error
         if self.compact:

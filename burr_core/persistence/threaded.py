@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import copy
+import functools
 from typing import Any, TypeVar
 
+from burr_core.driver import wait_out
 from burr_core.persistence.base import AsyncBaseStatePersister, PersistedStateData
 
 _Self = TypeVar("_Self", bound="ThreadedPersister")
@@ -31,7 +34,11 @@ class ThreadedPersister(AsyncBaseStatePersister):
         return list(await asyncio.to_thread(self.sync.list_app_ids, *args, **kwargs))
 
     async def save(self, *args: Any, **kwargs: Any) -> None:
-        await asyncio.to_thread(self.sync.save, *args, **kwargs)
+        """A cancellation waits for the save, since the thread cannot be stopped."""
+        save = functools.partial(contextvars.copy_context().run, self.sync.save, *args, **kwargs)
+        postponed = await wait_out(asyncio.get_running_loop().run_in_executor(None, save))
+        if postponed is not None:
+            raise postponed
 
     async def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
         return int(await asyncio.to_thread(self.sync.prune, partition_key, app_id, keep_last))

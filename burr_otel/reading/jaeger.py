@@ -63,9 +63,10 @@ class _Search:
         self._client, self._limit = client, limit
         self.spans = Spans()
         now = datetime.now(timezone.utc)
+        later = now + timedelta(days=1)  # clocks differ
         self._window = {
             "query.start_time_min": f"{now - timedelta(days=days):%Y-%m-%dT%H:%M:%SZ}",
-            "query.start_time_max": f"{now + timedelta(days=1):%Y-%m-%dT%H:%M:%SZ}",  # clocks differ
+            "query.start_time_max": f"{later:%Y-%m-%dT%H:%M:%SZ}",
         }
         known = client.get("/api/v3/services").raise_for_status().json().get("services", [])
         if service is not None and service not in known:

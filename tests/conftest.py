@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from burr_core.persistence import SQLitePersister
+from burr_otel import faults
+from tests.support import MODES
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+for name in [name for name in os.environ if name.startswith(("OTEL_", "BURR_OTEL_"))]:
+    del os.environ[name]
+os.environ["NO_PROXY"] = "127.0.0.1,localhost"
+
+
+@pytest.fixture(autouse=True)
+def raise_plugin_faults():
+    with faults.raising():
+        yield
+
+
+@pytest.fixture(params=MODES, ids=lambda mode: mode.name)
+def mode(request):
+    return request.param
+
+
+@pytest.fixture
+def store(tmp_path):
+    with SQLitePersister(tmp_path / "state.db") as persister:
+        persister.initialize()
+        yield persister

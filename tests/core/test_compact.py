@@ -1,0 +1,117 @@
+import copy
+from collections import OrderedDict
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from burr_core import State, action
+from burr_core.errors import CorruptCheckpointError
+from burr_core.persistence import SQLitePersister
+from burr_core.state import register_field_serde
+from tests.core.conformance import ready, save
+from tests.fixtures.stored import Colour, Order
+from tests.strategies import KEYS, LEAVES, edit_in_place, trees
+from tests.support import count, looping, rows, steps
+
+ODD = st.sampled_from(
+    ["red", Colour.RED, (1,), float("nan"), OrderedDict(a=1), {"a": 1}, Order(Colour.RED), b""]
+)
+ODD_KEYS = KEYS | st.sampled_from([1, "__burr_serde__"])
+VALUES = trees(LEAVES | ODD, ODD_KEYS)
+
+chat = action([], ["history"])(
+    lambda state: state.append(history={"role": "user", "content": "x" * 500})
+)
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_every_step_loads_as_it_does_from_the_plain_table(tmp_path_factory, data):
+    plain = ready(SQLitePersister(":memory:"))
+    compact = ready(SQLitePersister(tmp_path_factory.mktemp("compact") / "db", compact=True))
+    values, app_id, saved = copy.deepcopy(data.draw(st.dictionaries(KEYS, VALUES))), "app", []
+    for sequence_id in range(data.draw(st.integers(2, 10))):
+        edit_in_place(data, values, VALUES, ODD_KEYS)
+        status = data.draw(st.sampled_from(["completed", "failed"]))
+        for store in (plain, compact):
+            store.save(None, app_id, sequence_id, "work", State(values), status)
+        saved.append((app_id, sequence_id))
+        event = data.draw(st.sampled_from(["", "", "", "fork", "new process"]))
+        if event == "fork":
+            values = compact.load(None, *data.draw(st.sampled_from(saved)))["state"].get_all()
+            app_id = f"fork {sequence_id}"
+        elif event:
+            compact = compact.copy()
+    for step in saved:
+        expected, loaded = (
+            store.load(None, *step) | {"created_at": ""} for store in (plain, compact)
+        )
+        assert repr(loaded) == repr(expected)
+
+
+def test_bytes_follow_the_change_even_when_each_step_is_a_new_process(tmp_path, burr_spans):
+    for _ in range(300):
+        with ready(SQLitePersister(tmp_path / "db", compact=True)) as store:
+            looping(chat, store, hooks=[burr_spans.hook()]).build().step()
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 3 * 300 * 530
+
+
+def test_snapshots_bound_the_replay():
+    store = ready(SQLitePersister(":memory:", compact=True))
+    steps(looping(count, store).build(), 300)
+    snapshots = store.connection.execute(
+        "SELECT sequence_id FROM burr_state_compact_v1 WHERE base IS NULL"
+    ).fetchall()
+    assert 4 <= len(snapshots) <= 10
+    assert [state["n"] for _, _, state in rows(store)] == list(range(1, 301))
+
+
+def test_a_field_serde_and_an_edit_inside_an_object():
+    register_field_serde(
+        "reversed", lambda value, **_: {"v": value[::-1]}, lambda row, **_: row["v"][::-1]
+    )
+    store, order = ready(SQLitePersister(":memory:", compact=True)), Order(Colour.RED)
+    for n in range(4):
+        order.lines.append(n)
+        save(store, "app", n, order=order, reversed=order.lines)
+    assert rows(store)[2][2] == {"order": Order(Colour.RED, [0, 1, 2]), "reversed": [0, 1, 2]}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE burr_state_compact_v1 SET body = replace(body, '2', '7') WHERE sequence_id = 1",
+        "UPDATE burr_state_compact_v1 SET base = NULL WHERE sequence_id = 2",
+        "UPDATE burr_state_compact_v1 SET status = 'failed' WHERE sequence_id = 3",
+        "DELETE FROM burr_state_compact_v1 WHERE sequence_id = 2",
+        "DELETE FROM burr_state_compact_v1 WHERE sequence_id = 0",
+    ],
+)
+def test_a_damaged_row_is_an_error(damage):
+    store = ready(SQLitePersister(":memory:", compact=True))
+    steps(looping(count, store).build(), 4)
+    with store.connection:
+        store.connection.execute(damage)
+    with pytest.raises(CorruptCheckpointError, match="'app' at sequence id 3"):
+        store.load(None, "app")
+
+
+def test_switching_formats_keeps_the_history(tmp_path):
+    for compact in (False, True, False, True):
+        store = ready(SQLitePersister(tmp_path / "db", compact=compact))
+        steps(looping(count, store).build(), 3)
+    assert [state["n"] for _, _, state in rows(store)] == list(range(1, 13))
+    assert store.connection.execute("SELECT COUNT(*) FROM burr_state").fetchone() == (6,)
+    assert store.prune(None, "app", 8) == 4
+    assert [state["n"] for _, _, state in rows(store)] == list(range(5, 13))
+
+
+def test_a_writer_notices_that_another_rewrote_the_app(tmp_path):
+    first, second = (ready(SQLitePersister(tmp_path / "db", compact=True)) for _ in range(2))
+    for store, text in ((first, "old"), (second, "new")):
+        store.delete(None, "app")
+        save(store, "app", 0, text=text)
+        save(store, "app", 1, text=text)
+    save(first, "app", 2, text="old")
+    assert first.load(None, "app")["state"] == {"text": "old"}

@@ -1,0 +1,111 @@
+import asyncio
+import pickle
+import shutil
+import sqlite3
+from contextlib import closing
+
+import burr.core
+import burr.core.persistence
+import pytest
+
+from burr_core import State
+from burr_core.errors import CorruptCheckpointError
+from burr_core.persistence import (
+    AsyncDevNullPersister,
+    AsyncInMemoryPersister,
+    AsyncSQLitePersister,
+    DevNullPersister,
+    InMemoryPersister,
+    SQLitePersister,
+)
+from burr_core.types import ParentPointer
+from tests.core.conformance import Conformance, ready
+from tests.fixtures import stored
+from tests.support import ROOT, count, looping, rows, steps, visible
+
+KINDS = {
+    "memory": lambda path: InMemoryPersister(),
+    "async-memory": lambda path: AsyncInMemoryPersister(),
+    "sqlite": SQLitePersister,
+    "sqlite-in-memory": lambda path: SQLitePersister(":memory:"),
+    "compact": lambda path: SQLitePersister(path, compact=True),
+    "async-sqlite": AsyncSQLitePersister,
+    "async-compact": lambda path: AsyncSQLitePersister(path, compact=True),
+}
+
+
+class TestConformance(Conformance):
+    @pytest.fixture(params=KINDS)
+    def persister(self, request, tmp_path):
+        persister = ready(KINDS[request.param](tmp_path / "db"))
+        yield persister
+        persister.cleanup()
+
+
+@pytest.mark.parametrize("compact", [False, True])
+@pytest.mark.parametrize("name", ["order", "my-table", 'a"b', "it's {x} ?"])
+def test_any_table_name_works(name, compact):
+    store = ready(SQLitePersister(":memory:", name, compact=compact))
+    steps(looping(count, store).build(), 2)
+    assert store.load(None, "app")["state"]["n"] == 2
+
+
+@pytest.mark.parametrize(
+    "text", ["{not json", "[1]", '{"a": {"__burr_serde__": "nobody"}}', b"\xff"]
+)
+def test_a_corrupt_row_names_the_app_and_the_step(store, text):
+    steps(looping(count, store).build(), 2)
+    with store.connection:
+        store.connection.execute("UPDATE burr_state SET state = ? WHERE sequence_id = 1", (text,))
+    with pytest.raises(CorruptCheckpointError, match="'app' at sequence id 1"):
+        looping(count, store).build()
+
+
+def test_a_file_store_travels_and_a_memory_store_says_that_it_cannot(store):
+    steps(looping(count, store).build(), 1)
+    assert rows(pickle.loads(pickle.dumps(store))) == rows(store.copy()) == rows(store)
+    for local in (InMemoryPersister(), SQLitePersister(":memory:")):
+        with pytest.raises(TypeError, match="another process"):
+            pickle.dumps(local)
+
+
+def test_dev_null_stores_nothing():
+    steps(looping(count, nothing := DevNullPersister()).build(), 1)
+    assert looping(count, nothing).build().state == {"n": 0}
+    assert asyncio.run(AsyncDevNullPersister().load(None, "app")) is None
+
+
+def test_apache_burr_and_we_resume_each_other(tmp_path):
+    theirs = burr.core.persistence.SQLitePersister(str(tmp_path / "db"))
+    theirs.initialize()
+    their_count = burr.core.action(["n"], ["n"])(lambda state: state.increment(n=1))
+    for _ in range(2):
+        looping(their_count, theirs, host=burr.core).build().step()
+        looping(count, ours := SQLitePersister(tmp_path / "db")).build().step()
+    assert [state["n"] for _, _, state in rows(ours)] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("name", ["plain_v1", "compact_v1"])
+def test_stored_fixtures_still_open(tmp_path, name):
+    path = shutil.copy(ROOT / "tests" / "fixtures" / f"{name}.sqlite", tmp_path)
+    store = SQLitePersister(path, compact=name.startswith("compact"))
+    assert [(n, status, state["n"]) for n, status, state in rows(store)] == stored.STEPS
+    stored.assert_same(visible(store.load(None, "app", 0)["state"]), {"n": 1} | stored.values())
+    fork = steps(looping(count, store, app_id="fork").build(), 1)
+    assert (fork.parent_pointer, fork.state["n"]) == (ParentPointer("app", None, 1), 102)
+    assert store.delete(None, "app") == len(stored.STEPS) + 1
+
+
+def test_a_stamp_from_a_newer_release_is_refused(store):
+    store.save(
+        None,
+        "app",
+        0,
+        "work",
+        State({"__CHECKPOINT": {"v": 1, "app_id": "app", "sequence_id": 0}}),
+        "completed",
+    )
+    with closing(sqlite3.connect(store.db_path)) as other, other:
+        other.execute("""UPDATE burr_state SET state = replace(state, '"v":1', '"v":2')""")
+    with pytest.raises(CorruptCheckpointError, match="newer burr-otel"):
+        looping(count, store).build()
