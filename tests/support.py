@@ -1,6 +1,7 @@
 """Small apps, and the four ways to run a step."""
 
 import asyncio
+import inspect
 import json
 import os
 import socket
@@ -10,6 +11,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import inspect
 import jsonpatch
 
 import burr_core
@@ -143,6 +145,7 @@ def raises(error):
     def body(*args, **kwargs):
         raise error
 
+    body.__signature__ = inspect.signature(lambda state: None)
     return body
 
 

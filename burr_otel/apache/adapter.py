@@ -28,12 +28,12 @@ _POST_EVENTS = (
     "do_log_attributes",
 )
 
-_adapters: weakref.WeakKeyDictionary[Any, Adapter] = weakref.WeakKeyDictionary()
 _mid_step: weakref.WeakValueDictionary[tuple[Any, ...], Adapter] = weakref.WeakValueDictionary()
 
 
 def adapter_of(app: Any) -> Adapter | None:
-    return _adapters.get(app)
+    hooks = getattr(getattr(app, "_adapter_set", None), "sync_hooks", {}).get("pre_run_step", ())
+    return next((hook.adapter for hook in hooks if isinstance(hook, _Contained)), None)
 
 
 def spawner_at(pointer: Any) -> Adapter | None:
@@ -69,9 +69,9 @@ def attach(hook: TracingHook, details: dict[str, Any]) -> None:
     if not hasattr(hook_set, "sync_hooks"):
         faults.warn_once("OTelHook does not know this version of Apache Burr, and cannot trace it.")
         return
-    if app in _adapters:
+    if adapter_of(app) is not None:
         return
-    adapter = _adapters[app] = Adapter(hook, app, details)
+    adapter = Adapter(hook, app, details)
     for event in _PRE_EVENTS:
         hook_set.sync_hooks.setdefault(event, []).insert(0, _Contained(adapter))
     for event in _POST_EVENTS:
@@ -80,20 +80,21 @@ def attach(hook: TracingHook, details: dict[str, Any]) -> None:
         if type(other).__name__ == "TracerFactoryContextHook":  # it serves `@trace`
             other._adapter_set = hook_set
     checkpoints.stamp_saves(hook_set, adapter.stamp_for)
-    weakref.finalize(app, _Contained(adapter).close).atexit = False
 
 
 class _Contained:
     """Calls the adapter, keeping its faults from the application."""
 
     def __init__(self, adapter: Adapter) -> None:
-        self._adapter = adapter
+        self.adapter = adapter
 
     def __getattr__(self, event: str) -> Any:
-        return faults.contained()(getattr(self._adapter, event))
+        return faults.contained()(getattr(self.adapter, event))
 
 
 class Adapter:
+    call: Any = None
+
     def __init__(self, hook: TracingHook, app: Any, details: dict[str, Any]) -> None:
         self.hook, self._app, self._graph = hook, weakref.ref(app), details["application_graph"]
         self._common = {"app_id": app.uid, "partition_key": app.partition_key, "app_storage": {}}
@@ -104,7 +105,6 @@ class Adapter:
         self.lineage: Lineage = lineage
         self.annotations: dict[str, str] = {}
         self.stream_context: contextvars.Context | None = None
-        self.call: Any = None
         self._step: Any = None
         self._blocks: dict[int, Any] = {}
         background = {
@@ -130,7 +130,7 @@ class Adapter:
             storage=storage,
             steps=0,
             last=None,
-            halts=halts,
+            halts={name: halts.get(name) for name in ("halt_before", "halt_after")},
             is_wrapped=is_wrapped,
             handled=sys.exc_info()[1],
         )
@@ -165,6 +165,10 @@ class Adapter:
         """End what Apache Burr left open, as it does for a stream that nobody reads."""
         if self.call is not None:
             self.end_call(GeneratorExit("The caller left before the end."))
+
+    def __del__(self) -> None:
+        with faults.contained():
+            self.close()
 
     def pre_run_execute_call(self, method: Any, **details: Any) -> None:
         if method.value in _LAZY_METHODS:

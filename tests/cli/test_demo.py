@@ -1,0 +1,44 @@
+import json
+import re
+import sys
+
+from tests.otel.receivers import receiver
+from tests.support import run
+
+COMMAND = [sys.executable, "-m", "burr_otel"]
+
+
+def test_the_demo_runs_twice_in_one_folder(tmp_path):
+    text = run([*COMMAND, "demo"], tmp_path).stdout
+    for expected in (
+        "Its model is a script",
+        "! failed: ConnectionError",
+        "↳ fork: links to step 1",
+        "~ /eligible: true → false",
+    ):
+        assert expected in text
+    assert "Jaeger" not in text
+    second = json.loads(run([*COMMAND, "demo", "--json"], tmp_path).stdout)
+    assert [turn["stop_reason"] for turn in second["run"]["turns"]] == [
+        "halt_before",
+        "error",
+        "no_next_action",
+    ]
+    assert len(json.loads(run([*COMMAND, "runs", "--json"], tmp_path).stdout)["apps"]) == 4
+
+
+def test_with_an_endpoint_it_prints_jaeger_urls(tmp_path):
+    with receiver("http/protobuf") as collector:
+        text = run(
+            [*COMMAND, "demo"], tmp_path, PYTHONIOENCODING="ascii", **collector.variables
+        ).stdout
+    run_url, fork_url, both_url = re.findall(r"http://localhost:16686/trace/(\S+)", text)
+    [linked] = [
+        span
+        for span in collector.spans
+        if fork_url == f"{span.trace_id.hex()}?uiFind={span.span_id.hex()}"
+    ]
+    assert (
+        linked.links[0].trace_id.hex() == run_url
+        and both_url == f"{run_url}...{linked.trace_id.hex()}"
+    )

@@ -1,0 +1,273 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from burr_core import State, action
+from burr_core.errors import CheckpointConflictError
+from burr_otel import OTelHook
+from tests.cli.family import play
+from tests.core.maps import Squares, start
+from tests.strategies import edit_in_place, trees
+from tests.support import count, exact, looping, rows, steps, visible
+
+COMMANDS = [
+    ["runs"],
+    ["show", "root"],
+    ["lineage", "fork"],
+    ["diff", "root", "twig"],
+    ["blame", "twig", "n"],
+    ["state", "twig"],
+    ["report", "fork", "-o", "page.html"],
+]
+
+
+@pytest.fixture
+def family(burr_spans, export):
+    store = play()
+    export()
+    return store
+
+
+def test_runs(family, ask):
+    apps = ask("runs", "--json").data["apps"]
+    assert [(app["app_id"], app["steps"], app["outcome"]) for app in apps] == [
+        ("root", 5, "step"),
+        ("fork", 2, "step"),
+        ("twig", 1, "step"),
+    ]
+    assert "fork of fork at step 3" in ask("runs").out
+
+
+def test_show(family, ask):
+    turns = ask("show", "root", "--json").data["turns"]
+    assert [
+        [(step["sequence_id"], step["why"], step["error"]) for step in turn["steps"]]
+        for turn in turns
+    ] == [
+        [(0, "entrypoint", None), (1, "after work", None), (2, "after work", None)],
+        [(3, "after work", "KeyError: 'no'")],
+        [(4, "retry", None)],
+    ]
+    assert "~ /n: 3 → 4" in ask("show", "root").out
+
+
+def test_show_lists_children(burr_spans, export, ask, tmp_path):
+    looping(Squares(), state=start(tmp_path), hooks=[OTelHook()]).build().step()
+    export()
+    assert sorted(ask("show", "app", "--json").data["turns"][0]["steps"][0]["children"]) == [
+        "app.0.0-0",
+        "app.0.0-1",
+        "app.0.0-2",
+    ]
+
+
+def test_lineage_goes_up_and_down(family, ask, burr_spans):
+    apps = ask("lineage", "fork", "--json", "--jaeger-ui", "http://me:pw@jaeger.test/").data["apps"]
+    assert [(app["app_id"], app["depth"]) for app in apps] == [
+        ("root", 0),
+        ("fork", 1),
+        ("twig", 2),
+    ]
+    assert apps[1]["overrides"] == [{"op": "replace", "path": "/by", "value": 10, "old": 1}]
+    first = burr_spans.steps[5].context
+    assert (
+        apps[1]["jaeger_url"]
+        == f"http://jaeger.test/trace/{first.trace_id:032x}?uiFind={first.span_id:016x}"
+    )
+
+
+def test_diff(family, ask):
+    found = ask("diff", "root", "fork", "--json").data
+    assert (found["parted_after"]["app_id"], found["parted_after"]["sequence_id"]) == ("root", 1)
+    assert [
+        (found[side]["first_differing_step"]["sequence_id"], found[side]["tokens"]) for side in "ab"
+    ] == [(2, 30), (2, 20)]
+    assert {op["path"]: (op["old"], op["value"]) for op in found["differences"]} == {
+        "/n": (4, 22),
+        "/by": (1, 10),
+        "/log/3": (3, 12),
+    }
+    assert "No difference" in ask("diff", "root", "root").out
+
+
+def test_blame_goes_through_ancestors(family, ask):
+    def blamed(key):
+        changes = ask("blame", "twig", key, "--json").data["changes"]
+        return [
+            (change["app_id"], change["sequence_id"], change["outside_step"]) for change in changes
+        ]
+
+    assert blamed("by") == [("root", 0, True), ("fork", 2, True)]
+    assert [change[:2] for change in blamed("n")[1:]] == [
+        ("root", 0),
+        ("root", 1),
+        ("fork", 2),
+        ("fork", 3),
+        ("twig", 4),
+    ]
+
+
+def test_state_equals_every_checkpoint(family, ask):
+    for app_id in ("root", "fork", "twig"):
+        for sequence_id, _, state in rows(family, app_id):
+            answer = ask("state", app_id, "--at", sequence_id, "--json")
+            assert (answer.status, answer.data) == (0, state)
+    assert "fork_from_app_id='root', fork_from_sequence_id=0" in ask("state", "twig", "--at", 0).out
+
+
+@settings(max_examples=60)
+@given(data=st.data())
+def test_with_spans_missing_or_cut_no_key_is_a_guess(burr_spans, export, ask, data):
+    def edit(state):
+        values = visible(state)
+        edit_in_place(data, values, trees() | st.just("long" * 900))
+        return State(values)
+
+    burr_spans.clear()
+    app = (
+        looping(action([], [])(edit), hooks=[OTelHook(max_bytes=2048)])
+        .with_contract("warn")
+        .build()
+    )
+    for _ in zip(range(6), app.iterate(), strict=False):
+        pass
+    lost = data.draw(st.sets(st.sampled_from(range(5)), max_size=2))
+    export(
+        [
+            span
+            for span in burr_spans.finished
+            if span.attributes.get("burr.sequence_id") not in lost
+        ]
+    )
+    answer = ask("state", "app", "--json")
+    assert answer.status == 3 or (not lost and exact(answer.data) == exact(visible(app.state)))
+    for key, value in answer.data.items():
+        assert f"Key {key!r}" in answer.err or exact(value) == exact(app.state[key])
+
+
+@pytest.mark.parametrize("command", COMMANDS[:2] + COMMANDS[3:], ids=lambda command: command[0])
+def test_a_missing_step_is_named(family, ask, export, burr_spans, command):
+    export([span for span in burr_spans.finished if span is not burr_spans.steps[0]])
+    answer = ask(*command)
+    assert answer.status == 3 and "Step 0 of root is missing" in answer.err
+
+
+def test_a_missing_end_or_parent_is_named(family, ask, export, burr_spans):
+    export([span for span in burr_spans.finished if span is not burr_spans.steps[4]])
+    assert "last step of root is missing" in ask("state", "root").err
+    export([span for span in burr_spans.finished if span.attributes["burr.app_id"] != "root"])
+    assert "root, which is not in the traces" in ask("lineage", "twig").err
+
+
+def test_an_untraced_step_is_named(burr_spans, export, ask, store):
+    for hooks in ([OTelHook()], [], [OTelHook()]):
+        looping(count, store, state={"n": 0, "old": 1}, hooks=hooks).build().step()
+    export()
+    answer = ask("state", "app", "--json")
+    assert (answer.status, answer.data) == (
+        3,
+        {"n": 3},
+    ) and "Step 1 of app was not traced, or not sampled" in answer.err
+
+
+@pytest.mark.parametrize(
+    ("options", "word"),
+    [
+        ({"text": "x" * 9000}, "truncated"),
+        ({"redact_names": ["text"]}, "redacted"),
+        ({"capture": "keys"}, "redacted"),
+    ],
+)
+def test_a_cut_or_hidden_value_is_named(burr_spans, export, ask, options, word):
+    play(**options)
+    export()
+    answer = ask("state", "root")
+    assert answer.status == 3 and f"Key 'text' is {word} in step 0" in answer.err
+
+
+def test_the_loser_of_a_race_is_not_the_state(burr_spans, export, ask, store):
+    winner, loser = (
+        looping(count, store, state={"n": n}, hooks=[OTelHook()]).build() for n in (0, 100)
+    )
+    steps(winner, 2)
+    with pytest.raises(CheckpointConflictError):
+        loser.step()
+    export()
+    assert ask("state", "app", "--json").data == {"n": 2}
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (["show", "nobody"], "no app 'nobody'"),
+        (["state", "root", "--at", "9"], "Step 9"),
+        (["blame", "root", "typo"], "never had the key"),
+        (["runs", "--traces", "absent"], "No such file"),
+        (["report", "root", "-o", "burr-traces.jsonl"], "overwrite"),
+        (["report", "root", "-o", "no/folder"], "no/folder"),
+    ],
+)
+def test_an_error_is_one_line(family, ask, command, message):
+    answer = ask(*command)
+    assert (answer.status, answer.out, answer.err.count("\n")) == (
+        1,
+        "",
+        1,
+    ) and message in answer.err
+
+
+def test_one_app_id_in_two_partitions(burr_spans, export, ask):
+    for n, partition_key in enumerate("ab"):
+        looping(state={"n": n}, hooks=[OTelHook()]).with_identifiers(
+            partition_key=partition_key
+        ).build().step()
+    export()
+    assert "partitions 'a', 'b'" in ask("state", "app").err
+    assert ask("state", "app", "--partition", "b", "--json").data == {"n": 2}
+
+
+def test_state_text_is_data(burr_spans, export, ask, traces, monkeypatch):
+    hostile = "\x1b]0;x\x07\x9b2J\u202e[bold]<script>alert(1)</script>"
+    work = action([], [hostile])(lambda state: state.update(**{hostile: hostile}))
+    looping(work, app_id=hostile, hooks=[OTelHook()]).build().step()
+    export()
+    for command in (
+        ["runs"],
+        ["show", hostile],
+        ["state", hostile],
+        ["blame", hostile, hostile],
+        ["lineage", hostile],
+    ):
+        text = ask(*command).out
+        assert "[bold]" in text and not set(text) & set("\x1b\x07\x9b\u202e")
+    assert ask("state", hostile, "--json").data[hostile] == hostile
+    ask("report", hostile, "-o", "page.html")
+    assert "<script" not in (traces.parent / "page.html").read_text()
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b[32m+ /n: 0\x1b[0m" in ask("show", hostile).out
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])
+@pytest.mark.parametrize("form", ["windows", "shuffled", "indented", "cut"])
+def test_the_form_of_the_file_changes_nothing(
+    family, ask, traces, burr_spans, export, command, form
+):
+    expected, lines = ask(*command, "--json"), traces.read_text().splitlines()
+    burr_spans.tracer.start_span("another service", attributes={"burr.app_id": "root"}).end()
+    export(burr_spans.finished[-1:])
+    forms = {
+        "windows": "\ufeff" + "\r\n\r\n".join(lines),
+        "shuffled": "\n".join(
+            [*reversed(lines), *lines[:9], traces.read_text(), '{"resourceMetrics":[]}']
+        ),
+        "indented": "\ufeff" + "\n".join(json.dumps(json.loads(line), indent=2) for line in lines),
+        "cut": "\n".join([*lines, lines[0][:99]]),
+    }
+    traces.write_bytes(forms[form].encode())
+    answer = ask(*command, "--json")
+    assert (answer.status, answer.data) == (0, expected.data)
+    assert ("half written" in answer.err) == (form == "cut")

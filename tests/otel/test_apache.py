@@ -1,0 +1,127 @@
+"""What is particular to Apache Burr as a host, and the instrumentor."""
+
+import asyncio
+import contextvars
+import gc
+import sys
+from pathlib import Path
+
+import burr.core
+import pytest
+
+import burr_core
+from burr_otel import BurrInstrumentor, OTelHook
+from burr_otel.apache import adapter
+from tests.hosts import APACHE
+from tests.otel.receivers import receiver
+from tests.support import MODES, apply_span, looping, patch_of, run_python, steps
+
+work = burr.core.action(["n"], ["n"])(lambda state: state.increment(n=1))
+
+
+def test_a_stale_checkpoint_is_not_passed_off_as_the_steps_state(burr_spans):
+    store = APACHE.InMemoryPersister()
+    asyncio.run(looping(work, store, host=APACHE, hooks=[OTelHook()]).build().astep())
+    resumed = steps(looping(work, store, host=APACHE, hooks=[OTelHook()]).build(), 1)
+    first, second = burr_spans.steps
+    assert apply_span({}, first) == {"n": 1}
+    assert patch_of(second, "edits") == [{"op": "replace", "path": "", "value": {"n": 0}}]
+    assert apply_span({"n": 1}, second) == {"n": resumed.state["n"]} == {"n": 1}
+
+
+def test_links_with_an_async_persister(burr_spans):
+    async def two_turns():
+        store = APACHE.AsyncInMemoryPersister()
+        for _ in range(2):
+            action = MODES[1].action(lambda state: state.increment(n=1), writes=["n"], host=APACHE)
+            app = await looping(action, store, host=APACHE, hooks=[OTelHook()]).abuild()
+            await app.astep()
+        return app
+
+    assert "__CHECKPOINT" not in asyncio.run(two_turns()).state
+    assert burr_spans.steps[1].links[0].context.span_id == burr_spans.steps[0].context.span_id
+
+
+def test_with_the_hook_alone_each_step_of_iterate_is_a_linked_run(burr_spans):
+    app = looping(work, host=APACHE, hooks=[OTelHook()]).build()
+    for _ in zip(range(2), app.iterate(halt_after=[]), strict=False):
+        pass
+    assert burr_spans.outline() == ["invoke_workflow app", "  work"] * 2
+    assert burr_spans.steps[1].links[0].context == burr_spans.steps[0].context
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_stream_that_nobody_reads_still_ends(burr_spans, goes_on):
+    app = looping(
+        MODES[2].action(lambda state: state, host=APACHE), host=APACHE, hooks=[OTelHook()]
+    ).build()
+    contextvars.copy_context().run(lambda: (app.stream_result(["work"]), goes_on and app.step()))
+    app = None
+    gc.collect()
+    assert [run.attributes["burr.stop_reason"] for run in burr_spans.runs] == ["cancelled"] + [
+        "step"
+    ] * goes_on
+    assert not burr_spans.unfinished
+
+
+def test_an_unknown_version_is_never_silently_ignored(monkeypatch, caplog):
+    monkeypatch.setattr(adapter, "_caller_locals", lambda name: None)
+    for _ in range(2):
+        looping(work, host=APACHE, hooks=[OTelHook()]).build().step()
+    assert caplog.text.count("cannot trace") == 1
+
+
+def test_a_missing_seam_costs_one_warning_and_that_part(monkeypatch, caplog, burr_spans):
+    monkeypatch.delattr(burr.core.Application, "astream_iterate")
+    BurrInstrumentor().instrument()
+    try:
+        looping(work, host=APACHE).build().step()
+    finally:
+        BurrInstrumentor().uninstrument()
+    assert caplog.text.count("astream_iterate") == len(burr_spans.steps) == 1
+
+
+def test_uninstrumenting_restores_everything(burr_spans):
+    classes = burr.core.Application, burr_core.Application
+    before = [dict(vars(kind)) for kind in classes]
+    for _ in range(2):
+        BurrInstrumentor().instrument(name="named")
+    looping().build().step()
+    BurrInstrumentor().uninstrument()
+    looping().build().step()
+    looping(work, host=APACHE).build().step()
+    assert burr_spans.outline() == ["invoke_workflow named", "  work"]
+    assert all(
+        vars(kind)[name] is old[name]
+        for kind, old in zip(classes, before, strict=True)
+        for name in old
+    )
+
+
+@pytest.mark.parametrize("package", ["burr.core", "burr_core"])
+def test_the_launcher_traces_an_untouched_program(tmp_path, package):
+    code = f"""
+        from {package} import ApplicationBuilder, action
+        greet = action([], ["said"])(lambda state: state.update(said="hello"))
+        ApplicationBuilder().with_actions(greet=greet).with_entrypoint("greet").build().step()
+    """
+    launcher = [Path(sys.executable).with_name("opentelemetry-instrument")]
+    with receiver("http/protobuf") as collector:
+        run_python(
+            code,
+            tmp_path,
+            launcher=launcher,
+            OTEL_METRICS_EXPORTER="none",
+            OTEL_LOGS_EXPORTER="none",
+            **collector.variables,
+        )
+    assert [span.name for span in collector.spans] == ["greet", "invoke_workflow app"]
+
+
+def test_importing_the_plugin_does_not_import_apache_burr(tmp_path):
+    code = """
+        import sys, burr_otel
+        burr_otel.BurrInstrumentor().instrument()
+        print("burr" in sys.modules)
+    """
+    assert run_python(code, tmp_path).stdout.strip() == "False"

@@ -1,0 +1,151 @@
+"""`configure()` sets a global, so each case is a process of its own."""
+
+import base64
+import json
+import socket
+import textwrap
+
+import pytest
+from google.protobuf import json_format
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from burr_otel import OTelHook
+from burr_otel.reading import read_file
+from burr_otel.setup.file_exporter import encode
+from tests.otel.receivers import receiver
+from tests.support import free_port, looping, run_python, spans_in, steps
+
+PROTOCOLS = ["grpc", "http/protobuf"]
+PRELUDE = """
+import random, burr_core, burr_otel
+from tests.support import looping, steps
+
+def take(count, **options):
+    steps(looping(hooks=[burr_otel.OTelHook()], **options).build(), count)
+"""
+
+
+def program(folder, body, **variables):
+    return run_python(PRELUDE + textwrap.dedent(body), folder, **variables)
+
+
+def test_without_an_endpoint_spans_are_appended_to_a_file(tmp_path):
+    path = tmp_path / "burr-traces.jsonl"
+    path.write_text('{"resourceSpans": [{"half')
+    body = """
+        burr_otel.configure("shop")
+        random.seed(0)
+        take(1)
+        print(random.random() == random.Random(0).random())
+    """
+    assert [program(tmp_path, body).stdout for _ in range(2)] == ["True\n"] * 2
+    spans = read_file(path)
+    assert len({trace for trace, _ in spans.runs}) == len({span for _, span in spans.steps}) == 2
+    assert '"service.name","value":{"stringValue":"shop"}' in path.read_text()
+
+
+def test_the_file_holds_what_the_sdk_would_send(burr_spans):
+    with burr_spans.tracer.start_as_current_span("a", attributes={"f": 0.5, "b": [True]}) as span:
+        span.record_exception(KeyError())
+        steps(looping(hooks=[OTelHook()]).build(), 2)
+
+    def with_base64_ids(fields):
+        ids = {key for key in fields if key.endswith("Id")}
+        return fields | {key: base64.b64encode(bytes.fromhex(fields[key])).decode() for key in ids}
+
+    written = json.loads(json.dumps(encode(burr_spans.finished)), object_hook=with_base64_ids)
+    ours, theirs = (
+        json_format.ParseDict(written, ExportTraceServiceRequest()),
+        encode_spans(burr_spans.finished),
+    )
+    for scope in theirs.resource_spans[0].scope_spans:
+        for span in scope.spans:
+            span.ClearField("status")
+            for holder in (span, *span.links):
+                holder.ClearField("flags")
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_six_hundred_large_steps_all_arrive(tmp_path, protocol):
+    body = """
+        burr_otel.configure("ignored")
+        write = burr_core.action([], ["text"])(lambda s: ({"r": "é" * 20_000}, s.update(text=f"{s['__SEQUENCE_ID']:20}" * 1000)))
+        app = looping(write, hooks=[burr_otel.OTelHook()]).build()
+        for _ in zip(range(600), app.iterate()):
+            pass
+    """
+    with receiver(protocol) as collector:
+        done = program(tmp_path, body, OTEL_SERVICE_NAME="shop", **collector.variables)
+    assert (len(collector.spans), done.stderr) == (601, "")
+    assert max(span.ByteSize() for span in collector.spans) * 512 < 4 * 1024**2
+    assert collector.resources[0]["service.name"] == "shop"
+    assert not (tmp_path / "burr-traces.jsonl").exists()
+
+
+def test_metrics_are_sent_when_asked_for(tmp_path):
+    with receiver("http/protobuf") as collector:
+        program(
+            tmp_path,
+            "burr_otel.configure()\ntake(1)",
+            OTEL_METRICS_EXPORTER="otlp",
+            **collector.variables,
+        )
+    assert sorted(collector.paths) == ["/v1/metrics", "/v1/traces"]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("listens", [False, True], ids=["down", "never answers"])
+def test_a_dead_collector_costs_one_warning(tmp_path, protocol, listens):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        port = silent.getsockname()[1] if listens else free_port()
+        variables = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
+        }
+        done = program(tmp_path, "burr_otel.configure()\ntake(1000)", **variables)
+    [warning] = done.stderr.splitlines()
+    assert f"could not be sent to http://127.0.0.1:{port}" in warning
+
+
+def test_a_provider_that_is_installed_stays(tmp_path):
+    body = """
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        trace.set_tracer_provider(own := TracerProvider())
+        assert burr_otel.configure("shop") is own is trace.get_tracer_provider()
+        take(1)
+    """
+    assert program(tmp_path, body).stderr == ""
+    assert not (tmp_path / "burr-traces.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"OTEL_SDK_DISABLED": "true"},
+        {"OTEL_TRACES_EXPORTER": "none"},
+        {"OTEL_TRACES_SAMPLER": "always_off"},
+    ],
+)
+def test_the_standard_switches(tmp_path, variables):
+    program(tmp_path, "burr_otel.configure()\ntake(1)", **variables)
+    assert not (tmp_path / "burr-traces.jsonl").exists()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_spans_of_a_multiprocessing_child_arrive(tmp_path, method):
+    body = f"""
+        import multiprocessing
+        burr_otel.configure()
+        if __name__ == "__main__":
+            context = multiprocessing.get_context("{method}")
+            child = context.Process(target=take, args=(1,))
+            child.start()
+            child.join()
+            with context.Pool(1) as pool:
+                pool.map(take, [1])
+    """
+    program(tmp_path, body)
+    assert len(spans_in(tmp_path / "burr-traces.jsonl")) == 4
