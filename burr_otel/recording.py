@@ -169,9 +169,13 @@ class Run(Scope):
         app, error = self.app, details["exception"]
         try:
             if self.is_recording:
-                found = {names.STEPS: details["steps"]} | app.graph_attributes()
-                if details["stop_reason"] is not None:
-                    found[names.STOP_REASON] = details["stop_reason"]
+                found: Attributes = {names.STEPS: details["steps"]} | app.graph_attributes()
+                found[names.STOP_REASON] = details["stop_reason"]
+                # A search in Jaeger needs the service, and its link patterns can read only tags.
+                if resource := getattr(self.span, "resource", None):
+                    found[names.SERVICE] = app.identity.label(
+                        resource.attributes.get("service.name")
+                    )
                 if details["next_action"] is not None:
                     found[names.NEXT_ACTION] = app.identity.label(details["next_action"].name)
                 self.span.set_attributes(found)

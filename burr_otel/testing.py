@@ -14,6 +14,7 @@ from burr_otel import OTelHook, faults, names
 
 _JSON = (names.DIFF, names.EDITS, names.INPUTS, names.RESULT, names.GRAPH)
 _UNSTABLE = (
+    names.SERVICE,
     names.FILE,
     names.LINE,
     names.ORIGIN_TRACE_ID,

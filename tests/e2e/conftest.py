@@ -1,0 +1,71 @@
+import json
+import re
+import shutil
+import sys
+import tempfile
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.e2e.servers import Collector, Jaeger, Postgres, eventually
+from tests.support import run, spans_in
+
+BROWSER_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="session")
+def jaeger(tmp_path_factory):
+    with Jaeger(tmp_path_factory.mktemp("jaeger")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def collector(tmp_path_factory, jaeger):
+    with Collector(tmp_path_factory.mktemp("collector"), jaeger) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with tempfile.TemporaryDirectory() as folder, Postgres(folder) as server:
+        yield server
+
+
+def command_line(folder, *arguments, **options):
+    return run([sys.executable, "-m", "burr_otel", *arguments], folder, **options)
+
+
+def wait_for(jaeger, sent):
+    for trace_id in {span["traceId"] for span in sent}:
+        wanted = {span["spanId"] for span in sent if span["traceId"] == trace_id}
+        eventually(lambda t=trace_id, w=wanted: {span["spanId"] for span in jaeger.trace(t)} == w)
+
+
+def send_demo(folder, jaeger, **variables):
+    """Run the demo, and wait until Jaeger has every span that it also wrote to its file."""
+    told = json.loads(command_line(folder, "demo", "--json", **variables).stdout)
+    sent = spans_in(folder / "burr-traces.jsonl")
+    wait_for(jaeger, sent)
+    return SimpleNamespace(**told, sent=sent)
+
+
+@pytest.fixture
+def page():
+    """A headless Chromium that may reach loopback only."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "These tests need chromium on the PATH."
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS)
+        context = browser.new_context(viewport={"width": 1280, "height": 900})
+        context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
+        yield context.new_page()
+        context.unroute_all(behavior="ignoreErrors")
+        browser.close()

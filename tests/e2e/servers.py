@@ -1,0 +1,195 @@
+"""Real servers, each on free loopback ports. One that is missing fails the test."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+
+from tests.support import ROOT, environment, free_port, spans_of
+
+
+def program(name):
+    assert "E2E_SERVERS" in os.environ, "Run these tests with `make e2e`."
+    return Path(os.environ["E2E_SERVERS"]) / name
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+    return result
+
+
+def address():
+    return f"127.0.0.1:{free_port()}"
+
+
+class Server:
+    stop_signal = signal.SIGTERM
+
+    def __init__(self, folder, command, ready_at, variables=None, **options):
+        self._log = Path(folder) / f"{type(self).__name__}.log"
+        self._command, self._ready_at = list(map(str, command)), ready_at
+        self._options = {"env": environment(**variables or {}), "cwd": ROOT} | options
+
+    def start(self):
+        with open(self._log, "a") as log:
+            self._process = subprocess.Popen(self._command, stdout=log, stderr=log, **self._options)
+        try:
+            eventually(self._is_up)
+        except BaseException:
+            self.stop(signal.SIGKILL)
+            raise
+        return self
+
+    def _is_up(self):
+        assert self._process.poll() is None, self._log.read_text()
+        with contextlib.suppress(OSError):
+            for place in self._ready_at:
+                host, port = place.split(":")
+                socket.create_connection((host, port)).close()
+            return True
+        return False
+
+    def stop(self, how=None):
+        self._process.send_signal(how or self.stop_signal)
+        self._process.wait(60)
+
+    __enter__ = start
+
+    def __exit__(self, *exc_info):
+        self.stop()
+
+
+class Jaeger(Server):
+    def __init__(self, folder):
+        otlp, query = address(), address()
+        self.otlp_url, self.url = f"http://{otlp}", f"http://{query}"
+        variables = {
+            "JAEGER_OTLP_LISTEN": otlp,
+            "JAEGER_UI_LISTEN": query,
+            "JAEGER_QUERY_GRPC_LISTEN": address(),
+        }
+        super().__init__(
+            folder, [program("jaeger"), "--config", "jaeger/config.yaml"], [otlp, query], variables
+        )
+
+    def trace(self, trace_id):
+        answer = httpx.get(f"{self.url}/api/v3/traces/{trace_id}")
+        return (
+            []
+            if answer.status_code == 404
+            else spans_of(answer.raise_for_status().json()["result"])
+        )
+
+    def search(self, service, **tags):
+        """Trace ids. In 2.12 only this API, which the UI uses, searches by tag."""
+        query = {
+            "service": service,
+            "limit": 1000,
+            "tag": [f"{key}:{value}" for key, value in tags.items()],
+        }
+        return {
+            trace["traceID"].zfill(32)
+            for trace in httpx.get(f"{self.url}/api/traces", params=query)
+            .raise_for_status()
+            .json()["data"]
+        }
+
+
+class Collector(Server):
+    def __init__(self, folder, jaeger, *more_arguments):
+        self._endpoints = {"grpc": address(), "http/protobuf": address()}
+        variables = {
+            "COLLECTOR_GRPC_ENDPOINT": self._endpoints["grpc"],
+            "COLLECTOR_HTTP_ENDPOINT": self._endpoints["http/protobuf"],
+            "COLLECTOR_QUEUE_DIR": Path(folder) / "queue",
+            "JAEGER_OTLP_ENDPOINT": jaeger.otlp_url,
+        }
+        command = [
+            program("otelcol"),
+            "--config",
+            "collector-config.yaml",
+            "--set",
+            "service.telemetry.metrics.level=none",
+            *more_arguments,
+        ]
+        super().__init__(folder, command, self._endpoints.values(), variables)
+
+    def variables(self, protocol="grpc"):
+        return {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{self._endpoints[protocol]}",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
+        }
+
+
+class JaegerUI(Server):
+    def __init__(self, folder):
+        page = address()
+        self.url = f"http://{page}"
+        listeners = [
+            "admin.http",
+            "collector.grpc-server",
+            "collector.http-server",
+            "http-server",
+            "query.grpc-server",
+        ]
+        flags = [f"--{name}.host-port={address()}" for name in listeners]
+        flags += [
+            f"--processor.{name}.server-host-port={address()}"
+            for name in ("jaeger-binary", "jaeger-compact", "zipkin-compact")
+        ]
+        flags += [f"--query.http-server.host-port={page}", "--query.ui-config=jaeger/ui.json"]
+        super().__init__(
+            folder,
+            [program("conda/bin/jaeger-all-in-one"), *flags],
+            [page],
+            {"JAEGER_DISABLED": "true"},
+        )
+
+
+class Postgres(Server):
+    stop_signal = signal.SIGINT
+
+    def __init__(self, folder):
+        port, data = free_port(), Path(folder) / "data"
+        self.conninfo = f"host=127.0.0.1 port={port} user=burr dbname=postgres"
+        user = {"user": "nobody"} if os.geteuid() == 0 else {}
+        if user:
+            shutil.chown(folder, "nobody")
+        initdb = [
+            program("conda/bin/initdb"),
+            "--pgdata",
+            data,
+            "--username",
+            "burr",
+            "--auth",
+            "trust",
+            "--encoding",
+            "UTF8",
+            "--no-locale",
+        ]
+        subprocess.run(initdb, check=True, capture_output=True, cwd=folder, **user)
+        command = [
+            program("conda/bin/postgres"),
+            "-D",
+            data,
+            "-h",
+            "127.0.0.1",
+            "-p",
+            port,
+            "-k",
+            "",
+        ]
+        super().__init__(folder, command, [f"127.0.0.1:{port}"], cwd=folder, **user)
+
+    def _is_up(self):
+        check = [program("conda/bin/pg_isready"), "--quiet", "--dbname", self.conninfo]
+        return super()._is_up() and subprocess.run(check).returncode == 0

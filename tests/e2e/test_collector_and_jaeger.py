@@ -1,0 +1,133 @@
+import json
+import signal
+
+import pytest
+
+from tests.e2e.conftest import command_line, send_demo, wait_for
+from tests.e2e.servers import Collector, Jaeger, program
+from tests.support import ROOT, run, run_python, spans_in
+
+
+@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+def test_a_run_and_its_fork_read_back_from_jaeger(tmp_path, jaeger, collector, protocol):
+    service = f"over-{protocol[:4]}"
+    demo = send_demo(tmp_path, jaeger, OTEL_SERVICE_NAME=service, **collector.variables(protocol))
+    run_id, fork_id = demo.run["app_id"], demo.fork["app_id"]
+    turns, [fork_turn] = (
+        [turn["trace_id"] for turn in app["turns"]] for app in (demo.run, demo.fork)
+    )
+
+    spans = {span["spanId"]: span for span in jaeger.trace(turns[0])}
+    assert {
+        span["name"]: spans.get(span.get("parentSpanId"), {}).get("name") for span in spans.values()
+    } == {
+        "invoke_workflow support": None,
+        "classify": "invoke_workflow support",
+        "scripted model": "classify",
+        "look_up_order": "invoke_workflow support",
+        "find_order": "look_up_order",
+        "check_policy": "invoke_workflow support",
+    }
+    [branch] = [span for span in jaeger.trace(fork_turn) if span.get("links")]
+    assert json.loads(branch["attributes"]["burr.state.diff"]) == [
+        {"op": "add", "path": "/eligible", "value": False}
+    ]
+    [link] = branch["links"]
+    assert (link["traceId"], spans[link["spanId"]]["name"]) == (turns[0], "look_up_order")
+
+    assert jaeger.search(service, **{"burr.app_id": run_id}) == set(turns)
+    assert jaeger.search(service, **{"burr.app_id": fork_id}) == {fork_turn}
+    assert jaeger.search(service, **{"burr.lineage.root": run_id}) == {*turns, fork_turn}
+    assert jaeger.search(service, **{"burr.state.value.intent": "refund"}) == {turns[0]}
+    assert jaeger.search(service, **{"burr.state.value.eligible": "false"}) == {fork_turn}
+
+
+def test_every_command_answers_from_jaeger_as_from_the_file(tmp_path, jaeger, collector):
+    demo = send_demo(tmp_path, jaeger, OTEL_SERVICE_NAME="commands", **collector.variables())
+    a, b = demo.run["app_id"], demo.fork["app_id"]
+    for command in (
+        ["runs"],
+        ["show", a],
+        ["lineage", b],
+        ["diff", a, b],
+        ["blame", b, "history"],
+        ["state", b],
+    ):
+        common = [*command, "--json", "--jaeger-ui", jaeger.url]
+        only = ["--service", "commands"] * (command == ["runs"])
+        assert (
+            command_line(tmp_path, *common, "--jaeger", jaeger.url, *only).stdout
+            == command_line(tmp_path, *common).stdout
+        )
+
+    limited = command_line(
+        tmp_path, "runs", "--jaeger", jaeger.url, "--service", "commands", "--limit", 2, check=False
+    )
+    assert limited.returncode == 3 and "hit its limit of 2 traces" in limited.stderr
+    unknown = command_line(tmp_path, "show", "nobody", "--jaeger", jaeger.url, check=False)
+    assert (unknown.returncode, unknown.stderr.count("\n")) == (1, 1)
+
+
+SEND = """
+    import sys
+    import burr_core, burr_otel
+    from tests.support import looping, steps
+
+    burr_otel.configure("bulk", traces_file="sent.jsonl")
+    write = burr_core.action([], ["text", "odd"])(
+        lambda state: state.update(text=f"{state['__SEQUENCE_ID']:20}" * 1000, odd=float("nan"))
+    )
+    app = looping(write, state={"half": "\\ud83d"}, hooks=[burr_otel.OTelHook()]).build()
+    for _ in zip(range(int(sys.argv[1])), app.iterate()):
+        pass
+"""
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
+def test_no_accepted_span_is_lost_while_jaeger_is_down(tmp_path, how):
+    jaeger = Jaeger(tmp_path).start()
+    with Collector(tmp_path, jaeger) as collector:
+        jaeger.stop()
+        for protocol in ("grpc", "http/protobuf"):
+            assert run_python(SEND, tmp_path, 600, **collector.variables(protocol)).stderr == ""
+        collector.stop(how)
+        collector.start()
+        with jaeger:
+            sent = spans_in(tmp_path / "sent.jsonl")
+            assert len(sent) == 1202
+            wait_for(jaeger, sent)
+            assert len(jaeger.search("bulk")) == 2
+
+
+def test_a_collectors_file_export_is_read(tmp_path, jaeger):
+    exported, more = tmp_path / "exported.json", tmp_path / "more.yaml"
+    pipelines = {"traces": {"exporters": ["otlp_http/jaeger", "file"]}}
+    more.write_text(
+        json.dumps(
+            {"exporters": {"file": {"path": str(exported)}}, "service": {"pipelines": pipelines}}
+        )
+    )
+    with Collector(tmp_path, jaeger, "--config", more) as collector:
+        demo = send_demo(tmp_path, jaeger, **collector.variables())
+    shown = command_line(tmp_path, "show", demo.fork["app_id"], "--traces", exported, "--json")
+    assert json.loads(shown.stdout) == demo.fork | {"gaps": []}
+
+
+def test_the_compose_file():
+    resolved = run([program("conda/bin/docker-compose"), "config", "--format", "json"], ROOT)
+    services = json.loads(resolved.stdout)["services"]
+    assert {
+        port["host_ip"] for service in services.values() for port in service.get("ports", ())
+    } == {"127.0.0.1"}
+    assert all(service["image"].rpartition(":")[2][0].isdigit() for service in services.values())
+    assert services["collector"]["user"] in services["queue-owner"]["command"]
+    for name, config in (("collector", "collector-config.yaml"), ("jaeger", "jaeger/config.yaml")):
+        assert all(
+            f"${{env:{variable}:" in (ROOT / config).read_text()
+            for variable in services[name]["environment"]
+        )
+        assert all(
+            (ROOT / mount["source"]).exists()
+            for mount in services[name]["volumes"]
+            if mount["type"] == "bind"
+        )

@@ -1,0 +1,122 @@
+"""In a real browser. Set E2E_SCREENSHOTS to a folder to retake the pictures in the docs."""
+
+import json
+import os
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.e2e.conftest import command_line, send_demo
+from tests.e2e.servers import JaegerUI
+from tests.support import run_python
+
+
+def screenshot(page, name, **options):
+    if folder := os.environ.get("E2E_SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png", **options)
+
+
+@pytest.fixture
+def ui(tmp_path, jaeger, page):
+    """Jaeger 1.31's pages in front of Jaeger 2.12's API."""
+    with JaegerUI(tmp_path) as pages:
+        page.context.route(
+            f"{pages.url}/api/**",
+            lambda route: route.fulfill(
+                response=route.fetch(url=route.request.url.replace(pages.url, jaeger.url))
+            ),
+        )
+        yield pages.url
+
+
+def opened_by(page, link):
+    with page.context.expect_page() as opening:
+        link.click()
+    return opening.value
+
+
+def test_following_a_fork_in_jaeger(tmp_path, jaeger, collector, ui, page):
+    demo = send_demo(tmp_path, jaeger, **collector.variables())
+    turns = [turn["trace_id"] for turn in demo.run["turns"]]
+    branch, parent = demo.fork["turns"][0]["steps"][0], demo.run["turns"][0]["steps"][1]
+
+    def open_step(step):
+        page.goto(f"{ui}/trace/{step['trace_id']}?uiFind={step['span_id']}")
+        page.get_by_text("Tags:", exact=True).click()
+
+    def tag(name):
+        return page.locator(".KeyValueTable--row").filter(has=page.get_by_text(name, exact=True))
+
+    def assert_on_the_parents_step(tab):
+        expect(
+            tab.locator(".SpanBarRow--is-matching-filter, .span-row.is-matching-filter").locator(
+                ".endpoint-name"
+            )
+        ).to_have_text("look_up_order")
+        assert (
+            parent["trace_id"].lstrip("0") in tab.url and parent["span_id"].lstrip("0") in tab.url
+        )
+
+    def assert_finds(tab, trace_ids):
+        expect(tab.locator(".ResultItem")).to_have_count(len(trace_ids))
+        links = " ".join(link.get_attribute("href") for link in tab.locator(".ResultItem a").all())
+        assert all(trace_id.lstrip("0") in links for trace_id in trace_ids)
+
+    open_step(branch)
+    expect(tag("burr.state.diff")).to_contain_text("/eligible")
+    page.get_by_text("References", exact=True).click()
+    screenshot(page, "jaeger")
+    assert_on_the_parents_step(opened_by(page, page.get_by_text("< span in another trace >")))
+    assert_on_the_parents_step(opened_by(page, tag("burr.origin.span_id").locator("a")))
+    assert_finds(
+        opened_by(page, tag("burr.lineage.root").locator("a")), [*turns, branch["trace_id"]]
+    )
+
+    open_step(parent)
+    for words, expected in (
+        ("Every turn of this app", turns),
+        ("Every fork of this app", [branch["trace_id"]]),
+    ):
+        tag("burr.app_id").locator("a").click()
+        assert_finds(opened_by(page, page.get_by_text(words)), expected)
+
+    page.goto(f"{ui}/trace/{turns[0]}...{branch['trace_id']}")
+    expect(page.locator(".DiffNode").filter(has_text="reply").first).to_be_visible(timeout=30_000)
+
+
+def test_the_report(tmp_path, page):
+    demo = json.loads(command_line(tmp_path, "demo", "--json").stdout)
+    command_line(tmp_path, "report", demo["run"]["app_id"], "-o", "report.html")
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "report.html").as_uri())
+    assert len(requests) == 1
+    expect(page.locator("#tree circle")).to_have_count(9)
+    expect(page.locator("#tree circle.failed")).to_have_count(1)
+    expect(page.locator("#graph .on path")).to_have_count(5)
+    expect(page.locator("#branches .differs b")).to_have_text(["check_policy"] * 2)
+    screenshot(page, "report")
+    page.locator("#steps summary").first.click()
+    expect(page.locator("#steps pre").first).to_contain_text('"intent": "refund"')
+    page.set_viewport_size({"width": 420, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 420
+
+
+def test_markup_in_a_report_is_text(tmp_path, page):
+    hostile = "\"'></title></svg><img src=x onerror=window.ran=1><script>window.ran=1</script>"
+    code = f"""
+        import burr_otel
+        from burr_core import action, when
+        from tests.support import chain
+        text = {hostile!r}
+        burr_otel.configure()
+        write = action([], [text])(lambda state: state.update(**{{text: text}}))
+        builder = chain(burr_otel.OTelHook(text), **{{text: write}}).with_identifiers(text)
+        builder.with_transitions((text, text, when(n=text))).build().run()
+    """
+    run_python(code, tmp_path)
+    command_line(tmp_path, "report", hostile, "-o", "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator("h1")).to_have_text(hostile)
+    expect(page.locator("img, script")).to_have_count(0)
+    assert page.evaluate("window.ran") is None

@@ -1,0 +1,89 @@
+import signal
+import threading
+import uuid
+
+import psycopg
+import pytest
+
+from burr_core.errors import CheckpointConflictError, NotInitializedError
+from burr_core.persistence.postgres import AsyncPostgreSQLPersister, PostgreSQLPersister
+from tests.core.conformance import Conformance, ready
+from tests.fixtures import stored
+from tests.support import ROOT, count, free_port, looping, rows, steps, visible
+
+
+def table():
+    return f'order-"%s {uuid.uuid4().hex}'
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "compact"])
+def compact(request):
+    return request.param
+
+
+class TestConformance(Conformance):
+    @pytest.fixture(params=[PostgreSQLPersister, AsyncPostgreSQLPersister])
+    def persister(self, request, postgres, compact):
+        persister = ready(request.param(postgres.conninfo, table(), compact=compact))
+        yield persister
+        persister.cleanup()
+
+
+def test_a_restart_between_steps_goes_unnoticed(postgres, compact):
+    with ready(
+        PostgreSQLPersister(
+            postgres.conninfo, table(), compact=compact, pool_kwargs={"min_size": 4}
+        )
+    ) as store:
+        app = steps(looping(count, store).build(), 3)
+        postgres.stop()
+        postgres.start()
+        steps(app, 3)
+        assert [state["n"] for _, _, state in rows(store)] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_crash_under_load_loses_and_doubles_no_row(postgres, compact):
+    returned, errors, crashing = (
+        [],
+        [],
+        threading.Timer(0.2, lambda: (postgres.stop(signal.SIGQUIT), postgres.start())),
+    )
+    with ready(PostgreSQLPersister(postgres.conninfo, table(), compact=compact)) as store:
+        app = looping(count, store).build()
+        crashing.start()
+        for _ in range(20_000):
+            is_last = not crashing.is_alive()
+            try:
+                returned.append(app.step()[2]["n"])
+            except psycopg.OperationalError as error:
+                errors.append(error)
+            except CheckpointConflictError:  # the commit that seemed to fail had gone through
+                app = looping(count, store).build()
+            if is_last:
+                break
+        crashing.join()
+        kept = [state["n"] for _, _, state in rows(store)]
+    assert kept == list(range(1, len(kept) + 1)) and set(returned) <= set(kept)
+    assert len(kept) - len(returned) <= len(errors)
+
+
+def test_set_up_errors_name_their_cause(postgres):
+    with (
+        PostgreSQLPersister(postgres.conninfo, table()) as store,
+        pytest.raises(NotInitializedError),
+    ):
+        looping(count, store).build()
+    with pytest.raises(psycopg.OperationalError, match="refused"):
+        PostgreSQLPersister(f"host=127.0.0.1 port={free_port()}").initialize()
+    with pytest.raises(ValueError, match="bytes long"):
+        PostgreSQLPersister(postgres.conninfo, "x" * 60)
+
+
+@pytest.mark.parametrize("name", ["plain_v1", "compact_v1"])
+def test_the_stored_fixture_still_opens(postgres, name):
+    with psycopg.connect(postgres.conninfo) as connection:
+        connection.execute((ROOT / "tests" / "fixtures" / f"{name}.postgres.sql").read_text())
+    with PostgreSQLPersister(postgres.conninfo, name, compact=name.startswith("compact")) as store:
+        assert [(n, status, state["n"]) for n, status, state in rows(store)] == stored.STEPS
+        stored.assert_same(visible(store.load(None, "app", 0)["state"]), {"n": 1} | stored.values())
+        assert looping(count, store, app_id="fork").build().step()[2]["n"] == 102
