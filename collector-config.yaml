@@ -41,6 +41,9 @@ exporters:
 
 service:
   extensions: [file_storage]
+  telemetry:
+    metrics:
+      level: ${env:COLLECTOR_METRICS_LEVEL:-normal} # its own, on localhost:8888
   pipelines:
     traces:
       receivers: [otlp]

@@ -111,14 +111,13 @@ class Collector(Server):
             "COLLECTOR_GRPC_ENDPOINT": self._endpoints["grpc"],
             "COLLECTOR_HTTP_ENDPOINT": self._endpoints["http/protobuf"],
             "COLLECTOR_QUEUE_DIR": Path(folder) / "queue",
+            "COLLECTOR_METRICS_LEVEL": "none",
             "JAEGER_OTLP_ENDPOINT": jaeger.otlp_url,
         }
         command = [
             program("otelcol"),
             "--config",
             "collector-config.yaml",
-            "--set",
-            "service.telemetry.metrics.level=none",
             *more_arguments,
         ]
         super().__init__(folder, command, self._endpoints.values(), variables)

@@ -1,0 +1,31 @@
+import argparse
+import logging
+from pathlib import Path
+
+from benchmarks import chart, checkpoints, processes, steps
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        steps.headline,
+        steps.attribute_bytes,
+        steps.imports,
+        steps.other_calls,
+        checkpoints.checkpoints,
+        processes.exporting,
+        processes.memory,
+        processes.command_line,
+    )
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+parser.add_argument("--chart", type=Path, help="write the headline figures to this SVG file")
+options = parser.parse_args()
+
+logging.disable(logging.WARNING)
+for name in options.only:
+    print(SECTIONS[name].__doc__, flush=True)
+    found = SECTIONS[name]()
+    if name == "headline" and options.chart:
+        options.chart.write_text(chart.svg(found), encoding="utf-8")

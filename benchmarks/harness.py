@@ -1,0 +1,61 @@
+"""Timing in alternating rounds, and the tracer provider that all contestants share."""
+
+import gc
+import statistics
+import time
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
+
+ROUNDS = 15
+
+
+class Discard(SpanExporter):
+    """Drops spans, unless a benchmark has asked to see them."""
+
+    kept = None
+
+    def export(self, spans):
+        if self.kept is not None:
+            self.kept += spans
+        return SpanExportResult.SUCCESS
+
+
+exporter = Discard()
+provider = TracerProvider()
+provider.add_span_processor(SimpleSpanProcessor(exporter))
+trace.set_tracer_provider(provider)
+
+
+def spans_of(work):
+    exporter.kept = spans = []
+    work()
+    exporter.kept = None
+    return spans
+
+
+def timed(work, count=1, collect=True):
+    """Microseconds for each of `count` things that `work` does."""
+    if collect:
+        gc.collect()
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) / count * 1e6
+
+
+def medians(contestants, rounds=ROUNDS):
+    """Each contestant is a function that measures once. The first round only warms up."""
+    results = [
+        {name: measure() for name, measure in contestants.items()} for _ in range(rounds + 1)
+    ]
+    return {name: statistics.median(result[name] for result in results[1:]) for name in contestants}
+
+
+def report(label, value, unit="", at_least=None, at_most=None):
+    verdict = ""
+    if at_least is not None:
+        verdict = f"target at least {at_least:,}: {'met' if value >= at_least else 'MISSED'}"
+    if at_most is not None:
+        verdict = f"target at most {at_most:,}: {'met' if value <= at_most else 'MISSED'}"
+    print(f"  {label:<58}{value:>14,.2f} {unit:<6}{verdict}".rstrip(), flush=True)
