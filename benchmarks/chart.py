@@ -24,7 +24,6 @@ def svg(found):
             y += 21
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{y + 12}" '
-        'font-family="sans-serif" font-size="13">\n<rect width="100%" height="100%" fill="white"/>\n'
-        + "\n".join(parts)
-        + "\n</svg>\n"
+        'font-family="sans-serif" font-size="13">\n'
+        '<rect width="100%" height="100%" fill="white"/>\n' + "\n".join(parts) + "\n</svg>\n"
     )

@@ -5,33 +5,31 @@ import statistics
 import time
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
 ROUNDS = 15
 
 
-class Discard(SpanExporter):
+class Discard(SpanProcessor):
     """Drops spans, unless a benchmark has asked to see them."""
 
     kept = None
 
-    def export(self, spans):
+    def on_end(self, span):
         if self.kept is not None:
-            self.kept += spans
-        return SpanExportResult.SUCCESS
+            self.kept.append(span)
 
 
-exporter = Discard()
+sink = Discard()
 provider = TracerProvider()
-provider.add_span_processor(SimpleSpanProcessor(exporter))
+provider.add_span_processor(sink)
 trace.set_tracer_provider(provider)
 
 
 def spans_of(work):
-    exporter.kept = spans = []
+    sink.kept = spans = []
     work()
-    exporter.kept = None
+    sink.kept = None
     return spans
 
 

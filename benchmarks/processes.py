@@ -39,7 +39,7 @@ trace.set_tracer_provider(TracerProvider())
 
 
 def numbers(code, **variables):
-    """Run a program, and return the numbers that it prints and the seconds from then to its exit."""
+    """Run a program. Return the numbers that it prints, and the seconds from then to its exit."""
     command = [sys.executable, "-c", PRELUDE + code]
     with subprocess.Popen(
         command,

@@ -4,6 +4,7 @@ import asyncio
 import statistics
 import subprocess
 import sys
+import tempfile
 
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
@@ -131,7 +132,9 @@ def imports():
         code = (
             f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
         )
-        times = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
+        with tempfile.TemporaryDirectory() as cache:  # the first run fills it with bytecode
+            command = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c", code]
+            times = [float(subprocess.check_output(command)) for _ in range(8)][1:]
         report(
             module,
             statistics.median(times) * 1000,

@@ -27,24 +27,27 @@ def count(state):
 
 
 def append(state):
-    return state.append(history=message(state["n"])).update(n=state["n"] + 1)
+    return state.append(history=message(len(state["history"])))
 
 
 def tracing(host):
     return OTelHook() if host is OURS else OpenTelemetryBridge("benchmark")
 
 
-def looping(host, steps, *hooks, history=None, body=None):
+def looping(host, steps, *hooks, history=None, body=count):
     """A builder for an app that loops `steps` times. With a history, it appends to it."""
-    state = (
-        {"n": 0} if history is None else {"n": 0, "history": [message(n) for n in range(history)]}
-    )
-    work = host.action(list(state), list(state))(body or (count if history is None else append))
+    state, again = {"n": 0}, host.when(n__lt=steps)
+    if history is not None:
+        state, body = {"history": [message(n) for n in range(history)]}, append
+        again = host.Condition.lmda(
+            lambda state: len(state["history"]) < history + steps, ["history"]
+        )
+    work = host.action(list(state), list(state))(body)
     done = host.action([], [])(lambda state: state)
     return (
         host.ApplicationBuilder()
         .with_actions(work=work, done=done)
-        .with_transitions(("work", "work", host.when(n__lt=steps)), ("work", "done"))
+        .with_transitions(("work", "work", again), ("work", "done"))
         .with_state(**state)
         .with_entrypoint("work")
         .with_hooks(*hooks)

@@ -80,9 +80,8 @@ def _length(value: Any) -> int:
 
 
 def _same_leaf(known: Any, live: Any) -> bool:
-    if type(known) is not type(live):
-        return False
-    return repr(known) == repr(live) if type(known) is float else bool(known == live)
+    kind = type(known)
+    return kind is type(live) and (repr(known) == repr(live) if kind is float else known == live)
 
 
 def _has_text_keys(value: dict[Any, Any]) -> bool:
@@ -200,13 +199,17 @@ class Shadow:
     def _patch(self, mirror: Any, live: Any, path: Path) -> Any:
         """Record how `live` differs, and return its mirror."""
         kind = type(mirror)
-        if kind is list and type(live) is list:
-            self._patch_list(mirror, live, path)
-            return mirror
-        if kind is dict and type(live) is dict:
-            if self.same(mirror, live):
+        if kind is Number or kind in _LEAVES:
+            if _same_leaf(mirror.value if kind is Number else mirror, live):
                 return mirror
-            if self._is_plain_dict(live):
+        elif kind is list:
+            if type(live) is list:
+                self._patch_list(mirror, live, path)
+                return mirror
+        elif kind is dict:
+            if type(live) is dict and self.same(mirror, live):
+                return mirror
+            if type(live) is dict and self._is_plain_dict(live):
                 self._patch_dict(mirror, live, path)
                 return mirror
         elif kind is Viewed and type(mirror.mirror) in (list, dict) and not self.is_plain(live):
@@ -214,11 +217,7 @@ class Shadow:
             if type(seen) is type(mirror.mirror):
                 mirror.mirror = self._patch(mirror.mirror, seen, path)
                 return mirror
-        elif (
-            _same_leaf(mirror, live)
-            if kind in _LEAVES
-            else kind not in (list, dict) and mirror == live
-        ):
+        elif mirror == live:
             return mirror
         elif kind is Opaque and mirror.reason == "too large" and 0 < mirror.length <= _length(live):
             raise _TooLarge
@@ -227,11 +226,12 @@ class Shadow:
         return new
 
     def _patch_dict(self, mirror: dict[str, Any], live: Mapping[str, Any], path: Path) -> None:
-        for key in [key for key in mirror if key not in live]:
-            self._changes.append(Change("remove", (*path, key), old=mirror.pop(key)))
+        if not mirror.keys() <= live.keys():
+            for key in [key for key in mirror if key not in live]:
+                self._changes.append(Change("remove", (*path, key), old=mirror.pop(key)))
         for key, item in live.items():
             known = mirror.get(key, OPAQUE)
-            if known is item:
+            if known is item or (type(known) is Number and known.value is item):
                 continue
             if not path:
                 self._nodes_left, recorded = MAX_NODES, len(self._changes)
@@ -253,11 +253,15 @@ class Shadow:
 
     def _patch_list(self, mirror: list[Any], live: list[Any], path: Path) -> None:
         known = len(mirror)
-        if len(live) >= known and self.same(mirror, live if len(live) == known else live[:known]):
-            at, end = known, len(live)
-        else:
-            at, end = self._patch_middle(mirror, live, path)
-        self._spend(range(at, end))
+        if len(live) >= known:
+            self._spend(range(known, len(live)))
+            mirror += live[known:]  # lent for one comparison, which saves copying the rest
+            only_grew = self.same(mirror, live)
+            del mirror[known:]
+            if only_grew:
+                mirror += [self._add(item, (*path, "-")) for item in live[known:]]
+                return
+        at, end = self._patch_middle(mirror, live, path)
         for index in range(at, end):
             place = "-" if index == len(mirror) else index
             mirror.insert(index, self._add(live[index], (*path, place)))

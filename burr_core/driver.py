@@ -7,14 +7,14 @@ to the next one. Under a sync call nothing else is ever awaited, so no event loo
 from __future__ import annotations
 
 import contextvars
-import logging
 import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from typing import Any, TypeVar
 
+from burr_core.log import logger
+
 T = TypeVar("T")
 
-logger = logging.getLogger("burr_core")
 _closing_tasks: set[Any] = set()  # the loop holds tasks only weakly
 
 
@@ -188,7 +188,7 @@ class Driver:
         try:
             run_now(self.close())
         except Exception:
-            logger.exception("A stream that was dropped could not be closed cleanly.")
+            logger().exception("A stream that was dropped could not be closed cleanly.")
 
     def _close_on_loop(self) -> None:
         task = self._loop.create_task(self.close())

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from burr_core import drawing
 from burr_core.action import Action, Condition, create_action, default
 from burr_core.state import State
 
@@ -97,6 +96,8 @@ class Graph:
         **engine_kwargs: Any,
     ) -> Any:
         """A `graphviz.Digraph`, or Mermaid text with `engine="mermaid"`. A path also saves it."""
+        from burr_core import drawing
+
         edges = [(edge.from_, edge.to, edge.condition) for edge in self.transitions]
         picture = drawing.lay_out(self.actions, edges, include_conditions, include_state)
         if engine == "mermaid":

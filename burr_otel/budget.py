@@ -12,9 +12,13 @@ Attributes = dict[str, Any]
 
 MAX_ATTRIBUTES = 63
 ENTRY_OVERHEAD = 8  # bytes that OTLP spends around an attribute
+NUMBER_SIZE = 20
 MORE_KEY = "…"
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+# What json.dumps builds anew on every call, which takes longer than encoding a small patch.
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, None, json.encoder.encode_basestring, None, ":", ",", False, False, True
+)
 
 
 def escaped(text: str) -> str:
@@ -23,7 +27,8 @@ def escaped(text: str) -> str:
 
 
 def dumps(tree: Any) -> str:
-    return escaped(_encode(tree))
+    text = "".join(_encode(tree, 0))
+    return text if text.isascii() else escaped(text)
 
 
 def size(text: str) -> int:
@@ -37,7 +42,9 @@ def weigh(attributes: Mapping[str, Any]) -> int:
         if isinstance(value, str):
             total += size(value)
         else:
-            total += sum(size(item) + 4 for item in value) if isinstance(value, tuple) else 20
+            total += (
+                sum(size(item) + 4 for item in value) if isinstance(value, tuple) else NUMBER_SIZE
+            )
     return total
 
 

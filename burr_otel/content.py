@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 from burr_core.diff import Change
 from burr_otel import names
-from burr_otel.budget import ENTRY_OVERHEAD, Attributes, clip, leading, share, size, weigh
+from burr_otel.budget import (
+    ENTRY_OVERHEAD,
+    NUMBER_SIZE,
+    Attributes,
+    clip,
+    leading,
+    share,
+    size,
+    weigh,
+)
 from burr_otel.patches import Patch
-from burr_otel.redaction import HIDDEN
+from burr_otel.redaction import HIDDEN, Redactor
 from burr_otel.rendering import Document, as_attribute
 from burr_otel.settings import Settings
 
 _MAX_SEARCHABLE_KEYS = 16
 _MAX_SEARCHABLE_BYTES = 200
+_MAX_CHANGED_KEYS = 4096
 _MAX_NAME_BYTES = 128
 _PATCH_WEIGHT = 16  # replay needs the patches whole; the rest is for reading
 _FLAGS_ROOM = 320  # the flags and counts below, and the least that two patches take
@@ -22,21 +33,36 @@ _RESERVED_NAMES = ("burr.", names.SESSION_ID, names.ERROR_TYPE)
 _TRACE_DETAILS = {"__burr_function": names.FUNCTION, "__burr_function_hash": None}
 
 
+@functools.lru_cache(maxsize=1024)
+def _name(redactor: Redactor, key: str) -> str:
+    return clip(redactor.scrub(key[:1024]), _MAX_NAME_BYTES)
+
+
+@functools.lru_cache(maxsize=64)
+def _changed(redactor: Redactor, keys: frozenset[Any]) -> tuple[tuple[str, ...], int]:
+    """The value of `burr.state.changed` and its weight. An action tends to change the same keys."""
+    shown = tuple(_name(redactor, key) for key in sorted(keys)[:_MAX_CHANGED_KEYS])
+    return shown, weigh({names.CHANGED: shown})
+
+
 class Content:
     """The parts of one span that hold user data."""
+
+    is_incomplete = False
+    _diff: Patch | None = None
+    _logged: frozenset[str] = frozenset()
+    _left_out = 0
 
     def __init__(self, settings: Settings, max_logged: int) -> None:
         self._settings, self._max_logged = settings, max_logged
         self._parts: dict[str, Patch | Document] = {}
-        self._changes: list[Change] = []
-        self._logged: set[str] = set()
-        self._not_logged = 0
-        self.is_incomplete = False
 
-    def add_patch(self, name: str, changes: list[Change]) -> None:
-        self._parts[name] = Patch(self._settings, changes)
-        if name == names.DIFF:
-            self._changes = changes
+    def add_edits(self, changes: list[Change]) -> None:
+        self._parts[names.EDITS] = Patch(self._settings, changes)
+
+    def add_diff(self, changes: list[Change]) -> None:
+        self._parts[names.DIFF] = self._diff = Patch(self._settings, changes)
+        self._changed_keys = frozenset([change[1][0] for change in changes])
 
     def add_document(self, name: str, value: Any) -> None:
         if not self._settings.keys_only:
@@ -44,71 +70,66 @@ class Content:
 
     def log(self, attributes: Mapping[Any, Any]) -> None:
         for key, value in attributes.items():
-            name = _TRACE_DETAILS.get(key, self._name(str(key)) or "_")
+            name = _TRACE_DETAILS.get(key, _name(self._settings.redactor, str(key)) or "_")
             if name is None:
                 continue
             if name.startswith(_RESERVED_NAMES):
                 name = f"user.{name}"
             if name not in self._logged and len(self._logged) >= self._max_logged:
-                self._not_logged += 1
+                self._left_out += 1
                 continue
-            self._logged.add(name)
+            self._logged |= {name}
             is_private = self._settings.keys_only and key not in _TRACE_DETAILS
             self._parts[name] = Document(self._settings, HIDDEN if is_private else value, str(key))
-
-    def _name(self, key: str) -> str:
-        return clip(self._settings.redactor.scrub_name(key[:1024]), _MAX_NAME_BYTES)
 
     def attributes(self, room: int) -> Attributes:
         found: Attributes = {}
         room -= _FLAGS_ROOM
-        diff = self._parts.get(names.DIFF)
-        if isinstance(diff, Patch):
-            room -= self._add_changed_keys(found, room)
-            if diff.scalars:
-                room -= self._add_searchable(found, diff.scalars, room // 2)
-        wanted = 0
+        if self._diff is not None:
+            room -= self._add_summary(found, self._diff, room)
+        spare = room
         for name, part in self._parts.items():
-            wanted += part.size + size(name) + ENTRY_OVERHEAD
-        if wanted > room:
+            spare -= part.size + size(name) + ENTRY_OVERHEAD
+        if spare < 0:
             self._cut(room)
-        omitted, truncated = 0, self.is_incomplete or names.OMITTED_KEYS in found
         for name, part in self._parts.items():
             if part.value is None:
-                self._not_logged += 1
+                self._left_out += 1
             else:
                 found[name] = part.value
             if part.redacted:
                 found[names.REDACTED] = True
-            truncated |= part.truncated
-            if isinstance(part, Patch):
-                omitted += part.omitted
-        if omitted:
-            found[names.OMITTED_CHANGES] = omitted
-        if self._not_logged:
-            found[names.OMITTED_ATTRIBUTES] = self._not_logged
-        if truncated or omitted or self._not_logged:
+            if part.truncated:
+                found[names.TRUNCATED] = True
+            if part.omitted:
+                found[names.OMITTED_CHANGES] = found.get(names.OMITTED_CHANGES, 0) + part.omitted
+                found[names.TRUNCATED] = True
+        if self._left_out:
+            found[names.OMITTED_ATTRIBUTES] = self._left_out
+        if self._left_out or self.is_incomplete:
             found[names.TRUNCATED] = True
         return found
 
-    def _add_changed_keys(self, found: Attributes, room: int) -> int:
-        keys = sorted({str(change.path[0]) for change in self._changes})
-        kept = found[names.CHANGED] = leading(map(self._name, keys), room)
-        if len(kept) < len(keys):
-            found[names.OMITTED_KEYS] = len(keys) - len(kept)
-        return weigh(found)
-
-    def _add_searchable(self, found: Attributes, scalars: dict[str, Any], room: int) -> int:
-        spent = count = 0
-        for key, leaf in scalars.items():
+    def _add_summary(self, found: Attributes, diff: Patch, room: int) -> int:
+        """Add the changed keys and their searchable values, and return the bytes spent."""
+        redactor = self._settings.redactor
+        keys, spent = _changed(redactor, self._changed_keys)
+        if spent > room:
+            keys = leading(keys, room - weigh({names.CHANGED: ()}))
+            spent = weigh({names.CHANGED: keys})
+        found[names.CHANGED] = keys
+        if len(keys) < len(self._changed_keys):
+            found[names.OMITTED_KEYS] = len(self._changed_keys) - len(keys)
+            self.is_incomplete = True
+        limit, count = (room + spent) // 2, 0  # half of what is left
+        for key, leaf in diff.scalars.items():
             value = as_attribute(leaf)
-            length = size(value) if type(value) is str else 20
-            if value is None or length > _MAX_SEARCHABLE_BYTES:
-                continue
-            name = names.VALUE_PREFIX + self._name(key)
-            length += size(name) + ENTRY_OVERHEAD
-            if count < _MAX_SEARCHABLE_KEYS and spent + length <= room:
-                found[name], spent, count = value, spent + length, count + 1
+            length = size(value) if type(value) is str else NUMBER_SIZE
+            if value is not None and length <= _MAX_SEARCHABLE_BYTES:
+                name = names.VALUE_PREFIX + _name(redactor, key)
+                length += size(name) + ENTRY_OVERHEAD
+                if count < _MAX_SEARCHABLE_KEYS and spent + length <= limit:
+                    found[name], spent, count = value, spent + length, count + 1
         return spent
 
     def _cut(self, room: int) -> None:

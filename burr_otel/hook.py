@@ -71,7 +71,8 @@ class TracingHook(
                     self._tracer, self._instruments, self.settings, self.name, details
                 )
 
-    def pre_run_execute_call(self, **details: Any) -> None:
+    @lifecycle.takes_dict
+    def pre_run_execute_call(self, details: dict[str, Any]) -> None:
         try:
             if (app := details["app_storage"].get(self)) is not None:
                 details["call_storage"][self] = Run(app, details["method"].value)
@@ -85,14 +86,16 @@ class TracingHook(
         except Exception as error:
             faults.report(error)
 
-    def pre_run_step(self, **details: Any) -> None:
+    @lifecycle.takes_dict
+    def pre_run_step(self, details: dict[str, Any]) -> None:
         try:
             if (run := details["call_storage"].get(self)) is not None:
                 run.start_step(details)
         except Exception as error:
             faults.report(error)
 
-    def post_run_step(self, **details: Any) -> None:
+    @lifecycle.takes_dict
+    def post_run_step(self, details: dict[str, Any]) -> None:
         try:
             if (run := details["call_storage"].get(self)) is not None:
                 run.end_step(details)

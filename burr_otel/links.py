@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -18,8 +19,15 @@ WRONG_STATE = "burr_otel.wrong_state"
 _TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})")
 
 
+@functools.lru_cache(maxsize=256)
+def _around_span_id(trace_id: int, flags: int) -> tuple[str, str]:
+    return f"00-{trace_id:032x}-", f"-{flags:02x}"
+
+
 def traceparent(span: SpanContext) -> str:
-    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
+    return (
+        span.span_id.to_bytes(8, "big").hex().join(_around_span_id(span.trace_id, span.trace_flags))
+    )
 
 
 def span_in(annotations: Mapping[str, str] | None) -> SpanContext | None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from burr_core.diff import Change, Shadow
+from burr_core.diff import Change, Path, Shadow
 from burr_otel import readable
 from burr_otel.budget import dumps, largest_fit, shrunk, size
+from burr_otel.redaction import HIDDEN, Redactor
 from burr_otel.rendering import Renderer, pointer_step
 from burr_otel.settings import Settings
 
@@ -19,70 +21,79 @@ _SHORTEST_CUT = 16
 def user_values(state: Mapping[Any, Any]) -> dict[str, Any]:
     """The state without the runtime's `__` keys."""
     values = state.get_all() if hasattr(state, "get_all") else state
-    try:
-        return {key: value for key, value in values.items() if not key.startswith("__")}
-    except (AttributeError, TypeError):  # a key that is not text
-        return user_values(readable.view(values))
+    shown = {}
+    for key, value in values.items():
+        if type(key) is not str:
+            return user_values(readable.view(values))
+        if key[:2] != "__":
+            shown[key] = value
+    return shown
 
 
 def new_shadow() -> Shadow:
     return Shadow(readable.view)
 
 
+@functools.lru_cache(maxsize=1024)
+def _place(redactor: Redactor, path: Path) -> tuple[str, int, bool, bool]:
+    """The pointer, how deep its first secret name is, and whether it was redacted, or cut."""
+    renderer, pointer = Renderer(redactor, 0), ""
+    for depth, step in enumerate(path, 1):
+        pointer += pointer_step(renderer.key(step)) if type(step) is str else f"/{step}"
+        if type(step) is str and redactor.is_secret(step) and not redactor.is_allowed(pointer):
+            return pointer, depth, renderer.redacted, renderer.truncated
+    return pointer, 0, renderer.redacted, renderer.truncated
+
+
 class Patch:
     """An operation whose value or path is not exact carries `truncated` or `redacted`."""
 
-    def __init__(self, settings: Settings, changes: list[Change]) -> None:
-        self.redacted = self.truncated = False
-        self.scalars: dict[str, Any] = {}
-        """The exact new values of top-level keys."""
-        if settings.keys_only:
-            changes = _by_top_level_key(changes)
-            self.redacted = bool(changes)
-        kept = changes[: settings.max_bytes // _SMALLEST_OPERATION]
-        self.omitted = len(changes) - len(kept)
-        self._settings = settings
-        self._new_allowance = self._old_allowance = settings.max_bytes
-        self._operations = [self._operation(change) for change in kept]
-        self.value = dumps(self._operations) if kept else "[]"
-        self.size = size(self.value)
+    redacted = truncated = False
+    omitted = 0
 
-    def _operation(self, change: Change) -> dict[str, Any]:
-        redactor = self._settings.redactor
-        renderer = Renderer(redactor, max(self._new_allowance, _LEAST_ALLOWANCE))
-        op, pointer, is_secret = change.op, "", False
-        for depth, step in enumerate(change.path, 1):
-            if type(step) is not str:
-                pointer += f"/{step}"
+    def __init__(self, settings: Settings, changes: list[Change]) -> None:
+        self.scalars: dict[Any, Any] = {}
+        """The exact new values of top-level keys."""
+        self._operations: list[dict[str, Any]] = []
+        if settings.keys_only:
+            changes, self.redacted = _by_top_level_key(changes), bool(changes)
+        if len(changes) > (most := settings.max_bytes // _SMALLEST_OPERATION):
+            changes, self.omitted = changes[:most], len(changes) - most
+
+        redactor = settings.redactor
+        renderer = Renderer(redactor, 0)
+        for_new = for_old = settings.max_bytes
+        for op, path, _, new, old in changes:
+            pointer, secret_at, renderer.redacted, renderer.truncated = _place(redactor, path)
+            if 0 < secret_at < len(path):  # it went out as one marker, with nothing to point into
+                op, new, old = "replace", HIDDEN, HIDDEN
+            operation: dict[str, Any] = {"op": op, "path": pointer}
+            self._operations.append(operation)
+            if settings.keys_only:
                 continue
-            pointer += pointer_step(renderer.key(step))
-            if redactor.is_secret(step) and not redactor.is_allowed(pointer):
-                # It was exported as one marker, so there is nothing below it to point at.
-                is_secret, op = True, op if depth == len(change.path) else "replace"
-                change = change if depth == len(change.path) else change._replace(new="", old="")
-                break
-        operation = {"op": op, "path": pointer}
-        if self._settings.keys_only:
-            return operation
-        if op != "remove":
-            value = (
-                renderer.hidden(change.new) if is_secret else renderer.render(change.new, pointer)
-            )
-            operation["value"], self._new_allowance = value, renderer.allowance
-        if renderer.redacted or renderer.truncated:
-            flags = {"redacted": renderer.redacted, "truncated": renderer.truncated}
-            operation |= {flag: True for flag in flags if flags[flag]}  # type: ignore[misc]
-        elif op != "remove" and len(change.path) == 1:
-            self.scalars[str(change.path[0])] = value
-        if op != "add" and change.path:
-            renderer.allowance = max(self._old_allowance, _LEAST_ALLOWANCE)
-            operation["old"] = (
-                renderer.hidden(change.old) if is_secret else renderer.render(change.old, pointer)
-            )
-            self._old_allowance = renderer.allowance
-        self.redacted |= renderer.redacted
-        self.truncated |= renderer.truncated
-        return operation
+            render = renderer.hidden if secret_at else renderer.render
+            if op != "remove":
+                renderer.allowance = for_new
+                operation["value"], for_new = (
+                    render(new, pointer),
+                    max(renderer.allowance, _LEAST_ALLOWANCE),
+                )
+            if renderer.redacted:
+                operation["redacted"] = True
+            if renderer.truncated:
+                operation["truncated"] = True
+            if len(operation) == 3 and len(path) == 1 and op != "remove":
+                self.scalars[path[0]] = operation["value"]
+            if op != "add" and path:
+                renderer.allowance = for_old
+                operation["old"], for_old = (
+                    render(old, pointer),
+                    max(renderer.allowance, _LEAST_ALLOWANCE),
+                )
+            self.redacted |= renderer.redacted
+            self.truncated |= renderer.truncated
+        self.value = dumps(self._operations) if changes else "[]"
+        self.size = size(self.value)
 
     def cut_to(self, room: int) -> None:
         """Cut old values first, since replay does not need them; then new ones; then operations."""

@@ -25,7 +25,7 @@ Details = dict[str, Any]
 
 STEP = "burr_otel.step"
 
-_STEP_NUMBERS_ROOM = 240  # its sequence id, index, status and stream figures
+_STEP_NUMBERS_ROOM = 240  # its sequence id, status and stream figures
 _RUN_ENDING_ROOM = 200
 _MAX_LOGGED_ON_STEP = 12
 _MAX_LOGGED_ON_BLOCK = MAX_ATTRIBUTES - 8
@@ -122,7 +122,7 @@ class Run(Scope):
     def __init__(self, app: App, method: str) -> None:
         self.app, self.token = app, object()
         self.step: Step | None = None
-        self.steps = 0
+        self.last_sequence_id: int | None = None
         self.started = self.step_started = perf_counter()
         self._inputs: Mapping[str, Any] = {}
         parent, spawner = context.get_current(), app.spawning_span
@@ -145,16 +145,17 @@ class Run(Scope):
         if self.is_recording:
             self._inputs = details["inputs"]
             self.step = details["step_storage"][STEP] = Step(self, details)
-            self.step.record_start(details)
+            if details["fresh"] or details["inputs"] or self.app.shadow is None:
+                self.step.record_start(details)
         else:  # children in other processes must hear that the trace is not sampled
             details["annotations"].update(self._unsampled)
 
     def end_step(self, details: Details) -> None:
         app, step, error, stream = self.app, self.step, details["exception"], details["stream"]
-        self.step, self.steps = None, self.steps + 1
+        self.step, self.last_sequence_id = None, details["sequence_id"]
         if stream is not None and error is None:
             error = stream.suppressed
-        span = None if step is None else step.span.get_span_context()
+        span = None if step is None else step.ids
         app.last_step = self.token, details["sequence_id"], details["status"], span
         if step is None or not step.is_recording:
             app.shadow, app.baseline = None, details["state"]
@@ -171,6 +172,8 @@ class Run(Scope):
             if self.is_recording:
                 found: Attributes = {names.STEPS: details["steps"]} | app.graph_attributes()
                 found[names.STOP_REASON] = details["stop_reason"]
+                if self.last_sequence_id is not None:
+                    found[names.LAST_SEQUENCE_ID] = self.last_sequence_id
                 # A search in Jaeger needs the service, and its link patterns can read only tags.
                 if resource := getattr(self.span, "resource", None):
                     found[names.SERVICE] = app.identity.label(
@@ -197,14 +200,15 @@ class Run(Scope):
 class Step(Scope):
     def __init__(self, run: Run, details: Details) -> None:
         app = self.app = run.app
-        self.sequence_id = details["sequence_id"]
         fixed, spent = app.step_attributes(details["choice"])
         self._name = fixed[names.ACTION]
-        attributes = {**fixed, names.SEQUENCE_ID: self.sequence_id, names.STEP_INDEX: run.steps}
+        attributes = {**fixed, names.SEQUENCE_ID: details["sequence_id"]}
         origin = app.origin_for(run)
         if origin is not None:
             attributes |= (described := origin.attributes())
             spent += weigh(described) + 64
+        elif app.last_step is None:
+            attributes[names.FIRST_STEP] = True
         self._room = app.settings.max_bytes - spent - _STEP_NUMBERS_ROOM
         self.content = Content(app.settings, _MAX_LOGGED_ON_STEP)
         self.nearby: list[Mapping[str, Any]] = [details["state"], details["inputs"]]
@@ -215,7 +219,8 @@ class Step(Scope):
             self._name, parent, attributes=attributes, links=origin and origin.links()
         )
         self.is_recording = span.is_recording()
-        details["annotations"][links.TRACEPARENT] = links.traceparent(span.get_span_context())
+        self.ids = span.get_span_context()
+        details["annotations"][links.TRACEPARENT] = links.traceparent(self.ids)
         self.enter(span, parent)
 
     @property
@@ -229,7 +234,7 @@ class Step(Scope):
         if details["fresh"] or self.app.shadow is None:
             edits = self.app.changes(details["state"])
             if edits:
-                self.content.add_patch(names.EDITS, edits)
+                self.content.add_edits(edits)
         if details["inputs"] and (inputs := user_values(details["inputs"])):
             self.content.add_document(names.INPUTS, inputs)
         self.content.is_incomplete = False
@@ -250,7 +255,7 @@ class Step(Scope):
             self.span.set_attribute(names.STEP_STATUS, details["status"])
             room -= self.fail(self.app.settings, error, [*self.nearby, details["state"]], room)
         if self.app.shadow is not None:
-            self.content.add_patch(names.DIFF, self.app.changes(details["state"]))
+            self.content.add_diff(self.app.changes(details["state"]))
         if result is not None and (type(result) is not dict or result):
             self.content.add_document(names.RESULT, result)
         found = self.content.attributes(room)

@@ -10,6 +10,7 @@ from burr_core.diff import MAX_DEPTH, MAX_NODES, OPAQUE, Number, Opaque, Viewed
 from burr_otel import readable
 from burr_otel.budget import (
     MORE_KEY,
+    NUMBER_SIZE,
     CutText,
     MoreItems,
     clip,
@@ -136,7 +137,7 @@ class Renderer:
             return self.hidden(value)
         return self.render(value, pointer, ancestors)
 
-    def hidden(self, value: Any) -> Any:
+    def hidden(self, value: Any, pointer: str = "") -> Any:
         plain = value.value if type(value) is Number else value
         if plain is None or type(plain) is bool:
             return plain
@@ -183,15 +184,18 @@ class Renderer:
 
 def as_attribute(leaf: Any) -> Any:
     """A rendered scalar in the form that every backend keeps exactly. None for anything else."""
+    kind = type(leaf)
+    if kind is int:
+        return leaf if -_MAX_EXACT_INT <= leaf <= _MAX_EXACT_INT else str(leaf)
     if isinstance(leaf, str):
         return escaped(str(leaf))
-    if type(leaf) is int and abs(leaf) > _MAX_EXACT_INT:
-        return str(leaf)
-    return leaf if type(leaf) in (int, float, bool) else None
+    return leaf if kind is bool or kind is float else None
 
 
 class Document:
     """A value rendered now, since it may be edited later, and cut when the room is known."""
+
+    omitted = 0
 
     def __init__(self, settings: Settings, value: Any, name: str | None = None) -> None:
         """A value with a `name` is a logged attribute, and stays bare if it is a scalar."""
@@ -204,7 +208,7 @@ class Document:
         )
         self.redacted, self.truncated = renderer.redacted, renderer.truncated
         self.value = self._form(self._tree)
-        self.size = size(self.value) if isinstance(self.value, str) else 20
+        self.size = size(self.value) if isinstance(self.value, str) else NUMBER_SIZE
 
     def _form(self, tree: Any) -> Any:
         bare = as_attribute(tree) if self._is_bare else None

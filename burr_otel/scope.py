@@ -25,7 +25,7 @@ def current_scope(within: Context | None = None) -> Scope | None:
 
 class Scope:
     span: Span
-    context: Context
+    context: Context | None
     outer: Scope | None = None
     _shown: tuple[BaseException, ...] = ()
 
@@ -38,13 +38,14 @@ class Scope:
         self.span = span
         self.outer = parent.get(_SCOPE)  # type: ignore[assignment]
         self._before = context.get_current()
-        self.context = trace.set_span_in_context(span, context.set_value(_SCOPE, self, parent))
+        self.context = trace.set_span_in_context(span, Context(parent, **{_SCOPE: self}))
         context.attach(self.context)
 
     def leave(self) -> None:
         """Not by a token: a generator may end in a context other than the one that it began in."""
         if context.get_current() is self.context or self.is_current():
             context.attach(self._before)
+        self.context = None  # it refers back to this, and a cycle would wait for the collector
 
     def is_current(self) -> bool:
         scope = current_scope()

@@ -1,7 +1,7 @@
 """A stateless chat server: each request resumes its conversation and streams the model's reply.
 
     pip install fastapi uvicorn openai opentelemetry-instrumentation-fastapi \\
-        opentelemetry-instrumentation-httpx opentelemetry-instrumentation-openai-v2
+        opentelemetry-instrumentation-httpx opentelemetry-instrumentation-genai-openai
     OPENAI_API_KEY=... uvicorn chat_server:api
     curl -N localhost:8000/chats/ada -H 'content-type: application/json' -d '{"text": "Hello"}'
 """
@@ -14,8 +14,8 @@ from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
 from openai import AsyncOpenAI
 from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
+from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
 from opentelemetry.instrumentation.httpx import HTTPXClientInstrumentor
-from opentelemetry.instrumentation.openai_v2 import OpenAIInstrumentor
 from pydantic import BaseModel
 
 import burr_otel

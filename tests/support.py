@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 import json
 import os
 import socket
@@ -11,7 +12,6 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-import inspect
 import jsonpatch
 
 import burr_core
@@ -128,7 +128,7 @@ def chain(*hooks, state=None, **actions):
     return (
         ApplicationBuilder()
         .with_actions(**actions)
-        .with_transitions(*zip(order, order[1:], strict=False))
+        .with_transitions(*itertools.pairwise(order))
         .with_state(**({"n": 0} if state is None else state))
         .with_entrypoint(order[0])
         .with_hooks(*hooks)

@@ -30,8 +30,8 @@ _COMPARISONS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
 
 
 def _all_compare(tests: list[tuple[str, str, Any]], state: State[Any]) -> bool:
-    for key, suffix, wanted in tests:  # noqa: SIM110 - a generator would double the cost
-        if not _COMPARISONS[suffix][1](state.get(key), wanted):
+    for key, suffix, wanted in tests:
+        if not _COMPARISONS[suffix][1](state._values.get(key), wanted):
             return False
     return True
 
@@ -102,7 +102,7 @@ class Condition(Function):
 
     def run(self, state: State[Any], **run_kwargs: Any) -> dict[str, Any]:
         for key in self._keys:
-            if key not in state:
+            if key not in state._values:
                 raise ValueError(
                     f"Condition {self._name!r} reads {key!r}, which is not in the state. "
                     "Give it an initial value, or write it in an earlier action."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,17 +10,17 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from burr_core.action import Action, AsyncStreamingResultContainer, StreamingResultContainer
 from burr_core.driver import Driver, Handover, run_async, run_now
 from burr_core.engine.context import ApplicationContext, default_executor
-from burr_core.engine.machine import Call, Machine, Outcome
+from burr_core.engine.machine import Machine, Outcome
+from burr_core.engine.step import Call
 from burr_core.graph import Graph, Halts
 from burr_core.lifecycle import ExecuteMethod
 from burr_core.lifecycle.internal import LifecycleAdapterSet, dispatch
+from burr_core.log import logger
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State
 from burr_core.types import Lineage, Origin, ParentPointer
 
 DataT = TypeVar("DataT")
 Inputs = Mapping[str, Any] | None
-
-logger = logging.getLogger("burr_core")
 
 
 @dataclass
@@ -267,7 +266,7 @@ class Application(Generic[DataT]):
         if self._built_async or any(hook.commits for hook in skipped):
             return True
         if skipped:
-            logger.warning("App %r has async hooks, which its sync calls skip.", self.uid)
+            logger().warning("App %r has async hooks, which its sync calls skip.", self.uid)
         return False
 
     def visualize(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import logging
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,11 +14,11 @@ from burr_core.action import (
     StreamingAction,
 )
 from burr_core.errors import ContractError
+from burr_core.log import logger
 from burr_core.state import PRIOR_STEP, State, is_reserved
 
 CONTRACT_LEVELS = ("writes", "strict", "warn")
 
-logger = logging.getLogger("burr_core")
 
 _INJECTED = re.compile(r"(?:_\w+?)?(__context|__tracer)")  # a class mangles these names
 _DRAINERS = (
@@ -111,8 +110,10 @@ class Plan:
             )
         return inputs
 
-    def view(self, state: State[Any]) -> State[Any]:
+    def view(self, state: State[Any], whole: bool = True) -> State[Any]:
         """The state to hand to the action."""
+        if not whole:
+            state = state.subset(*self.reads)
         if self._contract != "strict":
             return state
         return _guard(state, self.name, frozenset(self.reads))
@@ -176,4 +177,4 @@ class Plan:
             raise ContractError(message)
         if not self._warned:
             self._warned = True
-            logger.warning(message)
+            logger().warning(message)

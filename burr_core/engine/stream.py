@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import time
 from typing import Any
 
 from burr_core.driver import Handover, carried
 from burr_core.engine.plan import Plan
 from burr_core.lifecycle.internal import Hook, dispatch
-
-logger = logging.getLogger("burr_core")
+from burr_core.log import logger
 
 _END: Any = object()
 
@@ -44,7 +42,7 @@ class Stream:
                 except Exception as error:
                     if self._details is None or not plan.single_step or not last or last[1] is None:
                         raise
-                    logger.warning(
+                    logger().warning(
                         "Action %r raised after its final state.", plan.name, exc_info=error
                     )
                     self.suppressed = error

@@ -25,6 +25,7 @@ from burr_core.lifecycle.base import (
     PreStartStreamHook,
     PreStartStreamHookAsync,
 )
+from burr_core.lifecycle.internal import takes_dict
 
 __all__ = [
     "DoLogAttributeHook",
@@ -50,4 +51,5 @@ __all__ = [
     "PreStartSpanHookAsync",
     "PreStartStreamHook",
     "PreStartStreamHookAsync",
+    "takes_dict",
 ]

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
-import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from burr_core.driver import uninterrupted
-from burr_core.lifecycle import base
 from burr_core.lifecycle.base import LifecycleAdapter
-
-logger = logging.getLogger("burr_core")
+from burr_core.log import logger
 
 _METHOD_OF = {
     kind: next(iter(kind.__abstractmethods__))
     for kind in LifecycleAdapter.__subclasses__()
-    if kind.__module__ == base.__name__
+    if kind.__module__ == LifecycleAdapter.__module__
 }
 
 
@@ -26,9 +23,12 @@ class Hook(NamedTuple):
     is_async: bool
     encloses: bool
     commits: bool
+    wants_dict: bool
 
 
 Hooks = dict[str, tuple[Hook, ...]]
+
+_WITH_DICT: dict[Any, Callable[..., None]] = {}
 
 
 @functools.lru_cache(maxsize=256)
@@ -53,6 +53,16 @@ def check_adapter(adapter: object) -> None:
         )
 
 
+def takes_dict(method: Callable[[Any, dict[str, Any]], None]) -> Callable[..., None]:
+    """For a sync hook method on the hot path: it reads the keywords from one shared dict."""
+
+    def with_keywords(self: Any, **details: Any) -> None:
+        method(self, details)
+
+    _WITH_DICT[with_keywords] = method
+    return with_keywords
+
+
 def _with_only(method: Callable[..., Any], keywords: list[str], /, **details: Any) -> Any:
     return method(**{keyword: details[keyword] for keyword in keywords if keyword in details})
 
@@ -68,7 +78,12 @@ class LifecycleAdapterSet:
                 if keywords is not None:
                     call = functools.partial(_with_only, method, keywords)
                 is_async = inspect.iscoroutinefunction(method)
-                found[name].append(Hook(call, is_async, adapter.encloses, adapter.commits))
+                direct = _WITH_DICT.get(getattr(method, "__func__", None))
+                if direct is not None:
+                    call = functools.partial(direct, adapter)
+                found[name].append(
+                    Hook(call, is_async, adapter.encloses, adapter.commits, bool(direct))
+                )
         self.for_async: Hooks = {name: _in_order(name, hooks) for name, hooks in found.items()}
         self.for_sync: Hooks = {
             name: tuple([hook for hook in hooks if not hook.is_async]) if hooks else ()
@@ -93,7 +108,7 @@ def prevailing(first: BaseException | None, later: BaseException | None) -> Base
         return first if later is None else later
     if isinstance(first, Exception) and not isinstance(later, Exception):
         first, later = later, first
-    logger.error("A second error occurred while the first was being handled.", exc_info=later)
+    logger().error("A second error occurred while the first was being handled.", exc_info=later)
     return first
 
 
@@ -104,11 +119,13 @@ async def dispatch(
 ) -> BaseException | None:
     """Call every hook, whatever an earlier one raised, and return the error to raise."""
     failure = None
-    for call, is_async, encloses, commits in hooks:
+    for call, is_async, encloses, commits, wants_dict in hooks:
         if failure is not None and encloses and details.get("exception", failure) is None:
             details["exception"] = failure
         try:
-            if not is_async:
+            if wants_dict:
+                call(details)
+            elif not is_async:
                 call(**details)
             elif commits:  # if a save could be cancelled, nobody would know whether it happened
                 failure = prevailing(

@@ -28,11 +28,11 @@ _BY_PACKAGE = {
 _PACKAGE_BY_TAG = {"lc": "langchain_core"}
 
 _MAX_PLAIN_INT_BITS = 10_000  # Python refuses to parse integers of over 4,300 digits
-_SPLIT_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")  # JSON would read it as one character
+_SPLIT_PAIR = "[\ud800-\udbff][\udc00-\udfff]"  # JSON would read it as one character
 
 
 def is_plain_text(value: Any) -> bool:
-    return type(value) is str and (value.isascii() or not _SPLIT_PAIR.search(value))
+    return type(value) is str and (value.isascii() or not re.search(_SPLIT_PAIR, value))
 
 
 def is_plain_dict(value: dict[Any, Any]) -> bool:

@@ -41,7 +41,7 @@ class History:
         for app in self.apps.values():
             app.turns.sort(key=lambda turn: turn.start)
             for turn in app.turns:
-                turn.steps.sort(key=lambda step: step[names.STEP_INDEX] or 0)
+                turn.steps.sort(key=_number)
                 for before, step in zip([None, *turn.steps], turn.steps, strict=False):
                     self._join(step, before)
         self._adopt_children(spans)
@@ -76,11 +76,11 @@ class History:
         return self.apps[key]
 
     def _join(self, step: Step, before: Step | None) -> None:
-        index, kind, owner = step[names.STEP_INDEX] or 0, step[names.ORIGIN_KIND], step.app.app_id
+        kind, owner = step[names.ORIGIN_KIND], step.app.app_id
         if kind is None:
-            if index == 0:
+            if step[names.FIRST_STEP]:
                 return
-            if before is not None and before[names.STEP_INDEX] == index - 1:
+            if before is not None and before.sequence_id == step.sequence_id - 1:
                 step.previous = before
                 return
             wanted, reason = step.sequence_id - 1, "is missing from the traces"

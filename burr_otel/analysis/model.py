@@ -159,9 +159,7 @@ class App:
         turn = self.turns[-1]
         if turn.span is None:
             yield f"The last turn of {self.app_id} has no run span, so it may have more steps."
-        elif turn[names.STEPS] and (
-            not turn.steps or turn.steps[-1][names.STEP_INDEX] != turn[names.STEPS] - 1
-        ):
+        elif turn[names.LAST_SEQUENCE_ID] != (turn.steps[-1].sequence_id if turn.steps else None):
             yield f"The last step of {self.app_id} is missing from the traces."
 
 

@@ -81,7 +81,7 @@ class Spans:
         if names.APP_ID not in found or not (is_step or names.METHOD in found):
             self.parents[key] = parent
             return trace_id
-        for name in (names.SEQUENCE_ID, names.STEP_INDEX, names.STEPS):
+        for name in (names.SEQUENCE_ID, names.LAST_SEQUENCE_ID):
             if name in found:
                 found[name] = int(found[name])
         error = found.get(names.ERROR_TYPE) and (

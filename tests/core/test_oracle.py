@@ -121,7 +121,7 @@ def make_action(host, name, kind, is_async):
             yield pair
 
     class Parts:
-        reads, writes = ["n"], keys  # noqa: RUF012
+        reads, writes = ["n"], keys
 
         @property
         def tags(self):

@@ -112,7 +112,7 @@ def test_a_map_of_subgraphs_takes_inputs_and_can_go_untraced(burr_spans):
     add = action(["n"], ["n"])(lambda state, amount: state.increment(n=amount))
 
     class Both(MapActions):
-        reads, writes, inputs = ("n",), ("all",), ["amount"]  # noqa: RUF012
+        reads, writes, inputs = ("n",), ("all",), ["amount"]
 
         def actions(self, state, context, inputs):
             yield add

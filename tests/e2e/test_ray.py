@@ -35,9 +35,9 @@ PROGRAM = """
                 outcome = type(error).__name__
         outcomes.append([outcome, f"{span.context.trace_id:032x}"])
 
-    for trap, executor in [("kill 3", partial(RayExecutor, max_retries=0)), ("fail 3", RayExecutor), ("kill 3", RayExecutor)]:
+    for trap, retries in [("kill 3", 0), ("fail 3", 3), ("kill 3", 3)]:
         Path(trap).touch()
-        attempt(executor)
+        attempt(partial(RayExecutor, max_retries=retries))
     Path("outcomes").write_text(json.dumps([outcomes, store.list_app_ids(None)]))
     store.cleanup()
     ray.shutdown()

@@ -71,7 +71,9 @@ def test_the_file_holds_what_the_sdk_would_send(burr_spans):
 def test_six_hundred_large_steps_all_arrive(tmp_path, protocol):
     body = """
         burr_otel.configure("ignored")
-        write = burr_core.action([], ["text"])(lambda s: ({"r": "é" * 20_000}, s.update(text=f"{s['__SEQUENCE_ID']:20}" * 1000)))
+        @burr_core.action([], ["text"])
+        def write(state):
+            return {"r": "é" * 20_000}, state.update(text=f"{state['__SEQUENCE_ID']:20}" * 1000)
         app = looping(write, hooks=[burr_otel.OTelHook()]).build()
         for _ in zip(range(600), app.iterate()):
             pass

@@ -93,7 +93,7 @@ def test_the_whole_trace(host, burr_spans):
         | {
             "burr.action": "classify",
             "burr.sequence_id": 0,
-            "burr.step.index": 0,
+            "burr.step.first": True,
             "burr.reads": ("intent",),
             "burr.writes": ("intent", "history"),
             "code.function.name": f"{here}.classify",
@@ -124,7 +124,6 @@ def test_the_whole_trace(host, burr_spans):
         | {
             "burr.action": "refund",
             "burr.sequence_id": 1,
-            "burr.step.index": 1,
             "burr.reads": (),
             "burr.writes": (),
             "code.function.name": f"{here}.<lambda>",
@@ -142,6 +141,7 @@ def test_the_whole_trace(host, burr_spans):
         "openinference.span.kind": "CHAIN",
         "burr.method": "run",
         "burr.steps": 2,
+        "burr.last_sequence_id": 1,
         "burr.next_action": "close",
         "burr.stop_reason": "halt_before",
         "burr.graph": [
@@ -417,7 +417,8 @@ ACROSS_PROCESSES = """
     hooks = [burr_otel.OTelHook(), host.PersisterHook(store)]
     fork = {"fork_from_app_id": "app", "fork_from_sequence_id": 1} if app_id == "fork" else {}
     work = host.action(["n"], ["n"])(lambda state: state.increment(n=1))
-    builder = looping(work, store, host=host, app_id=app_id, hooks=hooks[::-1] if hook_is_last else hooks, **fork)
+    hooks = hooks[::-1] if hook_is_last else hooks
+    builder = looping(work, store, host=host, app_id=app_id, hooks=hooks, **fork)
     steps(builder.with_state_persister(None).build(), 3)
 """
 

@@ -15,7 +15,6 @@ from opentelemetry.sdk.trace import Span
 from burr_core import lifecycle
 from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook
-
 from tests.support import MODES, environment, looping, rows
 
 POINTS = ["pre call", "pre step", "action", "post step", "before commit", "post save", "post call"]
@@ -117,7 +116,8 @@ def kill_self():
 
 @pytest.mark.parametrize("point", POINTS)
 def test_a_kill(mode, tmp_path, point):
-    call = f"three_steps(MODES[{MODES.index(mode)}], {str(tmp_path / 'db')!r}, {point!r}, kill_self, [], [OTelHook()])"
+    where = f"MODES[{MODES.index(mode)}], {str(tmp_path / 'db')!r}, {point!r}"
+    call = f"three_steps({where}, kill_self, [], [OTelHook()])"
     with in_subprocess(call) as child:
         assert child.wait() == -signal.SIGKILL
     assert completed_after_resuming(mode, tmp_path / "db") == 4 + (

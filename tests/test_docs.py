@@ -1,0 +1,60 @@
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from burr_core import action
+from burr_otel import OTelHook, names
+from tests.support import ROOT, looping, run
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_of(page):
+    return "\n".join(
+        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    )
+
+
+@pytest.mark.parametrize("page", filter(code_of, PAGES), ids=lambda page: page.name)
+def test_the_code_of_a_page_runs(page, tmp_path):
+    (tmp_path / "page.py").write_text(code := code_of(page))
+    runner = ["-m", "pytest"] if "def test_" in code else []
+    assert (
+        run([sys.executable, *runner, "page.py"], tmp_path, PATH=Path(sys.executable).parent).stderr
+        == ""
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def documented_attributes():
+    table = (
+        (ROOT / "docs" / "spans.md").read_text().partition("## Attributes")[2].partition("\n## ")[0]
+    )
+    first_cells = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
+    return {
+        name.removesuffix("<key>") for cell in first_cells for name in re.findall(r"`(.*?)`", cell)
+    }
+
+
+def test_the_span_reference_lists_exactly_our_attributes(burr_spans):
+    declared = {value for name, value in vars(names).items() if name.isupper()} - {names.SCOPE}
+    assert documented_attributes() == declared
+
+    app = looping(
+        action([], ["n"])(lambda state: ({"r": 1}, state.increment(n=1))), hooks=[OTelHook()]
+    ).build()
+    app.step(), app.step()
+    assert {key for span in burr_spans.finished for key in span.attributes} - declared == {
+        "burr.state.value.n"
+    }
