@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -19,15 +18,9 @@ WRONG_STATE = "burr_otel.wrong_state"
 _TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})")
 
 
-@functools.lru_cache(maxsize=256)
-def _around_span_id(trace_id: int, flags: int) -> tuple[str, str]:
-    return f"00-{trace_id:032x}-", f"-{flags:02x}"
-
-
 def traceparent(span: SpanContext) -> str:
-    return (
-        span.span_id.to_bytes(8, "big").hex().join(_around_span_id(span.trace_id, span.trace_flags))
-    )
+    ids = span.trace_id.to_bytes(16, "big").hex(), span.span_id.to_bytes(8, "big").hex()
+    return f"00-{ids[0]}-{ids[1]}-{'01' if span.trace_flags & 1 else '00'}"
 
 
 def span_in(annotations: Mapping[str, str] | None) -> SpanContext | None:

@@ -192,7 +192,7 @@ def run(command, folder, check=True, **variables):
         text=True,
         timeout=240,
     )
-    assert not check or done.returncode == 0, done.stderr
+    assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
 
 

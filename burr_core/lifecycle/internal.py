@@ -108,7 +108,8 @@ def prevailing(first: BaseException | None, later: BaseException | None) -> Base
         return first if later is None else later
     if isinstance(first, Exception) and not isinstance(later, Exception):
         first, later = later, first
-    logger().error("A second error occurred while the first was being handled.", exc_info=later)
+    if isinstance(later, Exception):  # a repeated cancellation is no news
+        logger().error("A second error occurred while the first was being handled.", exc_info=later)
     return first
 
 
