@@ -158,9 +158,8 @@ class Shadow:
 
     def update(self, values: Mapping[str, Any]) -> list[Change]:
         """The changes since the last update, in the order in which they apply."""
-        changes = self._changes = []
         self._patch_dict(self._root, values, ())
-        self._changes = []
+        changes, self._changes = self._changes, []
         return changes
 
     def _mirror(self, value: Any, depth: int, ancestors: tuple[int, ...] = ()) -> Any:

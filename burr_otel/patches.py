@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from burr_core.diff import Change, Path, Shadow
+from burr_core.state import is_reserved
 from burr_otel import readable
 from burr_otel.budget import dumps, largest_fit, shrunk, size
 from burr_otel.redaction import HIDDEN, Redactor
@@ -18,16 +19,19 @@ _LEAST_ALLOWANCE = 64
 _SHORTEST_CUT = 16
 
 
-def user_values(state: Mapping[Any, Any]) -> dict[str, Any]:
-    """The state without the runtime's `__` keys."""
-    values = state.get_all() if hasattr(state, "get_all") else state
-    shown = {}
-    for key, value in values.items():
+def user_values(state: Any) -> dict[str, Any]:
+    """A state, or a dict, without the runtime's `__` keys."""
+    values: dict[Any, Any] = dict(state) if type(state) is dict else state.get_all()
+    for key in _unwanted(tuple(values)):
         if type(key) is not str:
             return user_values(readable.view(values))
-        if key[:2] != "__":
-            shown[key] = value
-    return shown
+        del values[key]
+    return values
+
+
+@functools.lru_cache(maxsize=64)
+def _unwanted(keys: tuple[Any, ...]) -> list[Any]:
+    return [key for key in keys if type(key) is not str or is_reserved(key)]
 
 
 def new_shadow() -> Shadow:

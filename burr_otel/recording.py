@@ -125,7 +125,8 @@ class Run(Scope):
         self.last_sequence_id: int | None = None
         self.started = self.step_started = perf_counter()
         self._inputs: Mapping[str, Any] = {}
-        parent, spawner = context.get_current(), app.spawning_span
+        parent = current = context.get_current()
+        spawner = app.spawning_span
         if (
             spawner
             and spawner.trace_id != trace.get_current_span(parent).get_span_context().trace_id
@@ -138,7 +139,7 @@ class Run(Scope):
         self.is_recording = span.is_recording()
         own = span.get_span_context()
         self._unsampled = {links.TRACEPARENT: links.traceparent(own)} if own.is_valid else {}
-        self.enter(span, parent)
+        self.enter(span, parent, current)
 
     def start_step(self, details: Details) -> None:
         self.step_started = perf_counter()
@@ -214,14 +215,15 @@ class Step(Scope):
         self.nearby: list[Mapping[str, Any]] = [details["state"], details["inputs"]]
         self.blocks: dict[int, Block] = {}
 
-        parent = run.context_for_child()
+        current = context.get_current()
+        parent = run.context_for_child(current)
         span = app.tracer.start_span(
             self._name, parent, attributes=attributes, links=origin and origin.links()
         )
         self.is_recording = span.is_recording()
         self.ids = span.get_span_context()
         details["annotations"][links.TRACEPARENT] = links.traceparent(self.ids)
-        self.enter(span, parent)
+        self.enter(span, parent, current)
 
     @property
     def shared(self) -> Attributes:
@@ -276,8 +278,9 @@ class Block(Scope):
                 names.DEPENDENCIES: app.identity.listed(details["span_dependencies"])
             }
         self._room = app.settings.max_bytes - weigh(attributes) - len(name.encode())
-        parent = step.blocks.get(id(block.parent), step).context_for_child()
-        self.enter(app.tracer.start_span(name, parent, attributes=attributes), parent)
+        current = context.get_current()
+        parent = step.blocks.get(id(block.parent), step).context_for_child(current)
+        self.enter(app.tracer.start_span(name, parent, attributes=attributes), parent, current)
 
     @property
     def shared(self) -> Attributes:

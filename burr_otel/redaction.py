@@ -24,41 +24,48 @@ _AT_THE_END = (
 )
 _SECRET_NAME = re.compile(f"(?:^|_)(?:(?:{_ANYWHERE})(?:_|$)|(?:{_AT_THE_END})$)")
 
-_ASSIGNED = (
-    r"(?:password|passwd|passphrase|secret|secret[_-]?(?:access[_-]?)?key|api[_-]?key|"
-    r"(?:private|access|account)[_-]?key|token|authorization|cookie)"
+_ASSIGNMENT_CLUES = ("pass", "secret", "key", "token", "authorization", "cookie")
+_ASSIGNMENT = (
+    r"(?i)(?P<keep>(?:password|passwd|passphrase|secret|secret[_-]?(?:access[_-]?)?key|api[_-]?key|"
+    r"""(?:private|access|account)[_-]?key|token|authorization|cookie)\\?["']?\s{0,4}SIGN\s{0,4})"""
+    r"""(?!=)(?:\\?"[^"\n]*"?|'[^'\n]*'?|(?:(?:bearer|basic|token) )?[^\s,;&)}"']+)"""
 )
-# Each pattern runs only if one of its clues is in the lower-cased text: a search for a
-# substring is some fifty times quicker. The group `keep`, if any, stays.
-_FORMATS: list[tuple[tuple[str, ...], re.Pattern[str]]] = [
-    (clues, re.compile(pattern))
-    for clues, pattern in [
+# A pattern runs only if the text has the character that it needs and, in lower case, one of its
+# clues: such searches are far quicker than a pattern. The group `keep`, if any, stays.
+_FORMATS: list[tuple[str, tuple[str, ...], re.Pattern[str]]] = [
+    (needs, clues, re.compile(pattern))
+    for needs, clues, pattern in [
         (
+            "-",
             ("-----begin",),
             r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\s\S]*?(?:-----END [A-Z ]*-----|\Z)",
         ),
         (
+            "",
             ("bearer",),
             r"(?i)(?P<keep>\bbearer\s+)(?:(?=[a-z]*[\d._~+/=-]\w)[\w.~+/=-]{6,}|\w{20,})",
         ),
         (
+            "B",
             ("basic ",),
             r"(?P<keep>\bBasic )(?=[A-Za-z]*[\d+/=]|(?:[a-z]*[A-Z]){3})[A-Za-z0-9+/=]{12,}",
         ),
-        (("://",), r"(?P<keep>://[^\s:/@]{0,256}:)[^\s/]{1,256}(?=@)"),
+        ("@", ("://",), r"(?P<keep>://[^\s:/@]{0,256}:)[^\s/]{1,256}(?=@)"),
         (
-            ("k-", "k_"),
-            r"(?<![A-Za-z0-9])(?:sk-[\w-]{16,}|[sr]k_(?:live|test)_\w{10,}|gsk_\w{20,})",
+            "-",
+            ("sk-", "xox", "glpat-"),
+            r"(?<![A-Za-z0-9])(?:sk-[\w-]{16,}|xox[a-z]-[\w-]{10,}|glpat-[\w-]{16,})",
         ),
-        (("akia", "asia", "aiza"), r"\b(?:A[KS]IA[0-9A-Z]{16}|AIza[\w-]{30,})"),
-        (("_",), r"\b(?:gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|hf_[A-Za-z0-9]{30,})"),
-        (("xox", "glpat-"), r"\b(?:xox[a-z]-[\w-]{10,}|glpat-[\w-]{16,})"),
-        (("eyj",), r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{4,}(?:\.[\w-]*)?"),
         (
-            ("pass", "secret", "key", "token", "authorization", "cookie"),
-            rf"""(?i)(?P<keep>{_ASSIGNED}\\?["']?\s{{0,4}}[:=]\s{{0,4}})(?!=)"""
-            r"""(?:\\?"[^"\n]*"?|'[^'\n]*'?|(?:(?:bearer|basic|token) )?[^\s,;&)}"']+)""",
+            "_",
+            ("_",),
+            r"(?<![A-Za-z0-9])(?:[sr]k_(?:live|test)_\w{10,}|"
+            r"(?:gsk|github_pat)_\w{20,}|(?:gh[pousr]|hf)_[A-Za-z0-9]{20,})",
         ),
+        ("A", ("akia", "asia", "aiza"), r"\b(?:A[KS]IA[0-9A-Z]{16}|AIza[\w-]{30,})"),
+        ("J", ("eyj",), r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{4,}(?:\.[\w-]*)?"),
+        (":", _ASSIGNMENT_CLUES, _ASSIGNMENT.replace("SIGN", ":")),
+        ("=", _ASSIGNMENT_CLUES, _ASSIGNMENT.replace("SIGN", "=")),
     ]
 ]
 _SHORTEST_SECRET_TEXT = 7
@@ -118,8 +125,8 @@ class Redactor:
     def scrub(self, text: str) -> str:
         if len(text) >= _SHORTEST_SECRET_TEXT:
             lowered = text.lower()
-            for clues, pattern in _FORMATS:
-                for clue in clues:
+            for needs, clues, pattern in _FORMATS:
+                for clue in clues if needs in text else ():
                     if clue in lowered:
                         text = pattern.sub(_hide, text)
                         break

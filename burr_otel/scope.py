@@ -34,11 +34,10 @@ class Scope:
         """What other libraries' spans within this one may be given."""
         return {}
 
-    def enter(self, span: Span, parent: Context) -> None:
-        self.span = span
+    def enter(self, span: Span, parent: Context, current: Context) -> None:
+        self.span, self._before = span, current
         self.outer = parent.get(_SCOPE)  # type: ignore[assignment]
-        self._before = context.get_current()
-        self.context = trace.set_span_in_context(span, Context(parent, **{_SCOPE: self}))
+        self.context = trace.set_span_in_context(span, Context({**parent, _SCOPE: self}))
         context.attach(self.context)
 
     def leave(self) -> None:
@@ -53,9 +52,8 @@ class Scope:
             scope = scope.outer
         return scope is self
 
-    def context_for_child(self) -> Context:
+    def context_for_child(self, current: Context) -> Context:
         """The current context if it lies within this span, else with this span put in."""
-        current = context.get_current()
         if current is self.context or self.is_current():
             return current
         return trace.set_span_in_context(self.span, context.set_value(_SCOPE, self, current))

@@ -99,7 +99,6 @@ class Application(Generic[DataT]):
             "application_graph": self.graph,
             "parent_pointer": self.parent_pointer,
             "spawning_parent_pointer": self.spawning_parent_pointer,
-            "lineage": past.lineage,
             "origin": past.origin,
             "spawn_annotations": past.spawn_annotations,
         }

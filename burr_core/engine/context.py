@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from burr_core.lifecycle import LifecycleAdapter
 from burr_core.types import Lineage
+from burr_core.visibility.tracing import running_step
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
-
-# Holds anything with a `context` attribute, so that a step builds its context only on demand.
-context_holder: ContextVar[Any] = ContextVar("burr_application_context", default=None)
 
 
 def default_executor() -> Executor:
@@ -50,15 +47,16 @@ class ApplicationContext(ApplicationIdentifiers):
     @staticmethod
     def get() -> ApplicationContext | None:
         """The context of the innermost running step."""
-        holder = context_holder.get()
-        return None if holder is None else holder.context
+        step = running_step.get()
+        return None if step is None else step.context
 
     def __enter__(self) -> ApplicationContext:
-        context_holder.set(SimpleNamespace(context=self, outer=context_holder.get()))
+        outer = running_step.get()
+        running_step.set(SimpleNamespace(context=self, tracer=outer and outer.tracer, outer=outer))
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        context_holder.set(context_holder.get().outer)
+        running_step.set(running_step.get().outer)
 
     def __getstate__(self) -> dict[str, Any]:
         """An executor stays in its process. In a worker, a nested map uses threads."""

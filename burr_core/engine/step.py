@@ -8,7 +8,7 @@ from typing import Any
 
 from burr_core.copying import own_copy
 from burr_core.driver import Carried, Closed, Driver, carried
-from burr_core.engine.context import ApplicationContext, context_holder
+from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import Plan
 from burr_core.engine.stream import Stream
 from burr_core.graph import Choice
@@ -31,6 +31,7 @@ class Position:
         self.details: dict[str, Any] = {
             "app_id": context.app_id,
             "partition_key": context.partition_key,
+            "lineage": context.lineage,
             "app_storage": {},
         }
 
@@ -90,14 +91,27 @@ class Step:
             self._untouched = state._holding(own_copy(state._values, records=True))
         self._sequence_id = state._values.get(SEQUENCE_ID, -1) + 1
         state = app.state = state._holding({**state._values, SEQUENCE_ID: self._sequence_id})
+        self._first_attempt = self._sequence_id if app.first_attempt is None else app.first_attempt
         self._call.steps += 1
         arguments = self._inject() if plan.injected else self._inputs
         error = result = stream = None
-        tracer_token, context_token = running_step.set(self), context_holder.set(self)
+        token = running_step.set(self)
         try:
+            if pre or post:
+                details = self._details = {
+                    **app.details,
+                    "call_storage": self._call.storage,
+                    "step_storage": self._storage,
+                    "sequence_id": self._sequence_id,
+                    "first_attempt": self._first_attempt,
+                    "annotations": self._annotations,
+                    "action": plan.action,
+                    "choice": choice,
+                    "fresh": fresh,
+                    "inputs": self._inputs,
+                    "state": state,
+                }
             if pre:
-                details = self._details()
-                details["inputs"], details["choice"], details["fresh"] = self._inputs, choice, fresh
                 error = await dispatch(pre, details)
             if streams := streams and error is None:
                 error = await dispatch(hooks["pre_start_stream"], self._stream_details())
@@ -123,17 +137,9 @@ class Step:
                 self._status = "failed"
                 app.state = self._untouched.update(**{SEQUENCE_ID: self._sequence_id})
             if post:
-                details = self._ending = self._details()
-                details["result"], details["stream"], details["status"] = (
-                    result,
-                    stream,
-                    self._status,
-                )
+                details["state"], details["status"] = app.state, self._status
+                details["result"], details["stream"] = result, stream
                 details["exception"] = None if error is None else for_hooks(error)
-                details["lineage"], details["first_attempt"] = (
-                    app.context.lineage,
-                    self._first_attempt(),
-                )
             if self._tracer is not None:
                 error = first_of(error, await self._tracer.flush_logs(hooks))
             if post and (failure := await dispatch(post, details, self._undo)) is not None:
@@ -141,14 +147,13 @@ class Step:
             if self._status == "completed":
                 app.retry = app.first_attempt = None
             else:
-                app.first_attempt = self._first_attempt()
+                app.first_attempt = self._first_attempt
             if streams:
                 error = first_of(
                     error, await dispatch(hooks["post_end_stream"], self._stream_details())
                 )
         finally:
-            running_step.reset(tracer_token)
-            context_holder.reset(context_token)
+            running_step.reset(token)
         if error is not None:
             raise carried(error)
         return result
@@ -156,9 +161,9 @@ class Step:
     def _undo(self, cause: BaseException) -> None:
         """The checkpoint was not saved, so the step never happened."""
         self._app.state, self._status = self._untouched, "unsaved"
-        self._ending.update(state=self._untouched, result=None, status=self._status)
-        if self._ending["exception"] is None:
-            self._ending["exception"] = cause
+        self._details.update(state=self._untouched, result=None, status=self._status)
+        if self._details["exception"] is None:
+            self._details["exception"] = cause
 
     def _inject(self) -> dict[str, Any]:
         """The action's arguments, under the names that its parameters have."""
@@ -166,17 +171,6 @@ class Step:
         for name, parameter in self._plan.injected.items():
             arguments[parameter] = self._inputs[name] = getattr(self, name.removeprefix("__"))
         return arguments
-
-    def _first_attempt(self) -> int:
-        first = self._app.first_attempt
-        return self._sequence_id if first is None else first
-
-    def _details(self) -> dict[str, Any]:
-        details = self._app.details.copy()
-        details["call_storage"], details["step_storage"] = self._call.storage, self._storage
-        details["sequence_id"], details["annotations"] = self._sequence_id, self._annotations
-        details["action"], details["state"] = self._plan.action, self._app.state
-        return details
 
     def _stream_details(self) -> dict[str, Any]:
         return self._app.details | {"action": self._plan.name, "sequence_id": self._sequence_id}
@@ -187,7 +181,7 @@ class Step:
             self._app.context,
             action_name=self._plan.name,
             sequence_id=self._sequence_id,
-            first_attempt=self._first_attempt(),
+            first_attempt=self._first_attempt,
             annotations=self._annotations,
         )
 

@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from burr_core.driver import carried, run_async, run_now
 from burr_core.lifecycle.internal import Hooks, LifecycleAdapterSet, dispatch, prevailing
@@ -17,12 +17,8 @@ __all__ = ["ActionSpan", "ActionSpanTracer", "TracerFactory", "running_step", "t
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class _HasTracer(Protocol):
-    @property
-    def tracer(self) -> TracerFactory: ...
-
-
-running_step: ContextVar[_HasTracer | None] = ContextVar("burr_running_step", default=None)
+# Anything with a `tracer` and a `context`, so that a step builds them only on demand.
+running_step: ContextVar[Any] = ContextVar("burr_running_step", default=None)
 _open_block: ContextVar[ActionSpanTracer | None] = ContextVar("burr_open_block", default=None)
 
 
@@ -152,7 +148,7 @@ class trace:
         capture_outputs: bool = True,
         input_filterlist: list[str] | None = None,
         span_name: str | None = None,
-        _context_var: ContextVar[_HasTracer | None] = running_step,
+        _context_var: ContextVar[Any] = running_step,
     ) -> None:
         self.capture_inputs, self.capture_outputs = capture_inputs, capture_outputs
         self.input_filterlist = input_filterlist or []
@@ -180,16 +176,16 @@ class trace:
             return value
 
         def traced(*args: Any, **kwargs: Any) -> Any:
-            if (step := self._step.get()) is None:
+            if (tracer := getattr(self._step.get(), "tracer", None)) is None:
                 return fn(*args, **kwargs)
-            with step.tracer(name) as block:
+            with tracer(name) as block:
                 log_call(block, args, kwargs)
                 return log_return(block, fn(*args, **kwargs))
 
         async def traced_async(*args: Any, **kwargs: Any) -> Any:
-            if (step := self._step.get()) is None:
+            if (tracer := getattr(self._step.get(), "tracer", None)) is None:
                 return await fn(*args, **kwargs)
-            async with step.tracer(name) as block:
+            async with tracer(name) as block:
                 log_call(block, args, kwargs)
                 return log_return(block, await fn(*args, **kwargs))
 
