@@ -135,6 +135,7 @@ class Shadow:
 
     `view` turns any object but a JSON leaf, a list or a dict that `is_plain_dict` accepts into
     one of those, or into `OPAQUE`. An `exact` shadow reports key order too, and has no limits.
+    A list for which `is_whole` holds, before or after, is replaced and never patched.
     """
 
     def __init__(
@@ -143,7 +144,9 @@ class Shadow:
         *,
         exact: bool = False,
         is_plain_dict: Callable[[dict[Any, Any]], bool] = _has_text_keys,
+        is_whole: Callable[[list[Any]], bool] | None = None,
     ) -> None:
+        self._is_whole = is_whole
         self.view = view
         self.same = _identical if exact else _equal
         self._exact = exact
@@ -167,7 +170,8 @@ class Shadow:
         if kind in _LEAVES:
             if self._exact or kind is str or value is None:
                 return value
-            return value if kind is float and not value.is_integer() else Number(value)
+            # A box makes comparing slower, and only a round float equals a number of another type.
+            return value if kind is float and not (value * 1024).is_integer() else Number(value)
         if not self._exact:
             if id(value) in ancestors:
                 return Opaque(value, "cycle")
@@ -203,8 +207,11 @@ class Shadow:
                 return mirror
         elif kind is list:
             if type(live) is list:
-                self._patch_list(mirror, live, path)
-                return mirror
+                if self._is_whole is None or not (self._is_whole(mirror) or self._is_whole(live)):
+                    self._patch_list(mirror, live, path)
+                    return mirror
+                if self.same(mirror, live):
+                    return mirror
         elif kind is dict:
             if type(live) is dict and self.same(mirror, live):
                 return mirror
@@ -283,8 +290,8 @@ class Shadow:
 
     def _remove(self, mirror: list[Any], index: int, count: int, path: Path) -> None:
         if count > 0:
-            gone = mirror[index : index + count]
-            self._changes += [Change("remove", (*path, index), old=old) for old in gone]
+            places = reversed(range(index, index + count))  # so that each keeps its old index
+            self._changes += [Change("remove", (*path, at), old=mirror[at]) for at in places]
             del mirror[index : index + count]
 
     def _run_of_same(self, mirror: list[Any], live: list[Any]) -> int:

@@ -82,6 +82,12 @@ class Content:
             is_private = self._settings.keys_only and key not in _TRACE_DETAILS
             self._parts[name] = Document(self._settings, HIDDEN if is_private else value, str(key))
 
+    def secrets(self) -> list[Any]:
+        """The values that were hidden in logged attributes, inputs and results."""
+        return [
+            s for part in self._parts.values() if isinstance(part, Document) for s in part.secrets
+        ]
+
     def attributes(self, room: int) -> Attributes:
         found: Attributes = {}
         room -= _FLAGS_ROOM

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+from urllib.parse import quote
 
 from burr_otel.budget import Attributes, CutText, escaped, size
 from burr_otel.redaction import HIDDEN, NoRedactor
 from burr_otel.rendering import Renderer, pointer_step
 from burr_otel.settings import Settings
 
-_SEARCH_ALLOWANCE = 20_000  # characters of each value that are searched for secret names
+_SEARCH_ALLOWANCE = 100_000  # about how many characters of names are searched in each value
 _SHORTEST_SECRET = 4
 _MAX_CHAIN = 8
 _MAX_FRAMES = 64
@@ -34,29 +36,44 @@ def _head(text: str, room: int) -> str:
     return str(CutText(kept, missing))
 
 
-class Failure:
-    def __init__(
-        self, settings: Settings, error: BaseException, nearby: Iterable[Mapping[Any, Any]]
-    ) -> None:
-        """Values under secret names in `nearby` are hidden wherever the message repeats them."""
-        self._settings, self._error = settings, error
-        self.redacted = settings.keys_only
-        self._secrets: list[str] = [] if settings.keys_only else self._find_secrets(nearby)
-        self._message = self._message_of(error)
+class _Search(Renderer):
+    """Looks at names only, so that a long text does not hide what comes after it."""
 
-    def _find_secrets(self, nearby: Iterable[Mapping[Any, Any]]) -> list[str]:
-        hidden: list[Any] = []
-        for values in nearby:
-            for key, value in values.items():
-                renderer = Renderer(self._settings.redactor, _SEARCH_ALLOWANCE)
-                renderer.secrets = hidden
-                renderer.named(str(key), value, pointer_step(str(key)))
-        texts = _texts(
-            [Renderer(NoRedactor(), _SEARCH_ALLOWANCE).render(value) for value in hidden]
+    def text(self, text: str, pointer: str = "") -> str:
+        return ""
+
+
+def find_secrets(
+    settings: Settings, nearby: Iterable[Mapping[Any, Any]], hidden: list[Any]
+) -> set[str]:
+    """The texts under secret names in `nearby`, and in `hidden`, as a message may spell them."""
+    if settings.keys_only:
+        return set()
+    for values in nearby:
+        for key, value in values.items():
+            search = _Search(settings.redactor, _SEARCH_ALLOWANCE)
+            search.secrets = hidden
+            search.named(str(key), value, pointer_step(str(key)))
+    texts = _texts([Renderer(NoRedactor(), _SEARCH_ALLOWANCE).render(value) for value in hidden])
+    return {
+        spelling
+        for text in texts
+        if len(text) >= _SHORTEST_SECRET
+        for spelling in (
+            text,
+            repr(text)[1:-1],
+            json.dumps(text)[1:-1],
+            quote(escaped(text), safe=""),
         )
-        return sorted(
-            {text for text in texts if len(text) >= _SHORTEST_SECRET}, key=len, reverse=True
-        )
+    }
+
+
+class Failure:
+    def __init__(self, settings: Settings, error: BaseException, secrets: Iterable[str]) -> None:
+        self._settings, self._error = settings, error
+        self._secrets = sorted(secrets, key=len, reverse=True)
+        self.redacted = settings.keys_only
+        self._message = self._message_of(error)
 
     def _safe(self, text: str) -> str:
         for secret in self._secrets:

@@ -11,7 +11,7 @@ from burr_otel import names
 from burr_otel.budget import Attributes, clip, dumps, leading, size
 from burr_otel.settings import Settings
 
-_MAX_LABEL_BYTES = 256
+MAX_LABEL_BYTES = 256
 _ENTRY_POINTS = ("stream_run_and_update", "stream_run", "run_and_update", "run", "tasks", "reduce")
 
 
@@ -27,7 +27,7 @@ class Identity:
         lineage: Lineage,
     ) -> None:
         self._settings, self._lineage = settings, lineage
-        self._limit = min(_MAX_LABEL_BYTES, settings.max_bytes // 28)
+        self._limit = min(MAX_LABEL_BYTES, settings.max_bytes // 28)
         self.workflow, self.app_id = self.label(workflow), self.label(app_id)
         self.of_app: Attributes = {names.APP_ID: self.app_id, names.SESSION_ID: self.app_id}
         if partition_key:

@@ -11,7 +11,7 @@ from burr_core.state import is_reserved
 from burr_otel import readable
 from burr_otel.budget import dumps, largest_fit, shrunk, size
 from burr_otel.redaction import HIDDEN, Redactor
-from burr_otel.rendering import Renderer, pointer_step
+from burr_otel.rendering import Renderer, is_secret_pair, pointer_step
 from burr_otel.settings import Settings
 
 _SMALLEST_OPERATION = 32  # bytes
@@ -34,8 +34,9 @@ def _unwanted(keys: tuple[Any, ...]) -> list[Any]:
     return [key for key in keys if type(key) is not str or is_reserved(key)]
 
 
-def new_shadow() -> Shadow:
-    return Shadow(readable.view)
+def new_shadow(redactor: Redactor) -> Shadow:
+    """A patch inside a secret pair would show the value without the name that hides it."""
+    return Shadow(readable.view, is_whole=functools.partial(is_secret_pair, redactor))
 
 
 @functools.lru_cache(maxsize=1024)

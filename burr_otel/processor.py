@@ -20,3 +20,7 @@ class StepAttributesProcessor(SpanProcessor):
             if (scope := current_scope(parent_context)) is not None:
                 own = span.attributes or {}
                 span.set_attributes({k: v for k, v in scope.shared.items() if k not in own})
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Older SDKs stop flushing at the first processor that does not answer True."""
+        return True

@@ -22,6 +22,7 @@ from burr_core.diff import MAX_NODES, OPAQUE
 _MAX_CELLS = 4096
 _MAX_BYTES_SHOWN = 256
 _MAX_BYTES_HASHED = 1 << 20
+_NOT_SHOWN = type("not shown", (), {})()  # for a dataclass field with repr=False
 
 
 def view(value: Any) -> Any:
@@ -39,12 +40,11 @@ def _items(base: Any) -> Callable[[Any], Any]:
 
 
 def _members(value: Any) -> Any:
-    if len(value) > MAX_NODES:
+    if len(value) > _MAX_CELLS:  # sorting it at every step would be slow
         return OPAQUE
-    return sorted(
-        value,
-        key=lambda item: (type(item).__name__, item if type(item) in (str, int) else repr(item)),
-    )
+    if set(map(type, value)) in ({str}, {int}):
+        return sorted(value)
+    return sorted(value, key=lambda item: (type(item).__name__, _key_text(item)))
 
 
 def _mapping(value: Any) -> Any:
@@ -52,23 +52,29 @@ def _mapping(value: Any) -> Any:
         return OPAQUE
     pairs = list(dict.items(value) if isinstance(value, dict) else value.items())
     taken, seen = {key for key, _ in pairs if type(key) is str}, {}
-    for key, item in pairs:
+    for number, (key, item) in enumerate(pairs):
         name = key
         if type(key) is not str:
             name = _key_text(key)
-            while name in taken:
+            if name in taken:
                 name += f" ({type(key).__name__})"
+            while name in taken:
+                name += f" {number}"
             taken.add(name)
         seen[name] = item
     return seen
 
 
-def _key_text(key: Any) -> str:
-    try:
-        shown = key if type(key) in (int, float, bool, tuple, type(None)) else view(key)
-        return str(key if shown is OPAQUE or isinstance(shown, list | dict) else shown)
-    except Exception:
-        return f"<{type(key).__name__}>"
+def _key_text(key: Any, depth: int = 0) -> str:
+    if type(key) is tuple and depth < 4:
+        return f"({', '.join(_key_text(item, depth + 1) for item in key)})"
+    shown = key if type(key) in (int, float, bool, type(None)) else view(key)
+    is_huge = type(shown) is int and shown.bit_length() > 1000
+    return (
+        describe(key)
+        if shown is OPAQUE or is_huge or isinstance(shown, list | dict)
+        else str(shown)
+    )
 
 
 def _bytes(value: Any) -> Any:
@@ -95,7 +101,17 @@ def _array(value: Any) -> Any:
     if value.size > _MAX_CELLS:
         return OPAQUE
     if hasattr(type(value), "to_dict"):
-        return _mapping(value.to_dict("list") if value.ndim == 2 else value.to_dict())
+        index = list(value.index)
+        is_numbered = index == list(range(len(index)))
+        if value.ndim == 1:
+            return value.tolist() if is_numbered else {"index": index, "data": value.tolist()}
+        if is_numbered and value.columns.is_unique:
+            return _mapping(value.to_dict("list"))
+        return {
+            "index": index,
+            "columns": list(value.columns),
+            "data": value.to_numpy(object).tolist(),
+        }
     plain = value.tolist()
     return plain if type(plain) in (list, str, int, float, bool) else str(plain)
 
@@ -125,8 +141,10 @@ def _viewer(kind: type) -> Callable[[Any], Any]:
         if issubclass(kind, base):
             return viewer
     if dataclasses.is_dataclass(kind):
-        shown = [field.name for field in dataclasses.fields(kind) if field.repr]
-        return lambda value: {name: getattr(value, name, None) for name in shown}
+        fields = dataclasses.fields(kind)
+        return lambda value: {
+            f.name: getattr(value, f.name, None) if f.repr else _NOT_SHOWN for f in fields
+        }
     if hasattr(kind, "__pydantic_fields__"):
         return _model
     if kind.__module__.partition(".")[0] in ("numpy", "pandas"):

@@ -87,7 +87,7 @@ class App:
         if shadow is not None:
             found = shadow.update(values)
         else:
-            shadow = new_shadow()
+            shadow = new_shadow(self.settings.redactor)
             shadow.update(user_values(baseline or {}))
             found = shadow.update(values)
             if baseline is None:
@@ -172,7 +172,8 @@ class Run(Scope):
         try:
             if self.is_recording:
                 found: Attributes = {names.STEPS: details["steps"]} | app.graph_attributes()
-                found[names.STOP_REASON] = details["stop_reason"]
+                if details["stop_reason"] is not None:
+                    found[names.STOP_REASON] = details["stop_reason"]
                 if self.last_sequence_id is not None:
                     found[names.LAST_SEQUENCE_ID] = self.last_sequence_id
                 # A search in Jaeger needs the service, and its link patterns can read only tags.
@@ -199,6 +200,8 @@ class Run(Scope):
 
 
 class Step(Scope):
+    content: Content
+
     def __init__(self, run: Run, details: Details) -> None:
         app = self.app = run.app
         fixed, spent = app.step_attributes(details["choice"])
@@ -269,6 +272,8 @@ class Step(Scope):
 
 
 class Block(Scope):
+    content: Content
+
     def __init__(self, step: Step, details: Details) -> None:
         self._step, app, block = step, step.app, details["span"]
         self.content = Content(app.settings, _MAX_LOGGED_ON_BLOCK)

@@ -14,7 +14,7 @@ RedactFunction = Callable[[str, Any], Any]
 """Gets a JSON pointer and the scalar there, and returns what to export in its place."""
 
 _ANYWHERE = (
-    "pass_?words?|passwd|passphrases?|secrets?|api_?keys?|private_?keys?|secretkey|"
+    "[a-z]*(?:pass_?words?|passwd|passphrases?|secrets?|api_?keys?)|private_?keys?|secretkey|"
     "(?:access|signing|encryption|subscription|license|master|account)_?keys?"
 )
 # `access_token` is a secret. `token_count` and `max_tokens` are not.
@@ -24,11 +24,17 @@ _AT_THE_END = (
 )
 _SECRET_NAME = re.compile(f"(?:^|_)(?:(?:{_ANYWHERE})(?:_|$)|(?:{_AT_THE_END})$)")
 
-_ASSIGNMENT_CLUES = ("pass", "secret", "key", "token", "authorization", "cookie")
+_ASSIGNMENT_CLUES = ("pass", "pwd", "secret", "key", "token", "authorization", "cookie")
+_HEADER_NAME = "(?:authorization|cookie)"
+_NAME = (
+    "(?:password|passwd|pwd|passphrase|secret|token|authorization|cookie|"
+    "(?:api|secret|private|access|account)[_-]?key)"
+)
+_QUOTED = r"""[\[(]?b?(?:\\?"[^"\n]*"?|'[^'\n]*'?)"""
+# SIGN is `:` or `=`. A header's value runs to the end of its line.
 _ASSIGNMENT = (
-    r"(?i)(?P<keep>(?:password|passwd|passphrase|secret|secret[_-]?(?:access[_-]?)?key|api[_-]?key|"
-    r"""(?:private|access|account)[_-]?key|token|authorization|cookie)\\?["']?\s{0,4}SIGN\s{0,4})"""
-    r"""(?!=)(?:\\?"[^"\n]*"?|'[^'\n]*'?|(?:(?:bearer|basic|token) )?[^\s,;&)}"']+)"""
+    rf"""(?i)(?P<keep>(?:(?P<header>{_HEADER_NAME})|{_NAME})\\?["']?\s{{0,4}}SIGN\s{{0,4}})(?!=)"""
+    rf"""(?:{_QUOTED}|(?(header)[^\n"']+|(?:bearer )?[^\s,;&)}}"']+))"""
 )
 # A pattern runs only if the text has the character that it needs and, in lower case, one of its
 # clues: such searches are far quicker than a pattern. The group `keep`, if any, stays.
@@ -64,6 +70,7 @@ _FORMATS: list[tuple[str, tuple[str, ...], re.Pattern[str]]] = [
         ),
         ("A", ("akia", "asia", "aiza"), r"\b(?:A[KS]IA[0-9A-Z]{16}|AIza[\w-]{30,})"),
         ("J", ("eyj",), r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{4,}(?:\.[\w-]*)?"),
+        ("'", _ASSIGNMENT_CLUES, rf"(?i)(?P<keep>\(b?'[\w-]{{0,40}}{_NAME}', ){_QUOTED}"),
         (":", _ASSIGNMENT_CLUES, _ASSIGNMENT.replace("SIGN", ":")),
         ("=", _ASSIGNMENT_CLUES, _ASSIGNMENT.replace("SIGN", "=")),
     ]

@@ -33,6 +33,15 @@ def pointer_step(key: str) -> str:
     return "/" + (key.replace("~", "~0").replace("/", "~1") if "/" in key or "~" in key else key)
 
 
+def is_secret_pair(redactor: Redactor, items: list[Any]) -> bool:
+    """Headers and options often come as (name, value) pairs, of text or of bytes."""
+    if len(items) != 2:
+        return False
+    name = items[0].mirror if type(items[0]) is Viewed else items[0]
+    name = str(name[:80]) if type(name) is bytes else name
+    return type(name) is str and len(name) < 64 and " " not in name and redactor.is_secret(name)
+
+
 class Renderer:
     """Renders values, or a shadow's mirrors of them, until its allowance of characters is spent."""
 
@@ -96,11 +105,8 @@ class Renderer:
         )
 
     def _list(self, items: list[Any], pointer: str, ancestors: tuple[int, ...]) -> list[Any]:
-        if len(items) == 2 and type(items[0]) is str and self._is_header(items[0]):
-            return [
-                self.text(items[0], pointer),
-                self.named(items[0], items[1], f"{pointer}/1", ancestors),
-            ]
+        if is_secret_pair(self.redactor, items) and not self.redactor.is_allowed(f"{pointer}/1"):
+            return [self.render(items[0], f"{pointer}/0"), self.hidden(items[1])]
         shown: list[Any] = []
         for item in items:
             self.allowance -= 2
@@ -110,10 +116,6 @@ class Renderer:
             place = f"{pointer}/{len(shown)}" if self.redactor.needs_paths else ""
             shown.append(self.render(item, place, ancestors))
         return shown
-
-    def _is_header(self, name: str) -> bool:
-        """Headers and options often come as (name, value) pairs."""
-        return len(name) < 40 and " " not in name and self.redactor.is_secret(name)
 
     def _dict(
         self, items: dict[Any, Any], pointer: str, ancestors: tuple[int, ...]
@@ -200,6 +202,8 @@ class Document:
     def __init__(self, settings: Settings, value: Any, name: str | None = None) -> None:
         """A value with a `name` is a logged attribute, and stays bare if it is a scalar."""
         renderer = Renderer(settings.redactor, settings.max_bytes)
+        self.secrets: list[Any] = []
+        renderer.secrets = self.secrets
         self._is_bare = name is not None
         self._tree = (
             renderer.render(value)

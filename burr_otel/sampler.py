@@ -16,13 +16,14 @@ from opentelemetry.sdk.trace.sampling import (
 )
 
 from burr_otel import names
+from burr_otel.scope import current_scope
 
 
 class LineageSampler(Sampler):
     """Keeps or drops a conversation with all its resumes, forks and children, in any process.
 
     It decides at each run span, by a hash of the family's root app id, even against the decision
-    of a request span above it. Other spans follow their parent. Those with none go to `others`,
+    of a request span above it. A run within a step, and any other span, follows its parent. Those with none go to `others`,
     which by default keeps the same ratio.
     """
 
@@ -46,7 +47,7 @@ class LineageSampler(Sampler):
         links: Any = None,
         trace_state: Any = None,
     ) -> SamplingResult:
-        if not attributes or names.METHOD not in attributes:
+        if names.METHOD not in (attributes or ()) or current_scope(parent_context) is not None:
             return self._others.should_sample(
                 parent_context, trace_id, name, kind, attributes, links
             )

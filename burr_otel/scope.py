@@ -11,7 +11,8 @@ from opentelemetry.trace import Span, StatusCode
 
 from burr_otel import names
 from burr_otel.budget import Attributes, clip, size, weigh
-from burr_otel.failures import Failure
+from burr_otel.content import Content
+from burr_otel.failures import Failure, find_secrets
 from burr_otel.settings import Settings
 
 _SCOPE = context.create_key("burr_otel.scope")
@@ -27,7 +28,10 @@ class Scope:
     span: Span
     context: Context | None
     outer: Scope | None = None
+    content: Content | None = None
     _shown: tuple[BaseException, ...] = ()
+    _secrets: frozenset[str] = frozenset()
+    """Those that inner spans knew of when they failed, since the error travels outward."""
 
     @property
     def shared(self) -> Attributes:
@@ -68,7 +72,10 @@ class Scope:
         """Mark the span, giving the stack to the innermost one only. Returns the bytes spent."""
         found: Attributes = {names.ERROR_TYPE: clip(type(error).__qualname__, 64)}
         self.span.set_attributes(found)
-        failure = Failure(settings, error, nearby)
+        secrets = self._secrets | find_secrets(
+            settings, nearby, self.content.secrets() if self.content else []
+        )
+        failure = Failure(settings, error, secrets)
         description = failure.description(min(256, room // 8))
         self.span.set_status(StatusCode.ERROR, description)
         spent = weigh(found) + size(description)
@@ -78,6 +85,7 @@ class Scope:
             spent += weigh(event) + len("exception")
         if self.outer is not None:
             self.outer._shown = (*self.outer._shown[-63:], error)
+            self.outer._secrets |= secrets
         if failure.redacted:
             self.span.set_attribute(names.REDACTED, True)
         return spent

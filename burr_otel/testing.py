@@ -111,6 +111,9 @@ class _Relay(SpanProcessor):
         if self.target is not None:
             self.target.on_start(span)
 
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return True
+
 
 _relays: dict[TracerProvider, _Relay] = {}
 

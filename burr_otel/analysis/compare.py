@@ -8,7 +8,8 @@ from itertools import takewhile, zip_longest
 from typing import Any
 
 from burr_core.diff import OPAQUE, Shadow
-from burr_otel.analysis.model import App, Operation, Step, gaps_in
+from burr_otel import names
+from burr_otel.analysis.model import App, Operation, Step, flaw, gaps_in
 from burr_otel.analysis.replay import replayed
 from burr_otel.rendering import pointer_step
 
@@ -37,19 +38,21 @@ class Side:
 @dataclass
 class Comparison:
     parted_after: Step | None
-    """None if the two share no step."""
+    """The last step that both are known to share, if any."""
+    is_parting_known: bool
+    is_first_difference_known: bool
     a: Side
     b: Side
     differences: list[Operation]
     """The patch from the final state of `a` to that of `b`."""
+    not_compared: list[str]
+    """Keys that are not known exactly on both sides."""
     gaps: list[str]
 
 
-def _effect(step: Step | None) -> Any:
+def _effect(step: Step) -> str:
     """As JSON text, since `==` takes 1, 1.0 and True for equal."""
-    if step is None:
-        return None
-    return step.action, json.dumps(
+    return json.dumps(
         [[op["op"], op["path"], op.get("value")] for op in step.diff or ()], sort_keys=True
     )
 
@@ -69,35 +72,59 @@ def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[Operation]:
     return operations
 
 
+def _first_difference(a: list[Step], b: list[Step]) -> tuple[Step | None, Step | None] | None:
+    """None if a missing or inexact step comes first. A failed attempt changes nothing."""
+    sides = ([step for step in line if step.status == "completed" or step.gap] for line in (a, b))
+    for first, second in zip_longest(*sides):
+        steps = [step for step in (first, second) if step is not None]
+        if any(step.gap for step in steps):
+            return None
+        is_exact = all(_has_exact_diff(step) for step in steps)
+        if (
+            len(steps) < 2
+            or first.action != second.action
+            or (is_exact and _effect(first) != _effect(second))
+        ):
+            return first, second
+        if not is_exact:
+            return None
+    return None, None
+
+
+def _has_exact_diff(step: Step) -> bool:
+    diff = step.diff
+    return diff is not None and not step[names.OMITTED_CHANGES] and not any(map(flaw, diff))
+
+
 def compare(a: App, b: App) -> Comparison:
     lines = a.line(), b.line()
     shared = sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1], zip(*lines, strict=False)))
-    # A failed attempt changes nothing, so it does not count as a difference.
-    completed = [[step for step in line[shared:] if step.status == "completed"] for line in lines]
-    differing = next(
-        (pair for pair in zip_longest(*completed) if _effect(pair[0]) != _effect(pair[1])),
-        (None, None),
-    )
-    replays = [replayed(line) for line in lines]
+    since = lines[0][shared:], lines[1][shared:]
+    differing = _first_difference(*since)
+    replays = replayed(lines[0]), replayed(lines[1])
     sides = [
-        Side(app, lines[n][shared:], differing[n], replays[n].state) for n, app in enumerate((a, b))
+        Side(app, since[n], differing and differing[n], replays[n].state)
+        for n, app in enumerate((a, b))
     ]
 
-    # A key that is unknown on one side is not a difference.
-    unknown = {
-        key
-        for mine, other in (replays, replays[::-1])
-        for key in other.state.keys() - mine.state.keys()
-        if key in mine.doubts or None in mine.doubts
-    }
-    old, new = ({k: v for k, v in replay.state.items() if k not in unknown} for replay in replays)
+    doubtful = {key for replay in replays for key in replay.doubts if key is not None}
+    for mine, other in (replays, replays[::-1]):
+        if None in mine.doubts:  # it may have more keys than are known
+            doubtful |= other.state.keys() - mine.state.keys()
+    old, new = ({k: v for k, v in replay.state.items() if k not in doubtful} for replay in replays)
     gaps = [
-        *gaps_in(sides[0].steps + sides[1].steps),
+        *gaps_in(since[0] + since[1]),
         *(doubt for replay in replays for doubt in replay.doubts.values()),
         *a.gaps_at_end(),
         *b.gaps_at_end(),
     ]
-    parted_after = lines[0][shared - 1] if shared else None
     return Comparison(
-        parted_after, sides[0], sides[1], _differences(old, new), list(dict.fromkeys(gaps))
+        lines[0][shared - 1] if shared else None,
+        not any(steps and steps[0].gap for steps in since),
+        differing is not None,
+        sides[0],
+        sides[1],
+        _differences(old, new),
+        sorted(doubtful),
+        list(dict.fromkeys(gaps)),
     )

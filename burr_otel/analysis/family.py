@@ -16,7 +16,7 @@ class Relative:
 
     @property
     def first_step(self) -> Step | None:
-        return self.app.steps[0] if self.app.steps else None
+        return next(iter(self.app.restarts[-1:] or self.app.steps), None)
 
     @property
     def overrides(self) -> list[Operation]:
@@ -27,7 +27,7 @@ class Relative:
 @dataclass
 class Family:
     members: list[Relative]
-    """Each app is followed by its forks."""
+    """Each app is followed by its forks, the latest branch point first, so that no lines cross."""
     gaps: list[str]
 
 
@@ -52,7 +52,11 @@ def lineage(history: History, app: App) -> Family:
     while pending:
         members.append(member := pending.pop())
         below = forks.pop((member.app.partition_key, member.app.app_id), [])
-        pending += [Relative(fork, member.depth + 1) for fork in reversed(below)]
+        below = sorted(
+            reversed(below),
+            key=lambda fork: (fork.forked_from and fork.forked_from.sequence_id) or 0,
+        )
+        pending += [Relative(fork, member.depth + 1) for fork in below]
 
     gaps = []
     for member in members:
@@ -63,6 +67,7 @@ def lineage(history: History, app: App) -> Family:
             )
         elif source is not None and step is not None and step.gap:
             gaps.append(step.gap)
+        gaps += member.app.gaps_at_end()
         if problem := next(filter(None, map(flaw, member.overrides)), None):
             gaps.append(f"The overrides of {member.app.app_id} are {problem}.")
     return Family(members, gaps)

@@ -7,6 +7,8 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.analysis.model import App, AppKey, Branch, Step, Turn
+from burr_otel.budget import clip
+from burr_otel.identity import MAX_LABEL_BYTES
 from burr_otel.reading.otlp import Span, SpanKey, Spans, TraceError
 
 _MAX_NESTING = 200  # also ends a walk up spans that name each other as parents
@@ -39,6 +41,11 @@ class History:
                 )
         self._numbered: dict[App, list[Step]] = {}
         for app in self.apps.values():
+            self._find_restarts(app)
+            for source in (app.forked_from, app.spawned_by):
+                if source and (other := self.apps.get((source.partition_key, source.app_id))):
+                    other.reached = max(other.reached, source.sequence_id or 0)
+        for app in self.apps.values():
             app.turns.sort(key=lambda turn: turn.start)
             for turn in app.turns:
                 turn.steps.sort(key=_number)
@@ -48,10 +55,11 @@ class History:
         self._count_tokens(spans)
 
     def app(self, app_id: str, partition_key: str | None = None) -> App:
+        spellings = app_id, clip(app_id, MAX_LABEL_BYTES)
         found = [
             app
             for key, app in self.apps.items()
-            if key[1] == app_id and partition_key in (None, key[0])
+            if key[1] in spellings and partition_key in (None, key[0])
         ]
         if not found:
             where = "" if partition_key is None else f" in partition {partition_key!r}"
@@ -75,6 +83,24 @@ class History:
             self.apps[key] = App(*key, found.get(names.LINEAGE_ROOT, key[1]))
         return self.apps[key]
 
+    def _find_restarts(self, app: App) -> None:
+        """A number that is used again, by a step that builds on no traced step of this app."""
+        highest = -1
+        for step in app.steps:
+            origin = step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID]
+            if step[names.FIRST_STEP] or step[names.ORIGIN_KIND] == "fork":
+                is_restart = highest >= 0
+            else:
+                is_restart = (
+                    bool(step[names.ORIGIN_KIND])
+                    and origin not in self._steps
+                    and step.sequence_id <= highest + 1
+                )
+            if step.status != "unsaved":
+                if is_restart:
+                    app.restarts.append(step)
+                highest = step.sequence_id if is_restart else max(highest, step.sequence_id)
+
     def _join(self, step: Step, before: Step | None) -> None:
         kind, owner = step[names.ORIGIN_KIND], step.app.app_id
         if kind is None:
@@ -83,7 +109,7 @@ class History:
             if before is not None and before.sequence_id == step.sequence_id - 1:
                 step.previous = before
                 return
-            wanted, reason = step.sequence_id - 1, "is missing from the traces"
+            wanted, is_lost = step.sequence_id - 1, True
         else:
             step.previous = self._steps.get(
                 (step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID])
@@ -91,14 +117,18 @@ class History:
             if step.previous is not None:
                 return
             wanted, owner = step[names.ORIGIN_SEQUENCE_ID] or 0, step[names.ORIGIN_APP_ID]
-            reason = (
-                "is missing from the traces"
-                if step[names.ORIGIN_SPAN_ID]
-                else "was not traced, or not sampled"
-            )
-        step.gap = f"Step {wanted} of {owner} {reason}."
+            is_lost = bool(step[names.ORIGIN_SPAN_ID])
         app = step.app if owner == step.app.app_id else self.parent_of(step.app)
-        step.previous = self._nearest(app, min(wanted, step.sequence_id - 1))
+        if app is not None and not app.restarts:  # or the steps found may be of an earlier life
+            step.previous = self._nearest(app, min(wanted, step.sequence_id) - 1)
+        first = step.previous.sequence_id + 1 if step.previous else wanted
+        reason = "missing from the traces" if is_lost else "not traced, or not sampled"
+        if first < wanted:
+            step.gap = (
+                f"Steps {first} to {wanted} of {owner} {'are' if is_lost else 'were'} {reason}."
+            )
+        else:
+            step.gap = f"Step {wanted} of {owner} {'is' if is_lost else 'was'} {reason}."
 
     def _nearest(self, app: App | None, sequence_id: int) -> Step | None:
         """The last step at or before this number, in the app or its ancestors."""

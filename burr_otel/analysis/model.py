@@ -16,11 +16,17 @@ AppKey = tuple[str, str]
 
 
 def parsed(value: Any) -> Any:
-    """A JSON attribute, or None if it is absent or was cut on its way. Arrays may come as JSON."""
+    """A JSON attribute, or None if it is absent or was cut on its way."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
         return None
+
+
+def texts(value: Any) -> list[str]:
+    """An array attribute. Jaeger may return one as JSON."""
+    items = parsed(value)
+    return list(map(str, items)) if isinstance(items, list) else []
 
 
 def _patch(text: Any) -> list[Operation] | None:
@@ -77,8 +83,8 @@ class Step:
         reason = f"after {self[names.TRANSITION_FROM]}" + (
             f" if {condition}" if condition != "default" else ""
         )
-        rejected = parsed(self[names.TRANSITION_REJECTED])
-        return f"{reason}; not {', '.join(map(str, rejected))}" if rejected else reason
+        rejected = texts(self[names.TRANSITION_REJECTED])
+        return f"{reason}; not {', '.join(rejected)}" if rejected else reason
 
     def inexactness(self) -> Iterator[str]:
         """What keeps this step's changes from being known exactly."""
@@ -134,6 +140,13 @@ class App:
     steps: list[Step] = field(default_factory=list)
     forked_from: Branch | None = None
     spawned_by: Branch | None = None
+    restarts: list[Step] = field(default_factory=list)
+    """Steps at which the app id began again, as after a delete or with no persister."""
+    reached: int = -1
+    """The highest sequence id that a fork or a child names."""
+
+    def is_superseded(self, step: Step) -> bool:
+        return bool(self.restarts) and step.span.start < self.restarts[-1].span.start
 
     @property
     def outcome(self) -> str:
@@ -161,6 +174,12 @@ class App:
             yield f"The last turn of {self.app_id} has no run span, so it may have more steps."
         elif turn[names.LAST_SEQUENCE_ID] != (turn.steps[-1].sequence_id if turn.steps else None):
             yield f"The last step of {self.app_id} is missing from the traces."
+        elif (
+            not self.restarts
+            and all(step.sequence_id < self.reached for step in self.steps)
+            and self.reached >= 0
+        ):
+            yield f"{self.app_id} reached step {self.reached}, which is missing from the traces."
 
 
 def _lost_a_race(step: Step) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import jsonpatch
 
 from burr_otel import names
-from burr_otel.analysis.model import App, Operation, Step, flaw, gaps_in, parsed
+from burr_otel.analysis.model import App, Operation, Step, flaw, gaps_in, texts
 from burr_otel.reading import TraceError
 
 
@@ -39,7 +39,7 @@ class Replay:
                 f"Some changes of {step} are truncated away. Only keys set since then are known."
             )
         elif omitted:
-            for key in parsed(step[names.CHANGED]) or ():
+            for key in texts(step[names.CHANGED]):
                 self.state.pop(key, None)
                 self.doubts[key] = f"Key {key!r} is left out: its changes in {step} are truncated."
 
@@ -86,9 +86,11 @@ class Snapshot:
     gaps: list[str]
 
     @property
-    def fork_arguments(self) -> dict[str, Any]:
-        """What `initialize_from` needs to fork from here."""
+    def fork_arguments(self) -> dict[str, Any] | None:
+        """What `initialize_from` needs to fork from here. None if the app id was used again."""
         app = self.step.app
+        if app.is_superseded(self.step):
+            return None
         partition = {"fork_from_partition_key": app.partition_key} if app.partition_key else {}
         return {
             "fork_from_app_id": app.app_id,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import sys
 import time
@@ -14,11 +15,10 @@ from burr_core.lifecycle import ExecuteMethod
 from burr_core.state import PRIOR_STEP
 from burr_core.types import Lineage
 from burr_otel import faults
-from burr_otel.apache import checkpoints
+from burr_otel.apache import checkpoints, inference
 from burr_otel.hook import TracingHook
 from burr_otel.recording import STEP
 
-_LAZY_METHODS = ("iterate", "aiterate", "stream_iterate", "astream_iterate")
 _PRE_EVENTS = ("pre_run_execute_call", "pre_run_step", "pre_start_span", "pre_start_stream")
 _POST_EVENTS = (
     "post_run_execute_call",
@@ -41,30 +41,9 @@ def spawner_at(pointer: Any) -> Adapter | None:
     return pointer and _mid_step.get((pointer.partition_key, pointer.app_id, pointer.sequence_id))
 
 
-def _caller_locals(name: str) -> dict[str, Any] | None:
-    """The locals of the nearest Apache Burr frame that has `name`. Its hooks get too little."""
-    frame: Any = sys._getframe(1)
-    while frame is not None:
-        if (
-            frame.f_globals.get("__name__") == "burr.core.application"
-            and name in frame.f_code.co_varnames
-        ):
-            return dict(frame.f_locals)
-        frame = frame.f_back
-    return None
-
-
-def _is_called_by_iterator() -> bool:
-    """Whether this call is a step of an `iterate`, as against a new call after a `break`."""
-    frame: Any = sys._getframe(1)
-    while frame is not None and frame.f_code.co_name not in _LAZY_METHODS:
-        frame = frame.f_back
-    return frame is not None
-
-
 def attach(hook: TracingHook, details: dict[str, Any]) -> None:
     """Give the application under construction an adapter, as its outermost hook."""
-    app: Any = (_caller_locals("adapter_set") or {}).get("self")
+    app: Any = (inference.caller_locals("adapter_set") or {}).get("self")
     hook_set: Any = getattr(app, "_adapter_set", None)
     if not hasattr(hook_set, "sync_hooks"):
         faults.warn_once("OTelHook does not know this version of Apache Burr, and cannot trace it.")
@@ -79,7 +58,7 @@ def attach(hook: TracingHook, details: dict[str, Any]) -> None:
     for other in hook_set.adapters:
         if type(other).__name__ == "TracerFactoryContextHook":  # it serves `@trace`
             other._adapter_set = hook_set
-    checkpoints.stamp_saves(hook_set, adapter.stamp_for)
+    checkpoints.stamp_saves(hook_set, adapter.stamp_for, adapter.save_failed)
 
 
 class _Contained:
@@ -96,7 +75,11 @@ class Adapter:
     call: Any = None
 
     def __init__(self, hook: TracingHook, app: Any, details: dict[str, Any]) -> None:
-        self.hook, self._app, self._graph = hook, weakref.ref(app), details["application_graph"]
+        self.hook, self._app, self._graph = (
+            hook,
+            weakref.ref(app, self._on_collected),
+            details["application_graph"],
+        )
         self._common = {"app_id": app.uid, "partition_key": app.partition_key, "app_storage": {}}
         spawner = spawner_at(details["spawning_parent_pointer"])
         lineage, origin = checkpoints.read_background(
@@ -148,17 +131,19 @@ class Adapter:
         call, self.call, app = self.call, None, self._app()
         if call is None:
             return
-        try:
-            upcoming = app and app.get_next_action()
-        except Exception:
-            upcoming = None
+        upcoming, is_known = None, False
+        if app is not None and all(
+            inference.is_repeatable(edge.condition) for edge in self._edges_from(app.state)
+        ):
+            with contextlib.suppress(Exception):
+                upcoming, is_known = app.get_next_action(), True
         self.hook.post_run_execute_call(
             call_storage=call.storage,
             state=app.state if app else {},
             exception=error,
             steps=call.steps,
             next_action=upcoming,
-            stop_reason=_stop_reason(call, error, upcoming),
+            stop_reason=inference.stop_reason(call, error, upcoming, is_known),
         )
 
     def close(self) -> None:
@@ -166,23 +151,32 @@ class Adapter:
         if self.call is not None:
             self.end_call(GeneratorExit("The caller left before the end."))
 
-    def __del__(self) -> None:
+    def _on_collected(self, app: object = None) -> None:
         with faults.contained():
             self.close()
 
+    __del__ = _on_collected  # a weak reference that dies with its owner calls nothing
+
+    def save_failed(self, error: BaseException) -> None:
+        """At the end of a stream, no hook will hear of this."""
+        if self._step is not None and self._step.stream is not None:
+            self.end_call(error)
+
     def pre_run_execute_call(self, method: Any, **details: Any) -> None:
-        if method.value in _LAZY_METHODS:
+        if method.value in inference.LAZY_METHODS:
             return
-        if not (self.call and self.call.is_wrapped and _is_called_by_iterator()):
+        if not (self.call and self.call.is_wrapped and inference.is_called_by_iterator()):
             caller = (
-                _caller_locals("halt_after" if method.value == "stream_result" else "app_self")
+                inference.caller_locals(
+                    "halt_after" if method.value == "stream_result" else "app_self"
+                )
                 or {}
             )
             self.begin_call(method, caller.get("kwargs", caller))
 
     def post_run_execute_call(self, exception: Any, **details: Any) -> None:
         if self.call is not None and not self.call.is_wrapped:
-            self.end_call(exception or _in_flight(self.call.handled))
+            self.end_call(exception or inference.in_flight(self.call.handled))
 
     def pre_run_step(
         self, action: Any, state: Any, inputs: Any, sequence_id: int, **_: Any
@@ -211,12 +205,17 @@ class Adapter:
             **details, inputs=inputs, choice=self._choice(action, state), fresh=True
         )
 
-    def _choice(self, action: Any, state: Any) -> Choice:
-        edges = [
+    def _edges_from(self, state: Any) -> list[Any]:
+        return [
             edge for edge in self._graph.transitions if edge.from_.name == state.get(PRIOR_STEP)
         ]
+
+    def _choice(self, action: Any, state: Any) -> Choice:
+        edges = self._edges_from(state)
         leading_here = [n for n, edge in enumerate(edges) if edge.to.name == action.name]
         for n in leading_here:
+            if n != leading_here[-1] and not inference.is_repeatable(edges[n].condition):
+                break
             if n == leading_here[-1] or edges[n].condition.run(state)["PROCEED"]:
                 return Choice(action, edges[n], tuple(edges[:n]))
         return Choice(action)
@@ -228,7 +227,7 @@ class Adapter:
         if app is not None and app.state is not step.details["state"]:
             exception = None  # it completed, whatever the caller happens to be handling
         else:
-            exception = exception or _in_flight(step.handled)
+            exception = exception or inference.in_flight(step.handled)
         self._end_step(result, exception)
         is_stream_call = self.call.method.value == "stream_result"
         if step.ends_call or (
@@ -237,7 +236,7 @@ class Adapter:
             self.end_call(exception)
 
     def _end_step(self, result: Any, error: BaseException | None) -> None:
-        step, self._step, app = self._step, None, self._app()
+        step, self._step, self.stream_context, app = self._step, None, None, self._app()
         before = step.details["state"]
         state = before if app is None else app.state  # what the hooks are told can be stale
         ending = {"state": state, "status": "failed" if state is before else "completed"}
@@ -272,32 +271,18 @@ class Adapter:
         details = self._of_block(details)
         self._blocks[id(details["span"])] = details, sys.exc_info()[1]
         self.hook.pre_start_span(**details)
+        step = details["step_storage"].get(STEP)
+        if (
+            self.stream_context is not None
+            and step
+            and (block := step.blocks.get(id(details["span"])))
+        ):
+            block.leave()  # this is the consumer's context, and the block may stay open over a yield
 
     def post_end_span(self, span: Any, **_: Any) -> None:
         if id(span) in self._blocks:
             details, handled = self._blocks.pop(id(span))
-            self.hook.post_end_span(**details, exception=_in_flight(handled))
+            self.hook.post_end_span(**details, exception=inference.in_flight(handled))
 
     def do_log_attributes(self, **details: Any) -> None:
         self.hook.do_log_attributes(**self._of_block(details))
-
-
-def _in_flight(handled_before: BaseException | None) -> BaseException | None:
-    """Apache Burr calls its post hooks from `finally`, often without saying what was raised."""
-    error = sys.exc_info()[1]
-    return None if error is handled_before else error
-
-
-def _stop_reason(call: Any, error: BaseException | None, upcoming: Any) -> str:
-    def is_among(action: Any, setting: str) -> bool:
-        spellings = [action.name, *(f"@tag:{tag}" for tag in action.tags)] if action else []
-        return any(spelling in (call.halts.get(setting) or ()) for spelling in spellings)
-
-    if error is not None:
-        return "error" if isinstance(error, Exception) else "cancelled"
-    if call.steps and call.method.value in ("step", "astep"):
-        return "step"
-    is_streamed = call.method.value == "stream_result" and is_among(call.last, "halt_after")
-    if is_among(upcoming, "halt_before") and not is_streamed:
-        return "halt_before"
-    return "halt_after" if is_among(call.last, "halt_after") else "no_next_action"

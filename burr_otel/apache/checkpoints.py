@@ -15,6 +15,7 @@ from burr_core.types import Lineage, Origin, ParentPointer
 from burr_otel import faults, links
 
 StampFor = Callable[[Any, int], dict[str, Any]]
+OnError = Callable[[BaseException], None]
 
 
 def stamp(
@@ -24,26 +25,31 @@ def stamp(
     return Stamp(lineage, notes, sequence_id).stored(app_id, sequence_id)
 
 
-def stamp_saves(hook_set: Any, stamp_for: StampFor) -> None:
+def stamp_saves(hook_set: Any, stamp_for: StampFor, on_error: OnError) -> None:
     """Give this app its own copy of each persister hook, saving through a stamping proxy."""
     for hooks in (hook_set.sync_hooks, hook_set.async_hooks):
         for index, hook in enumerate(hooks.get("post_run_step", ())):
             if any(kind.__name__.startswith("PersisterHook") for kind in type(hook).__mro__):
                 own = hooks["post_run_step"][index] = copy.copy(hook)
-                own.persister = _Stamping(hook.persister, stamp_for)
+                own.persister = _Stamping(hook.persister, stamp_for, on_error)
 
 
 class _Stamping(wrapt.ObjectProxy):  # type: ignore[misc]
-    def __init__(self, persister: Any, stamp_for: StampFor) -> None:
+    def __init__(self, persister: Any, stamp_for: StampFor, on_error: OnError) -> None:
         super().__init__(persister)
-        self._self_stamp_for = stamp_for
+        self._self_stamp_for, self._self_on_error = stamp_for, on_error
 
     def save(self, *args: Any, **kwargs: Any) -> Any:
         with faults.contained():
             partition_key, app_id, sequence_id, position, state, *rest = args
             stamped = state.update(**self._self_stamp_for(state, sequence_id))
             args = (partition_key, app_id, sequence_id, position, stamped, *rest)
-        return self.__wrapped__.save(*args, **kwargs)
+        try:
+            return self.__wrapped__.save(*args, **kwargs)
+        except BaseException as error:
+            with faults.contained():
+                self._self_on_error(error)
+            raise
 
 
 def read_background(
@@ -58,6 +64,10 @@ def read_background(
         lineage = (
             found.lineage._replace(parent=pointer, spawned_by=None) if is_fork else found.lineage
         )
+        if (
+            tracker := getattr(app.builder, "tracker", None)
+        ) and tracker is app.builder.state_initializer:
+            faults.warn_once("An app that resumes from Apache Burr's tracker gets no span links.")
         before = _before_overrides(app, pointer)
         if is_fork:
             origin = Origin("fork", pointer, found.annotations, before)

@@ -85,6 +85,8 @@ def parser() -> argparse.ArgumentParser:
             help=f"where links point (default: --jaeger, or {DEFAULT_JAEGER})",
         )
         add("--json", action="store_true", help="answer in JSON")
+        if name in ("diff", "report"):
+            add("--other-partition", metavar="KEY", help="the second app's partition key")
         if name == "state":
             add("--at", metavar="N", type=int, help="a sequence id (default: the last)")
         if name == "report":

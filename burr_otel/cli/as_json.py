@@ -95,7 +95,10 @@ def diff(found: Comparison) -> Json:
         "parted_after": place(found.parted_after),
         "a": _side(found.a),
         "b": _side(found.b),
+        "is_parting_known": found.is_parting_known,
+        "is_first_difference_known": found.is_first_difference_known,
         "differences": found.differences,
+        "not_compared": found.not_compared,
     }
 
 

@@ -49,10 +49,12 @@ def _read(options: Namespace) -> Spans:
         )
 
 
-def _find(history: History, app_id: str, partition_key: str | None) -> App:
-    """The second app of a command may be a fork in another partition."""
-    is_there = (partition_key, app_id) in history.apps
-    return history.app(app_id, partition_key if is_there else None)
+def _other(options: Namespace, history: History) -> App:
+    """The second app of a command. It may be a fork in another partition."""
+    partition_key = options.other_partition
+    if partition_key is None and (options.partition, options.other) in history.apps:
+        partition_key = options.partition
+    return history.app(options.other, partition_key)
 
 
 def _answer(options: Namespace, history: History, urls: JaegerUrls) -> Answer:
@@ -60,6 +62,8 @@ def _answer(options: Namespace, history: History, urls: JaegerUrls) -> Answer:
         apps = [
             app for app in history.apps.values() if options.partition in (None, app.partition_key)
         ]
+        if not apps and options.partition is not None:
+            raise TraceError(f"The traces have no app in partition {options.partition!r}.")
         gaps = [
             gap
             for app in apps
@@ -70,6 +74,12 @@ def _answer(options: Namespace, history: History, urls: JaegerUrls) -> Answer:
             lambda out: out.runs(apps), lambda: {"apps": list(map(as_json.summary, apps))}, gaps
         )
     app = history.app(options.app, options.partition)
+    history.warnings += [
+        f"The app id {named.app_id} was started {len(named.restarts) + 1} times. "
+        "`show` and the counts cover all of them; any other answer, the last."
+        for named in dict.fromkeys([app, _other(options, history) if options.other else app])
+        if named.restarts
+    ]
     if options.command == "show":
         gaps = [*gaps_in(app.steps), *app.gaps_at_end()]
         return Answer(lambda out: out.show(app), lambda: as_json.show(app), gaps)
@@ -79,7 +89,7 @@ def _answer(options: Namespace, history: History, urls: JaegerUrls) -> Answer:
             lambda out: out.lineage(family, app), lambda: as_json.lineage(family, urls), family.gaps
         )
     if options.command == "diff":
-        both = analysis.compare(app, _find(history, options.other, options.partition))
+        both = analysis.compare(app, _other(options, history))
         return Answer(lambda out: out.diff(both), lambda: as_json.diff(both), both.gaps)
     if options.command == "blame":
         blamed = analysis.blame(app, options.key)
@@ -94,7 +104,7 @@ def _report(options: Namespace, history: History, app: App, urls: JaegerUrls) ->
     target = Path(options.output)
     if not options.jaeger and target.exists() and target.samefile(options.traces):
         raise TraceError(f"The report would overwrite the traces in {target}. Name another file.")
-    against = _find(history, options.other, options.partition) if options.other else None
+    against = _other(options, history) if options.other else None
     page, gaps = report.render(history, app, against, urls)
     target.write_text(page, encoding="utf-8")
     return Answer(lambda out: out.line(f"Wrote {target}"), lambda: {"file": str(target)}, gaps)
@@ -120,9 +130,11 @@ def _run(options: Namespace, urls: JaegerUrls, errors: Terminal) -> int:
         gaps = []
     else:
         history = History(_read(options))
-        for warning in history.warnings:
-            errors.line(("warning: ", "yellow"), warning)
-        answer = _answer(options, history, urls)
+        try:
+            answer = _answer(options, history, urls)
+        finally:
+            for warning in history.warnings:
+                errors.line(("warning: ", "yellow"), warning)
         gaps = list(dict.fromkeys([*history.gaps, *answer.gaps]))
     if options.json:
         data = answer.as_data() if options.command == "state" else answer.as_data() | {"gaps": gaps}

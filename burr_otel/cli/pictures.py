@@ -33,7 +33,8 @@ def fork_tree(family: Family) -> Picture:
     for lane, member in enumerate(family.members):
         app, y = member.app, 34 + lane * _LANE
         lanes[app.partition_key, app.app_id] = y
-        steps = app.steps if last <= _MOST_DOTS else app.steps[:1] + app.steps[1:][-1:]
+        steps = [step for step in app.steps if not app.is_superseded(step)]
+        steps = steps if last <= _MOST_DOTS else steps[:1] + steps[1:][-1:]
         dots = [(round(_LEFT + step.sequence_id * scale), step) for step in steps]
         xs = [x for x, _ in dots] or [_LEFT]
         picture.shapes.append({"app": app, "y": y, "left": min(xs), "right": max(xs), "dots": dots})
@@ -50,8 +51,11 @@ def graph(app: App, line: list[Step]) -> Picture:
     """Actions in rows by their distance from the first, with the transitions taken marked."""
     conditions: dict[tuple[str, str], str] = {}
     for turn in app.turns:
-        for source, target, condition in parsed(turn[names.GRAPH]) or ():
-            conditions[source, target] = condition
+        edges = parsed(turn[names.GRAPH])
+        for edge in edges if isinstance(edges, list) else ():
+            match edge:
+                case [str(source), str(target), str(condition)]:
+                    conditions[source, target] = condition
     taken: Counter[tuple[str, str]] = Counter()
     for step in line:
         if step[names.TRANSITION_FROM]:
@@ -72,10 +76,10 @@ def graph(app: App, line: list[Step]) -> Picture:
             picture.shapes.append(
                 {"name": name, "label": label, "x": x, "y": y, "visits": visits[name]}
             )
-    for edge, condition in conditions.items():
+    for ends, condition in conditions.items():
         picture.edges.append(
-            _arrow(centres[edge[0]], centres[edge[1]])
-            | {"condition": condition, "taken": taken[edge]}
+            _arrow(centres[ends[0]], centres[ends[1]])
+            | {"condition": condition, "taken": taken[ends]}
         )
     return picture
 
@@ -113,12 +117,12 @@ def _arrow(start: tuple[int, int], end: tuple[int, int]) -> dict[str, Any]:
         y1, y2 = y1 + _BOX_HEIGHT // 2, y2 - _BOX_HEIGHT // 2
         return {"path": f"M{x1},{y1} L{x2},{y2}", "x": (x1 + x2) // 2, "y": (y1 + y2) // 2}
     # Longer edges go round the boxes: down on the right, back up on the left.
-    side = 1 if y2 > y1 else -1
+    side = 1 if y2 >= y1 else -1
     x1, x2 = x1 + side * _BOX_WIDTH // 2, x2 + side * _BOX_WIDTH // 2
-    bulge = (max if side > 0 else min)(x1, x2) + side * 45
+    bulge = (max if side > 0 else min)(x1, x2) + side * (28 if y1 == y2 else 60)
     y1, y2 = (y1 + 7, y2 - 7) if y1 == y2 else (y1, y2)
     return {
         "path": f"M{x1},{y1} C{bulge},{y1} {bulge},{y2} {x2},{y2}",
-        "x": bulge,
+        "x": bulge + side * 30,
         "y": (y1 + y2) // 2,
     }

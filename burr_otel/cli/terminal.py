@@ -91,6 +91,8 @@ class Terminal:
     def _step(self, step: Step) -> None:
         if step.gap:
             self.line("  ", (f"? {step.gap}", "red"))
+        if step in step.app.restarts:
+            self.line("  ", ("↺ the app id starts again", "magenta"))
         if step[names.ORIGIN_KIND] and not step.gap and step.previous is not None:
             kind, span_id = step[names.ORIGIN_KIND], step[names.ORIGIN_SPAN_ID]
             link = f"↳ {kind}: links to {step.previous}, span {span_id}"
@@ -129,11 +131,7 @@ class Terminal:
     def diff(self, found: Comparison) -> None:
         sides = {"A": found.a, "B": found.b}
         self.line("A is ", (found.a.app.app_id, "bold"), ", B is ", (found.b.app.app_id, "bold"))
-        self.line(
-            f"They part after {found.parted_after}."
-            if found.parted_after
-            else "They share no step."
-        )
+        self.line(text.parting(found))
         for label, side in sides.items():
             if found.parted_after and side.overrides:
                 self.line((f"{label} goes on with", "bold"))
@@ -148,7 +146,11 @@ class Terminal:
                 )
                 self.changes(step.diff if step else None, "      ")
         else:
-            self.line("Their steps make the same changes.")
+            self.line(
+                "Their steps make the same changes."
+                if found.is_first_difference_known
+                else "The traces cannot tell at which step they first differ."
+            )
         self.line(
             (
                 "Final state, from A to B"
@@ -158,6 +160,8 @@ class Terminal:
             )
         )
         self.changes(found.differences, "      ")
+        if found.not_compared:
+            self.line("      ", (f"? not compared: {', '.join(found.not_compared)}", "red"))
         self.table(
             ("since parting", "steps", "time", "tokens"),
             *((label, len(s.steps), duration(s.seconds), s.tokens) for label, s in sides.items()),
@@ -177,6 +181,11 @@ class Terminal:
         )
         for line in text.indented(found.state):
             self.line(line)
+        if found.step.status != "completed":
+            self.line(f"That step is {found.step.status}, so a fork would run it again.")
+        if found.fork_arguments is None:
+            self.line(f"{found.step.app.app_id} was started again, so this checkpoint is gone.")
+            return
         self.line(("To fork from here, pass to initialize_from():", "bold"))
         self.line(
             "  " + ", ".join(f"{name}={value!r}" for name, value in found.fork_arguments.items())

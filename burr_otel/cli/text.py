@@ -7,6 +7,7 @@ import re
 from typing import Any
 from urllib.parse import quote
 
+from burr_otel.analysis import Comparison
 from burr_otel.analysis.model import App, Operation, Step
 
 # Control characters, line breaks, marks that reorder text, and lone surrogates.
@@ -51,6 +52,12 @@ def parentage(app: App) -> str:
     if app.spawned_by is not None:
         return f"child of {app.spawned_by.app_id} at step {app.spawned_by.sequence_id}"
     return ""
+
+
+def parting(found: Comparison) -> str:
+    if not found.is_parting_known:
+        return "Steps are missing, so the traces cannot tell where they part."
+    return f"They part after {found.parted_after}." if found.parted_after else "They share no step."
 
 
 class JaegerUrls:

@@ -47,9 +47,7 @@ def _read(file: BinaryIO, name: str, progress: Progress | None) -> Spans:
             raise
         except (ValueError, RecursionError) as error:
             damaged.append((number, error))
-            last_is_cut = text[:1] == b"{" and isinstance(
-                error, json.JSONDecodeError | UnicodeDecodeError
-            )
+            last_is_cut = text[:1] == b"{" and _ends_early(error)
             if len(damaged) > _MAX_DAMAGED_LINES:
                 break
         if progress is not None:
@@ -64,6 +62,11 @@ def _read(file: BinaryIO, name: str, progress: Progress | None) -> Spans:
         f"{name}: line {number} is damaged, and was skipped: {error}" for number, error in damaged
     ]
     return spans
+
+
+def _ends_early(error: Exception) -> bool:
+    is_cut_json = isinstance(error, json.JSONDecodeError) and error.msg != "Extra data"
+    return is_cut_json or (isinstance(error, UnicodeDecodeError) and error.end == len(error.object))
 
 
 def _check_size(data: bytes, name: str) -> bytes:

@@ -25,6 +25,12 @@ _OURS = {value for name, value in vars(names).items() if name.isupper()} - set(_
 # Each name maps to itself, so that all spans share one copy of it.
 _WANTED = {name: name for name in _OURS.union(*_TOKEN_COUNTS)}
 _ANY_TOKEN_COUNT = frozenset().union(*_TOKEN_COUNTS)
+_NUMBERS = {name for name in _OURS if name.endswith("sequence_id")} | {names.STEPS}
+_NOT_TEXT = (
+    _NUMBERS
+    | _ANY_TOKEN_COUNT
+    | {names.FIRST_STEP, names.TRUNCATED, names.REDACTED, names.OMITTED_CHANGES, names.OMITTED_KEYS}
+)
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -72,7 +78,9 @@ class Spans:
         for pair in span.get("attributes") or ():
             if name := _WANTED.get(pair["key"]):
                 value = pair["value"]
-                found[name] = value["stringValue"] if "stringValue" in value else _value(value)
+                found[name] = (
+                    text if type(text := value.get("stringValue")) is str else _value(name, value)
+                )
         if not _ANY_TOKEN_COUNT.isdisjoint(found):
             self.tokens[key] = max(
                 sum(_count(found.get(name)) for name in pair) for pair in _TOKEN_COUNTS
@@ -81,9 +89,8 @@ class Spans:
         if names.APP_ID not in found or not (is_step or names.METHOD in found):
             self.parents[key] = parent
             return trace_id
-        for name in (names.SEQUENCE_ID, names.LAST_SEQUENCE_ID):
-            if name in found:
-                found[name] = int(found[name])
+        for name in _NUMBERS & found.keys():
+            found[name] = int(found[name])
         error = found.get(names.ERROR_TYPE) and (
             (span.get("status") or {}).get("message") or found[names.ERROR_TYPE]
         )
@@ -96,12 +103,12 @@ def _count(value: Any) -> int:
     return int(value) if str(value).isdecimal() else 0
 
 
-def _value(value: dict[str, Any]) -> Any:
-    if "intValue" in value:
-        return int(value["intValue"])
-    if "arrayValue" in value:
-        return [_value(item) for item in value["arrayValue"].get("values", ())]
-    return next(iter(value.values()), None)
+def _value(name: str, value: dict[str, Any]) -> Any:
+    """Whatever the span says, an attribute gets the type that its readers expect."""
+    if "arrayValue" in value and name in (names.CHANGED, names.TRANSITION_REJECTED):
+        return [str(item.get("stringValue")) for item in value["arrayValue"].get("values", ())]
+    scalar = int(value["intValue"]) if "intValue" in value else next(iter(value.values()), None)
+    return scalar if name in _NOT_TEXT else str(scalar)
 
 
 def _spans_in(document: Any) -> Iterator[dict[str, Any]]:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -271,3 +272,56 @@ def test_the_form_of_the_file_changes_nothing(
     answer = ask(*command, "--json")
     assert (answer.status, answer.data) == (0, expected.data)
     assert ("half written" in answer.err) == (form == "cut")
+
+
+def test_an_app_id_that_was_started_again(burr_spans, export, ask, store):
+    def build(start, *hooks, **fork):
+        return looping(count, store, state={"n": start}, hooks=hooks, **fork).build()
+
+    steps(build(0, OTelHook()), 2)
+    build(0, OTelHook(), app_id="fork", fork_from_app_id="app").step()
+    store.delete(None, "app")
+    steps(build(100), 2)
+    build(100, OTelHook()).step()
+    export()
+    assert "started 2 times" in ask("state", "app").err
+    assert "Step 0 of 'app' is not in the traces" in ask("state", "app", "--at", 0).err
+    assert "checkpoint is gone" in ask("state", "fork", "--at", 1).out
+
+
+def test_a_lost_end_that_a_fork_names_and_a_gap_of_several_steps(family, ask, export, burr_spans):
+    first_turn = {span.context.trace_id for span in burr_spans.steps[:6]}
+    export(
+        [
+            span
+            for span in burr_spans.finished
+            if span.context.trace_id in first_turn or span.attributes["burr.app_id"] == "twig"
+        ]
+    )
+    assert all(
+        "fork reached step 3" in ask(command, "fork").err for command in ("state", "lineage")
+    )
+    export([span for span in burr_spans.finished if span not in burr_spans.steps[1:3]])
+    assert "Steps 1 to 2 of root are missing" in ask("show", "root").err
+
+
+def test_diff_does_not_conclude_from_hidden_values(burr_spans, export, ask):
+    for partition_key in "ab":
+        work = action([], ["token"])(lambda state, value: state.update(token=value))
+        builder = looping(work, hooks=[OTelHook()]).with_identifiers(partition_key=partition_key)
+        builder.build().step({"value": partition_key})
+    export()
+    answer = ask("diff", "app", "app", "--partition", "a", "--other-partition", "b")
+    assert (
+        answer.status == 3
+        and "cannot tell at which step" in answer.out
+        and "not compared: token" in answer.out
+    )
+
+
+def test_an_attribute_of_the_wrong_type_gives_no_traceback(family, ask, traces):
+    text = traces.read_text()
+    for name in sorted(set(re.findall(r'"key": "(burr[^"]+)"', text))):
+        pattern = rf'("{name}", "value": )\{{"\w+": ("(\\.|[^"])*"|true|\{{.*?\]\}})\}}'
+        traces.write_text(re.sub(pattern, r'\1{"intValue": "7"}', text))
+        assert ask("report", "fork", "-o", "page.html").status in (0, 1, 3)

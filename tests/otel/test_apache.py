@@ -11,10 +11,10 @@ import pytest
 
 import burr_core
 from burr_otel import BurrInstrumentor, OTelHook
-from burr_otel.apache import adapter
+from burr_otel.apache import inference
 from tests.hosts import APACHE
 from tests.otel.receivers import receiver
-from tests.support import MODES, apply_span, looping, patch_of, run_python, steps
+from tests.support import MODES, apply_span, looping, patch_of, raises, run_python, steps
 
 work = burr.core.action(["n"], ["n"])(lambda state: state.increment(n=1))
 
@@ -55,7 +55,8 @@ def test_a_stream_that_nobody_reads_still_ends(burr_spans, goes_on):
     app = looping(
         MODES[2].action(lambda state: state, host=APACHE), host=APACHE, hooks=[OTelHook()]
     ).build()
-    contextvars.copy_context().run(lambda: (app.stream_result(["work"]), goes_on and app.step()))
+    outlives_the_app = contextvars.copy_context()
+    outlives_the_app.run(lambda: (app.stream_result(["work"]), goes_on and app.step()))
     app = None
     gc.collect()
     assert [run.attributes["burr.stop_reason"] for run in burr_spans.runs] == ["cancelled"] + [
@@ -65,7 +66,7 @@ def test_a_stream_that_nobody_reads_still_ends(burr_spans, goes_on):
 
 
 def test_an_unknown_version_is_never_silently_ignored(monkeypatch, caplog):
-    monkeypatch.setattr(adapter, "_caller_locals", lambda name: None)
+    monkeypatch.setattr(inference, "caller_locals", lambda name: None)
     for _ in range(2):
         looping(work, host=APACHE, hooks=[OTelHook()]).build().step()
     assert caplog.text.count("cannot trace") == 1
@@ -125,3 +126,47 @@ def test_importing_the_plugin_does_not_import_apache_burr(tmp_path):
         print("burr" in sys.modules)
     """
     assert run_python(code, tmp_path).stdout.strip() == "False"
+
+
+def test_a_block_in_a_stream_does_not_leak_to_the_consumer(burr_spans):
+    @APACHE.streaming_action([], [])
+    def speak(state, __tracer):
+        with __tracer("outer"), __tracer("inner"):
+            yield {}, None
+        yield {}, state
+
+    for _ in looping(speak, host=APACHE, hooks=[OTelHook()]).build().stream_result(["work"])[1]:
+        burr_spans.tracer.start_span("consumer").end()
+    assert burr_spans.outline() == [
+        "invoke_workflow app",
+        "  work",
+        "    outer",
+        "      inner",
+        "consumer",
+    ]
+
+
+def test_a_save_that_fails_at_the_end_of_a_stream(burr_spans):
+    store = APACHE.InMemoryPersister()
+    store.save = raises(OSError())
+    app = looping(
+        MODES[2].action(lambda state: state, host=APACHE), store, host=APACHE, hooks=[OTelHook()]
+    ).build()
+    with pytest.raises(OSError):
+        contextvars.copy_context().run(MODES[2].step, app)
+    assert [span.attributes["error.type"] for span in burr_spans.finished] == ["OSError"] * 2
+
+
+def test_a_users_condition_is_asked_no_more_often(burr_spans):
+    def times_asked(*hooks):
+        asked = []
+        again = ~APACHE.Condition.lmda(lambda state: asked.append(1), [])
+        builder = (
+            APACHE.ApplicationBuilder()
+            .with_actions(a=work)
+            .with_transitions(("a", "a", again), ("a", "a"))
+        )
+        steps(builder.with_state(n=0).with_entrypoint("a").with_hooks(*hooks).build(), 3)
+        return len(asked)
+
+    assert times_asked(OTelHook()) == times_asked()

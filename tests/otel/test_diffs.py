@@ -4,6 +4,7 @@ import json
 import threading
 import tracemalloc
 from collections import deque
+from decimal import Decimal
 from unittest.mock import ANY
 
 import numpy as np
@@ -50,7 +51,7 @@ def content_bytes(span):
         ([*HISTORY[1:], NEW], [("remove", "/h/0"), ("add", "/h/-")]),
         (
             [HISTORY[0], *HISTORY[3:], NEW],
-            [("remove", "/h/1"), ("remove", "/h/1"), ("add", "/h/-")],
+            [("remove", "/h/2"), ("remove", "/h/1"), ("add", "/h/-")],
         ),
         ([NEW, *HISTORY[:-1]], [("add", "/h/0"), ("remove", "/h/500")]),
         ([*HISTORY[:9], HISTORY[9] | {"role": "x"}, *HISTORY[10:]], [("replace", "/h/9/role")]),
@@ -95,6 +96,8 @@ class Ticket:
         ([HumanMessage("a")], lambda v: setattr(v[0], "content", "b"), ("/v/0/content", "b")),
         (np.zeros(3), lambda v: v.put(1, 2.5), ("/v/1", 2.5)),
         (pd.DataFrame({"a": [1]}), lambda v: v.insert(1, "b", [2]), ("/v/b", [2])),
+        (pd.Series([1, 2], index=[0, 0]), lambda v: v.iloc.__setitem__(0, 9), ("/v/data/0", 9)),
+        ([0.5], lambda v: v.__setitem__(0, Decimal("0.5")), ("/v/0", "0.5")),
         (deque(), lambda v: v.append(datetime.date(2024, 1, 2)), ("/v/-", "2024-01-02")),
         ({1}, lambda v: v.add(b"x"), ("/v/0", "b'x'")),
         ({1: "a", "1": "b"}, lambda v: v.update({1: "c"}), ("/v/1 (int)", "c")),

@@ -1,7 +1,10 @@
+import dataclasses
+
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from burr_core import action
+from burr_core.visibility import trace
 from burr_otel import OTelHook
 from burr_otel.redaction import Redactor
 from tests.support import apply_span, looping, patch_of, rows, steps
@@ -38,6 +41,7 @@ def exported(burr_spans):
         "Authorization",
         "access_token",
         "clientSecret",
+        "PGPASSWORD",
         "set-cookie",
     ],
 )
@@ -186,3 +190,52 @@ def test_a_bad_setting_is_refused_by_name(monkeypatch, name, value):
         monkeypatch.setenv(name, value)
     with pytest.raises(ValueError, match=f"^{name} must"):
         OTelHook(**{} if name.isupper() else {name: value})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Authorization: ApiKey {}",
+        "Cookie: a=b; session={}",
+        "password: b'{}'",
+        "{{'Authorization': ['Token {}']}}",
+        "Uid=a;Pwd={}",
+        "[('x-api-key', '{}')]",
+    ],
+)
+def test_the_whole_value_after_a_secret_name_is_hidden(text):
+    assert SECRET not in Redactor().scrub(text.format(SECRET))
+
+
+@pytest.mark.parametrize("spell", [str, str.encode])
+def test_editing_a_header_pair(burr_spans, spell):
+    values = [("X-Api-Key", SECRET), ("X-Api-Key", SECRET + "2"), ("Accept", "text")]
+    work = action([], ["headers"])(
+        lambda state: state.update(headers=[tuple(map(spell, values.pop(0)))])
+    )
+    steps(looping(work, hooks=[OTelHook()]).build(), 3)
+    assert SECRET not in exported(burr_spans) and "Accept" in exported(burr_spans)
+
+
+def test_secrets_known_inside_stay_hidden_as_the_error_travels_out(burr_spans):
+    @trace()
+    def call(api_key, config):
+        raise ValueError(f"{api_key!r} {config['token']}")
+
+    inner = action([], [])(lambda state: call(SECRET + "\\", state["config"]))
+    state = {"config": {"prompt": "x" * 200_000, "token": SECRET[::-1]}}
+    outer = action([], [])(lambda _: looping(inner, state=state, hooks=[OTelHook()]).build().step())
+    with pytest.raises(ValueError, match=SECRET):
+        looping(outer, hooks=[OTelHook()]).build().step()
+    assert SECRET not in exported(burr_spans) and SECRET[::-1] not in exported(burr_spans)
+
+
+def test_no_repr_is_exported_even_of_a_key_and_an_unshown_field_is_marked(burr_spans):
+    login = dataclasses.make_dataclass(
+        "Login", [("pin", str, dataclasses.field(repr=False)), "credentials"], frozen=True
+    )
+    shown = initial_state(
+        burr_spans, {"by": {login(SECRET, SECRET): 1}, "login": login(SECRET, None)}
+    )
+    assert shown == {"by": {"<Login>": 1}, "login": {"pin": "<not shown>", "credentials": None}}
+    assert burr_spans.steps[0].attributes["burr.state.truncated"]

@@ -218,3 +218,17 @@ def test_a_block_in_a_users_own_thread_sits_under_the_step(burr_spans):
 
     looping(work, hooks=[OTelHook()]).build().step()
     assert burr_spans.outline() == ["invoke_workflow app", "  work", "    block"]
+
+
+def test_an_app_run_inside_a_step_is_sampled_with_it():
+    spans = capturing(LineageSampler(0.5))
+    inner = action([], [])(
+        lambda state: looping(app_id=None, hooks=[spans.hook()]).build().step() and state
+    )
+    for n in range(20):
+        looping(inner, app_id=str(n), hooks=[spans.hook()]).build().step()
+    kept = sum(LineageSampler(0.5).keeps(str(n)) for n in range(20))
+    assert (
+        spans.outline()
+        == ["invoke_workflow app", "  work", "    invoke_workflow app", "      work"] * kept
+    )

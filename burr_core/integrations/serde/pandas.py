@@ -23,7 +23,8 @@ def _column_parts(column: Any) -> dict[str, Any]:
             "ordered": dtype.ordered,
         }
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return {"utc": array.tz_convert(None).to_numpy(), "zone": dtype.tz}
+        zone = getattr(dtype.tz, "zone", dtype.tz)  # pytz's zones, in pandas 2, go by name
+        return {"utc": array.tz_convert(None).to_numpy(), "zone": zone}
     if isinstance(dtype, np.dtype):
         return {"numpy": column.to_numpy()}
     return {"dtype": str(dtype), "items": array.to_numpy(object, na_value=None).tolist()}
