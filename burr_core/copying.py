@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any
+
+from burr_core.serde import serialize
 
 _IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes})
 _DICTS = frozenset({dict, OrderedDict, defaultdict, Counter})
@@ -16,8 +19,8 @@ _MAX_TUPLE_DEPTH = 100
 def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, Any]:
     """Copy the containers at any depth, and share every other object.
 
-    With `records`, dataclasses, pydantic models, arrays and data frames are copied too.
-    That suits a stored state, where they are data and not handles.
+    With `records`, dataclasses, models, arrays, data frames and types with a serializer are
+    copied too. That suits a stored state, where they are data and not handles.
     """
     copies: dict[int, Any] = {}
     unfilled: list[Any] = []
@@ -44,6 +47,10 @@ def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, A
             unfilled.append(made)
         elif records and hasattr(kind, "__array__") and hasattr(kind, "copy"):
             made = value.copy()
+        elif records and serialize.is_registered(kind):
+            made = value
+            with contextlib.suppress(TypeError):  # it holds a lock, or the like
+                made = copy.deepcopy(value)
         else:
             return value
         copies[id(value)] = made
@@ -60,8 +67,11 @@ def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, A
             for key, item in list(made.items()):
                 made[key] = shell(item)
         else:
-            for name in list(getattr(made, "__dict__", None) or getattr(made, "__slots__", ())):
-                if name != "__weakref__" and hasattr(made, name):
+            slots = [
+                name for kind in type(made).__mro__ for name in vars(kind).get("__slots__", ())
+            ]
+            for name in {*getattr(made, "__dict__", ()), *slots} - {"__dict__", "__weakref__"}:
+                if hasattr(made, name):
                     object.__setattr__(made, name, shell(getattr(made, name)))
     return result
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -81,7 +82,8 @@ class AppendFields(_FieldsDelta):
 
     def apply_mutate(self, inputs: dict[str, Any]) -> None:
         for key, item in self.values.items():
-            inputs[key] = [*inputs.get(key, ()), item]
+            inputs[key] = copy.copy(inputs.get(key, []))
+            inputs[key].append(item)
 
 
 class ExtendFields(_FieldsDelta):
@@ -93,7 +95,8 @@ class ExtendFields(_FieldsDelta):
 
     def apply_mutate(self, inputs: dict[str, Any]) -> None:
         for key, items in self.values.items():
-            inputs[key] = [*inputs.get(key, ()), *items]
+            inputs[key] = copy.copy(inputs.get(key, []))
+            inputs[key].extend(items)
 
 
 class IncrementFields(_FieldsDelta):

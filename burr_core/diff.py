@@ -95,8 +95,8 @@ def _equal(mirror: Any, live: Any) -> bool:
         return False
 
 
-def _identical(mirror: Any, live: Any) -> bool:
-    """Unlike `==`, this sees key order and subclasses, and calls no user's `__eq__`."""
+def identical(mirror: Any, live: Any) -> bool:
+    """Unlike `==`, this sees key order, subclasses and number types in lists and dicts."""
     kind = type(mirror)
     if kind is Viewed:
         return bool(mirror == live)
@@ -112,20 +112,20 @@ def _identical(mirror: Any, live: Any) -> bool:
         if list(map(len, mirror)) != list(map(len, live)):
             return False
         keys, live_keys = list(chain.from_iterable(mirror)), list(chain.from_iterable(live))
-        if not _all_identical(keys, live_keys):
+        if not _all_same(keys, live_keys):
             return False
         mirror = list(chain.from_iterable(map(dict.values, mirror)))
         live = list(chain.from_iterable(map(dict.values, live)))
-    return _all_identical(mirror, live)
+    return _all_same(mirror, live)
 
 
-def _all_identical(mirrors: list[Any], lives: list[Any]) -> bool:
+def _all_same(mirrors: list[Any], lives: list[Any]) -> bool:
     if all(map(is_, mirrors, lives)):
         return True
     if {str}.issuperset(map(type, lives)):  # equal text, as after a load
         return mirrors == lives
     return all(
-        mirror is live or _identical(mirror, live)
+        mirror is live or identical(mirror, live)
         for mirror, live in zip(mirrors, lives, strict=True)
     )
 
@@ -148,7 +148,7 @@ class Shadow:
     ) -> None:
         self._is_whole = is_whole
         self.view = view
-        self.same = _identical if exact else _equal
+        self.same = identical if exact else _equal
         self._exact = exact
         self._is_plain_dict = is_plain_dict
         self._root: dict[str, Any] = {}

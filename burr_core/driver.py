@@ -7,9 +7,10 @@ to the next one. Under a sync call nothing else is ever awaited, so no event loo
 from __future__ import annotations
 
 import contextvars
+import threading
 import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from burr_core.log import logger
 
@@ -113,47 +114,65 @@ class Driver:
         self.is_async = is_async
         self._coroutine = coroutine
         self.finished = False
-        self.running = False
         self.closing = False
+        self.cut_short: Exception | None = None
+        """For the reader, if something other than the reader's own code closed the call."""
+        self._advancing = threading.Lock()
         self._context = contextvars.copy_context()
         self._loop: Any = None
         self._guard: Any = None
+        self._awaited: Any = None
+        self._interrupted = False
+
+    @property
+    def running(self) -> bool:
+        return self._advancing.locked()
 
     @types.coroutine
-    def advance(self, error: BaseException | None = None) -> Generator[Any, Any, Handover]:
-        """The next handover. The coroutine's return value is the last, and is final."""
-        if self.running:
+    def advance(self) -> Generator[Any, Any, Handover]:
+        """The next handover. The last is final: the coroutine's result, or None after a close."""
+        if not self._advancing.acquire(False):
             raise ValueError("This stream is already being read by another thread or task.")
-        if self.is_async and self._guard is None:
-            import asyncio
-
-            self._loop = asyncio.get_running_loop()
-            self._guard = self._close_at_loop_shutdown()
-            run_now(self._guard.asend(None))
-        self.running = True
-        sent = None
+        sent, error = None, cast(BaseException | None, Closed() if self.closing else None)
         try:
+            if self.is_async and self._guard is None:
+                self._join_loop()
             while True:
                 if error is None:
                     awaited = self._context.run(self._coroutine.send, sent)
                 else:
                     awaited = self._context.run(self._coroutine.throw, error)
-                if type(awaited) is Handover:
+                if type(awaited) is not Handover:
+                    self._awaited = awaited
+                    try:
+                        sent, error = (yield awaited), None
+                    except BaseException as thrown:
+                        error = thrown
+                elif self.closing:
+                    error = Closed()
+                else:
                     return awaited
-                try:
-                    sent, error = (yield awaited), None
-                except BaseException as thrown:
-                    error = thrown
         except StopIteration as returned:
             self.finished = True
             return Handover(returned.value, final=True)
-        except BaseException:
+        except BaseException as raised:
             self.finished = True
+            is_our_cancellation = self._interrupted and type(raised).__name__ == "CancelledError"
+            if isinstance(raised, Closed) or is_our_cancellation:
+                return Handover(None, final=True)
             raise
         finally:
-            self.running = False
+            self._awaited = None
+            self._advancing.release()
             if self.finished and self._guard is not None and not self._guard.ag_running:
                 run_now(self._guard.aclose())
+
+    def _join_loop(self) -> None:
+        import asyncio
+
+        self._loop = asyncio.get_running_loop()
+        self._guard = self._close_at_loop_shutdown()
+        run_now(self._guard.asend(None))
 
     async def _close_at_loop_shutdown(self) -> AsyncIterator[None]:
         """A stopping loop cancels tasks, but waits for its async generators to close."""
@@ -166,22 +185,25 @@ class Driver:
         return await self.advance()
 
     async def close(self) -> None:
-        """End the call where it stands. A step under way fails."""
-        self.closing = True
-        while self.running and self.is_async:  # wait for the reader to get its item
+        """End the call where it stands. A step under way fails.
+
+        A thread that is reading cannot be interrupted. It ends the call at the next item.
+        """
+        is_first, self.closing = not self.closing, True
+        if is_first and self._awaited is not None:
+            self._interrupted = self._awaited.cancel()
+        while self.running and self.is_async:
             import asyncio
 
-            await asyncio.sleep(0.005)
-        try:
-            while not self.finished:
-                await self.advance(Closed())
-        except Closed:
-            pass
+            await asyncio.sleep(0.001)
+        if not (self.finished or self.running):
+            await self.advance()
 
     def abandon(self) -> None:
         """Close from a finalizer, which can neither await nor raise."""
-        if self.finished or (self.running and not self.is_async):
+        if self.finished:
             return
+        self.closing = True
         if self._loop is not None and not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._close_on_loop)
             return

@@ -23,8 +23,8 @@ class LineageSampler(Sampler):
     """Keeps or drops a conversation with all its resumes, forks and children, in any process.
 
     It decides at each run span, by a hash of the family's root app id, even against the decision
-    of a request span above it. A run within a step, and any other span, follows its parent. Those with none go to `others`,
-    which by default keeps the same ratio.
+    of a request span above it. A run within a step, and any other span, follows its parent.
+    Spans with no parent go to `others`, which by default keeps the same ratio.
     """
 
     def __init__(self, ratio: float, others: Sampler | None = None) -> None:

@@ -29,12 +29,16 @@ class _Container(Generic[DataT, ItemT]):
 
     async def _next(self) -> ItemT:
         driver = self._driver
-        if driver is None or driver.finished:
+        if driver is not None and driver.cut_short is not None:
+            raise driver.cut_short
+        if driver is None or driver.finished or driver.closing:
+            await self._close()
             return _END  # type: ignore[no-any-return]
         handover = await driver.advance()
         if not handover.final:
             return handover.value  # type: ignore[no-any-return]
-        self._outcome = handover.value[1:]
+        if handover.value is not None:
+            self._outcome = handover.value[1:]
         self._let_go()
         return _END  # type: ignore[no-any-return]
 
@@ -44,9 +48,10 @@ class _Container(Generic[DataT, ItemT]):
         return self._outcome
 
     async def _close(self) -> None:
-        if self._driver is not None:
-            await self._driver.close()
-            self._let_go()
+        if (driver := self._driver) is not None:
+            await driver.close()
+            if driver.finished:
+                self._let_go()
 
     def _let_go(self) -> None:
         self._driver = None
@@ -86,7 +91,7 @@ class StreamingResultContainer(_Container[DataT, ItemT], Iterator[ItemT]):
 
 
 class AsyncStreamingResultContainer(_Container[DataT, ItemT], AsyncIterator[ItemT]):
-    """Use it in `async with`: after a bare `break` it closes only when the loop gets to it."""
+    """Use it in `async with`: after a bare `break`, the failed step is saved a moment later."""
 
     async def __anext__(self) -> ItemT:
         item = await run_async(self._next())
@@ -94,13 +99,8 @@ class AsyncStreamingResultContainer(_Container[DataT, ItemT], AsyncIterator[Item
             raise StopAsyncIteration
         return item
 
-    async def __aiter__(self) -> AsyncIterator[ItemT]:
-        try:
-            while (item := await run_async(self._next())) is not _END:
-                yield item
-        except GeneratorExit:
-            await self.aclose()
-            raise
+    def __aiter__(self) -> AsyncIterator[ItemT]:
+        return _Loop(self)
 
     async def get(self) -> tuple[ItemT, State[DataT]]:
         """Finish the stream. After a close or an error: None, and the state before the step."""
@@ -114,3 +114,18 @@ class AsyncStreamingResultContainer(_Container[DataT, ItemT], AsyncIterator[Item
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
+
+
+class _Loop(AsyncIterator[ItemT]):
+    """Serves one `async for`. Unlike an async generator, it notices a `break` at once."""
+
+    def __init__(self, container: AsyncStreamingResultContainer[Any, ItemT]) -> None:
+        self._container = container
+        self.aclose = container.aclose
+
+    async def __anext__(self) -> ItemT:
+        return await self._container.__anext__()
+
+    def __del__(self) -> None:
+        if self._container._driver is not None:
+            self._container._driver.abandon()

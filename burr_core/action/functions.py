@@ -65,7 +65,7 @@ class _FunctionAction(SingleStepAction):
         self.fn = fn
         self.originating_fn = originating_fn or fn
         self._reads, self._writes, self._tags = _names(reads), _names(writes), _names(tags or ())
-        self._bound = bound_params or {}
+        self.bound_params = bound_params or {}
         self._parameters = input_spec or _inputs_of(self.originating_fn)
         self._schema = schema
 
@@ -88,13 +88,13 @@ class _FunctionAction(SingleStepAction):
     @property
     def inputs(self) -> tuple[list[str], list[str]]:
         required, optional = (
-            [name for name in names if name not in self._bound] for names in self._parameters
+            [name for name in names if name not in self.bound_params] for names in self._parameters
         )
         return required, optional
 
     def with_params(self: _FunctionActionT, /, **kwargs: Any) -> _FunctionActionT:
         bound = copy.copy(self)
-        bound._bound = self._bound | kwargs
+        bound.bound_params = self.bound_params | kwargs
         return bound
 
     def _of_instance(self: _FunctionActionT, instance: object) -> _FunctionActionT:
@@ -106,7 +106,7 @@ class _FunctionAction(SingleStepAction):
 
 class FunctionBasedAction(_FunctionAction):
     def run_and_update(self, state: State[Any], **run_kwargs: Any) -> Any:
-        return self.fn(state, **self._bound, **run_kwargs)
+        return self.fn(state, **self.bound_params, **run_kwargs)
 
     def is_async(self) -> bool:
         return inspect.iscoroutinefunction(self.fn)
@@ -114,7 +114,7 @@ class FunctionBasedAction(_FunctionAction):
 
 class FunctionBasedStreamingAction(_FunctionAction, SingleStepStreamingAction):
     def stream_run_and_update(self, state: State[Any], **run_kwargs: Any) -> Any:
-        return self.fn(state, **self._bound, **run_kwargs)
+        return self.fn(state, **self.bound_params, **run_kwargs)
 
     def is_async(self) -> bool:
         return inspect.isasyncgenfunction(self.fn)

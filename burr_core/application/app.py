@@ -229,11 +229,11 @@ class Application(Generic[DataT]):
             raise ValueError(f"update_state() takes a State, not a {type(new_state).__name__}.")
         if SEQUENCE_ID not in new_state and self.sequence_id is not None:
             new_state = new_state.update(**{SEQUENCE_ID: self.sequence_id})
-        self._machine.state = new_state
+        self._machine.replace_state(new_state)
 
     def reset_to_entrypoint(self) -> None:
+        self._machine.replace_state(self.state.wipe(delete=[PRIOR_STEP]))
         self._machine.retry = self._machine.first_attempt = None
-        self._machine.state = self.state.wipe(delete=[PRIOR_STEP])
 
     @property
     def state(self) -> State[DataT]:

@@ -24,6 +24,10 @@ from burr_core.types import Lineage, ParentPointer
 DataT = TypeVar("DataT")
 
 
+def _text(identifier: object) -> str | None:
+    return None if identifier is None else str(identifier)
+
+
 def _new_app_id() -> str:
     import uuid
 
@@ -137,7 +141,7 @@ class ApplicationBuilder(Generic[DataT]):
         self, app_id: str, sequence_id: int | None, partition_key: str | None = None
     ) -> ApplicationBuilder[DataT]:
         """Make this a sub-application of that step. Built within the step, it inherits hooks."""
-        self._spawned_by = ParentPointer(app_id, partition_key, sequence_id)
+        self._spawned_by = ParentPointer(str(app_id), _text(partition_key), sequence_id)
         return self
 
     def with_state_persister(
@@ -172,7 +176,7 @@ class ApplicationBuilder(Generic[DataT]):
         source = None
         if fork_from_app_id is not None:
             source = ParentPointer(
-                str(fork_from_app_id), fork_from_partition_key, fork_from_sequence_id
+                str(fork_from_app_id), _text(fork_from_partition_key), fork_from_sequence_id
             )
         elif fork_from_partition_key or fork_from_sequence_id is not None:
             raise ValueError("To fork, pass fork_from_app_id as well.")

@@ -10,7 +10,7 @@ from burr_core.application.app import Background
 from burr_core.copying import own_copy
 from burr_core.errors import ResumeError
 from burr_core.graph import Graph
-from burr_core.persistence.base import PersistedStateData
+from burr_core.persistence.base import PersistedStateData, as_key
 from burr_core.stamp import STAMP_KEY, Stamp
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State
 from burr_core.types import Lineage, Origin, ParentPointer
@@ -119,6 +119,6 @@ class Resume:
 def _matches(parent: ParentPointer, asked: ParentPointer) -> bool:
     return (
         parent.app_id == asked.app_id
-        and (parent.partition_key or "") == (asked.partition_key or "")
+        and as_key(parent.partition_key) == as_key(asked.partition_key)
         and asked.sequence_id in (None, parent.sequence_id)
     )

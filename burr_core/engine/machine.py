@@ -148,7 +148,17 @@ class Machine(Position):
             driver.running and not (can_wait and driver.closing)
         ):
             raise self._busy()
+        if not driver.closing:
+            driver.cut_short = ValueError(
+                f"This stream was closed by a later call on app {self.context.app_id!r}. "
+                "An application takes one step at a time."
+            )
         await driver.close()
+
+    def replace_state(self, state: State[Any]) -> None:
+        if self._stepping is not None and not self._stepping.running:  # its end would undo this
+            raise self._busy()
+        self.state = state
 
     def _busy(self) -> ValueError:
         return ValueError(

@@ -13,6 +13,7 @@ from burr_core.action import (
     SingleStepStreamingAction,
     StreamingAction,
 )
+from burr_core.diff import identical
 from burr_core.errors import ContractError
 from burr_core.log import logger
 from burr_core.state import PRIOR_STEP, State, is_reserved
@@ -65,7 +66,7 @@ def _guard(state: State[Any], action: str, readable: frozenset[str]) -> State[An
 
 def _is_unchanged(old: Any, new: Any) -> bool:
     try:
-        return type(old) is type(new) and (old == new) is True
+        return identical(old, new) is True
     except Exception:  # an array's truth value, or a user's __eq__
         return False
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import hashlib
 import inspect
 import json
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable
 from typing import Any
 
 from burr_core.action import Action, SingleStepAction
@@ -22,6 +23,7 @@ from burr_core.parallelism.tasks import (
     run_all,
     run_all_async,
 )
+from burr_core.serde import serialize_field
 from burr_core.state import State, is_reserved
 
 CASCADE = "cascade"
@@ -47,7 +49,7 @@ class TaskBasedParallelAction(SingleStepAction):
     ) -> Any: ...
 
     @abc.abstractmethod
-    def reduce(self, state: State[Any], states: Any, /) -> Any:
+    def reduce(self, state: State[Any], states: Any) -> Any:
         """The new state. `states` is in the order of the tasks, and async in an async action."""
 
     @property
@@ -127,7 +129,7 @@ class MapActionsAndStates(TaskBasedParallelAction):
                 inputs,
                 substate,
                 f"{context.app_id}.{context.first_attempt}.{i}-{j}"
-                + self._id_suffix(graph, substate, saver, loader),
+                + self._id_suffix(graph, substate, inputs, saver, loader),
                 None if tracker == CASCADE else tracker,
                 saver,
                 loader,
@@ -137,16 +139,38 @@ class MapActionsAndStates(TaskBasedParallelAction):
             for j, substate in enumerate(substates)
         ]
 
-    def _id_suffix(self, graph: RunnableGraph, state: State[Any], saver: Any, loader: Any) -> str:
+    def _id_suffix(
+        self,
+        graph: RunnableGraph,
+        state: State[Any],
+        inputs: dict[str, Any],
+        saver: Any,
+        loader: Any,
+    ) -> str:
         """A retry finds a child's checkpoints only if the child has the same work to do."""
         if loader is None:
             return "" if saver is None else f".{os.urandom(6).hex()}"
-        try:
-            values = state.serialize(**getattr(getattr(loader, "sync", loader), "serde_kwargs", {}))
-        except SerdeError:  # the user's own store may be able to keep it
-            values = {}
-        work = json.dumps([self.name, graph.entrypoint, values], sort_keys=True)
-        return f".{hashlib.sha256(work.encode()).hexdigest()[:12]}"
+        options = getattr(getattr(loader, "sync", loader), "serde_kwargs", {})
+        work = [self.name, graph.entrypoint, _storable(state._values, options)]
+        for action in graph.graph.actions:
+            taken = set.union(*action.optional_and_required_inputs)
+            # A list or a dict that an action holds is as likely to be its cache as its setting.
+            held = getattr(action, "bound_params", vars(action)).items()
+            settings = {name: value for name, value in held if isinstance(value, Hashable)}
+            work.append(
+                _storable(settings | {k: inputs[k] for k in taken & inputs.keys()}, options)
+            )
+        return f".{hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:12]}"
+
+
+def _storable(values: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """The values as JSON data, leaving out clients and the like."""
+    found = {}
+    for name, value in values.items():
+        with contextlib.suppress(SerdeError):
+            if not is_reserved(name):
+                found[name] = serialize_field(name, value, **options)
+    return found
 
 
 class MapActions(MapActionsAndStates):
@@ -164,6 +188,9 @@ class MapStates(MapActionsAndStates):
 
     @abc.abstractmethod
     def action(self, state: State[Any], inputs: dict[str, Any]) -> Subgraph: ...
+
+    @abc.abstractmethod
+    def reduce(self, state: State[Any], results: Any) -> Any: ...
 
     def actions(
         self, state: State[Any], context: ApplicationContext, inputs: dict[str, Any]
@@ -206,7 +233,7 @@ class _MapFromParts(MapActionsAndStates):
     def states(self, *arguments: Any) -> Any:
         return _expand(self._parts["state"], *arguments)
 
-    def reduce(self, state: State[Any], states: Any, /) -> Any:
+    def reduce(self, state: State[Any], states: Any) -> Any:
         return self._parts["reducer"](state, states)
 
 

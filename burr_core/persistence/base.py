@@ -124,3 +124,8 @@ def utc_now() -> str:
     """A row's `created_at`: SQL's timestamp form, to the microsecond."""
     seconds, microseconds = divmod(time_ns() // 1000, 1_000_000)
     return f"{strftime('%Y-%m-%d %H:%M:%S', gmtime(seconds))}.{microseconds:06}"
+
+
+def as_key(identifier: object) -> str:
+    """A partition key or an app id as it is stored. None is the empty partition."""
+    return "" if identifier is None else str(identifier)

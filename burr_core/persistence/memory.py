@@ -11,6 +11,7 @@ from burr_core.persistence.base import (
     BaseStatePersister,
     PersistedStateData,
     Status,
+    as_key,
     check_keep_last,
     utc_now,
 )
@@ -58,13 +59,13 @@ class InMemoryPersister(BaseStatePersister):
         with self._lock:
             if app_id is None:
                 app_id, sequence_id = next(iter(self.list_app_ids(partition_key)), ""), None
-            rows = self._apps.get((partition_key or "", app_id), {})
+            rows = self._apps.get((as_key(partition_key), as_key(app_id)), {})
             row: Any = rows.get(next(reversed(rows), 0) if sequence_id is None else sequence_id)
         return row and row | {"state": State.deserialize(own_copy(row["state"]))}  # type: ignore[no-any-return]
 
     def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
         with self._lock:
-            return [app for key, app in reversed(self._apps) if key == (partition_key or "")]
+            return [app for key, app in reversed(self._apps) if key == (as_key(partition_key))]
 
     def save(
         self,
@@ -76,7 +77,7 @@ class InMemoryPersister(BaseStatePersister):
         status: Status,
         **kwargs: Any,
     ) -> None:
-        app = partition_key or "", app_id
+        app = as_key(partition_key), as_key(app_id)
         row = {
             "partition_key": app[0],
             "app_id": app_id,
@@ -94,20 +95,20 @@ class InMemoryPersister(BaseStatePersister):
             rows[sequence_id] = row
             self._apps[app] = self._apps.pop(app, rows)
             if spawner is not None:
-                self._children.setdefault((spawner.partition_key or "", spawner.app_id), set()).add(
-                    app
-                )
+                self._children.setdefault(
+                    (as_key(spawner.partition_key), spawner.app_id), set()
+                ).add(app)
 
     def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
         """Remove all but the app's last steps, and return how many went."""
         check_keep_last(keep_last)
         with self._lock:
-            rows = self._apps.get((partition_key or "", app_id), {})
+            rows = self._apps.get((as_key(partition_key), as_key(app_id)), {})
             return len([rows.pop(old) for old in list(rows)[:-keep_last]])
 
     def delete(self, partition_key: str | None, app_id: str) -> int:
         """Remove the app and its sub-applications, and return how many steps went."""
-        app = partition_key or "", app_id
+        app = as_key(partition_key), as_key(app_id)
         with self._lock:
             for siblings in self._children.values():
                 siblings.discard(app)

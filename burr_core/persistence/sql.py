@@ -16,6 +16,7 @@ from burr_core.persistence.base import (
     BaseStatePersister,
     PersistedStateData,
     Status,
+    as_key,
     check_keep_last,
     utc_now,
 )
@@ -163,7 +164,7 @@ class SQLPersister(BaseStatePersister, BaseCopyable):
                 for row in db(
                     "SELECT app_id, CAST(MAX(created_at) AS TEXT) FROM {table} "
                     "WHERE partition_key = ? GROUP BY app_id ORDER BY MAX({written}) DESC",
-                    partition_key or "",
+                    as_key(partition_key),
                     table=table,
                 )
             ]
@@ -177,9 +178,11 @@ class SQLPersister(BaseStatePersister, BaseCopyable):
         sequence_id: int | None = None,
         **kwargs: Any,
     ) -> PersistedStateData | None:
-        partition_key = partition_key or ""
+        partition_key = as_key(partition_key)
         with self._session() as db:
-            head = self._find(db, partition_key, app_id, sequence_id)
+            head = self._find(
+                db, partition_key, None if app_id is None else as_key(app_id), sequence_id
+            )
             if head is None:
                 return None
             with _reported_as_corrupt(head.app_id, head.sequence_id):
@@ -248,7 +251,7 @@ class SQLPersister(BaseStatePersister, BaseCopyable):
         status: Status,
         **kwargs: Any,
     ) -> None:
-        app = partition_key or "", app_id
+        app = as_key(partition_key), as_key(app_id)
         body = "" if self.compact else compact.dumps(state.serialize(**self.serde_kwargs))
         with self._session(app) as db:
             head = self._find(db, *app)
@@ -257,7 +260,7 @@ class SQLPersister(BaseStatePersister, BaseCopyable):
             if head is None and (
                 spawner := Stamp.read(state, app_id, sequence_id).lineage.spawned_by
             ):
-                parent = spawner.partition_key or "", spawner.app_id
+                parent = as_key(spawner.partition_key), spawner.app_id
                 db(
                     "INSERT INTO {children} VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
                     *app,
@@ -308,7 +311,7 @@ class SQLPersister(BaseStatePersister, BaseCopyable):
     def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
         """Remove all but the app's last steps, and return how many went."""
         check_keep_last(keep_last)
-        app = partition_key or "", app_id
+        app = as_key(partition_key), as_key(app_id)
         with self._session(app) as db:
             sql = f"SELECT sequence_id FROM {{table}} WHERE {_OF_APP}"
             steps = sorted(step for table in db.tables for (step,) in db(sql, *app, table=table))
@@ -334,7 +337,7 @@ class SQLPersister(BaseStatePersister, BaseCopyable):
 
     def delete(self, partition_key: str | None, app_id: str) -> int:
         """Remove the app and its sub-applications, and return how many steps went."""
-        doomed, removed = [(partition_key or "", app_id)], 0
+        doomed, removed = [(as_key(partition_key), as_key(app_id))], 0
         with self._session(doomed[0]) as db:
             while doomed:
                 app = doomed.pop()

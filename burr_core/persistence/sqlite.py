@@ -98,13 +98,18 @@ class SQLitePersister(SQLPersister):
 
         with self._lock:
             connection = self.connection
-            connection.execute("BEGIN" if writes_to is None else "BEGIN IMMEDIATE")
+            # The user may have a transaction open, on a connection that they passed in.
+            is_nested = connection.in_transaction
+            connection.execute(
+                "SAVEPOINT burr" if is_nested else "BEGIN IMMEDIATE" if writes_to else "BEGIN"
+            )
             try:
                 yield execute
-                connection.execute("COMMIT")
-            finally:
+                connection.execute("RELEASE burr" if is_nested and not writes_to else "COMMIT")
+            except BaseException:
                 if connection.in_transaction:
-                    connection.execute("ROLLBACK")
+                    connection.execute("ROLLBACK TO burr" if is_nested else "ROLLBACK")
+                raise
 
     def cleanup(self) -> None:
         with self._lock:

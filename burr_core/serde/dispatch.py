@@ -78,6 +78,9 @@ class Serializer:
         """Register a serializer for a type and its subclasses, as `singledispatch` does."""
         return self._registered.register(cls, func)
 
+    def is_registered(self, kind: type) -> bool:
+        return self._registered.dispatch(kind) is not self._unregistered
+
     @staticmethod
     def _built_in(value: Any, **kwargs: Any) -> Any:
         kind: type = type(value)
@@ -108,7 +111,7 @@ class StringDispatch:
 
         return add
 
-    def call(self, key: str, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, key: str, *args: Any, **kwargs: Any) -> Any:
         return (self.func_map.get(key) or self._fallback(key))(*args, **kwargs)
 
     def _fallback(self, key: str) -> Callable[..., Any]:

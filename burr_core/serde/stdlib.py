@@ -50,6 +50,8 @@ def _clock_parts(value: dt.datetime | dt.time) -> list[Any]:
     zone, offset = value.tzinfo, value.utcoffset()
     if zone is not None and offset is not None and type(zone) not in (dt.timezone, ZoneInfo):
         zone = dt.timezone(offset)
+        if value.replace(tzinfo=zone) != value:
+            raise SerdeError("this time is ambiguous in its zone; use zoneinfo.ZoneInfo")
     return [value.replace(tzinfo=None).isoformat(), zone, value.fold]
 
 

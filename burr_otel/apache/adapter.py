@@ -277,7 +277,7 @@ class Adapter:
             and step
             and (block := step.blocks.get(id(details["span"])))
         ):
-            block.leave()  # this is the consumer's context, and the block may stay open over a yield
+            block.leave()  # it may stay open over a yield, in the consumer's context
 
     def post_end_span(self, span: Any, **_: Any) -> None:
         if id(span) in self._blocks:

@@ -71,6 +71,12 @@ class Conformance:
         assert persister.load("", "app", 0)["partition_key"] == ""
         assert persister.list_app_ids("") == persister.list_app_ids(None) == ["app"]
 
+    def test_ids_that_are_not_text(self, persister):
+        looping(count, persister, app_id=7).with_identifiers(partition_key=0).build().step()
+        assert persister.load(0, 7)["app_id"] == "7" and persister.list_app_ids(0) == ["7"]
+        fork = looping(count, persister, fork_from_app_id=7, fork_from_partition_key=0)
+        assert [fork.build().step()[2]["n"] for _ in range(2)] == [2, 3]
+
     def test_the_latest_in_a_partition_is_the_last_one_written(self, persister):
         for app_id, sequence_id in [("b", 5), ("c", 9), ("a", 0), ("b", 6)]:
             save(persister, app_id, sequence_id)

@@ -170,3 +170,23 @@ def test_after_the_whole_process_is_killed_only_unfinished_children_run_again(tm
     assert run_python(code, tmp_path, check=False).returncode == -9
     assert run_python(code, tmp_path).stdout.strip() == "[1, 4, 9]"
     assert attempts(tmp_path) == [1, 2, 3, 3]
+
+
+@pytest.mark.parametrize("changes", ["input", "bound"])
+def test_a_retry_with_other_inputs_or_parameters_does_not_reuse_results(store, changes):
+    @action(["i"], ["out"])
+    def child(state, word):
+        return state.update(out=word[state["i"]])
+
+    def attempt(word):
+        work = map_reduce_action(
+            child.bind(word=word) if changes == "bound" else child,
+            [State({"i": 0}), State({"i": 1})],
+            lambda state, results: state.update(n=[result["out"] for result in results]),
+            *([], ["n"], ["word"]),
+        )
+        return looping(work, store).build().step({"word": word})[2]["n"]
+
+    with pytest.raises(IndexError):
+        attempt("a")
+    assert attempt("xy") == ["x", "y"]

@@ -109,3 +109,11 @@ def test_a_stamp_from_a_newer_release_is_refused(store):
         other.execute("""UPDATE burr_state SET state = replace(state, '"v":1', '"v":2')""")
     with pytest.raises(CorruptCheckpointError, match="newer burr-otel"):
         looping(count, store).build()
+
+
+def test_a_connection_on_which_the_user_has_a_transaction_open(store):
+    with closing(sqlite3.connect(store.db_path)) as connection:
+        connection.execute("CREATE TABLE theirs (x)")
+        connection.execute("INSERT INTO theirs VALUES (1)")
+        looping(count, SQLitePersister(store.db_path, connection=connection)).build().step()
+        assert rows(store) == [(0, "completed", {"n": 1})]

@@ -1,11 +1,13 @@
 import dataclasses
 import json
 import sys
+from datetime import datetime
 
 import burr.core
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil import tz
 from langchain_core.documents import Document
 from langchain_core.messages import HumanMessage
 
@@ -156,3 +158,15 @@ def test_a_fresh_process_loads_library_values_on_first_sight(tmp_path):
         print(state["message"].content, state["array"].sum())
     """
     assert run_python(code, tmp_path).stdout.split() == ["hi", "6"]
+
+
+def test_a_wide_structured_array():
+    wide = np.zeros(1, [(f"column {n}", "f8") for n in range(600)])
+    assert round_trip(wide).dtype == wide.dtype
+
+
+def test_a_foreign_time_zone_comes_back_equal_or_is_refused():
+    paris = tz.gettz("Europe/Paris")
+    assert round_trip(summer := datetime(2021, 7, 1, tzinfo=paris)) == summer
+    with pytest.raises(SerdeError, match="ambiguous"):
+        round_trip(datetime(2021, 10, 31, 2, 30, tzinfo=paris))

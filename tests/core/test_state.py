@@ -3,9 +3,10 @@ import threading
 
 import pytest
 
-from burr_core import State
+from burr_core import State, serde
 from burr_core.copying import own_copy
 from burr_core.state import AppendFields, SetFields
+from tests.fixtures.stored import Animal, Owner
 
 
 def test_operations_leave_the_original_alone():
@@ -63,3 +64,27 @@ def test_own_copy_shares_handles_and_keeps_cycles():
     assert copied["loop"][0] is copied["loop"] is not loop
     assert copied["held"][0][0] is lock
     assert copied["box"] == box and copied["box"].items is not box.items
+
+
+def test_own_copy_reaches_into_records():
+    class Basket:
+        items = None
+
+    serde.serialize.register(Basket)(lambda value, **_: {})
+    base = dataclasses.make_dataclass("Base", ["items"], slots=True)
+    records = [
+        Basket(),
+        dataclasses.make_dataclass("Derived", ["more"], bases=(base,), slots=True)([], 0),
+        Owner(pet=Animal(bornOn="2020-01-02")),
+    ]
+    for record in records:
+        record.items = []
+        own_copy({"record": record}, records=True)["record"].items.append(1)
+        assert record.items == []
+
+
+def test_append_keeps_a_lists_type():
+    class Items(list):
+        pass
+
+    assert type(State({"a": Items()}).append(a=1).extend(a=[2])["a"]) is Items

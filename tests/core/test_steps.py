@@ -21,11 +21,11 @@ from tests.support import chain, count, looping, raises, run_python, visible
 
 @pytest.mark.parametrize("key", ["other", "new"])
 def test_an_undeclared_write_names_the_action_and_the_key(mode, key):
-    work = mode.action(lambda state: state.update(**{key: True}))
-    app = looping(work, state={"other": 1}).build()
+    work = mode.action(lambda state: state.update(**{key: [True]}))
+    app = looping(work, state={"other": [1]}).build()
     with pytest.raises(ContractError, match=f"'work' wrote '{key}'"):
         mode.step(app)
-    assert visible(app.state) == {"other": 1}
+    assert visible(app.state) == {"other": [1]}
 
 
 def test_a_class_action_cannot_overwrite_an_undeclared_key():

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -89,16 +90,24 @@ async def async_break(stream):
         break
 
 
+async def break_then_get(stream):
+    await async_break(stream)
+    assert (await stream.get())[0] is None
+
+
 async def async_with(stream):
     async with stream:
         await anext(stream)
 
 
 async def close_from_another_task(stream):
-    reading = asyncio.ensure_future(anext(stream))
+    async def read():
+        return [item async for item in stream]
+
+    reading = asyncio.ensure_future(read())
     await asyncio.sleep(0)
     await asyncio.ensure_future(stream.aclose())
-    await reading
+    assert await reading == []
 
 
 async def cancel_the_reader(stream):
@@ -115,7 +124,15 @@ async def never_start(stream):
 @pytest.mark.parametrize("lingers", [False, True])
 @pytest.mark.parametrize(
     "leave",
-    [async_break, async_with, close_from_another_task, cancel_the_reader, anext, never_start],
+    [
+        async_break,
+        break_then_get,
+        async_with,
+        close_from_another_task,
+        cancel_the_reader,
+        anext,
+        never_start,
+    ],
 )
 def test_an_abandoned_async_stream_fails_its_step(store, traced, leave, lingers):
     async def main():
@@ -134,16 +151,18 @@ def test_a_new_call_ends_an_unread_stream(mode, store, traced):
         _, unread = await app.astream_result("work")
         await anext(unread)
         await app.astep()
-        return await unread.get()
+        await unread.get()
 
-    if mode.is_async:
-        result, _ = asyncio.run(main())
-    else:
+    def sync_main():
         app = looping(words, store, hooks=traced).build()
         _, unread = app.stream_result("work")
+        with pytest.raises(ValueError, match="middle of a step"):
+            app.update_state(app.state)
         app.step()
-        result, _ = unread.get()
-    assert result is None
+        unread.get()
+
+    with pytest.raises(ValueError, match="closed by a later call"):
+        asyncio.run(main()) if mode.is_async else sync_main()
     assert rows(store) == [*FAILED, (1, "completed", {"n": 3})]
 
 
@@ -217,3 +236,22 @@ def test_stream_iterate_drains_what_is_left_unread(traced, burr_spans):
 def test_stream_result_at_a_dead_end_does_not_repeat_the_last_step():
     action, stream = chain(a=count).with_actions(b=words).build().stream_result("b")
     assert (action.name, list(stream), stream.get()[1]["n"]) == ("a", [], 1)
+
+
+def test_closing_from_another_thread_while_an_item_is_under_way(store):
+    working, closed = threading.Event(), threading.Event()
+
+    @streaming_action([], [])
+    def slow(state):
+        working.set()
+        assert closed.wait(30)
+        yield {}, None
+        yield {}, state
+
+    _, stream = looping(slow, store).build().stream_result("work")
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(list, stream)
+        working.wait()
+        stream.close()
+        closed.set()
+    assert (reading.result(), rows(store)) == ([], FAILED)

@@ -22,7 +22,8 @@ def _encode(value: Any, **kwargs: Any) -> dict[str, Any]:
 
 
 def _decode_array(stored: dict[str, Any], **kwargs: Any) -> Any:
-    return np.load(io.BytesIO(base64.b64decode(stored["value"])), allow_pickle=False)
+    data = base64.b64decode(stored["value"])
+    return np.load(io.BytesIO(data), allow_pickle=False, max_header_size=len(data))
 
 
 def _decode_objects(stored: dict[str, Any], **kwargs: Any) -> Any:
