@@ -1,13 +1,15 @@
 import argparse
+import gc
 import logging
 from pathlib import Path
 
-from benchmarks import chart, checkpoints, processes, steps
+from benchmarks import chart, checkpoints, processes, profiling, steps
 
 SECTIONS = {
     section.__name__: section
     for section in (
         steps.headline,
+        profiling.profile,
         steps.attribute_bytes,
         steps.imports,
         steps.other_calls,
@@ -24,6 +26,7 @@ parser.add_argument("--chart", type=Path, help="write the headline figures to th
 options = parser.parse_args()
 
 logging.disable(logging.WARNING)
+gc.freeze()  # or each contestant would pay for collections over the others' modules
 for name in options.only:
     print(SECTIONS[name].__doc__, flush=True)
     found = SECTIONS[name]()

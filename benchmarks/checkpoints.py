@@ -24,7 +24,7 @@ def converse(name, steps):
     with tempfile.TemporaryDirectory() as folder, make(f"{folder}/db") as store:
         store.initialize()
         saves, save = [], store.save
-        store.save = lambda *row: saves.append(timed(lambda: save(*row), collect=False))
+        store.save = lambda *row: saves.append(timed(lambda: save(*row)))
         app = looping(host, steps, tracing(host), history=0).with_state_persister(store).build()
         step = timed(to_the_end(app), steps)
         loads = [

@@ -1,6 +1,5 @@
 """Timing in alternating rounds, and the tracer provider that all contestants share."""
 
-import gc
 import statistics
 import time
 
@@ -33,10 +32,8 @@ def spans_of(work):
     return spans
 
 
-def timed(work, count=1, collect=True):
+def timed(work, count=1):
     """Microseconds for each of `count` things that `work` does."""
-    if collect:
-        gc.collect()
     start = time.perf_counter()
     work()
     return (time.perf_counter() - start) / count * 1e6

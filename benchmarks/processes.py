@@ -114,6 +114,16 @@ for _ in range({thousands}):
 """
 
 
+MEASURED_COMMAND = """
+import sys
+from burr_otel.cli import run_and_exit
+try:
+    run_and_exit()
+finally:
+    print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0], file=sys.stderr)
+"""
+
+
 def command_line():
     """burr-otel on one app whose steps each append a message"""
     for thousands in (25, 100):
@@ -133,18 +143,12 @@ def command_line():
                 "state app",
             ):
                 start = time.perf_counter()
-                child = subprocess.Popen(
-                    [sys.executable, "-m", "burr_otel", *command.split(), "--traces", path],
+                done = subprocess.run(
+                    [sys.executable, "-c", MEASURED_COMMAND, *command.split(), "--traces", path],
                     stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
+                    stderr=subprocess.PIPE,
+                    check=True,
                 )
-                peak = max(peak, peak_megabytes(child))
+                peak = max(peak, int(done.stderr) / 1000)
                 report(f"{label}: {command}", time.perf_counter() - start, "s", at_most=10)
             report(f"{label}: most memory", peak, "MB", at_most=1000)
-
-
-def peak_megabytes(child):
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    assert child.returncode in (0, 3)
-    return usage.ru_maxrss / 1000

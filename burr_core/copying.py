@@ -73,6 +73,7 @@ def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, A
             for name in {*getattr(made, "__dict__", ()), *slots} - {"__dict__", "__weakref__"}:
                 if hasattr(made, name):
                     object.__setattr__(made, name, shell(getattr(made, name)))
+    copies.clear()  # `shell` refers to itself, so it would hold these until a collection
     return result
 
 

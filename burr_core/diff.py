@@ -16,6 +16,7 @@ Path = tuple[str | int, ...]
 MAX_DEPTH = 48
 MAX_NODES = 200_000  # mirrored under one top-level key in one update
 _SHIFTS_TRIED = 4
+_MOST_REMOVALS = 64  # a list that loses more, and over half of its items, is replaced
 _LEAVES = frozenset({str, int, float, bool, type(None)})
 
 OPAQUE: Any = object()
@@ -32,6 +33,9 @@ class Change(NamedTuple):
     """Its mirror, valid until the next update."""
     old: Any = None
     """The mirror of what was there."""
+
+
+_change = tuple.__new__  # a named tuple's own constructor takes three times as long
 
 
 class Number:
@@ -196,7 +200,7 @@ class Shadow:
 
     def _add(self, live: Any, path: Path) -> Any:
         new = self._mirror(live, len(path))
-        self._changes.append(Change("add", path, live, new))
+        self._changes.append(_change(Change, ("add", path, live, new, None)))
         return new
 
     def _patch(self, mirror: Any, live: Any, path: Path) -> Any:
@@ -206,7 +210,7 @@ class Shadow:
             if _same_leaf(mirror.value if kind is Number else mirror, live):
                 return mirror
         elif kind is list:
-            if type(live) is list:
+            if type(live) is list and len(mirror) - len(live) <= max(len(live), _MOST_REMOVALS):
                 if self._is_whole is None or not (self._is_whole(mirror) or self._is_whole(live)):
                     self._patch_list(mirror, live, path)
                     return mirror
@@ -228,7 +232,7 @@ class Shadow:
         elif kind is Opaque and mirror.reason == "too large" and 0 < mirror.length <= _length(live):
             raise _TooLarge
         new = self._mirror(live, len(path))
-        self._changes.append(Change("replace", path, live, new, mirror))
+        self._changes.append(_change(Change, ("replace", path, live, new, mirror)))
         return new
 
     def _patch_dict(self, mirror: dict[str, Any], live: Mapping[str, Any], path: Path) -> None:

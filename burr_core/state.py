@@ -39,6 +39,7 @@ PRIOR_STEP = "__PRIOR_STEP"
 SEQUENCE_ID = "__SEQUENCE_ID"
 
 DataT = TypeVar("DataT")
+_new = object.__new__
 
 
 def is_reserved(key: object) -> bool:
@@ -59,7 +60,7 @@ class State(Mapping[str, Any], Generic[DataT]):
 
     def _holding(self, values: dict[str, Any]) -> State[DataT]:
         """A state like this one that takes `values` as its own, uncopied."""
-        state: State[DataT] = State.__new__(State)
+        state: State[DataT] = _new(State)
         state._values = values
         state._typing = self._typing
         return state

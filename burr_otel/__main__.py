@@ -1,3 +1,3 @@
-from burr_otel.cli import main
+from burr_otel.cli import run_and_exit
 
-raise SystemExit(main())
+run_and_exit()

@@ -38,6 +38,12 @@ def _name(redactor: Redactor, key: str) -> str:
     return clip(redactor.scrub(key[:1024]), _MAX_NAME_BYTES)
 
 
+@functools.lru_cache(maxsize=1024)
+def _searchable_name(redactor: Redactor, key: str) -> tuple[str, int]:
+    name = names.VALUE_PREFIX + _name(redactor, key)
+    return name, size(name) + ENTRY_OVERHEAD
+
+
 @functools.lru_cache(maxsize=64)
 def _changed(redactor: Redactor, keys: frozenset[Any]) -> tuple[tuple[str, ...], int]:
     """The value of `burr.state.changed` and its weight. An action tends to change the same keys."""
@@ -132,8 +138,8 @@ class Content:
             value = as_attribute(leaf)
             length = size(value) if type(value) is str else NUMBER_SIZE
             if value is not None and length <= _MAX_SEARCHABLE_BYTES:
-                name = names.VALUE_PREFIX + _name(redactor, key)
-                length += size(name) + ENTRY_OVERHEAD
+                name, overhead = _searchable_name(redactor, key)
+                length += overhead
                 if count < _MAX_SEARCHABLE_KEYS and spent + length <= limit:
                     found[name], spent, count = value, spent + length, count + 1
         return spent

@@ -78,11 +78,9 @@ class Patch:
                 continue
             render = renderer.hidden if secret_at else renderer.render
             if op != "remove":
-                renderer.allowance = for_new
-                operation["value"], for_new = (
-                    render(new, pointer),
-                    max(renderer.allowance, _LEAST_ALLOWANCE),
-                )
+                renderer.allowance = for_new if for_new > _LEAST_ALLOWANCE else _LEAST_ALLOWANCE
+                operation["value"] = render(new, pointer)
+                for_new = renderer.allowance
             if renderer.redacted:
                 operation["redacted"] = True
             if renderer.truncated:
@@ -90,11 +88,9 @@ class Patch:
             if len(operation) == 3 and len(path) == 1 and op != "remove":
                 self.scalars[path[0]] = operation["value"]
             if op != "add" and path:
-                renderer.allowance = for_old
-                operation["old"], for_old = (
-                    render(old, pointer),
-                    max(renderer.allowance, _LEAST_ALLOWANCE),
-                )
+                renderer.allowance = for_old if for_old > _LEAST_ALLOWANCE else _LEAST_ALLOWANCE
+                operation["old"] = render(old, pointer)
+                for_old = renderer.allowance
             self.redacted |= renderer.redacted
             self.truncated |= renderer.truncated
         self.value = dumps(self._operations) if changes else "[]"

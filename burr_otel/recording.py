@@ -54,8 +54,9 @@ class App:
         self._labels: dict[str, Attributes] = {}
 
         self.previous: Previous | None = None
+        self.last_run: object = None
         self.last_step: tuple[Any, ...] | None = None
-        """Its run, sequence id, status and span context. Cheaper to keep than a `Previous`."""
+        """Its sequence id, status and span context. Cheaper to keep than a `Previous`."""
         self.shadow: Shadow | None = None
         self.baseline: Mapping[str, Any] | None = {}
         """Without a shadow, the state to make one from. None if what came before is unknown."""
@@ -69,13 +70,11 @@ class App:
             )
             self.baseline = None if links.WRONG_STATE in origin.annotations else origin.state
 
-    def origin_for(self, run: Run) -> Previous | None:
-        """What a step starts from, unless that is simply the step before it in the same run."""
+    def origin(self) -> Previous | None:
+        """What a step starts from, if that is not the step before it in the same run."""
         if self.last_step is None:
             return self.previous
-        run_token, sequence_id, status, span = self.last_step
-        if run_token is run.token:
-            return None
+        sequence_id, status, span = self.last_step
         return Previous(
             "resume" if status == "completed" else "retry", self.identity.app_id, sequence_id, span
         )
@@ -97,10 +96,13 @@ class App:
 
     def step_attributes(self, choice: Any) -> tuple[Attributes, int]:
         key = choice[0].name, id(choice[1])
-        if key not in self._step_attributes:
+        if (known := self._step_attributes.get(key)) is None:
             found = self.identity.of_step(choice)
-            self._step_attributes[key] = found, weigh(found) + len(found[names.ACTION].encode())
-        return self._step_attributes[key]
+            known = self._step_attributes[key] = (
+                found,
+                weigh(found) + len(found[names.ACTION].encode()),
+            )
+        return known
 
     def graph_attributes(self) -> Attributes:
         if self._graph_attributes is None:
@@ -157,7 +159,8 @@ class Run(Scope):
         if stream is not None and error is None:
             error = stream.suppressed
         span = None if step is None else step.ids
-        app.last_step = self.token, details["sequence_id"], details["status"], span
+        app.last_run = self.token
+        app.last_step = details["sequence_id"], details["status"], span
         if step is None or not step.is_recording:
             app.shadow, app.baseline = None, details["state"]
         if step is not None:
@@ -207,7 +210,7 @@ class Step(Scope):
         fixed, spent = app.step_attributes(details["choice"])
         self._name = fixed[names.ACTION]
         attributes = {**fixed, names.SEQUENCE_ID: details["sequence_id"]}
-        origin = app.origin_for(run)
+        origin = app.origin() if app.last_run is not run.token else None
         if origin is not None:
             attributes |= (described := origin.attributes())
             spent += weigh(described) + 64
@@ -219,7 +222,7 @@ class Step(Scope):
         self.blocks: dict[int, Block] = {}
 
         current = context.get_current()
-        parent = run.context_for_child(current)
+        parent = current if current is run.context else run.context_for_child(current)
         span = app.tracer.start_span(
             self._name, parent, attributes=attributes, links=origin and origin.links()
         )

@@ -58,7 +58,7 @@ class Scope:
 
     def context_for_child(self, current: Context) -> Context:
         """The current context if it lies within this span, else with this span put in."""
-        if current is self.context or self.is_current():
+        if self.is_current():
             return current
         return trace.set_span_in_context(self.span, context.set_value(_SCOPE, self, current))
 

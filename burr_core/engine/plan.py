@@ -10,6 +10,7 @@ from typing import Any
 from burr_core.action import (
     Action,
     AsyncStreamingAction,
+    FunctionBasedAction,
     SingleStepStreamingAction,
     StreamingAction,
 )
@@ -80,12 +81,15 @@ class Plan:
         self.reads = tuple(action.reads)
         self._writes = frozenset(action.writes)
         self._contract = contract
+        self.sees_all = self.single_step and contract != "strict"
         self._warned = False
         self._result_type = action.schema.intermediate_result_type()
 
         self.run: Callable[..., Any] = getattr(
             action, "run_and_update" if self.single_step else "run"
         )
+        if type(action) is FunctionBasedAction and not action.bound_params:
+            self.run = action.fn
         self.stream: Callable[..., Any] | None = None
         if action.streaming:
             self.stream = getattr(

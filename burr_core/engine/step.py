@@ -117,7 +117,7 @@ class Step:
                 error = await dispatch(hooks["pre_start_stream"], self._stream_details())
             if error is None:
                 try:
-                    seen = plan.view(state, whole=plan.single_step or streams)
+                    seen = state if plan.sees_all else plan.view(state, plan.single_step or streams)
                     if plan.stream is not None and (streams or plan.always_streams):
                         stream = Stream(
                             plan,

@@ -101,7 +101,8 @@ def compare(a: App, b: App) -> Comparison:
     shared = sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1], zip(*lines, strict=False)))
     since = lines[0][shared:], lines[1][shared:]
     differing = _first_difference(*since)
-    replays = replayed(lines[0]), replayed(lines[1])
+    common = replayed(lines[0][:shared])
+    replays = replayed(since[0], common), replayed(since[1], common)
     sides = [
         Side(app, since[n], differing and differing[n], replays[n].state)
         for n, app in enumerate((a, b))

@@ -51,9 +51,9 @@ def lineage(history: History, app: App) -> Family:
     pending, members = pending[::-1] or [Relative(top, 0)], []
     while pending:
         members.append(member := pending.pop())
-        below = forks.pop((member.app.partition_key, member.app.app_id), [])
+        below = forks.pop((member.app.partition_key, member.app.app_id), [])[::-1]
         below = sorted(
-            below[::-1],
+            below,
             key=lambda fork: (fork.forked_from and fork.forked_from.sequence_id) or 0,
         )
         pending += [Relative(fork, member.depth + 1) for fork in below]

@@ -11,6 +11,8 @@ from burr_otel import names
 from burr_otel.reading.otlp import Span, TraceError
 
 Operation = dict[str, Any]
+_decode = json.JSONDecoder().raw_decode
+
 AppKey = tuple[str, str]
 """A partition key and an app id."""
 
@@ -18,7 +20,7 @@ AppKey = tuple[str, str]
 def parsed(value: Any) -> Any:
     """A JSON attribute, or None if it is absent or was cut on its way."""
     try:
-        return json.loads(value) if isinstance(value, str) else value
+        return _decode(value)[0] if type(value) is str else value
     except (ValueError, RecursionError):
         return None
 
@@ -31,10 +33,16 @@ def texts(value: Any) -> list[str]:
 
 def _patch(text: Any) -> list[Operation] | None:
     found = parsed(text)
-    is_patch = isinstance(found, list) and all(
-        isinstance(op, dict) and isinstance(op.get("path"), str) and "op" in op for op in found
-    )
-    return found if is_patch else None
+    if type(found) is not list:
+        return None
+    for operation in found:
+        if (
+            type(operation) is not dict
+            or type(operation.get("path")) is not str
+            or type(operation.get("op")) is not str
+        ):
+            return None
+    return found
 
 
 @dataclass(eq=False, slots=True)
@@ -83,7 +91,7 @@ class Step:
         reason = f"after {self[names.TRANSITION_FROM]}" + (
             f" if {condition}" if condition != "default" else ""
         )
-        rejected = texts(self[names.TRANSITION_REJECTED])
+        rejected = self[names.TRANSITION_REJECTED] and texts(self[names.TRANSITION_REJECTED])
         return f"{reason}; not {', '.join(rejected)}" if rejected else reason
 
     def inexactness(self) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -60,6 +61,8 @@ class Replay:
                 self.state[key] = operation["value"]
             else:
                 self.state.pop(key, None)
+        elif operation["path"] == f"/{key}/-" and type(self.state.get(key)) is list:
+            self.state[key].append(operation.get("value"))  # the common case, many times quicker
         elif key in self.state:
             try:
                 jsonpatch.apply_patch(self.state, [operation], in_place=True)
@@ -72,8 +75,8 @@ class Replay:
             self.doubts.setdefault(key, f"Key {key!r} is {problem} in {step}.")
 
 
-def replayed(steps: Iterable[Step]) -> Replay:
-    replay = Replay()
+def replayed(steps: Iterable[Step], after: Replay | None = None) -> Replay:
+    replay = copy.deepcopy(after) or Replay()
     for step in steps:
         replay.advance(step)
     return replay

@@ -18,7 +18,7 @@ from rich.progress import Progress
 from burr_otel import analysis
 from burr_otel.analysis import App, History
 from burr_otel.analysis.model import gaps_in
-from burr_otel.cli import arguments, as_json, demo, report
+from burr_otel.cli import arguments, as_json, demo
 from burr_otel.cli.terminal import Terminal
 from burr_otel.cli.text import JaegerUrls
 from burr_otel.reading import Spans, TraceError, read_file, read_jaeger
@@ -101,6 +101,8 @@ def _answer(options: Namespace, history: History, urls: JaegerUrls) -> Answer:
 
 
 def _report(options: Namespace, history: History, app: App, urls: JaegerUrls) -> Answer:
+    from burr_otel.cli import report  # Jinja is slow to import
+
     target = Path(options.output)
     if not options.jaeger and target.exists() and target.samefile(options.traces):
         raise TraceError(f"The report would overwrite the traces in {target}. Name another file.")
@@ -140,7 +142,8 @@ def _run(options: Namespace, urls: JaegerUrls, errors: Terminal) -> int:
         data = answer.as_data() if options.command == "state" else answer.as_data() | {"gaps": gaps}
         print(json.dumps(data, indent=2 if sys.stdout.isatty() else None))
     else:
-        answer.as_text(Terminal(urls))
+        answer.as_text(out := Terminal(urls))
+        out.flush()
     sys.stdout.flush()
     for gap in gaps[:_GAPS_LISTED]:
         errors.line(("incomplete: ", "red"), gap)
@@ -153,7 +156,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = arguments.parser().parse_args(argv)
     urls = JaegerUrls(options.jaeger_ui or options.jaeger or arguments.DEFAULT_JAEGER)
     errors = Terminal(urls, stderr=True)
-    gc.disable()  # nothing read becomes garbage, and looking for some would double the time
     try:
         return _run(options, urls, errors)
     except BrokenPipeError:  # as under `| head`
@@ -164,5 +166,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return FAILED
     except KeyboardInterrupt:
         return 130
-    finally:
-        gc.enable()
+
+
+def run_and_exit() -> None:
+    gc.disable()  # nothing read becomes garbage, and looking for some would double the time
+    status = main()
+    gc.freeze()  # nor is there a need to look at exit
+    raise SystemExit(status)

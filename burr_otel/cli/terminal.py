@@ -29,15 +29,26 @@ class Terminal:
         console = Console(stderr=stderr)
         self._urls, self._file, self._encoding = urls, console.file, console.encoding
         self._is_styled = console.color_system is not None and not console.no_color
+        self._pending: list[str] = []
+        self._lines_a_write = 1 if stderr else 1000
 
     def line(self, *pieces: Piece) -> None:
-        parts = []
+        shown = ""
         for piece in pieces:
-            shown = text.printable(piece if isinstance(piece, str) else piece[0])
-            is_styled = self._is_styled and not isinstance(piece, str)
-            parts.append(_style(piece[1]).render(shown) if is_styled else shown)
-        encoded = "".join(parts).rstrip().encode(self._encoding, "backslashreplace")
-        self._file.write(encoded.decode(self._encoding) + "\n")
+            if isinstance(piece, str):
+                shown += text.printable(piece)
+            elif self._is_styled:
+                shown += _style(piece[1]).render(text.printable(piece[0]))
+            else:
+                shown += text.printable(piece[0])
+        self._pending.append(shown.rstrip() + "\n")
+        if len(self._pending) >= self._lines_a_write:
+            self.flush()
+
+    def flush(self) -> None:
+        encoded = "".join(self._pending).encode(self._encoding, "backslashreplace")
+        self._pending.clear()
+        self._file.write(encoded.decode(self._encoding))
 
     def table(self, *rows: Iterable[object]) -> None:
         cells = [[text.printable(cell) for cell in row] for row in rows]

@@ -20,7 +20,10 @@ SIGNS = {"add": "+", "remove": "-", "replace": "~"}
 
 
 def printable(text: object) -> str:
-    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", str(text))
+    shown = str(text)
+    if shown.isprintable():
+        return shown
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", shown)
 
 
 def indented(value: Any) -> list[str]:
@@ -28,7 +31,7 @@ def indented(value: Any) -> list[str]:
 
 
 def value_text(value: Any, limit: int = 160) -> str:
-    text = _dumps(value)
+    text = str(value) if type(value) is int else _dumps(value)
     return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit} more)"
 
 

@@ -6,11 +6,13 @@ import json
 import re
 from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
-
-import httpx
+from typing import TYPE_CHECKING
 
 from burr_otel import names
 from burr_otel.reading.otlp import Spans, TraceError, documents
+
+if TYPE_CHECKING:
+    import httpx
 
 DEFAULT_LIMIT = 1000
 DEFAULT_DAYS = 30.0
@@ -25,6 +27,8 @@ def read_jaeger(
     limit: int = DEFAULT_LIMIT,
 ) -> Spans:
     """The traces of these apps and their families, or of all apps. `limit` is per search."""
+    import httpx  # slow to import, and not needed for files
+
     shown = re.sub(r"//[^/]*@", "//", url)
     try:
         with httpx.Client(
@@ -82,7 +86,7 @@ class _Search:
                 "query.attributes": json.dumps({attribute: value}),
             }
             answer = self._client.get("/api/v3/traces", params=self._window | query)
-            if answer.status_code == httpx.codes.NOT_FOUND:
+            if answer.status_code == 404:
                 continue
             traces: set[str] = set()
             for document in documents(answer.raise_for_status().text):

@@ -20,7 +20,17 @@ _TOKEN_COUNTS = (
     ("gen_ai.usage.prompt_tokens", "gen_ai.usage.completion_tokens"),
     ("llm.token_count.prompt", "llm.token_count.completion"),
 )
-_UNUSED = (names.SESSION_ID, names.FILE, names.LINE, names.FUNCTION, names.READS, names.WRITES)
+_UNUSED = (
+    names.SESSION_ID,
+    names.FILE,
+    names.LINE,
+    names.FUNCTION,
+    names.READS,
+    names.WRITES,
+    names.RESULT,
+    names.SPAN_KIND,
+    names.CONVERSATION,
+)
 _OURS = {value for name, value in vars(names).items() if name.isupper()} - set(_UNUSED)
 # Each name maps to itself, so that all spans share one copy of it.
 _WANTED = {name: name for name in _OURS.union(*_TOKEN_COUNTS)}
@@ -74,13 +84,13 @@ class Spans:
         trace_id: str = span["traceId"].lower()
         key = trace_id, span["spanId"].lower()
         parent = trace_id, (span.get("parentSpanId") or "").lower()
-        found = {}
-        for pair in span.get("attributes") or ():
-            if name := _WANTED.get(pair["key"]):
-                value = pair["value"]
-                found[name] = (
-                    text if type(text := value.get("stringValue")) is str else _value(name, value)
-                )
+        found = {
+            _WANTED[name]: text
+            if type(text := pair["value"].get("stringValue")) is str
+            else _value(name, pair["value"])
+            for pair in span.get("attributes") or ()
+            if (name := pair["key"]) in _WANTED
+        }
         if not _ANY_TOKEN_COUNT.isdisjoint(found):
             self.tokens[key] = max(
                 sum(_count(found.get(name)) for name in pair) for pair in _TOKEN_COUNTS
@@ -89,7 +99,7 @@ class Spans:
         if names.APP_ID not in found or not (is_step or names.METHOD in found):
             self.parents[key] = parent
             return trace_id
-        for name in _NUMBERS & found.keys():
+        for name in _NUMBERS.intersection(found):
             found[name] = int(found[name])
         error = found.get(names.ERROR_TYPE) and (
             (span.get("status") or {}).get("message") or found[names.ERROR_TYPE]

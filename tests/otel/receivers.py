@@ -47,6 +47,9 @@ def receiver(protocol):
             self.send_header("Content-Length", "0")
             self.end_headers()
 
+        def log_message(self, *arguments):
+            pass
+
     with contextlib.ExitStack() as stack:
         if protocol == "grpc":
             server = grpc.server(ThreadPoolExecutor(2))

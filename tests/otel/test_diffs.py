@@ -55,6 +55,7 @@ def content_bytes(span):
         ),
         ([NEW, *HISTORY[:-1]], [("add", "/h/0"), ("remove", "/h/500")]),
         ([*HISTORY[:9], HISTORY[9] | {"role": "x"}, *HISTORY[10:]], [("replace", "/h/9/role")]),
+        ([NEW], [("replace", "/h")]),
         ([dict(message) for message in HISTORY], []),
     ],
 )
