@@ -210,10 +210,7 @@ class SQLPersister(BaseStatePersister, BaseCopyable):
         elif sequence_id is None:
             where, parameters = f"{_OF_APP} ORDER BY sequence_id DESC", (partition_key, app_id)
         else:
-            where, parameters = (
-                _OF_STEP,
-                (partition_key, app_id, sequence_id),
-            )
+            where, parameters = (_OF_STEP, (partition_key, app_id, sequence_id))
         sql = (
             "SELECT app_id, sequence_id, position, status, CAST(created_at AS TEXT) "
             f"FROM {{table}} WHERE {where} LIMIT 1"

@@ -53,8 +53,7 @@ def lineage(history: History, app: App) -> Family:
         members.append(member := pending.pop())
         below = forks.pop((member.app.partition_key, member.app.app_id), [])[::-1]
         below = sorted(
-            below,
-            key=lambda fork: (fork.forked_from and fork.forked_from.sequence_id) or 0,
+            below, key=lambda fork: (fork.forked_from and fork.forked_from.sequence_id) or 0
         )
         pending += [Relative(fork, member.depth + 1) for fork in below]
 

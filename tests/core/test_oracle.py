@@ -6,6 +6,7 @@ Where docs/porting.md lists a deliberate difference, a comment says how it is st
 import asyncio
 import inspect
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -302,3 +303,41 @@ async def play(host, program):
 @given(PROGRAMS)
 def test_generated_programs_agree(program):
     assert asyncio.run(play(CORE, program)) == asyncio.run(play(APACHE, program))
+
+
+def small_calls(host, folder):
+    def twice(state, factor=2):
+        return state.update(n=state["n"] * factor)
+
+    graphs = [
+        host.GraphBuilder().with_actions(**{name: host.action(["n"], ["n"])(twice)}).build()
+        for name in "ab"
+    ]
+    store = host.SQLitePersister.from_config({"db_path": str(folder / host.name)})
+    store.create_table_if_not_exists("burr_state")
+    store.set_serde_kwargs({})
+    builder = (
+        host.ApplicationBuilder().with_graphs(*graphs).with_transitions(("a", "b")).with_state(n=1)
+    )
+    app = (
+        builder.with_entrypoint("a")
+        .with_identifiers("app", sequence_id=4)
+        .with_state_persister(store)
+        .build()
+    )
+    action, result, state = app.step()
+    with pytest.raises(ValueError, match="typo"):
+        action.validate_inputs({"typo": 1})
+    span = host.ActionSpan.create_initial("a", "block", 0, 3)
+    return [
+        (repr(action), action.get_source(), action.inputs, action.input_schema(), result),
+        (state.data, state.keys(), state.typing_system.state_type(), repr(state)),
+        (app.graph.entrypoint.name, app.graph.get_next_node("a", state, "a").name),
+        (app.context.action_name, app.context.sequence_id, app.builder is builder),
+        (store.list_app_ids(None), store.load(None, "app")["state"].get_all()),
+        (span.spawn("x").uid, span.spawn("y").spawn("z").uid),
+    ]
+
+
+def test_the_smaller_parts_of_the_api_agree(tmp_path):
+    assert small_calls(CORE, tmp_path) == small_calls(APACHE, tmp_path)

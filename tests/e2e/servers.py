@@ -114,12 +114,7 @@ class Collector(Server):
             "COLLECTOR_METRICS_LEVEL": "none",
             "JAEGER_OTLP_ENDPOINT": jaeger.otlp_url,
         }
-        command = [
-            program("otelcol"),
-            "--config",
-            "collector-config.yaml",
-            *more_arguments,
-        ]
+        command = [program("otelcol"), "--config", "collector-config.yaml", *more_arguments]
         super().__init__(folder, command, self._endpoints.values(), variables)
 
     def variables(self, protocol="grpc"):

@@ -63,10 +63,9 @@ def test_following_a_fork_in_jaeger(tmp_path, jaeger, collector, ui, page):
         assert all(trace_id.lstrip("0") in links for trace_id in trace_ids)
 
     open_step(branch)
-    expect(tag("burr.state.diff")).to_contain_text("/eligible")
+    expect(page.locator(".KeyValueTable--row").first).to_contain_text("/eligible")
     page.get_by_text("References", exact=True).click()
     page.set_viewport_size({"width": 1280, "height": 1020})
-    tag("burr.state.edits").evaluate("row => row.scrollIntoView({block: 'nearest'})")
     screenshot(page, "jaeger")
     assert_on_the_parents_step(opened_by(page, page.get_by_text("< span in another trace >")))
     assert_on_the_parents_step(opened_by(page, tag("burr.origin.span_id").locator("a")))

@@ -196,10 +196,7 @@ def test_an_error_marks_each_span_and_the_innermost_has_the_stack(host, burr_spa
     assert [
         (span.status.is_ok, span.attributes["error.type"], len(span.events))
         for span in burr_spans.finished
-    ] == [
-        *[(False, "KeyError", 0)] * 3,
-        (False, "KeyError", 1),
-    ]
+    ] == [*[(False, "KeyError", 0)] * 3, (False, "KeyError", 1)]
     assert (
         'raise KeyError("lost")'
         in burr_spans.named("inner")[0].events[0].attributes["exception.stacktrace"]
