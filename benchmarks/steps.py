@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
@@ -121,6 +122,11 @@ def attribute_bytes():
     for history in (10, 1000, 10_000):
         step = spans_of(to_the_end(looping(OURS, 2, OTelHook(), history=history).build()))[1]
         report(f"burr-otel, {history:,} messages", size([step]), "bytes", at_most=2000)
+    report(
+        "burr-otel, the whole span as OTLP",
+        encode_spans([step]).resource_spans[0].scope_spans[0].spans[0].ByteSize(),
+        "bytes",
+    )
     with openinference():
         two, one = (size(spans_of(langgraph_loop(steps, 1000))) for steps in (2, 1))
     report("LangGraph, 1,000 messages", two - one, "bytes")
@@ -134,7 +140,7 @@ def imports():
         )
         with tempfile.TemporaryDirectory() as cache:  # the first run fills it with bytecode
             command = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c", code]
-            times = [float(subprocess.check_output(command)) for _ in range(8)][1:]
+            times = [float(subprocess.check_output(command)) for _ in range(12)][1:]
         report(
             module,
             statistics.median(times) * 1000,

@@ -1,5 +1,8 @@
 """A small state-machine runtime for agents. It needs the standard library only."""
 
+from importlib import import_module
+from types import ModuleType
+
 from burr_core.action import (
     Action,
     Condition,
@@ -38,3 +41,10 @@ __all__ = [
     "type_eraser",
     "when",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`burr_core.persistence` loads on first use."""
+    if name != "persistence":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f"{__name__}.{name}")

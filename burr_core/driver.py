@@ -7,8 +7,8 @@ to the next one. Under a sync call nothing else is ever awaited, so no event loo
 from __future__ import annotations
 
 import contextvars
-import threading
 import types
+from _thread import allocate_lock
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from typing import Any, TypeVar, cast
 
@@ -117,7 +117,7 @@ class Driver:
         self.closing = False
         self.cut_short: Exception | None = None
         """For the reader, if something other than the reader's own code closed the call."""
-        self._advancing = threading.Lock()
+        self._advancing = allocate_lock()
         self._context = contextvars.copy_context()
         self._loop: Any = None
         self._guard: Any = None

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from burr_core.action import Action
 from burr_core.application.app import Application, Background
-from burr_core.application.resume import Resume
 from burr_core.copying import own_copy
 from burr_core.driver import run_now
 from burr_core.engine.context import ApplicationContext
@@ -17,9 +16,11 @@ from burr_core.errors import NotInitializedError
 from burr_core.graph import Graph, GraphBuilder, TransitionSpec
 from burr_core.lifecycle import LifecycleAdapter
 from burr_core.lifecycle.internal import LifecycleAdapterSet, check_adapter
-from burr_core.persistence.hook import PersisterHook, PersisterHookAsync
 from burr_core.state import PRIOR_STEP, State, TypingSystem
 from burr_core.types import Lineage, ParentPointer
+
+if TYPE_CHECKING:  # persistence loads on first use, which keeps `import burr_core` quick
+    from burr_core.application.resume import Resume
 
 DataT = TypeVar("DataT")
 
@@ -180,6 +181,8 @@ class ApplicationBuilder(Generic[DataT]):
             )
         elif fork_from_partition_key or fork_from_sequence_id is not None:
             raise ValueError("To fork, pass fork_from_app_id as well.")
+        from burr_core.application.resume import Resume
+
         self.start = default_entrypoint
         self._resume = Resume(
             initializer, resume_at_next_action, default_state, source, override_state_values or {}
@@ -209,6 +212,8 @@ class ApplicationBuilder(Generic[DataT]):
         if isinstance(saver, LifecycleAdapter):
             hooks.append(saver)
         elif saver is not None:
+            from burr_core.persistence import PersisterHook, PersisterHookAsync
+
             await _check_store(saver, is_async)
             hooks.append(PersisterHookAsync(saver) if is_async else PersisterHook(saver))
         if loader is not None and loader is not saver:

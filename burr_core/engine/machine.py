@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+from _thread import allocate_lock
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,7 +31,7 @@ class Machine(Position):
         super().__init__(state, adapters, context)
         self.graph, self.entrypoint = graph, entrypoint
         self._plans: dict[str, Plan] = {}
-        self._one_step_at_a_time = threading.Lock()
+        self._one_step_at_a_time = allocate_lock()
         self._stepping: Driver | None = None
 
     def choose(self) -> Choice | None:

@@ -14,7 +14,6 @@ from burr_core.action import (
     SingleStepStreamingAction,
     StreamingAction,
 )
-from burr_core.diff import identical
 from burr_core.errors import ContractError
 from burr_core.log import logger
 from burr_core.state import PRIOR_STEP, State, is_reserved
@@ -66,6 +65,8 @@ def _guard(state: State[Any], action: str, readable: frozenset[str]) -> State[An
 
 
 def _is_unchanged(old: Any, new: Any) -> bool:
+    from burr_core.diff import identical
+
     try:
         return identical(old, new) is True
     except Exception:  # an array's truth value, or a user's __eq__
