@@ -16,6 +16,7 @@ from burr_core.errors import NotInitializedError
 from burr_core.graph import Graph, GraphBuilder, TransitionSpec
 from burr_core.lifecycle import LifecycleAdapter
 from burr_core.lifecycle.internal import LifecycleAdapterSet, check_adapter
+from burr_core.stamp import STAMP_KEY
 from burr_core.state import PRIOR_STEP, State, TypingSystem
 from burr_core.types import Lineage, ParentPointer
 
@@ -223,6 +224,7 @@ class ApplicationBuilder(Generic[DataT]):
         given = State[Any]() if self.state is None else self.state
         if self._resume is None:
             values = own_copy(given._values, records=saver is not None)
+            values.pop(STAMP_KEY, None)  # a state taken from a row brings that row's lineage
             background = Background(Lineage(own.app_id))
         else:
             values, background = await self._resume.start(own, graph, saver)

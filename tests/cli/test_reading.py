@@ -70,3 +70,12 @@ def test_the_stored_traces_still_open(traces, ask):
         0,
         {"n": 32, "by": 10, "log": [0, 1, 2, 12, 22], "text": "hello"},
     )
+
+
+def test_a_terminal_gets_a_progress_bar(burr_spans, export, ask, monkeypatch):
+    play()
+    export()
+    assert ask("runs").err == ""
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    assert "Reading spans" in ask("runs").err

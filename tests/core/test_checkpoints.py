@@ -237,7 +237,9 @@ def test_an_edit_in_place_reaches_no_checkpoint_parent_or_default(store, in_memo
 
 def test_the_stamp_stays_out_of_the_apps_state(store, burr_spans):
     steps(looping(count, store, hooks=[burr_spans.hook()]).build(), 1)
-    assert "__CHECKPOINT" in store.load(None, "app")["state"]
+    stored = store.load(None, "app")["state"]
+    assert "__CHECKPOINT" in stored
+    assert "__CHECKPOINT" not in looping(state=stored.get_all()).build().state
     assert looping(count, store).build().state == {
         "n": 1,
         "__SEQUENCE_ID": 0,
