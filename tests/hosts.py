@@ -21,3 +21,6 @@ class Host:
 
 CORE = Host("core", "burr_core", "burr_core")
 APACHE = Host("apache", "burr.core", "burr")
+
+# Apache Burr closes its connection in whichever thread collects the persister.
+ANY_THREAD = {"check_same_thread": False}

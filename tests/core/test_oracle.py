@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.hosts import APACHE, CORE
+from tests.hosts import ANY_THREAD, APACHE, CORE
 
 NAMES = ["a", "b", "c", "d"]
 SUFFIXES = ["", "__eq", "__ne", "__lt", "__lte", "__gt", "__gte"]
@@ -313,7 +313,9 @@ def small_calls(host, folder):
         host.GraphBuilder().with_actions(**{name: host.action(["n"], ["n"])(twice)}).build()
         for name in "ab"
     ]
-    store = host.SQLitePersister.from_config({"db_path": str(folder / host.name)})
+    store = host.SQLitePersister.from_config(
+        {"db_path": str(folder / host.name), "connect_kwargs": ANY_THREAD}
+    )
     store.create_table_if_not_exists("burr_state")
     store.set_serde_kwargs({})
     builder = (

@@ -21,6 +21,7 @@ from burr_core.persistence import (
 from burr_core.types import ParentPointer
 from tests.core.conformance import Conformance, ready
 from tests.fixtures import stored
+from tests.hosts import ANY_THREAD
 from tests.support import ROOT, count, looping, rows, steps, visible
 
 KINDS = {
@@ -76,7 +77,7 @@ def test_dev_null_stores_nothing():
 
 
 def test_apache_burr_and_we_resume_each_other(tmp_path):
-    theirs = burr.core.persistence.SQLitePersister(str(tmp_path / "db"))
+    theirs = burr.core.persistence.SQLitePersister(str(tmp_path / "db"), connect_kwargs=ANY_THREAD)
     theirs.initialize()
     their_count = burr.core.action(["n"], ["n"])(lambda state: state.increment(n=1))
     for _ in range(2):

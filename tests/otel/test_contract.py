@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from burr_otel import BurrInstrumentor, OTelHook
-from tests.hosts import APACHE, CORE
+from tests.hosts import ANY_THREAD, APACHE, CORE
 from tests.strategies import KEYS, edit_in_place, trees
 from tests.support import (
     apply_span,
@@ -38,7 +38,7 @@ def instrumented():
 
 @pytest.fixture
 def store(host, tmp_path):
-    persister = host.SQLitePersister(str(tmp_path / "db"))
+    persister = host.SQLitePersister(str(tmp_path / "db"), connect_kwargs=ANY_THREAD)
     persister.initialize()
     return persister
 
