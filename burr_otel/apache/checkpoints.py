@@ -6,8 +6,6 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-import wrapt
-
 from burr_core.copying import own_copy
 from burr_core.stamp import STAMP_KEY, Stamp
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
@@ -34,21 +32,24 @@ def stamp_saves(hook_set: Any, stamp_for: StampFor, on_error: OnError) -> None:
                 own.persister = _Stamping(hook.persister, stamp_for, on_error)
 
 
-class _Stamping(wrapt.ObjectProxy):  # type: ignore[misc]
+class _Stamping:
     def __init__(self, persister: Any, stamp_for: StampFor, on_error: OnError) -> None:
-        super().__init__(persister)
-        self._self_stamp_for, self._self_on_error = stamp_for, on_error
+        self._persister = persister
+        self._stamp_for, self._on_error = stamp_for, on_error
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._persister, name)
 
     def save(self, *args: Any, **kwargs: Any) -> Any:
         with faults.contained():
             partition_key, app_id, sequence_id, position, state, *rest = args
-            stamped = state.update(**self._self_stamp_for(state, sequence_id))
+            stamped = state.update(**self._stamp_for(state, sequence_id))
             args = (partition_key, app_id, sequence_id, position, stamped, *rest)
         try:
-            return self.__wrapped__.save(*args, **kwargs)
+            return self._persister.save(*args, **kwargs)
         except BaseException as error:
             with faults.contained():
-                self._self_on_error(error)
+                self._on_error(error)
             raise
 
 
