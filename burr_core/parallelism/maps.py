@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import abc
-import contextlib
-import hashlib
 import inspect
-import json
-import os
-from collections.abc import AsyncIterator, Callable, Hashable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 from burr_core.action import Action, SingleStepAction
 from burr_core.action.base import Inputs
 from burr_core.application import ApplicationContext
 from burr_core.driver import run_now
-from burr_core.errors import SerdeError
+from burr_core.parallelism.ids import ChildIds
 from burr_core.parallelism.tasks import (
     RunnableGraph,
     Subgraph,
@@ -23,7 +19,6 @@ from burr_core.parallelism.tasks import (
     run_all,
     run_all_async,
 )
-from burr_core.serde import serialize_field
 from burr_core.state import State, is_reserved
 
 CASCADE = "cascade"
@@ -123,13 +118,13 @@ class MapActionsAndStates(TaskBasedParallelAction):
             for item in await _listed(self.actions(state, context, inputs))
         ]
         substates = await _listed(self.states(state, context, inputs))
+        ids = ChildIds(self, state, inputs, saver, loader)
         return [
             SubGraphTask(
                 graph,
                 inputs,
                 substate,
-                f"{context.app_id}.{context.first_attempt}.{i}-{j}"
-                + self._id_suffix(graph, substate, inputs, saver, loader),
+                f"{context.app_id}.{context.first_attempt}.{i}-{j}{ids.suffix(graph, substate)}",
                 None if tracker == CASCADE else tracker,
                 saver,
                 loader,
@@ -138,39 +133,6 @@ class MapActionsAndStates(TaskBasedParallelAction):
             for i, graph in enumerate(graphs)
             for j, substate in enumerate(substates)
         ]
-
-    def _id_suffix(
-        self,
-        graph: RunnableGraph,
-        state: State[Any],
-        inputs: dict[str, Any],
-        saver: Any,
-        loader: Any,
-    ) -> str:
-        """A retry finds a child's checkpoints only if the child has the same work to do."""
-        if loader is None:
-            return "" if saver is None else f".{os.urandom(6).hex()}"
-        options = getattr(getattr(loader, "sync", loader), "serde_kwargs", {})
-        work = [self.name, graph.entrypoint, _storable(state._values, options)]
-        for action in graph.graph.actions:
-            taken = set.union(*action.optional_and_required_inputs)
-            # A list or a dict that an action holds is as likely to be its cache as its setting.
-            held = getattr(action, "bound_params", vars(action)).items()
-            settings = {name: value for name, value in held if isinstance(value, Hashable)}
-            work.append(
-                _storable(settings | {k: inputs[k] for k in taken & inputs.keys()}, options)
-            )
-        return f".{hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:12]}"
-
-
-def _storable(values: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
-    """The values as JSON data, leaving out clients and the like."""
-    found = {}
-    for name, value in values.items():
-        with contextlib.suppress(SerdeError):
-            if not is_reserved(name):
-                found[name] = serialize_field(name, value, **options)
-    return found
 
 
 class MapActions(MapActionsAndStates):

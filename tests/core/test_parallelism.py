@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from burr_core import State, action
+from burr_core.action import SingleStepAction
 from burr_core.parallelism import MapActions, RunnableGraph, map_reduce_action
 from tests.core.maps import AsyncSquares, Squares, attempts, start
 from tests.support import MODES, chain, count, looping, run_python, spans_in
@@ -190,3 +191,57 @@ def test_a_retry_with_other_inputs_or_parameters_does_not_reuse_results(store, c
     with pytest.raises(IndexError):
         attempt("a")
     assert attempt("xy") == ["x", "y"]
+
+
+@pytest.mark.parametrize("source", ["state", "input"])
+@pytest.mark.parametrize("holder", ["bound", "attribute", "closure"])
+def test_a_retry_notices_work_that_the_map_put_into_an_action(store, source, holder):
+    ran = []
+
+    def pick(state, words):
+        ran.append(state["i"])
+        return state.update(out=words[state["i"]])
+
+    class Pick(SingleStepAction):
+        reads, writes = ("i",), ("out",)
+
+        def __init__(self, words):
+            super().__init__()
+            self.words = words
+
+        def run_and_update(self, state):
+            return {}, pick(state, self.words)
+
+    def child(state, context, inputs):
+        words = (state if source == "state" else inputs)["given"]
+        yield {
+            "bound": action(["i"], ["out"])(pick).bind(words=words),
+            "attribute": Pick(words),
+            "closure": action(["i"], ["out"])(lambda state: pick(state, words)),
+        }[holder]
+
+    def attempt(words):
+        work = map_reduce_action(
+            child,
+            [State({"i": 0}), State({"i": 1})],
+            lambda state, results: state.update(n=[result["out"] for result in results]),
+            *(["given"], ["n"], ["given"]),
+        )
+        app = looping(work, store).build()
+        if source == "state":
+            app.update_state(app.state.update(given=words))
+        return app.step({"given": words if source == "input" else None})[2]["n"]
+
+    for _ in range(2):
+        with pytest.raises(IndexError):
+            attempt(["a"])
+    assert sorted(ran) == [0, 1, 1]
+    assert attempt(["x", "y"]) == ["x", "y"]
+
+
+def test_a_retry_with_one_item_changed_keeps_the_other_results(store, tmp_path):
+    (tmp_path / "fail 2").touch()
+    with pytest.raises(KeyError):
+        looping(Squares(), store, state=start(tmp_path)).build().step()
+    looping(Squares(), store, override_state_values={"items": [1, 5, 3]}).build().step()
+    assert attempts(tmp_path) == [1, 2, 3, 5]
