@@ -13,6 +13,8 @@ from burr_otel.analysis.model import App, AppKey, Operation, Step, flaw
 class Relative:
     app: App
     depth: int
+    is_last: bool = True
+    """No sibling is listed after it."""
 
     @property
     def first_step(self) -> Step | None:
@@ -55,7 +57,7 @@ def lineage(history: History, app: App) -> Family:
         below = sorted(
             below, key=lambda fork: (fork.forked_from and fork.forked_from.sequence_id) or 0
         )
-        pending += [Relative(fork, member.depth + 1) for fork in below]
+        pending += [Relative(fork, member.depth + 1, fork is below[0]) for fork in below]
 
     gaps = []
     for member in members:

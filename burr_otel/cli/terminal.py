@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
+from itertools import zip_longest
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -19,6 +20,7 @@ Piece = str | tuple[str, str]
 """Text, or text and its style."""
 
 _COLOURS = {"add": "green", "remove": "red", "replace": "yellow"}
+_MAX_INDENTS = 20
 _style = functools.cache(Style.parse)
 
 
@@ -127,17 +129,24 @@ class Terminal:
             )
 
     def lineage(self, family: Family, asked: App) -> None:
-        for member in family.members:
-            app, indent = member.app, "   " * min(member.depth, 20)
+        rails: list[str] = []
+        for member, following in zip_longest(family.members, family.members[1:]):
+            app, branch = member.app, ""
+            del rails[max(min(member.depth, _MAX_INDENTS) - 1, 0) :]
+            if member.depth:
+                branch = "".join(rails) + ("└─ " if member.is_last else "├─ ")
+                rails.append("   " if member.is_last else "│  ")
+            has_forks = following is not None and following.depth > member.depth
+            indent = "".join(rails) + ("│  " if has_forks else "   ")
             self.line(
-                indent[:-3] + "└─ " if indent else "",
+                branch,
                 (app.app_id, "bold reverse" if app is asked else "bold"),
                 f"  {counted(len(app.steps), 'step')}, {app.outcome}  ",
                 (text.parentage(app), "magenta"),
             )
-            self.changes(member.overrides, indent + "   ")
+            self.changes(member.overrides, indent)
             if member.first_step is not None:
-                self.line(indent + "   ", (self._urls.step(member.first_step), "dim"))
+                self.line(indent, (self._urls.step(member.first_step), "dim"))
 
     def diff(self, found: Comparison) -> None:
         sides = {"A": found.a, "B": found.b}

@@ -79,6 +79,21 @@ def test_lineage_goes_up_and_down(family, ask, burr_spans):
     )
 
 
+def test_lineage_draws_whose_fork_each_app_is(export, ask, store):
+    for app_id, parent in [("root", None), ("a", "root"), ("b", "root"), ("c", "a"), ("d", "b")]:
+        looping(
+            count, store, app_id=app_id, hooks=[OTelHook()], fork_from_app_id=parent
+        ).build().step()
+    export()
+    assert re.findall(r"(?m)^(.*\w)  1 step", ask("lineage", "c").out) == [
+        "root",
+        "├─ a",
+        "│  └─ c",
+        "└─ b",
+        "   └─ d",
+    ]
+
+
 def test_diff(family, ask):
     found = ask("diff", "root", "fork", "--json").data
     assert (found["parted_after"]["app_id"], found["parted_after"]["sequence_id"]) == ("root", 1)
