@@ -65,7 +65,7 @@ class InMemoryPersister(BaseStatePersister):
 
     def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
         with self._lock:
-            return [app for key, app in reversed(self._apps) if key == (as_key(partition_key))]
+            return [app for key, app in reversed(self._apps) if key == as_key(partition_key)]
 
     def save(
         self,
@@ -80,14 +80,14 @@ class InMemoryPersister(BaseStatePersister):
         app = as_key(partition_key), as_key(app_id)
         row = {
             "partition_key": app[0],
-            "app_id": app_id,
+            "app_id": app[1],
             "sequence_id": sequence_id,
             "position": position,
             "state": state.serialize(),
             "created_at": utc_now(),
             "status": status,
         }
-        spawner = Stamp.read(state, app_id, sequence_id).lineage.spawned_by
+        spawner = Stamp.read(state, app[1], sequence_id).lineage.spawned_by
         with self._lock:
             rows = self._apps.get(app, {})
             if rows and (newest := next(reversed(rows))) >= sequence_id:

@@ -255,7 +255,7 @@ class SQLPersister(BaseStatePersister, BaseCopyable):
             if head is not None and head.sequence_id >= sequence_id:
                 raise CheckpointConflictError.at(app_id, sequence_id, head.sequence_id)
             if head is None and (
-                spawner := Stamp.read(state, app_id, sequence_id).lineage.spawned_by
+                spawner := Stamp.read(state, app[1], sequence_id).lineage.spawned_by
             ):
                 parent = as_key(spawner.partition_key), spawner.app_id
                 db(
@@ -321,7 +321,7 @@ class SQLPersister(BaseStatePersister, BaseCopyable):
                 row = compact.Row(oldest.sequence_id, oldest.position, oldest.status, None, body)
                 db(
                     f"UPDATE {{compact}} SET base = NULL, body = ?, checksum = ? WHERE {_OF_STEP}",
-                    *(body, row.checksum(app_id), *app, row.sequence_id),
+                    *(body, row.checksum(app[1]), *app, row.sequence_id),
                 )
             for table in db.tables:
                 db(

@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from uuid import UUID
 
 import pytest
 
@@ -76,6 +77,15 @@ class Conformance:
         assert persister.load(0, 7)["app_id"] == "7" and persister.list_app_ids(0) == ["7"]
         fork = looping(count, persister, fork_from_app_id=7, fork_from_partition_key=0)
         assert [fork.build().step()[2]["n"] for _ in range(2)] == [2, 3]
+
+    @pytest.mark.parametrize("app_id", [7, UUID(int=7)])
+    def test_every_method_takes_an_id_that_is_not_text(self, persister, app_id):
+        for n in range(3):
+            save(persister, app_id, n, n=n)
+        assert persister.prune(None, app_id, 1) == 2
+        row = persister.load(None, app_id)
+        assert (row["app_id"], row["state"]) == (str(app_id), {"n": 2})
+        assert persister.delete(None, app_id) == 1
 
     def test_the_latest_in_a_partition_is_the_last_one_written(self, persister):
         for app_id, sequence_id in [("b", 5), ("c", 9), ("a", 0), ("b", 6)]:
