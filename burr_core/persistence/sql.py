@@ -92,6 +92,7 @@ class SQLPersister(BaseStatePersister, BaseCopyable):
     def _reset(self) -> None:
         """Set up what is not shared with a copy or another process."""
         self._has_all_tables = False
+        self._rendered: dict[tuple[str, str], str] = {}
         self._writers: dict[App, tuple[_Head, compact.Writer]] = {}
 
     @abc.abstractmethod
@@ -105,11 +106,12 @@ class SQLPersister(BaseStatePersister, BaseCopyable):
     def _quoted(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 
-    def _render(self, sql: str) -> str:
-        names = {
-            table: self._quoted(self.table_name + suffix) for table, suffix in SUFFIXES.items()
-        }
-        return sql.replace("?", self._placeholder).format(**names, **self._words)
+    def _render(self, sql: str, table_name: str | None = None) -> str:
+        key = sql, self.table_name if table_name is None else table_name
+        if key not in self._rendered:
+            names = {table: self._quoted(key[1] + suffix) for table, suffix in SUFFIXES.items()}
+            self._rendered[key] = sql.replace("?", self._placeholder).format(**names, **self._words)
+        return self._rendered[key]
 
     def _tables(self, execute: Execute) -> list[str]:
         if self._has_all_tables:
@@ -135,16 +137,12 @@ class SQLPersister(BaseStatePersister, BaseCopyable):
             )
 
     def initialize(self) -> None:
-        with self._transaction(("", "")) as execute:
-            for statement in _SCHEMA:
-                execute(self._render(statement), ())
+        self.create_table_if_not_exists(self.table_name)
 
     def create_table_if_not_exists(self, table_name: str) -> None:
-        own, self.table_name = self.table_name, table_name
-        try:
-            self.initialize()
-        finally:
-            self.table_name = own
+        with self._transaction(("", "")) as execute:
+            for statement in _SCHEMA:
+                execute(self._render(statement, table_name), ())
 
     def is_initialized(self) -> bool:
         if self._has_all_tables:

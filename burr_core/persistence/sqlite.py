@@ -85,11 +85,11 @@ class SQLitePersister(SQLPersister):
         weakref.finalize(self, _close, connection).atexit = False
         return connection
 
-    def initialize(self) -> None:
+    def create_table_if_not_exists(self, table_name: str) -> None:
         # If another process has the file busy it keeps its journal mode, which is as safe.
         with self._lock, contextlib.suppress(sqlite3.OperationalError):
             self.connection.execute("PRAGMA journal_mode = WAL")
-        super().initialize()
+        super().create_table_if_not_exists(table_name)
 
     @contextlib.contextmanager
     def _transaction(self, writes_to: App | None) -> Iterator[Execute]:
