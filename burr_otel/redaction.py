@@ -91,6 +91,10 @@ def _is_secret(name: str, extra: tuple[str, ...]) -> bool:
     return bool(_SECRET_NAME.search(words)) or any(f"_{more}_" in f"_{words}_" for more in extra)
 
 
+def without_credentials(url: str) -> str:
+    return re.sub(r"//[^/]*@", "//", url)
+
+
 def _hide(found: re.Match[str]) -> str:
     return (found.groupdict().get("keep") or "") + HIDDEN
 

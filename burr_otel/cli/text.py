@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from burr_otel.analysis import Comparison
 from burr_otel.analysis.model import App, Operation, Step
+from burr_otel.redaction import without_credentials
 
 # Control characters, line breaks, marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile(
@@ -65,7 +66,7 @@ def parting(found: Comparison) -> str:
 
 class JaegerUrls:
     def __init__(self, base: str) -> None:
-        self._base = re.sub(r"//[^/]*@", "//", base).rstrip("/")
+        self._base = without_credentials(base).rstrip("/")
 
     def trace(self, *trace_ids: str) -> str:
         """One trace, or two compared."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING
 
 from burr_otel import names
 from burr_otel.reading.otlp import Spans, TraceError, documents
+from burr_otel.redaction import without_credentials
 
 if TYPE_CHECKING:
     import httpx
@@ -29,7 +29,7 @@ def read_jaeger(
     """The traces of these apps and their families, or of all apps. `limit` is per search."""
     import httpx  # slow to import, and not needed for files
 
-    shown = re.sub(r"//[^/]*@", "//", url)
+    shown = without_credentials(url)
     try:
         with httpx.Client(
             base_url=url, timeout=httpx.Timeout(60, connect=5), follow_redirects=True

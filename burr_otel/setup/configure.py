@@ -19,6 +19,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased, Sampler
 
 from burr_otel.faults import logger
 from burr_otel.processor import StepAttributesProcessor
+from burr_otel.redaction import without_credentials
 from burr_otel.setup.delivery import Delivery
 from burr_otel.setup.file_exporter import FileExporter
 
@@ -96,7 +97,7 @@ def _deliveries(traces_file: str | None) -> list[Delivery]:
     chosen = _exporter_names("TRACES", "otlp" if otlp_endpoint() else "file")
     found = []
     if "otlp" in chosen:
-        destination = re.sub(r"//[^/]*@", "//", otlp_endpoint()) or "the default OTLP endpoint"
+        destination = without_credentials(otlp_endpoint()) or "the default OTLP endpoint"
         found.append(Delivery(partial(_otlp_exporter, "TRACES"), destination))
     if "console" in chosen:
         found.append(Delivery(ConsoleSpanExporter, "the console"))
