@@ -75,11 +75,10 @@ class Adapter:
     call: Any = None
 
     def __init__(self, hook: TracingHook, app: Any, details: dict[str, Any]) -> None:
-        self.hook, self._app, self._graph = (
-            hook,
-            weakref.ref(app, self._on_collected),
-            details["application_graph"],
-        )
+        self.hook, self._app = hook, weakref.ref(app, self._on_collected)
+        self._edges: dict[str, list[Any]] = {}
+        for edge in details["application_graph"].transitions:
+            self._edges.setdefault(edge.from_.name, []).append(edge)
         self._common = {"app_id": app.uid, "partition_key": app.partition_key, "app_storage": {}}
         spawner = spawner_at(details["spawning_parent_pointer"])
         lineage, origin = checkpoints.read_background(
@@ -206,9 +205,7 @@ class Adapter:
         )
 
     def _edges_from(self, state: Any) -> list[Any]:
-        return [
-            edge for edge in self._graph.transitions if edge.from_.name == state.get(PRIOR_STEP)
-        ]
+        return self._edges.get(state.get(PRIOR_STEP), [])
 
     def _choice(self, action: Any, state: Any) -> Choice:
         edges = self._edges_from(state)
