@@ -13,10 +13,7 @@ PARTS = {
     "burr_core/diff": "finding the changes",
     "burr_core": "the engine and the action",
     "benchmarks": "the engine and the action",
-    **dict.fromkeys(
-        ("patches", "rendering", "redaction", "budget", "content"),
-        "redacting, encoding and the budget",
-    ),
+    "burr_otel/payload": "redacting, encoding and the budget",
     "": "the rest of the hook",
 }
 

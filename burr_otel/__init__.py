@@ -1,6 +1,6 @@
 """OpenTelemetry tracing for stateful agents: each step is a span that carries the state's diff."""
 
-from burr_otel.hosts import OTelHook
+from burr_otel.hook import OTelHook
 from burr_otel.instrumentor import BurrInstrumentor
 from burr_otel.processor import StepAttributesProcessor
 from burr_otel.sampler import LineageSampler

@@ -1,124 +1,91 @@
-"""The lifecycle hook, in the terms of `burr_core`. It hands each event to a run or a step."""
+"""`OTelHook`: the one hook for both runtimes, and for worker processes."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
+import os
+import pickle
+import weakref
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.metrics import MeterProvider
 
-from burr_core import lifecycle
-from burr_otel import faults, metrics, names
-from burr_otel.recording import STEP, App, Block, Run, Step
-from burr_otel.redaction import RedactFunction
-from burr_otel.settings import read_settings
+from burr_otel import faults
+from burr_otel.hosts.apache import adapter
+from burr_otel.hosts.core import TracingHook
+from burr_otel.payload.redact import Redactor
+from burr_otel.setup import configure
 
-_OWNER = "burr_otel.owner"
+_known: weakref.WeakValueDictionary[str, OTelHook] = weakref.WeakValueDictionary()
 
 
-class TracingHook(
-    lifecycle.PostApplicationCreateHook,
-    lifecycle.PreApplicationExecuteCallHook,
-    lifecycle.PostApplicationExecuteCallHook,
-    lifecycle.PreRunStepHook,
-    lifecycle.PostRunStepHook,
-    lifecycle.PreStartSpanHook,
-    lifecycle.PostEndSpanHook,
-    lifecycle.DoLogAttributeHook,
-):
-    """It holds no state of any app. That lives in the storage that the runtime passes."""
+class OTelHook(TracingHook):
+    """Turns runs, steps and `__tracer` blocks into spans, on `burr_core` and on Apache Burr.
 
-    encloses = True
-    inherited = True
+    It uses the global providers unless given others, and one hook serves any number of apps,
+    threads and tasks. docs/production.md explains the settings.
+    """
 
-    def __init__(
-        self,
-        name: str | None = None,
-        *,
-        tracer_provider: trace.TracerProvider | None = None,
-        meter_provider: MeterProvider | None = None,
-        capture: str = "values",
-        max_bytes: int | None = None,
-        redact: bool | RedactFunction | None = None,
-        redact_names: Iterable[str] = (),
-        redact_patterns: Iterable[str | re.Pattern[str]] = (),
-        allow_paths: Iterable[str] = (),
-    ) -> None:
-        if not isinstance(name, str | None):
-            raise ValueError(f"name must be the workflow's name, not {name!r}.")
-        for setting, provider, method in (
-            ("tracer_provider", tracer_provider, "get_tracer"),
-            ("meter_provider", meter_provider, "get_meter"),
-        ):
-            if provider is not None and not hasattr(provider, method):
-                raise ValueError(
-                    f"{setting} must have a {method}() method, and {provider!r} has none."
-                )
-        self.name, self.tracer_provider = name or "app", tracer_provider
-        self.settings = read_settings(
-            capture, max_bytes, redact, redact_names, redact_patterns, allow_paths
-        )
-        self._tracer = trace.get_tracer(names.SCOPE, tracer_provider=tracer_provider)
-        self._instruments = metrics.instruments(meter_provider)
+    hooks = "post_application_create"  # how Apache Burr recognizes a hook
+
+    _home_pid: int | None = None
+
+    @cached_property
+    def _token(self) -> str:
+        return os.urandom(8).hex()
 
     def post_application_create(self, **details: Any) -> None:
-        storage = details["app_storage"]
-        if storage.setdefault(_OWNER, self) is self:  # of several such hooks, the first traces
+        if "app_storage" in details:
+            _known[self._token] = self
+            super().post_application_create(**details)
+        else:
             with faults.contained():
-                storage[self] = App(
-                    self._tracer, self._instruments, self.settings, self.name, details
-                )
-
-    @lifecycle.takes_dict
-    def pre_run_execute_call(self, details: dict[str, Any]) -> None:
-        try:
-            if (app := details["app_storage"].get(self)) is not None:
-                details["call_storage"][self] = Run(app, details["method"].value)
-        except Exception as error:
-            faults.report(error)
+                adapter.attach(self, details)
 
     def post_run_execute_call(self, **details: Any) -> None:
+        super().post_run_execute_call(**details)
+        if self._home_pid not in (None, os.getpid()):  # a worker may be killed at any time
+            with faults.contained():
+                getattr(self._provider(), "force_flush", lambda: None)()
+
+    def _provider(self) -> trace.TracerProvider:
+        return self.tracer_provider or trace.get_tracer_provider()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Providers cannot be pickled, so a worker gets what it needs to set up its own."""
         try:
-            if (run := details["call_storage"].pop(self, None)) is not None:
-                run.end(details)
-        except Exception as error:
-            faults.report(error)
+            settings = pickle.dumps(self.settings)
+        except Exception:
+            faults.warn_once(
+                "The redact function cannot be pickled, so new worker processes export keys only."
+            )
+            settings = pickle.dumps(replace(self.settings, keys_only=True, redactor=Redactor()))
+        is_tracing = self.tracer_provider is not None or configure.is_sdk_installed()
+        recipe = configure.recipe(self._provider())
+        return _arrive, (self._token, os.getpid(), self.name, settings, is_tracing, recipe)
 
-    @lifecycle.takes_dict
-    def pre_run_step(self, details: dict[str, Any]) -> None:
-        try:
-            if (run := details["call_storage"].get(self)) is not None:
-                run.start_step(details)
-        except Exception as error:
-            faults.report(error)
 
-    @lifecycle.takes_dict
-    def post_run_step(self, details: dict[str, Any]) -> None:
-        try:
-            if (run := details["call_storage"].get(self)) is not None:
-                run.end_step(details)
-        except Exception as error:
-            faults.report(error)
-
-    def _step_of(self, details: dict[str, Any]) -> Step | None:
-        """The step that a block belongs to. A background task's block may outlive it."""
-        step: Step | None = details["step_storage"].get(STEP)
-        return step if step and step.is_recording and self in details["app_storage"] else None
-
-    def pre_start_span(self, **details: Any) -> None:
+def _arrive(
+    token: str,
+    home_pid: int,
+    name: str,
+    settings: bytes,
+    is_tracing: bool,
+    recipe: configure.Recipe | None,
+) -> OTelHook:
+    hook = _known.get(token)  # a forked worker has the very hook, with its providers
+    if hook is None:
+        hook = OTelHook(name, capture="keys")
         with faults.contained():
-            if (step := self._step_of(details)) is not None:
-                step.blocks[id(details["span"])] = Block(step, details)
-
-    def post_end_span(self, **details: Any) -> None:
-        with faults.contained():
-            step = self._step_of(details)
-            if step is not None and (block := step.blocks.pop(id(details["span"]), None)):
-                block.end(details["exception"])
-
-    def do_log_attributes(self, **details: Any) -> None:
-        with faults.contained():
-            if (step := self._step_of(details)) is not None:
-                step.blocks.get(id(details["span"]), step).content.log(details["attributes"])
+            hook.settings = pickle.loads(settings)
+            if is_tracing and not configure.is_sdk_installed():
+                if recipe is None:
+                    faults.warn_once(
+                        "This worker has no OpenTelemetry SDK, so its spans are lost. Set "
+                        "OTEL_EXPORTER_OTLP_ENDPOINT, or set up the SDK in each worker."
+                    )
+                else:
+                    configure.follow(recipe)
+    hook._home_pid = home_pid
+    return hook

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import wrapt
 
 from burr_otel import faults
-from burr_otel.apache import adapter, wrappers
-from burr_otel.hook import TracingHook
-from burr_otel.hosts import OTelHook
+from burr_otel.hook import OTelHook
+from burr_otel.hosts.apache import adapter, wrappers
+from burr_otel.hosts.core import TracingHook
 
 _CORE, _APACHE = "burr_core.application.app", "burr.core.application"
 _LAUNCHER_OPTIONS = ("skip_dep_check", "raise_exception_on_conflict", "logger_provider")

@@ -6,7 +6,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Span, SpanProcessor
 
 from burr_otel import faults, names
-from burr_otel.scope import current_scope
+from burr_otel.recorder.scope import current_scope
 
 
 class StepAttributesProcessor(SpanProcessor):

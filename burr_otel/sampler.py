@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.sampling import (
 )
 
 from burr_otel import names
-from burr_otel.scope import current_scope
+from burr_otel.recorder.scope import current_scope
 
 
 class LineageSampler(Sampler):

@@ -11,7 +11,7 @@ from burr_core.diff import OPAQUE, Shadow
 from burr_otel import names
 from burr_otel.analysis.model import App, Operation, Step, flaw, gaps_in
 from burr_otel.analysis.replay import replayed
-from burr_otel.rendering import pointer_step
+from burr_otel.payload.render import pointer_step
 
 
 @dataclass

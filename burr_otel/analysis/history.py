@@ -7,9 +7,9 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.analysis.model import App, AppKey, Branch, Step, Turn
-from burr_otel.budget import clip
-from burr_otel.identity import MAX_LABEL_BYTES
+from burr_otel.payload.budget import clip
 from burr_otel.reading.otlp import Span, SpanKey, Spans, TraceError
+from burr_otel.recorder.identity import MAX_LABEL_BYTES
 
 _MAX_NESTING = 200  # also ends a walk up spans that name each other as parents
 

@@ -18,10 +18,11 @@ from rich.progress import Progress
 from burr_otel import analysis
 from burr_otel.analysis import App, History
 from burr_otel.analysis.model import gaps_in
-from burr_otel.cli import arguments, as_json, demo
-from burr_otel.cli.terminal import Terminal
-from burr_otel.cli.text import JaegerUrls
+from burr_otel.cli import arguments, demo
 from burr_otel.reading import Spans, TraceError, read_file, read_jaeger
+from burr_otel.views import as_json
+from burr_otel.views.terminal import Terminal
+from burr_otel.views.text import JaegerUrls
 
 FAILED, INCOMPLETE = 1, 3
 _GAPS_LISTED = 20
@@ -101,7 +102,7 @@ def _answer(options: Namespace, history: History, urls: JaegerUrls) -> Answer:
 
 
 def _report(options: Namespace, history: History, app: App, urls: JaegerUrls) -> Answer:
-    from burr_otel.cli import report  # Jinja is slow to import
+    from burr_otel.views import report  # Jinja is slow to import
 
     target = Path(options.output)
     if not options.jaeger and target.exists() and target.samefile(options.traces):

@@ -11,10 +11,10 @@ from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook, configure
 from burr_otel.analysis import History, compare
 from burr_otel.cli import demo_agent
-from burr_otel.cli.terminal import Terminal
-from burr_otel.cli.text import JaegerUrls
 from burr_otel.reading import TraceError, read_file
 from burr_otel.setup.configure import otlp_endpoint
+from burr_otel.views.terminal import Terminal
+from burr_otel.views.text import JaegerUrls
 
 DATABASE = "burr-demo.db"
 

@@ -8,8 +8,8 @@ from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING
 
 from burr_otel import names
+from burr_otel.payload.redact import without_credentials
 from burr_otel.reading.otlp import Spans, TraceError, documents
-from burr_otel.redaction import without_credentials
 
 if TYPE_CHECKING:
     import httpx

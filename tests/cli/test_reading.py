@@ -3,8 +3,8 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from burr_otel.cli import report
 from burr_otel.reading import files, otlp
+from burr_otel.views import report
 from tests.cli.family import play
 from tests.otel.receivers import serving
 from tests.support import ROOT, free_port

@@ -11,7 +11,7 @@ import pytest
 
 import burr_core
 from burr_otel import BurrInstrumentor, OTelHook
-from burr_otel.apache import inference
+from burr_otel.hosts.apache import inference
 from tests.hosts import APACHE
 from tests.otel.receivers import receiver
 from tests.support import MODES, apply_span, looping, patch_of, raises, run_python, steps

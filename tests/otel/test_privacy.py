@@ -6,7 +6,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from burr_core import action
 from burr_core.visibility import trace
 from burr_otel import OTelHook
-from burr_otel.redaction import Redactor
+from burr_otel.payload.redact import Redactor
 from tests.support import apply_span, looping, patch_of, rows, steps
 
 SECRET = "correct-horse"

@@ -14,7 +14,7 @@ from burr_core import action
 from burr_core.diff import Shadow
 from burr_core.persistence import InMemoryPersister
 from burr_otel import LineageSampler, OTelHook, StepAttributesProcessor, faults
-from burr_otel.content import Content
+from burr_otel.payload.content import Content
 from burr_otel.testing import CapturedSpans
 from tests.core.maps import Squares, start
 from tests.support import MODES, apply_span, chain, count, looping, patch_of, raises, steps

@@ -10,7 +10,8 @@ from burr_core.copying import own_copy
 from burr_core.stamp import STAMP_KEY, Stamp
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
 from burr_core.types import Lineage, Origin, ParentPointer
-from burr_otel import faults, links
+from burr_otel import faults
+from burr_otel.recorder import links
 
 StampFor = Callable[[Any, int], dict[str, Any]]
 OnError = Callable[[BaseException], None]

@@ -10,15 +10,16 @@ from opentelemetry import context, trace
 from opentelemetry.trace import NonRecordingSpan, Tracer
 
 from burr_core.diff import Change, Shadow
-from burr_otel import links, names
-from burr_otel.budget import MAX_ATTRIBUTES, Attributes, weigh
-from burr_otel.content import Content
-from burr_otel.identity import Identity
-from burr_otel.links import Previous
-from burr_otel.metrics import Instruments
-from burr_otel.patches import new_shadow, user_values
-from burr_otel.scope import Scope
-from burr_otel.settings import Settings
+from burr_otel import names
+from burr_otel.payload.budget import MAX_ATTRIBUTES, Attributes, weigh
+from burr_otel.payload.content import Content
+from burr_otel.payload.patch import new_shadow, user_values
+from burr_otel.payload.settings import Settings
+from burr_otel.recorder import links
+from burr_otel.recorder.identity import Identity
+from burr_otel.recorder.links import Previous
+from burr_otel.recorder.metrics import Instruments
+from burr_otel.recorder.scope import Scope
 
 Details = dict[str, Any]
 """The keyword arguments of a hook, as `burr_core` passes them."""

@@ -15,9 +15,9 @@ from burr_core.lifecycle import ExecuteMethod
 from burr_core.state import PRIOR_STEP
 from burr_core.types import Lineage
 from burr_otel import faults
-from burr_otel.apache import checkpoints, inference
-from burr_otel.hook import TracingHook
-from burr_otel.recording import STEP
+from burr_otel.hosts.apache import checkpoints, inference
+from burr_otel.hosts.core import TracingHook
+from burr_otel.recorder.spans import STEP
 
 _PRE_EVENTS = ("pre_run_execute_call", "pre_run_step", "pre_start_span", "pre_start_stream")
 _POST_EVENTS = (

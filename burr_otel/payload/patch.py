@@ -8,11 +8,11 @@ from typing import Any
 
 from burr_core.diff import Change, Path, Shadow
 from burr_core.state import is_reserved
-from burr_otel import readable
-from burr_otel.budget import dumps, largest_fit, shrunk, size
-from burr_otel.redaction import HIDDEN, Redactor
-from burr_otel.rendering import Renderer, is_secret_pair, pointer_step
-from burr_otel.settings import Settings
+from burr_otel.payload import view as readable
+from burr_otel.payload.budget import dumps, largest_fit, shrunk, size
+from burr_otel.payload.redact import HIDDEN, Redactor
+from burr_otel.payload.render import Renderer, is_secret_pair, pointer_step
+from burr_otel.payload.settings import Settings
 
 _SMALLEST_OPERATION = 32  # bytes
 _LEAST_ALLOWANCE = 64

@@ -10,10 +10,10 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, StatusCode
 
 from burr_otel import names
-from burr_otel.budget import Attributes, clip, size, weigh
-from burr_otel.content import Content
-from burr_otel.failures import Failure, find_secrets
-from burr_otel.settings import Settings
+from burr_otel.payload.budget import Attributes, clip, size, weigh
+from burr_otel.payload.content import Content
+from burr_otel.payload.errors import Failure, find_secrets
+from burr_otel.payload.settings import Settings
 
 _SCOPE = context.create_key("burr_otel.scope")
 _EVENT_OVERHEAD = 96

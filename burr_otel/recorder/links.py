@@ -9,7 +9,7 @@ from typing import NamedTuple
 from opentelemetry.trace import Link, SpanContext, TraceFlags
 
 from burr_otel import names
-from burr_otel.budget import Attributes
+from burr_otel.payload.budget import Attributes
 
 TRACEPARENT = "traceparent"
 WRONG_STATE = "burr_otel.wrong_state"

@@ -7,7 +7,7 @@ from typing import Any
 from burr_otel import names
 from burr_otel.analysis import App, Blame, Comparison, Family, Side, Step
 from burr_otel.analysis.model import parsed
-from burr_otel.cli.text import JaegerUrls
+from burr_otel.views.text import JaegerUrls
 
 Json = dict[str, Any]
 

@@ -7,8 +7,8 @@ import math
 from typing import Any
 
 from burr_core.diff import MAX_DEPTH, MAX_NODES, OPAQUE, Number, Opaque, Viewed
-from burr_otel import readable
-from burr_otel.budget import (
+from burr_otel.payload import view as readable
+from burr_otel.payload.budget import (
     MORE_KEY,
     NUMBER_SIZE,
     CutText,
@@ -20,8 +20,8 @@ from burr_otel.budget import (
     shrunk,
     size,
 )
-from burr_otel.redaction import HIDDEN, NoRedactor, Redactor
-from burr_otel.settings import Settings
+from burr_otel.payload.redact import HIDDEN, NoRedactor, Redactor
+from burr_otel.payload.settings import Settings
 
 _MAX_KEY_LENGTH = 200
 _MAX_INT_BITS = 10_000  # Python refuses to print an integer of over 4,300 digits

@@ -13,8 +13,8 @@ from rich.style import Style
 from burr_otel import names
 from burr_otel.analysis import App, Blame, Comparison, Family, Snapshot, Step, Turn
 from burr_otel.analysis.model import Operation
-from burr_otel.cli import text
-from burr_otel.cli.text import JaegerUrls, counted, duration
+from burr_otel.views import text
+from burr_otel.views.text import JaegerUrls, counted, duration
 
 Piece = str | tuple[str, str]
 """Text, or text and its style."""

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from burr_otel.redaction import NoRedactor, RedactFunction, Redactor
+from burr_otel.payload.redact import NoRedactor, RedactFunction, Redactor
 
 DEFAULT_MAX_BYTES = 7 * 1024
 _MAX_BYTES_RANGE = range(2048, 4 * 1024 * 1024 + 1)

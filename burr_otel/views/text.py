@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from burr_otel.analysis import Comparison
 from burr_otel.analysis.model import App, Operation, Step
-from burr_otel.redaction import without_credentials
+from burr_otel.payload.redact import without_credentials
 
 # Control characters, line breaks, marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile(

@@ -8,8 +8,8 @@ from typing import Any
 
 from burr_core.types import Lineage
 from burr_otel import names
-from burr_otel.budget import Attributes, clip, dumps, leading, size
-from burr_otel.settings import Settings
+from burr_otel.payload.budget import Attributes, clip, dumps, leading, size
+from burr_otel.payload.settings import Settings
 
 MAX_LABEL_BYTES = 256
 _ENTRY_POINTS = ("stream_run_and_update", "stream_run", "run_and_update", "run", "tasks", "reduce")

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from burr_otel.budget import Attributes, CutText, escaped, size
-from burr_otel.redaction import HIDDEN, NoRedactor
-from burr_otel.rendering import Renderer, pointer_step
-from burr_otel.settings import Settings
+from burr_otel.payload.budget import Attributes, CutText, escaped, size
+from burr_otel.payload.redact import HIDDEN, NoRedactor
+from burr_otel.payload.render import Renderer, pointer_step
+from burr_otel.payload.settings import Settings
 
 _SEARCH_ALLOWANCE = 100_000  # about how many characters of names are searched in each value
 _SHORTEST_SECRET = 4

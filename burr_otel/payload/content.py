@@ -8,7 +8,7 @@ from typing import Any
 
 from burr_core.diff import Change
 from burr_otel import names
-from burr_otel.budget import (
+from burr_otel.payload.budget import (
     ENTRY_OVERHEAD,
     NUMBER_SIZE,
     Attributes,
@@ -18,10 +18,10 @@ from burr_otel.budget import (
     size,
     weigh,
 )
-from burr_otel.patches import Patch
-from burr_otel.redaction import HIDDEN, Redactor
-from burr_otel.rendering import Document, as_attribute
-from burr_otel.settings import Settings
+from burr_otel.payload.patch import Patch
+from burr_otel.payload.redact import HIDDEN, Redactor
+from burr_otel.payload.render import Document, as_attribute
+from burr_otel.payload.settings import Settings
 
 _MAX_SEARCHABLE_KEYS = 16
 _MAX_SEARCHABLE_BYTES = 200

@@ -10,7 +10,7 @@ from typing import Any
 
 from burr_core.lifecycle import ExecuteMethod
 from burr_otel import faults
-from burr_otel.apache.adapter import adapter_of
+from burr_otel.hosts.apache.adapter import adapter_of
 
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 

@@ -10,8 +10,8 @@ import jinja2
 from burr_otel.analysis import App, History, Step, compare, lineage
 from burr_otel.analysis.model import gaps_in
 from burr_otel.analysis.replay import Replay
-from burr_otel.cli import pictures, text
 from burr_otel.reading import TraceError
+from burr_otel.views import pictures, text
 
 MAX_STEPS = 5000
 MAX_FORKS = 500

@@ -1,0 +1,1 @@
+"""Turns the runs, steps and blocks of an application into spans and metrics."""

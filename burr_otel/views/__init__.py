@@ -1,0 +1,1 @@
+"""Answers as terminal text, as JSON and as a page."""
