@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from burr_core.lifecycle import LifecycleAdapter
 from burr_core.types import Lineage
-from burr_core.visibility.tracing import running_step
+from burr_core.visibility.blocks import running_step
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

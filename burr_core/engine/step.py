@@ -15,7 +15,7 @@ from burr_core.graph import Choice
 from burr_core.lifecycle import ExecuteMethod
 from burr_core.lifecycle.internal import Hooks, LifecycleAdapterSet, dispatch, prevailing
 from burr_core.state import SEQUENCE_ID, State
-from burr_core.visibility.tracing import TracerFactory, running_step
+from burr_core.visibility.blocks import TracerFactory, running_step
 
 
 class Position:
