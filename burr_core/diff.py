@@ -6,7 +6,7 @@ It compares mirror and state at C speed, descends only where they differ, and pa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from itertools import chain, islice
 from operator import is_
 from typing import Any, Literal, NamedTuple
@@ -16,11 +16,19 @@ Path = tuple[str | int, ...]
 MAX_DEPTH = 48
 MAX_NODES = 200_000  # mirrored under one top-level key in one update
 _SHIFTS_TRIED = 4
-_MOST_REMOVALS = 64  # a list that loses more, and over half of its items, is replaced
-_LEAVES = frozenset({str, int, float, bool, type(None)})
+_MOST_EDITS = 64  # a container that needs more may be replaced whole
+_BYTES_AN_EDIT = 32  # about what a patch spends on one, beside its value
 
 OPAQUE: Any = object()
 """What a view returns for an object that it cannot look into."""
+
+
+class Summary(str):
+    """Text that a view gives in place of a value, or of a key, that it cannot give whole."""
+
+
+_LEAVES = frozenset({str, Summary, int, float, bool, type(None)})
+_TEXTS = frozenset({str, Summary})
 
 
 class Change(NamedTuple):
@@ -64,15 +72,22 @@ class Viewed:
 
 
 class Opaque:
-    """Something not mirrored. Only its replacement, or a change of length, is noticed."""
+    """Something not mirrored. It changes when it is replaced, resized or can be mirrored again."""
 
-    __slots__ = ("length", "reason", "value")
+    __slots__ = ("length", "reason", "shadow", "value")
 
-    def __init__(self, value: Any, reason: Literal["object", "cycle", "too deep", "too large"]):
-        self.value, self.reason, self.length = value, reason, _length(value)
+    def __init__(
+        self,
+        shadow: Shadow,
+        value: Any,
+        reason: Literal["object", "cycle", "too deep", "too large"],
+    ) -> None:
+        self.shadow, self.value, self.reason, self.length = shadow, value, reason, _length(value)
 
     def __eq__(self, other: object) -> bool:
-        return other is self.value and _length(other) == self.length
+        if other is not self.value or _length(other) != self.length:
+            return False
+        return self.reason != "object" or self.shadow.view(other) is OPAQUE
 
 
 class _TooLarge(Exception):
@@ -88,8 +103,24 @@ def _same_leaf(known: Any, live: Any) -> bool:
     return kind is type(live) and (repr(known) == repr(live) if kind is float else known == live)
 
 
-def _has_text_keys(value: dict[Any, Any]) -> bool:
-    return {str}.issuperset(map(type, value))
+def has_text_keys(value: dict[Any, Any]) -> bool:
+    """Whether the dict can be a JSON object as it is."""
+    return _TEXTS.issuperset(map(type, value))
+
+
+def _is_cheaper_whole(edits: int, kept: Iterable[Any]) -> bool:
+    """Whether so many edits cost more than repeating these mirrors."""
+    if edits <= _MOST_EDITS:
+        return False
+    spare, pending = edits * _BYTES_AN_EDIT, list(kept)
+    while pending and spare >= 0:
+        item = pending.pop()
+        if type(item) is Viewed:
+            item = item.mirror
+        spare -= len(item) if type(item) is str else 8
+        if type(item) is list or type(item) is dict:
+            pending += item.values() if type(item) is dict else item
+    return spare >= 0
 
 
 def _equal(mirror: Any, live: Any) -> bool:
@@ -147,7 +178,7 @@ class Shadow:
         view: Callable[[Any], Any],
         *,
         exact: bool = False,
-        is_plain_dict: Callable[[dict[Any, Any]], bool] = _has_text_keys,
+        is_plain_dict: Callable[[dict[Any, Any]], bool] = has_text_keys,
         is_whole: Callable[[list[Any]], bool] | None = None,
     ) -> None:
         self._is_whole = is_whole
@@ -172,15 +203,17 @@ class Shadow:
     def _mirror(self, value: Any, depth: int, ancestors: tuple[int, ...] = ()) -> Any:
         kind = type(value)
         if kind in _LEAVES:
-            if self._exact or kind is str or value is None:
+            if self._exact or kind in _TEXTS or value is None:
                 return value
             # A box makes comparing slower, and only a round float equals a number of another type.
             return value if kind is float and not (value * 1024).is_integer() else Number(value)
         if not self._exact:
             if id(value) in ancestors:
-                return Opaque(value, "cycle")
+                return Opaque(self, value, "cycle")
             if depth + len(ancestors) > MAX_DEPTH:
-                return Opaque(value, "too deep")
+                return Opaque(self, value, "too deep")
+            if (kind is list or kind is dict) and len(value) > MAX_NODES:
+                return Opaque(self, value, "too large")
             ancestors = (*ancestors, id(value))
         if kind is list:
             self._spend(value)
@@ -190,13 +223,25 @@ class Shadow:
             return {key: self._mirror(item, depth, ancestors) for key, item in value.items()}
         seen = self.view(value)
         if seen is OPAQUE:
-            return Opaque(value, "object")
+            return Opaque(self, value, "object")
         return Viewed(self, self._mirror(seen, depth, ancestors))
 
     def _spend(self, container: Sized) -> None:
         self._nodes_left -= len(container)
         if self._nodes_left < 0 and not self._exact:
             raise _TooLarge
+
+    def _is_too_large(self, value: Any) -> bool:
+        """Whether mirroring it would pass the limit. Counting by levels finds out far sooner."""
+        level, nodes = [value], 0
+        for _ in range(MAX_DEPTH):
+            seen = (v if self.is_plain(v) else self.view(v) for v in level)
+            containers = [v for v in seen if type(v) in (list, dict) and len(v) <= MAX_NODES]
+            nodes += sum(map(len, containers))
+            if nodes > MAX_NODES:
+                return True
+            level = [item for v in containers for item in (v if type(v) is list else v.values())]
+        return False
 
     def _add(self, live: Any, path: Path) -> Any:
         new = self._mirror(live, len(path))
@@ -210,27 +255,28 @@ class Shadow:
             if _same_leaf(mirror.value if kind is Number else mirror, live):
                 return mirror
         elif kind is list:
-            if type(live) is list and len(mirror) - len(live) <= max(len(live), _MOST_REMOVALS):
-                if self._is_whole is None or not (self._is_whole(mirror) or self._is_whole(live)):
-                    self._patch_list(mirror, live, path)
-                    return mirror
-                if self.same(mirror, live):
-                    return mirror
+            if type(live) is list and self._patch_list(mirror, live, path):
+                return mirror
         elif kind is dict:
             if type(live) is dict and self.same(mirror, live):
                 return mirror
             if type(live) is dict and self._is_plain_dict(live):
-                self._patch_dict(mirror, live, path)
-                return mirror
+                kept = (mirror[key] for key in mirror if key in live)
+                if not _is_cheaper_whole(len(mirror.keys() ^ live.keys()), kept):
+                    self._patch_dict(mirror, live, path)
+                    return mirror
         elif kind is Viewed and type(mirror.mirror) in (list, dict) and not self.is_plain(live):
             seen = self.view(live)
             if type(seen) is type(mirror.mirror):
                 mirror.mirror = self._patch(mirror.mirror, seen, path)
                 return mirror
+        elif kind is Opaque and mirror.reason == "too large" and mirror.length <= MAX_NODES:
+            if self._is_too_large(live):
+                if mirror == live:
+                    return mirror
+                raise _TooLarge
         elif mirror == live:
             return mirror
-        elif kind is Opaque and mirror.reason == "too large" and 0 < mirror.length <= _length(live):
-            raise _TooLarge
         new = self._mirror(live, len(path))
         self._changes.append(_change(Change, ("replace", path, live, new, mirror)))
         return new
@@ -253,7 +299,7 @@ class Shadow:
             except _TooLarge:
                 if path:
                     raise
-                mirror[key] = new = Opaque(item, "too large")
+                mirror[key] = new = Opaque(self, item, "too large")
                 op: Literal["add", "replace"] = "add" if known is OPAQUE else "replace"
                 self._changes[recorded:] = [Change(op, (key,), item, new, known)]
         if self._exact and list(mirror) != list(live):
@@ -261,27 +307,37 @@ class Shadow:
             for key in live:
                 mirror[key] = mirror.pop(key)
 
-    def _patch_list(self, mirror: list[Any], live: list[Any], path: Path) -> None:
+    def _patch_list(self, mirror: list[Any], live: list[Any], path: Path) -> bool:
+        """Patch the list, unless it is better replaced. Returns whether it was patched."""
         known = len(mirror)
+        if self._is_whole is not None and (self._is_whole(mirror) or self._is_whole(live)):
+            return self.same(mirror, live)
+        has_lost_most = known - len(live) > max(len(live), _MOST_EDITS)
+        if has_lost_most or _is_cheaper_whole(len(live) - known, mirror):
+            return False
         if len(live) >= known:
             self._spend(range(known, len(live)))
-            mirror += live[known:]  # lent for one comparison, which saves copying the rest
+            # Comparing with a slice of `live` would copy the whole history. Padding the mirror
+            # with the new items, and taking them off again, copies only those.
+            mirror += live[known:]
             only_grew = self.same(mirror, live)
             del mirror[known:]
             if only_grew:
                 mirror += [self._add(item, (*path, "-")) for item in live[known:]]
-                return
-        at, end = self._patch_middle(mirror, live, path)
-        for index in range(at, end):
-            place = "-" if index == len(mirror) else index
-            mirror.insert(index, self._add(live[index], (*path, place)))
+                return True
+        return self._patch_middle(mirror, live, path)
 
-    def _patch_middle(self, mirror: list[Any], live: list[Any], path: Path) -> tuple[int, int]:
-        """Bring the lists into line but for a run of new items, whose bounds are returned."""
+    def _patch_middle(self, mirror: list[Any], live: list[Any], path: Path) -> bool:
+        """As `_patch_list`, for what lies between the items that both lists begin and end with."""
         start = self._run_of_same(mirror, live)
         tail = self._run_of_same(mirror[start:][::-1], live[start:][::-1])
         end = len(live) - tail
-        shift = self._best_shift(mirror[start : len(mirror) - tail], live[start:end])
+        old, new = mirror[start : len(mirror) - tail], live[start:end]
+        shift = self._best_shift(old, new)
+        pairs = zip(old[max(shift, 0) :], new[max(-shift, 0) :], strict=False)
+        replaced = sum(type(item) in _LEAVES and not self.same(was, item) for was, item in pairs)
+        if _is_cheaper_whole(replaced, mirror):
+            return False
         self._remove(mirror, start, shift, path)
         for index in range(start, start - shift):
             mirror.insert(index, self._add(live[index], (*path, index)))
@@ -290,7 +346,10 @@ class Shadow:
             if not self.same(mirror[index], live[index]):
                 mirror[index] = self._patch(mirror[index], live[index], (*path, index))
         self._remove(mirror, paired_end, len(mirror) - tail - paired_end, path)
-        return paired_end, end
+        for index in range(paired_end, end):
+            place = "-" if index == len(mirror) else index
+            mirror.insert(index, self._add(live[index], (*path, place)))
+        return True
 
     def _remove(self, mirror: list[Any], index: int, count: int, path: Path) -> None:
         if count > 0:
