@@ -1,6 +1,8 @@
 """The span attributes. They are public API: add to them, never rename them."""
 
 SCOPE = "burr_otel"
+CONTINUATION = "burr.continuation"
+"""The name of a span that carries a piece of its parent's attribute."""
 
 APP_ID = "burr.app_id"
 PARTITION_KEY = "burr.partition_key"
@@ -52,6 +54,13 @@ REDACTED = "burr.state.redacted"
 OMITTED_CHANGES = "burr.state.omitted_changes"
 OMITTED_KEYS = "burr.state.omitted_keys"
 OMITTED_ATTRIBUTES = "burr.omitted_attributes"
+
+CONTINUED = "burr.continued"
+PIECE_OF = "burr.continuation.of"
+PIECE_INDEX = "burr.continuation.index"
+PIECE_COUNT = "burr.continuation.count"
+PIECE_CHECKSUM = "burr.continuation.crc32"
+PIECE_TEXT = "burr.continuation.text"
 
 ORIGIN_KIND = "burr.origin.kind"
 ORIGIN_APP_ID = "burr.origin.app_id"

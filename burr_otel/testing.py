@@ -72,12 +72,14 @@ class CapturedSpans(SpanProcessor):
     def tree(self, attributes: Iterable[str] | None = None) -> list[dict[str, Any]]:
         """Whole traces as plain data, to compare with `==`.
 
-        JSON attributes are parsed, and a link is the name of its target. Ids, times and file
-        positions are left out. `attributes` limits the attributes shown.
+        JSON attributes are parsed, and a link is the name of its target. Ids, times, file
+        positions and continuations are left out. `attributes` limits the attributes shown.
         """
         wanted = None if attributes is None else set(attributes)
         children: dict[int | None, list[ReadableSpan]] = {}
         for span in self.finished:
+            if span.name == names.CONTINUATION:
+                continue
             parent = span.parent and self._spans.get(span.parent.span_id)
             is_child = parent is not None and parent.end_time is not None
             children.setdefault(

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from burr_core.persistence import SQLitePersister
 from burr_otel import faults
+from tests.hosts import APACHE, CORE
 from tests.support import MODES
 
 settings.register_profile(
@@ -25,6 +26,11 @@ def raise_plugin_faults():
 
 @pytest.fixture(params=MODES, ids=lambda mode: mode.name)
 def mode(request):
+    return request.param
+
+
+@pytest.fixture(params=[CORE, APACHE], ids=lambda host: host.name)
+def host(request):
     return request.param
 
 

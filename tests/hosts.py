@@ -8,7 +8,7 @@ class Host:
         self.name = name
         self._modules = [
             core,
-            *(f"{core}.{part}" for part in ("action", "persistence", "parallelism")),
+            *(f"{core}.{part}" for part in ("action", "persistence", "parallelism", "state")),
         ]
         self._modules += [f"{top}.lifecycle.base", f"{top}.visibility"]
 

@@ -8,10 +8,10 @@ from itertools import takewhile, zip_longest
 from typing import Any
 
 from burr_core.diff import OPAQUE, Shadow
-from burr_otel import names
-from burr_otel.analysis.model import App, Operation, Step, flaw, gaps_in
-from burr_otel.analysis.replay import replayed
-from burr_otel.payload.render import pointer_step
+from burr_otel.analysis.model import App, Step, gaps_in
+from burr_otel.analysis.operations import Operation, is_exact
+from burr_otel.analysis.rebuild import replayed
+from burr_otel.notation.text import pointer_step
 
 
 @dataclass
@@ -79,21 +79,20 @@ def _first_difference(a: list[Step], b: list[Step]) -> tuple[Step | None, Step |
         steps = [step for step in (first, second) if step is not None]
         if any(step.gap for step in steps):
             return None
-        is_exact = all(_has_exact_diff(step) for step in steps)
+        is_known = all(_has_exact_diff(step) for step in steps)
         if (
             len(steps) < 2
             or first.action != second.action
-            or (is_exact and _effect(first) != _effect(second))
+            or (is_known and _effect(first) != _effect(second))
         ):
             return first, second
-        if not is_exact:
+        if not is_known:
             return None
     return None, None
 
 
 def _has_exact_diff(step: Step) -> bool:
-    diff = step.diff
-    return diff is not None and not step[names.OMITTED_CHANGES] and not any(map(flaw, diff))
+    return not step.lacks_changes and all(map(is_exact, step.diff or ()))
 
 
 def compare(a: App, b: App) -> Comparison:
@@ -108,14 +107,14 @@ def compare(a: App, b: App) -> Comparison:
         for n, app in enumerate((a, b))
     ]
 
-    doubtful = {key for replay in replays for key in replay.doubts if key is not None}
+    doubtful = replays[0].doubtful_keys | replays[1].doubtful_keys
     for mine, other in (replays, replays[::-1]):
-        if None in mine.doubts:  # it may have more keys than are known
+        if mine.lacks_keys:
             doubtful |= other.state.keys() - mine.state.keys()
     old, new = ({k: v for k, v in replay.state.items() if k not in doubtful} for replay in replays)
     gaps = [
         *gaps_in(since[0] + since[1]),
-        *(doubt for replay in replays for doubt in replay.doubts.values()),
+        *(gap for replay in replays for gap in replay.gaps),
         *a.gaps_at_end(),
         *b.gaps_at_end(),
     ]

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from burr_otel import names
+from burr_otel.analysis import remedies
 from burr_otel.analysis.history import History
-from burr_otel.analysis.model import App, AppKey, Operation, Step, flaw
+from burr_otel.analysis.model import App, AppKey, Step
+from burr_otel.analysis.operations import Operation, flaws
 
 
 @dataclass
@@ -64,11 +66,16 @@ def lineage(history: History, app: App) -> Family:
         source, step = member.app.forked_from, member.first_step
         if source is not None and member.depth == 0:
             gaps.append(
-                f"{member.app.app_id} is a fork of {source.app_id}, which is not in the traces."
+                f"{member.app.app_id} is a fork of {source.app_id}, which is not in the traces. "
+                + remedies.MISSING
             )
         elif source is not None and step is not None and step.gap:
             gaps.append(step.gap)
         gaps += member.app.gaps_at_end()
-        if problem := next(filter(None, map(flaw, member.overrides)), None):
-            gaps.append(f"The overrides of {member.app.app_id} are {problem}.")
+        if step is not None and (overrides := member.overrides):
+            found = (flaw for op in overrides for flaw in flaws(op, step.recorded()[0].loss))
+            gaps += dict.fromkeys(
+                f"The overrides of {member.app.app_id} are {flaw.word}. {flaw.remedy}"
+                for flaw in found
+            )
     return Family(members, gaps)

@@ -6,10 +6,10 @@ import bisect
 from typing import Any
 
 from burr_otel import names
+from burr_otel.analysis import remedies
 from burr_otel.analysis.model import App, AppKey, Branch, Step, Turn
-from burr_otel.payload.budget import clip
+from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.reading.otlp import Span, SpanKey, Spans, TraceError
-from burr_otel.recorder.identity import MAX_LABEL_BYTES
 
 _MAX_NESTING = 200  # also ends a walk up spans that name each other as parents
 
@@ -22,7 +22,8 @@ class History:
         turns: dict[SpanKey, Turn] = {}
         for span in sorted(spans.runs.values(), key=_by_time):
             app = self._app_of(span)
-            app.turns.append(turns.setdefault(span.key, Turn(span.key[0], span)))
+            turns[span.key] = Turn(span.key[0], span, pieces=spans.continued.get(span.key))
+            app.turns.append(turns[span.key])
             _note_parents(app, span.attributes)
         for span in sorted(spans.steps.values(), key=_by_time):
             app, found = self._app_of(span), span.attributes
@@ -31,6 +32,7 @@ class History:
             step = self._steps[span.key] = Step(
                 app, span, found[names.SEQUENCE_ID], str(found[names.ACTION])
             )
+            step.pieces = spans.continued.get(span.key)
             turns[span.parent].steps.append(step)
             app.steps.append(step)
             if found.get(names.ORIGIN_KIND) == "fork" and app.forked_from is None:
@@ -51,6 +53,9 @@ class History:
                 turn.steps.sort(key=_number)
                 for before, step in zip([None, *turn.steps], turn.steps, strict=False):
                     self._join(step, before)
+        for pieces in (one for found in spans.continued.values() for one in found.values()):
+            if (owner := self.apps.get(pieces.app)) is not None:
+                owner.last_heard_of = max(owner.last_heard_of, pieces.start)
         self._adopt_children(spans)
         self._count_tokens(spans)
 
@@ -129,6 +134,7 @@ class History:
             )
         else:
             step.gap = f"Step {wanted} of {owner} {'is' if is_lost else 'was'} {reason}."
+        step.gap += f" {remedies.MISSING if is_lost else remedies.UNTRACED}"
 
     def _nearest(self, app: App | None, sequence_id: int) -> Step | None:
         """The last step at or before this number, in the app or its ancestors."""

@@ -2,47 +2,41 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Iterator
+import copy
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from burr_otel import names
+from burr_otel.analysis import remedies
+from burr_otel.analysis.operations import Operation, flaws, is_exact, parsed, parsed_patch, texts
+from burr_otel.analysis.rebuild import Replay
+from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.otlp import Span, TraceError
-
-Operation = dict[str, Any]
-_decode = json.JSONDecoder().raw_decode
 
 AppKey = tuple[str, str]
 """A partition key and an app id."""
 
 
-def parsed(value: Any) -> Any:
-    """A JSON attribute, or None if it is absent or was cut on its way."""
-    try:
-        return _decode(value)[0] if type(value) is str else value
-    except (ValueError, RecursionError):
-        return None
+class Recorded(NamedTuple):
+    """A patch as the spans give it."""
+
+    operations: list[Operation] | None
+    """None if it is unreadable."""
+    loss: str | None = None
+    """The remedy, if this is only a preview because the rest was lost on the way."""
+    is_continued: bool = False
 
 
-def texts(value: Any) -> list[str]:
-    """An array attribute. Jaeger may return one as JSON."""
-    items = parsed(value)
-    return list(map(str, items)) if isinstance(items, list) else []
-
-
-def _patch(text: Any) -> list[Operation] | None:
-    found = parsed(text)
-    if type(found) is not list:
-        return None
-    for operation in found:
-        if (
-            type(operation) is not dict
-            or type(operation.get("path")) is not str
-            or type(operation.get("op")) is not str
-        ):
-            return None
-    return found
+def _whole(span: Span, pieces: Mapping[str, Pieces] | None, name: str) -> tuple[Any, str | None]:
+    """An attribute's whole text; or what its span has of it, and the remedy for the loss."""
+    found = pieces.get(name) if pieces else None
+    if found is not None and (text := found.joined()) is not None:
+        return text, None
+    loss = None
+    if found is not None or name in texts(span.attributes.get(names.CONTINUED)):
+        loss = remedies.DAMAGED if found is not None and found.has_damaged else remedies.LOST_PIECE
+    return span.attributes.get(name), loss
 
 
 @dataclass(eq=False, slots=True)
@@ -57,6 +51,9 @@ class Step:
     """What is missing just before this step."""
     tokens: int = 0
     children: tuple[App, ...] = ()
+    pieces: Mapping[str, Pieces] | None = None
+    """What has arrived of its continuations, by attribute."""
+    _completed: list[list[Operation] | None] | None = None
 
     def __getitem__(self, attribute: str) -> Any:
         return self.span.attributes.get(attribute)
@@ -74,13 +71,69 @@ class Step:
         return (self.span.end - self.span.start) / 1e9
 
     @property
+    def inputs(self) -> Any:
+        """What the caller passed to the action, or None."""
+        return parsed(_whole(self.span, self.pieces, names.INPUTS)[0])
+
+    @property
     def edits(self) -> list[Operation] | None:
-        """None if unreadable. Parsed at each use, so the caller may change it."""
-        return _patch(self[names.EDITS]) if self[names.EDITS] else []
+        """What changed just before the step. None if unreadable. The caller may change it."""
+        return self._changes(0, names.EDITS)
 
     @property
     def diff(self) -> list[Operation] | None:
-        return _patch(self[names.DIFF])
+        """What the step changed. None if unreadable. The caller may change it."""
+        return self._changes(1, names.DIFF)
+
+    def _changes(self, index: int, name: str) -> list[Operation] | None:
+        if not self[names.TRUNCATED]:
+            return self._recorded(name).operations
+        if self._completed is None:
+            self.app.complete_changes()
+        return copy.deepcopy((self._completed or [None, None])[index])
+
+    def recorded(self) -> tuple[Recorded, Recorded]:
+        """The edits and the diff, before the state supplies what continuations leave out."""
+        return self._recorded(names.EDITS), self._recorded(names.DIFF)
+
+    def _recorded(self, name: str) -> Recorded:
+        own = self[name]
+        text, loss = _whole(self.span, self.pieces, name) if self[names.TRUNCATED] else (own, None)
+        if text is None:
+            return (
+                Recorded([], loss) if name == names.EDITS else Recorded(None, remedies.NOT_RECORDED)
+            )
+        operations = parsed_patch(text)
+        if operations is None:
+            return Recorded(None, remedies.DAMAGED)
+        if text is not own:  # where the state before is unknown, the preview has some of it
+            for whole, preview in zip(operations, parsed_patch(own) or (), strict=False):
+                if whole["path"] == preview["path"]:
+                    whole |= {part: preview[part] for part in ("old", "edit") if part in preview}
+        return Recorded(operations, loss, text is not own)
+
+    def why_changes_are_missing(self, patches: tuple[Recorded, Recorded]) -> str | None:
+        """The remedy, if whole operations are missing from these, the `recorded` patches."""
+        edits, diff = patches
+        loss = edits.loss or diff.loss
+        if edits.operations is None or diff.operations is None:
+            return loss
+        if self[names.OMITTED_CHANGES] and (loss or not (edits.is_continued or diff.is_continued)):
+            return loss or remedies.TOO_LARGE
+        return None
+
+    @property
+    def lacks_changes(self) -> bool:
+        """Whether whole operations are missing from `edits` or `diff`."""
+        return self.why_changes_are_missing(self.recorded()) is not None
+
+    def line(self) -> list[Step]:
+        """The steps that led to this one, through the ancestors of a fork, and this one."""
+        steps: dict[Step, None] = {}
+        step: Step | None = self
+        while step is not None and step not in steps:
+            steps[step], step = None, step.previous
+        return list(reversed(steps))
 
     @property
     def why(self) -> str:
@@ -95,23 +148,23 @@ class Step:
         return f"{reason}; not {', '.join(rejected)}" if rejected else reason
 
     def inexactness(self) -> Iterator[str]:
-        """What keeps this step's changes from being known exactly."""
-        if not (self[names.TRUNCATED] or self[names.REDACTED]) and self.diff is not None:
-            return
-        edits, diff = self.edits, self.diff
-        if edits is None or diff is None or self[names.OMITTED_CHANGES]:
-            yield f"Some changes of {self} are truncated away."
-        for flag in ("truncated", "redacted"):
-            operations = (edits or []) + (diff or [])
-            if any(flaw(operation) == flag for operation in operations):
-                yield f"Values in {self} are {flag}."
+        """What keeps this step's changes from being known exactly, with the remedies."""
+        patches = self.recorded()
+        if remedy := self.why_changes_are_missing(patches):
+            yield f"Some changes of {self} are truncated away. {remedy}"
+        if self[names.TRUNCATED] or self[names.REDACTED]:
+            yield from dict.fromkeys(
+                f"Values in {self} are {flaw.word}. {flaw.remedy}"
+                for operations, patch in zip((self.edits, self.diff), patches, strict=True)
+                for operation in operations or ()
+                if not is_exact(operation)
+                for flaw in flaws(operation, patch.loss)
+            )
 
-
-def flaw(operation: Operation) -> str | None:
-    if operation.get("truncated"):
-        return "truncated"
-    has_no_value = operation["op"] != "remove" and "value" not in operation
-    return "redacted" if has_no_value or operation.get("redacted") else None
+    def gaps_in_inputs(self) -> Iterator[str]:
+        """Why `inputs` is only a preview, if the rest was lost on the way."""
+        if loss := _whole(self.span, self.pieces, names.INPUTS)[1]:
+            yield f"The inputs of {self} are truncated. {loss}"
 
 
 @dataclass(eq=False)
@@ -121,9 +174,15 @@ class Turn:
     trace_id: str
     span: Span | None = None
     steps: list[Step] = field(default_factory=list)
+    pieces: Mapping[str, Pieces] | None = None
 
     def __getitem__(self, attribute: str) -> Any:
         return self.span and self.span.attributes.get(attribute)
+
+    def graph(self) -> tuple[Any, str | None]:
+        """The transitions as `[from, to, condition]`, and the remedy if some were lost."""
+        text, loss = _whole(self.span, self.pieces, names.GRAPH) if self.span else (None, None)
+        return parsed(text), loss
 
     @property
     def start(self) -> int:
@@ -152,6 +211,8 @@ class App:
     """Steps at which the app id began again, as after a delete or with no persister."""
     reached: int = -1
     """The highest sequence id that a fork or a child names."""
+    last_heard_of: int = 0
+    """When its latest continuation began, whether or not the span above that arrived."""
 
     def is_superseded(self, step: Step) -> bool:
         return bool(self.restarts) and step.span.start < self.restarts[-1].span.start
@@ -170,24 +231,36 @@ class App:
 
     def line(self) -> list[Step]:
         """The steps that led to the last one, through the ancestors of a fork."""
-        steps: dict[Step, None] = {}
-        step: Step | None = self.head
-        while step is not None and step not in steps:
-            steps[step], step = None, step.previous
-        return list(reversed(steps))
+        return self.head.line()
+
+    def complete_changes(self) -> None:
+        """Give each step that was cut the old values, and the edited texts, from its state."""
+        for last in reversed(self.steps):  # so that one pass serves a whole line
+            if last[names.TRUNCATED] and last._completed is None:
+                replay = Replay()
+                for step in last.line():
+                    is_due = bool(step[names.TRUNCATED]) and step._completed is None
+                    done = replay.advance(step, complete=is_due)
+                    step._completed = done if is_due else step._completed
 
     def gaps_at_end(self) -> Iterator[str]:
-        turn = self.turns[-1]
+        """Why the app may have steps after the last one in the traces."""
+        turn, name = self.turns[-1], self.app_id
         if turn.span is None:
-            yield f"The last turn of {self.app_id} has no run span, so it may have more steps."
+            gap = f"The last turn of {name} has no run span, so it may have more steps."
         elif turn[names.LAST_SEQUENCE_ID] != (turn.steps[-1].sequence_id if turn.steps else None):
-            yield f"The last step of {self.app_id} is missing from the traces."
+            gap = f"The last step of {name} is missing from the traces."
+        elif self.last_heard_of > max(other.span.end for other in self.turns if other.span):
+            gap = f"The last turn of {name} is missing from the traces."
         elif (
             not self.restarts
             and all(step.sequence_id < self.reached for step in self.steps)
             and self.reached >= 0
         ):
-            yield f"{self.app_id} reached step {self.reached}, which is missing from the traces."
+            gap = f"{name} reached step {self.reached}, which is missing from the traces."
+        else:
+            return
+        yield f"{gap} {remedies.MISSING}"
 
 
 def _lost_a_race(step: Step) -> bool:

@@ -82,7 +82,8 @@ def _answer(options: Namespace, history: History, urls: JaegerUrls) -> Answer:
         if named.restarts
     ]
     if options.command == "show":
-        gaps = [*gaps_in(app.steps), *app.gaps_at_end()]
+        lost_inputs = (gap for step in app.steps for gap in step.gaps_in_inputs())
+        gaps = [*gaps_in(app.steps), *lost_inputs, *app.gaps_at_end()]
         return Answer(lambda out: out.show(app), lambda: as_json.show(app), gaps)
     if options.command == "lineage":
         family = analysis.lineage(history, app)

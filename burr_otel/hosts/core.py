@@ -46,6 +46,8 @@ class TracingHook(
         redact_names: Iterable[str] = (),
         redact_patterns: Iterable[str | re.Pattern[str]] = (),
         allow_paths: Iterable[str] = (),
+        max_step_bytes: int | None = None,
+        exclude: Iterable[str] = (),
     ) -> None:
         if not isinstance(name, str | None):
             raise ValueError(f"name must be the workflow's name, not {name!r}.")
@@ -59,7 +61,14 @@ class TracingHook(
                 )
         self.name, self.tracer_provider = name or "app", tracer_provider
         self.settings = read_settings(
-            capture, max_bytes, redact, redact_names, redact_patterns, allow_paths
+            capture,
+            max_bytes,
+            redact,
+            redact_names,
+            redact_patterns,
+            allow_paths,
+            max_step_bytes,
+            exclude,
         )
         self._tracer = trace.get_tracer(names.SCOPE, tracer_provider=tracer_provider)
         self._instruments = metrics.instruments(meter_provider)

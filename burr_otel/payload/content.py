@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Mapping
 from typing import Any
 
 from burr_core.diff import Change
 from burr_otel import names
-from burr_otel.payload.budget import (
-    ENTRY_OVERHEAD,
-    NUMBER_SIZE,
-    Attributes,
-    clip,
-    leading,
-    share,
-    size,
-    weigh,
-)
+from burr_otel.notation.markers import HIDDEN
+from burr_otel.notation.text import clip, size
+from burr_otel.payload.budget import ENTRY_OVERHEAD, NUMBER_SIZE, Attributes, leading, share, weigh
+from burr_otel.payload.continuation import Splitter
+from burr_otel.payload.document import Document
 from burr_otel.payload.patch import Patch
-from burr_otel.payload.redact import HIDDEN, Redactor
-from burr_otel.payload.render import Document, as_attribute
+from burr_otel.payload.preview import PREVIEW_BYTES
+from burr_otel.payload.redact import Redactor
+from burr_otel.payload.render import as_attribute
 from burr_otel.payload.settings import Settings
 
 _MAX_SEARCHABLE_KEYS = 16
@@ -28,7 +25,8 @@ _MAX_SEARCHABLE_BYTES = 200
 _MAX_CHANGED_KEYS = 4096
 _MAX_NAME_BYTES = 128
 _PATCH_WEIGHT = 16  # replay needs the patches whole; the rest is for reading
-_FLAGS_ROOM = 320  # the flags and counts below, and the least that two patches take
+_FLAGS_ROOM = 400  # the flags and counts below, and the least that two patches take
+_SHORTEST_PIECE = 16  # bytes; under a tighter limit on attributes, nothing is continued
 _RESERVED_NAMES = ("burr.", names.SESSION_ID, names.ERROR_TYPE)
 _TRACE_DETAILS = {"__burr_function": names.FUNCTION, "__burr_function_hash": None}
 
@@ -74,6 +72,9 @@ class Content:
         if not self._settings.keys_only:
             self._parts[name] = Document(self._settings, value)
 
+    def add_graph(self, graph: Document) -> None:
+        self._parts[names.GRAPH] = copy.copy(graph)  # each run may cut it in its own way
+
     def log(self, attributes: Mapping[Any, Any]) -> None:
         for key, value in attributes.items():
             name = _TRACE_DETAILS.get(key, _name(self._settings.redactor, str(key)) or "_")
@@ -94,16 +95,17 @@ class Content:
             s for part in self._parts.values() if isinstance(part, Document) for s in part.secrets
         ]
 
-    def attributes(self, room: int) -> Attributes:
+    def attributes(self, room: int, limit: int) -> Attributes:
+        """At most `room` bytes in all, and `limit` in one attribute."""
         found: Attributes = {}
         room -= _FLAGS_ROOM
         if self._diff is not None:
             room -= self._add_summary(found, self._diff, room)
         spare = room
         for name, part in self._parts.items():
-            spare -= part.size + size(name) + ENTRY_OVERHEAD
+            spare -= part.size + size(name) + ENTRY_OVERHEAD if part.size <= limit else room + 1
         if spare < 0:
-            self._cut(room)
+            self._cut(room, limit)
         for name, part in self._parts.items():
             if part.value is None:
                 self._left_out += 1
@@ -115,12 +117,37 @@ class Content:
                 found[names.TRUNCATED] = True
             if part.omitted:
                 found[names.OMITTED_CHANGES] = found.get(names.OMITTED_CHANGES, 0) + part.omitted
-                found[names.TRUNCATED] = True
         if self._left_out:
             found[names.OMITTED_ATTRIBUTES] = self._left_out
         if self._left_out or self.is_incomplete:
             found[names.TRUNCATED] = True
         return found
+
+    def continuations(
+        self, found: Attributes, identity: Attributes, room: int, limit: int
+    ) -> list[Attributes]:
+        """The attributes of a child span for each piece of what `attributes` cut.
+
+        `found` learns of them. The state comes first, and the other values share what it leaves.
+        """
+        parts, budget = self._parts, self._settings.max_bytes
+        cut = [name for name, part in parts.items() if part.is_cut and part.can_continue]
+        if not cut or limit < _SHORTEST_PIECE:
+            return []
+        spent = budget - room + weigh(found | {names.CONTINUED: tuple(cut), names.REDACTED: True})
+        splitter = Splitter(identity, budget, limit, self._settings.max_step_bytes - spent)
+        continued = []
+        for name in sorted(cut, key=lambda n: (type(parts[n]) is Document, parts[n].least_size)):
+            if splitter.room > 0 and (text := parts[name].continuation(splitter.room)):
+                splitter.add(name, text)
+                continued.append(name)
+            elif parts[name].omitted:  # a reader would think that the other patch had omitted them
+                return []
+        if continued:
+            found[names.CONTINUED] = tuple(continued)
+        if any(parts[name].redacted for name in continued):
+            found[names.REDACTED] = True
+        return splitter.pieces
 
     def _add_summary(self, found: Attributes, diff: Patch, room: int) -> int:
         """Add the changed keys and their searchable values, and return the bytes spent."""
@@ -134,23 +161,30 @@ class Content:
             found[names.OMITTED_KEYS] = len(self._changed_keys) - len(keys)
             self.is_incomplete = True
         limit, count = (room + spent) // 2, 0  # half of what is left
-        for key, leaf in diff.scalars.items():
-            value = as_attribute(leaf)
+        for operation in diff.operations:
+            value = as_attribute(operation.exact_scalar)
             length = size(value) if type(value) is str else NUMBER_SIZE
             if value is not None and length <= _MAX_SEARCHABLE_BYTES:
-                name, overhead = _searchable_name(redactor, key)
+                name, overhead = _searchable_name(redactor, operation.path[0])
                 length += overhead
                 if count < _MAX_SEARCHABLE_KEYS and spent + length <= limit:
                     found[name], spent, count = value, spent + length, count + 1
         return spent
 
-    def _cut(self, room: int) -> None:
+    def _cut(self, room: int, limit: int) -> None:
+        """A part that will be continued anyway needs only a preview, and leaves room to others."""
+        is_continued = self._settings.max_step_bytes > min(self._settings.max_bytes, limit)
         overheads = {name: size(name) + ENTRY_OVERHEAD for name in self._parts}
-        wants = {
-            name: (part.size + overheads[name], _PATCH_WEIGHT if isinstance(part, Patch) else 1)
-            for name, part in self._parts.items()
-        }
+        wants = {}
+        for name, part in self._parts.items():
+            wanted = min(part.size, limit)
+            if is_continued and part.can_continue and part.least_size > min(room, limit):
+                wanted = min(wanted, room // 2 if isinstance(part, Patch) else PREVIEW_BYTES)
+            wants[name] = wanted + overheads[name], _PATCH_WEIGHT if isinstance(part, Patch) else 1
         for name, allowed in share(room, wants).items():
-            part = self._parts[name]
-            if part.size > max(allowed - overheads[name], 2 if isinstance(part, Patch) else -1):
-                part.cut_to(allowed - overheads[name])
+            part, allowed = self._parts[name], allowed - overheads[name]
+            if isinstance(part, Patch):
+                allowed = max(allowed, len("[]"))
+            if part.size > allowed:
+                is_preview = is_continued and part.can_continue
+                part.cut_to(min(PREVIEW_BYTES, allowed) if is_preview else allowed, allowed)

@@ -8,38 +8,43 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from burr_otel.payload.budget import Attributes, CutText, escaped, size
-from burr_otel.payload.redact import HIDDEN, NoRedactor
-from burr_otel.payload.render import Renderer, pointer_step
+from burr_otel.notation.markers import HIDDEN, cut_text
+from burr_otel.notation.text import escaped, pointer_step, size
+from burr_otel.payload.budget import Attributes
+from burr_otel.payload.redact import NoRedactor
+from burr_otel.payload.render import LongText, Renderer
 from burr_otel.payload.settings import Settings
+from burr_otel.payload.view import errors_in, message_of
 
-_SEARCH_ALLOWANCE = 100_000  # about how many characters of names are searched in each value
+_ITEMS_SEARCHED = 50_000  # in each value
 _SHORTEST_SECRET = 4
+_LONGEST_SECRET = 100_000
 _MAX_CHAIN = 8
+_MAX_GROUPED = 8
 _MAX_FRAMES = 64
 
 
 def _texts(tree: Any) -> Iterator[str]:
-    if isinstance(tree, str):
-        yield tree.kept if isinstance(tree, CutText) else tree
+    if isinstance(tree, str | LongText):
+        yield tree if isinstance(tree, str) else tree.raw[:_LONGEST_SECRET]
     elif isinstance(tree, list | dict):
         for item in tree.values() if isinstance(tree, dict) else tree:
             yield from _texts(item)
 
 
-def _head(text: str, room: int) -> str:
+def _head(text: str, room: int, unread: int = 0) -> str:
+    """The start of a text, of whose end `unread` characters are missing already."""
     data = escaped(text).encode()
-    if len(data) <= room:
+    if len(data) <= room and not unread:
         return data.decode()
     kept = data[: max(0, room - 40)].decode(errors="ignore")
-    missing = len(text) - len(kept) + (text.missing if isinstance(text, CutText) else 0)
-    return str(CutText(kept, missing))
+    return cut_text(kept, len(text) - len(kept) + unread)
 
 
 class _Search(Renderer):
     """Looks at names only, so that a long text does not hide what comes after it."""
 
-    def text(self, text: str, pointer: str = "") -> str:
+    def text(self, text: str, pointer: str) -> str:
         return ""
 
 
@@ -51,10 +56,10 @@ def find_secrets(
         return set()
     for values in nearby:
         for key, value in values.items():
-            search = _Search(settings.redactor, _SEARCH_ALLOWANCE)
+            search = _Search(settings.redactor, _ITEMS_SEARCHED)
             search.secrets = hidden
             search.named(str(key), value, pointer_step(str(key)))
-    texts = _texts([Renderer(NoRedactor(), _SEARCH_ALLOWANCE).render(value) for value in hidden])
+    texts = _texts([Renderer(NoRedactor(), _ITEMS_SEARCHED).render(value) for value in hidden])
     return {
         spelling
         for text in texts
@@ -69,65 +74,78 @@ def find_secrets(
 
 
 class Failure:
+    """The texts that describe an error. Each takes `room` bytes at most."""
+
     def __init__(self, settings: Settings, error: BaseException, secrets: Iterable[str]) -> None:
         self._settings, self._error = settings, error
         self._secrets = sorted(secrets, key=len, reverse=True)
         self.redacted = settings.keys_only
-        self._message = self._message_of(error)
 
-    def _safe(self, text: str) -> str:
+    def description(self, room: int) -> str:
+        """The error's type and message."""
+        return self._summary(self._error, room)
+
+    def event(self, room: int, limit: int) -> Attributes:
+        """The attributes of the `exception` event, none of them over `limit` bytes."""
+        kind, quarter = type(self._error), min(room // 4, limit)
+        module = "" if kind.__module__ == "builtins" else f"{kind.__module__}."
+        found = {"exception.type": _head(module + kind.__qualname__, quarter)}
+        if message := self._message(self._error, quarter):
+            found["exception.message"] = message
+        room = min(room - sum(map(size, found.values())), limit)
+        found["exception.stacktrace"] = _last_lines(self._lines(self._error, room), room)
+        return found
+
+    def _safe(self, text: str, room: int) -> str:
         for secret in self._secrets:
             if secret in text:
                 text, self.redacted = text.replace(secret, HIDDEN), True
-        renderer = Renderer(self._settings.redactor, self._settings.max_bytes)
-        shown = renderer.render(text, "/exception")
+        renderer = Renderer(self._settings.redactor)
+        shown, unread = LongText(renderer, text, "/exception").start(room)
         self.redacted |= renderer.redacted
-        return shown if isinstance(shown, str) else HIDDEN
+        return _head(shown, room, unread) if isinstance(shown, str) else HIDDEN
 
-    def _message_of(self, error: BaseException) -> str:
-        if self._settings.keys_only:
-            return ""
-        try:
-            return self._safe(str(error)[:])
-        except Exception:
-            return "<its __str__ raised>"
+    def _message(self, error: BaseException, room: int) -> str:
+        return "" if self._settings.keys_only else self._safe(message_of(error), room)
 
-    def description(self, room: int) -> str:
-        name = type(self._error).__qualname__
-        return _head(f"{name}: {self._message}" if self._message else name, room)
+    def _summary(self, error: BaseException, room: int) -> str:
+        name = type(error).__qualname__
+        message = self._message(error, max(room - size(name) - 2, 0))
+        return _head(f"{name}: {message}" if message else name, room)
 
-    def event(self, room: int) -> Attributes:
-        kind = type(self._error)
-        module = "" if kind.__module__ == "builtins" else f"{kind.__module__}."
-        found = {"exception.type": _head(module + kind.__qualname__, room // 4)}
-        if self._message:
-            found["exception.message"] = _head(self._message, room // 4)
-        found["exception.stacktrace"] = self._stack(room - sum(map(size, found.values())))
-        return found
-
-    def _stack(self, room: int) -> str:
-        """The innermost lines that fit. With keys only, no source text: it may hold literals."""
+    def _lines(self, outermost: BaseException, room: int) -> list[str]:
+        """The causes first. Then the errors in a group, which share most of the room."""
         lines: list[str] = []
-        error: BaseException | None = self._error
+        grouped: list[BaseException] = []
+        error: BaseException | None = outermost
         for _ in range(_MAX_CHAIN):
             if error is None:
                 break
-            section = ["Traceback (most recent call last):"]
-            for frame in traceback.extract_tb(error.__traceback__, -_MAX_FRAMES):
-                section.append(f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}')
-                if frame.line and not self._settings.keys_only:
-                    section.append(f"    {self._safe(frame.line)}")
-            message = self._message_of(error)
-            section.append(
-                _head(type(error).__qualname__ + (message and f": {message}"), room // 3)
-            )
+            section = ["Traceback (most recent call last):", *self._frames(error, room)]
             lines = section + (["", "That led to:", "", *lines] if lines else [])
+            grouped = grouped or errors_in(error)[:_MAX_GROUPED]
             error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-        kept: list[str] = []
-        for line in map(escaped, reversed(lines)):
-            room -= size(line) + 1
-            if room < 32:
-                kept.append(f"…[{len(lines) - len(kept)} more lines]")
-                break
-            kept.append(line)
-        return "\n".join(reversed(kept))
+        for inner in grouped:
+            each = room * 3 // 4 // len(grouped)
+            lines += ["", "In the group:", _last_lines(self._frames(inner, each), each - 16)]
+        return lines
+
+    def _frames(self, error: BaseException, room: int) -> list[str]:
+        """With keys only, no source text: it may hold literals."""
+        lines = []
+        for frame in traceback.extract_tb(error.__traceback__, -_MAX_FRAMES):
+            lines.append(f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}')
+            if frame.line and not self._settings.keys_only:
+                lines.append(f"    {self._safe(frame.line, room)}")
+        return [*lines, self._summary(error, room // 3)]
+
+
+def _last_lines(lines: list[str], room: int) -> str:
+    kept: list[str] = []
+    for line in map(escaped, reversed(lines)):
+        room -= size(line) + 1
+        if room < 32:
+            kept.append(f"…[{len(lines) - len(kept)} more lines]")
+            break
+        kept.append(line)
+    return "\n".join(reversed(kept))

@@ -3,125 +3,157 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
-from burr_core.diff import Change, Path, Shadow
-from burr_core.state import is_reserved
-from burr_otel.payload import view as readable
-from burr_otel.payload.budget import dumps, largest_fit, shrunk, size
-from burr_otel.payload.redact import HIDDEN, Redactor
-from burr_otel.payload.render import Renderer, is_secret_pair, pointer_step
+from burr_core.diff import Change, Summary
+from burr_otel.notation import markers
+from burr_otel.notation.text import dumps, size
+from burr_otel.payload.allowance import within
+from burr_otel.payload.operation import Operation
+from burr_otel.payload.preview import Cut, Shortener, best_cut, largest_fit
 from burr_otel.payload.settings import Settings
 
+_OnPath = TypeVar("_OnPath", Change, Operation)
+
 _SMALLEST_OPERATION = 32  # bytes
-_LEAST_ALLOWANCE = 64
-_SHORTEST_CUT = 16
-
-
-def user_values(state: Any) -> dict[str, Any]:
-    """A state, or a dict, without the runtime's `__` keys."""
-    values: dict[Any, Any] = dict(state) if type(state) is dict else state.get_all()
-    for key in _unwanted(tuple(values)):
-        if type(key) is not str:
-            return user_values(readable.view(values))
-        del values[key]
-    return values
-
-
-@functools.lru_cache(maxsize=64)
-def _unwanted(keys: tuple[Any, ...]) -> list[Any]:
-    return [key for key in keys if type(key) is not str or is_reserved(key)]
-
-
-def new_shadow(redactor: Redactor) -> Shadow:
-    """A patch inside a secret pair would show the value without the name that hides it."""
-    return Shadow(readable.view, is_whole=functools.partial(is_secret_pair, redactor))
-
-
-@functools.lru_cache(maxsize=1024)
-def _place(redactor: Redactor, path: Path) -> tuple[str, int, bool, bool]:
-    """The pointer, how deep its first secret name is, and whether it was redacted, or cut."""
-    renderer, pointer = Renderer(redactor, 0), ""
-    for depth, step in enumerate(path, 1):
-        pointer += pointer_step(renderer.key(step)) if type(step) is str else f"/{step}"
-        if type(step) is str and redactor.is_secret(step) and not redactor.is_allowed(pointer):
-            return pointer, depth, renderer.redacted, renderer.truncated
-    return pointer, 0, renderer.redacted, renderer.truncated
+_TIGHTEST = Cut(characters=16, items=2, keys=4)
+_OLD_TEXT_SHOWN = 160
 
 
 class Patch:
-    """An operation whose value or path is not exact carries `truncated` or `redacted`."""
+    """The edits or the diff of a step.
 
-    redacted = truncated = False
+    Where one key has too many operations, the first are kept, and a last one replaces that key
+    with a marker. So the other keys stay exact.
+    """
+
+    can_continue = True
+    is_cut = False
+    """`value` lacks something that rebuilding the state needs."""
     omitted = 0
+    """How many operations `value` lacks with nothing to stand for them."""
+    _has_cut_old = False
 
     def __init__(self, settings: Settings, changes: list[Change]) -> None:
-        self.scalars: dict[Any, Any] = {}
-        """The exact new values of top-level keys."""
-        self._operations: list[dict[str, Any]] = []
-        if settings.keys_only:
-            changes, self.redacted = _by_top_level_key(changes), bool(changes)
-        if len(changes) > (most := settings.max_bytes // _SMALLEST_OPERATION):
-            changes, self.omitted = changes[:most], len(changes) - most
+        self._settings = settings
+        self._changes = changes = _by_top_level_key(changes) if settings.keys_only else changes
+        most = max(settings.max_bytes, settings.max_step_bytes) // _SMALLEST_OPERATION
+        if len(changes) > most:
+            changes = _first_of_each_key(changes, max(most // len(self._totals), 1))[:most]
+        self.operations = [Operation(settings, change) for change in changes]
+        self._is_all = len(changes) == len(self._changes)
+        self.value: str | None = None
+        self.size = sum([operation.characters for operation in self.operations])
+        if self.size <= settings.max_bytes and self._is_all:
+            self.value = dumps([operation.whole() for operation in self.operations])
+            self.size = size(self.value)
+        else:
+            self.size = max(self.size, settings.max_bytes)
 
-        redactor = settings.redactor
-        renderer = Renderer(redactor, 0)
-        for_new = for_old = settings.max_bytes
-        for op, path, _, new, old in changes:
-            pointer, secret_at, renderer.redacted, renderer.truncated = _place(redactor, path)
-            if 0 < secret_at < len(path):  # it went out as one marker, with nothing to point into
-                op, new, old = "replace", HIDDEN, HIDDEN
-            operation: dict[str, Any] = {"op": op, "path": pointer}
-            self._operations.append(operation)
-            if settings.keys_only:
-                continue
-            render = renderer.hidden if secret_at else renderer.render
-            if op != "remove":
-                renderer.allowance = for_new if for_new > _LEAST_ALLOWANCE else _LEAST_ALLOWANCE
-                operation["value"] = render(new, pointer)
-                for_new = renderer.allowance
-            if renderer.redacted:
-                operation["redacted"] = True
-            if renderer.truncated:
-                operation["truncated"] = True
-            if len(operation) == 3 and len(path) == 1 and op != "remove":
-                self.scalars[path[0]] = operation["value"]
-            if op != "add" and path:
-                renderer.allowance = for_old if for_old > _LEAST_ALLOWANCE else _LEAST_ALLOWANCE
-                operation["old"] = render(old, pointer)
-                for_old = renderer.allowance
-            self.redacted |= renderer.redacted
-            self.truncated |= renderer.truncated
-        self.value = dumps(self._operations) if changes else "[]"
-        self.size = size(self.value)
+    @functools.cached_property
+    def _totals(self) -> Counter[Any]:
+        return Counter(change.path[:1] for change in self._changes)
 
-    def cut_to(self, room: int) -> None:
-        """Cut old values first, since replay does not need them; then new ones; then operations."""
-        self.truncated = True
-        total = len(self._operations)
-        plans: tuple[tuple[int, Callable[[int], str]], ...] = (
-            (room, lambda n: self._shrunk(total, n, None)),
-            (room, lambda n: self._shrunk(total, 0, _SHORTEST_CUT + n)),
-            (total, lambda n: self._shrunk(n, 0, _SHORTEST_CUT)),
-        )
-        for stage, (most, make) in enumerate(plans):
-            best = largest_fit(make, most, max(room, 2))
-            if best is not None:
-                self.value = make(best)
-                self.omitted += total - best if stage == 2 else 0
-                return
+    @property
+    def least_size(self) -> int:
+        """A lower bound of its size without the old values."""
+        return sum(operation.new_characters for operation in self.operations)
 
-    def _shrunk(self, count: int, old_length: int, new_length: int | None) -> str:
-        operations = [dict(operation) for operation in self._operations[:count]]
-        for operation in operations:
-            if "old" in operation:
-                operation["old"] = shrunk(operation["old"], old_length)
-            if "value" in operation and new_length is not None:
-                value = shrunk(operation["value"], new_length)
-                if value != operation["value"]:
-                    operation.update(value=value, truncated=True)
-        return dumps(operations)
+    @property
+    def redacted(self) -> bool:
+        """Whether something in it is hidden."""
+        return any(operation.has_hidden for operation in self.operations)
+
+    @property
+    def truncated(self) -> bool:
+        """Whether something in it is missing."""
+        return self._has_cut_old or any(operation.has_missing for operation in self.operations)
+
+    def cut_to(self, aim: int, room: int) -> None:
+        """Cut old values first, since replay does not need them; then new ones; then operations.
+
+        A preview takes about `aim` bytes, and never more than `room`.
+        """
+        self._has_cut_old = True
+        if self._is_all and self.least_size <= room and self._cut_old(aim, room):
+            return
+        self.is_cut = True
+        shown = self._folded(len(self._changes))
+        cut = best_cut(functools.partial(_previews, shown), aim, room)
+        if cut is None or cut.keys < _TIGHTEST.keys:
+            cut, shown = _TIGHTEST, self._most_that_fit(room)
+        self.value = _previews(shown, Shortener(cut, room))
+        self.omitted = self._unrepresented(shown)
+
+    def continuation(self, room: int) -> str | None:
+        """The patch without old values, and without what must give way. None if nothing fits."""
+        each = max(self._totals.values())
+        while each and not self._unrepresented(operations := self._folded(each)):
+            carried = [operation.to_continue() for operation in operations]
+            keys = [operation.path[:1] for operation in operations]
+            if text := within(carried, keys, functools.partial(_continued, operations), room):
+                return text
+            each = min(each, len(operations)) // 2
+        return None
+
+    def _cut_old(self, aim: int, room: int) -> bool:
+        """Keep the new values whole, if shortening the old ones is enough."""
+
+        def text(length: int) -> str:
+            shorten = Shortener(Cut(length, length // 4, length // 4), room)
+            return dumps([operation.whole(shorten) for operation in self.operations])
+
+        length = largest_fit(text, room if aim == room else _OLD_TEXT_SHOWN, room)
+        if length is not None:
+            self.value = text(length)
+        return length is not None
+
+    def _most_that_fit(self, room: int) -> list[Operation]:
+        def text(operations: list[Operation]) -> str:
+            return _previews(operations, Shortener(_TIGHTEST, room))
+
+        most = room // _SMALLEST_OPERATION
+        if (each := largest_fit(lambda n: text(self._folded(n)), most, room)) is not None:
+            return self._folded(each)
+        one_a_key = self._folded(0)
+        return one_a_key[: largest_fit(lambda n: text(one_a_key[:n]), most, room) or 0]
+
+    def _folded(self, each: int) -> list[Operation]:
+        """Up to `each` operations on each key, and one that stands for the rest of them."""
+        kept = _first_of_each_key(self.operations, each)
+        counts = Counter(operation.path[:1] for operation in kept)
+        for key, first in {op.path[:1]: op for op in self.operations}.items():
+            missing = self._totals[key] - counts[key]
+            if missing == self._totals[key] == 1:
+                kept.append(first)
+            elif missing:
+                marker = Summary(markers.more(missing, "changes"))
+                kept.append(Operation(self._settings, Change("replace", key, None, marker, marker)))
+        return kept
+
+    def _unrepresented(self, operations: list[Operation]) -> int:
+        keys = {operation.path[:1] for operation in operations}
+        return len(self._changes) - sum(self._totals[key] for key in keys)
+
+
+def _previews(operations: list[Operation], shorten: Shortener) -> str:
+    return dumps([operation.preview(shorten) for operation in operations])
+
+
+def _continued(operations: list[Operation], values: list[tuple[Any, bool]]) -> str:
+    return dumps([op.continued(*value) for op, value in zip(operations, values, strict=True)])
+
+
+def _first_of_each_key(items: Sequence[_OnPath], each: int) -> list[_OnPath]:
+    seen: Counter[Any] = Counter()
+    kept = []
+    for item in items:
+        seen[item.path[:1]] += 1
+        if seen[item.path[:1]] <= each:
+            kept.append(item)
+    return kept
 
 
 def _by_top_level_key(changes: list[Change]) -> list[Change]:

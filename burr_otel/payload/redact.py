@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-HIDDEN = "[REDACTED]"
+from burr_otel.notation.markers import HIDDEN
 
 RedactFunction = Callable[[str, Any], Any]
 """Gets a JSON pointer and the scalar there, and returns what to export in its place."""
@@ -91,10 +91,6 @@ def _is_secret(name: str, extra: tuple[str, ...]) -> bool:
     return bool(_SECRET_NAME.search(words)) or any(f"_{more}_" in f"_{words}_" for more in extra)
 
 
-def without_credentials(url: str) -> str:
-    return re.sub(r"//[^/]*@", "//", url)
-
-
 def _hide(found: re.Match[str]) -> str:
     return (found.groupdict().get("keep") or "") + HIDDEN
 
@@ -129,7 +125,7 @@ class Redactor:
         if name in self._clean_names:
             return name
         scrubbed = self.scrub(name)
-        if scrubbed == name and len(self._clean_names) < _NAMES_REMEMBERED:
+        if scrubbed == name and len(name) < 256 and len(self._clean_names) < _NAMES_REMEMBERED:
             self._clean_names.add(name)
         return scrubbed
 

@@ -4,33 +4,67 @@ from __future__ import annotations
 
 import contextlib
 import math
+from itertools import islice
 from typing import Any
 
-from burr_core.diff import MAX_DEPTH, MAX_NODES, OPAQUE, Number, Opaque, Viewed
-from burr_otel.payload import view as readable
-from burr_otel.payload.budget import (
-    MORE_KEY,
-    NUMBER_SIZE,
-    CutText,
-    MoreItems,
-    clip,
-    dumps,
-    escaped,
-    largest_fit,
-    shrunk,
-    size,
+from burr_core.diff import (
+    MAX_DEPTH,
+    MAX_NODES,
+    OPAQUE,
+    Number,
+    Opaque,
+    Summary,
+    Viewed,
+    has_text_keys,
 )
-from burr_otel.payload.redact import HIDDEN, NoRedactor, Redactor
-from burr_otel.payload.settings import Settings
+from burr_otel.notation import markers
+from burr_otel.notation.text import clip, escaped, pointer_step
+from burr_otel.payload.redact import NoRedactor, Redactor
+from burr_otel.payload.view import describe, view
 
-_MAX_KEY_LENGTH = 200
+_MAX_KEY_LENGTH = 8192
 _MAX_INT_BITS = 10_000  # Python refuses to print an integer of over 4,300 digits
-_SCRUB_MARGIN = 512  # so that a secret that straddles a cut is still recognized
 _MAX_EXACT_INT = 2**53
+_SCRUB_MARGIN = 2048  # so that a secret that straddles a cut is still recognized
+_LONGEST_SHORT_TEXT = 1024
+_MOST_SCRUBBED_AT_ONCE = 8192
+_ITEMS_OF_A_CUT_CONTAINER = 2048
 
 
-def pointer_step(key: str) -> str:
-    return "/" + (key.replace("~", "~0").replace("/", "~1") if "/" in key or "~" in key else key)
+class MoreItems(str):
+    """The last entry of a list or a dict that was cut. It remembers, in case of a second cut."""
+
+    missing: int
+
+    def __new__(cls, missing: int) -> MoreItems:
+        text = super().__new__(cls, markers.more(missing))
+        text.missing = missing
+        return text
+
+
+class LongText:
+    """A text that is redacted only once it is known how much of it will be exported."""
+
+    __slots__ = ("_pointer", "_read", "_renderer", "_shown", "raw")
+
+    def __init__(self, renderer: Renderer, raw: str, pointer: str) -> None:
+        self._renderer, self.raw, self._pointer = renderer, raw, pointer
+        self._read = 0
+
+    def whole(self) -> Any:
+        """All of it, redacted. The user's function may have made it something other than text."""
+        return self.start(len(self.raw))[0]
+
+    def start(self, length: int) -> tuple[Any, int]:
+        """About `length` characters or more, redacted, and how many that leaves out."""
+        wanted = min(len(self.raw), length + _SCRUB_MARGIN)
+        if self._read < wanted or not self._read:
+            self._read = wanted
+            self._shown = self._renderer.scrubbed(self.raw[:wanted], self._pointer)
+        if self._read == len(self.raw) or type(self._shown) is not str:
+            return self._shown, 0
+        kept = self._shown[:-_SCRUB_MARGIN]
+        return kept, len(self.raw) - len(kept)
 
 
 def is_secret_pair(redactor: Redactor, items: list[Any]) -> bool:
@@ -43,94 +77,100 @@ def is_secret_pair(redactor: Redactor, items: list[Any]) -> bool:
 
 
 class Renderer:
-    """Renders values, or a shadow's mirrors of them, until its allowance of characters is spent."""
+    """Renders one value, or a shadow's mirror of it, and notes what it had to change.
 
-    __slots__ = ("allowance", "redacted", "redactor", "secrets", "truncated")
+    The result is JSON data, but for a `LongText` in the place of each long text.
+    """
 
-    def __init__(self, redactor: Redactor, allowance: int) -> None:
-        self.redactor, self.allowance = redactor, allowance
-        self.redacted = self.truncated = False
-        self.secrets: list[Any] | None = None
-        """If a list, it collects what was hidden for its name."""
+    truncated = False
+    redacted = False
+    rewritten = False
+    """The user's function changed something, which leaves no marker to find it by."""
+    has_long_text = False
+    characters = 0
+    """About the size of the JSON."""
+    secrets: list[Any] | None = None
+    """If a list, it collects what was hidden for its name."""
+
+    def __init__(self, redactor: Redactor, max_items: int = MAX_NODES) -> None:
+        self.redactor, self._items_left = redactor, max_items
 
     def render(self, value: Any, pointer: str = "", ancestors: tuple[int, ...] = ()) -> Any:
+        """`pointer` is the value's place, for `allow_paths` and for the user's function."""
         kind = type(value)
         if kind is Number:
             value = value.value
             kind = type(value)
         if kind is str:
-            leaf = self.text(value, pointer)
-        elif kind is bool or value is None:
-            leaf = value
-        elif kind is int:
-            self.allowance -= value.bit_length() // 4
-            leaf = (
-                value
-                if value.bit_length() <= _MAX_INT_BITS
-                else self._marker(f"<int of {value.bit_length()} bits>")
-            )
+            return self.text(value, pointer)
+        if kind is int:
+            if value.bit_length() > _MAX_INT_BITS:
+                return self._marker(f"<int of {value.bit_length()} bits>")
+            self.characters += value.bit_length() // 4
         elif kind is float:
-            leaf = (
-                value
-                if math.isfinite(value)
-                else {"inf": "Infinity", "-inf": "-Infinity"}.get(str(value), "NaN")
-            )
-        else:
+            if not math.isfinite(value):
+                value = {"inf": "Infinity", "-inf": "-Infinity"}.get(str(value), "NaN")
+        elif kind is not bool and value is not None:
             return self._composite(value, pointer, ancestors)
-        return leaf if self.redactor.function is None else self._ask_user(leaf, pointer)
+        return value if self.redactor.function is None else self._ask_user(value, pointer)
 
     def _composite(self, value: Any, pointer: str, ancestors: tuple[int, ...]) -> Any:
         kind = type(value)
         if kind is Viewed:
             return self.render(value.mirror, pointer, ancestors)
+        if kind is Summary:
+            return self._marker(str(value))
         if kind is Opaque:
             is_described = value.reason in ("object", "too large")
-            return self._marker(
-                readable.describe(value.value) if is_described else f"<{value.reason}>"
-            )
+            return self._marker(describe(value.value) if is_described else f"<{value.reason}>")
         if id(value) in ancestors:
             return self._marker("<cycle>")
         if len(ancestors) > MAX_DEPTH:
             return self._marker("<too deep>")
         ancestors = (*ancestors, id(value))
+        if (kind is list or kind is dict) and len(value) > MAX_NODES:
+            return self._marker(describe(value))
         if kind is list:
             return self._list(value, pointer, ancestors)
-        if kind is dict and (len(value) > MAX_NODES or {str}.issuperset(map(type, value))):
+        if kind is dict and has_text_keys(value):
             return self._dict(value, pointer, ancestors)
-        seen = readable.view(value)
-        return (
-            self._marker(readable.describe(value))
-            if seen is OPAQUE
-            else self.render(seen, pointer, ancestors)
-        )
+        seen = view(value)
+        if seen is OPAQUE:
+            return self._marker(describe(value))
+        return self.render(seen, pointer, ancestors)
+
+    def _affordable(self, items: int) -> int:
+        """How many of a container's items to render. One that is cut leaves room for others."""
+        if items > self._items_left:
+            items, self.truncated = min(self._items_left // 2, _ITEMS_OF_A_CUT_CONTAINER), True
+        self._items_left -= items
+        self.characters += 2 * items
+        return items
 
     def _list(self, items: list[Any], pointer: str, ancestors: tuple[int, ...]) -> list[Any]:
         if is_secret_pair(self.redactor, items) and not self.redactor.is_allowed(f"{pointer}/1"):
             return [self.render(items[0], f"{pointer}/0"), self.hidden(items[1])]
-        shown: list[Any] = []
-        for item in items:
-            self.allowance -= 2
-            if self.allowance < 0:
-                self.truncated = True
-                return [*shown, MoreItems(len(items) - len(shown))]
-            place = f"{pointer}/{len(shown)}" if self.redactor.needs_paths else ""
-            shown.append(self.render(item, place, ancestors))
-        return shown
+        has_places, count = self.redactor.needs_paths, self._affordable(len(items))
+        shown = [
+            self.render(item, f"{pointer}/{index}" if has_places else "", ancestors)
+            for index, item in enumerate(items[:count])
+        ]
+        return shown if count == len(items) else [*shown, MoreItems(len(items) - count)]
 
     def _dict(
-        self, items: dict[Any, Any], pointer: str, ancestors: tuple[int, ...]
+        self, items: dict[str, Any], pointer: str, ancestors: tuple[int, ...]
     ) -> dict[str, Any]:
         shown: dict[str, Any] = {}
-        for key, item in items.items():
-            if self.allowance < 0 or type(key) is not str:
-                self.truncated = True
-                return shown | {MORE_KEY: MoreItems(len(items) - len(shown))}
+        count = self._affordable(len(items))
+        for key, item in islice(items.items(), count):
             name = self.key(key)
             while name in shown:  # two keys that were both hidden
                 name += "*"
-            self.allowance -= len(name) + 4
+            self.characters += len(name)
             place = pointer + pointer_step(key) if self.redactor.needs_paths else ""
             shown[name] = self.named(key, item, place, ancestors)
+        if count < len(items):
+            shown[markers.MORE_KEY] = MoreItems(len(items) - count)
         return shown
 
     def named(self, name: str, value: Any, pointer: str, ancestors: tuple[int, ...] = ()) -> Any:
@@ -139,49 +179,64 @@ class Renderer:
             return self.hidden(value)
         return self.render(value, pointer, ancestors)
 
-    def hidden(self, value: Any, pointer: str = "") -> Any:
+    def hidden(self, value: Any) -> Any:
+        """What stands for a value with a secret name. That it is unset is no secret."""
         plain = value.value if type(value) is Number else value
-        if plain is None or type(plain) is bool:
+        if plain is None or type(plain) is bool or plain is markers.EXCLUDED:
             return plain
         if self.secrets is not None:
             self.secrets.append(value)
         self.redacted = True
-        return HIDDEN
+        return markers.HIDDEN
 
     def key(self, key: str) -> str:
-        shown = self.redactor.scrub_name(key[: _MAX_KEY_LENGTH + _SCRUB_MARGIN])
+        """A key of a dict, redacted."""
         if len(key) > _MAX_KEY_LENGTH:
-            self.truncated = True
-            return clip(shown, _MAX_KEY_LENGTH)
+            scrubbed = self.redactor.scrub(key[: _MAX_KEY_LENGTH + _SCRUB_MARGIN])
+            return self._marker(clip(scrubbed, _MAX_KEY_LENGTH))
+        shown = self.redactor.scrub_name(key)
         if shown != key:
             self.redacted = True
-        return shown
+        return self._marker(str(shown)) if type(key) is Summary else shown
 
-    def text(self, text: str, pointer: str = "") -> str:
-        limit = max(self.allowance, 32)
-        head = text[: limit + _SCRUB_MARGIN]
+    def text(self, text: str, pointer: str) -> Any:
+        """A short text redacted, or a `LongText`."""
+        self.characters += len(text)
+        if len(text) > _LONGEST_SHORT_TEXT or self.characters > _MOST_SCRUBBED_AT_ONCE:
+            self.has_long_text = True
+            return LongText(self, text, pointer)
+        return self.scrubbed(text, pointer)
+
+    def scrubbed(self, text: str, pointer: str) -> Any:
+        """The text without the secrets in it."""
         is_allowed = self.redactor.needs_paths and self.redactor.is_allowed(pointer)
-        shown = head if is_allowed else self.redactor.scrub(head)
-        if shown != head:
+        shown = text if is_allowed else self.redactor.scrub(text)
+        if shown != text:
             self.redacted = True
-        if len(head) < len(text):
-            shown = shown[: max(0, len(shown) - _SCRUB_MARGIN)]
-            shown, self.truncated = CutText(shown, len(text) - len(shown)), True
-        self.allowance -= len(shown)
-        return shown
+        return shown if self.redactor.function is None else self._ask_user(shown, pointer)
 
     def _marker(self, text: str) -> str:
         self.truncated = True
         return text
 
     def _ask_user(self, leaf: Any, pointer: str) -> Any:
-        function, shown = self.redactor.function, HIDDEN
+        function, shown = self.redactor.function, markers.HIDDEN
         with contextlib.suppress(Exception):  # when in doubt, hide
             shown = function(pointer, leaf) if function else leaf
         if shown is leaf or (type(shown) is type(leaf) and shown == leaf):
             return leaf
-        self.redacted = True
-        return Renderer(NoRedactor(), self.allowance).render(shown)
+        self.redacted = self.rewritten = True
+        return whole(Renderer(NoRedactor()).render(shown))
+
+
+def whole(tree: Any) -> Any:
+    """A rendered value as plain JSON data, with every long text redacted."""
+    kind = type(tree)
+    if kind is list:
+        return [whole(item) for item in tree]
+    if kind is dict:
+        return {key: whole(item) for key, item in tree.items()}
+    return tree.whole() if kind is LongText else tree
 
 
 def as_attribute(leaf: Any) -> Any:
@@ -192,33 +247,3 @@ def as_attribute(leaf: Any) -> Any:
     if isinstance(leaf, str):
         return escaped(str(leaf))
     return leaf if kind is bool or kind is float else None
-
-
-class Document:
-    """A value rendered now, since it may be edited later, and cut when the room is known."""
-
-    omitted = 0
-
-    def __init__(self, settings: Settings, value: Any, name: str | None = None) -> None:
-        """A value with a `name` is a logged attribute, and stays bare if it is a scalar."""
-        renderer = Renderer(settings.redactor, settings.max_bytes)
-        self.secrets: list[Any] = []
-        renderer.secrets = self.secrets
-        self._is_bare = name is not None
-        self._tree = (
-            renderer.render(value)
-            if name is None
-            else renderer.named(name, value, pointer_step(name))
-        )
-        self.redacted, self.truncated = renderer.redacted, renderer.truncated
-        self.value = self._form(self._tree)
-        self.size = size(self.value) if isinstance(self.value, str) else NUMBER_SIZE
-
-    def _form(self, tree: Any) -> Any:
-        bare = as_attribute(tree) if self._is_bare else None
-        return dumps(tree) if bare is None else bare
-
-    def cut_to(self, room: int) -> None:
-        length = largest_fit(lambda n: str(self._form(shrunk(self._tree, n))), room, room)
-        self.value = None if length is None else self._form(shrunk(self._tree, length))
-        self.truncated = True

@@ -10,15 +10,22 @@ from dataclasses import dataclass
 from burr_otel.payload.redact import NoRedactor, RedactFunction, Redactor
 
 DEFAULT_MAX_BYTES = 7 * 1024
+DEFAULT_MAX_STEP_BYTES = 256 * 1024
 _MAX_BYTES_RANGE = range(2048, 4 * 1024 * 1024 + 1)
+_MAX_STEP_BYTES_RANGE = range(64 * 1024 * 1024 + 1)
 _SWITCH = {"true": True, "1": True, "on": True, "false": False, "0": False, "off": False}
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The checked arguments of `OTelHook`."""
+
     keys_only: bool
     max_bytes: int
     redactor: Redactor
+    max_step_bytes: int
+    excluded: tuple[tuple[str, ...], ...] = ()
+    """The steps of each pointer in `exclude`."""
 
 
 def _variable(name: str) -> str:
@@ -56,20 +63,16 @@ def _keys_only(capture: str) -> bool:
     return "keys" in asked.values()  # the more private of the two
 
 
-def _max_bytes(given: int | None) -> int:
-    name, value = "max_bytes", given
+def _bytes(name: str, given: int | None, default: int, allowed: range) -> int:
+    value = given
     if given is None:
-        name, text = (
-            "BURR_OTEL_MAX_BYTES",
-            _variable("BURR_OTEL_MAX_BYTES") or str(DEFAULT_MAX_BYTES),
-        )
+        name = f"BURR_OTEL_{name.upper()}"
+        text = _variable(name) or str(default)
         if not text.isdecimal():
             raise _refuse(name, text, "a whole number of bytes")
         value = int(text)
-    if type(value) is not int or value not in _MAX_BYTES_RANGE:
-        raise _refuse(
-            name, value, f"a whole number from {_MAX_BYTES_RANGE[0]} to {_MAX_BYTES_RANGE[-1]}"
-        )
+    if type(value) is not int or value not in allowed:
+        raise _refuse(name, value, f"a whole number from {allowed[0]} to {allowed[-1]}")
     return value
 
 
@@ -90,7 +93,10 @@ def read_settings(
     redact_names: Iterable[str],
     redact_patterns: Iterable[str | re.Pattern[str]],
     allow_paths: Iterable[str],
+    max_step_bytes: int | None,
+    exclude: Iterable[str],
 ) -> Settings:
+    """Check the hook's arguments, and add what the environment says."""
     if redact is None:
         switch = _variable("BURR_OTEL_REDACT").lower() or "true"
         if switch not in _SWITCH:
@@ -101,10 +107,11 @@ def read_settings(
     names = _listed("redact_names", redact_names, "BURR_OTEL_REDACT_NAMES")
     patterns = _listed("redact_patterns", redact_patterns, "BURR_OTEL_REDACT_PATTERNS", "\n")
     paths = _listed("allow_paths", allow_paths, "BURR_OTEL_ALLOW_PATHS")
+    excluded = _listed("exclude", exclude, "BURR_OTEL_EXCLUDE")
     for source, name in names:
         if not any(map(str.isalpha, name)):
             raise _refuse(source, name, "a name with letters in it")
-    for source, path in paths:
+    for source, path in paths + excluded:
         if not path.startswith("/"):
             raise _refuse(source, path, "a JSON pointer such as /page/token")
     redactor = Redactor(
@@ -114,5 +121,9 @@ def read_settings(
         redact if callable(redact) else None,
     )
     return Settings(
-        _keys_only(capture), _max_bytes(max_bytes), redactor if redact else NoRedactor()
+        _keys_only(capture),
+        _bytes("max_bytes", max_bytes, DEFAULT_MAX_BYTES, _MAX_BYTES_RANGE),
+        redactor if redact else NoRedactor(),
+        _bytes("max_step_bytes", max_step_bytes, DEFAULT_MAX_STEP_BYTES, _MAX_STEP_BYTES_RANGE),
+        tuple(tuple(path.split("/")[1:]) for _, path in excluded),
     )

@@ -6,6 +6,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import re
 import zlib
 from collections import deque
 from collections.abc import Callable
@@ -17,12 +18,20 @@ from typing import Any
 from uuid import UUID
 
 from burr_core import State
-from burr_core.diff import MAX_NODES, OPAQUE
+from burr_core.diff import MAX_NODES, OPAQUE, Summary
+from burr_otel.payload import stored
 
 _MAX_CELLS = 4096
 _MAX_BYTES_SHOWN = 256
 _MAX_BYTES_HASHED = 1 << 20
-_NOT_SHOWN = type("not shown", (), {})()  # for a dataclass field with repr=False
+_MAX_GROUP_DEPTH = 8
+_MAX_GROUPED = 100
+_NOT_SHOWN = Summary("<not shown>")  # for a dataclass field with repr=False
+# Classes whose `str` is their whole value, by package. Naming them needs no import.
+_TEXT_TYPES = re.compile(
+    r"(pydantic|pydantic_core|httpx\d*|yarl|starlette|furl|hyperlink)\b.*\.\w*(URL|Url|furl)|"
+    r"ipaddress\.IPv[46]\w+|zoneinfo\.ZoneInfo|datetime\.timezone"
+)
 
 
 def view(value: Any) -> Any:
@@ -55,26 +64,27 @@ def _mapping(value: Any) -> Any:
     for number, (key, item) in enumerate(pairs):
         name = key
         if type(key) is not str:
-            name = _key_text(key)
+            text = name = _key_text(key)
             if name in taken:
                 name += f" ({type(key).__name__})"
             while name in taken:
                 name += f" {number}"
             taken.add(name)
+            name = Summary(name) if type(text) is Summary else name
         seen[name] = item
     return seen
 
 
 def _key_text(key: Any, depth: int = 0) -> str:
     if type(key) is tuple and depth < 4:
-        return f"({', '.join(_key_text(item, depth + 1) for item in key)})"
+        parts = [_key_text(item, depth + 1) for item in key]
+        text = f"({', '.join(parts)})"
+        return Summary(text) if Summary in map(type, parts) else text
     shown = key if type(key) in (int, float, bool, type(None)) else view(key)
     is_huge = type(shown) is int and shown.bit_length() > 1000
-    return (
-        describe(key)
-        if shown is OPAQUE or is_huge or isinstance(shown, list | dict)
-        else str(shown)
-    )
+    if shown is OPAQUE or is_huge or isinstance(shown, list | dict):
+        return Summary(describe(key))
+    return shown if type(shown) is Summary else str(shown)
 
 
 def _bytes(value: Any) -> Any:
@@ -82,7 +92,7 @@ def _bytes(value: Any) -> Any:
         return repr(bytes(value))
     if len(value) > _MAX_BYTES_HASHED:
         return OPAQUE
-    return f"<{len(value)} bytes, crc32 {zlib.crc32(value):08x}>"
+    return Summary(f"<{len(value)} bytes, crc32 {zlib.crc32(value):08x}>")
 
 
 def _enum(member: enum.Enum) -> Any:
@@ -116,7 +126,32 @@ def _array(value: Any) -> Any:
     return plain if type(plain) in (list, str, int, float, bool) else str(plain)
 
 
+def errors_in(error: BaseException, depth: int = 0) -> list[BaseException]:
+    """The errors at the ends of an exception group, such as a `TaskGroup` raises. Else none."""
+    is_group = any(base.__name__ == "BaseExceptionGroup" for base in type(error).__mro__)
+    if not is_group or depth > _MAX_GROUP_DEPTH:
+        return []
+    members = getattr(error, "exceptions", ())[:_MAX_GROUPED]
+    return [inner for member in members for inner in errors_in(member, depth + 1) or [member]]
+
+
+def message_of(error: BaseException) -> str:
+    """Its own message, followed by those of the errors in it."""
+    try:
+        message = str(error)[:]
+    except Exception:
+        message = "<its __str__ raised>"
+    inner = "; ".join(map(_error, errors_in(error)))
+    return f"{message}: {inner}" if inner else message
+
+
+def _error(error: BaseException) -> str:
+    name, message = type(error).__qualname__, message_of(error)
+    return f"{name}: {message}" if message else name
+
+
 _BY_BASE: list[tuple[Any, Callable[[Any], Any]]] = [
+    (Summary, lambda value: value),
     (enum.Enum, _enum),
     (str, lambda value: "".join([str.__getitem__(value, slice(None))])),
     (int, lambda value: int.__add__(value, 0)),
@@ -149,12 +184,16 @@ def _viewer(kind: type) -> Callable[[Any], Any]:
         return _model
     if kind.__module__.partition(".")[0] in ("numpy", "pandas"):
         return _array
-    return lambda value: OPAQUE
+    if issubclass(kind, BaseException):
+        return _error
+    if any(_TEXT_TYPES.fullmatch(f"{b.__module__}.{b.__name__}") for b in kind.__mro__):
+        return str
+    return stored.by_type
 
 
 def describe(value: Any) -> str:
     """What stands for an object that has no view."""
-    name = type(value).__name__
+    name = type(value).__name__[:64]
     try:
         if isinstance(value, bytes | bytearray | list | tuple | dict | set | frozenset | deque):
             return f"<{name} of length {len(value)}>"

@@ -59,7 +59,8 @@ def _read(file: BinaryIO, name: str, progress: Progress | None) -> Spans:
     if damaged and (not good or len(damaged) > _MAX_DAMAGED_LINES):
         raise TraceError(f"{name} is not OTLP JSON in UTF-8: line {damaged[0][0]}: {damaged[0][1]}")
     spans.gaps += [
-        f"{name}: line {number} is damaged, and was skipped: {error}" for number, error in damaged
+        f"{name}: line {number} is damaged, and was skipped: {error}. Mend or delete that line."
+        for number, error in damaged
     ]
     return spans
 

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING
 
 from burr_otel import names
-from burr_otel.payload.redact import without_credentials
+from burr_otel.notation.text import without_credentials
 from burr_otel.reading.otlp import Spans, TraceError, documents
 
 if TYPE_CHECKING:

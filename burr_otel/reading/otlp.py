@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from burr_otel import names
+from burr_otel.reading.continuations import Pieces
 
 MAX_SPANS = 1_000_000
 
@@ -41,6 +42,7 @@ _NOT_TEXT = (
     | _ANY_TOKEN_COUNT
     | {names.FIRST_STEP, names.TRUNCATED, names.REDACTED, names.OMITTED_CHANGES, names.OMITTED_KEYS}
 )
+_ARRAYS = names.CHANGED, names.TRANSITION_REJECTED, names.CONTINUED
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -64,6 +66,8 @@ class Spans:
     parents: dict[SpanKey, SpanKey] = field(default_factory=dict)
     """Of every span that is not a run or a step."""
     tokens: dict[SpanKey, int] = field(default_factory=dict)
+    continued: dict[SpanKey, dict[str, Pieces]] = field(default_factory=dict)
+    """By the span that was continued, and then by its attribute."""
     gaps: list[str] = field(default_factory=list)
     """Reasons why spans may be missing."""
     warnings: list[str] = field(default_factory=list)
@@ -95,6 +99,8 @@ class Spans:
             self.tokens[key] = max(
                 sum(_count(found.get(name)) for name in pair) for pair in _TOKEN_COUNTS
             )
+        if names.PIECE_OF in found:
+            self._add_piece(parent, int(span["startTimeUnixNano"]), found)
         is_step = names.SEQUENCE_ID in found and names.ACTION in found
         if names.APP_ID not in found or not (is_step or names.METHOD in found):
             self.parents[key] = parent
@@ -108,6 +114,12 @@ class Spans:
         (self.steps if is_step else self.runs)[key] = Span(key, parent, *times, found, error)
         return trace_id
 
+    def _add_piece(self, parent: SpanKey, start: int, found: dict[str, Any]) -> None:
+        if (attribute := found[names.PIECE_OF]) in _WANTED:
+            app = found.get(names.PARTITION_KEY, ""), found.get(names.APP_ID, "")
+            by_attribute = self.continued.setdefault(parent, {})
+            by_attribute.setdefault(attribute, Pieces(app, start)).add(found)
+
 
 def _count(value: Any) -> int:
     return int(value) if str(value).isdecimal() else 0
@@ -115,7 +127,7 @@ def _count(value: Any) -> int:
 
 def _value(name: str, value: dict[str, Any]) -> Any:
     """Whatever the span says, an attribute gets the type that its readers expect."""
-    if "arrayValue" in value and name in (names.CHANGED, names.TRANSITION_REJECTED):
+    if "arrayValue" in value and name in _ARRAYS:
         return [str(item.get("stringValue")) for item in value["arrayValue"].get("values", ())]
     scalar = int(value["intValue"]) if "intValue" in value else next(iter(value.values()), None)
     return scalar if name in _NOT_TEXT else str(scalar)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from burr_core.types import Lineage
 from burr_otel import names
-from burr_otel.payload.budget import Attributes, clip, dumps, leading, size
+from burr_otel.notation.text import MAX_LABEL_BYTES, clip
+from burr_otel.payload.budget import Attributes, leading
+from burr_otel.payload.document import Document
+from burr_otel.payload.redact import NoRedactor
 from burr_otel.payload.settings import Settings
 
-MAX_LABEL_BYTES = 256
 _ENTRY_POINTS = ("stream_run_and_update", "stream_run", "run_and_update", "run", "tasks", "reduce")
 
 
@@ -58,17 +61,13 @@ class Identity:
         }
         return {name: value for name, value in found.items() if value is not None}
 
-    def of_graph(self, graph: Any) -> Attributes:
+    def of_graph(self, graph: Any) -> Document | None:
         edges = [
             [edge.from_.name, edge.to.name, self.scrubbed(edge.condition.name)]
             for edge in graph.transitions
         ]
-        text = dumps(edges)
-        return (
-            {names.GRAPH: text}
-            if edges and size(text) <= self._settings.max_bytes // 3 - 512
-            else {}
-        )
+        as_they_are = replace(self._settings, redactor=NoRedactor(), excluded=())
+        return Document(as_they_are, edges) if edges else None
 
     def of_step(self, choice: Any) -> Attributes:
         action, taken, rejected = choice

@@ -7,16 +7,18 @@ from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Span, StatusCode
+from opentelemetry.trace import Span, StatusCode, Tracer
 
 from burr_otel import names
-from burr_otel.payload.budget import Attributes, clip, size, weigh
+from burr_otel.notation.text import clip, size
+from burr_otel.payload.budget import Attributes, weigh
 from burr_otel.payload.content import Content
 from burr_otel.payload.errors import Failure, find_secrets
 from burr_otel.payload.settings import Settings
 
 _SCOPE = context.create_key("burr_otel.scope")
 _EVENT_OVERHEAD = 96
+_NO_LIMIT = 1 << 30
 
 
 def current_scope(within: Context | None = None) -> Scope | None:
@@ -62,6 +64,23 @@ class Scope:
             return current
         return trace.set_span_in_context(self.span, context.set_value(_SCOPE, self, current))
 
+    def _length_limit(self, of: str) -> int:
+        """The SDK cuts a longer attribute, even through JSON. No public name gives its limits."""
+        limit = getattr(getattr(self.span, "_limits", None), of, None)
+        return limit if type(limit) is int else _NO_LIMIT
+
+    def write(self, content: Content, room: int, tracer: Tracer, identity: Attributes) -> None:
+        """Put the content on the span, and what does not fit on continuations under it."""
+        limit = self._length_limit("max_span_attribute_length")
+        found = content.attributes(room, limit)
+        is_cut = names.TRUNCATED in found
+        pieces = content.continuations(found, identity, room, limit) if is_cut else ()
+        self.span.set_attributes(found)
+        for piece in pieces:
+            within = self.context_for_child(context.get_current())
+            parent = trace.set_span_in_context(self.span, within)
+            tracer.start_span(names.CONTINUATION, parent, attributes=piece).end()
+
     def fail(
         self,
         settings: Settings,
@@ -80,7 +99,8 @@ class Scope:
         self.span.set_status(StatusCode.ERROR, description)
         spent = weigh(found) + size(description)
         if not any(error is shown for shown in self._shown):
-            event = failure.event(max(room * 2 // 5 - _EVENT_OVERHEAD, 0))
+            limit = self._length_limit("max_attribute_length")
+            event = failure.event(max(room * 2 // 5 - _EVENT_OVERHEAD, 0), limit)
             self.span.add_event("exception", event)
             spent += weigh(event) + len("exception")
         if self.outer is not None:

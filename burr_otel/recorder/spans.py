@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from time import perf_counter
 from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.trace import NonRecordingSpan, Tracer
 
-from burr_core.diff import Change, Shadow
 from burr_otel import names
 from burr_otel.payload.budget import MAX_ATTRIBUTES, Attributes, weigh
 from burr_otel.payload.content import Content
-from burr_otel.payload.patch import new_shadow, user_values
+from burr_otel.payload.document import Document
 from burr_otel.payload.settings import Settings
+from burr_otel.payload.state import StateFollower, user_values
 from burr_otel.recorder import links
 from burr_otel.recorder.identity import Identity
 from burr_otel.recorder.links import Previous
@@ -50,7 +51,6 @@ class App:
         self.run_attributes = self.identity.of_run()
         self.spawning_span = links.span_in(details["spawn_annotations"])
         self._graph = details["application_graph"]
-        self._graph_attributes: Attributes | None = None
         self._step_attributes: dict[tuple[str, int], tuple[Attributes, int]] = {}
         self._labels: dict[str, Attributes] = {}
 
@@ -58,9 +58,7 @@ class App:
         self.last_run: object = None
         self.last_step: tuple[Any, ...] | None = None
         """Its sequence id, status and span context. Cheaper to keep than a `Previous`."""
-        self.shadow: Shadow | None = None
-        self.baseline: Mapping[str, Any] | None = {}
-        """Without a shadow, the state to make one from. None if what came before is unknown."""
+        baseline: Mapping[str, Any] | None = {}
         if (origin := details["origin"]) is not None:
             app_id, sequence_id = (
                 self.identity.label(origin.pointer.app_id),
@@ -69,7 +67,8 @@ class App:
             self.previous = Previous(
                 origin.kind, app_id, sequence_id, links.span_in(origin.annotations)
             )
-            self.baseline = None if links.WRONG_STATE in origin.annotations else origin.state
+            baseline = None if links.WRONG_STATE in origin.annotations else origin.state
+        self.state = StateFollower(settings, baseline)
 
     def origin(self) -> Previous | None:
         """What a step starts from, if that is not the step before it in the same run."""
@@ -79,21 +78,6 @@ class App:
         return Previous(
             "resume" if status == "completed" else "retry", self.identity.app_id, sequence_id, span
         )
-
-    def changes(self, state: Mapping[str, Any]) -> list[Change]:
-        shadow, baseline = self.shadow, self.baseline
-        self.shadow = self.baseline = None  # so that a fault below leaves nothing half updated
-        values = user_values(state)
-        if shadow is not None:
-            found = shadow.update(values)
-        else:
-            shadow = new_shadow(self.settings.redactor)
-            shadow.update(user_values(baseline or {}))
-            found = shadow.update(values)
-            if baseline is None:
-                found = [Change("replace", (), values, {c.path[0]: c.new for c in found})]
-        self.shadow = shadow
-        return found
 
     def step_attributes(self, choice: Any) -> tuple[Attributes, int]:
         key = choice[0].name, id(choice[1])
@@ -105,10 +89,9 @@ class App:
             )
         return known
 
-    def graph_attributes(self) -> Attributes:
-        if self._graph_attributes is None:
-            self._graph_attributes = self.identity.of_graph(self._graph)
-        return self._graph_attributes
+    @cached_property
+    def graph(self) -> Document | None:
+        return self.identity.of_graph(self._graph)
 
     def labels(self, action: str, error: BaseException | None) -> Attributes:
         found = self._labels.get(action)
@@ -149,7 +132,7 @@ class Run(Scope):
         if self.is_recording:
             self._inputs = details["inputs"]
             self.step = details["step_storage"][STEP] = Step(self, details)
-            if details["fresh"] or details["inputs"] or self.app.shadow is None:
+            if details["fresh"] or details["inputs"] or not self.app.state.is_following:
                 self.step.record_start(details)
         else:  # children in other processes must hear that the trace is not sampled
             details["annotations"].update(self._unsampled)
@@ -163,7 +146,7 @@ class Run(Scope):
         app.last_run = self.token
         app.last_step = details["sequence_id"], details["status"], span
         if step is None or not step.is_recording:
-            app.shadow, app.baseline = None, details["state"]
+            app.state.skip_to(details["state"])
         if step is not None:
             step.end(details, error)
         labels = app.labels(details["action"].name, error)
@@ -175,7 +158,7 @@ class Run(Scope):
         app, error = self.app, details["exception"]
         try:
             if self.is_recording:
-                found: Attributes = {names.STEPS: details["steps"]} | app.graph_attributes()
+                found: Attributes = {names.STEPS: details["steps"]}
                 if details["stop_reason"] is not None:
                     found[names.STOP_REASON] = details["stop_reason"]
                 if self.last_sequence_id is not None:
@@ -188,15 +171,14 @@ class Run(Scope):
                 if details["next_action"] is not None:
                     found[names.NEXT_ACTION] = app.identity.label(details["next_action"].name)
                 self.span.set_attributes(found)
+                room = app.settings.max_bytes - weigh(app.run_attributes | found) - _RUN_ENDING_ROOM
                 if isinstance(error, Exception):
-                    room = (
-                        app.settings.max_bytes
-                        - weigh(app.run_attributes | found)
-                        - _RUN_ENDING_ROOM
-                    )
-                    self.fail(
-                        app.settings, error, [user_values(details["state"]), self._inputs], room
-                    )
+                    nearby = [user_values(details["state"]), self._inputs]
+                    room -= self.fail(app.settings, error, nearby, room)
+                if app.graph is not None:
+                    content = Content(app.settings, 0)
+                    content.add_graph(app.graph)
+                    self.write(content, room, app.tracer, app.identity.of_app)
         finally:
             self.leave()
             self.span.end()
@@ -240,8 +222,8 @@ class Step(Scope):
         if not self.is_recording:
             return
         self.content.is_incomplete = True  # until shown otherwise
-        if details["fresh"] or self.app.shadow is None:
-            edits = self.app.changes(details["state"])
+        if details["fresh"] or not self.app.state.is_following:
+            edits = self.app.state.changes(details["state"])
             if edits:
                 self.content.add_edits(edits)
         if details["inputs"] and (inputs := user_values(details["inputs"])):
@@ -249,30 +231,30 @@ class Step(Scope):
         self.content.is_incomplete = False
 
     def end(self, details: Details, error: BaseException | None) -> None:
-        found: Attributes = {names.TRUNCATED: True}  # all that is known if a fault comes first
         try:
             if self.is_recording:
-                found = self._ending(details, error)
+                self._write_ending(details, error)
+        except BaseException:
+            self.span.set_attribute(names.TRUNCATED, True)
+            raise
         finally:
             self.leave()
-            self.span.set_attributes(found)
             self.span.end()
 
-    def _ending(self, details: Details, error: BaseException | None) -> Attributes:
-        room, result, stream = self._room, details["result"], details["stream"]
+    def _write_ending(self, details: Details, error: BaseException | None) -> None:
+        app, room, result, stream = self.app, self._room, details["result"], details["stream"]
         if error is not None:
             self.span.set_attribute(names.STEP_STATUS, details["status"])
-            room -= self.fail(self.app.settings, error, [*self.nearby, details["state"]], room)
-        if self.app.shadow is not None:
-            self.content.add_diff(self.app.changes(details["state"]))
+            room -= self.fail(app.settings, error, [*self.nearby, details["state"]], room)
+        if app.state.is_following:
+            self.content.add_diff(app.state.changes(details["state"]))
         if result is not None and (type(result) is not dict or result):
             self.content.add_document(names.RESULT, result)
-        found = self.content.attributes(room)
         if stream is not None:
-            found[names.STREAM_ITEMS] = stream.items
+            self.span.set_attribute(names.STREAM_ITEMS, stream.items)
             if stream.time_to_first_item is not None:
-                found[names.TIME_TO_FIRST_ITEM] = stream.time_to_first_item
-        return found
+                self.span.set_attribute(names.TIME_TO_FIRST_ITEM, stream.time_to_first_item)
+        self.write(self.content, room, app.tracer, app.identity.of_app)
 
 
 class Block(Scope):
@@ -297,10 +279,10 @@ class Block(Scope):
 
     def end(self, error: BaseException | None) -> None:
         try:
-            room = self._room
+            app, room = self._step.app, self._room
             if error is not None:
-                room -= self.fail(self._step.app.settings, error, self._step.nearby, room)
-            self.span.set_attributes(self.content.attributes(room))
+                room -= self.fail(app.settings, error, self._step.nearby, room)
+            self.write(self.content, room, app.tracer, app.identity.of_app)
         finally:
             self.leave()
             self.span.end()

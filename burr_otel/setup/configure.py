@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased, Sampler
 
 from burr_otel.faults import logger
-from burr_otel.payload.redact import without_credentials
+from burr_otel.notation.text import without_credentials
 from burr_otel.processor import StepAttributesProcessor
 from burr_otel.setup.delivery import Delivery
 from burr_otel.setup.file_exporter import FileExporter

@@ -6,7 +6,6 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.analysis import App, Blame, Comparison, Family, Side, Step
-from burr_otel.analysis.model import parsed
 from burr_otel.views.text import JaegerUrls
 
 Json = dict[str, Any]
@@ -43,7 +42,7 @@ def _step(step: Step) -> Json:
         "origin": step[names.ORIGIN_KIND],
         "seconds": step.seconds,
         "tokens": step.tokens,
-        "inputs": parsed(step[names.INPUTS]),
+        "inputs": step.inputs,
         "edits": step.edits,
         "diff": step.diff,
         "children": [child.app_id for child in step.children],

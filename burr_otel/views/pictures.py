@@ -8,7 +8,6 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.analysis import App, Family, Step
-from burr_otel.analysis.model import parsed
 
 _LANE, _LEFT, _TREE_WIDTH, _MOST_DOTS = 58, 24, 470, 40
 _ROW, _COLUMN, _BOX_WIDTH, _BOX_HEIGHT = 62, 170, 140, 28
@@ -51,7 +50,7 @@ def graph(app: App, line: list[Step]) -> Picture:
     """Actions in rows by their distance from the first, with the transitions taken marked."""
     conditions: dict[tuple[str, str], str] = {}
     for turn in app.turns:
-        edges = parsed(turn[names.GRAPH])
+        edges = turn.graph()[0]
         for edge in edges if isinstance(edges, list) else ():
             match edge:
                 case [str(source), str(target), str(condition)]:

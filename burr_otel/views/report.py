@@ -9,7 +9,7 @@ import jinja2
 
 from burr_otel.analysis import App, History, Step, compare, lineage
 from burr_otel.analysis.model import gaps_in
-from burr_otel.analysis.replay import Replay
+from burr_otel.analysis.rebuild import Replay
 from burr_otel.reading import TraceError
 from burr_otel.views import pictures, text
 
@@ -24,7 +24,7 @@ def _states(line: list[Step]) -> Iterator[dict[str, Any]]:
         replay.advance(step)
         lines = text.indented(replay.state) if room > 0 or step is line[-1] else None
         room -= sum(map(len, lines or ()))
-        yield {"step": step, "state": lines, "doubts": list(replay.doubts.values())}
+        yield {"step": step, "state": lines, "doubts": replay.gaps}
 
 
 def _escapable(value: Any) -> Any:
@@ -55,6 +55,7 @@ def render(
     found = [
         *gaps_in(line),
         *app.gaps_at_end(),
+        *(f"The graph is truncated. {loss}" for turn in app.turns if (loss := turn.graph()[1])),
         *family.gaps,
         *(comparison.gaps if comparison else ()),
     ]

@@ -12,7 +12,7 @@ from rich.style import Style
 
 from burr_otel import names
 from burr_otel.analysis import App, Blame, Comparison, Family, Snapshot, Step, Turn
-from burr_otel.analysis.model import Operation
+from burr_otel.analysis.operations import Operation
 from burr_otel.views import text
 from burr_otel.views.text import JaegerUrls, counted, duration
 

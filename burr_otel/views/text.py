@@ -8,14 +8,22 @@ from typing import Any
 from urllib.parse import quote
 
 from burr_otel.analysis import Comparison
-from burr_otel.analysis.model import App, Operation, Step
-from burr_otel.payload.redact import without_credentials
+from burr_otel.analysis.model import App, Step
+from burr_otel.analysis.operations import Operation
+from burr_otel.notation import markers
+from burr_otel.notation.splices import describe_splices, find_splices
+from burr_otel.notation.text import without_credentials
 
 # Control characters, line breaks, marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
 _dumps = json.JSONEncoder(ensure_ascii=False).encode
+
+_SHORTEST_TEXT = 32
+_ITEMS_SHOWN = 6
+_KEYS_SHOWN = 24
+_LEVELS_SHOWN = 4
 
 SIGNS = {"add": "+", "remove": "-", "replace": "~"}
 
@@ -31,14 +39,52 @@ def indented(value: Any) -> list[str]:
     return [printable(line) for line in json.dumps(value, ensure_ascii=False, indent=2).split("\n")]
 
 
+def _shortened(value: Any, length: int, levels: int) -> Any:
+    if type(value) is str and len(value) > length + 24:
+        kept, is_cut, note = (
+            value.rpartition("…[") if markers.CUT_TEXT.search(value) else (value, "", "")
+        )
+        missing = int(note.split()[0]) if is_cut else 0
+        return markers.cut_text(kept[:length], missing + len(kept[length:]))
+    if type(value) is list:
+        count = _ITEMS_SHOWN + length // 8 if levels else 0
+        items = [_shortened(item, length, levels - 1) for item in value[:count]]
+        return [*items, markers.more(len(value) - count)] if value[count:] else items
+    if type(value) is dict:
+        pairs = list(value.items())[: _KEYS_SHOWN if levels else 0]
+        shown = {key: _shortened(item, length, levels - 1) for key, item in pairs}
+        missing = len(value) - len(shown)
+        return shown | {markers.MORE_KEY: markers.more(missing)} if missing else shown
+    return value
+
+
 def value_text(value: Any, limit: int = 160) -> str:
-    text = str(value) if type(value) is int else _dumps(value)
-    return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit} more)"
+    """About `limit` characters. The texts in it share those, so that its keys all show."""
+    text, length = str(value) if type(value) is int else _dumps(value), limit
+    while len(text) > limit + 40 and length >= _SHORTEST_TEXT:
+        text, length = _dumps(_shortened(value, length, _LEVELS_SHOWN)), length * 2 // 3
+    most = 8 * limit
+    return text if len(text) <= most else f"{text[:most]}… ({len(text) - most} more)"
+
+
+def _edit_text(operation: Operation, limit: int) -> str | None:
+    """The words that changed, if a long text was edited."""
+    old, new = operation.get("old"), operation.get("value")
+    if type(old) is not str or type(new) is not str:
+        return None
+    is_cut = operation.get("truncated") or markers.CUT_TEXT.search(old[-64:])
+    if is_cut or max(len(old), len(new)) <= 160:
+        return str(operation["edit"]) if "edit" in operation else None
+    splices = find_splices(old, new)
+    return describe_splices(old, splices, limit) if splices else None
 
 
 def change_text(operation: Operation, limit: int = 160) -> str:
-    values = [value_text(operation[part], limit) for part in ("old", "value") if part in operation]
+    """One operation on one line."""
     head = f"{SIGNS.get(operation['op'], '?')} {operation['path'] or '(the whole state)'}"
+    if edit := _edit_text(operation, limit):
+        return f"{head}: {_dumps(edit)[1:-1]}"
+    values = [value_text(operation[part], limit) for part in ("old", "value") if part in operation]
     return f"{head}: {' → '.join(values)}" if values else head
 
 

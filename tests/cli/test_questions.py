@@ -143,7 +143,7 @@ def test_with_spans_missing_or_cut_no_key_is_a_guess(burr_spans, export, ask, da
 
     burr_spans.clear()
     app = (
-        looping(action([], [])(edit), hooks=[OTelHook(max_bytes=2048)])
+        looping(action([], [])(edit), hooks=[OTelHook(max_bytes=2048, max_step_bytes=0)])
         .with_contract("warn")
         .build()
     )
@@ -191,7 +191,8 @@ def test_an_untraced_step_is_named(burr_spans, export, ask, store):
 @pytest.mark.parametrize(
     ("options", "word"),
     [
-        ({"text": "x" * 9000}, "truncated"),
+        ({"text": "x" * 9000, "max_step_bytes": 0}, "truncated"),
+        ({"text": "x" * 300_000}, "truncated"),
         ({"redact_names": ["text"]}, "redacted"),
         ({"capture": "keys"}, "redacted"),
     ],

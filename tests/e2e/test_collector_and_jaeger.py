@@ -77,7 +77,8 @@ SEND = """
     write = burr_core.action([], ["text", "odd"])(
         lambda state: state.update(text=f"{state['__SEQUENCE_ID']:20}" * 1000, odd=float("nan"))
     )
-    app = looping(write, state={"half": "\\ud83d"}, hooks=[burr_otel.OTelHook()]).build()
+    hook = burr_otel.OTelHook(max_step_bytes=0)
+    app = looping(write, state={"half": "\\ud83d"}, hooks=[hook]).build()
     for _ in zip(range(int(sys.argv[1])), app.iterate()):
         pass
 """

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import burr.core
 import pytest
+from burr.tracking import LocalTrackingClient
 
 import burr_core
 from burr_otel import BurrInstrumentor, OTelHook
 from burr_otel.hosts.apache import inference
 from tests.hosts import APACHE
+from tests.otel.captured import rebuilt
 from tests.otel.receivers import receiver
 from tests.support import MODES, apply_span, looping, patch_of, raises, run_python, steps
 
@@ -170,3 +172,24 @@ def test_a_users_condition_is_asked_no_more_often(burr_spans):
         return len(asked)
 
     assert times_asked(OTelHook()) == times_asked()
+
+
+def test_an_app_rebuilt_from_its_tracker_is_one_linked_history(burr_spans, tmp_path):
+    def request(app_id="app", at_next_action=True, **fork):
+        tracker = LocalTrackingClient("project", str(tmp_path))
+        builder = APACHE.ApplicationBuilder().with_actions(work=work).with_identifiers(app_id)
+        builder = builder.with_transitions(("work", "work")).with_tracker(tracker)
+        builder = builder.initialize_from(
+            tracker, at_next_action, {"n": 0, "kept": 1}, "work", **fork
+        )
+        builder.with_hooks(OTelHook()).build().step()
+
+    request(), request(), request(at_next_action=False)
+    request("fork", fork_from_app_id="app", fork_from_sequence_id=1), request("fork")
+    kinds = [step.attributes.get("burr.origin.kind") for step in burr_spans.steps]
+    assert kinds == [None, "resume", "resume", "fork", "resume"]
+    assert {step.attributes["burr.lineage.root"] for step in burr_spans.steps} == {"app"}
+    for app_id, n in (("app", 3), ("fork", 4)):
+        snapshot = rebuilt(burr_spans, app_id=app_id)
+        assert (snapshot.state, snapshot.gaps) == ({"n": n, "kept": 1}, [])
+        assert not snapshot.step.app.restarts

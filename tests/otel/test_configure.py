@@ -4,6 +4,7 @@ import base64
 import json
 import socket
 import textwrap
+from collections import Counter
 
 import pytest
 from google.protobuf import json_format
@@ -73,14 +74,23 @@ def test_six_hundred_large_steps_all_arrive(tmp_path, protocol):
         burr_otel.configure("ignored")
         @burr_core.action([], ["text"])
         def write(state):
-            return {"r": "é" * 20_000}, state.update(text=f"{state['__SEQUENCE_ID']:20}" * 1000)
+            return {"r": "é" * 20_000}, state.update(text=f"{state['__SEQUENCE_ID']:4}" * 5000)
         app = looping(write, hooks=[burr_otel.OTelHook()]).build()
         for _ in zip(range(600), app.iterate()):
             pass
     """
     with receiver(protocol) as collector:
         done = program(tmp_path, body, OTEL_SERVICE_NAME="shop", **collector.variables)
-    assert (len(collector.spans), done.stderr) == (601, "")
+    names = Counter(span.name for span in collector.spans)
+    counts = {
+        (span.parent_span_id, pairs["burr.continuation.of"].string_value): (
+            pairs["burr.continuation.count"].int_value
+        )
+        for span in collector.spans
+        if "burr.continuation.of" in (pairs := {pair.key: pair.value for pair in span.attributes})
+    }
+    assert (names["work"], len(counts), done.stderr) == (600, 1200, "")
+    assert names["burr.continuation"] == sum(counts.values())
     assert max(span.ByteSize() for span in collector.spans) * 512 < 4 * 1024**2
     assert collector.resources[0]["service.name"] == "shop"
     assert not (tmp_path / "burr-traces.jsonl").exists()

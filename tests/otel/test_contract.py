@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from burr_otel import BurrInstrumentor, OTelHook
-from tests.hosts import ANY_THREAD, APACHE, CORE
+from tests.hosts import ANY_THREAD, CORE
 from tests.strategies import KEYS, edit_in_place, trees
 from tests.support import (
     apply_span,
@@ -22,11 +22,6 @@ from tests.support import (
     steps,
     visible,
 )
-
-
-@pytest.fixture(params=[CORE, APACHE], ids=lambda host: host.name)
-def host(request):
-    return request.param
 
 
 @pytest.fixture

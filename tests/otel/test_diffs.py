@@ -192,7 +192,7 @@ def test_three_hundred_keys(burr_spans):
 
 
 def test_a_cut_says_how_much_and_old_values_go_first(burr_spans):
-    [operation] = patch_of(step_from(burr_spans, {"n": 0}, {"n": "é" * 20_000}))
+    [operation] = patch_of(step_from(burr_spans, {"n": 0}, {"n": "é" * 20_000}, max_step_bytes=0))
     kept, note = operation["value"].split("…")
     assert (
         len(kept) > 2000
@@ -274,7 +274,8 @@ def test_whatever_the_values(burr_spans, before, after, payload, name, error, ma
 
     burr_spans.clear()
     assert outcome(OTelHook(name, max_bytes=max_bytes, capture=capture)) == outcome()
-    assert len(burr_spans.finished) == 3 and encode_spans(burr_spans.finished).SerializeToString()
+    assert len(burr_spans.finished) - len(burr_spans.named("burr.continuation")) == 3
+    assert encode_spans(burr_spans.finished).SerializeToString()
     for span in burr_spans.finished:
         assert len(span.attributes) < 64 and content_bytes(span) <= max_bytes
         assert all(value == value for value in span.attributes.values())

@@ -15,17 +15,9 @@ from burr_core.diff import Shadow
 from burr_core.persistence import InMemoryPersister
 from burr_otel import LineageSampler, OTelHook, StepAttributesProcessor, faults
 from burr_otel.payload.content import Content
-from burr_otel.testing import CapturedSpans
 from tests.core.maps import Squares, start
+from tests.otel.captured import capturing
 from tests.support import MODES, apply_span, chain, count, looping, patch_of, raises, steps
-
-
-def capturing(sampler=None, *processors):
-    provider = TracerProvider(sampler, shutdown_on_exit=False)
-    captured = CapturedSpans(provider)
-    for processor in (*processors, captured):
-        provider.add_span_processor(processor)
-    return captured
 
 
 @pytest.mark.parametrize(("owner", "method"), [(Shadow, "update"), (Content, "attributes")])

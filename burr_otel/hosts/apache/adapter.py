@@ -15,8 +15,9 @@ from burr_core.lifecycle import ExecuteMethod
 from burr_core.state import PRIOR_STEP
 from burr_core.types import Lineage
 from burr_otel import faults
-from burr_otel.hosts.apache import checkpoints, inference
+from burr_otel.hosts.apache import checkpoints, inference, serde
 from burr_otel.hosts.core import TracingHook
+from burr_otel.payload import stored
 from burr_otel.recorder.spans import STEP
 
 _PRE_EVENTS = ("pre_run_execute_call", "pre_run_step", "pre_start_span", "pre_start_stream")
@@ -50,6 +51,8 @@ def attach(hook: TracingHook, details: dict[str, Any]) -> None:
         return
     if adapter_of(app) is not None:
         return
+    if serde.REGISTRY not in stored.registries:
+        stored.registries.append(serde.REGISTRY)
     adapter = Adapter(hook, app, details)
     for event in _PRE_EVENTS:
         hook_set.sync_hooks.setdefault(event, []).insert(0, _Contained(adapter))

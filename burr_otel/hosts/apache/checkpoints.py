@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import json
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -25,12 +27,38 @@ def stamp(
 
 
 def stamp_saves(hook_set: Any, stamp_for: StampFor, on_error: OnError) -> None:
-    """Give this app its own copy of each persister hook, saving through a stamping proxy."""
+    """Have this app's persisters, and a tracker that it can resume from, store the stamp."""
     for hooks in (hook_set.sync_hooks, hook_set.async_hooks):
         for index, hook in enumerate(hooks.get("post_run_step", ())):
             if any(kind.__name__.startswith("PersisterHook") for kind in type(hook).__mro__):
                 own = hooks["post_run_step"][index] = copy.copy(hook)
                 own.persister = _Stamping(hook.persister, stamp_for, on_error)
+            elif _is_local_tracker(hook):
+                hooks["post_run_step"][index] = _StampingTracker(hook, stamp_for)
+
+
+def _is_local_tracker(hook: Any) -> bool:
+    return hasattr(hook, "LOG_FILENAME") and hasattr(hook, "storage_dir")
+
+
+class _StampingTracker:
+    def __init__(self, tracker: Any, stamp_for: StampFor) -> None:
+        self._tracker, self._stamp_for = tracker, stamp_for
+
+    def post_run_step(self, *, state: Any, sequence_id: int, **others: Any) -> None:
+        with faults.contained():
+            state = state.update(**self._stamp_for(state, sequence_id))
+        self._tracker.post_run_step(state=state, sequence_id=sequence_id, **others)
+
+
+def _tracked_state(tracker: Any, pointer: ParentPointer) -> dict[str, Any]:
+    """The tracker drops every `__` key when it loads a state, so the stamp is read from its log."""
+    path = os.path.join(tracker.storage_dir, pointer.app_id, tracker.LOG_FILENAME)
+    with open(path, encoding="utf-8", errors="replace") as log:
+        for entry in map(json.loads, reversed(log.readlines())):
+            if entry["type"] == "end_entry" and entry["sequence_id"] == pointer.sequence_id:
+                return dict(entry["state"])
+    return {}
 
 
 class _Stamping:
@@ -62,21 +90,16 @@ def read_background(
         state, is_fork = app.state, loaded_from.app_id is not None
         source = loaded_from if is_fork else ParentPointer(app.uid, app.partition_key, None)
         pointer = ParentPointer(source.app_id, source.partition_key, state.get(SEQUENCE_ID))
-        found = Stamp.read(state, pointer.app_id, state.get(SEQUENCE_ID))
+        loader = app.builder.state_initializer
+        stored = _tracked_state(loader, pointer) if _is_local_tracker(loader) else state
+        found = Stamp.read(stored, pointer.app_id, state.get(SEQUENCE_ID))
         lineage = (
             found.lineage._replace(parent=pointer, spawned_by=None) if is_fork else found.lineage
         )
-        if (
-            tracker := getattr(app.builder, "tracker", None)
-        ) and tracker is app.builder.state_initializer:
-            faults.warn_once("An app that resumes from Apache Burr's tracker gets no span links.")
         before = _before_overrides(app, pointer)
-        if is_fork:
-            origin = Origin("fork", pointer, found.annotations, before)
-        else:
-            origin = Origin(
-                "resume" if PRIOR_STEP in state else "retry", pointer, found.annotations, before
-            )
+        is_retry = app.builder.resume_at_next_action and PRIOR_STEP not in state
+        kind: Any = "fork" if is_fork else "retry" if is_retry else "resume"
+        origin = Origin(kind, pointer, found.annotations, before)
         if STAMP_KEY in state:
             app.update_state(state.wipe(delete=[STAMP_KEY]))
     if (parent := details["spawning_parent_pointer"]) is not None:

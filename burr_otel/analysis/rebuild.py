@@ -1,0 +1,207 @@
+"""Rebuilds states from patches, keeping track of each place that the spans do not give exactly."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from burr_otel import names
+from burr_otel.analysis import remedies
+from burr_otel.analysis.operations import (
+    UNKNOWN_EDIT,
+    Operation,
+    Path,
+    flaws,
+    inexact_step,
+    is_exact,
+    texts,
+)
+from burr_otel.notation.markers import HIDDEN
+from burr_otel.notation.splices import apply_splices
+from burr_otel.notation.text import checksum, pointer_keys
+
+if TYPE_CHECKING:
+    from burr_otel.analysis.model import Step
+
+_ABSENT: Any = object()
+
+
+class Replay:
+    """A key whose value is unknown is left out. One with a cut or hidden part keeps its marker.
+
+    A doubt belongs to one place. It moves with that place in a list, and ends when the place is
+    replaced or removed.
+    """
+
+    def __init__(self) -> None:
+        self.state: dict[str, Any] = {}
+        self.lacks_keys: str | None = None
+        """Why keys may be missing altogether."""
+        self._doubts: dict[Any, dict[Path, str]] = {}
+
+    @property
+    def doubtful_keys(self) -> set[str]:
+        """The top-level keys that are left out, or not exact."""
+        return {key for key, places in self._doubts.items() if places}
+
+    @property
+    def gaps(self) -> list[str]:
+        """Every reason why the state is not exact, each with its remedy."""
+        reasons = (reason for places in self._doubts.values() for reason in places.values())
+        return list(dict.fromkeys(filter(None, (self.lacks_keys, *reasons))))
+
+    def advance(self, step: Step, complete: bool = False) -> list[list[Operation] | None]:
+        """Apply the step's edits and its diff.
+
+        With `complete` it returns them, with the whole values that the state before supplies.
+        """
+        if step.gap:
+            self._forget(step.gap)
+        patches = step.recorded()
+        done = [
+            patch.operations
+            and [self._apply(op, step, patch.loss, complete) for op in patch.operations]
+            for patch in patches
+        ]
+        if remedy := step.why_changes_are_missing(patches):
+            edits, diff = done
+            if edits or edits is None or diff is None or step[names.OMITTED_KEYS]:
+                self._forget(f"Some changes of {step} are truncated away. {remedy}")
+            else:
+                for key in texts(step[names.CHANGED]):
+                    self._leave_out(key, f"its changes in {step} are truncated. {remedy}")
+        return done
+
+    def _forget(self, reason: str) -> None:
+        self.state, self._doubts = {}, {}
+        self.lacks_keys = f"{reason} Only keys set since then are known."
+
+    def _leave_out(self, key: str, reason: str) -> None:
+        self.state.pop(key, None)
+        self._doubts[key] = {(key,): f"Key {key!r} is left out: {reason}"}
+
+    def _apply(
+        self, operation: Operation, step: Step, loss: str | None, complete: bool
+    ) -> Operation:
+        keys = pointer_keys(operation["path"])
+        holder, path = self._locate(keys)
+        old = _ABSENT if operation["op"] == "add" else _item(holder, path)
+        if is_spliced := "splices" in operation:
+            _splice(operation, old)
+        shown = copy.deepcopy(operation) if complete else operation
+        if complete and old is not _ABSENT and ("old" not in shown or self._is_known(path)):
+            shown["old"] = old
+        if not keys:
+            whole = operation.get("value")
+            self.state, self._doubts = whole if isinstance(whole, dict) else {}, {}
+            self.lacks_keys = None
+        elif is_spliced and operation["value"] == UNKNOWN_EDIT and not self._has_text(old, path):
+            self._note_unapplied(keys, step)
+            return shown
+        elif _change(holder, path, operation):
+            self._move_doubts(path, operation["op"], type(holder) is list)
+        else:
+            self._note_unapplied(keys, step)
+            return shown
+        if not is_exact(operation):
+            self._note_flaws(operation, path, step, loss)
+        return shown
+
+    def _locate(self, keys: list[str]) -> tuple[Any, Path]:
+        """The container that holds a place, or None, and the place with numbers for indexes."""
+        holder: Any = None
+        path: Path = ()
+        for key in keys:
+            holder = _item(holder, path) if path else self.state
+            if type(holder) is dict:
+                path += (key,)
+            elif type(holder) is list and (key == "-" or key.isdecimal()):
+                path += (len(holder) if key == "-" else int(key),)
+            else:
+                return None, path
+        return holder, path
+
+    def _is_known(self, path: Path) -> bool:
+        places = self._doubts.get(path[0], ())
+        return not any(place[: len(path)] == path[: len(place)] for place in places)
+
+    def _has_text(self, old: Any, path: Path) -> bool:
+        """Whether an edit that fails is news, as against one of a text that is cut already."""
+        return type(old) is str and (self._is_known(path) or HIDDEN in old)
+
+    def _move_doubts(self, path: Path, op: str, is_in_list: bool) -> None:
+        if not (places := self._doubts.get(path[0])):
+            return
+        depth, kept = len(path) - 1, {}
+        shift = {"add": 1, "remove": -1}.get(op, 0) if is_in_list else 0
+        for place, reason in places.items():
+            if place[: depth + 1] == path and shift != 1:
+                continue
+            if shift and len(place) > depth and place[:depth] == path[:depth]:
+                index = int(place[depth])
+                if index >= int(path[depth]):
+                    place = (*place[:depth], index + shift, *place[depth + 1 :])
+            kept[place] = reason
+        self._doubts[path[0]] = kept
+
+    def _note_flaws(self, operation: Operation, path: Path, step: Step, loss: str | None) -> None:
+        depth = inexact_step(operation)
+        for below, word, remedy in flaws(operation, loss):
+            # Keys that are cut or hidden may collide, so the doubt is about what holds them.
+            place = (*path, *below) if depth is None else path[: max(depth, 1)]
+            if place:
+                reason = f"Key {place[0]!r} is {word} in {step}. {remedy}"
+                self._doubts.setdefault(place[0], {}).setdefault(place, reason)
+            else:
+                self.lacks_keys = f"The state is {word} in {step}. {remedy}"
+
+    def _note_unapplied(self, keys: list[str], step: Step) -> None:
+        """A change to what is unknown anyway needs no reason of its own."""
+        places = self._doubts.get(keys[0], ())
+        if any(list(map(str, place)) == keys[: len(place)] for place in places):
+            return
+        if keys[0] in self.state or self.lacks_keys is None:
+            self._leave_out(keys[0], f"the change in {step} does not apply. {remedies.MISMATCH}")
+
+
+def _item(holder: Any, path: Path) -> Any:
+    try:
+        return holder[path[-1]]
+    except (LookupError, TypeError):
+        return _ABSENT
+
+
+def _splice(operation: Operation, old: Any) -> None:
+    """Turn an edit of a text into its new value, if the result has the right checksum."""
+    splices, expected = operation.pop("splices"), operation.pop("crc32", None)
+    with contextlib.suppress(TypeError, ValueError):
+        operation["value"] = apply_splices(old, splices)
+        if checksum([operation["value"]]) == expected:
+            return
+    operation.update(value=UNKNOWN_EDIT, truncated=True)
+
+
+def _change(holder: Any, path: Path, operation: Operation) -> bool:
+    """Make the change, if the state has a place for it. A top-level key always has."""
+    if holder is None:
+        return False
+    key, op, is_there = path[-1], operation["op"], _item(holder, path) is not _ABSENT
+    if op == "add" and type(holder) is list and int(key) <= len(holder):
+        holder.insert(int(key), operation.get("value"))
+    elif not (is_there or len(path) == 1 or (op == "add" and type(holder) is dict)):
+        return False
+    elif op != "remove" and "value" in operation:
+        holder[key] = operation["value"]
+    elif is_there:
+        del holder[key]
+    return True
+
+
+def replayed(steps: Iterable[Step], after: Replay | None = None) -> Replay:
+    """The state after these steps, from nothing or from a copy of `after`."""
+    replay = copy.deepcopy(after) or Replay()
+    for step in steps:
+        replay.advance(step)
+    return replay

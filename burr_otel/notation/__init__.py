@@ -1,0 +1,1 @@
+"""How values are spelled on a span. Those that write spans and those that read them share this."""

@@ -1,0 +1,68 @@
+"""A value other than the state, as one attribute: inputs, a result, a graph or a logged value."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from burr_core.diff import MAX_NODES
+from burr_otel.notation.text import dumps, pointer_step, size
+from burr_otel.payload.allowance import within
+from burr_otel.payload.budget import NUMBER_SIZE
+from burr_otel.payload.exclude import without_excluded
+from burr_otel.payload.preview import Shortener, best_cut
+from burr_otel.payload.render import Renderer, as_attribute, whole
+from burr_otel.payload.settings import Settings
+
+
+class Document:
+    """A value rendered now, since it may be edited later, and cut when the room is known.
+
+    One with a `name` is a logged attribute. It stays bare if it is a scalar, and is not continued.
+    """
+
+    omitted = 0
+    is_cut = False
+
+    def __init__(self, settings: Settings, value: Any, name: str | None = None) -> None:
+        self.can_continue = name is None
+        self.secrets: list[Any] = []
+        is_read_whole = self.can_continue and settings.max_step_bytes > 0
+        renderer = Renderer(settings.redactor, MAX_NODES if is_read_whole else settings.max_bytes)
+        self._renderer, renderer.secrets = renderer, self.secrets
+        if name is None:
+            self._tree = renderer.render(without_excluded(settings, value, self.secrets))
+        else:
+            value = without_excluded(settings, {name: value}, self.secrets)[name]
+            self._tree = renderer.named(name, value, pointer_step(name))
+        self.value: Any = None
+        self.size = self.least_size = renderer.characters
+        if self.size <= settings.max_bytes:
+            self.value = self._form(whole(self._tree) if renderer.has_long_text else self._tree)
+            self.size = size(self.value) if isinstance(self.value, str) else NUMBER_SIZE
+            self.least_size = self.size
+
+    @property
+    def redacted(self) -> bool:
+        """Whether something in it is hidden."""
+        return self._renderer.redacted
+
+    @property
+    def truncated(self) -> bool:
+        """Whether something in it is missing."""
+        return self.is_cut or self._renderer.truncated
+
+    def _form(self, tree: Any) -> Any:
+        bare = None if self.can_continue else as_attribute(tree)
+        return dumps(tree) if bare is None else bare
+
+    def cut_to(self, aim: int, room: int) -> None:
+        """Make `value` a preview of about `aim` bytes, or None if nothing fits in `room`."""
+        cut = best_cut(lambda shorten: str(self._form(shorten(self._tree))), aim, room)
+        self.value, self.is_cut = None, True
+        if cut is not None:
+            shorten = Shortener(cut, room)
+            self.value, self.is_cut = self._form(shorten(self._tree)), shorten.cuts_made > 0
+
+    def continuation(self, room: int) -> str | None:
+        """The whole text, but for what must give way. None if nothing fits."""
+        return within([self._tree], [0], lambda values: dumps(values[0][0]), room)

@@ -1,0 +1,92 @@
+"""Follows an application's state from step to step, as spans are to show it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from burr_core.diff import MAX_NODES, OPAQUE, Change, Shadow
+from burr_core.state import is_reserved
+from burr_otel.payload import stored
+from burr_otel.payload.exclude import without_excluded
+from burr_otel.payload.render import is_secret_pair
+from burr_otel.payload.settings import Settings
+from burr_otel.payload.view import view
+
+
+def user_values(state: Any) -> dict[str, Any]:
+    """A state, or a dict, without the runtime's `__` keys."""
+    values: dict[Any, Any] = dict(state) if type(state) is dict else state.get_all()
+    for key in _unwanted(tuple(values)):
+        if not isinstance(key, str):
+            return user_values(view(values))
+        del values[key]
+    return values
+
+
+@functools.lru_cache(maxsize=64)
+def _unwanted(keys: tuple[Any, ...]) -> list[Any]:
+    return [key for key in keys if not isinstance(key, str) or is_reserved(key)]
+
+
+class StateFollower:
+    """Says what changed since the state that it saw last."""
+
+    def __init__(self, settings: Settings, baseline: Mapping[str, Any] | None) -> None:
+        self._settings = settings
+        self._shadow: Shadow | None = None
+        self._baseline = baseline
+        self._serializers: dict[str, stored.Serializer] = {}
+        self._keys: frozenset[str] = frozenset()
+
+    @property
+    def is_following(self) -> bool:
+        """False before the first state, after `skip_to`, and after a fault."""
+        return self._shadow is not None
+
+    def skip_to(self, state: Mapping[str, Any]) -> None:
+        """Take this state as known, at no cost until changes are asked for."""
+        self._shadow, self._baseline = None, state
+
+    def changes(self, state: Mapping[str, Any]) -> list[Change]:
+        """If the state before is unknown, one change that replaces the whole."""
+        shadow, baseline = self._shadow, self._baseline
+        self._shadow = self._baseline = None  # so that a fault below leaves nothing half updated
+        values = self._shown(state)
+        if shadow is not None:
+            found = shadow.update(values)
+        else:
+            # A patch inside a secret pair would show the value without the name that hides it.
+            is_whole = functools.partial(is_secret_pair, self._settings.redactor)
+            shadow = Shadow(view, is_whole=is_whole)
+            shadow.update(self._shown(baseline or {}))
+            found = shadow.update(values)
+            if baseline is None:
+                found = [Change("replace", (), values, {c.path[0]: c.new for c in found})]
+        self._shadow = shadow
+        return found
+
+    def _shown(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        values = user_values(state)
+        if not self._keys.issuperset(values):
+            self._keys = frozenset(values)
+            found = {key: stored.field_serializer(key) for key in values}
+            self._serializers = {key: one for key, one in found.items() if one is not None}
+        for key, serialize in self._serializers.items():
+            if _has_no_view(values.get(key)) and (data := serialize(values[key])) is not OPAQUE:
+                values[key] = data
+        return without_excluded(self._settings, values) if self._settings.excluded else values
+
+
+def _has_no_view(value: Any) -> bool:
+    """Whether there is an object in it that only a field's serializer can see into."""
+    pending = [value]
+    for item in pending:
+        is_plain = item is None or type(item) in (str, int, float, bool, list, dict)
+        seen = item if is_plain else view(item)
+        if seen is OPAQUE:
+            return True
+        if type(seen) in (list, dict) and len(pending) + len(seen) < MAX_NODES:
+            pending += seen if type(seen) is list else seen.values()
+    return False
