@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint e2e bench
+.PHONY: demo fleet test lint e2e bench
 
 demo: $(VENV)/.has-base
 	$(BIN)/burr-otel demo
+
+fleet: $(VENV)/.has-reference
+	$(BIN)/python -m examples.reference $(ARGS)
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest

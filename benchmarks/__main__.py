@@ -3,7 +3,7 @@ import gc
 import logging
 from pathlib import Path
 
-from benchmarks import chart, checkpoints, processes, profiling, steps
+from benchmarks import chart, checkpoints, fleet, processes, profiling, steps
 
 SECTIONS = {
     section.__name__: section
@@ -11,6 +11,7 @@ SECTIONS = {
         steps.headline,
         profiling.profile,
         steps.attribute_bytes,
+        fleet.fleet,
         steps.imports,
         steps.other_calls,
         checkpoints.checkpoints,

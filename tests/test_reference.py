@@ -1,0 +1,43 @@
+"""A small fleet of the reference agent. `tests/e2e` runs the whole one."""
+
+import shlex
+import sys
+
+from burr_core.persistence import SQLitePersister
+from burr_otel.analysis import History
+from burr_otel.reading import read_file
+from examples.reference.fleet import run_fleet
+from examples.reference.measure import states
+from tests.fleet import assert_every_state_is_exact
+from tests.otel.captured import capturing, history_of
+from tests.support import run
+
+
+def test_the_command_leaves_traces_and_checkpoints_to_explore(tmp_path):
+    command = [sys.executable, "-m", "examples.reference", "--conversations", 4]
+    advice = [shlex.split(line) for line in run(command, tmp_path).stdout.splitlines()[2:]]
+    variables = dict([advice[0][1].split("=")])
+    answers = [run(question, tmp_path, check=False, **variables) for question in advice[1:]]
+    assert {answer.returncode for answer in answers} <= {0, 3} and "NEVER POLL" in answers[2].stdout
+    assert all("redacted" in line for answer in answers for line in answer.stderr.splitlines())
+
+    history = History(read_file(tmp_path / "fleet" / "traces.jsonl"))
+    with SQLitePersister(tmp_path / "fleet" / "checkpoints.db") as store:
+        assert assert_every_state_is_exact(history, store)[0] > 200
+    taken = [step for app in history.apps.values() for step in app.steps]
+    assert any(step.children for step in taken) and any(step.tokens for step in taken)
+    assert {step.status for step in taken} == {"completed", "failed"}
+    assert history.parent_of(history.app("c001-fork-fork")).app_id == "c001-fork"
+    assert "holds a fleet already" in run(command, tmp_path, check=False).stderr
+
+
+def test_a_seed_gives_one_fleet_and_a_limit_on_attributes_loses_nothing_of_it(store, tmp_path):
+    spans = capturing(longest=2048)
+    run_fleet(store, [spans.hook()], 2, seed=1)
+    assert_every_state_is_exact(history_of(spans.finished), store)
+    with SQLitePersister(tmp_path / "again.db") as again:
+        again.initialize()
+        run_fleet(again, [], 2, seed=1)
+        assert sorted(states(again), key=lambda s: s[:2]) == sorted(
+            states(store), key=lambda s: s[:2]
+        )
