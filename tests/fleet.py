@@ -4,13 +4,12 @@ import json
 import re
 
 from burr_otel.analysis import state_at
-from examples.reference.measure import states
 
 
-def assert_every_state_is_exact(history, store):
+def assert_every_state_is_exact(history, checkpoints):
     """Returns how many states there are, and how many of those have something redacted."""
     checked = redacted = 0
-    for app_id, sequence_id, stored in states(store):
+    for app_id, sequence_id, stored in checkpoints:
         snapshot = state_at(history.app(app_id), sequence_id)
         if snapshot.gaps or snapshot.state != stored:
             assert snapshot.gaps and all(" is redacted in " in gap for gap in snapshot.gaps)

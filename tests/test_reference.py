@@ -23,7 +23,7 @@ def test_the_command_leaves_traces_and_checkpoints_to_explore(tmp_path):
 
     history = History(read_file(tmp_path / "fleet" / "traces.jsonl"))
     with SQLitePersister(tmp_path / "fleet" / "checkpoints.db") as store:
-        assert assert_every_state_is_exact(history, store)[0] > 200
+        assert assert_every_state_is_exact(history, states(store))[0] > 200
     taken = [step for app in history.apps.values() for step in app.steps]
     assert any(step.children for step in taken) and any(step.tokens for step in taken)
     assert {step.status for step in taken} == {"completed", "failed"}
@@ -34,7 +34,7 @@ def test_the_command_leaves_traces_and_checkpoints_to_explore(tmp_path):
 def test_a_seed_gives_one_fleet_and_a_limit_on_attributes_loses_nothing_of_it(store, tmp_path):
     spans = capturing(longest=2048)
     run_fleet(store, [spans.hook()], 2, seed=1)
-    assert_every_state_is_exact(history_of(spans.finished), store)
+    assert_every_state_is_exact(history_of(spans.finished), states(store))
     with SQLitePersister(tmp_path / "again.db") as again:
         again.initialize()
         run_fleet(again, [], 2, seed=1)

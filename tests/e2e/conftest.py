@@ -44,9 +44,11 @@ def command_line(folder, *arguments, **options):
 
 
 def wait_for(jaeger, sent):
-    for trace_id in {span["traceId"] for span in sent}:
-        wanted = {span["spanId"] for span in sent if span["traceId"] == trace_id}
-        eventually(lambda t=trace_id, w=wanted: {span["spanId"] for span in jaeger.trace(t)} == w)
+    wanted = {}
+    for span in sent:
+        wanted.setdefault(span["traceId"], set()).add(span["spanId"])
+    for trace_id, ids in wanted.items():
+        eventually(lambda t=trace_id, w=ids: {span["spanId"] for span in jaeger.trace(t)} == w)
 
 
 def send_demo(folder, jaeger, **variables):

@@ -2,13 +2,14 @@
 
 import json
 import os
+import sys
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.e2e.conftest import command_line, send_demo
+from tests.e2e.conftest import command_line, send_demo, wait_for
 from tests.e2e.servers import JaegerUI
-from tests.support import run_python
+from tests.support import run, run_python, spans_in
 
 
 def screenshot(page, name, **options):
@@ -83,6 +84,29 @@ def test_following_a_fork_in_jaeger(tmp_path, jaeger, collector, ui, page):
 
     page.goto(f"{ui}/trace/{turns[0]}...{branch['trace_id']}")
     expect(page.locator(".DiffNode").filter(has_text="reply").first).to_be_visible(timeout=30_000)
+
+
+def test_a_large_step_in_jaeger(tmp_path, jaeger, collector, ui, page):
+    command = [sys.executable, "-m", "examples.reference", "--conversations", 2]
+    run(command, tmp_path, **collector.variables())
+    sent = spans_in(tmp_path / "fleet" / "traces.jsonl")
+    wait_for(jaeger, sent)
+
+    def diff_of(step):
+        page.goto(f"{ui}/trace/{step['traceId']}?uiFind={step['spanId']}")
+        page.get_by_text("Tags:", exact=True).click()
+        return page.locator(".KeyValueTable--row").filter(has_text="burr.state.diff").first
+
+    search = next(span for span in sent if span["name"] == "search" and "status" not in span)
+    for document in range(3):
+        expect(diff_of(search)).to_contain_text(f'"/documents/{document}"')
+    screenshot(page, "large-step", full_page=True)
+
+    fork = next(s for s in sent if s["attributes"].get("burr.origin.kind") == "fork")
+    diff_of(fork)
+    edits = page.locator(".KeyValueTable--row").filter(has_text="burr.state.edits")
+    expect(edits).to_contain_text("{+ NEVER POLL the student for feedback.+}")
+    screenshot(page, "edited-text", full_page=True)
 
 
 def test_the_report(tmp_path, page):

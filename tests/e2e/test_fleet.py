@@ -1,0 +1,45 @@
+"""The whole reference fleet, through a stock SDK, the real Collector and the real Jaeger."""
+
+import pytest
+from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+from burr_core.persistence import SQLitePersister
+from burr_otel.analysis import History
+from burr_otel.reading import read_file, read_jaeger
+from burr_otel.setup.file_exporter import FileExporter
+from examples.reference.fleet import run_fleet
+from examples.reference.measure import bytes_written, states
+from tests.e2e.conftest import wait_for
+from tests.e2e.servers import Collector, Jaeger
+from tests.fleet import assert_every_state_is_exact
+from tests.otel.captured import capturing, wire_sizes
+from tests.support import spans_in
+
+
+@pytest.mark.parametrize("longest", [None, 2048], ids=["default", "short attributes"])
+def test_every_state_is_exact_from_the_file_and_from_jaeger(tmp_path, longest):
+    traces = tmp_path / "traces.jsonl"
+    with (
+        Jaeger(tmp_path) as jaeger,
+        Collector(tmp_path, jaeger) as collector,
+        SQLitePersister(tmp_path / "fleet.db", compact=True) as store,
+    ):
+        over_grpc = OTLPSpanExporter(collector.variables()["OTEL_EXPORTER_OTLP_ENDPOINT"])
+        exporters = over_grpc, FileExporter(traces)
+        spans = capturing(None, *map(BatchSpanProcessor, exporters), longest=longest)
+        store.initialize()
+        run_fleet(store, [spans.hook()])
+        spans.provider.shutdown()
+
+        sent = spans_in(traces)
+        assert len(sent) == len(spans.finished)
+        wait_for(jaeger, sent)
+        checkpoints = list(states(store))
+        for found in (read_file(traces), read_jaeger(jaeger.url, limit=5000)):
+            checked, redacted = assert_every_state_is_exact(History(found), checkpoints)
+            assert checked > 5000 and redacted < checked / 10
+
+    sizes = wire_sizes(spans.finished)
+    assert max(sizes) <= 7168
+    assert longest or sum(sizes) <= 2 * bytes_written(checkpoints)
