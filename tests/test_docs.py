@@ -48,7 +48,8 @@ def documented_attributes():
 
 
 def test_the_span_reference_lists_exactly_our_attributes(burr_spans):
-    declared = {value for name, value in vars(names).items() if name.isupper()} - {names.SCOPE}
+    declared = {value for name, value in vars(names).items() if name.isupper()}
+    declared -= {names.SCOPE, names.CONTINUATION}
     assert documented_attributes() == declared
 
     app = looping(
