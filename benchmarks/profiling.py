@@ -10,7 +10,7 @@ PARTS = {
     "opentelemetry/attributes": "SDK: checking attributes",
     "<frozen abc>": "SDK: checking attributes",
     "opentelemetry": "SDK: the span and its context",
-    "burr_core/diff": "finding the changes",
+    "burr_core/state/diff": "finding the changes",
     "burr_core": "the engine and the action",
     "benchmarks": "the engine and the action",
     "burr_otel/payload": "redacting, encoding and the budget",

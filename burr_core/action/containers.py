@@ -6,7 +6,7 @@ import weakref
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Generic, TypeVar
 
-from burr_core.driver import Driver, run_async, run_now
+from burr_core.action.driver import Driver, run_async, run_now
 from burr_core.state import State
 
 DataT = TypeVar("DataT")

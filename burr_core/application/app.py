@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from burr_core.action import Action, AsyncStreamingResultContainer, StreamingResultContainer
-from burr_core.driver import Driver, Handover, run_async, run_now
+from burr_core.action.driver import Driver, Handover, run_async, run_now
 from burr_core.engine.context import ApplicationContext, default_executor
 from burr_core.engine.machine import Machine, Outcome
 from burr_core.engine.step import Call

@@ -7,17 +7,17 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from burr_core.action import Action
+from burr_core.action.driver import run_now
 from burr_core.application.app import Application, Background
-from burr_core.copying import own_copy
-from burr_core.driver import run_now
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import CONTRACT_LEVELS
 from burr_core.errors import NotInitializedError
 from burr_core.graph import Graph, GraphBuilder, TransitionSpec
 from burr_core.lifecycle import LifecycleAdapter
 from burr_core.lifecycle.internal import LifecycleAdapterSet, check_adapter
-from burr_core.stamp import STAMP_KEY
+from burr_core.lifecycle.stamp import STAMP_KEY
 from burr_core.state import PRIOR_STEP, State, TypingSystem
+from burr_core.state.copying import own_copy
 from burr_core.types import Lineage, ParentPointer
 
 if TYPE_CHECKING:  # persistence loads on first use, which keeps `import burr_core` quick

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from burr_core.application.app import Background
-from burr_core.copying import own_copy
 from burr_core.errors import ResumeError
 from burr_core.graph import Graph
+from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
 from burr_core.persistence.base import PersistedStateData, as_key
-from burr_core.stamp import STAMP_KEY, Stamp
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State
+from burr_core.state.copying import own_copy
 from burr_core.types import Lineage, Origin, ParentPointer
 
 

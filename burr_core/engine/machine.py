@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from burr_core.action import Action
-from burr_core.driver import Driver, Handover, carried
+from burr_core.action.driver import Driver, Handover, carried
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import Plan
 from burr_core.engine.step import Call, Position, Step, first_of, for_hooks

@@ -65,7 +65,7 @@ def _guard(state: State[Any], action: str, readable: frozenset[str]) -> State[An
 
 
 def _is_unchanged(old: Any, new: Any) -> bool:
-    from burr_core.diff import identical
+    from burr_core.state.diff import identical
 
     try:
         return identical(old, new) is True

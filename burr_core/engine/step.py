@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from burr_core.copying import own_copy
-from burr_core.driver import Carried, Closed, Driver, carried
+from burr_core.action.driver import Carried, Closed, Driver, carried
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import Plan
 from burr_core.engine.stream import Stream
@@ -15,6 +14,7 @@ from burr_core.graph import Choice
 from burr_core.lifecycle import ExecuteMethod
 from burr_core.lifecycle.internal import Hooks, LifecycleAdapterSet, dispatch, prevailing
 from burr_core.state import SEQUENCE_ID, State
+from burr_core.state.copying import own_copy
 from burr_core.visibility.blocks import TracerFactory, running_step
 
 

@@ -6,7 +6,7 @@ import contextlib
 import time
 from typing import Any
 
-from burr_core.driver import Handover, carried
+from burr_core.action.driver import Handover, carried
 from burr_core.engine.plan import Plan
 from burr_core.lifecycle.internal import Hook, dispatch
 from burr_core.log import logger

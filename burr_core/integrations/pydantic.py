@@ -14,8 +14,8 @@ from pydantic import BaseModel, create_model
 
 from burr_core.action import FunctionBasedAction, FunctionBasedStreamingAction
 from burr_core.action.functions import ActionFunction, as_action_function
-from burr_core.copying import own_copy
 from burr_core.state import State, TypingSystem
+from burr_core.state.copying import own_copy
 from burr_core.typing import ActionSchema
 
 ModelT = TypeVar("ModelT", bound=BaseModel)

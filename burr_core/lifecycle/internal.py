@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from burr_core.driver import uninterrupted
+from burr_core.action.driver import uninterrupted
 from burr_core.lifecycle.base import LifecycleAdapter
 from burr_core.log import logger
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from burr_core.action import Action, SingleStepAction
 from burr_core.action.base import Inputs
+from burr_core.action.driver import run_now
 from burr_core.application import ApplicationContext
-from burr_core.driver import run_now
 from burr_core.parallelism.ids import ChildIds
 from burr_core.parallelism.tasks import (
     RunnableGraph,

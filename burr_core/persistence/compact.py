@@ -12,9 +12,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from burr_core import serde
-from burr_core.diff import Change, Shadow
 from burr_core.serde.dispatch import is_plain_dict, is_plain_text
 from burr_core.state import State
+from burr_core.state.diff import Change, Shadow
 
 # A snapshot is due when replay would read over three times the state. Sizes are in bytes.
 _REPLAY_FACTOR = 3

@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-from burr_core.copying import own_copy
 from burr_core.errors import CheckpointConflictError
+from burr_core.lifecycle.stamp import Stamp
 from burr_core.persistence.base import (
     BaseStatePersister,
     PersistedStateData,
@@ -16,8 +16,8 @@ from burr_core.persistence.base import (
     utc_now,
 )
 from burr_core.persistence.threaded import ThreadedPersister
-from burr_core.stamp import Stamp
 from burr_core.state import State
+from burr_core.state.copying import own_copy
 
 _App = tuple[str, str]
 

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from burr_core.errors import CheckpointConflictError, CorruptCheckpointError, NotInitializedError
+from burr_core.lifecycle.stamp import Stamp
 from burr_core.persistence import compact
 from burr_core.persistence.base import (
     BaseStatePersister,
@@ -20,7 +21,6 @@ from burr_core.persistence.base import (
     check_keep_last,
     utc_now,
 )
-from burr_core.stamp import Stamp
 from burr_core.state import State
 from burr_core.types import BaseCopyable
 

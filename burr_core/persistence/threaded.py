@@ -8,7 +8,7 @@ import copy
 import functools
 from typing import Any, TypeVar
 
-from burr_core.driver import wait_out
+from burr_core.action.driver import wait_out
 from burr_core.persistence.base import AsyncBaseStatePersister, PersistedStateData
 
 _Self = TypeVar("_Self", bound="ThreadedPersister")

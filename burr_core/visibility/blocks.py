@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import Any
 
-from burr_core.driver import carried, run_async, run_now
+from burr_core.action.driver import carried, run_async, run_now
 from burr_core.lifecycle.internal import Hooks, LifecycleAdapterSet, dispatch, prevailing
 from burr_core.lifecycle.spans import ActionSpan
 

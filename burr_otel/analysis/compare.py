@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import takewhile, zip_longest
 from typing import Any
 
-from burr_core.diff import OPAQUE, Shadow
+from burr_core.state.diff import OPAQUE, Shadow
 from burr_otel.analysis.model import App, Step, gaps_in
 from burr_otel.analysis.operations import Operation, is_exact
 from burr_otel.analysis.rebuild import replayed

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from burr_core.diff import Change
+from burr_core.state.diff import Change
 from burr_otel import names
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.text import clip, size

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from burr_core.diff import MAX_NODES
+from burr_core.state.diff import MAX_NODES
 from burr_otel.notation.text import dumps, pointer_step, size
 from burr_otel.payload.allowance import within
 from burr_otel.payload.budget import NUMBER_SIZE

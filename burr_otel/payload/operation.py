@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from burr_core.diff import MAX_NODES, Change, Path, Viewed
+from burr_core.state.diff import MAX_NODES, Change, Path, Viewed
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.splices import Splice, describe_splices, find_splices
 from burr_otel.notation.text import checksum, pointer_step

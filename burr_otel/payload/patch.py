@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from burr_core.diff import Change, Summary
+from burr_core.state.diff import Change, Summary
 from burr_otel.notation import markers
 from burr_otel.notation.text import dumps, size
 from burr_otel.payload.allowance import within

@@ -7,7 +7,7 @@ import math
 from itertools import islice
 from typing import Any
 
-from burr_core.diff import (
+from burr_core.state.diff import (
     MAX_DEPTH,
     MAX_NODES,
     OPAQUE,

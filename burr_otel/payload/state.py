@@ -6,8 +6,8 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from burr_core.diff import MAX_NODES, OPAQUE, Change, Shadow
 from burr_core.state import is_reserved
+from burr_core.state.diff import MAX_NODES, OPAQUE, Change, Shadow
 from burr_otel.payload import stored
 from burr_otel.payload.exclude import without_excluded
 from burr_otel.payload.render import is_secret_pair

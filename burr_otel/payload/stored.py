@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from burr_core import serde
-from burr_core.diff import OPAQUE, Summary
+from burr_core.state.diff import OPAQUE, Summary
 
 Serializer = Callable[[Any], Any]
 

@@ -18,7 +18,7 @@ from typing import Any
 from uuid import UUID
 
 from burr_core import State
-from burr_core.diff import MAX_NODES, OPAQUE, Summary
+from burr_core.state.diff import MAX_NODES, OPAQUE, Summary
 from burr_otel.payload import stored
 
 _MAX_CELLS = 4096

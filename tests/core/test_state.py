@@ -4,8 +4,8 @@ import threading
 import pytest
 
 from burr_core import State, serde
-from burr_core.copying import own_copy
 from burr_core.state import AppendFields, SetFields
+from burr_core.state.copying import own_copy
 from tests.fixtures.stored import Animal, Owner
 
 

@@ -11,8 +11,8 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON, ParentBased
 from opentelemetry.trace import NoOpTracerProvider
 
 from burr_core import action
-from burr_core.diff import Shadow
 from burr_core.persistence import InMemoryPersister
+from burr_core.state.diff import Shadow
 from burr_otel import LineageSampler, OTelHook, StepAttributesProcessor, faults
 from burr_otel.payload.content import Content
 from tests.core.maps import Squares, start

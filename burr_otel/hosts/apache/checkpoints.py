@@ -8,9 +8,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from burr_core.copying import own_copy
-from burr_core.stamp import STAMP_KEY, Stamp
+from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
+from burr_core.state.copying import own_copy
 from burr_core.types import Lineage, Origin, ParentPointer
 from burr_otel import faults
 from burr_otel.recorder import links

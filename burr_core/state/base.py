@@ -8,32 +8,14 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from burr_core import serde
-from burr_core.copying import own_copy
-from burr_core.deltas import (
+from burr_core.state.copying import own_copy
+from burr_core.state.deltas import (
     AppendFields,
     DeleteField,
     ExtendFields,
     IncrementFields,
-    SetFields,
     StateDelta,
 )
-from burr_core.serde import register_field_serde
-
-__all__ = [
-    "PRIOR_STEP",
-    "SEQUENCE_ID",
-    "AppendFields",
-    "DeleteField",
-    "DictBasedTypingSystem",
-    "ExtendFields",
-    "IncrementFields",
-    "SetFields",
-    "State",
-    "StateDelta",
-    "TypingSystem",
-    "is_reserved",
-    "register_field_serde",
-]
 
 PRIOR_STEP = "__PRIOR_STEP"
 SEQUENCE_ID = "__SEQUENCE_ID"

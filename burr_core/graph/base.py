@@ -1,4 +1,4 @@
-"""Actions joined by transitions."""
+"""A graph, how it picks the next action, and its builder."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from burr_core.action import Action, Condition, create_action, default
+from burr_core.graph import drawing
 from burr_core.state import State
 
 Halts = str | Iterable[str] | None
@@ -96,8 +97,6 @@ class Graph:
         **engine_kwargs: Any,
     ) -> Any:
         """A `graphviz.Digraph`, or Mermaid text with `engine="mermaid"`. A path also saves it."""
-        from burr_core import drawing
-
         edges = [(edge.from_, edge.to, edge.condition) for edge in self.transitions]
         picture = drawing.lay_out(self.actions, edges, include_conditions, include_state)
         if engine == "mermaid":
