@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+_Owner = TypeVar("_Owner")
+_Event = TypeVar("_Event")
 
 logger = logging.getLogger("burr_otel")
 
@@ -39,6 +44,19 @@ def contained() -> Iterator[None]:
         yield
     except Exception as error:
         report(error)
+
+
+def containing(method: Callable[[_Owner, _Event], None]) -> Callable[[_Owner, _Event], None]:
+    """As `contained`, for a method that runs at every step."""
+
+    @functools.wraps(method)
+    def guarded(owner: _Owner, event: _Event) -> None:
+        try:
+            method(owner, event)
+        except Exception as error:
+            report(error)
+
+    return guarded
 
 
 @contextlib.contextmanager

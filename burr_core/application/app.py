@@ -13,8 +13,8 @@ from burr_core.engine.context import ApplicationContext, default_executor
 from burr_core.engine.machine import Machine, Outcome
 from burr_core.engine.step import Call
 from burr_core.graph import Graph, Halts
-from burr_core.lifecycle import ExecuteMethod
-from burr_core.lifecycle.internal import LifecycleAdapterSet, dispatch
+from burr_core.lifecycle import AppCreated, AppInfo, ExecuteMethod
+from burr_core.lifecycle.internal import COMMIT, LifecycleAdapterSet, dispatch
 from burr_core.log import logger
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State
 from burr_core.types import Lineage, Origin, ParentPointer
@@ -90,19 +90,14 @@ class Application(Generic[DataT]):
         )
         if sequence_id is not None:
             state = state.update(**{SEQUENCE_ID: sequence_id})
-        self._machine = machine = Machine(self.graph, state, entrypoint, adapters, context)
+        info = AppInfo(uid, partition_key, past.lineage, {})
+        self._machine = machine = Machine(info, self.graph, state, entrypoint, adapters, context)
         machine.retry, machine.first_attempt = past.retry, past.first_attempt
         self._built_async = bool(builder and builder.is_async)
 
-        details = machine.details | {
-            "state": state,
-            "application_graph": self.graph,
-            "parent_pointer": self.parent_pointer,
-            "spawning_parent_pointer": self.spawning_parent_pointer,
-            "origin": past.origin,
-            "spawn_annotations": past.spawn_annotations,
-        }
-        failure = run_now(dispatch(adapters.for_sync["post_application_create"], details))
+        parents = self.parent_pointer, self.spawning_parent_pointer
+        created = AppCreated(info, state, self.graph, *parents, past.origin, past.spawn_annotations)
+        failure = run_now(dispatch(adapters.for_sync["post_application_create"], created))
         if failure is not None:
             raise failure
 
@@ -261,10 +256,9 @@ class Application(Generic[DataT]):
     @cached_property
     def _needs_async_calls(self) -> bool:
         adapters = self._machine.adapters
-        skipped = [hook for hooks in adapters.for_async.values() for hook in hooks if hook.is_async]
-        if self._built_async or any(hook.commits for hook in skipped):
+        if self._built_async or adapters.for_async[COMMIT] != adapters.for_sync[COMMIT]:
             return True
-        if skipped:
+        if adapters.has_async:
             logger().warning("App %r has async hooks, which its sync calls skip.", self.uid)
         return False
 

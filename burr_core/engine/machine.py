@@ -12,6 +12,7 @@ from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import Plan
 from burr_core.engine.step import Call, Position, Step, first_of, for_hooks
 from burr_core.graph import Choice, Graph, Halts
+from burr_core.lifecycle.events import AppInfo, CallEnded, CallStarted
 from burr_core.lifecycle.internal import LifecycleAdapterSet, dispatch
 from burr_core.state import PRIOR_STEP, State, is_reserved
 
@@ -20,15 +21,18 @@ Outcome = tuple[Any, Any, State[Any]]
 
 
 class Machine(Position):
+    """Takes one step at a time from where the application stands."""
+
     def __init__(
         self,
+        info: AppInfo,
         graph: Graph,
         state: State[Any],
         entrypoint: str,
         adapters: LifecycleAdapterSet,
         context: ApplicationContext,
     ) -> None:
-        super().__init__(state, adapters, context)
+        super().__init__(info, state, adapters, context)
         self.graph, self.entrypoint = graph, entrypoint
         self._plans: dict[str, Plan] = {}
         self._one_step_at_a_time = allocate_lock()
@@ -48,8 +52,8 @@ class Machine(Position):
             await self._close_open_stream(call)
         hooks = call.hooks = self.adapters.for_async if call.is_async else self.adapters.for_sync
         pre, post = hooks["pre_run_execute_call"], hooks["post_run_execute_call"]
-        details = self.details | {"method": call.method, "call_storage": call.storage}
-        error = await dispatch(pre, details | {"state": self.state}) if pre else None
+        started = CallStarted(self.info, call.method, self.state, call.storage)
+        error = await dispatch(pre, started) if pre else None
         if error is None:
             try:
                 outcome = await self._loop(
@@ -64,9 +68,9 @@ class Machine(Position):
             seen = for_hooks(error)
             if seen is not None:
                 call.stop_reason = "error" if isinstance(seen, Exception) else "cancelled"
-            details.update(state=self.state, exception=seen, steps=call.steps)
-            details.update(stop_reason=call.stop_reason, next_action=self._look_ahead(call))
-            error = first_of(error, await dispatch(post, details))
+            upcoming = self._look_ahead(call)
+            ended = CallEnded(started, self.state, seen, call.steps, call.stop_reason, upcoming)
+            error = first_of(error, await dispatch(post, ended))
         if error is not None:
             raise carried(error)
         return outcome

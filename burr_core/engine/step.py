@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from burr_core.action.driver import Carried, Closed, Driver, carried
+from burr_core.action.driver import Carried, Closed, Driver, carried, uninterrupted
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import Plan
 from burr_core.engine.stream import Stream
 from burr_core.graph import Choice
-from burr_core.lifecycle import ExecuteMethod
-from burr_core.lifecycle.internal import Hooks, LifecycleAdapterSet, dispatch, prevailing
+from burr_core.lifecycle.events import (
+    AppInfo,
+    ExecuteMethod,
+    StepEnded,
+    StepStarted,
+    StepStatus,
+    Storage,
+    Streaming,
+    StreamSummary,
+)
+from burr_core.lifecycle.internal import (
+    COMMIT,
+    Hooks,
+    LifecycleAdapterSet,
+    argument_for,
+    dispatch,
+    prevailing,
+)
 from burr_core.state import SEQUENCE_ID, State
 from burr_core.state.copying import own_copy
 from burr_core.visibility.blocks import TracerFactory, running_step
@@ -22,18 +38,16 @@ class Position:
     """Where an application stands. A step reads it and moves it."""
 
     def __init__(
-        self, state: State[Any], adapters: LifecycleAdapterSet, context: ApplicationContext
+        self,
+        info: AppInfo,
+        state: State[Any],
+        adapters: LifecycleAdapterSet,
+        context: ApplicationContext,
     ) -> None:
-        self.state, self.adapters, self.context = state, adapters, context
+        self.info, self.state, self.adapters, self.context = info, state, adapters, context
         self.retry: str | None = None
         """The action to start at, in place of the entrypoint, after a stored failure."""
         self.first_attempt: int | None = None
-        self.details: dict[str, Any] = {
-            "app_id": context.app_id,
-            "partition_key": context.partition_key,
-            "lineage": context.lineage,
-            "app_storage": {},
-        }
 
 
 class Call:
@@ -49,10 +63,11 @@ class Call:
         self.method = method
         self.is_async = method.value[0] == "a"
         self.kind = method.value.removeprefix("a")
-        self.storage: dict[Any, Any] = {}
+        self.storage: Storage = {}
 
 
 def for_hooks(error: BaseException | None) -> BaseException | None:
+    """The error as a hook should see it, without the driver's wrappers."""
     if isinstance(error, Carried):
         return error.error
     return GeneratorExit("The caller left before the end.") if isinstance(error, Closed) else error
@@ -64,106 +79,146 @@ def first_of(error: BaseException | None, later: BaseException | None) -> BaseEx
 
 
 class Step:
-    """Its context and its tracer are built only if something asks for them."""
+    """One try at one action. Its context and its tracer are built only if something asks."""
 
     _tracer: TracerFactory | None = None
-    _status = "completed"
+    _streaming: Streaming | None = None
+    """Set if the caller reads this step's items."""
+    _stream: StreamSummary | None = None
+    _status: StepStatus = "completed"
+    _result: Any = None
+    _error: BaseException | None = None
+    """Why the attempt failed."""
+    _refusal: BaseException | None = None
+    """Why the step could not be stored."""
+    _hook_error: BaseException | None = None
+    """What the caller gets of all that hooks raised after the attempt."""
 
     def __init__(
         self, app: Position, call: Call, plan: Plan, inputs: dict[str, Any], streams: bool
     ) -> None:
-        self._app, self._call, self._plan, self._inputs, self._streams = (
-            app,
-            call,
-            plan,
-            inputs,
-            streams,
-        )
+        self._app, self._call, self._plan, self._inputs = app, call, plan, inputs
+        self._streams = streams
         self._annotations: dict[str, str] = {}
-        self._storage: dict[Any, Any] = {}
+        self._storage: Storage = {}
+        self._keywords: dict[str, Any] = {}
 
     async def run(self, choice: Choice, fresh: bool) -> Any:
-        """Run the action between its hooks. `fresh`: the caller may have touched the state."""
-        app, plan, hooks, streams = self._app, self._plan, self._call.hooks, self._streams
-        pre, post = hooks["pre_run_step"], hooks["post_run_step"]
-        state = self._untouched = app.state
-        if app.adapters.commits:  # a failed step must not store its in-place edits
-            self._untouched = state._holding(own_copy(state._values, records=True))
-        self._sequence_id = state._values.get(SEQUENCE_ID, -1) + 1
-        state = app.state = state._holding({**state._values, SEQUENCE_ID: self._sequence_id})
-        self._first_attempt = self._sequence_id if app.first_attempt is None else app.first_attempt
-        self._call.steps += 1
-        arguments = self._inject() if plan.injected else self._inputs
-        error = result = stream = None
+        """Announce the step, then attempt, commit and notify. Returns the action's result."""
+        app = self._app
+        self._begin()
+        arguments = self._inject() if self._plan.injected else self._inputs
+        has_hooks = bool(app.adapters.adapters)
         token = running_step.set(self)
         try:
-            if pre or post:
-                details = self._details = {
-                    **app.details,
-                    "call_storage": self._call.storage,
-                    "step_storage": self._storage,
-                    "sequence_id": self._sequence_id,
-                    "first_attempt": self._first_attempt,
-                    "annotations": self._annotations,
-                    "action": plan.action,
-                    "choice": choice,
-                    "fresh": fresh,
-                    "inputs": self._inputs,
-                    "state": state,
-                }
-            if pre:
-                error = await dispatch(pre, details)
-            if streams := streams and error is None:
-                error = await dispatch(hooks["pre_start_stream"], self._stream_details())
-            if error is None:
-                try:
-                    seen = state if plan.sees_all else plan.view(state, plan.single_step or streams)
-                    if plan.stream is not None and (streams or plan.always_streams):
-                        stream = Stream(
-                            plan,
-                            hooks["post_stream_item"],
-                            self._stream_details() if streams else None,
-                        )
-                        output = await stream.read(plan.stream(seen, **arguments))
-                    elif plan.is_async:
-                        output = await plan.run(seen, **arguments)
-                    else:
-                        output = plan.run(seen, **arguments)
-                    result, returned = plan.unpack(output, state)
-                    app.state = plan.commit(state, returned)
-                except BaseException as raised:
-                    error, result = raised, None
-            if error is not None:
-                self._status = "failed"
-                app.state = self._untouched.update(**{SEQUENCE_ID: self._sequence_id})
-            if post:
-                details["state"], details["status"] = app.state, self._status
-                details["result"], details["stream"] = result, stream
-                details["exception"] = None if error is None else for_hooks(error)
-            if self._tracer is not None:
-                error = first_of(error, await self._tracer.flush_logs(hooks))
-            if post and (failure := await dispatch(post, details, self._undo)) is not None:
-                error = first_of(error, failure)
-            if self._status == "completed":
-                app.retry = app.first_attempt = None
-            else:
-                app.first_attempt = self._first_attempt
-            if streams:
-                error = first_of(
-                    error, await dispatch(hooks["post_end_stream"], self._stream_details())
-                )
+            if has_hooks:
+                await self._announce(choice, fresh)
+            await self._attempt(arguments)
+            if has_hooks:
+                await self._commit()
+                await self._notify()
         finally:
             running_step.reset(token)
-        if error is not None:
+        if self._status == "completed":
+            app.retry = app.first_attempt = None
+        else:
+            app.first_attempt = self._first_attempt
+        if (error := first_of(self._error, self._hook_error)) is not None:
             raise carried(error)
-        return result
+        return self._result
 
-    def _undo(self, cause: BaseException) -> None:
-        """The checkpoint was not saved, so the step never happened."""
-        self._app.state, self._status = self._untouched, "unsaved"
-        self._details.update(state=self._untouched, result=None, status=self._status)
-        if self._details["exception"] is None:
-            self._details["exception"] = cause
+    def _begin(self) -> None:
+        """Number the step, and keep the state to go back to."""
+        app = self._app
+        state = self._untouched = app.state
+        if self._call.hooks[COMMIT]:  # a failed step must not store its in-place edits
+            self._untouched = state._holding(own_copy(state._values, records=True))
+        self._sequence_id = state._values.get(SEQUENCE_ID, -1) + 1
+        self._first_attempt = self._sequence_id if app.first_attempt is None else app.first_attempt
+        self._state = state._holding({**state._values, SEQUENCE_ID: self._sequence_id})
+        app.state = self._state
+        self._call.steps += 1
+        if self._streams:
+            self._streaming = Streaming(app.info, self._plan.name, self._sequence_id)
+
+    async def _announce(self, choice: Choice, fresh: bool) -> None:
+        """Tell the hooks that the step starts. One that raises fails it."""
+        hooks = self._call.hooks
+        self._started = StepStarted(
+            self._app.info,
+            self._call.storage,
+            self._storage,
+            self._sequence_id,
+            self._first_attempt,
+            self._annotations,
+            self._plan.action,
+            choice,
+            fresh,
+            self._inputs,
+            self._state,
+        )
+        self._error = await dispatch(hooks["pre_run_step"], self._started, self._keywords)
+        if self._error is not None:
+            self._streaming = None
+        elif self._streaming is not None:
+            self._error = await dispatch(hooks["pre_start_stream"], self._streaming)
+
+    async def _attempt(self, arguments: dict[str, Any]) -> None:
+        """Run the action, and move the application to the state that it returns."""
+        plan, state, streams = self._plan, self._state, self._streaming is not None
+        if self._error is None:
+            try:
+                seen = state if plan.sees_all else plan.view(state, plan.single_step or streams)
+                if plan.stream is not None and (streams or plan.always_streams):
+                    stream = Stream(plan, self._call.hooks["post_stream_item"], self._streaming)
+                    self._stream = stream.summary
+                    output = await stream.read(plan.stream(seen, **arguments))
+                elif plan.is_async:
+                    output = await plan.run(seen, **arguments)
+                else:
+                    output = plan.run(seen, **arguments)
+                result, returned = plan.unpack(output, state)
+                self._app.state, self._result = plan.commit(state, returned), result
+                return
+            except BaseException as raised:
+                self._error = raised
+        self._status = "failed"
+        self._app.state = self._untouched.update(**{SEQUENCE_ID: self._sequence_id})
+
+    async def _commit(self) -> None:
+        """Have the hooks that commit store the step. If one cannot, the step never happened."""
+        if self._tracer is not None:
+            self._hook_error = await self._tracer.flush_logs(self._call.hooks)
+        is_stored = False
+        for hook in self._call.hooks[COMMIT]:
+            store = partial(hook.call, argument_for(hook, self._ended(), self._keywords))
+            try:
+                # If a save could be cancelled, nobody would know whether it happened.
+                if not hook.is_async:
+                    store()
+                elif (cancellation := await uninterrupted(store)) is not None:
+                    self._hook_error = prevailing(self._hook_error, cancellation)
+                is_stored = True
+            except BaseException as refusal:
+                self._app.state, self._status, self._result = self._untouched, "unsaved", None
+                self._refusal = refusal if self._refusal is None else self._refusal
+                self._hook_error = prevailing(self._hook_error, refusal)
+        if is_stored and self._status == "unsaved":  # that store would refuse the number again
+            self._app.state = self._untouched.update(**{SEQUENCE_ID: self._sequence_id})
+
+    async def _notify(self) -> None:
+        """Tell the other hooks how the step ended."""
+        hooks, error = self._call.hooks, self._hook_error
+        error = await dispatch(hooks["post_run_step"], self._ended(), self._keywords, error)
+        if self._streaming is not None:
+            error = prevailing(error, await dispatch(hooks["post_end_stream"], self._streaming))
+        self._hook_error = error
+
+    def _ended(self) -> StepEnded:
+        error = self._refusal if self._error is None else for_hooks(self._error)
+        return StepEnded(
+            self._started, self._app.state, self._status, self._result, error, self._stream
+        )
 
     def _inject(self) -> dict[str, Any]:
         """The action's arguments, under the names that its parameters have."""
@@ -172,11 +227,9 @@ class Step:
             arguments[parameter] = self._inputs[name] = getattr(self, name.removeprefix("__"))
         return arguments
 
-    def _stream_details(self) -> dict[str, Any]:
-        return self._app.details | {"action": self._plan.name, "sequence_id": self._sequence_id}
-
     @cached_property
     def context(self) -> ApplicationContext:
+        """What the action gets as `__context`."""
         return replace(
             self._app.context,
             action_name=self._plan.name,
@@ -187,12 +240,13 @@ class Step:
 
     @property
     def tracer(self) -> TracerFactory:
+        """What the action gets as `__tracer`."""
         if self._tracer is None:
             self._tracer = TracerFactory(
                 self._plan.name,
                 self._sequence_id,
                 lifecycle_adapters=self._app.adapters,
                 step_storage=self._storage,
-                **self._app.details,
+                **self._app.info._asdict(),
             )
         return self._tracer

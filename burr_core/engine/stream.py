@@ -8,6 +8,7 @@ from typing import Any
 
 from burr_core.action.driver import Handover, carried
 from burr_core.engine.plan import Plan
+from burr_core.lifecycle.events import ItemStreamed, Streaming, StreamSummary
 from burr_core.lifecycle.internal import Hook, dispatch
 from burr_core.log import logger
 
@@ -15,23 +16,21 @@ _END: Any = object()
 
 
 class Stream:
-    """One run of a generator. With `details`, its items go to the hooks and to the caller."""
+    """One run of a generator. With `streaming`, its items go to the hooks and to the caller."""
 
-    def __init__(self, plan: Plan, hooks: tuple[Hook, ...], details: dict[str, Any] | None) -> None:
-        self._plan, self._hooks, self._details = plan, hooks, details
-        self.items = 0
-        self.time_to_first_item: float | None = None
-        self.suppressed: Exception | None = None
-        """An error that came after the final state, as from a `finally` that yields."""
+    def __init__(self, plan: Plan, hooks: tuple[Hook, ...], streaming: Streaming | None) -> None:
+        self._plan, self._hooks, self._streaming = plan, hooks, streaming
+        self.summary = StreamSummary()
 
     async def read(self, generator: Any) -> Any:
         """Run the generator to its end, and return the last thing that it yielded."""
-        plan, started, last = self._plan, time.perf_counter(), None
+        plan, summary, streaming = self._plan, self.summary, self._streaming
+        started, last = time.perf_counter(), None
         if not hasattr(generator, "__anext__" if plan.is_async else "__next__"):
             raise ValueError(
                 f"Streaming action {plan.name!r} must be a generator: it has to yield."
             )
-        if self._details is not None:
+        if streaming is not None:
             await Handover(plan.action)
         try:
             while True:
@@ -40,12 +39,12 @@ class Stream:
                         await anext(generator, _END) if plan.is_async else next(generator, _END)
                     )
                 except Exception as error:
-                    if self._details is None or not plan.single_step or not last or last[1] is None:
+                    if streaming is None or not plan.single_step or not last or last[1] is None:
                         raise
                     logger().warning(
                         "Action %r raised after its final state.", plan.name, exc_info=error
                     )
-                    self.suppressed = error
+                    summary.suppressed = error
                     return last
                 if yielded is _END:
                     return last
@@ -56,12 +55,12 @@ class Stream:
                     item, last = _END if last is None else last, yielded
                 if item is _END:
                     continue
-                self.items += 1
-                if self.items == 1:
-                    self.time_to_first_item = time.perf_counter() - started
-                if self._details is not None:
+                summary.items += 1
+                if summary.items == 1:
+                    summary.time_to_first_item = time.perf_counter() - started
+                if streaming is not None:
                     if self._hooks:
-                        await self._announce(item, self._details)
+                        await self._announce(item, streaming)
                     await Handover(item)
         except BaseException:
             # The error in flight comes first, and a `finally` that yields adds a RuntimeError.
@@ -79,16 +78,14 @@ class Stream:
             "Yield (item, None), and last (result, new state)."
         )
 
-    async def _announce(self, item: Any, details: dict[str, Any]) -> None:
-        if self.items == 1:
+    async def _announce(self, item: Any, streaming: Streaming) -> None:
+        count = self.summary.items
+        if count == 1:
             from datetime import datetime, timedelta, timezone
 
-            now, waited = (
-                datetime.now(timezone.utc),
-                timedelta(seconds=self.time_to_first_item or 0),
-            )
-            details.update(stream_initialize_time=now - waited, first_stream_item_start_time=now)
-        index = self.items if self._plan.single_step else self.items - 1  # as Apache Burr counts
-        failure = await dispatch(self._hooks, details | {"item": item, "item_index": index})
+            now = datetime.now(timezone.utc)
+            self._times = now - timedelta(seconds=self.summary.time_to_first_item or 0), now
+        index = count if self._plan.single_step else count - 1  # as Apache Burr counts
+        failure = await dispatch(self._hooks, ItemStreamed(streaming, item, index, *self._times))
         if failure is not None:
             raise carried(failure)

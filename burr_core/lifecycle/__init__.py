@@ -3,7 +3,6 @@
 from burr_core.lifecycle.base import (
     DoLogAttributeHook,
     DoLogAttributeHookAsync,
-    ExecuteMethod,
     LifecycleAdapter,
     PostApplicationCreateHook,
     PostApplicationExecuteCallHook,
@@ -25,12 +24,39 @@ from burr_core.lifecycle.base import (
     PreStartStreamHook,
     PreStartStreamHookAsync,
 )
-from burr_core.lifecycle.internal import takes_dict
+from burr_core.lifecycle.events import (
+    AppCreated,
+    AppInfo,
+    AttributesLogged,
+    BlockEnded,
+    BlockStarted,
+    CallEnded,
+    CallStarted,
+    ExecuteMethod,
+    ItemStreamed,
+    StepEnded,
+    StepStarted,
+    Streaming,
+    StreamSummary,
+    Tracing,
+    as_keywords,
+)
+from burr_core.lifecycle.internal import takes_dict, takes_event
+from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
 
 __all__ = [
+    "STAMP_KEY",
+    "AppCreated",
+    "AppInfo",
+    "AttributesLogged",
+    "BlockEnded",
+    "BlockStarted",
+    "CallEnded",
+    "CallStarted",
     "DoLogAttributeHook",
     "DoLogAttributeHookAsync",
     "ExecuteMethod",
+    "ItemStreamed",
     "LifecycleAdapter",
     "PostApplicationCreateHook",
     "PostApplicationExecuteCallHook",
@@ -51,5 +77,13 @@ __all__ = [
     "PreStartSpanHookAsync",
     "PreStartStreamHook",
     "PreStartStreamHookAsync",
+    "Stamp",
+    "StepEnded",
+    "StepStarted",
+    "StreamSummary",
+    "Streaming",
+    "Tracing",
+    "as_keywords",
     "takes_dict",
+    "takes_event",
 ]

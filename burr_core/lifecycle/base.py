@@ -1,36 +1,38 @@
-"""The hooks that an application calls. Each also gets the keywords listed in docs/hooks.md."""
+"""The classes that hooks derive from. A method may name only the keywords that it needs."""
 
 from __future__ import annotations
 
 import abc
-import enum
-from typing import TYPE_CHECKING, Any, ClassVar
+import functools
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec
+
+from burr_core.action import Action
+from burr_core.graph import Choice, Graph
+from burr_core.lifecycle.events import ExecuteMethod, StepStatus, Storage, StreamSummary
+from burr_core.lifecycle.spans import ActionSpan
+from burr_core.state import State
+from burr_core.types import Lineage, Origin, ParentPointer
 
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from burr_core.action import Action
-    from burr_core.graph import Graph
-    from burr_core.lifecycle.spans import ActionSpan
-    from burr_core.state import State
-    from burr_core.types import ParentPointer
+_Parameters = ParamSpec("_Parameters")
 
 
-class ExecuteMethod(enum.Enum):
-    step = "step"
-    astep = "astep"
-    iterate = "iterate"
-    aiterate = "aiterate"
-    run = "run"
-    arun = "arun"
-    stream_result = "stream_result"
-    astream_result = "astream_result"
-    stream_iterate = "stream_iterate"
-    astream_iterate = "astream_iterate"
+def _async_twin(
+    method: Callable[_Parameters, None],
+) -> Callable[_Parameters, Coroutine[Any, Any, None]]:
+    """An abstract `async def` with the method's parameters and help."""
+
+    @functools.wraps(method)
+    async def twin(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> None: ...
+
+    return twin
 
 
 class LifecycleAdapter(abc.ABC):  # noqa: B024
-    """What every hook has in common."""
+    """What every hook has in common. Derive from one or more of its subclasses."""
 
     encloses: ClassVar[bool] = False
     """Its pre runs first. Its post runs last, and sees what an inner hook raised."""
@@ -39,11 +41,11 @@ class LifecycleAdapter(abc.ABC):  # noqa: B024
     """Sub-applications get it too."""
 
     commits: ClassVar[bool] = False
-    """If its `post_run_step` raises, the step is undone."""
+    """Its `post_run_step` runs before any other, and if that raises, the step is undone."""
 
 
 class PostApplicationCreateHook(LifecycleAdapter):
-    """When an application has been built."""
+    """Hears when an application has been built."""
 
     @abc.abstractmethod
     def post_application_create(
@@ -51,82 +53,24 @@ class PostApplicationCreateHook(LifecycleAdapter):
         *,
         app_id: str,
         partition_key: str | None,
+        lineage: Lineage,
+        app_storage: Storage,
         state: State[Any],
         application_graph: Graph,
         parent_pointer: ParentPointer | None,
         spawning_parent_pointer: ParentPointer | None,
+        origin: Origin | None,
+        spawn_annotations: Mapping[str, str] | None,
         **future_kwargs: Any,
-    ) -> None: ...
+    ) -> None:
+        """The keywords are those of `AppCreated`.
 
-
-class PreRunStepHook(LifecycleAdapter):
-    """Before a step."""
-
-    @abc.abstractmethod
-    def pre_run_step(
-        self,
-        *,
-        app_id: str,
-        partition_key: str | None,
-        sequence_id: int,
-        state: State[Any],
-        action: Action,
-        inputs: dict[str, Any],
-        **future_kwargs: Any,
-    ) -> None: ...
-
-
-class PreRunStepHookAsync(LifecycleAdapter):
-    @abc.abstractmethod
-    async def pre_run_step(
-        self,
-        *,
-        app_id: str,
-        partition_key: str | None,
-        sequence_id: int,
-        state: State[Any],
-        action: Action,
-        inputs: dict[str, Any],
-        **future_kwargs: Any,
-    ) -> None: ...
-
-
-class PostRunStepHook(LifecycleAdapter):
-    """After a step, however it ended."""
-
-    @abc.abstractmethod
-    def post_run_step(
-        self,
-        *,
-        app_id: str,
-        partition_key: str | None,
-        sequence_id: int,
-        state: State[Any],
-        action: Action,
-        result: Any,
-        exception: BaseException | None,
-        **future_kwargs: Any,
-    ) -> None: ...
-
-
-class PostRunStepHookAsync(LifecycleAdapter):
-    @abc.abstractmethod
-    async def post_run_step(
-        self,
-        *,
-        app_id: str,
-        partition_key: str | None,
-        sequence_id: int,
-        state: State[Any],
-        action: Action,
-        result: Any,
-        exception: BaseException | None,
-        **future_kwargs: Any,
-    ) -> None: ...
+        If this raises, so does the build.
+        """
 
 
 class PreApplicationExecuteCallHook(LifecycleAdapter):
-    """Before a call such as `run` or `step`."""
+    """Hears before a call such as `run` or `step`."""
 
     @abc.abstractmethod
     def pre_run_execute_call(
@@ -134,27 +78,27 @@ class PreApplicationExecuteCallHook(LifecycleAdapter):
         *,
         app_id: str,
         partition_key: str | None,
+        lineage: Lineage,
+        app_storage: Storage,
         state: State[Any],
         method: ExecuteMethod,
+        call_storage: Storage,
         **future_kwargs: Any,
-    ) -> None: ...
+    ) -> None:
+        """The keywords are those of `CallStarted`.
+
+        If this raises, the call takes no step.
+        """
 
 
 class PreApplicationExecuteCallHookAsync(LifecycleAdapter):
-    @abc.abstractmethod
-    async def pre_run_execute_call(
-        self,
-        *,
-        app_id: str,
-        partition_key: str | None,
-        state: State[Any],
-        method: ExecuteMethod,
-        **future_kwargs: Any,
-    ) -> None: ...
+    """`PreApplicationExecuteCallHook` with an async method, which sync calls skip."""
+
+    pre_run_execute_call = _async_twin(PreApplicationExecuteCallHook.pre_run_execute_call)
 
 
 class PostApplicationExecuteCallHook(LifecycleAdapter):
-    """After a call, however it ended."""
+    """Hears after a call, however it ended."""
 
     @abc.abstractmethod
     def post_run_execute_call(
@@ -162,212 +106,275 @@ class PostApplicationExecuteCallHook(LifecycleAdapter):
         *,
         app_id: str,
         partition_key: str | None,
+        lineage: Lineage,
+        app_storage: Storage,
         state: State[Any],
         method: ExecuteMethod,
+        call_storage: Storage,
         exception: BaseException | None,
+        steps: int,
+        stop_reason: str | None,
+        next_action: Action | None,
         **future_kwargs: Any,
-    ) -> None: ...
+    ) -> None:
+        """The keywords are those of `CallEnded`.
+
+        If this raises, the caller gets the error.
+        """
 
 
 class PostApplicationExecuteCallHookAsync(LifecycleAdapter):
+    """`PostApplicationExecuteCallHook` with an async method, which sync calls skip."""
+
+    post_run_execute_call = _async_twin(PostApplicationExecuteCallHook.post_run_execute_call)
+
+
+class PreRunStepHook(LifecycleAdapter):
+    """Hears before a step."""
+
     @abc.abstractmethod
-    async def post_run_execute_call(
+    def pre_run_step(
         self,
         *,
         app_id: str,
         partition_key: str | None,
+        lineage: Lineage,
+        app_storage: Storage,
+        sequence_id: int,
         state: State[Any],
-        method: ExecuteMethod,
-        exception: BaseException | None,
+        action: Action,
+        inputs: dict[str, Any],
+        choice: Choice,
+        fresh: bool,
+        first_attempt: int,
+        annotations: dict[str, str],
+        call_storage: Storage,
+        step_storage: Storage,
         **future_kwargs: Any,
-    ) -> None: ...
+    ) -> None:
+        """The keywords are those of `StepStarted`.
+
+        If this raises, the action is skipped and the step fails.
+        """
+
+
+class PreRunStepHookAsync(LifecycleAdapter):
+    """`PreRunStepHook` with an async method, which sync calls skip."""
+
+    pre_run_step = _async_twin(PreRunStepHook.pre_run_step)
+
+
+class PostRunStepHook(LifecycleAdapter):
+    """Hears after a step, however it ended."""
+
+    @abc.abstractmethod
+    def post_run_step(
+        self,
+        *,
+        app_id: str,
+        partition_key: str | None,
+        lineage: Lineage,
+        app_storage: Storage,
+        sequence_id: int,
+        state: State[Any],
+        action: Action,
+        inputs: dict[str, Any],
+        choice: Choice,
+        fresh: bool,
+        first_attempt: int,
+        annotations: dict[str, str],
+        call_storage: Storage,
+        step_storage: Storage,
+        result: Any,
+        exception: BaseException | None,
+        status: StepStatus,
+        stream: StreamSummary | None,
+        **future_kwargs: Any,
+    ) -> None:
+        """The keywords are those of `StepEnded`.
+
+        If this raises, the step stands unless the hook `commits`.
+        """
+
+
+class PostRunStepHookAsync(LifecycleAdapter):
+    """`PostRunStepHook` with an async method, which sync calls skip."""
+
+    post_run_step = _async_twin(PostRunStepHook.post_run_step)
 
 
 class PreStartSpanHook(LifecycleAdapter):
-    """On entering a `__tracer` block."""
+    """Hears when a `__tracer` block is entered."""
 
     @abc.abstractmethod
     def pre_start_span(
         self,
         *,
-        action: str,
-        action_sequence_id: int,
-        span: ActionSpan,
-        span_dependencies: list[str],
         app_id: str,
         partition_key: str | None,
+        lineage: Lineage,
+        app_storage: Storage,
+        action: str,
+        action_sequence_id: int,
+        step_storage: Storage,
+        span: ActionSpan,
+        span_dependencies: list[str],
         **future_kwargs: Any,
-    ) -> None: ...
+    ) -> None:
+        """The keywords are those of `BlockStarted`.
+
+        If this raises, the block's body is skipped.
+        """
 
 
 class PreStartSpanHookAsync(LifecycleAdapter):
-    @abc.abstractmethod
-    async def pre_start_span(
-        self,
-        *,
-        action: str,
-        action_sequence_id: int,
-        span: ActionSpan,
-        span_dependencies: list[str],
-        app_id: str,
-        partition_key: str | None,
-        **future_kwargs: Any,
-    ) -> None: ...
+    """`PreStartSpanHook` with an async method, which sync calls skip."""
+
+    pre_start_span = _async_twin(PreStartSpanHook.pre_start_span)
 
 
 class PostEndSpanHook(LifecycleAdapter):
-    """On leaving a `__tracer` block."""
+    """Hears when a `__tracer` block is left."""
 
     @abc.abstractmethod
     def post_end_span(
         self,
         *,
-        action: str,
-        action_sequence_id: int,
-        span: ActionSpan,
-        span_dependencies: list[str],
         app_id: str,
         partition_key: str | None,
+        lineage: Lineage,
+        app_storage: Storage,
+        action: str,
+        action_sequence_id: int,
+        step_storage: Storage,
+        span: ActionSpan,
+        span_dependencies: list[str],
+        exception: BaseException | None,
         **future_kwargs: Any,
-    ) -> None: ...
+    ) -> None:
+        """The keywords are those of `BlockEnded`.
+
+        If this raises, the action gets the error.
+        """
 
 
 class PostEndSpanHookAsync(LifecycleAdapter):
-    @abc.abstractmethod
-    async def post_end_span(
-        self,
-        *,
-        action: str,
-        action_sequence_id: int,
-        span: ActionSpan,
-        span_dependencies: list[str],
-        app_id: str,
-        partition_key: str | None,
-        **future_kwargs: Any,
-    ) -> None: ...
+    """`PostEndSpanHook` with an async method, which sync calls skip."""
+
+    post_end_span = _async_twin(PostEndSpanHook.post_end_span)
 
 
 class DoLogAttributeHook(LifecycleAdapter):
-    """On `log_attributes`."""
+    """Hears of `log_attribute` and `log_attributes`."""
 
     @abc.abstractmethod
     def do_log_attributes(
         self,
         *,
-        attributes: dict[str, Any],
-        action: str,
-        action_sequence_id: int,
-        span: ActionSpan | None,
-        tags: dict[str, Any],
         app_id: str,
         partition_key: str | None,
+        lineage: Lineage,
+        app_storage: Storage,
+        action: str,
+        action_sequence_id: int,
+        step_storage: Storage,
+        span: ActionSpan | None,
+        attributes: dict[str, Any],
+        tags: dict[str, Any],
         **future_kwargs: Any,
-    ) -> None: ...
+    ) -> None:
+        """The keywords are those of `AttributesLogged`.
+
+        An async hook hears when the block or the step ends.
+        """
 
 
 class DoLogAttributeHookAsync(LifecycleAdapter):
-    @abc.abstractmethod
-    async def do_log_attributes(
-        self,
-        *,
-        attributes: dict[str, Any],
-        action: str,
-        action_sequence_id: int,
-        span: ActionSpan | None,
-        tags: dict[str, Any],
-        app_id: str,
-        partition_key: str | None,
-        **future_kwargs: Any,
-    ) -> None: ...
+    """`DoLogAttributeHook` with an async method, which sync calls skip."""
+
+    do_log_attributes = _async_twin(DoLogAttributeHook.do_log_attributes)
 
 
 class PreStartStreamHook(LifecycleAdapter):
-    """Before a stream that the caller will read."""
+    """Hears before a stream that the caller will read."""
 
     @abc.abstractmethod
     def pre_start_stream(
         self,
         *,
-        action: str,
-        sequence_id: int,
         app_id: str,
         partition_key: str | None,
+        lineage: Lineage,
+        app_storage: Storage,
+        action: str,
+        sequence_id: int,
         **future_kwargs: Any,
-    ) -> None: ...
+    ) -> None:
+        """The keywords are those of `Streaming`.
+
+        If this raises, the step fails.
+        """
 
 
 class PreStartStreamHookAsync(LifecycleAdapter):
-    @abc.abstractmethod
-    async def pre_start_stream(
-        self,
-        *,
-        action: str,
-        sequence_id: int,
-        app_id: str,
-        partition_key: str | None,
-        **future_kwargs: Any,
-    ) -> None: ...
+    """`PreStartStreamHook` with an async method, which sync calls skip."""
+
+    pre_start_stream = _async_twin(PreStartStreamHook.pre_start_stream)
 
 
 class PostStreamItemHook(LifecycleAdapter):
-    """On each item, before the caller gets it."""
+    """Hears of each item of a stream, before the caller gets it."""
 
     @abc.abstractmethod
     def post_stream_item(
         self,
         *,
+        app_id: str,
+        partition_key: str | None,
+        lineage: Lineage,
+        app_storage: Storage,
+        action: str,
+        sequence_id: int,
         item: Any,
         item_index: int,
         stream_initialize_time: datetime,
         first_stream_item_start_time: datetime,
-        action: str,
-        sequence_id: int,
-        app_id: str,
-        partition_key: str | None,
         **future_kwargs: Any,
-    ) -> None: ...
+    ) -> None:
+        """The keywords are those of `ItemStreamed`.
+
+        If this raises, the step fails.
+        """
 
 
 class PostStreamItemHookAsync(LifecycleAdapter):
-    @abc.abstractmethod
-    async def post_stream_item(
-        self,
-        *,
-        item: Any,
-        item_index: int,
-        stream_initialize_time: datetime,
-        first_stream_item_start_time: datetime,
-        action: str,
-        sequence_id: int,
-        app_id: str,
-        partition_key: str | None,
-        **future_kwargs: Any,
-    ) -> None: ...
+    """`PostStreamItemHook` with an async method, which sync calls skip."""
+
+    post_stream_item = _async_twin(PostStreamItemHook.post_stream_item)
 
 
 class PostEndStreamHook(LifecycleAdapter):
-    """After such a stream, however it ended."""
+    """Hears after a stream that the caller read, however it ended."""
 
     @abc.abstractmethod
     def post_end_stream(
         self,
         *,
-        action: str,
-        sequence_id: int,
         app_id: str,
         partition_key: str | None,
+        lineage: Lineage,
+        app_storage: Storage,
+        action: str,
+        sequence_id: int,
         **future_kwargs: Any,
-    ) -> None: ...
+    ) -> None:
+        """The keywords are those of `Streaming`.
+
+        If this raises, the caller gets the error.
+        """
 
 
 class PostEndStreamHookAsync(LifecycleAdapter):
-    @abc.abstractmethod
-    async def post_end_stream(
-        self,
-        *,
-        action: str,
-        sequence_id: int,
-        app_id: str,
-        partition_key: str | None,
-        **future_kwargs: Any,
-    ) -> None: ...
+    """`PostEndStreamHook` with an async method, which sync calls skip."""
+
+    post_end_stream = _async_twin(PostEndStreamHook.post_end_stream)

@@ -1,15 +1,20 @@
-"""Sorts an application's hooks once, and calls them."""
+"""Sorts an application's hooks once, and tells them of each event."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from burr_core.action.driver import uninterrupted
 from burr_core.lifecycle.base import LifecycleAdapter
+from burr_core.lifecycle.events import EventT, as_keywords, from_keywords
 from burr_core.log import logger
+
+_Returned = TypeVar("_Returned")
+
+COMMIT = "commit"
+"""In `Hooks`: the `post_run_step` of the hooks that commit, which run before the others."""
 
 _METHOD_OF = {
     kind: next(iter(kind.__abstractmethods__))
@@ -19,16 +24,42 @@ _METHOD_OF = {
 
 
 class Hook(NamedTuple):
-    call: Callable[..., Any]
+    """One method of one hook. `call` takes the event, or else a dict of its keywords."""
+
+    call: Callable[[Any], Any]
+    wants_event: bool
     is_async: bool
     encloses: bool
-    commits: bool
-    wants_dict: bool
 
 
 Hooks = dict[str, tuple[Hook, ...]]
 
-_WITH_DICT: dict[Any, Callable[..., None]] = {}
+_UNDECORATED: dict[Any, tuple[Callable[..., Any], bool]] = {}
+"""For each decorated method: the method as it was written, and whether it takes an event."""
+
+
+def takes_event(
+    kind: type[EventT],
+) -> Callable[[Callable[[Any, EventT], _Returned]], Callable[..., _Returned]]:
+    """Have a hook method, sync or async, take an event of this class in place of keywords.
+
+    A subclass can still call it with keywords.
+    """
+    return lambda method: _with_keywords(method, kind)
+
+
+def takes_dict(method: Callable[[Any, dict[str, Any]], _Returned]) -> Callable[..., _Returned]:
+    """Have a hook method, sync or async, take its keywords as one dict, which hooks share."""
+    return _with_keywords(method, None)
+
+
+def _with_keywords(method: Callable[..., Any], kind: Any) -> Callable[..., Any]:
+    def call(self: Any, **keywords: Any) -> Any:
+        return method(self, keywords if kind is None else from_keywords(kind, keywords))
+
+    call.__doc__ = method.__doc__
+    _UNDECORATED[call] = method, kind is not None
+    return call
 
 
 @functools.lru_cache(maxsize=256)
@@ -43,6 +74,7 @@ def _methods_of(kind: type) -> dict[str, list[str] | None]:
 
 
 def check_adapter(adapter: object) -> None:
+    """Raise ValueError unless this is a hook."""
     if isinstance(adapter, type):
         raise ValueError(f"Hook {adapter.__name__} is a class. Pass an instance of it.")
     kind: type = type(adapter)
@@ -53,44 +85,37 @@ def check_adapter(adapter: object) -> None:
         )
 
 
-def takes_dict(method: Callable[[Any, dict[str, Any]], None]) -> Callable[..., None]:
-    """For a sync hook method on the hot path: it reads the keywords from one shared dict."""
+def _hook(adapter: LifecycleAdapter, name: str, named: list[str] | None) -> Hook:
+    method = getattr(adapter, name)
+    if (undecorated := _UNDECORATED.get(getattr(method, "__func__", None))) is not None:
+        method, wants_event = undecorated
+        call = method.__get__(adapter)
+    else:
+        call, wants_event = functools.partial(_spread, method, named), False
+    return Hook(call, wants_event, inspect.iscoroutinefunction(method), adapter.encloses)
 
-    def with_keywords(self: Any, **details: Any) -> None:
-        method(self, details)
 
-    _WITH_DICT[with_keywords] = method
-    return with_keywords
-
-
-def _with_only(method: Callable[..., Any], keywords: list[str], /, **details: Any) -> Any:
-    return method(**{keyword: details[keyword] for keyword in keywords if keyword in details})
+def _spread(method: Callable[..., Any], named: list[str] | None, keywords: dict[str, Any]) -> Any:
+    return method(**keywords if named is None else {k: keywords[k] for k in named if k in keywords})
 
 
 class LifecycleAdapterSet:
+    """An application's hooks, by method and in the order in which they run."""
+
     def __init__(self, *adapters: LifecycleAdapter) -> None:
         self.adapters = list({id(adapter): adapter for adapter in adapters}.values())
-        found: dict[str, list[Hook]] = {name: [] for name in _METHOD_OF.values()}
+        found: dict[str, list[Hook]] = {name: [] for name in (*_METHOD_OF.values(), COMMIT)}
         for adapter in self.adapters:
             check_adapter(adapter)
-            for name, keywords in _methods_of(type(adapter)).items():
-                call = method = getattr(adapter, name)
-                if keywords is not None:
-                    call = functools.partial(_with_only, method, keywords)
-                is_async = inspect.iscoroutinefunction(method)
-                direct = _WITH_DICT.get(getattr(method, "__func__", None))
-                if direct is not None:
-                    call = functools.partial(direct, adapter)
-                found[name].append(
-                    Hook(call, is_async, adapter.encloses, adapter.commits, bool(direct))
-                )
+            for name, named in _methods_of(type(adapter)).items():
+                phase = COMMIT if adapter.commits and name == "post_run_step" else name
+                found[phase].append(_hook(adapter, name, named))
         self.for_async: Hooks = {name: _in_order(name, hooks) for name, hooks in found.items()}
         self.for_sync: Hooks = {
             name: tuple([hook for hook in hooks if not hook.is_async]) if hooks else ()
             for name, hooks in self.for_async.items()
         }
         self.has_async = self.for_sync != self.for_async
-        self.commits = any(hook.commits for hook in found["post_run_step"])
 
 
 def _in_order(name: str, hooks: list[Hook]) -> tuple[Hook, ...]:
@@ -99,7 +124,7 @@ def _in_order(name: str, hooks: list[Hook]) -> tuple[Hook, ...]:
         return tuple(hooks)
     outer = [hook for hook in hooks if hook.encloses]
     inner = sorted((hook for hook in hooks if not hook.encloses), key=lambda hook: hook.is_async)
-    return (*inner, *reversed(outer)) if name.startswith("post_") else (*outer, *inner)
+    return (*outer, *inner) if name.startswith(("pre_", "do_")) else (*inner, *reversed(outer))
 
 
 def prevailing(first: BaseException | None, later: BaseException | None) -> BaseException | None:
@@ -113,29 +138,32 @@ def prevailing(first: BaseException | None, later: BaseException | None) -> Base
     return first
 
 
+def argument_for(hook: Hook, event: NamedTuple, shared: dict[str, Any]) -> Any:
+    """The event itself, or the shared dict with the event's keywords in it."""
+    if hook.wants_event:
+        return event
+    shared.update(as_keywords(event))
+    return shared
+
+
 async def dispatch(
     hooks: tuple[Hook, ...],
-    details: dict[str, Any],
-    undo: Callable[[BaseException], None] | None = None,
+    event: NamedTuple,
+    shared: dict[str, Any] | None = None,
+    failure: BaseException | None = None,
 ) -> BaseException | None:
-    """Call every hook, whatever an earlier one raised, and return the error to raise."""
-    failure = None
-    for call, is_async, encloses, commits, wants_dict in hooks:
-        if failure is not None and encloses and details.get("exception", failure) is None:
-            details["exception"] = failure
+    """Tell every hook, whatever an earlier one raised, and return the error to raise.
+
+    `failure` is what a hook has raised already. `shared` is the dict for `takes_dict`.
+    """
+    shared = {} if shared is None else shared
+    for hook in hooks:
+        if failure is not None and hook.encloses and getattr(event, "exception", failure) is None:
+            event = event._replace(exception=failure)
         try:
-            if wants_dict:
-                call(details)
-            elif not is_async:
-                call(**details)
-            elif commits:  # if a save could be cancelled, nobody would know whether it happened
-                failure = prevailing(
-                    failure, await uninterrupted(functools.partial(call, **details))
-                )
-            else:
-                await call(**details)
+            returned = hook.call(argument_for(hook, event, shared))
+            if hook.is_async:
+                await returned
         except BaseException as error:
-            if commits and undo is not None:
-                undo(error)
             failure = prevailing(failure, error)
     return failure

@@ -6,6 +6,13 @@ from contextvars import ContextVar
 from typing import Any
 
 from burr_core.action.driver import carried, run_async, run_now
+from burr_core.lifecycle.events import (
+    AttributesLogged,
+    BlockEnded,
+    BlockStarted,
+    Tracing,
+    from_keywords,
+)
 from burr_core.lifecycle.internal import Hooks, LifecycleAdapterSet, dispatch, prevailing
 from burr_core.lifecycle.spans import ActionSpan
 
@@ -26,17 +33,12 @@ class ActionSpanTracer:
         self._span: ActionSpan | None = None
         self._outer: ActionSpanTracer | None = None
 
-    def _details(self) -> dict[str, Any]:
-        return self._factory.details | {
-            "span": self._span,
-            "span_dependencies": self.span_dependencies,
-        }
-
     async def _enter(self, hooks: Hooks) -> ActionSpanTracer:
         self._span = self._factory.next_span(self.span_name)
+        self._started = BlockStarted(self._factory.tracing, self._span, self.span_dependencies)
         self._outer = _open_block.get()
         _open_block.set(self)
-        failure = await dispatch(hooks["pre_start_span"], self._details())
+        failure = await dispatch(hooks["pre_start_span"], self._started)
         if failure is not None:
             await self._exit(hooks, failure)
             raise carried(failure)
@@ -46,8 +48,8 @@ class ActionSpanTracer:
         if _open_block.get() is self:  # a generator may be finalized in another context
             _open_block.set(self._outer)
         failure = await self._factory.flush_logs(hooks)
-        details = self._details() | {"exception": error}
-        failure = prevailing(failure, await dispatch(hooks["post_end_span"], details))
+        ended = BlockEnded(self._started, error)
+        failure = prevailing(failure, await dispatch(hooks["post_end_span"], ended))
         if failure is not None and prevailing(error, failure) is failure:
             raise carried(failure)
 
@@ -64,9 +66,11 @@ class ActionSpanTracer:
         await run_async(self._exit(self._factory.adapters.for_async, error))
 
     def log_attribute(self, key: str, value: Any) -> None:
+        """Record one value on this block."""
         self._factory.log(self._span, {key: value})
 
     def log_attributes(self, /, **attributes: Any) -> None:
+        """Record each keyword on this block."""
         self._factory.log(self._span, attributes)
 
 
@@ -86,18 +90,14 @@ class TracerFactory(ActionSpanTracer):
         self.action, self.action_sequence_id = action, sequence_id
         self.app_id, self.partition_key = app_id, partition_key
         self.adapters = lifecycle_adapters
-        self.details = more_details | {
-            "action": action,
-            "action_sequence_id": sequence_id,
-            "app_id": app_id,
-            "partition_key": partition_key,
-        }
+        self.tracing = from_keywords(Tracing, more_details | vars(self))
         self._outermost_blocks = 0
-        self._logs_to_await: list[dict[str, Any]] = []
+        self._logs_to_await: list[AttributesLogged] = []
 
     def __call__(
         self, span_name: str, span_dependencies: list[str] | None = None
     ) -> ActionSpanTracer:
+        """A block with this name. `span_dependencies` names the blocks whose results it uses."""
         return ActionSpanTracer(self, span_name, span_dependencies or [])
 
     def _current_span(self) -> ActionSpan | None:
@@ -105,6 +105,7 @@ class TracerFactory(ActionSpanTracer):
         return block._span if block is not None and block._factory is self else None
 
     def next_span(self, name: str) -> ActionSpan:
+        """The record of a new block, inside the one that is open."""
         parent = self._current_span()
         if parent is not None:
             return parent.spawn(name)
@@ -114,11 +115,11 @@ class TracerFactory(ActionSpanTracer):
         )
 
     def log(self, span: ActionSpan | None, attributes: dict[str, Any]) -> None:
-        span = span or self._current_span()
-        details = self.details | {"attributes": attributes, "span": span, "tags": {}}
+        """Tell the hooks of attributes on that block, else on the open one, else on the step."""
+        logged = AttributesLogged(self.tracing, span or self._current_span(), attributes, {})
         if self.adapters.has_async:
-            self._logs_to_await.append(details)
-        failure = run_now(dispatch(self.adapters.for_sync["do_log_attributes"], details))
+            self._logs_to_await.append(logged)
+        failure = run_now(dispatch(self.adapters.for_sync["do_log_attributes"], logged))
         if failure is not None:
             raise failure
 

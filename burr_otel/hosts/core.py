@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.metrics import MeterProvider
 
 from burr_core import lifecycle
+from burr_core.lifecycle import takes_event
 from burr_otel import faults, names
 from burr_otel.payload.redact import RedactFunction
 from burr_otel.payload.settings import read_settings
 from burr_otel.recorder import metrics
-from burr_otel.recorder.spans import STEP, App, Block, Run, Step
+from burr_otel.recorder.spans import App, Run, Step
 
 _OWNER = "burr_otel.owner"
 
@@ -34,6 +35,9 @@ class TracingHook(
     encloses = True
     inherited = True
 
+    home_pid: int | None = None
+    """The process that sent it here, if it was pickled."""
+
     def __init__(
         self,
         name: str | None = None,
@@ -49,6 +53,24 @@ class TracingHook(
         max_step_bytes: int | None = None,
         exclude: Iterable[str] = (),
     ) -> None:
+        """The `BURR_OTEL_*` variables add to these arguments, and stand in for missing ones.
+
+        Args:
+            name: The workflow's name, on its run spans and metrics.
+            tracer_provider: Where spans go, if not to the global provider.
+            meter_provider: Where metrics go, if not to the global provider.
+            capture: `values`, or `keys` to export no value at all.
+            max_bytes: The most that one span may weigh.
+            redact: False to turn redaction off, or a function of a pointer and a value.
+            redact_names: More names whose values are secret.
+            redact_patterns: More patterns of secrets inside text.
+            allow_paths: Pointers to values that are never redacted.
+            max_step_bytes: The most that a step exports in continuations. 0 turns them off.
+            exclude: Pointers to values that are never exported.
+
+        Raises:
+            ValueError: A setting is invalid. The message names it.
+        """
         if not isinstance(name, str | None):
             raise ValueError(f"name must be the workflow's name, not {name!r}.")
         for setting, provider, method in (
@@ -72,63 +94,70 @@ class TracingHook(
         )
         self._tracer = trace.get_tracer(names.SCOPE, tracer_provider=tracer_provider)
         self._instruments = metrics.instruments(meter_provider)
+        self.token = os.urandom(8).hex()
+        """Tells this hook from others, in any process."""
 
-    def post_application_create(self, **details: Any) -> None:
-        storage = details["app_storage"]
+    @property
+    def provider(self) -> trace.TracerProvider:
+        """The provider that gets its spans."""
+        return self.tracer_provider or trace.get_tracer_provider()
+
+    def run_of(self, call: lifecycle.CallStarted | lifecycle.StepStarted) -> Run | None:
+        """The handle of the run that a call or a step belongs to, if this hook traces it."""
+        return call.call_storage.get(self)
+
+    def step_of(self, step: lifecycle.StepStarted | lifecycle.Tracing) -> Step | None:
+        """The handle of a step, if this hook traces it. A background task's block may come late."""
+        return step.step_storage.get(self)
+
+    @takes_event(lifecycle.AppCreated)
+    @faults.containing
+    def post_application_create(self, created: lifecycle.AppCreated) -> None:
+        storage = created.app.app_storage
         if storage.setdefault(_OWNER, self) is self:  # of several such hooks, the first traces
-            with faults.contained():
-                storage[self] = App(
-                    self._tracer, self._instruments, self.settings, self.name, details
-                )
+            storage[self] = App(self._tracer, self._instruments, self.settings, self.name, created)
 
-    @lifecycle.takes_dict
-    def pre_run_execute_call(self, details: dict[str, Any]) -> None:
-        try:
-            if (app := details["app_storage"].get(self)) is not None:
-                details["call_storage"][self] = Run(app, details["method"].value)
-        except Exception as error:
-            faults.report(error)
+    @takes_event(lifecycle.CallStarted)
+    @faults.containing
+    def pre_run_execute_call(self, started: lifecycle.CallStarted) -> None:
+        if (app := started.app.app_storage.get(self)) is not None:
+            started.call_storage[self] = app.start_run(started)
 
-    def post_run_execute_call(self, **details: Any) -> None:
-        try:
-            if (run := details["call_storage"].pop(self, None)) is not None:
-                run.end(details)
-        except Exception as error:
-            faults.report(error)
+    @takes_event(lifecycle.CallEnded)
+    @faults.containing
+    def post_run_execute_call(self, ended: lifecycle.CallEnded) -> None:
+        if (run := ended.call.call_storage.pop(self, None)) is not None:
+            run.end(ended)
+        if self.home_pid is not None and self.home_pid != os.getpid():
+            getattr(self.provider, "force_flush", lambda: None)()  # a worker may be killed any time
 
-    @lifecycle.takes_dict
-    def pre_run_step(self, details: dict[str, Any]) -> None:
-        try:
-            if (run := details["call_storage"].get(self)) is not None:
-                run.start_step(details)
-        except Exception as error:
-            faults.report(error)
+    @takes_event(lifecycle.StepStarted)
+    @faults.containing
+    def pre_run_step(self, started: lifecycle.StepStarted) -> None:
+        if (run := started.call_storage.get(self)) is not None:
+            step = started.step_storage[self] = run.new_step()  # kept even if its start fails
+            step.start(started)
 
-    @lifecycle.takes_dict
-    def post_run_step(self, details: dict[str, Any]) -> None:
-        try:
-            if (run := details["call_storage"].get(self)) is not None:
-                run.end_step(details)
-        except Exception as error:
-            faults.report(error)
+    @takes_event(lifecycle.StepEnded)
+    @faults.containing
+    def post_run_step(self, ended: lifecycle.StepEnded) -> None:
+        if (step := ended.step.step_storage.get(self)) is not None:
+            step.end(ended)
 
-    def _step_of(self, details: dict[str, Any]) -> Step | None:
-        """The step that a block belongs to. A background task's block may outlive it."""
-        step: Step | None = details["step_storage"].get(STEP)
-        return step if step and step.is_recording and self in details["app_storage"] else None
+    @takes_event(lifecycle.BlockStarted)
+    @faults.containing
+    def pre_start_span(self, started: lifecycle.BlockStarted) -> None:
+        if (step := self.step_of(started.tracing)) is not None:
+            step.start_block(started)
 
-    def pre_start_span(self, **details: Any) -> None:
-        with faults.contained():
-            if (step := self._step_of(details)) is not None:
-                step.blocks[id(details["span"])] = Block(step, details)
+    @takes_event(lifecycle.BlockEnded)
+    @faults.containing
+    def post_end_span(self, ended: lifecycle.BlockEnded) -> None:
+        if (step := self.step_of(ended.block.tracing)) is not None:
+            step.end_block(ended)
 
-    def post_end_span(self, **details: Any) -> None:
-        with faults.contained():
-            step = self._step_of(details)
-            if step is not None and (block := step.blocks.pop(id(details["span"]), None)):
-                block.end(details["exception"])
-
-    def do_log_attributes(self, **details: Any) -> None:
-        with faults.contained():
-            if (step := self._step_of(details)) is not None:
-                step.blocks.get(id(details["span"]), step).content.log(details["attributes"])
+    @takes_event(lifecycle.AttributesLogged)
+    @faults.containing
+    def do_log_attributes(self, logged: lifecycle.AttributesLogged) -> None:
+        if (step := self.step_of(logged.tracing)) is not None:
+            step.log(logged)

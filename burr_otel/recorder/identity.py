@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from burr_core.types import Lineage
+from burr_core.graph import Choice, Graph
+from burr_core.lifecycle import AppInfo
 from burr_otel import names
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.payload.budget import Attributes, leading
@@ -21,20 +22,13 @@ _ENTRY_POINTS = ("stream_run_and_update", "stream_run", "run_and_update", "run",
 class Identity:
     """Every text here is clipped to a small part of the budget, so all of them always fit."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        workflow: str,
-        app_id: str,
-        partition_key: str | None,
-        lineage: Lineage,
-    ) -> None:
-        self._settings, self._lineage = settings, lineage
+    def __init__(self, settings: Settings, workflow: str, app: AppInfo) -> None:
+        self._settings, self._lineage = settings, app.lineage
         self._limit = min(MAX_LABEL_BYTES, settings.max_bytes // 28)
-        self.workflow, self.app_id = self.label(workflow), self.label(app_id)
+        self.workflow, self.app_id = self.label(workflow), self.label(app.app_id)
         self.of_app: Attributes = {names.APP_ID: self.app_id, names.SESSION_ID: self.app_id}
-        if partition_key:
-            self.of_app[names.PARTITION_KEY] = self.label(partition_key)
+        if app.partition_key:
+            self.of_app[names.PARTITION_KEY] = self.label(app.partition_key)
 
     def label(self, text: object) -> str:
         return clip(str(text), self._limit)
@@ -61,7 +55,7 @@ class Identity:
         }
         return {name: value for name, value in found.items() if value is not None}
 
-    def of_graph(self, graph: Any) -> Document | None:
+    def of_graph(self, graph: Graph) -> Document | None:
         edges = [
             [edge.from_.name, edge.to.name, self.scrubbed(edge.condition.name)]
             for edge in graph.transitions
@@ -69,7 +63,7 @@ class Identity:
         as_they_are = replace(self._settings, redactor=NoRedactor(), excluded=())
         return Document(as_they_are, edges) if edges else None
 
-    def of_step(self, choice: Any) -> Attributes:
+    def of_step(self, choice: Choice) -> Attributes:
         action, taken, rejected = choice
         found = self.of_app | {
             names.LINEAGE_ROOT: self.label(self._lineage.root),

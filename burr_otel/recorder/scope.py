@@ -27,8 +27,11 @@ def current_scope(within: Context | None = None) -> Scope | None:
 
 
 class Scope:
+    """What the handles of a run, a step and a block have in common."""
+
+    is_recording = False
     span: Span
-    context: Context | None
+    context: Context | None = None
     outer: Scope | None = None
     content: Content | None = None
     _shown: tuple[BaseException, ...] = ()
@@ -41,18 +44,25 @@ class Scope:
         return {}
 
     def enter(self, span: Span, parent: Context, current: Context) -> None:
-        self.span, self._before = span, current
+        """Make the span current. `leave` goes back to `current`."""
+        self.span, self._before, self.is_recording = span, current, span.is_recording()
         self.outer = parent.get(_SCOPE)  # type: ignore[assignment]
         self.context = trace.set_span_in_context(span, Context({**parent, _SCOPE: self}))
         context.attach(self.context)
 
     def leave(self) -> None:
-        """Not by a token: a generator may end in a context other than the one that it began in."""
+        """Stop being current. A token would fail for a generator that ends in another context."""
         if context.get_current() is self.context or self.is_current():
             context.attach(self._before)
         self.context = None  # it refers back to this, and a cycle would wait for the collector
 
+    def close(self) -> None:
+        """Stop being current, and end the span."""
+        self.leave()
+        self.span.end()
+
     def is_current(self) -> bool:
+        """Whether the current span is this one or lies within it."""
         scope = current_scope()
         while scope is not None and scope is not self:
             scope = scope.outer

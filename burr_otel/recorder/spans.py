@@ -1,4 +1,4 @@
-"""The spans of one application: its runs, their steps and the steps' blocks."""
+"""The spans of one application. Events go in, and handles for runs, steps and blocks come out."""
 
 from __future__ import annotations
 
@@ -8,8 +8,20 @@ from time import perf_counter
 from typing import Any
 
 from opentelemetry import context, trace
-from opentelemetry.trace import NonRecordingSpan, Tracer
+from opentelemetry.trace import NonRecordingSpan, SpanContext, Tracer
 
+from burr_core.graph import Choice
+from burr_core.lifecycle import (
+    AppCreated,
+    AttributesLogged,
+    BlockEnded,
+    BlockStarted,
+    CallEnded,
+    CallStarted,
+    StepEnded,
+    StepStarted,
+)
+from burr_core.visibility import ActionSpan
 from burr_otel import names
 from burr_otel.payload.budget import MAX_ATTRIBUTES, Attributes, weigh
 from burr_otel.payload.content import Content
@@ -22,13 +34,9 @@ from burr_otel.recorder.links import Previous
 from burr_otel.recorder.metrics import Instruments
 from burr_otel.recorder.scope import Scope
 
-Details = dict[str, Any]
-"""The keyword arguments of a hook, as `burr_core` passes them."""
-
-STEP = "burr_otel.step"
-
 _STEP_NUMBERS_ROOM = 240  # its sequence id, status and stream figures
 _RUN_ENDING_ROOM = 200
+_LINK_ROOM = 64
 _MAX_LOGGED_ON_STEP = 12
 _MAX_LOGGED_ON_BLOCK = MAX_ATTRIBUTES - 8
 
@@ -42,51 +50,39 @@ class App:
         instruments: Instruments,
         settings: Settings,
         workflow: str,
-        details: Details,
+        created: AppCreated,
     ) -> None:
         self.tracer, self.instruments, self.settings = tracer, instruments, settings
-        self.identity = Identity(
-            settings, workflow, details["app_id"], details["partition_key"], details["lineage"]
-        )
+        self.identity = Identity(settings, workflow, created.app)
         self.run_attributes = self.identity.of_run()
-        self.spawning_span = links.span_in(details["spawn_annotations"])
-        self._graph = details["application_graph"]
+        self.spawning_span = links.span_in(created.spawn_annotations)
+        self._graph = created.application_graph
         self._step_attributes: dict[tuple[str, int], tuple[Attributes, int]] = {}
         self._labels: dict[str, Attributes] = {}
 
         self.previous: Previous | None = None
-        self.last_run: object = None
-        self.last_step: tuple[Any, ...] | None = None
-        """Its sequence id, status and span context. Cheaper to keep than a `Previous`."""
+        """The step that the next one starts from."""
         baseline: Mapping[str, Any] | None = {}
-        if (origin := details["origin"]) is not None:
-            app_id, sequence_id = (
+        if (origin := created.origin) is not None:
+            app_id, span = (
                 self.identity.label(origin.pointer.app_id),
-                origin.pointer.sequence_id,
+                links.span_in(origin.annotations),
             )
-            self.previous = Previous(
-                origin.kind, app_id, sequence_id, links.span_in(origin.annotations)
-            )
+            self.previous = Previous(origin.kind, app_id, origin.pointer.sequence_id, span)
             baseline = None if links.WRONG_STATE in origin.annotations else origin.state
         self.state = StateFollower(settings, baseline)
 
-    def origin(self) -> Previous | None:
-        """What a step starts from, if that is not the step before it in the same run."""
-        if self.last_step is None:
-            return self.previous
-        sequence_id, status, span = self.last_step
-        return Previous(
-            "resume" if status == "completed" else "retry", self.identity.app_id, sequence_id, span
-        )
+    def start_run(self, started: CallStarted) -> Run:
+        """Open the span of a call, and make it current."""
+        return Run(self, started.method.value)
 
-    def step_attributes(self, choice: Any) -> tuple[Attributes, int]:
-        key = choice[0].name, id(choice[1])
+    def step_attributes(self, choice: Choice) -> tuple[Attributes, int]:
+        """What every step by this transition says, and its bytes with those of the span's name."""
+        key = choice.action.name, id(choice.transition)
         if (known := self._step_attributes.get(key)) is None:
             found = self.identity.of_step(choice)
-            known = self._step_attributes[key] = (
-                found,
-                weigh(found) + len(found[names.ACTION].encode()),
-            )
+            spent = weigh(found) + len(found[names.ACTION].encode())
+            known = self._step_attributes[key] = found, spent
         return known
 
     @cached_property
@@ -94,6 +90,7 @@ class App:
         return self.identity.of_graph(self._graph)
 
     def labels(self, action: str, error: BaseException | None) -> Attributes:
+        """The labels of a step's metrics, or with no action those of a run's."""
         found = self._labels.get(action)
         if found is None:
             found = self._labels[action] = {names.WORKFLOW: self.identity.workflow}
@@ -105,12 +102,12 @@ class App:
 
 
 class Run(Scope):
+    """The handle of one call, such as `run` or `step`."""
+
     def __init__(self, app: App, method: str) -> None:
-        self.app, self.token = app, object()
-        self.step: Step | None = None
-        self.last_sequence_id: int | None = None
-        self.started = self.step_started = perf_counter()
-        self._inputs: Mapping[str, Any] = {}
+        self.app, self._started_at = app, perf_counter()
+        self.last_step: Previous | None = None
+        self.last_inputs: Mapping[str, Any] = {}
         parent = current = context.get_current()
         spawner = app.spawning_span
         if (
@@ -122,132 +119,138 @@ class Run(Scope):
         span = app.tracer.start_span(
             name, parent, attributes=app.run_attributes | {names.METHOD: method}
         )
-        self.is_recording = span.is_recording()
         own = span.get_span_context()
-        self._unsampled = {links.TRACEPARENT: links.traceparent(own)} if own.is_valid else {}
+        self.annotations = {links.TRACEPARENT: links.traceparent(own)} if own.is_valid else {}
+        """For steps that have no span of their own."""
         self.enter(span, parent, current)
 
-    def start_step(self, details: Details) -> None:
-        self.step_started = perf_counter()
-        if self.is_recording:
-            self._inputs = details["inputs"]
-            self.step = details["step_storage"][STEP] = Step(self, details)
-            if details["fresh"] or details["inputs"] or not self.app.state.is_following:
-                self.step.record_start(details)
-        else:  # children in other processes must hear that the trace is not sampled
-            details["annotations"].update(self._unsampled)
+    def new_step(self) -> Step:
+        """The handle of the next step."""
+        return Step(self)
 
-    def end_step(self, details: Details) -> None:
-        app, step, error, stream = self.app, self.step, details["exception"], details["stream"]
-        self.step, self.last_sequence_id = None, details["sequence_id"]
-        if stream is not None and error is None:
-            error = stream.suppressed
-        span = None if step is None else step.ids
-        app.last_run = self.token
-        app.last_step = details["sequence_id"], details["status"], span
-        if step is None or not step.is_recording:
-            app.state.skip_to(details["state"])
-        if step is not None:
-            step.end(details, error)
-        labels = app.labels(details["action"].name, error)
-        app.instruments.step.record(perf_counter() - self.step_started, labels)
-        if stream is not None and stream.time_to_first_item is not None:
-            app.instruments.first_item.record(stream.time_to_first_item, labels)
-
-    def end(self, details: Details) -> None:
-        app, error = self.app, details["exception"]
+    def end(self, ended: CallEnded) -> None:
+        """End the span, and count the call in the metrics."""
         try:
             if self.is_recording:
-                found: Attributes = {names.STEPS: details["steps"]}
-                if details["stop_reason"] is not None:
-                    found[names.STOP_REASON] = details["stop_reason"]
-                if self.last_sequence_id is not None:
-                    found[names.LAST_SEQUENCE_ID] = self.last_sequence_id
-                # A search in Jaeger needs the service, and its link patterns can read only tags.
-                if resource := getattr(self.span, "resource", None):
-                    found[names.SERVICE] = app.identity.label(
-                        resource.attributes.get("service.name")
-                    )
-                if details["next_action"] is not None:
-                    found[names.NEXT_ACTION] = app.identity.label(details["next_action"].name)
-                self.span.set_attributes(found)
-                room = app.settings.max_bytes - weigh(app.run_attributes | found) - _RUN_ENDING_ROOM
-                if isinstance(error, Exception):
-                    nearby = [user_values(details["state"]), self._inputs]
-                    room -= self.fail(app.settings, error, nearby, room)
-                if app.graph is not None:
-                    content = Content(app.settings, 0)
-                    content.add_graph(app.graph)
-                    self.write(content, room, app.tracer, app.identity.of_app)
+                self._write_ending(ended)
         finally:
-            self.leave()
-            self.span.end()
-        app.instruments.run.record(perf_counter() - self.started, app.labels("", error))
+            self.close()
+        labels = self.app.labels("", ended.exception)
+        self.app.instruments.run.record(perf_counter() - self._started_at, labels)
+
+    def _write_ending(self, ended: CallEnded) -> None:
+        app, label = self.app, self.app.identity.label
+        found: Attributes = {names.STEPS: ended.steps}
+        if ended.stop_reason is not None:
+            found[names.STOP_REASON] = ended.stop_reason
+        if self.last_step is not None:
+            found[names.LAST_SEQUENCE_ID] = self.last_step.sequence_id
+        # A search in Jaeger needs the service, and its link patterns can read only tags.
+        if resource := getattr(self.span, "resource", None):
+            found[names.SERVICE] = label(resource.attributes.get("service.name"))
+        if ended.next_action is not None:
+            found[names.NEXT_ACTION] = label(ended.next_action.name)
+        self.span.set_attributes(found)
+        room = app.settings.max_bytes - weigh(app.run_attributes | found) - _RUN_ENDING_ROOM
+        if isinstance(ended.exception, Exception):
+            nearby = [user_values(ended.state), self.last_inputs]
+            room -= self.fail(app.settings, ended.exception, nearby, room)
+        if app.graph is not None:
+            content = Content(app.settings, 0)
+            content.add_graph(app.graph)
+            self.write(content, room, app.tracer, app.identity.of_app)
 
 
 class Step(Scope):
-    content: Content
+    """The handle of one step. In a run that is not sampled it has metrics, and no span."""
 
-    def __init__(self, run: Run, details: Details) -> None:
-        app = self.app = run.app
-        fixed, spent = app.step_attributes(details["choice"])
+    content: Content
+    _ids: SpanContext | None = None
+
+    def __init__(self, run: Run) -> None:
+        self._run, self.app, self._started_at = run, run.app, perf_counter()
+
+    @property
+    def shared(self) -> Attributes:
+        return self.app.identity.of_app | {names.ACTION: self._name}
+
+    def start(self, started: StepStarted) -> None:
+        """Open the span and make it current. Its ids go into the step's annotations."""
+        if not self._run.is_recording:  # children in other processes must hear of that
+            started.annotations.update(self._run.annotations)
+            return
+        self._open(started)
+        follower = self.app.state
+        if self.is_recording:
+            self.content.is_incomplete = True  # stays so if a fault interrupts the next lines
+            may_be_edited = started.fresh or not follower.is_following
+            if may_be_edited and (edits := follower.changes(started.state)):
+                self.content.add_edits(edits)
+            if started.inputs and (inputs := user_values(started.inputs)):
+                self.content.add_document(names.INPUTS, inputs)
+            self.content.is_incomplete = False
+
+    def _open(self, started: StepStarted) -> None:
+        app, run = self.app, self._run
+        fixed, spent = app.step_attributes(started.choice)
         self._name = fixed[names.ACTION]
-        attributes = {**fixed, names.SEQUENCE_ID: details["sequence_id"]}
-        origin = app.origin() if app.last_run is not run.token else None
+        attributes = {**fixed, names.SEQUENCE_ID: started.sequence_id}
+        origin = None if app.previous is run.last_step else app.previous
         if origin is not None:
             attributes |= (described := origin.attributes())
-            spent += weigh(described) + 64
-        elif app.last_step is None:
+            spent += weigh(described) + _LINK_ROOM
+        elif app.previous is None:
             attributes[names.FIRST_STEP] = True
         self._room = app.settings.max_bytes - spent - _STEP_NUMBERS_ROOM
         self.content = Content(app.settings, _MAX_LOGGED_ON_STEP)
-        self.nearby: list[Mapping[str, Any]] = [details["state"], details["inputs"]]
-        self.blocks: dict[int, Block] = {}
+        self.nearby: list[Mapping[str, Any]] = [started.state, started.inputs]
+        """Where to look for the secrets that an error might repeat."""
+        self._blocks: dict[int, Block] = {}
+        run.last_inputs = started.inputs
 
         current = context.get_current()
         parent = current if current is run.context else run.context_for_child(current)
         span = app.tracer.start_span(
             self._name, parent, attributes=attributes, links=origin and origin.links()
         )
-        self.is_recording = span.is_recording()
-        self.ids = span.get_span_context()
-        details["annotations"][links.TRACEPARENT] = links.traceparent(self.ids)
         self.enter(span, parent, current)
+        self._ids = span.get_span_context()
+        started.annotations[links.TRACEPARENT] = links.traceparent(self._ids)
 
-    @property
-    def shared(self) -> Attributes:
-        return self.app.identity.of_app | {names.ACTION: self._name}
-
-    def record_start(self, details: Details) -> None:
+    def end(self, ended: StepEnded) -> None:
+        """End the span, and count the step in the metrics."""
+        app, stream, error = self.app, ended.stream, ended.exception
+        if stream is not None and error is None:
+            error = stream.suppressed
+        kind = "resume" if ended.status == "completed" else "retry"
+        this = Previous(kind, app.identity.app_id, ended.step.sequence_id, self._ids)
+        app.previous = self._run.last_step = this
         if not self.is_recording:
-            return
-        self.content.is_incomplete = True  # until shown otherwise
-        if details["fresh"] or not self.app.state.is_following:
-            edits = self.app.state.changes(details["state"])
-            if edits:
-                self.content.add_edits(edits)
-        if details["inputs"] and (inputs := user_values(details["inputs"])):
-            self.content.add_document(names.INPUTS, inputs)
-        self.content.is_incomplete = False
+            app.state.skip_to(ended.state)
+        if self._ids is not None:
+            self._end_span(ended, error)
+        labels = app.labels(ended.step.action.name, error)
+        app.instruments.step.record(perf_counter() - self._started_at, labels)
+        if stream is not None and stream.time_to_first_item is not None:
+            app.instruments.first_item.record(stream.time_to_first_item, labels)
 
-    def end(self, details: Details, error: BaseException | None) -> None:
+    def _end_span(self, ended: StepEnded, error: BaseException | None) -> None:
         try:
             if self.is_recording:
-                self._write_ending(details, error)
+                self._write_ending(ended, error)
         except BaseException:
             self.span.set_attribute(names.TRUNCATED, True)
             raise
         finally:
-            self.leave()
-            self.span.end()
+            self.close()
 
-    def _write_ending(self, details: Details, error: BaseException | None) -> None:
-        app, room, result, stream = self.app, self._room, details["result"], details["stream"]
+    def _write_ending(self, ended: StepEnded, error: BaseException | None) -> None:
+        app, room, result, stream = self.app, self._room, ended.result, ended.stream
         if error is not None:
-            self.span.set_attribute(names.STEP_STATUS, details["status"])
-            room -= self.fail(app.settings, error, [*self.nearby, details["state"]], room)
+            self.span.set_attribute(names.STEP_STATUS, ended.status)
+            room -= self.fail(app.settings, error, [*self.nearby, ended.state], room)
         if app.state.is_following:
-            self.content.add_diff(app.state.changes(details["state"]))
+            self.content.add_diff(app.state.changes(ended.state))
         if result is not None and (type(result) is not dict or result):
             self.content.add_document(names.RESULT, result)
         if stream is not None:
@@ -256,21 +259,40 @@ class Step(Scope):
                 self.span.set_attribute(names.TIME_TO_FIRST_ITEM, stream.time_to_first_item)
         self.write(self.content, room, app.tracer, app.identity.of_app)
 
+    def start_block(self, started: BlockStarted) -> None:
+        """Open a block's span, and make it current."""
+        if self.is_recording:
+            self._blocks[id(started.span)] = Block(self, started)
+
+    def block(self, span: ActionSpan | None) -> Block | None:
+        """The handle of that block, while it is open."""
+        return self._blocks.get(id(span)) if self.is_recording else None
+
+    def end_block(self, ended: BlockEnded) -> None:
+        """End a block's span."""
+        if self.is_recording and (block := self._blocks.pop(id(ended.block.span), None)):
+            block.end(ended.exception)
+
+    def log(self, logged: AttributesLogged) -> None:
+        """Keep attributes for their block's span, or else for the step's."""
+        if self.is_recording:
+            (self.block(logged.span) or self).content.log(logged.attributes)
+
 
 class Block(Scope):
+    """The handle of one `__tracer` block."""
+
     content: Content
 
-    def __init__(self, step: Step, details: Details) -> None:
-        self._step, app, block = step, step.app, details["span"]
+    def __init__(self, step: Step, started: BlockStarted) -> None:
+        self._step, app = step, step.app
         self.content = Content(app.settings, _MAX_LOGGED_ON_BLOCK)
-        name, attributes = app.identity.scrubbed(block.name), app.identity.of_app
-        if details["span_dependencies"]:
-            attributes = attributes | {
-                names.DEPENDENCIES: app.identity.listed(details["span_dependencies"])
-            }
+        name, attributes = app.identity.scrubbed(started.span.name), app.identity.of_app
+        if needs := started.span_dependencies:
+            attributes = attributes | {names.DEPENDENCIES: app.identity.listed(needs)}
         self._room = app.settings.max_bytes - weigh(attributes) - len(name.encode())
         current = context.get_current()
-        parent = step.blocks.get(id(block.parent), step).context_for_child(current)
+        parent = (step.block(started.span.parent) or step).context_for_child(current)
         self.enter(app.tracer.start_span(name, parent, attributes=attributes), parent, current)
 
     @property
@@ -284,5 +306,4 @@ class Block(Scope):
                 room -= self.fail(app.settings, error, self._step.nearby, room)
             self.write(self.content, room, app.tracer, app.identity.of_app)
         finally:
-            self.leave()
-            self.span.end()
+            self.close()

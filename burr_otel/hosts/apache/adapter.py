@@ -1,24 +1,23 @@
-"""Translates the hook calls of one Apache Burr application into those of `burr_core`."""
+"""Translates the hook calls of one Apache Burr application into the events of `burr_core`."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import inspect
 import sys
 import time
 import weakref
-from types import SimpleNamespace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from burr_core.graph import Choice
-from burr_core.lifecycle import ExecuteMethod
-from burr_core.state import PRIOR_STEP
-from burr_core.types import Lineage
+from burr_core import State, lifecycle
+from burr_core.lifecycle import as_keywords
 from burr_otel import faults
 from burr_otel.hosts.apache import checkpoints, inference, serde
 from burr_otel.hosts.core import TracingHook
 from burr_otel.payload import stored
-from burr_otel.recorder.spans import STEP
 
 _PRE_EVENTS = ("pre_run_execute_call", "pre_run_step", "pre_start_span", "pre_start_stream")
 _POST_EVENTS = (
@@ -74,54 +73,69 @@ class _Contained:
         return faults.contained()(getattr(self.adapter, event))
 
 
+@dataclass
+class _OpenStep:
+    started: lifecycle.StepStarted
+    ends_call: bool
+    handled: BaseException | None
+    """The error that the caller was already handling, which is not the step's."""
+    stream: lifecycle.StreamSummary | None = None
+    stream_started_at: float = 0
+
+
+@dataclass
+class _OpenBlock:
+    started: lifecycle.BlockStarted
+    handled: BaseException | None
+    generator: Any = None
+    """What a `@trace` function returned, if its work is still to come."""
+
+
 class Adapter:
-    call: Any = None
+    """One application's. It goes through the hook's methods, so that a subclass hears them."""
+
+    call: inference.OpenCall | None = None
+    stream_context: contextvars.Context | None = None
+    _step: _OpenStep | None = None
 
     def __init__(self, hook: TracingHook, app: Any, details: dict[str, Any]) -> None:
         self.hook, self._app = hook, weakref.ref(app, self._on_collected)
-        self._edges: dict[str, list[Any]] = {}
-        for edge in details["application_graph"].transitions:
-            self._edges.setdefault(edge.from_.name, []).append(edge)
-        self._common = {"app_id": app.uid, "partition_key": app.partition_key, "app_storage": {}}
-        spawner = spawner_at(details["spawning_parent_pointer"])
-        lineage, origin = checkpoints.read_background(
-            app, details, spawner.lineage if spawner else None
-        )
-        self.lineage: Lineage = lineage
+        graph, parent = details["application_graph"], details["parent_pointer"]
+        self._routes = inference.Routes(graph)
+        spawner = spawner_at(spawned_by := details["spawning_parent_pointer"])
+        family = spawner.info.lineage if spawner else None
+        lineage, origin = checkpoints.read_background(app, parent, spawned_by, family)
+        self.info: lifecycle.AppInfo = lifecycle.AppInfo(app.uid, app.partition_key, lineage, {})
         self.annotations: dict[str, str] = {}
-        self.stream_context: contextvars.Context | None = None
-        self._step: Any = None
-        self._blocks: dict[int, Any] = {}
-        background = {
-            "lineage": self.lineage,
-            "origin": origin,
-            "spawn_annotations": spawner and spawner.annotations,
-        }
-        hook.post_application_create(**details | self._common | background)
+        self._blocks: dict[int, _OpenBlock] = {}
+        self._generator_endings: list[Callable[[], None]] = []
+        inherited = spawner.annotations if spawner else None
+        created = lifecycle.AppCreated(
+            self.info, details["state"], graph, parent, spawned_by, origin, inherited
+        )
+        hook.post_application_create(**as_keywords(created))
 
     def stamp_for(self, state: Any, sequence_id: int) -> dict[str, Any]:
         app = self._app()
         is_wrong = app is not None and state is not app.state
-        return checkpoints.stamp(
-            self._common["app_id"], sequence_id, self.lineage, self.annotations, is_wrong
-        )
+        return checkpoints.stamp(self.info, sequence_id, self.annotations, is_wrong)
 
-    def begin_call(self, method: Any, halts: dict[str, Any], is_wrapped: bool = False) -> None:
+    def begin_call(
+        self, method: Any, halts: dict[str, Any], is_wrapped: bool = False
+    ) -> inference.OpenCall:
         """The run span is not left current, since Apache Burr does not end every call."""
         self.close()
-        storage: dict[Any, Any] = {}
-        self.call = SimpleNamespace(
-            method=method,
-            storage=storage,
-            steps=0,
-            last=None,
-            halts={name: halts.get(name) for name in ("halt_before", "halt_after")},
-            is_wrapped=is_wrapped,
-            handled=sys.exc_info()[1],
-        )
-        self.hook.pre_run_execute_call(**self._common, method=method, call_storage=storage)
-        if self.hook in storage:
-            storage[self.hook].leave()
+        started = lifecycle.CallStarted(self.info, method, self._state(), {})
+        before, after = halts.get("halt_before") or (), halts.get("halt_after") or ()
+        call = self.call = inference.OpenCall(started, before, after, is_wrapped, sys.exc_info()[1])
+        self.hook.pre_run_execute_call(**as_keywords(started))
+        if (run := self.hook.run_of(started)) is not None:
+            run.leave()
+        return call
+
+    def _state(self) -> Any:
+        app = self._app()
+        return State() if app is None else app.state
 
     def is_within_call(self) -> bool:
         """Whether `run` or `stream_result` is at work, as against a stream left unread."""
@@ -129,24 +143,19 @@ class Adapter:
 
     def end_call(self, error: BaseException | None) -> None:
         if self._step is not None:  # a hook before ours raised, such as the persister's
-            self._end_step(None, error)
+            self._end_step(self._step, None, error)
         call, self.call, app = self.call, None, self._app()
         if call is None:
             return
         upcoming, is_known = None, False
-        if app is not None and all(
-            inference.is_repeatable(edge.condition) for edge in self._edges_from(app.state)
-        ):
+        if app is not None and self._routes.can_look_ahead(app.state):
             with contextlib.suppress(Exception):
                 upcoming, is_known = app.get_next_action(), True
-        self.hook.post_run_execute_call(
-            call_storage=call.storage,
-            state=app.state if app else {},
-            exception=error,
-            steps=call.steps,
-            next_action=upcoming,
-            stop_reason=inference.stop_reason(call, error, upcoming, is_known),
+        reason = call.stop_reason(error, upcoming, is_known)
+        ended = lifecycle.CallEnded(
+            call.started, self._state(), error, call.steps, reason, upcoming
         )
+        self.hook.post_run_execute_call(**as_keywords(ended))
 
     def close(self) -> None:
         """End what Apache Burr left open, as it does for a stream that nobody reads."""
@@ -168,12 +177,8 @@ class Adapter:
         if method.value in inference.LAZY_METHODS:
             return
         if not (self.call and self.call.is_wrapped and inference.is_called_by_iterator()):
-            caller = (
-                inference.caller_locals(
-                    "halt_after" if method.value == "stream_result" else "app_self"
-                )
-                or {}
-            )
+            local = "halt_after" if method.value == "stream_result" else "app_self"
+            caller = inference.caller_locals(local) or {}
             self.begin_call(method, caller.get("kwargs", caller))
 
     def post_run_execute_call(self, exception: Any, **details: Any) -> None:
@@ -186,103 +191,108 @@ class Adapter:
         if self._step is not None:
             self.close()
         is_alone = self.call is None  # after an unread stream, no more calls are announced
-        if is_alone:
-            self.begin_call(ExecuteMethod.step, {})
-        self.call.steps, self.call.last, self.annotations = self.call.steps + 1, action, {}
+        call = self.call or self.begin_call(lifecycle.ExecuteMethod.step, {})
+        call.steps, call.last, self.annotations = call.steps + 1, action, {}
         declared = set().union(*action.optional_and_required_inputs)
-        details = {
-            "call_storage": self.call.storage,
-            "step_storage": {},
-            "sequence_id": sequence_id,
-            "action": action,
-            "state": state,
-            "annotations": self.annotations,
-        }
-        self._step = SimpleNamespace(
-            details=details, stream=None, handled=sys.exc_info()[1], ends_call=is_alone
+        started = lifecycle.StepStarted(
+            app=self.info,
+            call_storage=call.started.call_storage,
+            step_storage={},
+            sequence_id=sequence_id,
+            first_attempt=sequence_id,
+            annotations=self.annotations,
+            action=action,
+            choice=self._routes.choice_of(action, state),
+            fresh=True,
+            inputs={name: value for name, value in inputs.items() if name in declared},
+            state=state,
         )
-        _mid_step[self._common["partition_key"], self._common["app_id"], sequence_id] = self
-        inputs = {name: value for name, value in inputs.items() if name in declared}
-        self.hook.pre_run_step(
-            **details, inputs=inputs, choice=self._choice(action, state), fresh=True
-        )
-
-    def _edges_from(self, state: Any) -> list[Any]:
-        return self._edges.get(state.get(PRIOR_STEP), [])
-
-    def _choice(self, action: Any, state: Any) -> Choice:
-        edges = self._edges_from(state)
-        leading_here = [n for n, edge in enumerate(edges) if edge.to.name == action.name]
-        for n in leading_here:
-            if n != leading_here[-1] and not inference.is_repeatable(edges[n].condition):
-                break
-            if n == leading_here[-1] or edges[n].condition.run(state)["PROCEED"]:
-                return Choice(action, edges[n], tuple(edges[:n]))
-        return Choice(action)
+        self._step = _OpenStep(started, is_alone, sys.exc_info()[1])
+        _mid_step[self.info.partition_key, self.info.app_id, sequence_id] = self
+        self.hook.pre_run_step(**as_keywords(started))
 
     def post_run_step(self, result: Any, exception: Any, sequence_id: int, **_: Any) -> None:
-        step, app = self._step, self._app()
-        if step is None or step.details["sequence_id"] != sequence_id:
+        call, step, app = self.call, self._step, self._app()
+        if call is None or step is None or step.started.sequence_id != sequence_id:
             return
-        if app is not None and app.state is not step.details["state"]:
+        if app is not None and app.state is not step.started.state:
             exception = None  # it completed, whatever the caller happens to be handling
         else:
             exception = exception or inference.in_flight(step.handled)
-        self._end_step(result, exception)
-        is_stream_call = self.call.method.value == "stream_result"
-        if step.ends_call or (
-            is_stream_call and (exception is not None or step.stream is not None)
-        ):
+        self._end_step(step, result, exception)
+        is_over = exception is not None or step.stream is not None
+        if step.ends_call or (is_over and call.started.method.value == "stream_result"):
             self.end_call(exception)
 
-    def _end_step(self, result: Any, error: BaseException | None) -> None:
-        step, self._step, self.stream_context, app = self._step, None, None, self._app()
-        before = step.details["state"]
+    def _end_step(self, step: _OpenStep, result: Any, error: BaseException | None) -> None:
+        self._step, self.stream_context, app = None, None, self._app()
+        _mid_step.pop((self.info.partition_key, self.info.app_id, step.started.sequence_id), None)
+        while self._generator_endings:
+            self._generator_endings.pop()()
+        before = step.started.state
         state = before if app is None else app.state  # what the hooks are told can be stale
-        ending = {"state": state, "status": "failed" if state is before else "completed"}
-        _mid_step.pop(
-            (self._common["partition_key"], self._common["app_id"], step.details["sequence_id"]),
-            None,
+        ended = lifecycle.StepEnded(
+            step.started,
+            state,
+            "failed" if state is before else "completed",
+            result,
+            error,
+            step.stream,
         )
-        self.hook.post_run_step(
-            **step.details | ending, result=result, exception=error, stream=step.stream
-        )
+        self.hook.post_run_step(**as_keywords(ended))
 
     def pre_start_stream(self, **_: Any) -> None:
         """The generator runs in its consumer's context, so the step must stop being current."""
-        self._step.stream = SimpleNamespace(
-            items=0, time_to_first_item=None, suppressed=None, started=time.perf_counter()
-        )
-        self.stream_context = contextvars.copy_context()
-        if (span := self._step.details["step_storage"].get(STEP)) is not None:
-            span.leave()
+        if (step := self._step) is not None:
+            step.stream, step.stream_started_at = lifecycle.StreamSummary(), time.perf_counter()
+            self.stream_context = contextvars.copy_context()
+            if (handle := self.hook.step_of(step.started)) is not None:
+                handle.leave()
 
     def post_stream_item(self, **_: Any) -> None:
         if self._step is not None and (stream := self._step.stream) is not None:
             stream.items += 1
             if stream.items == 1:
-                stream.time_to_first_item = time.perf_counter() - stream.started
+                stream.time_to_first_item = time.perf_counter() - self._step.stream_started_at
 
-    def _of_block(self, details: dict[str, Any]) -> dict[str, Any]:
-        storage = {} if self._step is None else self._step.details["step_storage"]
-        return details | self._common | {"step_storage": storage}
+    def _tracing(self, action: str, sequence_id: int) -> lifecycle.Tracing:
+        storage = {} if self._step is None else self._step.started.step_storage
+        return lifecycle.Tracing(self.info, action, sequence_id, storage)
 
-    def pre_start_span(self, **details: Any) -> None:
-        details = self._of_block(details)
-        self._blocks[id(details["span"])] = details, sys.exc_info()[1]
-        self.hook.pre_start_span(**details)
-        step = details["step_storage"].get(STEP)
-        if (
-            self.stream_context is not None
-            and step
-            and (block := step.blocks.get(id(details["span"])))
-        ):
-            block.leave()  # it may stay open over a yield, in the consumer's context
+    def _leave(self, started: lifecycle.BlockStarted) -> None:
+        """For a block that stays open while other code runs."""
+        step = self.hook.step_of(started.tracing)
+        if step is not None and (block := step.block(started.span)) is not None:
+            block.leave()
+
+    def pre_start_span(
+        self, action: str, action_sequence_id: int, span: Any, span_dependencies: Any, **_: Any
+    ) -> None:
+        tracing = self._tracing(action, action_sequence_id)
+        started = lifecycle.BlockStarted(tracing, span, span_dependencies)
+        self._blocks[id(span)] = _OpenBlock(started, sys.exc_info()[1])
+        self.hook.pre_start_span(**as_keywords(started))
+        if self.stream_context is not None:
+            self._leave(started)
 
     def post_end_span(self, span: Any, **_: Any) -> None:
-        if id(span) in self._blocks:
-            details, handled = self._blocks.pop(id(span))
-            self.hook.post_end_span(**details, exception=inference.in_flight(handled))
+        if (block := self._blocks.pop(id(span), None)) is None:
+            return
+        ended = as_keywords(lifecycle.BlockEnded(block.started, inference.in_flight(block.handled)))
+        if block.generator is None or self._step is None:
+            self.hook.post_end_span(**ended)
+        else:  # nothing tells of its last item, so the block ends with the generator or the step
+            self._leave(block.started)
+            ending = weakref.finalize(block.generator, self.hook.post_end_span, **ended)
+            self._generator_endings.append(ending)
 
-    def do_log_attributes(self, **details: Any) -> None:
-        self.hook.do_log_attributes(**self._of_block(details))
+    def do_log_attributes(
+        self, action: str, action_sequence_id: int, span: Any, attributes: Any, tags: Any, **_: Any
+    ) -> None:
+        returned, block = attributes.get("return"), self._blocks.get(id(span))
+        if block is not None and (inspect.isgenerator(returned) or inspect.isasyncgen(returned)):
+            block.generator = returned
+            attributes = {name: value for name, value in attributes.items() if name != "return"}
+        tracing = self._tracing(action, action_sequence_id)
+        logged = lifecycle.AttributesLogged(tracing, span, attributes, tags)
+        self.hook.do_log_attributes(**as_keywords(logged))

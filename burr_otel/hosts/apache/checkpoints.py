@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
+from burr_core.lifecycle import STAMP_KEY, AppInfo, Stamp
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
 from burr_core.state.copying import own_copy
 from burr_core.types import Lineage, Origin, ParentPointer
@@ -20,10 +20,11 @@ OnError = Callable[[BaseException], None]
 
 
 def stamp(
-    app_id: Any, sequence_id: int, lineage: Lineage, annotations: dict[str, str], is_wrong: bool
+    app: AppInfo, sequence_id: int, annotations: dict[str, str], is_wrong: bool
 ) -> dict[str, Any]:
+    """The entry to add to a saved state. `is_wrong`: that state is not the one the span shows."""
     notes = annotations | ({links.WRONG_STATE: "true"} if is_wrong else {})
-    return Stamp(lineage, notes, sequence_id).stored(app_id, sequence_id)
+    return Stamp(app.lineage, notes, sequence_id).stored(app.app_id, sequence_id)
 
 
 def stamp_saves(hook_set: Any, stamp_for: StampFor, on_error: OnError) -> None:
@@ -83,10 +84,11 @@ class _Stamping:
 
 
 def read_background(
-    app: Any, details: dict[str, Any], spawner: Lineage | None
+    app: Any, loaded_from: Any, spawned_by: Any, spawner: Lineage | None
 ) -> tuple[Lineage, Origin | None]:
+    """An app's lineage and origin, from its two parent pointers and the stamp that it loaded."""
     lineage, origin = Lineage(app.uid), None
-    if (loaded_from := details["parent_pointer"]) is not None:  # set on a plain resume too
+    if loaded_from is not None:  # set on a plain resume too
         state, is_fork = app.state, loaded_from.app_id is not None
         source = loaded_from if is_fork else ParentPointer(app.uid, app.partition_key, None)
         pointer = ParentPointer(source.app_id, source.partition_key, state.get(SEQUENCE_ID))
@@ -102,9 +104,9 @@ def read_background(
         origin = Origin(kind, pointer, found.annotations, before)
         if STAMP_KEY in state:
             app.update_state(state.wipe(delete=[STAMP_KEY]))
-    if (parent := details["spawning_parent_pointer"]) is not None:
-        family = spawner or Lineage(parent.app_id)
-        pointer = ParentPointer(parent.app_id, parent.partition_key, parent.sequence_id)
+    if spawned_by is not None:
+        family = spawner or Lineage(spawned_by.app_id)
+        pointer = ParentPointer(spawned_by.app_id, spawned_by.partition_key, spawned_by.sequence_id)
         lineage = lineage.as_child(pointer, family)
     return lineage, origin
 

@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
+
+from burr_core.graph import Choice
+from burr_core.lifecycle import CallStarted
+from burr_core.state import PRIOR_STEP
 
 LAZY_METHODS = ("iterate", "aiterate", "stream_iterate", "astream_iterate")
 
@@ -44,20 +50,58 @@ def in_flight(handled_before: BaseException | None) -> BaseException | None:
     return None if error is handled_before else error
 
 
-def stop_reason(
-    call: Any, error: BaseException | None, upcoming: Any, is_known: bool
-) -> str | None:
-    def is_among(action: Any, setting: str) -> bool:
-        spellings = [action.name, *(f"@tag:{tag}" for tag in action.tags)] if action else []
-        return any(spelling in (call.halts.get(setting) or ()) for spelling in spellings)
+class Routes:
+    """Why Apache Burr took a transition, found by asking the conditions that allow it again."""
 
-    if error is not None:
-        return "error" if isinstance(error, Exception) else "cancelled"
-    if call.steps and call.method.value in ("step", "astep"):
-        return "step"
-    is_streamed = call.method.value == "stream_result" and is_among(call.last, "halt_after")
-    if is_among(upcoming, "halt_before") and not is_streamed:
-        return "halt_before"
-    if is_among(call.last, "halt_after"):
-        return "halt_after"
-    return "no_next_action" if is_known or not call.halts["halt_before"] else None
+    def __init__(self, graph: Any) -> None:
+        self._edges: dict[str, list[Any]] = {}
+        for edge in graph.transitions:
+            self._edges.setdefault(edge.from_.name, []).append(edge)
+
+    def can_look_ahead(self, state: Any) -> bool:
+        return all(is_repeatable(e.condition) for e in self._edges.get(state.get(PRIOR_STEP), ()))
+
+    def choice_of(self, action: Any, state: Any) -> Choice:
+        edges = self._edges.get(state.get(PRIOR_STEP), [])
+        leading_here = [n for n, edge in enumerate(edges) if edge.to.name == action.name]
+        for n in leading_here:
+            if n != leading_here[-1] and not is_repeatable(edges[n].condition):
+                break
+            if n == leading_here[-1] or edges[n].condition.run(state)["PROCEED"]:
+                return Choice(action, edges[n], tuple(edges[:n]))
+        return Choice(action)
+
+
+@dataclass
+class OpenCall:
+    """What is known of the call under way."""
+
+    started: CallStarted
+    halt_before: Collection[str]
+    halt_after: Collection[str]
+    is_wrapped: bool
+    """Whether the instrumentor's wrapper ends it, as against Apache Burr's hook."""
+    handled: BaseException | None
+    """The error that the caller was already handling, which is not this call's."""
+    steps: int = 0
+    last: Any = None
+
+    def stop_reason(self, error: BaseException | None, upcoming: Any, is_known: bool) -> str | None:
+        method = self.started.method.value
+        if error is not None:
+            return "error" if isinstance(error, Exception) else "cancelled"
+        if self.steps and method in ("step", "astep"):
+            return "step"
+        halts_after = _is_among(self.last, self.halt_after)
+        if _is_among(upcoming, self.halt_before) and not (
+            halts_after and method == "stream_result"
+        ):
+            return "halt_before"
+        if halts_after:
+            return "halt_after"
+        return "no_next_action" if is_known or not self.halt_before else None
+
+
+def _is_among(action: Any, halts: Collection[str]) -> bool:
+    spellings = [action.name, *(f"@tag:{tag}" for tag in action.tags)] if action else []
+    return any(spelling in halts for spelling in spellings)

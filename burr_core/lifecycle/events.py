@@ -1,0 +1,201 @@
+"""One event for each moment in an application's life.
+
+An event's first field is the event or the record that it belongs to. Its other fields, and those
+of what it belongs to, are the keywords of the hook method that hears of it.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+from burr_core.action import Action
+from burr_core.graph import Choice, Graph
+from burr_core.lifecycle.spans import ActionSpan
+from burr_core.state import State
+from burr_core.types import Lineage, Origin, ParentPointer
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+Storage = dict[Any, Any]
+StepStatus = Literal["completed", "failed", "unsaved"]
+EventT = TypeVar("EventT", bound=NamedTuple)
+
+
+class ExecuteMethod(enum.Enum):
+    """The method of `Application` that the caller used."""
+
+    step = "step"
+    astep = "astep"
+    iterate = "iterate"
+    aiterate = "aiterate"
+    run = "run"
+    arun = "arun"
+    stream_result = "stream_result"
+    astream_result = "astream_result"
+    stream_iterate = "stream_iterate"
+    astream_iterate = "astream_iterate"
+
+
+@dataclass
+class StreamSummary:
+    """What a streaming action's generator did."""
+
+    items: int = 0
+    time_to_first_item: float | None = None
+    """In seconds."""
+    suppressed: Exception | None = None
+    """An error that came after the final state, as from a `finally` that yields."""
+
+
+class AppInfo(NamedTuple):
+    """The application that an event happens in."""
+
+    app_id: str
+    partition_key: str | None
+    lineage: Lineage
+    app_storage: Storage
+    """A dict that lives as long as the application. Key it by your hook."""
+
+
+class AppCreated(NamedTuple):
+    """An application has been built."""
+
+    app: AppInfo
+    state: State[Any]
+    application_graph: Graph
+    parent_pointer: ParentPointer | None
+    spawning_parent_pointer: ParentPointer | None
+    origin: Origin | None
+    """The checkpoint that it was built from, if any."""
+    spawn_annotations: Mapping[str, str] | None
+    """For a sub-application: the annotations of the step that spawned it."""
+
+
+class CallStarted(NamedTuple):
+    """A call such as `run` or `step` has begun."""
+
+    app: AppInfo
+    method: ExecuteMethod
+    state: State[Any]
+    call_storage: Storage
+
+
+class CallEnded(NamedTuple):
+    """A call has returned or raised."""
+
+    call: CallStarted
+    state: State[Any]
+    exception: BaseException | None
+    steps: int
+    stop_reason: str | None
+    next_action: Action | None
+    """None if there is none, or if finding it could run code of the user's."""
+
+
+class StepStarted(NamedTuple):
+    """An action is about to run."""
+
+    app: AppInfo
+    call_storage: Storage
+    step_storage: Storage
+    sequence_id: int
+    first_attempt: int
+    """The sequence id of the first try at this step. It stays the same through retries."""
+    annotations: dict[str, str]
+    """What a hook writes here is stored with the checkpoint."""
+    action: Action
+    choice: Choice
+    fresh: bool
+    """Whether the caller had control since the last step, and so may have changed the state."""
+    inputs: dict[str, Any]
+    state: State[Any]
+
+
+class StepEnded(NamedTuple):
+    """A step is over. Unless it completed, `state` is the one from before it."""
+
+    step: StepStarted
+    state: State[Any]
+    status: StepStatus
+    result: Any
+    exception: BaseException | None
+    stream: StreamSummary | None
+
+
+class Tracing(NamedTuple):
+    """The step that a `__tracer` belongs to."""
+
+    app: AppInfo
+    action: str
+    action_sequence_id: int
+    step_storage: Storage
+
+
+class BlockStarted(NamedTuple):
+    """A `__tracer` block has been entered."""
+
+    tracing: Tracing
+    span: ActionSpan
+    span_dependencies: list[str]
+
+
+class BlockEnded(NamedTuple):
+    """A `__tracer` block has been left."""
+
+    block: BlockStarted
+    exception: BaseException | None
+
+
+class AttributesLogged(NamedTuple):
+    """Attributes were logged on a block, or on the step if `span` is None."""
+
+    tracing: Tracing
+    span: ActionSpan | None
+    attributes: dict[str, Any]
+    tags: dict[str, Any]
+
+
+class Streaming(NamedTuple):
+    """A stream that the caller reads has started or ended."""
+
+    app: AppInfo
+    action: str
+    sequence_id: int
+
+
+class ItemStreamed(NamedTuple):
+    """A stream has yielded an item, which the caller gets next."""
+
+    streaming: Streaming
+    item: Any
+    item_index: int
+    stream_initialize_time: datetime
+    first_stream_item_start_time: datetime
+
+
+_OWNERS: dict[str, Any] = {
+    "app": AppInfo,
+    "call": CallStarted,
+    "step": StepStarted,
+    "tracing": Tracing,
+    "block": BlockStarted,
+    "streaming": Streaming,
+}
+
+
+def as_keywords(event: NamedTuple) -> dict[str, Any]:
+    """The keywords that a hook method gets for this event."""
+    own, owner = event._asdict(), event._fields[0]
+    return as_keywords(own.pop(owner)) | own if owner in _OWNERS else own
+
+
+def from_keywords(kind: type[EventT], keywords: Mapping[str, Any]) -> EventT:
+    """The event that these keywords tell of. A field that they lack is None."""
+    return kind._make(
+        from_keywords(_OWNERS[name], keywords) if name in _OWNERS else keywords.get(name)
+        for name in kind._fields
+    )
