@@ -14,6 +14,7 @@ from typing import Any
 
 from burr_core.errors import SerdeError
 from burr_core.serde.dispatch import Encoder, deserialize, serialize, tagged
+from burr_core.serde.kinds import kind_of
 
 
 def class_name(kind: type) -> str:
@@ -45,16 +46,9 @@ def _look_up(name: str) -> Any:
     return found
 
 
-def _is_enum(kind: type) -> bool:
-    return issubclass(kind, enum.Enum)
-
-
-def _is_named_tuple(kind: type) -> bool:
-    return issubclass(kind, tuple) and hasattr(kind, "_fields")
-
-
 def _is_dataclass(kind: Any) -> bool:
-    return hasattr(kind, "__dataclass_fields__") and kind.__new__ is object.__new__
+    """One with a `__new__` of its own could not be made again without running that."""
+    return kind_of(kind) == "dataclass" and kind.__new__ is object.__new__
 
 
 def _encode_enum(member: enum.Enum, **kwargs: Any) -> dict[str, Any]:
@@ -63,7 +57,7 @@ def _encode_enum(member: enum.Enum, **kwargs: Any) -> dict[str, Any]:
 
 
 def _decode_enum(stored: dict[str, Any], **kwargs: Any) -> Any:
-    kind = loaded_class(stored["cls"], _is_enum)
+    kind = loaded_class(stored["cls"], lambda found: kind_of(found) == "enum")
     if issubclass(kind, enum.Flag):
         return kind(stored["value"])
     if stored["value"] not in kind.__members__:
@@ -77,7 +71,7 @@ def _encode_named_tuple(value: Any, **kwargs: Any) -> dict[str, Any]:
 
 
 def _decode_named_tuple(stored: dict[str, Any], **kwargs: Any) -> Any:
-    kind = loaded_class(stored["cls"], _is_named_tuple)
+    kind = loaded_class(stored["cls"], lambda found: kind_of(found) == "named tuple")
     values = kind._field_defaults | deserialize(stored["value"], **kwargs)
     if values.keys() != set(kind._fields):
         raise SerdeError(f"{stored['cls']} has the fields {kind._fields}, not {tuple(values)}")
@@ -114,13 +108,12 @@ def _decode_dataclass(stored: dict[str, Any], **kwargs: Any) -> Any:
 
 
 def encoder_for(kind: type) -> Encoder | None:
-    if _is_enum(kind):
-        return _encode_enum
-    if _is_named_tuple(kind):
-        return _encode_named_tuple
-    return _encode_dataclass if _is_dataclass(kind) else None
+    if _is_dataclass(kind):
+        return _encode_dataclass
+    return _ENCODERS.get(kind_of(kind))
 
 
+_ENCODERS: dict[str, Encoder] = {"enum": _encode_enum, "named tuple": _encode_named_tuple}
 DECODERS = {
     "py.enum": _decode_enum,
     "py.namedtuple": _decode_named_tuple,

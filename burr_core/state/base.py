@@ -21,7 +21,6 @@ PRIOR_STEP = "__PRIOR_STEP"
 SEQUENCE_ID = "__SEQUENCE_ID"
 
 DataT = TypeVar("DataT")
-_new = object.__new__
 
 
 def is_reserved(key: object) -> bool:
@@ -42,7 +41,7 @@ class State(Mapping[str, Any], Generic[DataT]):
 
     def _holding(self, values: dict[str, Any]) -> State[DataT]:
         """A state like this one that takes `values` as its own, uncopied."""
-        state: State[DataT] = _new(State)
+        state: State[DataT] = object.__new__(State)
         state._values = values
         state._typing = self._typing
         return state

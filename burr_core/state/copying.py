@@ -10,6 +10,9 @@ from itertools import chain
 from typing import Any
 
 from burr_core.serde import serialize
+from burr_core.serde.kinds import kind_of
+
+__all__ = ["own_copy"]
 
 _IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes})
 _DICTS = frozenset({dict, OrderedDict, defaultdict, Counter})
@@ -38,14 +41,14 @@ def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, A
             unfilled.append(made)
         elif kind is set or kind is bytearray:
             made = value.copy()
-        elif kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        elif kind is tuple or kind_of(kind) == "named tuple":
             if depth > _MAX_TUPLE_DEPTH:
                 return value
             made = tuple.__new__(kind, [shell(item, depth + 1) for item in value])
-        elif records and _is_record(kind):
+        elif records and kind_of(kind) in ("dataclass", "model"):
             made = copy.copy(value)
             unfilled.append(made)
-        elif records and hasattr(kind, "__array__") and hasattr(kind, "copy"):
+        elif records and kind_of(kind) == "array":
             made = value.copy()
         elif records and serialize.is_registered(kind):
             made = value
@@ -75,10 +78,6 @@ def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, A
                     object.__setattr__(made, name, shell(getattr(made, name)))
     copies.clear()  # `shell` refers to itself, so it would hold these until a collection
     return result
-
-
-def _is_record(kind: type) -> bool:
-    return hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__pydantic_fields__")
 
 
 def _holds_flat_dicts(items: list[Any]) -> bool:

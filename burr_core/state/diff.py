@@ -43,9 +43,6 @@ class Change(NamedTuple):
     """The mirror of what was there."""
 
 
-_change = tuple.__new__  # a named tuple's own constructor takes three times as long
-
-
 class Number:
     """A number that equals no number of another type, unlike 1, 1.0 and True."""
 
@@ -245,7 +242,7 @@ class Shadow:
 
     def _add(self, live: Any, path: Path) -> Any:
         new = self._mirror(live, len(path))
-        self._changes.append(_change(Change, ("add", path, live, new, None)))
+        self._changes.append(Change("add", path, live, new))
         return new
 
     def _patch(self, mirror: Any, live: Any, path: Path) -> Any:
@@ -278,7 +275,7 @@ class Shadow:
         elif mirror == live:
             return mirror
         new = self._mirror(live, len(path))
-        self._changes.append(_change(Change, ("replace", path, live, new, mirror)))
+        self._changes.append(Change("replace", path, live, new, mirror))
         return new
 
     def _patch_dict(self, mirror: dict[str, Any], live: Mapping[str, Any], path: Path) -> None:

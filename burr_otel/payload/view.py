@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import datetime
 import enum
 import functools
 import re
 import zlib
 from collections import deque
 from collections.abc import Callable
-from decimal import Decimal
-from fractions import Fraction
-from pathlib import PurePath
-from types import MappingProxyType, SimpleNamespace
 from typing import Any
-from uuid import UUID
 
-from burr_core import State
+from burr_core.serde.kinds import Kind, kind_of
 from burr_core.state.diff import MAX_NODES, OPAQUE, Summary
 from burr_otel.payload import stored
 
@@ -39,8 +33,8 @@ def view(value: Any) -> Any:
     kind: type = type(value)
     try:
         return _viewer(kind)(value)
-    except Exception:
-        return OPAQUE
+    except Exception:  # an array of another library, say
+        return stored.by_type(value)
 
 
 def _items(base: Any) -> Callable[[Any], Any]:
@@ -150,45 +144,38 @@ def _error(error: BaseException) -> str:
     return f"{name}: {message}" if message else name
 
 
-_BY_BASE: list[tuple[Any, Callable[[Any], Any]]] = [
-    (Summary, lambda value: value),
-    (enum.Enum, _enum),
-    (str, lambda value: "".join([str.__getitem__(value, slice(None))])),
-    (int, lambda value: int.__add__(value, 0)),
-    (float, lambda value: float.__mul__(value, 1.0)),
-    (dict | MappingProxyType | State, _mapping),
-    (list, _items(list)),
-    (tuple, _items(tuple)),
-    (deque, _items(deque)),
-    (set | frozenset, _members),
-    (bytes | bytearray, _bytes),
-    (datetime.date | datetime.time, lambda value: value.isoformat()),
-    (Decimal | Fraction | UUID | PurePath | complex | range | datetime.timedelta, str),
-    (SimpleNamespace, vars),
-]
+def _fields(value: Any) -> Any:
+    fields = dataclasses.fields(value)
+    return {f.name: getattr(value, f.name, None) if f.repr else _NOT_SHOWN for f in fields}
+
+
+# A subclass of str, int or float is made plain by its base's method, so that no override runs.
+_VIEWERS: dict[Kind, Callable[[Any], Any]] = {
+    "enum": _enum,
+    "text": lambda value: value if type(value) is Summary else str.__str__(value),
+    "int": int.__int__,
+    "float": float.__float__,
+    "bytes": _bytes,
+    "time": lambda value: value.isoformat(),
+    "scalar": str,
+    "mapping": _mapping,
+    "list": _items(list),
+    "tuple": _items(tuple),
+    "named tuple": lambda value: dict(zip(value._fields, value, strict=True)),
+    "deque": _items(deque),
+    "set": _members,
+    "namespace": vars,
+    "dataclass": _fields,
+    "model": _model,
+    "array": _array,
+    "error": _error,
+}
 
 
 @functools.lru_cache(maxsize=1024)
 def _viewer(kind: type) -> Callable[[Any], Any]:
-    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        return lambda value: dict(zip(value._fields, value, strict=True))
-    for base, viewer in _BY_BASE:
-        if issubclass(kind, base):
-            return viewer
-    if dataclasses.is_dataclass(kind):
-        fields = dataclasses.fields(kind)
-        return lambda value: {
-            f.name: getattr(value, f.name, None) if f.repr else _NOT_SHOWN for f in fields
-        }
-    if hasattr(kind, "__pydantic_fields__"):
-        return _model
-    if kind.__module__.partition(".")[0] in ("numpy", "pandas"):
-        return _array
-    if issubclass(kind, BaseException):
-        return _error
-    if any(_TEXT_TYPES.fullmatch(f"{b.__module__}.{b.__name__}") for b in kind.__mro__):
-        return str
-    return stored.by_type
+    is_text = any(_TEXT_TYPES.fullmatch(f"{b.__module__}.{b.__name__}") for b in kind.__mro__)
+    return _VIEWERS.get(kind_of(kind), str if is_text else stored.by_type)
 
 
 def describe(value: Any) -> str:

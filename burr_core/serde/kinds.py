@@ -1,0 +1,50 @@
+"""The one table of what kind of thing a value is, for copying, storing and showing it."""
+
+from __future__ import annotations
+
+import functools
+from typing import Literal
+
+__all__ = ["Kind", "kind_of"]
+
+Kind = Literal[
+    "none", "enum", "text", "int", "float", "bytes", "time", "scalar",
+    "mapping", "list", "tuple", "named tuple", "deque", "set",
+    "namespace", "dataclass", "model", "array", "error", "object",
+]  # fmt: skip
+
+# By name, so that no module has to be imported. A class has the kind of the first entry that is
+# among its bases.
+_BY_BASE: dict[Kind, str] = {
+    "none": "builtins.NoneType",
+    "enum": "enum.Enum",
+    "text": "builtins.str",
+    "int": "builtins.int",
+    "float": "builtins.float",
+    "bytes": "builtins.bytes builtins.bytearray",
+    "time": "datetime.date datetime.time",
+    "scalar": "builtins.complex builtins.range datetime.timedelta decimal.Decimal "
+    "fractions.Fraction pathlib.PurePath uuid.UUID",
+    "mapping": "builtins.dict builtins.mappingproxy burr_core.State",
+    "list": "builtins.list",
+    "tuple": "builtins.tuple",
+    "deque": "collections.deque",
+    "set": "builtins.set builtins.frozenset",
+    "namespace": "types.SimpleNamespace",
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def kind_of(cls: type) -> Kind:
+    """The kind of a class's instances. A `scalar` is one whose `str` is its whole value."""
+    bases = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in cls.__mro__}
+    for kind, names in _BY_BASE.items():
+        if not bases.isdisjoint(names.split()):
+            return "named tuple" if kind == "tuple" and hasattr(cls, "_fields") else kind
+    if hasattr(cls, "__dataclass_fields__"):
+        return "dataclass"
+    if hasattr(cls, "__pydantic_fields__"):
+        return "model"
+    if hasattr(cls, "__array__") and hasattr(cls, "copy"):
+        return "array"
+    return "error" if issubclass(cls, BaseException) else "object"
