@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 import functools
-import importlib
 import inspect
 import types
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Protocol, TypeVar, cast
+from typing import Any, ClassVar, Protocol, TypeVar, cast, get_type_hints
 
 from burr_core.action.base import DEFAULT_SCHEMA, Action, SingleStepAction
 from burr_core.action.streaming import SingleStepStreamingAction
+from burr_core.action.typed import Typed
 from burr_core.state import State
 from burr_core.typing import ActionSchema
 
@@ -144,9 +144,14 @@ class _Decorator:
     def __call__(self, fn: Callable[..., Any]) -> ActionFunction:
         return as_action_function(fn, self._makes(fn, self.reads, self.writes, tags=self.tags))
 
-
-def _pydantic_integration() -> Any:
-    return importlib.import_module("burr_core.integrations.pydantic")
+    @classmethod
+    def _typed(
+        cls, typed: Typed, entry: Callable[..., Any], tags: list[str] | None
+    ) -> ActionFunction:
+        made = cls._makes(
+            entry, typed.reads, typed.writes, originating_fn=typed.fn, schema=typed, tags=tags
+        )
+        return as_action_function(typed.fn, made)
 
 
 class action(_Decorator):
@@ -161,10 +166,22 @@ class action(_Decorator):
         state_input_type: type | None = None,
         state_output_type: type | None = None,
         tags: list[str] | None = None,
-    ) -> Any:
-        """The same for a function that takes and returns a pydantic model."""
-        decorator = _pydantic_integration().pydantic_action
-        return decorator(reads, writes, state_input_type, state_output_type, tags)
+    ) -> Callable[[Callable[..., Any]], ActionFunction]:
+        """The same for a function that takes and returns a pydantic model.
+
+        The types default to the annotations of the `state` parameter and of the return.
+        """
+
+        def decorate(fn: Callable[..., Any]) -> ActionFunction:
+            takes, gives = state_input_type, state_output_type
+            if takes is None and gives is None:
+                hints = get_type_hints(fn)
+                takes, gives = hints.get("state"), hints.get("return")
+            typed = Typed(fn, tuple(reads), tuple(writes), takes, gives, dict)
+            entry = typed.run_async if inspect.iscoroutinefunction(fn) else typed.run
+            return action._typed(typed, entry, tags)
+
+        return decorate
 
 
 class streaming_action(_Decorator):
@@ -180,10 +197,16 @@ class streaming_action(_Decorator):
         state_output_type: type,
         stream_type: type,
         tags: list[str] | None = None,
-    ) -> Any:
+    ) -> Callable[[Callable[..., Any]], ActionFunction]:
         """The same for a generator that takes, and last yields, a pydantic model."""
-        decorator = _pydantic_integration().pydantic_streaming_action
-        return decorator(reads, writes, state_input_type, state_output_type, stream_type, tags)
+
+        def decorate(fn: Callable[..., Any]) -> ActionFunction:
+            models = state_input_type, state_output_type, stream_type
+            typed = Typed(fn, tuple(reads), tuple(writes), *models)
+            entry = typed.stream_async if inspect.isasyncgenfunction(fn) else typed.stream
+            return streaming_action._typed(typed, entry, tags)
+
+        return decorate
 
 
 def create_action(action_: Callable[..., Any] | Action, name: str) -> Action:
