@@ -108,12 +108,13 @@ def _decode_dataclass(stored: dict[str, Any], **kwargs: Any) -> Any:
 
 
 def encoder_for(kind: type) -> Encoder | None:
-    if _is_dataclass(kind):
-        return _encode_dataclass
-    return _ENCODERS.get(kind_of(kind))
+    if kind_of(kind) == "enum":
+        return _encode_enum
+    if kind_of(kind) == "named tuple":
+        return _encode_named_tuple
+    return _encode_dataclass if _is_dataclass(kind) else None
 
 
-_ENCODERS: dict[str, Encoder] = {"enum": _encode_enum, "named tuple": _encode_named_tuple}
 DECODERS = {
     "py.enum": _decode_enum,
     "py.namedtuple": _decode_named_tuple,

@@ -29,7 +29,7 @@ def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, A
     unfilled: list[Any] = []
 
     def shell(value: Any, depth: int = 0) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _IMMUTABLE:
             return value
         if id(value) in copies:

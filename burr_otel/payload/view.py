@@ -33,8 +33,8 @@ def view(value: Any) -> Any:
     kind: type = type(value)
     try:
         return _viewer(kind)(value)
-    except Exception:  # an array of another library, say
-        return stored.by_type(value)
+    except Exception:
+        return OPAQUE
 
 
 def _items(base: Any) -> Callable[[Any], Any]:
@@ -102,6 +102,8 @@ def _model(model: Any) -> Any:
 
 
 def _array(value: Any) -> Any:
+    if type(value).__module__.partition(".")[0] not in ("numpy", "pandas"):
+        return stored.by_type(value)  # reading another library's could compute or load it
     if value.size > _MAX_CELLS:
         return OPAQUE
     if hasattr(type(value), "to_dict"):
