@@ -37,6 +37,18 @@ class DevNullPersister(BaseStatePersister):
     def save(self, *args: Any, **kwargs: Any) -> None:
         return None
 
+    def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
+        return 0
+
+    def delete(self, partition_key: str | None, app_id: str) -> int:
+        return 0
+
+    def copy(self) -> DevNullPersister:
+        return self
+
+    def cleanup(self) -> None:
+        """There is no connection to close."""
+
 
 class InMemoryPersister(BaseStatePersister):
     """Keeps rows in this process. It serializes them, so it accepts what a database would."""
