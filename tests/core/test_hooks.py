@@ -1,8 +1,10 @@
 import asyncio
+import inspect
 
 import pytest
 
 from burr_core import action, lifecycle
+from burr_core.action import streaming_action
 from burr_core.visibility import trace
 from tests.support import looping, raises, rows
 
@@ -58,9 +60,11 @@ def test_a_hook_without_future_kwargs_gets_what_it_names():
     assert hook.seen == 0
 
 
-@pytest.mark.parametrize("bad", [object(), Log])
-def test_what_is_not_a_hook_is_refused_by_name(bad):
-    with pytest.raises(ValueError, match=r"object|Log"):
+@pytest.mark.parametrize(
+    ("bad", "said"), [(object(), "^object is not a hook"), (Log, "^Hook Log is a class")]
+)
+def test_what_is_not_a_hook_is_refused_by_name(bad, said):
+    with pytest.raises(ValueError, match=said):
         looping(hooks=[bad])
 
 
@@ -101,3 +105,76 @@ def test_async_hooks_hear_of_blocks_and_logged_attributes():
     with pytest.raises(KeyError):
         asyncio.run(looping(work, hooks=[Listener()]).build().astep())
     assert heard == ["on_step", "shown", ("tool", "0:0.0", KeyError), ("outer", "0:0", KeyError)]
+
+
+def test_takes_dict_methods_share_one_dict_of_the_keywords_and_an_async_one_is_awaited():
+    class Keywords(lifecycle.PostRunStepHook):
+        def post_run_step(self, **keywords):
+            self.got = keywords
+
+    class Quick(lifecycle.PostRunStepHook):
+        @lifecycle.takes_dict
+        def post_run_step(self, keywords):
+            self.got = keywords
+
+    class Later(lifecycle.PostRunStepHookAsync):
+        @lifecycle.takes_dict
+        async def post_run_step(self, keywords):
+            await asyncio.sleep(0)
+            self.got = keywords
+
+    plain, quick, later = hooks = Keywords(), Quick(), Later()
+    asyncio.run(looping(hooks=hooks).build().astep())
+    assert quick.got == plain.got and later.got is quick.got
+    assert (later.got["status"], later.got["state"]["n"]) == ("completed", 1)
+
+
+def test_a_takes_event_method_gets_the_same_event_through_a_subclass_that_uses_keywords():
+    class Typed(lifecycle.PostRunStepHook):
+        @lifecycle.takes_event(lifecycle.StepEnded)
+        def post_run_step(self, ended):
+            self.ended = ended
+
+    class Overriding(Typed):
+        def post_run_step(self, **keywords):
+            super().post_run_step(**keywords)
+
+    direct, indirect = hooks = Typed(), Overriding()
+    looping(hooks=hooks).build().step()
+    assert (direct.ended.step.app.app_id, direct.ended.step.action.name) == ("app", "work")
+    assert (direct.ended.step.state["n"], direct.ended.state["n"]) == (0, 1)
+    assert lifecycle.as_keywords(indirect.ended) == lifecycle.as_keywords(direct.ended)
+
+
+@pytest.mark.parametrize(
+    "base", [getattr(lifecycle, name) for name in lifecycle.__all__ if "Hook" in name]
+)
+def test_a_base_class_names_exactly_the_keywords_that_its_method_gets(base):
+    (name,), got = base.__abstractmethods__, []
+
+    def note(self, **keywords):
+        got.append(set(keywords))
+
+    async def note_async(self, **keywords):
+        note(self, **keywords)
+
+    @trace()
+    async def tool():
+        return 1
+
+    @streaming_action([], [])
+    async def work(state):
+        yield {"item": await tool()}, None
+        yield {}, state
+
+    async def stream(app):
+        await (await app.astream_result("work"))[1].get()
+
+    declared = getattr(base, name)
+    hook = type(
+        "Hook", (base,), {name: note_async if inspect.iscoroutinefunction(declared) else note}
+    )
+    asyncio.run(stream(looping(work, hooks=[hook()]).build()))
+    named = inspect.signature(declared).parameters
+    assert got[0] == named.keys() - {"self", "future_kwargs"}
+    assert "Any" not in [named[keyword].annotation for keyword in got[0] - {"result", "item"}]

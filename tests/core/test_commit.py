@@ -1,0 +1,101 @@
+"""The commit phase: hooks with `commits` store a step before the others hear of it."""
+
+import asyncio
+
+import pytest
+
+from burr_core import action, lifecycle
+from burr_core.persistence import AsyncDevNullPersister, InMemoryPersister, PersisterHook
+from tests.support import looping, rows
+
+
+class Listener(lifecycle.PostRunStepHook):
+    def __init__(self):
+        self.heard = []
+
+    def post_run_step(self, sequence_id, first_attempt, status, state, result, exception):
+        self.heard.append((sequence_id, first_attempt, status, state["n"], type(exception)))
+
+
+class FailsOnce(InMemoryPersister):
+    has_failed = False
+
+    def save(self, *args, **kwargs):
+        if not self.has_failed:
+            self.has_failed = True
+            raise OSError("disk full")
+        super().save(*args, **kwargs)
+
+
+def counting(mode):
+    return mode.action(lambda state: state.increment(n=1), ["n"], ["n"])
+
+
+def test_an_ordinary_hook_hears_that_a_step_was_not_saved(mode):
+    listener = Listener()
+    app = mode.build(looping(counting(mode), mode.store(FailsOnce()), hooks=[listener]))
+    with pytest.raises(OSError, match="disk full"):
+        mode.step(app)
+    mode.step(app)
+    assert listener.heard == [(0, 0, "unsaved", 0, OSError), (0, 0, "completed", 1, type(None))]
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_only_a_hook_that_commits_undoes_the_step_by_raising(mode, commits):
+    class Refuses(lifecycle.PostRunStepHook):
+        def post_run_step(self):
+            raise OSError
+
+    Refuses.commits = commits
+    app = looping(counting(mode), hooks=[Refuses()]).build()
+    with pytest.raises(OSError):
+        mode.step(app)
+    assert (app.state["n"], app.sequence_id) == ((0, None) if commits else (1, 0))
+
+
+@pytest.mark.parametrize("fails_first", [True, False])
+def test_the_app_goes_on_when_one_of_two_stores_fails_once(mode, fails_first):
+    sound, flaky = InMemoryPersister(), FailsOnce()
+    hooks = [PersisterHook(store) for store in ((flaky, sound) if fails_first else (sound, flaky))]
+    app = looping(counting(mode), hooks=hooks).build()
+    with pytest.raises(OSError, match="disk full"):
+        mode.step(app)
+    mode.step(app), mode.step(app)
+    later = [(1, "completed", {"n": 1}), (2, "completed", {"n": 2})]
+    first = (0, "failed", {"n": 0}) if fails_first else (0, "completed", {"n": 1})
+    assert (rows(flaky), rows(sound)) == (later, [first, *later])
+
+
+def test_first_attempt_stays_through_failures_and_a_resume(store):
+    in_context = []
+
+    @action(["n"], ["n"])
+    def work(state, __context):
+        in_context.append(__context.first_attempt)
+        if __context.sequence_id in (1, 2):
+            raise KeyError
+        return state.increment(n=1)
+
+    listener = Listener()
+    app = looping(work, store, hooks=[listener]).build()
+    app.step()
+    for _ in range(2):
+        with pytest.raises(KeyError):
+            app.step()
+    resumed = looping(work, store, hooks=[listener]).build()
+    resumed.step(), resumed.step()
+    assert in_context == [heard[1] for heard in listener.heard] == [0, 1, 1, 1, 4]
+
+
+def test_the_async_store_that_keeps_nothing_works_as_the_others_do():
+    async def use():
+        async with AsyncDevNullPersister() as store:
+            app = await looping(store=store.copy()).abuild()
+            await app.astep()
+            return (
+                app.state["n"],
+                await store.prune(None, "app", 1),
+                await store.delete(None, "app"),
+            )
+
+    assert asyncio.run(use()) == (1, 0, 0)
