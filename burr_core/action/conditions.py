@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
-from burr_core.action import expressions
+from burr_core.action import expressions, rehearsal
 from burr_core.action.base import Function
 from burr_core.state import State
 
@@ -55,7 +55,9 @@ class Condition(Function):
     default: ClassVar[Condition]
 
     repeatable = False
-    """True if it calls no function of the user's, so that asking it again changes nothing."""
+    """False if it was made from a function of the user's, which may have effects."""
+    _expressions: tuple[tuple[str, bool], ...] = ()
+    """The source of each expression in it, and whether that is a safe one."""
 
     def __init__(
         self,
@@ -98,7 +100,8 @@ class Condition(Function):
             labels.append((key, label))
         name = ", ".join(label for _, label in sorted(labels, key=operator.itemgetter(0)))
         keys = list(dict.fromkeys(key for key, _, _ in tests))
-        return _made(keys, partial(_all_compare, tests), name, repeatable=True)
+        searched = [(key, False) for key, suffix, _ in tests if suffix == "contains"]
+        return _made(keys, partial(_all_compare, tests), name, True, tuple(searched))
 
     def run(self, state: State[Any], **run_kwargs: Any) -> dict[str, Any]:
         for key in self._keys:
@@ -108,6 +111,12 @@ class Condition(Function):
                     "Give it an initial value, or write it in an earlier action."
                 )
         return {self.KEY: self._resolver(state)}
+
+    def can_repeat(self, state: State[Any]) -> bool:
+        """Whether asking it of this state runs no code of the user's and changes nothing."""
+        return self.repeatable and all(
+            rehearsal.is_harmless(*expression, state.get_all()) for expression in self._expressions
+        )
 
     @property
     def reads(self) -> list[str]:
@@ -129,6 +138,7 @@ class Condition(Function):
             partial(join, self.resolver, other.resolver),
             f"{self.name} {symbol} {other.name}",
             self.repeatable and other.repeatable,
+            self._expressions + other._expressions,
         )
 
     def __or__(self, other: Condition) -> Condition:
@@ -138,24 +148,31 @@ class Condition(Function):
         return self._joined(other, "&", _both)
 
     def __invert__(self) -> Condition:
-        return _made(self.reads, partial(_negate, self.resolver), f"~{self.name}", self.repeatable)
+        resolver = partial(_negate, self.resolver)
+        return _made(self.reads, resolver, f"~{self.name}", self.repeatable, self._expressions)
 
     def __repr__(self) -> str:
         return f"condition: {self.name}"
 
 
-def _made(keys: list[str], resolver: Resolver, name: str, repeatable: bool) -> Condition:
+def _made(
+    keys: list[str],
+    resolver: Resolver,
+    name: str,
+    repeatable: bool,
+    sources: tuple[tuple[str, bool], ...],
+) -> Condition:
     condition = Condition(keys, resolver, name)
-    condition.repeatable = repeatable
+    condition.repeatable, condition._expressions = repeatable, sources
     return condition
 
 
 def _expression(source: str, safe: bool) -> Condition:
     keys = list(expressions.compiled(source, safe)[1])
-    return _made(keys, partial(expressions.evaluate, source, safe), source, repeatable=True)
+    return _made(keys, partial(expressions.evaluate, source, safe), source, True, ((source, safe),))
 
 
-default = Condition.default = _made([], partial(_all_compare, []), "default", repeatable=True)
+default = Condition.default = _made([], partial(_all_compare, []), "default", True, ())
 when = Condition.when
 expr = Condition.expr
 safe_expr = Condition.safe_expr

@@ -39,8 +39,8 @@ def _product(left: Any, right: Any) -> Any:
 
 
 # The space makes these names unspellable, so no state key can shadow them.
-_SAFE_NAMES: dict[str, Any] = {f" {name}": getattr(builtins, name) for name in _SAFE_CALLS}
-_SAFE_NAMES |= {" Pow": _power, " Mult": _product, "__builtins__": {}}
+SAFE_NAMES: dict[str, Any] = {f" {name}": getattr(builtins, name) for name in _SAFE_CALLS}
+SAFE_NAMES |= {" Pow": _power, " Mult": _product, "__builtins__": {}}
 
 
 class _Confine(ast.NodeTransformer):
@@ -68,26 +68,29 @@ def _is_safe(node: ast.AST) -> bool:
     return isinstance(node, _SAFE_NODES)
 
 
+def parsed(source: str, safe: bool) -> ast.Expression:
+    """The expression's tree. A safe one is checked, and confined to `SAFE_NAMES`."""
+    tree = ast.parse(source, mode="eval")
+    for node in ast.walk(tree) if safe else ():
+        if not _is_safe(node):
+            raise ValueError(
+                f"safe_expr({source!r}) may not use {ast.unparse(node) or type(node).__name__}."
+                f" It allows keys, literals, operators and calls of {', '.join(_SAFE_CALLS)}."
+            )
+    return ast.fix_missing_locations(_Confine().visit(tree)) if safe else tree
+
+
 @functools.lru_cache(maxsize=1024)
 def compiled(source: str, safe: bool) -> tuple[CodeType, tuple[str, ...]]:
     """The expression's code, and the state keys that it needs."""
-    tree = ast.parse(source, mode="eval")
-    nodes = list(ast.walk(tree))
+    nodes = list(ast.walk(ast.parse(source, mode="eval")))
     names = [node for node in nodes if isinstance(node, ast.Name)]
     local = {name.id for name in names if isinstance(name.ctx, ast.Store)}
     local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
     keys = sorted({name.id for name in names} - local - vars(builtins).keys())
-    if safe:
-        for node in nodes:
-            if not _is_safe(node):
-                raise ValueError(
-                    f"safe_expr({source!r}) may not use {ast.unparse(node) or type(node).__name__}."
-                    f" It allows keys, literals, operators and calls of {', '.join(_SAFE_CALLS)}."
-                )
-        tree = ast.fix_missing_locations(_Confine().visit(tree))
-    return compile(tree, "<condition>", "eval"), tuple(keys)
+    return compile(parsed(source, safe), "<condition>", "eval"), tuple(keys)
 
 
 def evaluate(source: str, safe: bool, state: State[Any]) -> Any:
     code = compiled(source, safe)[0]
-    return bool(eval(code, state.get_all() | _SAFE_NAMES)) if safe else eval(code, state.get_all())
+    return bool(eval(code, state.get_all() | SAFE_NAMES)) if safe else eval(code, state.get_all())

@@ -135,7 +135,7 @@ class Machine(Position):
     def _look_ahead(self, call: Call) -> Action | None:
         """The next action for the hooks, if finding it runs none of the user's functions."""
         choice = call.upcoming
-        if choice is None and self.graph.can_look_ahead(self.state.get(PRIOR_STEP)):
+        if choice is None and self.graph.can_look_ahead(self.state.get(PRIOR_STEP), self.state):
             try:
                 choice = self.choose()
             except Exception:  # the next call will raise it to the caller

@@ -53,9 +53,12 @@ class Graph:
                 return choice
         return None
 
-    def can_look_ahead(self, prior_step: str | None) -> bool:
-        """Whether choosing after this action runs none of the user's functions."""
-        return all(condition.repeatable for condition, _ in self._choices.get(prior_step or "", ()))
+    def can_look_ahead(self, prior_step: str | None, state: State[Any] | None = None) -> bool:
+        """Whether choosing after this action, on this state, runs none of the user's code."""
+        for condition, _ in self._choices.get(prior_step or "", ()):
+            if condition is not default and not condition.can_repeat(state or State()):
+                return False
+        return True
 
     def get_next_node(
         self, prior_step: str | None, state: State[Any], entrypoint: str

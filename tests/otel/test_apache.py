@@ -193,3 +193,29 @@ def test_an_app_rebuilt_from_its_tracker_is_one_linked_history(burr_spans, tmp_p
         snapshot = rebuilt(burr_spans, app_id=app_id)
         assert (snapshot.state, snapshot.gaps) == ({"n": n, "kept": 1}, [])
         assert not snapshot.step.app.restarts
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_the_block_of_a_traced_generator_lasts_while_it_is_read(burr_spans, is_kept):
+    open_at_item = []
+
+    @APACHE.trace()
+    def tokens(prompt):
+        yield from "ab"
+
+    @burr.core.action([], [])
+    def answer(state):
+        items = tokens("hi")
+        for _ in items:
+            open_at_item.append([span.name for span in burr_spans.unfinished][-1])
+            burr_spans.tracer.start_span("consume").end()
+        if not is_kept:
+            del items
+        open_at_item.append([span.name for span in burr_spans.unfinished][-1])
+        return state
+
+    looping(answer, host=APACHE, hooks=[OTelHook()]).build().step()
+    assert open_at_item == ["tokens", "tokens", "tokens" if is_kept else "work"]
+    assert burr_spans.outline()[1:] == ["  work", "    tokens", "    consume", "    consume"]
+    assert not burr_spans.unfinished
+    assert not any("return" in name for name in burr_spans.named("tokens")[0].attributes)

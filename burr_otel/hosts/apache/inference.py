@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from burr_core import expr, safe_expr
 from burr_core.graph import Choice
 from burr_core.lifecycle import CallStarted
 from burr_core.state import PRIOR_STEP
@@ -35,13 +37,21 @@ def is_called_by_iterator() -> bool:
     return frame is not None
 
 
-def is_repeatable(condition: Any) -> bool:
-    """Whether asking it again calls no function of the user's, which may have effects."""
+def can_repeat(condition: Any, state: Any) -> bool:
+    """As `Condition.can_repeat`. Its parts and its expression are in its resolver's closure."""
     resolver = condition.resolver
     if getattr(resolver, "__module__", None) != "burr.core.action":
         return False
     parts = [cell.cell_contents for cell in resolver.__closure__ or ()]
-    return all(is_repeatable(part) for part in parts if hasattr(type(part), "resolver"))
+    if any(isinstance(part, ast.Expression) for part in parts):
+        make = safe_expr if "safe_expr" in resolver.__qualname__ else expr
+        try:
+            return make(condition.name).can_repeat(state)
+        except ValueError:  # its safe_expr may allow what ours does not
+            return False
+    if any(isinstance(state.get(key), Iterator) for key in condition.reads):
+        return False  # `when(key__contains=...)` would use it up
+    return all(can_repeat(part, state) for part in parts if hasattr(type(part), "resolver"))
 
 
 def in_flight(handled_before: BaseException | None) -> BaseException | None:
@@ -59,13 +69,15 @@ class Routes:
             self._edges.setdefault(edge.from_.name, []).append(edge)
 
     def can_look_ahead(self, state: Any) -> bool:
-        return all(is_repeatable(e.condition) for e in self._edges.get(state.get(PRIOR_STEP), ()))
+        return all(
+            can_repeat(e.condition, state) for e in self._edges.get(state.get(PRIOR_STEP), ())
+        )
 
     def choice_of(self, action: Any, state: Any) -> Choice:
         edges = self._edges.get(state.get(PRIOR_STEP), [])
         leading_here = [n for n, edge in enumerate(edges) if edge.to.name == action.name]
         for n in leading_here:
-            if n != leading_here[-1] and not is_repeatable(edges[n].condition):
+            if n != leading_here[-1] and not can_repeat(edges[n].condition, state):
                 break
             if n == leading_here[-1] or edges[n].condition.run(state)["PROCEED"]:
                 return Choice(action, edges[n], tuple(edges[:n]))
