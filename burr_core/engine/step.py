@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 from burr_core.action.driver import Carried, Closed, Driver, carried, uninterrupted
 from burr_core.engine.context import ApplicationContext
@@ -20,13 +20,14 @@ from burr_core.lifecycle.events import (
     Storage,
     Streaming,
     StreamSummary,
+    as_keywords,
 )
 from burr_core.lifecycle.internal import (
     COMMIT,
     Hooks,
     LifecycleAdapterSet,
-    argument_for,
     dispatch,
+    keywords_in,
     prevailing,
 )
 from burr_core.state import SEQUENCE_ID, State
@@ -81,19 +82,6 @@ def first_of(error: BaseException | None, later: BaseException | None) -> BaseEx
 class Step:
     """One try at one action. Its context and its tracer are built only if something asks."""
 
-    _tracer: TracerFactory | None = None
-    _streaming: Streaming | None = None
-    """Set if the caller reads this step's items."""
-    _stream: StreamSummary | None = None
-    _status: StepStatus = "completed"
-    _result: Any = None
-    _error: BaseException | None = None
-    """Why the attempt failed."""
-    _refusal: BaseException | None = None
-    """Why the step could not be stored."""
-    _hook_error: BaseException | None = None
-    """What the caller gets of all that hooks raised after the attempt."""
-
     def __init__(
         self, app: Position, call: Call, plan: Plan, inputs: dict[str, Any], streams: bool
     ) -> None:
@@ -102,20 +90,34 @@ class Step:
         self._annotations: dict[str, str] = {}
         self._storage: Storage = {}
         self._keywords: dict[str, Any] = {}
+        self._tracer: TracerFactory | None = None
+        self._streaming: Streaming | None = None
+        """Set if the caller reads this step's items."""
+        self._stream: StreamSummary | None = None
+        self._status: StepStatus = "completed"
+        self._result: Any = None
+        self._error: BaseException | None = None
+        """Why the attempt failed."""
+        self._refusal: BaseException | None = None
+        """Why the step could not be stored."""
+        self._hook_error: BaseException | None = None
+        """What the caller gets of all that hooks raised after the attempt."""
 
     async def run(self, choice: Choice, fresh: bool) -> Any:
         """Announce the step, then attempt, commit and notify. Returns the action's result."""
         app = self._app
         self._begin()
         arguments = self._inject() if self._plan.injected else self._inputs
-        has_hooks = bool(app.adapters.adapters)
         token = running_step.set(self)
         try:
-            if has_hooks:
+            if app.adapters.adapters:
                 await self._announce(choice, fresh)
             await self._attempt(arguments)
-            if has_hooks:
+            if self._tracer is not None:
+                self._hook_error = await self._tracer.flush_logs(self._call.hooks)
+            if self._call.hooks[COMMIT]:
                 await self._commit()
+            if app.adapters.adapters:
                 await self._notify()
         finally:
             running_step.reset(token)
@@ -123,9 +125,9 @@ class Step:
             app.retry = app.first_attempt = None
         else:
             app.first_attempt = self._first_attempt
-        if (error := first_of(self._error, self._hook_error)) is not None:
-            raise carried(error)
-        return self._result
+        if self._error is None and self._hook_error is None:
+            return self._result
+        raise carried(cast(BaseException, first_of(self._error, self._hook_error)))
 
     def _begin(self) -> None:
         """Number the step, and keep the state to go back to."""
@@ -187,11 +189,12 @@ class Step:
 
     async def _commit(self) -> None:
         """Have the hooks that commit store the step. If one cannot, the step never happened."""
-        if self._tracer is not None:
-            self._hook_error = await self._tracer.flush_logs(self._call.hooks)
         is_stored = False
         for hook in self._call.hooks[COMMIT]:
-            store = partial(hook.call, argument_for(hook, self._ended(), self._keywords))
+            ended = self._ended()
+            store = partial(
+                hook.call, ended if hook.wants_event else keywords_in(self._keywords, ended)
+            )
             try:
                 # If a save could be cancelled, nobody would know whether it happened.
                 if not hook.is_async:
@@ -247,6 +250,6 @@ class Step:
                 self._sequence_id,
                 lifecycle_adapters=self._app.adapters,
                 step_storage=self._storage,
-                **self._app.info._asdict(),
+                **as_keywords(self._app.info),
             )
         return self._tracer

@@ -1,7 +1,8 @@
 """One event for each moment in an application's life.
 
 An event's first field is the event or the record that it belongs to. Its other fields, and those
-of what it belongs to, are the keywords of the hook method that hears of it.
+of what it belongs to, are the keywords of the hook method that hears of it. Hooks share an
+event, and must not change it.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from burr_core.action import Action
 from burr_core.graph import Choice, Graph
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 Storage = dict[Any, Any]
 StepStatus = Literal["completed", "failed", "unsaved"]
-EventT = TypeVar("EventT", bound=NamedTuple)
 
 
 class ExecuteMethod(enum.Enum):
@@ -51,7 +51,8 @@ class StreamSummary:
     """An error that came after the final state, as from a `finally` that yields."""
 
 
-class AppInfo(NamedTuple):
+@dataclass(slots=True, eq=False)
+class AppInfo:
     """The application that an event happens in."""
 
     app_id: str
@@ -61,7 +62,8 @@ class AppInfo(NamedTuple):
     """A dict that lives as long as the application. Key it by your hook."""
 
 
-class AppCreated(NamedTuple):
+@dataclass(slots=True, eq=False)
+class AppCreated:
     """An application has been built."""
 
     app: AppInfo
@@ -75,7 +77,8 @@ class AppCreated(NamedTuple):
     """For a sub-application: the annotations of the step that spawned it."""
 
 
-class CallStarted(NamedTuple):
+@dataclass(slots=True, eq=False)
+class CallStarted:
     """A call such as `run` or `step` has begun."""
 
     app: AppInfo
@@ -84,7 +87,8 @@ class CallStarted(NamedTuple):
     call_storage: Storage
 
 
-class CallEnded(NamedTuple):
+@dataclass(slots=True, eq=False)
+class CallEnded:
     """A call has returned or raised."""
 
     call: CallStarted
@@ -96,7 +100,8 @@ class CallEnded(NamedTuple):
     """None if there is none, or if finding it could run code of the user's."""
 
 
-class StepStarted(NamedTuple):
+@dataclass(slots=True, eq=False)
+class StepStarted:
     """An action is about to run."""
 
     app: AppInfo
@@ -115,7 +120,8 @@ class StepStarted(NamedTuple):
     state: State[Any]
 
 
-class StepEnded(NamedTuple):
+@dataclass(slots=True, eq=False)
+class StepEnded:
     """A step is over. Unless it completed, `state` is the one from before it."""
 
     step: StepStarted
@@ -126,7 +132,8 @@ class StepEnded(NamedTuple):
     stream: StreamSummary | None
 
 
-class Tracing(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Tracing:
     """The step that a `__tracer` belongs to."""
 
     app: AppInfo
@@ -135,7 +142,8 @@ class Tracing(NamedTuple):
     step_storage: Storage
 
 
-class BlockStarted(NamedTuple):
+@dataclass(slots=True, eq=False)
+class BlockStarted:
     """A `__tracer` block has been entered."""
 
     tracing: Tracing
@@ -143,14 +151,16 @@ class BlockStarted(NamedTuple):
     span_dependencies: list[str]
 
 
-class BlockEnded(NamedTuple):
+@dataclass(slots=True, eq=False)
+class BlockEnded:
     """A `__tracer` block has been left."""
 
     block: BlockStarted
     exception: BaseException | None
 
 
-class AttributesLogged(NamedTuple):
+@dataclass(slots=True, eq=False)
+class AttributesLogged:
     """Attributes were logged on a block, or on the step if `span` is None."""
 
     tracing: Tracing
@@ -159,7 +169,8 @@ class AttributesLogged(NamedTuple):
     tags: dict[str, Any]
 
 
-class Streaming(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Streaming:
     """A stream that the caller reads has started or ended."""
 
     app: AppInfo
@@ -167,7 +178,8 @@ class Streaming(NamedTuple):
     sequence_id: int
 
 
-class ItemStreamed(NamedTuple):
+@dataclass(slots=True, eq=False)
+class ItemStreamed:
     """A stream has yielded an item, which the caller gets next."""
 
     streaming: Streaming
@@ -187,15 +199,22 @@ _OWNERS: dict[str, Any] = {
 }
 
 
-def as_keywords(event: NamedTuple) -> dict[str, Any]:
+def as_keywords(event: Any) -> dict[str, Any]:
     """The keywords that a hook method gets for this event."""
-    own, owner = event._asdict(), event._fields[0]
-    return as_keywords(own.pop(owner)) | own if owner in _OWNERS else own
+    keywords: dict[str, Any] = {}
+    for name in event.__slots__:
+        if name in _OWNERS:
+            keywords = as_keywords(getattr(event, name))
+        else:
+            keywords[name] = getattr(event, name)
+    return keywords
 
 
-def from_keywords(kind: type[EventT], keywords: Mapping[str, Any]) -> EventT:
-    """The event that these keywords tell of. A field that they lack is None."""
-    return kind._make(
-        from_keywords(_OWNERS[name], keywords) if name in _OWNERS else keywords.get(name)
-        for name in kind._fields
+def from_keywords(kind: Any, keywords: Mapping[str, Any]) -> Any:
+    """The event of that class which these keywords tell of. A field that they lack is None."""
+    return kind(
+        *[
+            from_keywords(_OWNERS[name], keywords) if name in _OWNERS else keywords.get(name)
+            for name in kind.__slots__
+        ]
     )

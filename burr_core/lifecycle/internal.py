@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from burr_core.lifecycle.base import LifecycleAdapter
-from burr_core.lifecycle.events import EventT, as_keywords, from_keywords
+from burr_core.lifecycle.events import as_keywords, from_keywords
 from burr_core.log import logger
 
+_Event = TypeVar("_Event")
 _Returned = TypeVar("_Returned")
 
 COMMIT = "commit"
@@ -23,7 +25,8 @@ _METHOD_OF = {
 }
 
 
-class Hook(NamedTuple):
+@dataclass(slots=True)
+class Hook:
     """One method of one hook. `call` takes the event, or else a dict of its keywords."""
 
     call: Callable[[Any], Any]
@@ -39,8 +42,8 @@ _UNDECORATED: dict[Any, tuple[Callable[..., Any], bool]] = {}
 
 
 def takes_event(
-    kind: type[EventT],
-) -> Callable[[Callable[[Any, EventT], _Returned]], Callable[..., _Returned]]:
+    kind: type[_Event],
+) -> Callable[[Callable[[Any, _Event], _Returned]], Callable[..., _Returned]]:
     """Have a hook method, sync or async, take an event of this class in place of keywords.
 
     A subclass can still call it with keywords.
@@ -138,17 +141,15 @@ def prevailing(first: BaseException | None, later: BaseException | None) -> Base
     return first
 
 
-def argument_for(hook: Hook, event: NamedTuple, shared: dict[str, Any]) -> Any:
-    """The event itself, or the shared dict with the event's keywords in it."""
-    if hook.wants_event:
-        return event
+def keywords_in(shared: dict[str, Any], event: Any) -> dict[str, Any]:
+    """The shared dict, with the event's keywords in it."""
     shared.update(as_keywords(event))
     return shared
 
 
 async def dispatch(
     hooks: tuple[Hook, ...],
-    event: NamedTuple,
+    event: Any,
     shared: dict[str, Any] | None = None,
     failure: BaseException | None = None,
 ) -> BaseException | None:
@@ -156,12 +157,14 @@ async def dispatch(
 
     `failure` is what a hook has raised already. `shared` is the dict for `takes_dict`.
     """
-    shared = {} if shared is None else shared
     for hook in hooks:
         if failure is not None and hook.encloses and getattr(event, "exception", failure) is None:
-            event = event._replace(exception=failure)
+            event = replace(event, exception=failure)
         try:
-            returned = hook.call(argument_for(hook, event, shared))
+            if hook.wants_event:
+                returned = hook.call(event)
+            else:
+                returned = hook.call(shared := keywords_in({} if shared is None else shared, event))
             if hook.is_async:
                 await returned
         except BaseException as error:

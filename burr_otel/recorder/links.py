@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from opentelemetry.trace import Link, SpanContext, TraceFlags
 
@@ -31,7 +31,8 @@ def span_in(annotations: Mapping[str, str] | None) -> SpanContext | None:
     return span if span.is_valid else None
 
 
-class Previous(NamedTuple):
+@dataclass(slots=True)
+class Previous:
     """The step whose state the next one starts from."""
 
     kind: str

@@ -211,7 +211,7 @@ class Step(Scope):
         current = context.get_current()
         parent = current if current is run.context else run.context_for_child(current)
         span = app.tracer.start_span(
-            self._name, parent, attributes=attributes, links=origin and origin.links()
+            self._name, parent, attributes=attributes, links=origin.links() if origin else None
         )
         self.enter(span, parent, current)
         self._ids = span.get_span_context()
