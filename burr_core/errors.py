@@ -1,5 +1,15 @@
 """The errors that the runtime raises itself."""
 
+__all__ = [
+    "BurrError",
+    "CheckpointConflictError",
+    "ContractError",
+    "CorruptCheckpointError",
+    "NotInitializedError",
+    "ResumeError",
+    "SerdeError",
+]
+
 
 class BurrError(ValueError):
     """Base of every error below."""

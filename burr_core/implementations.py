@@ -5,6 +5,8 @@ from typing import Any
 from burr_core.action import Action
 from burr_core.state import State
 
+__all__ = ["Placeholder"]
+
 
 class Placeholder(Action):
     """Stands in a graph for an action that is yet to be written, and raises if it is run."""

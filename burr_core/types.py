@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
+__all__ = ["BaseCopyable", "Lineage", "Origin", "ParentPointer"]
+
 _Self = TypeVar("_Self")
 
 
@@ -30,6 +32,7 @@ class Lineage(NamedTuple):
     """For a sub-application and its forks: the root of the outermost spawning app."""
 
     def as_child(self, spawned_by: ParentPointer, spawner: Lineage) -> Lineage:
+        """This lineage, for an app spawned by that step of an app with the lineage `spawner`."""
         spawn_root = self.spawn_root or spawner.spawn_root or spawner.root
         return self._replace(spawned_by=spawned_by, spawn_root=spawn_root)
 
@@ -45,6 +48,8 @@ class Origin(NamedTuple):
 
 
 class BaseCopyable(abc.ABC):
+    """An object that can make a twin of itself, for another thread or process."""
+
     @abc.abstractmethod
     def copy(self: _Self) -> _Self:
         """An equivalent object with connections of its own."""

@@ -16,10 +16,13 @@ class ActionSchema(abc.ABC, Generic[InputT, OutputT, ResultT]):
     """The types that one action takes and gives."""
 
     @abc.abstractmethod
-    def state_input_type(self) -> type[InputT]: ...
+    def state_input_type(self) -> type[InputT]:
+        """The type of the state that it takes."""
 
     @abc.abstractmethod
-    def state_output_type(self) -> type[OutputT]: ...
+    def state_output_type(self) -> type[OutputT]:
+        """The type of the state that it gives."""
 
     @abc.abstractmethod
-    def intermediate_result_type(self) -> type[ResultT]: ...
+    def intermediate_result_type(self) -> type[ResultT]:
+        """The type that its result must have."""

@@ -12,6 +12,8 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from burr_otel import OTelHook, faults, names
 
+__all__ = ["CapturedSpans", "burr_spans"]
+
 _JSON = (names.DIFF, names.EDITS, names.INPUTS, names.RESULT, names.GRAPH)
 _UNSTABLE = (
     names.SERVICE,
@@ -32,31 +34,38 @@ class CapturedSpans(SpanProcessor):
         self.clear()
 
     def clear(self) -> None:
+        """Forget the spans so far."""
         self._spans: dict[int, ReadableSpan] = {}
 
     def on_start(self, span: Any, parent_context: Any = None) -> None:
         self._spans[span.context.span_id] = span
 
     def hook(self, name: str | None = None, **options: Any) -> OTelHook:
+        """An `OTelHook` whose spans are captured here."""
         return OTelHook(name, tracer_provider=self.provider, **options)
 
     @property
     def finished(self) -> list[ReadableSpan]:
+        """The spans that have ended."""
         return [span for span in list(self._spans.values()) if span.end_time is not None]
 
     @property
     def unfinished(self) -> list[ReadableSpan]:
+        """The spans that are still open."""
         return [span for span in list(self._spans.values()) if span.end_time is None]
 
     @property
     def runs(self) -> list[ReadableSpan]:
+        """The finished spans of calls."""
         return [span for span in self.finished if names.METHOD in (span.attributes or ())]
 
     @property
     def steps(self) -> list[ReadableSpan]:
+        """The finished spans of steps."""
         return [span for span in self.finished if names.SEQUENCE_ID in (span.attributes or ())]
 
     def named(self, name: str) -> list[ReadableSpan]:
+        """The finished spans with this name."""
         return [span for span in self.finished if span.name == name]
 
     def outline(self) -> list[str]:

@@ -34,10 +34,12 @@ class Function(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def reads(self) -> list[str]: ...
+    def reads(self) -> list[str]:
+        """The keys of the state that it needs."""
 
     @abc.abstractmethod
-    def run(self, state: State[Any], *args: Any, **run_kwargs: Any) -> Any: ...
+    def run(self, state: State[Any], *args: Any, **run_kwargs: Any) -> Any:
+        """Compute the result. The inputs come as keywords."""
 
     @property
     def inputs(self) -> Inputs:
@@ -52,6 +54,7 @@ class Function(abc.ABC):
         return set(required), set(optional)
 
     def validate_inputs(self, inputs: Mapping[str, Any] | None) -> None:
+        """Raise ValueError if a required input is missing, or an unknown one is given."""
         required, optional = self.optional_and_required_inputs
         given = set(inputs or ())
         if not required <= given <= required | optional:
@@ -61,6 +64,7 @@ class Function(abc.ABC):
             )
 
     def is_async(self) -> bool:
+        """Whether only async calls can run it."""
         return inspect.iscoroutinefunction(self.run)
 
 
@@ -69,10 +73,12 @@ class Reducer(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def writes(self) -> list[str]: ...
+    def writes(self) -> list[str]:
+        """The keys of the state that it sets."""
 
     @abc.abstractmethod
-    def update(self, result: Any, state: State[Any]) -> State[Any]: ...
+    def update(self, result: Any, state: State[Any]) -> State[Any]:
+        """The new state, with the result written into it."""
 
 
 class Action(Function, Reducer):
@@ -100,21 +106,26 @@ class Action(Function, Reducer):
 
     @property
     def single_step(self) -> bool:
+        """Whether one call gives both the result and the new state."""
         return False
 
     @property
     def streaming(self) -> bool:
+        """Whether it yields items before its result."""
         return False
 
     @property
     def schema(self) -> ActionSchema[Any, Any, Any]:
+        """The types that it takes and gives."""
         return DEFAULT_SCHEMA
 
     @property
     def tags(self) -> list[str]:
+        """Labels that a halt can name as `@tag:<name>`."""
         return []
 
     def get_source(self) -> str:
+        """The source code of its function or class."""
         try:
             return inspect.getsource(getattr(self, "originating_fn", type(self)))
         except (OSError, TypeError):

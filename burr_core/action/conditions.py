@@ -82,11 +82,15 @@ class Condition(Function):
 
     @staticmethod
     def lmda(resolver: Resolver, state_keys: list[str]) -> Condition:
+        """Any function of the state. `state_keys` are the keys that it reads."""
         return Condition(state_keys, resolver, f"lmda_{getattr(resolver, '__name__', 'partial')}_")
 
     @classmethod
     def when(cls, /, **kwargs: Any) -> Condition:
-        """All of `key=value` or `key__<suffix>=value`."""
+        """All of `key=value` or `key__<suffix>=value`, as in `when(tries__lt=3)`.
+
+        The suffixes are eq, ne, lt, lte, gt, gte, in, notin, contains, is and isnot.
+        """
         tests, labels = [], []
         for argument, wanted in kwargs.items():
             key, separator, suffix = argument.rpartition("__")

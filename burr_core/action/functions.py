@@ -105,6 +105,8 @@ class _FunctionAction(SingleStepAction):
 
 
 class FunctionBasedAction(_FunctionAction):
+    """The action that `@action` makes of a function."""
+
     def run_and_update(self, state: State[Any], **run_kwargs: Any) -> Any:
         return self.fn(state, **self.bound_params, **run_kwargs)
 
@@ -113,6 +115,8 @@ class FunctionBasedAction(_FunctionAction):
 
 
 class FunctionBasedStreamingAction(_FunctionAction, SingleStepStreamingAction):
+    """The action that `@streaming_action` makes of a generator."""
+
     def stream_run_and_update(self, state: State[Any], **run_kwargs: Any) -> Any:
         return self.fn(state, **self.bound_params, **run_kwargs)
 
@@ -210,6 +214,7 @@ class streaming_action(_Decorator):
 
 
 def create_action(action_: Callable[..., Any] | Action, name: str) -> Action:
+    """A decorated function, or an `Action`, as an action with this name."""
     made = getattr(action_, FunctionBasedAction.ACTION_FUNCTION, action_)
     if not isinstance(made, Action):
         raise ValueError(

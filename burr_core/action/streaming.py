@@ -29,7 +29,8 @@ class StreamingAction(Action):
     """`stream_run` yields items. The last is the result, and goes to `update`."""
 
     @abc.abstractmethod
-    def stream_run(self, state: State[Any], *args: Any, **run_kwargs: Any) -> Any: ...
+    def stream_run(self, state: State[Any], *args: Any, **run_kwargs: Any) -> Any:
+        """Yield the items, and last the result."""
 
     def run(self, state: State[Any], **run_kwargs: Any) -> Any:
         return _last(self.stream_run(state, **run_kwargs))
@@ -43,7 +44,8 @@ class AsyncStreamingAction(Action):
     """`StreamingAction` with an async generator."""
 
     @abc.abstractmethod
-    def stream_run(self, state: State[Any], *args: Any, **run_kwargs: Any) -> Any: ...
+    def stream_run(self, state: State[Any], *args: Any, **run_kwargs: Any) -> Any:
+        """Yield the items, and last the result."""
 
     async def run(self, state: State[Any], **run_kwargs: Any) -> Any:
         return await _last_async(self.stream_run(state, **run_kwargs))
@@ -60,7 +62,8 @@ class SingleStepStreamingAction(SingleStepAction):
     """`stream_run_and_update` yields (item, None) pairs, and last (result, new state)."""
 
     @abc.abstractmethod
-    def stream_run_and_update(self, state: State[Any], *args: Any, **run_kwargs: Any) -> Any: ...
+    def stream_run_and_update(self, state: State[Any], *args: Any, **run_kwargs: Any) -> Any:
+        """Yield (item, None) pairs, and last (result, new state)."""
 
     def run_and_update(self, state: State[Any], **run_kwargs: Any) -> Any:
         drain = _last_async if self.is_async() else _last

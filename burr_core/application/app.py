@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from burr_core.action import Action, AsyncStreamingResultContainer, StreamingResultContainer
 from burr_core.action.driver import Driver, Handover, run_async, run_now
@@ -13,11 +13,14 @@ from burr_core.engine.context import ApplicationContext, default_executor
 from burr_core.engine.machine import Machine, Outcome
 from burr_core.engine.step import Call
 from burr_core.graph import Graph, Halts
-from burr_core.lifecycle import AppCreated, AppInfo, ExecuteMethod
+from burr_core.lifecycle import AppCreated, AppInfo, ExecuteMethod, LifecycleAdapter
 from burr_core.lifecycle.internal import COMMIT, LifecycleAdapterSet, dispatch
 from burr_core.log import logger
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State
 from burr_core.types import Lineage, Origin, ParentPointer
+
+if TYPE_CHECKING:
+    from burr_core.persistence.base import Loader, Saver
 
 DataT = TypeVar("DataT")
 Inputs = Mapping[str, Any] | None
@@ -25,6 +28,8 @@ Inputs = Mapping[str, Any] | None
 
 @dataclass
 class ApplicationGraph(Graph):
+    """An application's graph, with the action that it starts at."""
+
     entrypoint: Action
 
 
@@ -59,8 +64,8 @@ class Application(Generic[DataT]):
         spawning_parent_pointer: ParentPointer | None = None,
         tracker: Any = None,
         parallel_executor_factory: Callable[[], Any] | None = None,
-        state_persister: Any = None,
-        state_initializer: Any = None,
+        state_persister: Saver | LifecycleAdapter | None = None,
+        state_initializer: Loader | None = None,
         *,
         contract: str = "writes",
         background: Background | None = None,
@@ -121,30 +126,45 @@ class Application(Generic[DataT]):
         return action, container.pass_through(result, state)
 
     def step(self, inputs: Inputs = None) -> tuple[Action, Any, State[DataT]] | None:
-        """Run the next action. None if there is none."""
+        """Run the next action. Returns it, its result and the state, or None if there is none.
+
+        Raises:
+            ValueError: An input is missing, the action is async, or another step is under way.
+            ContractError: The action wrote a key that it did not declare.
+        """
         outcome = run_now(self._execute(Call(ExecuteMethod.step), None, None, inputs))
         return None if outcome[0] is None else outcome
 
     async def astep(self, inputs: Inputs = None) -> tuple[Action, Any, State[DataT]] | None:
+        """As `step`, for sync and async actions."""
         outcome = await run_async(self._execute(Call(ExecuteMethod.astep), None, None, inputs))
         return None if outcome[0] is None else outcome
 
     def run(
         self, *, halt_before: Halts = None, halt_after: Halts = None, inputs: Inputs = None
     ) -> tuple[Action, Any, State[DataT]]:
-        """Run to a halt or a dead end. Halted before an action, it returns that action and None."""
+        """Run to a halt or a dead end. Returns the last action, its result and the state.
+
+        If an action raises, the state stays as it was before that step, and the error comes here.
+
+        Args:
+            halt_before: Stop when one of these is next, and return it with the result None.
+            halt_after: Stop once one of these has run.
+            inputs: Values for the parameters of the actions.
+        """
         return run_now(self._execute(Call(ExecuteMethod.run), halt_before, halt_after, inputs))
 
     async def arun(
         self, *, halt_before: Halts = None, halt_after: Halts = None, inputs: Inputs = None
     ) -> tuple[Action, Any, State[DataT]]:
+        """As `run`, for sync and async actions."""
         call = Call(ExecuteMethod.arun)
         return await run_async(self._execute(call, halt_before, halt_after, inputs))
 
     def iterate(
         self, *, halt_before: Halts = None, halt_after: Halts = None, inputs: Inputs = None
     ) -> Generator[tuple[Action, Any, State[DataT]], None, tuple[Action, Any, State[DataT]]]:
-        """As `run`, yielding after each step."""
+        """As `run`, yielding the action, its result and the state after each step."""
         driver = self._drive(ExecuteMethod.iterate, halt_before, halt_after, inputs)
         try:
             while True:
@@ -158,6 +178,7 @@ class Application(Generic[DataT]):
     async def aiterate(
         self, *, halt_before: Halts = None, halt_after: Halts = None, inputs: Inputs = None
     ) -> AsyncGenerator[tuple[Action, Any, State[DataT]], None]:
+        """As `iterate`, for sync and async actions."""
         driver = self._drive(ExecuteMethod.aiterate, halt_before, halt_after, inputs)
         try:
             while not driver.finished:
@@ -170,13 +191,17 @@ class Application(Generic[DataT]):
     def stream_result(
         self, halt_after: Halts, halt_before: Halts = None, inputs: Inputs = None
     ) -> tuple[Action, StreamingResultContainer[DataT, Any]]:
-        """Run up to an action in `halt_after`, and return it with a container of its items."""
+        """Run up to an action in `halt_after`, and return it with a container of its items.
+
+        That step ends when the container has been read. Its `get()` gives the result and the state.
+        """
         driver = self._drive(ExecuteMethod.stream_result, halt_before, halt_after, inputs)
         return self._opened(run_now(driver.next()), driver, StreamingResultContainer)
 
     async def astream_result(
         self, halt_after: Halts, halt_before: Halts = None, inputs: Inputs = None
     ) -> tuple[Action, AsyncStreamingResultContainer[DataT, Any]]:
+        """As `stream_result`, with a container to read by `async for`."""
         driver = self._drive(ExecuteMethod.astream_result, halt_before, halt_after, inputs)
         return self._opened(await run_async(driver.next()), driver, AsyncStreamingResultContainer)
 
@@ -198,6 +223,7 @@ class Application(Generic[DataT]):
     async def astream_iterate(
         self, halt_after: Halts = None, halt_before: Halts = None, inputs: Inputs = None
     ) -> AsyncGenerator[tuple[Action, AsyncStreamingResultContainer[DataT, Any]], None]:
+        """As `stream_iterate`, with containers to read by `async for`."""
         driver = self._drive(ExecuteMethod.astream_iterate, halt_before, halt_after, inputs)
         try:
             while not driver.finished:
@@ -212,10 +238,12 @@ class Application(Generic[DataT]):
             await driver.close()
 
     def get_next_action(self) -> Action | None:
+        """The action that the next step would run, or None. This evaluates the conditions."""
         choice = self._machine.choose()
         return None if choice is None else choice.action
 
     def has_next_action(self) -> bool:
+        """Whether there is a step left to take. This evaluates the conditions."""
         return self._machine.choose() is not None
 
     def update_state(self, new_state: State[DataT]) -> None:
@@ -227,11 +255,13 @@ class Application(Generic[DataT]):
         self._machine.replace_state(new_state)
 
     def reset_to_entrypoint(self) -> None:
+        """Have the next step start at the entrypoint. The values in the state stay."""
         self._machine.replace_state(self.state.wipe(delete=[PRIOR_STEP]))
         self._machine.retry = self._machine.first_attempt = None
 
     @property
     def state(self) -> State[DataT]:
+        """The state as it stands."""
         return self._machine.state
 
     @property
@@ -241,6 +271,7 @@ class Application(Generic[DataT]):
 
     @property
     def context(self) -> ApplicationContext:
+        """The app's identifiers and stores, with the name of its next action."""
         upcoming = self.get_next_action()
         name = None if upcoming is None else upcoming.name
         return replace(self._machine.context, sequence_id=self.sequence_id, action_name=name)
@@ -272,7 +303,7 @@ class Application(Generic[DataT]):
         write_dot: bool = False,
         **engine_kwargs: Any,
     ) -> Any:
-        """See `Graph.visualize`."""
+        """A picture of the graph. `Graph.visualize` explains the arguments."""
         options = output_file_path, include_conditions, include_state, view, engine, write_dot
         return self.graph.visualize(*options, **engine_kwargs)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from burr_core.action import Action
 from burr_core.action.driver import run_now
 from burr_core.application.app import Application, Background
+from burr_core.application.resume import Resume
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import CONTRACT_LEVELS
 from burr_core.errors import NotInitializedError
@@ -20,8 +21,8 @@ from burr_core.state import PRIOR_STEP, State, TypingSystem
 from burr_core.state.copying import own_copy
 from burr_core.types import Lineage, ParentPointer
 
-if TYPE_CHECKING:  # persistence loads on first use, which keeps `import burr_core` quick
-    from burr_core.application.resume import Resume
+if TYPE_CHECKING:
+    from burr_core.persistence.base import Loader, Saver
 
 DataT = TypeVar("DataT")
 
@@ -37,7 +38,10 @@ def _new_app_id() -> str:
 
 
 class ApplicationBuilder(Generic[DataT]):
-    """Building changes nothing here, so one builder can build many applications."""
+    """Collects an application's actions, transitions, state, hooks and stores.
+
+    Each `with_` method returns the builder. One builder can build many applications.
+    """
 
     def __init__(self) -> None:
         self.app_id: str | None = None
@@ -48,7 +52,7 @@ class ApplicationBuilder(Generic[DataT]):
         self.graph_builder = GraphBuilder()
         self.lifecycle_adapters: list[LifecycleAdapter] = []
         self.typing_system: TypingSystem[Any] | None = None
-        self.state_persister: Any = None
+        self.state_persister: Saver | LifecycleAdapter | None = None
         self.parallel_executor_factory: Callable[[], Any] | None = None
         self.is_async = False
         self._contract = "writes"
@@ -61,13 +65,20 @@ class ApplicationBuilder(Generic[DataT]):
         partition_key: str | None = None,
         sequence_id: int | None = None,
     ) -> ApplicationBuilder[DataT]:
-        """Without an app id, each build gets a random one."""
+        """Say which application this is. Checkpoints and spans are found by these.
+
+        Args:
+            app_id: One conversation or job. Without it, each build gets a random one.
+            partition_key: A group of apps, such as those of one user.
+            sequence_id: The number of the last step taken. The next one gets the number after it.
+        """
         self.app_id = self.app_id if app_id is None else str(app_id)
         self.partition_key = self.partition_key if partition_key is None else str(partition_key)
         self.sequence_id = self.sequence_id if sequence_id is None else sequence_id
         return self
 
     def with_typing(self, typing_system: TypingSystem[Any]) -> ApplicationBuilder[Any]:
+        """Give `State.data` a type, as with `PydanticTypingSystem(Model)`."""
         self.typing_system = typing_system
         return self
 
@@ -90,10 +101,12 @@ class ApplicationBuilder(Generic[DataT]):
         return self
 
     def with_graph(self, graph: Graph) -> ApplicationBuilder[DataT]:
+        """Add the actions and transitions of a graph."""
         self.graph_builder.with_graph(graph)
         return self
 
     def with_graphs(self, *graphs: Graph) -> ApplicationBuilder[DataT]:
+        """Add the actions and transitions of several graphs."""
         for graph in graphs:
             self.graph_builder.with_graph(graph)
         return self
@@ -104,20 +117,34 @@ class ApplicationBuilder(Generic[DataT]):
         *action_list: Action | Callable[..., Any],
         **action_dict: Action | Callable[..., Any],
     ) -> ApplicationBuilder[DataT]:
+        """Add actions under their own names, or under the keywords given.
+
+        Each is a function decorated with `@action`, or an instance of an `Action` class.
+        """
         self.graph_builder.with_actions(*action_list, **action_dict)
         return self
 
     def with_transitions(self, *transitions: TransitionSpec) -> ApplicationBuilder[DataT]:
+        """Add (from, to) or (from, to, condition). `from` may be a list of names.
+
+        After an action, the first of its transitions whose condition holds is taken.
+        """
         self.graph_builder.with_transitions(*transitions)
         return self
 
     def with_entrypoint(self, action: str) -> ApplicationBuilder[DataT]:
+        """Name the action that runs first."""
         if self.start is not None:
             raise ValueError(f"The entrypoint is {self.start!r} already; it cannot be {action!r}.")
         self.start = action
         return self
 
     def with_hooks(self, *adapters: LifecycleAdapter) -> ApplicationBuilder[DataT]:
+        """Add hooks, such as `OTelHook()`. They run in the order in which they were added.
+
+        Raises:
+            ValueError: One does not derive from a class in `burr_core.lifecycle`.
+        """
         for adapter in adapters:
             check_adapter(adapter)
         self.lifecycle_adapters += adapters
@@ -147,9 +174,12 @@ class ApplicationBuilder(Generic[DataT]):
         return self
 
     def with_state_persister(
-        self, persister: Any, on_every: str = "step"
+        self, persister: Saver | LifecycleAdapter | None, on_every: str = "step"
     ) -> ApplicationBuilder[DataT]:
-        """Save a checkpoint after every step."""
+        """Save a checkpoint after every step. A step that cannot be saved is undone.
+
+        An async store needs `abuild()`. `on_every` can only be `step`.
+        """
         if on_every != "step":
             raise ValueError(f"on_every can only be 'step', not {on_every!r}.")
         self.state_persister = persister
@@ -157,7 +187,7 @@ class ApplicationBuilder(Generic[DataT]):
 
     def initialize_from(
         self,
-        initializer: Any,
+        initializer: Loader,
         resume_at_next_action: bool,
         default_state: Mapping[str, Any],
         default_entrypoint: str,
@@ -168,7 +198,15 @@ class ApplicationBuilder(Generic[DataT]):
     ) -> ApplicationBuilder[DataT]:
         """Resume this app id from its newest checkpoint, or fork from another app's.
 
-        The defaults are for an app with no checkpoint. The overrides are for a loaded state.
+        Args:
+            initializer: The store to load from. To save too, call `with_state_persister`.
+            resume_at_next_action: Go on from the stored step, or else start at the entrypoint.
+            default_state: The state of an app that has no checkpoint.
+            default_entrypoint: The action that such an app starts at.
+            fork_from_app_id: The app to fork from. The fork needs an app id of its own.
+            fork_from_partition_key: That app's partition.
+            fork_from_sequence_id: The step of it to go on from, if not its newest.
+            override_state_values: Values to set in the loaded state.
         """
         if self.start is not None or self.state is not None:
             raise ValueError(
@@ -182,8 +220,6 @@ class ApplicationBuilder(Generic[DataT]):
             )
         elif fork_from_partition_key or fork_from_sequence_id is not None:
             raise ValueError("To fork, pass fork_from_app_id as well.")
-        from burr_core.application.resume import Resume
-
         self.start = default_entrypoint
         self._resume = Resume(
             initializer, resume_at_next_action, default_state, source, override_state_values or {}
@@ -198,17 +234,25 @@ class ApplicationBuilder(Generic[DataT]):
             self._resume.at_next_action = False
 
     def build(self) -> Application[DataT]:
+        """Check the parts, load a checkpoint if asked to, and make the application.
+
+        Raises:
+            ValueError: The graph or the entrypoint is wrong, or a store is async.
+            NotInitializedError: A store has no table yet.
+            ResumeError: The checkpoint to go on from is missing, or does not fit the graph.
+        """
         return run_now(self._build(is_async=False))
 
     async def abuild(self) -> Application[DataT]:
-        """Build with async persisters. The application then takes async calls only."""
+        """As `build`, with async stores. The application then takes async calls only."""
         return await self._build(is_async=True)
 
     async def _build(self, is_async: bool) -> Application[DataT]:
         graph = self.graph_builder.build()
         if self.start is None:
             raise ValueError("There is no entrypoint. Call with_entrypoint() or initialize_from().")
-        loader, saver = self._resume and self._resume.loader, self.state_persister
+        loader = None if self._resume is None else self._resume.loader
+        saver: Any = self.state_persister  # _check_store tells sync from async
         hooks = list(self.lifecycle_adapters)
         if isinstance(saver, LifecycleAdapter):
             hooks.append(saver)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from burr_core.application.app import Background
 from burr_core.errors import ResumeError
 from burr_core.graph import Graph
 from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
-from burr_core.persistence.base import PersistedStateData, as_key
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State
 from burr_core.state.copying import own_copy
 from burr_core.types import Lineage, Origin, ParentPointer
+
+if TYPE_CHECKING:
+    from burr_core.persistence.base import Loader, PersistedStateData
 
 
 def _describe(pointer: ParentPointer) -> str:
@@ -21,8 +23,8 @@ def _describe(pointer: ParentPointer) -> str:
     return f"app {pointer.app_id!r}{step} in partition {pointer.partition_key!r}"
 
 
-async def _load(loader: Any, wanted: ParentPointer) -> PersistedStateData | None:
-    row = loader.load(wanted.partition_key, wanted.app_id, wanted.sequence_id)
+async def _load(loader: Loader, wanted: ParentPointer) -> PersistedStateData | None:
+    row: Any = loader.load(wanted.partition_key, wanted.app_id, wanted.sequence_id)
     found: PersistedStateData | None = await row if loader.is_async() else row
     if found is not None and not isinstance(found["state"], State):
         raise ResumeError(f"{type(loader).__name__}.load() gave no State for {_describe(wanted)}.")
@@ -33,7 +35,7 @@ async def _load(loader: Any, wanted: ParentPointer) -> PersistedStateData | None
 class Resume:
     """The arguments of `initialize_from`."""
 
-    loader: Any
+    loader: Loader
     at_next_action: bool
     default_state: Mapping[str, Any]
     fork_from: ParentPointer | None
@@ -119,6 +121,6 @@ class Resume:
 def _matches(parent: ParentPointer, asked: ParentPointer) -> bool:
     return (
         parent.app_id == asked.app_id
-        and as_key(parent.partition_key) == as_key(asked.partition_key)
+        and (parent.partition_key or "") == (asked.partition_key or "")
         and asked.sequence_id in (None, parent.sequence_id)
     )

@@ -14,6 +14,8 @@ from burr_core.visibility.blocks import running_step
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from burr_core.persistence.base import Loader, Saver
+
 
 def default_executor() -> Executor:
     from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +25,8 @@ def default_executor() -> Executor:
 
 @dataclass
 class ApplicationIdentifiers:
+    """Which application this is, and which of its steps."""
+
     app_id: str
     partition_key: str | None
     sequence_id: int | None
@@ -34,8 +38,8 @@ class ApplicationContext(ApplicationIdentifiers):
 
     tracker: Any = None
     parallel_executor_factory: Callable[[], Executor] = default_executor
-    state_initializer: Any = None
-    state_persister: Any = None
+    state_initializer: Loader | None = None
+    state_persister: Saver | LifecycleAdapter | None = None
     action_name: str | None = None
     first_attempt: int | None = None
     """The sequence id of the first try at this step. It stays the same through retries."""

@@ -16,6 +16,8 @@ TransitionSpec = tuple[str | Sequence[str], str] | tuple[str | Sequence[str], st
 
 @dataclass
 class Transition:
+    """An edge of the graph, taken if its condition is the first of its action to hold."""
+
     from_: Action
     to: Action
     condition: Condition
@@ -31,6 +33,8 @@ class Choice(NamedTuple):
 
 @dataclass
 class Graph:
+    """Actions and the transitions between them. Make one with `GraphBuilder`."""
+
     actions: list[Action]
     transitions: list[Transition]
 
@@ -63,10 +67,12 @@ class Graph:
     def get_next_node(
         self, prior_step: str | None, state: State[Any], entrypoint: str
     ) -> Action | None:
+        """The action that `choose` leads to, or None."""
         choice = self.choose(prior_step, state, entrypoint)
         return None if choice is None else choice.action
 
     def get_action(self, action_name: str) -> Action:
+        """The action of this name. Raises ValueError if there is none."""
         if action_name not in self._by_name:
             raise ValueError(
                 f"The graph has no action {action_name!r}. It has: {', '.join(self._by_name)}."
@@ -74,6 +80,7 @@ class Graph:
         return self._by_name[action_name]
 
     def get_actions_by_tag(self, tag: str) -> list[Action]:
+        """The actions with this tag. Raises ValueError if there are none."""
         found = [action for action in self.actions if tag in action.tags]
         if not found:
             raise ValueError(f"No action in the graph has the tag {tag!r}.")
@@ -99,7 +106,16 @@ class Graph:
         write_dot: bool = False,
         **engine_kwargs: Any,
     ) -> Any:
-        """A `graphviz.Digraph`, or Mermaid text with `engine="mermaid"`. A path also saves it."""
+        """A `graphviz.Digraph`, or Mermaid text with `engine="mermaid"`.
+
+        Args:
+            output_file_path: Also save it there.
+            include_conditions: Label the edges with their conditions.
+            include_state: Show the keys that each action reads and writes.
+            view: Open the saved picture.
+            engine: `graphviz` or `mermaid`.
+            write_dot: Save the DOT source beside the picture.
+        """
         edges = [(edge.from_, edge.to, edge.condition) for edge in self.transitions]
         picture = drawing.lay_out(self.actions, edges, include_conditions, include_state)
         if engine == "mermaid":
@@ -113,6 +129,8 @@ class Graph:
 
 
 class GraphBuilder:
+    """Collects actions and transitions, for a graph that applications can share."""
+
     def __init__(self) -> None:
         self.actions: list[Action] = []
         self.transitions: list[tuple[str, str, Condition]] = []
@@ -123,7 +141,10 @@ class GraphBuilder:
         *action_list: Action | Callable[..., Any],
         **action_dict: Action | Callable[..., Any],
     ) -> GraphBuilder:
-        """Add actions under their own names, or under the keywords given."""
+        """Add actions under their own names, or under the keywords given.
+
+        Each is a function decorated with `@action`, or an instance of an `Action` class.
+        """
         for item in action_list:
             if not isinstance(item, Action):
                 self.actions.append(create_action(item, getattr(item, "__name__", repr(item))))
@@ -137,7 +158,10 @@ class GraphBuilder:
         return self
 
     def with_transitions(self, *transitions: TransitionSpec) -> GraphBuilder:
-        """Add (from, to) or (from, to, condition). `from` may be a list. First match wins."""
+        """Add (from, to) or (from, to, condition). `from` may be a list of names.
+
+        After an action, the first of its transitions whose condition holds is taken.
+        """
         for spec in transitions:
             match spec:
                 case (str() | list() | tuple() as sources, str(target), *rest) if len(rest) < 2:
@@ -152,11 +176,18 @@ class GraphBuilder:
         return self
 
     def with_graph(self, graph: Graph) -> GraphBuilder:
+        """Add the actions and transitions of a graph."""
         self.actions += graph.actions
         self.transitions += [(t.from_.name, t.to.name, t.condition) for t in graph.transitions]
         return self
 
     def build(self) -> Graph:
+        """Check the parts, and make the graph.
+
+        Raises:
+            ValueError: There are no actions, two have one name, a transition names an unknown
+                one, or one has two default transitions.
+        """
         if not self.actions:
             raise ValueError("The graph has no actions. Add some with with_actions().")
         by_name: dict[str, Action] = {}

@@ -10,6 +10,13 @@ from burr_core.graph import Graph
 from burr_core.state import State, TypingSystem
 from burr_core.typing import ActionSchema
 
+__all__ = [
+    "PydanticActionSchema",
+    "PydanticTypingSystem",
+    "pydantic_action",
+    "pydantic_streaming_action",
+]
+
 pydantic_action = action.pydantic
 pydantic_streaming_action = streaming_action.pydantic
 

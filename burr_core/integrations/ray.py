@@ -9,6 +9,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayTaskError
 
+__all__ = ["RayExecutor"]
+
 
 @ray.remote
 def _run_child(fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass
 class ActionSpan:
+    """A `__tracer` block as hooks see it: its name, its step and the block around it."""
+
     action: str
     action_sequence_id: int
     name: str
@@ -21,6 +23,7 @@ class ActionSpan:
         return cls(action, action_sequence_id, name, None, sequence_id)
 
     def spawn(self, name: str) -> ActionSpan:
+        """The next block inside this one."""
         child = ActionSpan(self.action, self.action_sequence_id, name, self, self.child_count)
         self.child_count += 1
         return child

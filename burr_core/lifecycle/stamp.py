@@ -17,6 +17,8 @@ _VERSION = 1
 
 
 class Stamp(NamedTuple):
+    """What one checkpoint records about its app's family and its step."""
+
     lineage: Lineage
     annotations: Mapping[str, str]
     first_attempt: int

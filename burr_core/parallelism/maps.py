@@ -39,9 +39,8 @@ class TaskBasedParallelAction(SingleStepAction):
     """Runs the sub-applications that `tasks` yields, and hands their states to `reduce`."""
 
     @abc.abstractmethod
-    def tasks(
-        self, state: State[Any], context: ApplicationContext, inputs: dict[str, Any]
-    ) -> Any: ...
+    def tasks(self, state: State[Any], context: ApplicationContext, inputs: dict[str, Any]) -> Any:
+        """Yield a `SubGraphTask` for each child."""
 
     @abc.abstractmethod
     def reduce(self, state: State[Any], states: Any) -> Any:
@@ -77,12 +76,12 @@ class MapActionsAndStates(TaskBasedParallelAction):
     @abc.abstractmethod
     def actions(
         self, state: State[Any], context: ApplicationContext, inputs: dict[str, Any]
-    ) -> Any: ...
+    ) -> Any:
+        """Yield the actions or graphs to run."""
 
     @abc.abstractmethod
-    def states(
-        self, state: State[Any], context: ApplicationContext, inputs: dict[str, Any]
-    ) -> Any: ...
+    def states(self, state: State[Any], context: ApplicationContext, inputs: dict[str, Any]) -> Any:
+        """Yield the states to run them on."""
 
     def state_persister(self, **kwargs: Any) -> Any:
         """The children's persister: "cascade" for the parent's, or None."""
@@ -139,6 +138,7 @@ class MapActions(MapActionsAndStates):
     """Runs several actions on one state."""
 
     def state(self, state: State[Any], inputs: dict[str, Any]) -> State[Any]:
+        """The state that every action starts from. By default it is the parent's."""
         return state
 
     def states(self, state: State[Any], context: ApplicationContext, inputs: dict[str, Any]) -> Any:
@@ -149,7 +149,8 @@ class MapStates(MapActionsAndStates):
     """Runs one action on several states."""
 
     @abc.abstractmethod
-    def action(self, state: State[Any], inputs: dict[str, Any]) -> Subgraph: ...
+    def action(self, state: State[Any], inputs: dict[str, Any]) -> Subgraph:
+        """The action or graph to run on each state."""
 
     @abc.abstractmethod
     def reduce(self, state: State[Any], results: Any) -> Any: ...

@@ -14,11 +14,15 @@ from burr_core.action import Action
 from burr_core.application import Application, ApplicationBuilder, ApplicationContext
 from burr_core.engine.context import default_executor
 from burr_core.graph import Graph, GraphBuilder
+from burr_core.lifecycle import LifecycleAdapter
+from burr_core.persistence.base import Loader, Saver
 from burr_core.state import PRIOR_STEP, State, is_reserved
 
 
 @dataclass
 class RunnableGraph:
+    """A graph for a child to run, with where it starts and stops."""
+
     graph: Graph
     entrypoint: str
     halt_after: list[str]
@@ -39,14 +43,16 @@ Subgraph = Action | Callable[..., Any] | RunnableGraph
 
 @dataclass
 class SubGraphTask:
+    """One child of a map: its graph, inputs, first state and app id."""
+
     graph: RunnableGraph
     inputs: dict[str, Any]
     state: State[Any]
     application_id: str
-    tracker: Any = None
+    tracker: LifecycleAdapter | None = None
     """A hook for this child, beside those that it inherits."""
-    state_persister: Any = None
-    state_initializer: Any = None
+    state_persister: Saver | LifecycleAdapter | None = None
+    state_initializer: Loader | None = None
     inherits_hooks: bool = True
 
     def __post_init__(self) -> None:
@@ -72,9 +78,11 @@ class SubGraphTask:
     def _inherited(self, parent: ApplicationContext) -> ApplicationContext:
         return parent if self.inherits_hooks else replace(parent, inherited_hooks=())
 
+    def _stores(self) -> tuple[Any, Any]:
+        return self.state_persister, self.state_initializer
+
     def _has_async_store(self) -> bool:
-        stores = self.state_persister, self.state_initializer
-        return any(hasattr(store, "is_async") and store.is_async() for store in stores)
+        return any(hasattr(store, "is_async") and store.is_async() for store in self._stores())
 
     def _is_finished(self, app: Application[Any]) -> bool:
         return app.state.get(PRIOR_STEP) in app.graph.resolve(self.graph.halt_after)
@@ -113,7 +121,7 @@ class _Job:
         try:  # an empty context, since a forked worker still has that of an earlier step
             return contextvars.Context().run(self._task.run, self._parent)
         finally:
-            for store in (self._task.state_persister, self._task.state_initializer):
+            for store in self._task._stores():
                 store = getattr(store, "sync", store)
                 if hasattr(store, "cleanup") and not store.is_async():
                     store.cleanup()

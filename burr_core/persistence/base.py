@@ -12,6 +12,8 @@ Status = Literal["completed", "failed"]
 
 
 class PersistedStateData(TypedDict):
+    """One checkpoint. `position` is the action that ran, and `created_at` is in UTC."""
+
     partition_key: str
     app_id: str
     sequence_id: int
@@ -22,6 +24,8 @@ class PersistedStateData(TypedDict):
 
 
 class BaseStateLoader(abc.ABC):
+    """A store that `initialize_from` can load from."""
+
     @abc.abstractmethod
     def load(
         self,
@@ -41,6 +45,8 @@ class BaseStateLoader(abc.ABC):
 
 
 class BaseStateSaver(abc.ABC):
+    """A store that `with_state_persister` can save to."""
+
     def initialize(self) -> None:  # noqa: B027
         """Create whatever the store needs. It is safe to call again."""
 
@@ -66,10 +72,12 @@ class BaseStateSaver(abc.ABC):
 
 
 class BaseStatePersister(BaseStateLoader, BaseStateSaver):
-    pass
+    """A store that both loads and saves. Derive your own from this."""
 
 
 class AsyncBaseStateLoader(abc.ABC):
+    """`BaseStateLoader` with async methods, for `abuild()`."""
+
     @abc.abstractmethod
     async def load(
         self,
@@ -77,18 +85,22 @@ class AsyncBaseStateLoader(abc.ABC):
         app_id: str | None,
         sequence_id: int | None = None,
         **kwargs: Any,
-    ) -> PersistedStateData | None: ...
+    ) -> PersistedStateData | None:
+        """As `BaseStateLoader.load`."""
 
     @abc.abstractmethod
-    async def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]: ...
+    async def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
+        """As `BaseStateLoader.list_app_ids`."""
 
     def is_async(self) -> bool:
         return True
 
 
 class AsyncBaseStateSaver(abc.ABC):
+    """`BaseStateSaver` with async methods, for `abuild()`."""
+
     async def initialize(self) -> None:  # noqa: B027
-        pass
+        """As `BaseStateSaver.initialize`."""
 
     async def is_initialized(self) -> bool:
         raise NotImplementedError
@@ -103,14 +115,19 @@ class AsyncBaseStateSaver(abc.ABC):
         state: State[Any],
         status: Status,
         **kwargs: Any,
-    ) -> None: ...
+    ) -> None:
+        """As `BaseStateSaver.save`."""
 
     def is_async(self) -> bool:
         return True
 
 
 class AsyncBaseStatePersister(AsyncBaseStateLoader, AsyncBaseStateSaver):
-    pass
+    """`BaseStatePersister` with async methods, for `abuild()`."""
+
+
+Loader = BaseStateLoader | AsyncBaseStateLoader
+Saver = BaseStateSaver | AsyncBaseStateSaver
 
 
 def check_keep_last(keep_last: int) -> None:

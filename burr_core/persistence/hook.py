@@ -35,6 +35,8 @@ def _row(
 
 
 class PersisterHook(PostRunStepHook):
+    """Saves each step to a store. `with_state_persister` adds it."""
+
     commits = True
 
     def __init__(self, persister: BaseStateSaver) -> None:
@@ -45,6 +47,8 @@ class PersisterHook(PostRunStepHook):
 
 
 class PersisterHookAsync(PostRunStepHookAsync):
+    """`PersisterHook` for an async store."""
+
     commits = True
 
     def __init__(self, persister: AsyncBaseStateSaver) -> None:

@@ -140,10 +140,14 @@ class InMemoryPersister(BaseStatePersister):
 
 
 class AsyncDevNullPersister(ThreadedPersister):
+    """`DevNullPersister` for `abuild()`."""
+
     def __init__(self) -> None:
         self.sync = DevNullPersister()
 
 
 class AsyncInMemoryPersister(ThreadedPersister):
+    """`InMemoryPersister` for `abuild()`."""
+
     def __init__(self) -> None:
         self.sync = InMemoryPersister()

@@ -16,6 +16,8 @@ from psycopg_pool import ConnectionPool
 from burr_core.persistence.sql import SUFFIXES, App, Execute, SQLPersister
 from burr_core.persistence.threaded import ThreadedPersister
 
+__all__ = ["AsyncPostgreSQLPersister", "PostgreSQLPersister"]
+
 _MAX_NAME_BYTES = 63 - max(map(len, SUFFIXES.values()))  # the server would cut a longer name
 _LOCK_SPACE = zlib.crc32(b"burr_core") - 2**31
 

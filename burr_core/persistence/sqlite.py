@@ -20,7 +20,11 @@ _paused: list[SQLitePersister] = []
 
 
 class SQLitePersister(SQLPersister):
-    """Safe to share between threads. A save that has returned survives a power cut."""
+    """Checkpoints in a SQLite file. Call `initialize()` once before use.
+
+    It is safe to share between threads, and a save that has returned survives a power cut.
+    With `compact`, a row holds only what its step changed.
+    """
 
     _placeholder = "?"
     _words: ClassVar[dict[str, str]] = {"json": "TEXT", "written": "rowid"}

@@ -105,6 +105,8 @@ class StringDispatch:
         self.func_map: dict[str, Callable[..., Any]] = {}
 
     def register(self, key: str) -> Callable[[_Function], _Function]:
+        """A decorator that makes a function the one for this tag."""
+
         def add(function: _Function) -> _Function:
             self.func_map[key] = function
             return function
@@ -144,6 +146,7 @@ deserializer: StringDispatch = _Deserializer()
 
 
 def deserialize(value: Any, **kwargs: Any) -> Any:
+    """The value that `serialize` gave this JSON data for."""
     if isinstance(value, list):
         return [deserialize(item, **kwargs) for item in value]
     if not isinstance(value, dict):

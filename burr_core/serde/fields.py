@@ -24,10 +24,12 @@ def register_field_serde(
 
 
 def has_field_serde(field_name: str) -> bool:
+    """Whether `register_field_serde` was called for this key."""
     return field_name in _by_field
 
 
 def serialize_field(field_name: str, value: Any, /, **kwargs: Any) -> Any:
+    """One value of a state as JSON data. Raises a SerdeError that names the key."""
     try:
         if not is_plain_text(field_name):
             raise SerdeError("the state's own keys must be strings")
@@ -47,6 +49,7 @@ def serialize_field(field_name: str, value: Any, /, **kwargs: Any) -> Any:
 
 
 def deserialize_field(field_name: str, value: Any, /, **kwargs: Any) -> Any:
+    """One value of a state from JSON data. Raises a SerdeError that names the key."""
     decode = _by_field[field_name][1] if field_name in _by_field else deserialize
     try:
         return decode(value, **kwargs)

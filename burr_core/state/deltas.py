@@ -14,13 +14,16 @@ class StateDelta(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def name(cls) -> str: ...
+    def name(cls) -> str:
+        """A word for this kind of change, such as `append`."""
 
     @abc.abstractmethod
-    def reads(self) -> list[str]: ...
+    def reads(self) -> list[str]:
+        """The keys that it needs."""
 
     @abc.abstractmethod
-    def writes(self) -> list[str]: ...
+    def writes(self) -> list[str]:
+        """The keys that it sets."""
 
     @abc.abstractmethod
     def apply_mutate(self, inputs: dict[str, Any]) -> None:
@@ -65,6 +68,8 @@ class _FieldsDelta(StateDelta):
 
 
 class SetFields(_FieldsDelta):
+    """Sets each key to its value, as `State.update` does."""
+
     @classmethod
     def name(cls) -> str:
         return "set"
@@ -74,6 +79,8 @@ class SetFields(_FieldsDelta):
 
 
 class AppendFields(_FieldsDelta):
+    """Adds one item to each key's list, as `State.append` does."""
+
     _needs = list
 
     @classmethod
@@ -87,6 +94,8 @@ class AppendFields(_FieldsDelta):
 
 
 class ExtendFields(_FieldsDelta):
+    """Adds several items to each key's list, as `State.extend` does."""
+
     _needs = list
 
     @classmethod
@@ -100,6 +109,8 @@ class ExtendFields(_FieldsDelta):
 
 
 class IncrementFields(_FieldsDelta):
+    """Adds an amount to each key's number, as `State.increment` does."""
+
     _needs = int
 
     @classmethod
@@ -113,6 +124,8 @@ class IncrementFields(_FieldsDelta):
 
 @dataclasses.dataclass
 class DeleteField(StateDelta):
+    """Removes these keys, as `State.wipe` does."""
+
     keys: list[str]
 
     @classmethod

@@ -11,6 +11,20 @@ from itertools import chain, islice
 from operator import is_
 from typing import Any, Literal, NamedTuple
 
+__all__ = [
+    "MAX_DEPTH",
+    "MAX_NODES",
+    "OPAQUE",
+    "Change",
+    "Number",
+    "Opaque",
+    "Path",
+    "Shadow",
+    "Summary",
+    "Viewed",
+    "has_text_keys",
+]
+
 Path = tuple[str | int, ...]
 
 MAX_DEPTH = 48
@@ -32,6 +46,8 @@ _TEXTS = frozenset({str, Summary})
 
 
 class Change(NamedTuple):
+    """One difference between the last state and this one."""
+
     op: Literal["add", "remove", "replace", "order"]
     path: Path
     """Keys and indexes. "-" is the end of a list."""

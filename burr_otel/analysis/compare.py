@@ -16,6 +16,8 @@ from burr_otel.notation.text import pointer_step
 
 @dataclass
 class Side:
+    """One of the two apps in a `Comparison`, with its final state."""
+
     app: App
     steps: list[Step]
     """Those since the lines parted."""
@@ -37,6 +39,8 @@ class Side:
 
 @dataclass
 class Comparison:
+    """Where two apps parted, what each did since, and how their final states differ."""
+
     parted_after: Step | None
     """The last step that both are known to share, if any."""
     is_parting_known: bool
@@ -96,6 +100,7 @@ def _has_exact_diff(step: Step) -> bool:
 
 
 def compare(a: App, b: App) -> Comparison:
+    """Compare two apps, such as a fork and its parent. `gaps` says what is not known."""
     lines = a.line(), b.line()
     shared = sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1], zip(*lines, strict=False)))
     since = lines[0][shared:], lines[1][shared:]

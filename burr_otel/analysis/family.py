@@ -13,6 +13,8 @@ from burr_otel.analysis.operations import Operation, flaws
 
 @dataclass
 class Relative:
+    """An app in a `Family`. `depth` counts the forks between it and the root."""
+
     app: App
     depth: int
     is_last: bool = True
@@ -30,12 +32,15 @@ class Relative:
 
 @dataclass
 class Family:
+    """A tree of forks, as a list."""
+
     members: list[Relative]
     """Each app is followed by its forks, the latest branch point first, so that no lines cross."""
     gaps: list[str]
 
 
 def lineage(history: History, app: App) -> Family:
+    """The app's ancestors and all of their forks, as far as the traces have them."""
     kin = [other for other in history.apps.values() if other.root == app.root]
     forks: dict[AppKey | None, list[App]] = {}
     for other in kin:

@@ -15,6 +15,8 @@ _MAX_NESTING = 200  # also ends a walk up spans that name each other as parents
 
 
 class History:
+    """The apps in some spans, with each step tied to the one that it starts from."""
+
     def __init__(self, spans: Spans) -> None:
         self.gaps, self.warnings = spans.gaps, spans.warnings
         self.apps: dict[AppKey, App] = {}
@@ -60,6 +62,7 @@ class History:
         self._count_tokens(spans)
 
     def app(self, app_id: str, partition_key: str | None = None) -> App:
+        """The app with this id. Raises TraceError if there is none, or if there are several."""
         spellings = app_id, clip(app_id, MAX_LABEL_BYTES)
         found = [
             app
@@ -78,6 +81,7 @@ class History:
         return found[0]
 
     def parent_of(self, app: App) -> App | None:
+        """The app that this one was forked from, if it is in the traces."""
         source = app.forked_from
         return None if source is None else self.apps.get((source.partition_key, source.app_id))
 

@@ -41,6 +41,8 @@ def _whole(span: Span, pieces: Mapping[str, Pieces] | None, name: str) -> tuple[
 
 @dataclass(eq=False, slots=True)
 class Step:
+    """One try at one action. `step[name]` is an attribute of its span."""
+
     app: App
     span: Span
     sequence_id: int
@@ -137,6 +139,7 @@ class Step:
 
     @property
     def why(self) -> str:
+        """Why this action ran: the transition taken, and those rejected."""
         if self[names.TRANSITION_FROM] is None:
             was_retried = self[names.ORIGIN_KIND] == "retry"
             return "retry" if was_retried else "entrypoint"
@@ -200,6 +203,8 @@ class Branch:
 
 @dataclass(eq=False)
 class App:
+    """One application in the traces, with its turns and its steps in order of time."""
+
     partition_key: str
     app_id: str
     root: str
@@ -219,6 +224,7 @@ class App:
 
     @property
     def outcome(self) -> str:
+        """Why its last turn stopped."""
         return str(self.turns[-1][names.STOP_REASON] or "unknown")
 
     @property

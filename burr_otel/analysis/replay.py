@@ -13,6 +13,8 @@ from burr_otel.reading import TraceError
 
 @dataclass
 class Snapshot:
+    """The state after a step. It is exact if `gaps` is empty."""
+
     step: Step
     state: dict[str, Any]
     gaps: list[str]
@@ -58,6 +60,8 @@ class Touch:
 
 @dataclass
 class Blame:
+    """The changes to one key, oldest first. They are all there if `gaps` is empty."""
+
     key: str
     changes: list[Touch]
     gaps: list[str]

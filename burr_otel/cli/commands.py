@@ -155,6 +155,7 @@ def _run(options: Namespace, urls: JaegerUrls, errors: Terminal) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `burr-otel` command with these arguments, and return its exit status."""
     options = arguments.parser().parse_args(argv)
     urls = JaegerUrls(options.jaeger_ui or options.jaeger or arguments.DEFAULT_JAEGER)
     errors = Terminal(urls, stderr=True)
@@ -171,6 +172,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run_and_exit() -> None:
+    """Run the `burr-otel` command with the process's arguments, and exit."""
     gc.disable()  # nothing read becomes garbage, and looking for some would double the time
     status = main()
     gc.freeze()  # nor is there a need to look at exit

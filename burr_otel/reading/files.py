@@ -19,6 +19,11 @@ Progress = Callable[[int, int], None]
 
 
 def read_file(path: str | os.PathLike[str], progress: Progress | None = None) -> Spans:
+    """The spans in a file of OTLP JSON. `progress` hears how much has been read.
+
+    Raises:
+        TraceError: The file cannot be read, holds no traces, or is over a limit.
+    """
     try:
         with open(path, "rb") as file:
             return _read(file, os.fspath(path), progress)

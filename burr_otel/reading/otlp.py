@@ -61,16 +61,18 @@ class Span(NamedTuple):
 
 @dataclass
 class Spans:
+    """What was read from a file or from Jaeger. Pass it to `History`."""
+
     runs: dict[SpanKey, Span] = field(default_factory=dict)
     steps: dict[SpanKey, Span] = field(default_factory=dict)
     parents: dict[SpanKey, SpanKey] = field(default_factory=dict)
     """Of every span that is not a run or a step."""
     tokens: dict[SpanKey, int] = field(default_factory=dict)
-    continued: dict[SpanKey, dict[str, Pieces]] = field(default_factory=dict)
-    """By the span that was continued, and then by its attribute."""
     gaps: list[str] = field(default_factory=list)
     """Reasons why spans may be missing."""
     warnings: list[str] = field(default_factory=list)
+    continued: dict[SpanKey, dict[str, Pieces]] = field(default_factory=dict)
+    """By the span that was continued, and then by its attribute."""
 
     def add(self, document: Any) -> set[str]:
         """Take in one export request or one answer of Jaeger's, and return its trace ids."""

@@ -10,6 +10,8 @@ from typing import Any
 from burr_core.errors import SerdeError
 from burr_core.serde.dispatch import deserializer, serialize, tagged
 
+__all__ = ["register_type_to_pickle"]
+
 _registered: dict[tuple[str, str], type] = {}
 
 
