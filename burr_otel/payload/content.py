@@ -66,14 +66,14 @@ class Content:
 
     def add_diff(self, changes: list[Change]) -> None:
         self._parts[names.DIFF] = self._diff = Patch(self._settings, changes)
-        self._changed_keys = frozenset([change[1][0] for change in changes])
+        self._changed_keys = frozenset([change.path[0] for change in changes])
 
     def add_document(self, name: str, value: Any) -> None:
         if not self._settings.keys_only:
             self._parts[name] = Document(self._settings, value)
 
     def add_graph(self, graph: Document) -> None:
-        self._parts[names.GRAPH] = copy.copy(graph)  # each run may cut it in its own way
+        self._parts[names.GRAPH] = graph
 
     def log(self, attributes: Mapping[Any, Any]) -> None:
         for key, value in attributes.items():
@@ -186,5 +186,6 @@ class Content:
             if isinstance(part, Patch):
                 allowed = max(allowed, len("[]"))
             if part.size > allowed:
+                part = self._parts[name] = copy.copy(part)  # an app's runs share one graph
                 is_preview = is_continued and part.can_continue
                 part.cut_to(min(PREVIEW_BYTES, allowed) if is_preview else allowed, allowed)

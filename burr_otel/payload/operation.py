@@ -73,13 +73,11 @@ class Operation:
         before, after = whole(self._was), whole(self.value)
         return find_splices(before, after) if type(before) is type(after) is str else None
 
-    @property
     def has_hidden(self) -> bool:
         """Whether any of it is redacted, the old value included."""
         new, old = self._new, self._old
         return new is None or new.redacted or (old is not None and old.redacted)
 
-    @property
     def has_missing(self) -> bool:
         """Whether any of it is only described, the old value included."""
         new, old = self._new, self._old

@@ -42,12 +42,15 @@ class Patch:
         most = max(settings.max_bytes, settings.max_step_bytes) // _SMALLEST_OPERATION
         if len(changes) > most:
             changes = _first_of_each_key(changes, max(most // len(self._totals), 1))[:most]
-        self.operations = [Operation(settings, change) for change in changes]
         self._is_all = len(changes) == len(self._changes)
+        self.operations: list[Operation] = []
         self.value: str | None = None
-        self.size = sum([operation.characters for operation in self.operations])
+        self.size = 0
+        for change in changes:
+            self.operations.append(operation := Operation(settings, change))
+            self.size += operation.characters
         if self.size <= settings.max_bytes and self._is_all:
-            self.value = dumps([operation.whole() for operation in self.operations])
+            self.value = dumps(list(map(Operation.whole, self.operations)))
             self.size = size(self.value)
         else:
             self.size = max(self.size, settings.max_bytes)
@@ -64,12 +67,12 @@ class Patch:
     @property
     def redacted(self) -> bool:
         """Whether something in it is hidden."""
-        return any(operation.has_hidden for operation in self.operations)
+        return any(map(Operation.has_hidden, self.operations))
 
     @property
     def truncated(self) -> bool:
         """Whether something in it is missing."""
-        return self._has_cut_old or any(operation.has_missing for operation in self.operations)
+        return self._has_cut_old or any(map(Operation.has_missing, self.operations))
 
     def cut_to(self, aim: int, room: int) -> None:
         """Cut old values first, since replay does not need them; then new ones; then operations.

@@ -55,6 +55,7 @@ class App:
         self.tracer, self.instruments, self.settings = tracer, instruments, settings
         self.identity = Identity(settings, workflow, created.app)
         self.run_attributes = self.identity.of_run()
+        self.run_room = settings.max_bytes - weigh(self.run_attributes) - _RUN_ENDING_ROOM
         self.spawning_span = links.span_in(created.spawn_annotations)
         self._graph = created.application_graph
         self._step_attributes: dict[tuple[str, int], tuple[Attributes, int]] = {}
@@ -64,10 +65,8 @@ class App:
         """The step that the next one starts from."""
         baseline: Mapping[str, Any] | None = {}
         if (origin := created.origin) is not None:
-            app_id, span = (
-                self.identity.label(origin.pointer.app_id),
-                links.span_in(origin.annotations),
-            )
+            app_id = self.identity.label(origin.pointer.app_id)
+            span = links.span_in(origin.annotations)
             self.previous = Previous(origin.kind, app_id, origin.pointer.sequence_id, span)
             baseline = None if links.WRONG_STATE in origin.annotations else origin.state
         self.state = StateFollower(settings, baseline)
@@ -151,7 +150,7 @@ class Run(Scope):
         if ended.next_action is not None:
             found[names.NEXT_ACTION] = label(ended.next_action.name)
         self.span.set_attributes(found)
-        room = app.settings.max_bytes - weigh(app.run_attributes | found) - _RUN_ENDING_ROOM
+        room = app.run_room - weigh(found)
         if isinstance(ended.exception, Exception):
             nearby = [user_values(ended.state), self.last_inputs]
             room -= self.fail(app.settings, ended.exception, nearby, room)
