@@ -120,9 +120,7 @@ def test_a_kill(mode, tmp_path, point):
     call = f"three_steps({where}, kill_self, [], [OTelHook()])"
     with in_subprocess(call) as child:
         assert child.wait() == -signal.SIGKILL
-    assert completed_after_resuming(mode, tmp_path / "db") == 4 + (
-        point in ("post save", "post call")
-    )
+    assert completed_after_resuming(mode, tmp_path / "db") == 4 + (point in COMMITTED_AT)
 
 
 def count_aloud(path, compact):
