@@ -17,7 +17,7 @@ _ATTEMPTS = 6
 
 _encode_raw = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), default=lambda text: text.raw
-).iterencode
+).encode
 
 
 def marker_for(tree: Any, is_excluded: bool = False) -> str:
@@ -26,7 +26,7 @@ def marker_for(tree: Any, is_excluded: bool = False) -> str:
     if isinstance(plain, str):
         return markers.measured(len(plain), "characters", checksum([plain]), is_excluded)
     length = len(plain) if isinstance(plain, list | dict) else 1
-    return markers.measured(length, "items", checksum(_encode_raw(plain)), is_excluded)
+    return markers.measured(length, "items", checksum([_encode_raw(plain)]), is_excluded)
 
 
 @dataclass
