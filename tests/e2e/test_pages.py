@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -98,8 +99,11 @@ def test_a_large_step_in_jaeger(tmp_path, jaeger, collector, ui, page):
         return page.locator(".KeyValueTable--row").filter(has_text="burr.state.diff").first
 
     search = next(span for span in sent if span["name"] == "search" and "status" not in span)
-    for document in range(3):
-        expect(diff_of(search)).to_contain_text(f'"/documents/{document}"')
+    found = json.loads(search["attributes"]["burr.state.diff"])
+    titles = [op["value"]["title"] for op in found if op["path"] == "/documents/-"]
+    assert len(titles) > 2
+    in_order = ".*".join(f'"title": "{title}".*?more characters' for title in titles)
+    expect(diff_of(search)).to_contain_text(re.compile(in_order, re.DOTALL))
     screenshot(page, "large-step", full_page=True)
 
     fork = next(s for s in sent if s["attributes"].get("burr.origin.kind") == "fork")
