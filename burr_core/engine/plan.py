@@ -17,6 +17,7 @@ from burr_core.action import (
 from burr_core.errors import ContractError
 from burr_core.log import logger
 from burr_core.state import PRIOR_STEP, State, is_reserved
+from burr_core.state.mirror import identical
 
 CONTRACT_LEVELS = ("writes", "strict", "warn")
 
@@ -65,8 +66,6 @@ def _guard(state: State[Any], action: str, readable: frozenset[str]) -> State[An
 
 
 def _is_unchanged(old: Any, new: Any) -> bool:
-    from burr_core.state.diff import identical
-
     try:
         return identical(old, new) is True
     except Exception:  # an array's truth value, or a user's __eq__

@@ -8,8 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sized
 from itertools import chain, islice
-from operator import is_
 from typing import Any, Literal, NamedTuple
+
+from burr_core.state.mirror import (
+    LEAVES,
+    OPAQUE,
+    TEXTS,
+    Number,
+    Opaque,
+    Summary,
+    Viewed,
+    equal,
+    has_text_keys,
+    identical,
+    same_leaf,
+)
 
 __all__ = [
     "MAX_DEPTH",
@@ -33,17 +46,6 @@ _SHIFTS_TRIED = 4
 _MOST_EDITS = 64  # a container that needs more may be replaced whole
 _BYTES_AN_EDIT = 32  # about what a patch spends on one, beside its value
 
-OPAQUE: Any = object()
-"""What a view returns for an object that it cannot look into."""
-
-
-class Summary(str):
-    """Text that a view gives in place of a value, or of a key, that it cannot give whole."""
-
-
-_LEAVES = frozenset({str, Summary, int, float, bool, type(None)})
-_TEXTS = frozenset({str, Summary})
-
 
 class Change(NamedTuple):
     """One difference between the last state and this one."""
@@ -59,66 +61,8 @@ class Change(NamedTuple):
     """The mirror of what was there."""
 
 
-class Number:
-    """A number that equals no number of another type, unlike 1, 1.0 and True."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: float) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return other is self.value or _same_leaf(self.value, other)
-
-
-class Viewed:
-    """Any other object, mirrored through the view of it."""
-
-    __slots__ = ("mirror", "shadow")
-
-    def __init__(self, shadow: Shadow, mirror: Any) -> None:
-        self.shadow, self.mirror = shadow, mirror
-
-    def __eq__(self, other: object) -> bool:
-        shadow = self.shadow
-        return not shadow.is_plain(other) and shadow.same(self.mirror, shadow.view(other))
-
-
-class Opaque:
-    """Something not mirrored. It changes when it is replaced, resized or can be mirrored again."""
-
-    __slots__ = ("length", "reason", "shadow", "value")
-
-    def __init__(
-        self,
-        shadow: Shadow,
-        value: Any,
-        reason: Literal["object", "cycle", "too deep", "too large"],
-    ) -> None:
-        self.shadow, self.value, self.reason, self.length = shadow, value, reason, _length(value)
-
-    def __eq__(self, other: object) -> bool:
-        if other is not self.value or _length(other) != self.length:
-            return False
-        return self.reason != "object" or self.shadow.view(other) is OPAQUE
-
-
 class _TooLarge(Exception):
     pass
-
-
-def _length(value: Any) -> int:
-    return len(value) if type(value) in (list, dict, tuple, set) else 0
-
-
-def _same_leaf(known: Any, live: Any) -> bool:
-    kind = type(known)
-    return kind is type(live) and (repr(known) == repr(live) if kind is float else known == live)
-
-
-def has_text_keys(value: dict[Any, Any]) -> bool:
-    """Whether the dict can be a JSON object as it is."""
-    return _TEXTS.issuperset(map(type, value))
 
 
 def _is_cheaper_whole(edits: int, kept: Iterable[Any]) -> bool:
@@ -134,48 +78,6 @@ def _is_cheaper_whole(edits: int, kept: Iterable[Any]) -> bool:
         if type(item) is list or type(item) is dict:
             pending += item.values() if type(item) is dict else item
     return spare >= 0
-
-
-def _equal(mirror: Any, live: Any) -> bool:
-    try:
-        return (mirror == live) is True
-    except Exception:  # an array's truth value, or a user's __eq__
-        return False
-
-
-def identical(mirror: Any, live: Any) -> bool:
-    """Unlike `==`, this sees key order, subclasses and number types in lists and dicts."""
-    kind = type(mirror)
-    if kind is Viewed:
-        return bool(mirror == live)
-    if kind is not type(live):
-        return False
-    if kind is dict:
-        mirror, live = [mirror], [live]
-    elif kind is not list:
-        return mirror is live or _same_leaf(mirror, live)
-    if len(mirror) != len(live):
-        return False
-    if set(map(type, mirror)) == set(map(type, live)) == {dict}:  # all rows at once, at C speed
-        if list(map(len, mirror)) != list(map(len, live)):
-            return False
-        keys, live_keys = list(chain.from_iterable(mirror)), list(chain.from_iterable(live))
-        if not _all_same(keys, live_keys):
-            return False
-        mirror = list(chain.from_iterable(map(dict.values, mirror)))
-        live = list(chain.from_iterable(map(dict.values, live)))
-    return _all_same(mirror, live)
-
-
-def _all_same(mirrors: list[Any], lives: list[Any]) -> bool:
-    if all(map(is_, mirrors, lives)):
-        return True
-    if {str}.issuperset(map(type, lives)):  # equal text, as after a load
-        return mirrors == lives
-    return all(
-        mirror is live or identical(mirror, live)
-        for mirror, live in zip(mirrors, lives, strict=True)
-    )
 
 
 class Shadow:
@@ -196,7 +98,7 @@ class Shadow:
     ) -> None:
         self._is_whole = is_whole
         self.view = view
-        self.same = identical if exact else _equal
+        self.same = identical if exact else equal
         self._exact = exact
         self._is_plain_dict = is_plain_dict
         self._root: dict[str, Any] = {}
@@ -205,7 +107,7 @@ class Shadow:
 
     def is_plain(self, value: Any) -> bool:
         kind = type(value)
-        return kind in _LEAVES or kind is list or (kind is dict and self._is_plain_dict(value))
+        return kind in LEAVES or kind is list or (kind is dict and self._is_plain_dict(value))
 
     def update(self, values: Mapping[str, Any]) -> list[Change]:
         """The changes since the last update, in the order in which they apply."""
@@ -215,8 +117,8 @@ class Shadow:
 
     def _mirror(self, value: Any, depth: int, ancestors: tuple[int, ...] = ()) -> Any:
         kind = type(value)
-        if kind in _LEAVES:
-            if self._exact or kind in _TEXTS or value is None:
+        if kind in LEAVES:
+            if self._exact or kind in TEXTS or value is None:
                 return value
             # A box makes comparing slower, and only a round float equals a number of another type.
             return value if kind is float and not (value * 1024).is_integer() else Number(value)
@@ -264,8 +166,8 @@ class Shadow:
     def _patch(self, mirror: Any, live: Any, path: Path) -> Any:
         """Record how `live` differs, and return its mirror."""
         kind = type(mirror)
-        if kind is Number or kind in _LEAVES:
-            if _same_leaf(mirror.value if kind is Number else mirror, live):
+        if kind is Number or kind in LEAVES:
+            if same_leaf(mirror.value if kind is Number else mirror, live):
                 return mirror
         elif kind is list:
             if type(live) is list and self._patch_list(mirror, live, path):
@@ -348,7 +250,7 @@ class Shadow:
         old, new = mirror[start : len(mirror) - tail], live[start:end]
         shift = self._best_shift(old, new)
         pairs = zip(old[max(shift, 0) :], new[max(-shift, 0) :], strict=False)
-        replaced = sum(type(item) in _LEAVES and not self.same(was, item) for was, item in pairs)
+        replaced = sum(type(item) in LEAVES and not self.same(was, item) for was, item in pairs)
         if _is_cheaper_whole(replaced, mirror):
             return False
         self._remove(mirror, start, shift, path)
