@@ -10,6 +10,7 @@ from burr_core.action.driver import Carried, Closed, Driver, carried, uninterrup
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import Plan
 from burr_core.engine.stream import Stream
+from burr_core.errors import CheckpointConflictError
 from burr_core.graph import Choice
 from burr_core.lifecycle.events import (
     AppInfo,
@@ -188,8 +189,8 @@ class Step:
         self._app.state = self._untouched.update(**{SEQUENCE_ID: self._sequence_id})
 
     async def _commit(self) -> None:
-        """Have the hooks that commit store the step. If one cannot, the step never happened."""
-        is_stored = False
+        """Have the hooks that commit store the step. If one cannot, the step is undone."""
+        is_stored = is_stale = False
         for hook in self._call.hooks[COMMIT]:
             ended = self._ended()
             store = partial(
@@ -206,7 +207,10 @@ class Step:
                 self._app.state, self._status, self._result = self._untouched, "unsaved", None
                 self._refusal = refusal if self._refusal is None else self._refusal
                 self._hook_error = prevailing(self._hook_error, refusal)
-        if is_stored and self._status == "unsaved":  # that store would refuse the number again
+                is_stale = is_stale or isinstance(refusal, CheckpointConflictError)
+        # A store that has the step would refuse its sequence id again, so the app moves past it.
+        # An app that lost a race must not, or its next step would bury the winner's.
+        if self._status == "unsaved" and is_stored and not is_stale:
             self._app.state = self._untouched.update(**{SEQUENCE_ID: self._sequence_id})
 
     async def _notify(self) -> None:

@@ -5,7 +5,12 @@ import asyncio
 import pytest
 
 from burr_core import action, lifecycle
-from burr_core.persistence import AsyncDevNullPersister, InMemoryPersister, PersisterHook
+from burr_core.persistence import (
+    AsyncDevNullPersister,
+    CheckpointConflictError,
+    InMemoryPersister,
+    PersisterHook,
+)
 from tests.support import looping, rows
 
 
@@ -64,6 +69,21 @@ def test_the_app_goes_on_when_one_of_two_stores_fails_once(mode, fails_first):
     later = [(1, "completed", {"n": 1}), (2, "completed", {"n": 2})]
     first = (0, "failed", {"n": 0}) if fails_first else (0, "completed", {"n": 1})
     assert (rows(flaky), rows(sound)) == (later, [first, *later])
+
+
+def test_an_app_that_lost_a_race_stays_refused_beside_another_hook_that_commits(store):
+    class Approves(lifecycle.PostRunStepHook):
+        commits = True
+
+        def post_run_step(self):
+            pass
+
+    winner, loser = (looping(store=store, hooks=[Approves()]).build() for _ in range(2))
+    winner.step()
+    for _ in range(2):
+        with pytest.raises(CheckpointConflictError):
+            loser.step()
+    assert rows(store) == [(0, "completed", {"n": 1})]
 
 
 def test_first_attempt_stays_through_failures_and_a_resume(store):
