@@ -28,6 +28,11 @@ class OTelHook(TracingHook):
             with faults.contained():
                 adapter.attach(self, details)
 
+    def __copy__(self) -> OTelHook:
+        twin = object.__new__(type(self))
+        vars(twin).update({name: value for name, value in vars(self).items() if name != "_token"})
+        return twin
+
     def __deepcopy__(self, memo: object) -> OTelHook:
         """It holds nothing of any app, so a copied builder shares it."""
         return self

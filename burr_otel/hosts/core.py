@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 from opentelemetry import trace
 from opentelemetry.metrics import MeterProvider
@@ -30,12 +31,12 @@ class TracingHook(
     lifecycle.PostEndSpanHook,
     lifecycle.DoLogAttributeHook,
 ):
-    """It holds no state of any app. That lives in the storage that the runtime passes."""
+    """`OTelHook` on `burr_core`. What it knows of an app lives in the storage that events carry."""
 
     encloses = True
     inherited = True
 
-    home_pid: int | None = None
+    _home_pid: int | None = None
     """The process that sent it here, if it was pickled."""
 
     def __init__(
@@ -94,21 +95,14 @@ class TracingHook(
         )
         self._tracer = trace.get_tracer(names.SCOPE, tracer_provider=tracer_provider)
         self._instruments = metrics.instruments(meter_provider)
-        self.token = os.urandom(8).hex()
+
+    @cached_property
+    def _token(self) -> str:
         """Tells this hook from others, in any process."""
+        return os.urandom(8).hex()
 
-    @property
-    def provider(self) -> trace.TracerProvider:
-        """The provider that gets its spans."""
+    def _provider(self) -> trace.TracerProvider:
         return self.tracer_provider or trace.get_tracer_provider()
-
-    def run_of(self, call: lifecycle.CallStarted | lifecycle.StepStarted) -> Run | None:
-        """The handle of the run that a call or a step belongs to, if this hook traces it."""
-        return call.call_storage.get(self)
-
-    def step_of(self, step: lifecycle.StepStarted | lifecycle.Tracing) -> Step | None:
-        """The handle of a step, if this hook traces it. A background task's block may come late."""
-        return step.step_storage.get(self)
 
     @takes_event(lifecycle.AppCreated)
     @faults.containing
@@ -121,21 +115,23 @@ class TracingHook(
     @faults.containing
     def pre_run_execute_call(self, started: lifecycle.CallStarted) -> None:
         if (app := started.app.app_storage.get(self)) is not None:
-            started.call_storage[self] = app.start_run(started)
+            started.call_storage[self] = Run(app, started.method.value)
 
     @takes_event(lifecycle.CallEnded)
     @faults.containing
     def post_run_execute_call(self, ended: lifecycle.CallEnded) -> None:
         if (run := ended.call.call_storage.pop(self, None)) is not None:
             run.end(ended)
-        if self.home_pid is not None and self.home_pid != os.getpid():
-            getattr(self.provider, "force_flush", lambda: None)()  # a worker may be killed any time
+        if self._home_pid is not None and self._home_pid != os.getpid():
+            # A worker may be killed at any time.
+            getattr(self._provider(), "force_flush", lambda: None)()
 
     @takes_event(lifecycle.StepStarted)
     @faults.containing
     def pre_run_step(self, started: lifecycle.StepStarted) -> None:
         if (run := started.call_storage.get(self)) is not None:
-            step = started.step_storage[self] = run.new_step()  # kept even if its start fails
+            # Stored first, so that its span is ended even if `start` fails halfway.
+            step = started.step_storage[self] = Step(run)
             step.start(started)
 
     @takes_event(lifecycle.StepEnded)
@@ -147,17 +143,27 @@ class TracingHook(
     @takes_event(lifecycle.BlockStarted)
     @faults.containing
     def pre_start_span(self, started: lifecycle.BlockStarted) -> None:
-        if (step := self.step_of(started.tracing)) is not None:
+        if (step := step_of(self, started.tracing)) is not None:
             step.start_block(started)
 
     @takes_event(lifecycle.BlockEnded)
     @faults.containing
     def post_end_span(self, ended: lifecycle.BlockEnded) -> None:
-        if (step := self.step_of(ended.block.tracing)) is not None:
+        if (step := step_of(self, ended.block.tracing)) is not None:
             step.end_block(ended)
 
     @takes_event(lifecycle.AttributesLogged)
     @faults.containing
     def do_log_attributes(self, logged: lifecycle.AttributesLogged) -> None:
-        if (step := self.step_of(logged.tracing)) is not None:
+        if (step := step_of(self, logged.tracing)) is not None:
             step.log(logged)
+
+
+def run_of(hook: TracingHook, call: lifecycle.CallStarted) -> Run | None:
+    """The handle of a call, if that hook traces it."""
+    return call.call_storage.get(hook)
+
+
+def step_of(hook: TracingHook, step: lifecycle.StepStarted | lifecycle.Tracing) -> Step | None:
+    """The handle of a step, if that hook traces it."""
+    return step.step_storage.get(hook)

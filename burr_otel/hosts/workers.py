@@ -29,7 +29,7 @@ class Packed(NamedTuple):
 
 def remember(hook: TracingHook) -> None:
     """A worker that is forked after this finds the very hook, with its providers."""
-    _known[hook.token] = hook
+    _known[hook._token] = hook
 
 
 def pack(hook: TracingHook) -> Packed:
@@ -42,8 +42,8 @@ def pack(hook: TracingHook) -> Packed:
         )
         settings = pickle.dumps(replace(hook.settings, keys_only=True, redactor=Redactor()))
     is_tracing = hook.tracer_provider is not None or configure.is_sdk_installed()
-    recipe = configure.recipe(hook.provider)
-    return Packed(hook.token, os.getpid(), hook.name, settings, is_tracing, recipe)
+    recipe = configure.recipe(hook._provider())
+    return Packed(hook._token, os.getpid(), hook.name, settings, is_tracing, recipe)
 
 
 def arrive(kind: type[TracingHook], packed: Packed) -> TracingHook:
@@ -61,5 +61,5 @@ def arrive(kind: type[TracingHook], packed: Packed) -> TracingHook:
                     )
                 else:
                     configure.follow(packed.recipe)
-    hook.home_pid = packed.home_pid
+    hook._home_pid = packed.home_pid
     return hook

@@ -17,7 +17,6 @@ from burr_core.lifecycle import (
     BlockEnded,
     BlockStarted,
     CallEnded,
-    CallStarted,
     StepEnded,
     StepStarted,
 )
@@ -71,10 +70,6 @@ class App:
             baseline = None if links.WRONG_STATE in origin.annotations else origin.state
         self.state = StateFollower(settings, baseline)
 
-    def start_run(self, started: CallStarted) -> Run:
-        """Open the span of a call, and make it current."""
-        return Run(self, started.method.value)
-
     def step_attributes(self, choice: Choice) -> tuple[Attributes, int]:
         """What every step by this transition says, and its bytes with those of the span's name."""
         key = choice.action.name, id(choice.transition)
@@ -101,7 +96,7 @@ class App:
 
 
 class Run(Scope):
-    """The handle of one call, such as `run` or `step`."""
+    """The handle of one call, such as `run` or `step`. Its span is open and current at once."""
 
     def __init__(self, app: App, method: str) -> None:
         self.app, self._started_at = app, perf_counter()
@@ -122,10 +117,6 @@ class Run(Scope):
         self.annotations = {links.TRACEPARENT: links.traceparent(own)} if own.is_valid else {}
         """For steps that have no span of their own."""
         self.enter(span, parent, current)
-
-    def new_step(self) -> Step:
-        """The handle of the next step."""
-        return Step(self)
 
     def end(self, ended: CallEnded) -> None:
         """End the span, and count the call in the metrics."""

@@ -1,6 +1,7 @@
 """Tracing names the next action, and a copied hook traces, without changing the program."""
 
 import copy
+import pickle
 from collections import defaultdict
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -112,3 +113,16 @@ def test_a_copy_of_a_builder_traces_as_the_original_does(duplicate):
     hook = Counting("own", tracer_provider=provider)
     duplicate(looping(hooks=[duplicate(hook)])).build().step()
     assert (spans.outline(), Counting.heard) == (["invoke_workflow own", "  work"], 1)
+
+
+def test_a_subclass_may_use_any_public_name_and_a_copy_is_its_own():
+    class Mine(OTelHook):
+        def __init__(self):
+            self.provider, self.token = TracerProvider(shutdown_on_exit=False), "mine"
+            super().__init__("own", tracer_provider=self.provider)
+
+    hook = Mine()
+    twin = copy.copy(hook)
+    twin.name = "twin"
+    assert (hook.name, hook.token, twin.provider) == ("own", "mine", hook.provider)
+    assert [pickle.loads(pickle.dumps(one)) for one in (hook, twin)] == [hook, twin]

@@ -16,7 +16,7 @@ from burr_core import State, lifecycle
 from burr_core.lifecycle import as_keywords
 from burr_otel import faults
 from burr_otel.hosts.apache import checkpoints, inference, serde
-from burr_otel.hosts.core import TracingHook
+from burr_otel.hosts.core import TracingHook, run_of, step_of
 from burr_otel.payload import stored
 
 _PRE_EVENTS = ("pre_run_execute_call", "pre_run_step", "pre_start_span", "pre_start_stream")
@@ -129,7 +129,7 @@ class Adapter:
         before, after = halts.get("halt_before") or (), halts.get("halt_after") or ()
         call = self.call = inference.OpenCall(started, before, after, is_wrapped, sys.exc_info()[1])
         self.hook.pre_run_execute_call(**as_keywords(started))
-        if (run := self.hook.run_of(started)) is not None:
+        if (run := run_of(self.hook, started)) is not None:
             run.leave()
         return call
 
@@ -246,7 +246,7 @@ class Adapter:
         if (step := self._step) is not None:
             step.stream, step.stream_started_at = lifecycle.StreamSummary(), time.perf_counter()
             self.stream_context = contextvars.copy_context()
-            if (handle := self.hook.step_of(step.started)) is not None:
+            if (handle := step_of(self.hook, step.started)) is not None:
                 handle.leave()
 
     def post_stream_item(self, **_: Any) -> None:
@@ -261,7 +261,7 @@ class Adapter:
 
     def _leave(self, started: lifecycle.BlockStarted) -> None:
         """For a block that stays open while other code runs."""
-        step = self.hook.step_of(started.tracing)
+        step = step_of(self.hook, started.tracing)
         if step is not None and (block := step.block(started.span)) is not None:
             block.leave()
 
