@@ -33,14 +33,13 @@ class Hook:
 
     call: Callable[[Any], Any]
     wants_event: bool
+    may_edit: bool
+    """Whether the method gets that very dict, as with `takes_dict`."""
     is_async: bool
     encloses: bool
 
 
 Hooks = dict[str, tuple[Hook, ...]]
-
-_UNDECORATED: dict[Any, tuple[Callable[..., Any], bool]] = {}
-"""For each decorated method: the method as it was written, and whether it takes an event."""
 
 
 def takes_event(
@@ -54,7 +53,10 @@ def takes_event(
 
 
 def takes_dict(method: Callable[[Any, dict[str, Any]], _Returned]) -> Callable[..., _Returned]:
-    """Have a hook method, sync or async, take its keywords as one dict, which hooks share."""
+    """Have a hook method, sync or async, take its keywords as one dict.
+
+    The hooks that hear of the same moment after it see what it changes there.
+    """
     return _with_keywords(method, None)
 
 
@@ -63,7 +65,7 @@ def _with_keywords(method: Callable[..., Any], kind: Any) -> Callable[..., Any]:
         return method(self, keywords if kind is None else from_keywords(kind, keywords))
 
     call.__doc__ = method.__doc__
-    _UNDECORATED[call] = method, kind is not None
+    call._undecorated = call, method, kind is not None  # type: ignore[attr-defined]
     return call
 
 
@@ -92,12 +94,14 @@ def check_adapter(adapter: object) -> None:
 
 def _hook(adapter: LifecycleAdapter, name: str, named: list[str] | None) -> Hook:
     method = getattr(adapter, name)
-    if (undecorated := _UNDECORATED.get(getattr(method, "__func__", None))) is not None:
-        method, wants_event = undecorated
-        call = method.__get__(adapter)
-    else:
-        call, wants_event = functools.partial(_spread, method, named), False
-    return Hook(call, wants_event, inspect.iscoroutinefunction(method), adapter.encloses)
+    function = getattr(method, "__func__", None)
+    wrapper, written, wants_event = getattr(function, "_undecorated", (None, None, False))
+    # A decorator of the user's copies the mark with `functools.wraps`, and must not be skipped.
+    if wrapper is None or wrapper is not function:
+        call = functools.partial(_spread, method, named)
+        return Hook(call, False, False, inspect.iscoroutinefunction(method), adapter.encloses)
+    is_async = inspect.iscoroutinefunction(written)
+    return Hook(written.__get__(adapter), wants_event, not wants_event, is_async, adapter.encloses)
 
 
 def _spread(method: Callable[..., Any], named: list[str] | None, keywords: dict[str, Any]) -> Any:
@@ -114,6 +118,12 @@ class LifecycleAdapterSet:
             check_adapter(adapter)
             for name, named in _methods_of(type(adapter)).items():
                 phase = COMMIT if adapter.commits and name == "post_run_step" else name
+                if phase == COMMIT and adapter.encloses:
+                    logger().warning(
+                        "Hook %s both commits and encloses. Its post_run_step runs in the commit "
+                        "phase, before those of the hooks that do not commit.",
+                        type(adapter).__name__,
+                    )
                 found[phase].append(_hook(adapter, name, named))
         self.for_async: Hooks = {name: _in_order(name, hooks) for name, hooks in found.items()}
         self.for_sync: Hooks = {
@@ -169,6 +179,8 @@ async def dispatch(
                 returned = hook.call(shared := keywords_in({} if shared is None else shared, event))
             if hook.is_async:
                 await returned
+            if hook.may_edit:
+                event = from_keywords(type(event), shared or {})
         except BaseException as error:
             failure = prevailing(failure, error)
     return failure

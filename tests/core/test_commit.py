@@ -86,6 +86,35 @@ def test_an_app_that_lost_a_race_stays_refused_beside_another_hook_that_commits(
     assert rows(store) == [(0, "completed", {"n": 1})]
 
 
+def test_a_hook_that_commits_and_encloses_is_told_that_it_runs_first(caplog):
+    class Transaction(Listener):
+        commits = encloses = True
+
+    looping(hooks=[Transaction()]).build()
+    assert "Transaction both commits and encloses" in caplog.text
+
+
+def test_later_hooks_see_what_one_changes_in_its_dict(mode):
+    heard = []
+
+    class Scrubs(lifecycle.PostRunStepHook):
+        @lifecycle.takes_dict
+        def post_run_step(self, keywords):
+            keywords["result"] = "scrubbed"
+
+    class ByKeyword(lifecycle.PostRunStepHook):
+        def post_run_step(self, result):
+            heard.append(result)
+
+    class ByEvent(lifecycle.PostRunStepHook):
+        @lifecycle.takes_event(lifecycle.StepEnded)
+        def post_run_step(self, ended):
+            heard.append(ended.result)
+
+    mode.step(looping(counting(mode), hooks=[Scrubs(), ByKeyword(), ByEvent()]).build())
+    assert heard == ["scrubbed"] * 2
+
+
 def test_first_attempt_stays_through_failures_and_a_resume(store):
     in_context = []
 
