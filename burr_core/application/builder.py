@@ -140,7 +140,7 @@ class ApplicationBuilder(Generic[DataT]):
         return self
 
     def with_hooks(self, *adapters: LifecycleAdapter) -> ApplicationBuilder[DataT]:
-        """Add hooks, such as `OTelHook()`. They run in the order in which they were added.
+        """Add hooks, such as `OTelHook()`. `LifecycleAdapter` says what changes their order.
 
         Raises:
             ValueError: One does not derive from a class in `burr_core.lifecycle`.

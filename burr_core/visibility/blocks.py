@@ -90,7 +90,13 @@ class TracerFactory(ActionSpanTracer):
         self.action, self.action_sequence_id = action, sequence_id
         self.app_id, self.partition_key = app_id, partition_key
         self.adapters = lifecycle_adapters
-        self.tracing = from_keywords(Tracing, more_details | vars(self))
+        self.details = more_details | {
+            "action": action,
+            "action_sequence_id": sequence_id,
+            "app_id": app_id,
+            "partition_key": partition_key,
+        }
+        self.tracing = from_keywords(Tracing, self.details)
         self._outermost_blocks = 0
         self._logs_to_await: list[AttributesLogged] = []
 
