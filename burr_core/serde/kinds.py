@@ -48,3 +48,8 @@ def kind_of(cls: type) -> Kind:
     if hasattr(cls, "__array__") and hasattr(cls, "copy"):
         return "array"
     return "error" if issubclass(cls, BaseException) else "object"
+
+
+def has_fields(cls: type) -> bool:
+    """Whether it is a dataclass or a model, even if its kind is that of a container it extends."""
+    return hasattr(cls, "__dataclass_fields__") or hasattr(cls, "__pydantic_fields__")

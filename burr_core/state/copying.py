@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from burr_core.serde import serialize
-from burr_core.serde.kinds import kind_of
+from burr_core.serde.kinds import has_fields, kind_of
 
 __all__ = ["own_copy"]
 
@@ -45,7 +45,7 @@ def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, A
             if depth > _MAX_TUPLE_DEPTH:
                 return value
             made = tuple.__new__(kind, [shell(item, depth + 1) for item in value])
-        elif records and kind_of(kind) in ("dataclass", "model"):
+        elif records and has_fields(kind):
             made = copy.copy(value)
             unfilled.append(made)
         elif records and kind_of(kind) == "array":

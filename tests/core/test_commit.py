@@ -1,6 +1,7 @@
 """The commit phase: hooks with `commits` store a step before the others hear of it."""
 
 import asyncio
+from dataclasses import dataclass
 
 import pytest
 
@@ -8,6 +9,7 @@ from burr_core import action, lifecycle
 from burr_core.persistence import (
     AsyncDevNullPersister,
     CheckpointConflictError,
+    DevNullPersister,
     InMemoryPersister,
     PersisterHook,
 )
@@ -113,6 +115,22 @@ def test_later_hooks_see_what_one_changes_in_its_dict(mode):
 
     mode.step(looping(counting(mode), hooks=[Scrubs(), ByKeyword(), ByEvent()]).build())
     assert heard == ["scrubbed"] * 2
+
+
+def test_a_failed_step_is_undone_inside_a_dataclass_that_is_also_a_dict():
+    @dataclass
+    class Cart(dict):
+        lines: list
+
+    @action(["cart"], [])
+    def work(state):
+        state["cart"].lines.append("tea")
+        raise KeyError
+
+    app = looping(work, DevNullPersister(), state={"cart": Cart([])}).build()
+    with pytest.raises(KeyError):
+        app.step()
+    assert app.state["cart"].lines == []
 
 
 def test_first_attempt_stays_through_failures_and_a_resume(store):
