@@ -117,7 +117,7 @@ class Condition(Function):
         return {self.KEY: self._resolver(state)}
 
     def can_repeat(self, state: State[Any]) -> bool:
-        """Whether asking it of this state runs no code of the user's and changes nothing."""
+        """Whether asking it of this state calls no function of the user's and uses nothing up."""
         return self.repeatable and all(
             rehearsal.is_harmless(*expression, state.get_all()) for expression in self._expressions
         )

@@ -1,7 +1,8 @@
-"""Finds out whether evaluating an expression could change anything, without letting it.
+"""Finds out whether evaluating an expression could change anything.
 
 Tracing asks a condition again to name the next action, and must not change the run by that.
-So the expression is first tried with a check around each value that it touches.
+So the expression is first tried with a check around each value that it touches, which stops it
+before a call, a computed attribute or an iterator. Operators and truth tests are taken to be pure.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import ast
 import builtins
 import functools
+import inspect
 from collections import defaultdict
 from collections.abc import ItemsView, KeysView, ValuesView
 from types import BuiltinFunctionType, CodeType
@@ -18,10 +20,12 @@ from burr_core.action.expressions import SAFE_NAMES, parsed
 from burr_core.serde.kinds import kind_of
 
 _PURE_FUNCTIONS = (
-    "abs all any bool dict float int isinstance len list max min round set sorted str sum tuple"
+    "abs all any bool dict float frozenset int isinstance len list max min range round set "
+    "sorted str sum tuple type"
 )
 _PURE_IDS = {id(getattr(builtins, name)) for name in _PURE_FUNCTIONS.split()}
-_READING_METHODS = frozenset({"count", "get", "index", "items", "keys", "values"})
+_READING_METHODS = "count get index isdisjoint issubset issuperset items keys total_seconds values"
+_ABSENT = object()
 
 
 class _MayHaveEffects(BaseException):
@@ -29,12 +33,13 @@ class _MayHaveEffects(BaseException):
 
 
 def _checked(value: Any) -> Any:
-    """The value, if it is data or a built-in that only reads."""
+    """The value, if using it only reads."""
     cls: type = type(value)
-    if cls is BuiltinFunctionType and id(value) not in _PURE_IDS:
-        is_harmless = isinstance(value.__self__, str) or value.__name__ in _READING_METHODS
-    elif kind_of(cls) == "object":
-        is_harmless = id(value) in _PURE_IDS or issubclass(cls, KeysView | ValuesView | ItemsView)
+    if callable(value):
+        is_harmless = id(value) in _PURE_IDS or (cls is BuiltinFunctionType and _only_reads(value))
+    elif kind_of(cls) in ("object", "dataclass"):  # its items may be used up, or fetched
+        has_items = hasattr(cls, "__iter__") or hasattr(cls, "__getitem__")
+        is_harmless = not has_items or issubclass(cls, KeysView | ValuesView | ItemsView)
     else:
         is_harmless = not issubclass(cls, defaultdict)  # reading it adds keys
     if not is_harmless:
@@ -42,8 +47,21 @@ def _checked(value: Any) -> Any:
     return value
 
 
+def _only_reads(method: Any) -> bool:
+    kind = kind_of(method.__self__.__class__)
+    return kind == "text" or (kind != "object" and method.__name__ in _READING_METHODS.split())
+
+
 def _attribute(owner: Any, name: str) -> Any:
-    if isinstance(getattr(type(owner), name, None), property | functools.cached_property):
+    """The attribute, if it is stored and not computed."""
+    kind = kind_of(owner.__class__)
+    found = inspect.getattr_static(owner, name, _ABSENT)
+    if found is _ABSENT:
+        is_stored = kind == "model"  # as an extra field; any other `__getattr__` is the user's
+    else:
+        getter = getattr(type(found), "__get__", None)
+        is_stored = not isinstance(found, property) and not inspect.isfunction(getter)
+    if not is_stored and kind not in ("enum", "scalar"):
         raise _MayHaveEffects
     return _checked(getattr(owner, name))
 
@@ -73,6 +91,7 @@ def _with_checks(source: str, safe: bool) -> CodeType:
 
 def is_harmless(source: str, safe: bool, values: dict[str, Any]) -> bool:
     """Whether, on these values, it reads only data and calls only built-ins that read."""
+    # No state key can shadow a name that starts with a space.
     names = {" checked": _checked, " attribute": _attribute} | (SAFE_NAMES if safe else {})
     try:
         eval(_with_checks(source, safe), values | names)

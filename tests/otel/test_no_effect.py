@@ -4,6 +4,7 @@ import copy
 import pickle
 from collections import defaultdict
 from dataclasses import dataclass
+from http import HTTPStatus
 from queue import SimpleQueue
 
 import pytest
@@ -25,6 +26,22 @@ class Quota:
     @property
     def another(self):
         return self.take()
+
+    def __call__(self):
+        return self.take()
+
+
+@dataclass
+class Box:
+    left: int
+
+
+class Client:
+    def __init__(self):
+        self.left, self._quota = 3, Quota()
+
+    def __getattr__(self, name):
+        return object.__getattribute__(self, name) if name[0] == "_" else self._quota.take()
 
 
 def filled_queue():
@@ -59,6 +76,8 @@ def loop(host, condition, value, hooks):
     [
         (lambda host: host.expr("x.take()"), Quota),
         (lambda host: host.expr("x.another"), Quota),
+        (lambda host: host.expr("x()"), Quota),
+        (lambda host: host.expr("x.is_open"), Client),
         (lambda host: host.safe_expr("x.another"), Quota),
         (lambda host: ~~host.expr("x['a'].take()") & host.when(n__gt=0), lambda: {"a": Quota()}),
         (lambda host: host.expr("x.pop(0)"), lambda: [1] * 12 + [0] * 20),
@@ -85,7 +104,10 @@ def test_a_condition_with_effects_gives_the_same_steps_traced_and_untraced(
     ("source", "value"),
     [
         ("n < 3", None),
-        ("x.left > n", Quota()),
+        ("x.left > n", Box(3)),
+        ("x is not None and x.left > 0", Client()),
+        ("len(x) in range(5) and type(x) == set and x.issubset({1})", {1}),
+        ("x.value == 200", HTTPStatus.OK),
         ("x[-1].get('role') == 'tool'", [{"role": "tool"}]),
         ("x.strip().lower().startswith('y')", " Yes"),
         ("any(value > 1 for value in x.values())", {"a": 2}),
