@@ -109,6 +109,8 @@ class Redactor:
         self._clean_names: set[str] = set()
         self.function = function
         self.needs_paths = bool(self._allowed or function)
+        # The user's rules may decide on the start of a text by what its end says.
+        self.needs_whole_texts = bool(self._patterns or function)
 
     def is_secret(self, name: str) -> bool:
         return _is_secret(name[-256:], self._names)

@@ -57,6 +57,8 @@ class LongText:
 
     def start(self, length: int) -> tuple[Any, int]:
         """About `length` characters or more, redacted, and how many that leaves out."""
+        if self._renderer.redactor.needs_whole_texts:
+            length = len(self.raw)
         wanted = min(len(self.raw), length + _SCRUB_MARGIN)
         if self._read < wanted or not self._read:
             self._read = wanted

@@ -243,3 +243,30 @@ def test_no_repr_is_exported_even_of_a_key_and_an_unshown_field_is_marked(burr_s
     )
     assert shown == {"by": {"<Login>": 1}, "login": {"pin": "<not shown>", "credentials": None}}
     assert burr_spans.steps[0].attributes["burr.state.truncated"]
+
+
+@pytest.mark.parametrize("max_step_bytes", [0, None])
+@pytest.mark.parametrize("length", [9000, 400_000])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"redact_patterns": [r"(?s)<private>.*?</private>"]},
+        {"redact": lambda pointer, value: "hidden" if "</private>" in str(value) else value},
+    ],
+    ids=["pattern", "function"],
+)
+def test_the_users_rules_see_all_of_a_text_that_is_only_previewed(
+    burr_spans, rule, length, max_step_bytes
+):
+    text = f"<private>{'diagnosis ' * (length // 10)}</private>"
+
+    @action([], ["note"])
+    def work(state, note, __tracer):
+        __tracer.log_attribute("note", note)
+        return {"copy": note + "."}, state.update(note=note)
+
+    app = looping(work, hooks=[OTelHook(max_step_bytes=max_step_bytes, **rule)]).build()
+    for note in (text, text + " More.", "short"):
+        app.step({"note": note})
+    exported = str([dict(span.attributes) for span in burr_spans.finished])
+    assert "short" in exported and "diagnosis" not in exported
