@@ -30,3 +30,8 @@ def more(missing: int, what: str = "items") -> str:
 def measured(length: int, unit: str, checksum: str, is_excluded: bool = False) -> str:
     """A value of which only the length and the checksum are left."""
     return f"<{'excluded: ' if is_excluded else ''}{length} {unit}, crc32 {checksum}>"
+
+
+def same_as(pointer: str) -> str:
+    """A part of a result that the state has too."""
+    return f"<as {pointer} in the state>"

@@ -13,7 +13,7 @@ from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.text import clip, size
 from burr_otel.payload.budget import ENTRY_OVERHEAD, NUMBER_SIZE, Attributes, leading, share, weigh
 from burr_otel.payload.continuation import Splitter
-from burr_otel.payload.document import Document
+from burr_otel.payload.document import Document, Result
 from burr_otel.payload.patch import Patch
 from burr_otel.payload.preview import PREVIEW_BYTES
 from burr_otel.payload.redact import Redactor
@@ -68,9 +68,13 @@ class Content:
         self._parts[names.DIFF] = self._diff = Patch(self._settings, changes)
         self._changed_keys = frozenset([change.path[0] for change in changes])
 
-    def add_document(self, name: str, value: Any) -> None:
+    def add_inputs(self, inputs: Mapping[str, Any]) -> None:
         if not self._settings.keys_only:
-            self._parts[name] = Document(self._settings, value)
+            self._parts[names.INPUTS] = Document(self._settings, inputs)
+
+    def add_result(self, result: Any, state: Mapping[str, Any]) -> None:
+        if not self._settings.keys_only:
+            self._parts[names.RESULT] = Result(self._settings, result, state)
 
     def add_graph(self, graph: Document) -> None:
         self._parts[names.GRAPH] = graph
@@ -137,7 +141,9 @@ class Content:
         spent = budget - room + weigh(found | {names.CONTINUED: tuple(cut), names.REDACTED: True})
         splitter = Splitter(identity, budget, limit, self._settings.max_step_bytes - spent)
         continued = []
-        for name in sorted(cut, key=lambda n: (type(parts[n]) is Document, parts[n].least_size)):
+        for name in sorted(
+            cut, key=lambda n: (isinstance(parts[n], Document), parts[n].least_size)
+        ):
             if splitter.room > 0 and (text := parts[name].continuation(splitter.room)):
                 splitter.add(name, text)
                 continued.append(name)

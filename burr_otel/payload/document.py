@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from burr_core.state.diff import MAX_NODES
+from burr_otel.notation import markers
 from burr_otel.notation.text import dumps, pointer_step, size
 from burr_otel.payload.allowance import within
 from burr_otel.payload.budget import NUMBER_SIZE
 from burr_otel.payload.exclude import without_excluded
 from burr_otel.payload.preview import Shortener, best_cut
-from burr_otel.payload.render import Renderer, as_attribute, whole
+from burr_otel.payload.render import LongText, Renderer, as_attribute, whole
 from burr_otel.payload.settings import Settings
+from burr_otel.payload.state import user_values
 
 
 class Document:
@@ -65,4 +68,25 @@ class Document:
 
     def continuation(self, room: int) -> str | None:
         """The whole text, but for what must give way. None if nothing fits."""
-        return within([self._tree], [0], lambda values: dumps(values[0][0]), room)
+        return within([self._to_continue()], [0], lambda values: dumps(values[0][0]), room)
+
+    def _to_continue(self) -> Any:
+        return self._tree
+
+
+class Result(Document):
+    """An action's result. Many repeat the state, and a history would be sent anew at each step."""
+
+    def __init__(self, settings: Settings, result: Any, state: Mapping[str, Any]) -> None:
+        super().__init__(settings, result)
+        self._result, self._state = result, state
+
+    def _to_continue(self) -> Any:
+        if type(self._result) is not dict or type(self._tree) is not dict:
+            return self._tree
+        state_keys = {id(value): key for key, value in user_values(self._state).items()}
+        tree = self._tree.copy()
+        for key, value in self._result.items():
+            if id(value) in state_keys and type(tree.get(key)) in (list, dict, LongText):
+                tree[key] = markers.same_as(pointer_step(self._renderer.key(state_keys[id(value)])))
+        return tree

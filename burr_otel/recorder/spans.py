@@ -177,7 +177,7 @@ class Step(Scope):
             if may_be_edited and (edits := follower.changes(started.state)):
                 self.content.add_edits(edits)
             if started.inputs and (inputs := user_values(started.inputs)):
-                self.content.add_document(names.INPUTS, inputs)
+                self.content.add_inputs(inputs)
             self.content.is_incomplete = False
 
     def _open(self, started: StepStarted) -> None:
@@ -242,7 +242,7 @@ class Step(Scope):
         if app.state.is_following:
             self.content.add_diff(app.state.changes(ended.state))
         if result is not None and (type(result) is not dict or result):
-            self.content.add_document(names.RESULT, result)
+            self.content.add_result(result, ended.state)
         if stream is not None:
             self.span.set_attribute(names.STREAM_ITEMS, stream.items)
             if stream.time_to_first_item is not None:

@@ -267,6 +267,23 @@ def test_a_text_that_grows_costs_linear_bytes(burr_spans, window):
     assert max(costs[10:]) < 4000 and sum(costs[50:]) <= sum(costs[:50])
 
 
+def test_a_result_that_repeats_the_state_is_not_sent_twice(host, burr_spans):
+    def grow(state):
+        text = state["text"] + prose(1000, len(state["text"]))
+        log = [*state["log"], text[-500:]]
+        return {"reply": text, "log": log, "n": 1}, state.update(text=text, log=log)
+
+    work = host.action(["text", "log"], ["text", "log"])(grow)
+    app = looping(work, state={"text": "", "log": []}, host=host, hooks=[OTelHook()]).build()
+    assert_exact(burr_spans, steps(app, 60))
+    assert sum(wire_sizes(burr_spans.finished)) < 60 * 8000
+    assert json.loads(burr_spans.finished[-2].attributes["burr.continuation.text"]) == {
+        "reply": "<as /text in the state>",
+        "log": "<as /log in the state>",
+        "n": 1,
+    }
+
+
 def test_an_edit_is_found_between_the_redacted_texts(burr_spans):
     before = f"{prose(9000)} password=correct-horse and more"
     updates = [before, before.replace("horse", "battery"), before.replace("more", "less")]
