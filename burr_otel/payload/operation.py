@@ -8,7 +8,7 @@ from typing import Any
 from burr_core.state.diff import MAX_NODES, Change, Path, Viewed
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.splices import Splice, describe_splices, find_splices
-from burr_otel.notation.text import checksum, pointer_step
+from burr_otel.notation.text import checksum, pointer_step, size
 from burr_otel.payload.allowance import marker_for
 from burr_otel.payload.preview import Shortener
 from burr_otel.payload.redact import Redactor
@@ -33,12 +33,19 @@ def _place(redactor: Redactor, path: Path) -> tuple[str, int, bool, bool]:
     return pointer, 0, renderer.redacted, renderer.truncated
 
 
+def _is_fresh_start(old_size: int, new_size: int, allowance: int) -> bool:
+    """Whether a text that shrank should go whole, since the old one may have given way."""
+    room = allowance * 7 // 8  # the rest goes to the preview and the spans themselves
+    return new_size <= room and (old_size > room or old_size >= 2 * new_size)
+
+
 class Operation:
     """A change, rendered at once, since the mirror that it points into will move on."""
 
     _new: Renderer | None = None
     _old: Renderer | None = None
     _splices: list[Splice] | None = None
+    _is_sent_as_splices = False
     value: Any = None
 
     def __init__(self, settings: Settings, change: Change) -> None:
@@ -62,6 +69,9 @@ class Operation:
             self.characters += renderer.characters
             if renderer.characters >= _SHORTEST_EDITED_TEXT:
                 self._splices = self._find_edit(new, old)
+            if self._splices is not None:
+                sizes = size(whole(self._was)), size(whole(self.value))
+                self._is_sent_as_splices = not _is_fresh_start(*sizes, settings.max_step_bytes)
 
     def _find_edit(self, new: Any, old: Any) -> list[Splice] | None:
         """The splices between the redacted texts, if the raw ones show that it is worth it."""
@@ -112,11 +122,11 @@ class Operation:
 
     def to_continue(self) -> Any:
         """What a continuation has to carry: the new value, or the splices that lead to it."""
-        return self.value if self._splices is None else [list(one) for one in self._splices]
+        return list(map(list, self._splices or ())) if self._is_sent_as_splices else self.value
 
     def continued(self, carried: Any, gave_way: bool) -> Json:
         """`carried` is what `to_continue` gave, as far as there was room for it."""
-        if self._splices is None:
+        if not self._is_sent_as_splices:
             return self._form(self._pointer, carried, gave_way)
         if gave_way:
             return self._form(self._pointer, marker_for(whole(self.value)), is_cut=True)
