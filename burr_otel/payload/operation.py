@@ -83,6 +83,11 @@ class Operation:
         before, after = whole(self._was), whole(self.value)
         return find_splices(before, after) if type(before) is type(after) is str else None
 
+    @property
+    def is_edit(self) -> bool:
+        """Whether it changes a few places in a long text."""
+        return self._splices is not None
+
     def has_hidden(self) -> bool:
         """Whether any of it is redacted, the old value included."""
         new, old = self._new, self._old

@@ -20,6 +20,7 @@ _OnPath = TypeVar("_OnPath", Change, Operation)
 _SMALLEST_OPERATION = 32  # bytes
 _TIGHTEST = Cut(characters=16, items=2, keys=4)
 _OLD_TEXT_SHOWN = 160
+_READABLE_EDIT = 48
 
 
 class Patch:
@@ -109,9 +110,15 @@ class Patch:
             return dumps([operation.whole(shorten) for operation in self.operations])
 
         length = largest_fit(text, room if aim == room else _OLD_TEXT_SHOWN, room)
-        if length is not None:
-            self.value = text(length)
-        return length is not None
+        if length is None or (length < _READABLE_EDIT and self._should_spare_room_for_edits()):
+            return False
+        self.value = text(length)
+        return True
+
+    def _should_spare_room_for_edits(self) -> bool:
+        """The words that changed come before the new values, if those can follow elsewhere."""
+        can_follow = self._settings.max_step_bytes >= 3 * self._settings.max_bytes
+        return can_follow and any(operation.is_edit for operation in self.operations)
 
     def _most_that_fit(self, room: int) -> list[Operation]:
         def text(operations: list[Operation]) -> str:

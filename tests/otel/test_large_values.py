@@ -253,6 +253,14 @@ def test_the_span_shows_the_words_that_changed(host, burr_spans, length, at):
         assert_exact(burr_spans, app)
 
 
+def test_the_words_that_changed_show_at_lengths_that_barely_fit(burr_spans):
+    words = "NEVER POLL the queue, since it is billed by the request."
+    for length in [*range(2700, 3300, 10), *range(5600, 6600, 10)]:
+        prompt = prose(length) + "."
+        through(burr_spans, {"prompt": f"{prompt} {words}"}, state={"prompt": prompt})
+        assert words in patch_of(burr_spans.steps[-1])[0]["edit"]
+
+
 @pytest.mark.parametrize("window", [None, 20_000])
 def test_a_text_that_grows_costs_linear_bytes(burr_spans, window):
     texts = [""]
