@@ -65,9 +65,9 @@ class TracingHook(
             redact: False to turn redaction off, or a function of a pointer and a value.
             redact_names: More names whose values are secret.
             redact_patterns: More patterns of secrets inside text.
-            allow_paths: Pointers to values that are never redacted.
+            allow_paths: Pointers to values that no name or pattern hides.
             max_step_bytes: The most that a step exports in continuations. 0 turns them off.
-            exclude: Pointers to values that are never exported.
+            exclude: Pointers to bulky values, which become a length and a checksum.
 
         Raises:
             ValueError: A setting is invalid. The message names it.

@@ -60,4 +60,7 @@ def _marker(settings: Settings, value: Any, secrets: list[Any]) -> str:
             return markers.measured(data.nbytes // data.itemsize, "items", f"{crc:08x}", True)
     renderer = Renderer(settings.redactor)
     renderer.secrets = secrets
-    return marker_for(renderer.render(value), is_excluded=True)
+    tree = renderer.render(value)
+    if renderer.truncated and type(tree) is str:  # only described, so a checksum would never change
+        return f"<excluded: {tree.strip('<>')}>"
+    return marker_for(tree, is_excluded=True)

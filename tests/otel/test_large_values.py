@@ -409,3 +409,9 @@ def test_exclude_reaches_models_inputs_and_results_and_gives_a_secret_no_checksu
         [],
         {"api_key": "<excluded>", "docs": [{"title": "a", "text": marker, "score": 1.0}]},
     )
+
+
+def test_an_excluded_value_that_is_too_large_to_read_has_its_true_length(burr_spans):
+    through(burr_spans, {"ids": list(range(300_000))}, exclude=["/ids"])
+    snapshot = rebuilt(burr_spans)
+    assert (snapshot.gaps, snapshot.state["ids"]) == ([], "<excluded: list of length 300000>")
