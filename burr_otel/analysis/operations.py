@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from burr_otel.analysis import remedies
 from burr_otel.notation import markers
-from burr_otel.notation.text import pointer_keys
+from burr_otel.notation.text import pointer_keys, size
 
 Operation = dict[str, Any]
 Path = tuple[str | int, ...]
@@ -82,17 +82,39 @@ def flaws(operation: Operation, loss: str | None = None) -> Iterator[Flaw]:
     `loss` is the remedy for what its span cut, if a continuation should have had the rest.
     """
     too_large, value = loss or remedies.TOO_LARGE, operation.get("value")
-    if operation.get("truncated"):
-        yield from [*_cuts(value, (), too_large)] or [Flaw((), "truncated", too_large)]
-    if operation.get("redacted"):
-        places = [] if operation.get("rewritten") else [*_hidden(value, ())]
-        yield from (Flaw(place, "redacted", remedies.REDACTED) for place in places or [()])
+    keys = pointer_keys(operation["path"])
+    if operation.get("only_gave_way"):
+        places = [*_given_way(value, ())] or [()]
+        yield from (Flaw(place, "truncated", too_large) for place in places)
+    elif operation.get("truncated"):
+        remedy = _key_remedy(max(keys, key=len, default=""), too_large)
+        yield from [*_cuts(value, (), too_large)] or [Flaw((), "truncated", remedy)]
+    if operation.get("rewritten"):
+        yield Flaw((), "redacted", remedies.REWRITTEN)
+    elif operation.get("redacted"):
+        remedy = remedies.REDACTED_KEY if markers.HIDDEN in operation["path"] else remedies.REDACTED
+        yield from [*_hidden(value, ())] or [Flaw((), "redacted", remedy)]
     elif "value" not in operation and operation["op"] != "remove":
         yield Flaw((), "redacted", remedies.KEYS_ONLY)
 
 
 def _entries(value: Any) -> Any:
     return value.items() if type(value) is dict else enumerate(value) if type(value) is list else ()
+
+
+def _given_way(value: Any, place: Path) -> Iterator[Path]:
+    if type(value) is str and markers.GAVE_WAY.fullmatch(value):
+        yield place
+    for key, item in _entries(value):
+        yield from _given_way(item, (*place, key))
+
+
+def _key_remedy(key: str, too_large: str) -> str:
+    if not markers.INEXACT_KEY.search(key):
+        return too_large
+    if size(key) > markers.MAX_KEY_LENGTH // 2:  # a preview cuts a key far shorter
+        return remedies.LONG_KEY
+    return remedies.NO_VIEW if "<" in key else too_large
 
 
 def _cuts(value: Any, place: Path, too_large: str) -> Iterator[Flaw]:
@@ -102,19 +124,24 @@ def _cuts(value: Any, place: Path, too_large: str) -> Iterator[Flaw]:
         is_cut = markers.CUT_TEXT.search(value[-64:]) or markers.MORE.fullmatch(value)
         if is_cut or markers.GAVE_WAY.fullmatch(value):
             yield Flaw(place, "truncated", too_large)
+        elif markers.TOO_MANY_ITEMS.fullmatch(value):
+            yield Flaw(place, "truncated", remedies.TOO_MANY_ITEMS)
         elif markers.DESCRIBED.fullmatch(value):
             yield Flaw(place, "truncated", remedies.NO_VIEW)
     for key, item in _entries(value):
         if type(item) is str and markers.MORE.fullmatch(item):
             yield Flaw(place, "truncated", too_large)
         elif type(key) is str and markers.INEXACT_KEY.search(key):
-            yield Flaw(place, "truncated", remedies.NO_VIEW if "<" in key else too_large)
+            yield Flaw(place, "truncated", _key_remedy(key, too_large))
         else:
             yield from _cuts(item, (*place, key), too_large)
 
 
-def _hidden(value: Any, place: Path) -> Iterator[Path]:
+def _hidden(value: Any, place: Path) -> Iterator[Flaw]:
     if type(value) is str and markers.HIDDEN in value:
-        yield place
+        yield Flaw(place, "redacted", remedies.REDACTED)
     for key, item in _entries(value):
-        yield from [place] if markers.HIDDEN in str(key) else _hidden(item, (*place, key))
+        if markers.HIDDEN in str(key):
+            yield Flaw(place, "redacted", remedies.REDACTED_KEY)
+        else:
+            yield from _hidden(item, (*place, key))

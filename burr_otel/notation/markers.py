@@ -12,8 +12,10 @@ MORE_KEY = "…"
 CUT_TEXT = re.compile(r"…\[\d+ more characters\]\Z")
 MORE = re.compile(r"\[\d+ more (?:items|changes)\]")
 GAVE_WAY = re.compile(r"<\d+ (?:characters|items), crc32 \w{8}>")
-DESCRIBED = re.compile(r"<(?!excluded\b).{1,120}>")
+DESCRIBED = re.compile(r"<(?!excluded\b|/)[^<>]{1,120}>")
 """Any value that is only described, such as `<Lock>`."""
+TOO_MANY_ITEMS = re.compile(r"<\w+ of (?:length|shape) .+>")
+MAX_KEY_LENGTH = 8192
 INEXACT_KEY = re.compile(r"…\w{8}\**\Z|<.+>")
 
 

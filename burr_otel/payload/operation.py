@@ -131,13 +131,15 @@ class Operation:
 
     def continued(self, carried: Any, gave_way: bool) -> Json:
         """`carried` is what `to_continue` gave, as far as there was room for it."""
-        if not self._is_sent_as_splices:
-            return self._form(self._pointer, carried, gave_way)
         if gave_way:
-            return self._form(self._pointer, marker_for(whole(self.value)), is_cut=True)
-        form = self._form(self._pointer, None)
-        del form["value"]
-        return form | {"splices": carried, "crc32": checksum([whole(self.value)])}
+            value = marker_for(whole(self.value)) if self._is_sent_as_splices else carried
+            form = self._form(self._pointer, value, is_cut=True)
+            # So that a reader takes no text of the user's, such as `<br>`, for a marker.
+            return form if self._new and self._new.truncated else form | {"only_gave_way": True}
+        form = self._form(self._pointer, carried)
+        if self._is_sent_as_splices:
+            form |= {"splices": form.pop("value"), "crc32": checksum([whole(self.value)])}
+        return form
 
     def _form(self, pointer: str, value: Any, is_cut: bool = False) -> Json:
         form: Json = {"op": self._op, "path": pointer}

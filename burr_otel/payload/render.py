@@ -22,7 +22,6 @@ from burr_otel.notation.text import clip, escaped, pointer_step
 from burr_otel.payload.redact import NoRedactor, Redactor
 from burr_otel.payload.view import describe, view
 
-_MAX_KEY_LENGTH = 8192
 _MAX_INT_BITS = 10_000  # Python refuses to print an integer of over 4,300 digits
 _MAX_EXACT_INT = 2**53
 _SCRUB_MARGIN = 2048  # so that a secret that straddles a cut is still recognized
@@ -193,9 +192,9 @@ class Renderer:
 
     def key(self, key: str) -> str:
         """A key of a dict, redacted."""
-        if len(key) > _MAX_KEY_LENGTH:
-            scrubbed = self.redactor.scrub(key[: _MAX_KEY_LENGTH + _SCRUB_MARGIN])
-            return self._marker(clip(scrubbed, _MAX_KEY_LENGTH))
+        if len(key) > markers.MAX_KEY_LENGTH:
+            scrubbed = self.redactor.scrub(key[: markers.MAX_KEY_LENGTH + _SCRUB_MARGIN])
+            return self._marker(clip(scrubbed, markers.MAX_KEY_LENGTH))
         shown = self.redactor.scrub_name(key)
         if shown != key:
             self.redacted = True

@@ -10,6 +10,8 @@ from burr_otel.reading import Spans
 from burr_otel.setup.file_exporter import encode
 from burr_otel.testing import CapturedSpans
 from examples.reference.corpus import ENGLISH
+from tests.hosts import CORE
+from tests.support import looping, steps, visible
 
 _PROSE = "\n\n".join(paragraph for topic in ENGLISH.values() for paragraph in topic[:12])
 
@@ -42,3 +44,16 @@ def prose(length, seed=0):
     """English words with nothing to redact, and another text for each seed."""
     words = [word for word in _PROSE[:40_000].split() if word.isalpha() and word != "bearer"]
     return " ".join(random.Random(seed).choices(words, k=length // 2))[:length]
+
+
+def through(spans, *updates, state=None, host=CORE, **options):
+    """Take one step for each update, and return the app."""
+    pending = list(updates)
+    work = host.action([], [])(lambda state: state.update(**pending.pop(0)))
+    builder = looping(work, state=state, host=host, hooks=[spans.hook(**options)])
+    return steps((builder.with_contract("warn") if host is CORE else builder).build(), len(updates))
+
+
+def assert_exact(spans, app):
+    snapshot = rebuilt(spans)
+    assert (snapshot.gaps, snapshot.state) == ([], visible(app.state))

@@ -17,24 +17,18 @@ from burr_otel import OTelHook
 from burr_otel.notation.splices import apply_splices, describe_splices, find_splices
 from examples.reference.corpus import CHINESE
 from examples.reference.tools import Document
-from tests.hosts import CORE
-from tests.otel.captured import capturing, history_of, prose, rebuilt, wire_sizes
+from tests.otel.captured import (
+    assert_exact,
+    capturing,
+    history_of,
+    prose,
+    rebuilt,
+    through,
+    wire_sizes,
+)
 from tests.support import apply_span, looping, patch_of, steps, visible
 
 IMAGE = base64.b64encode(random.Random(0).randbytes(3_750_000)).decode()
-
-
-def through(spans, *updates, state=None, host=CORE, **options):
-    """Take one step for each update, and return the app."""
-    pending = list(updates)
-    work = host.action([], [])(lambda state: state.update(**pending.pop(0)))
-    builder = looping(work, state=state, host=host, hooks=[spans.hook(**options)])
-    return steps((builder.with_contract("warn") if host is CORE else builder).build(), len(updates))
-
-
-def assert_exact(spans, app):
-    snapshot = rebuilt(spans)
-    assert (snapshot.gaps, snapshot.state) == ([], visible(app.state))
 
 
 @pytest.mark.parametrize(
