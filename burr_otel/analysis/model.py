@@ -112,6 +112,8 @@ class Step:
             for whole, preview in zip(operations, parsed_patch(own) or (), strict=False):
                 if whole["path"] == preview["path"]:
                     whole |= {part: preview[part] for part in ("old", "edit") if part in preview}
+                    if whole.get("truncated") and "value" in preview:
+                        whole["preview"] = preview["value"]
         return Recorded(operations, loss, text is not own)
 
     def why_changes_are_missing(self, patches: tuple[Recorded, Recorded]) -> str | None:

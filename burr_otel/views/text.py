@@ -84,7 +84,8 @@ def change_text(operation: Operation, limit: int = 160) -> str:
     head = f"{SIGNS.get(operation['op'], '?')} {operation['path'] or '(the whole state)'}"
     if edit := _edit_text(operation, limit):
         return f"{head}: {_dumps(edit)[1:-1]}"
-    values = [value_text(operation[part], limit) for part in ("old", "value") if part in operation]
+    parts = ("old", "preview" if "preview" in operation else "value")  # its start beats a checksum
+    values = [value_text(operation[part], limit) for part in parts if part in operation]
     return f"{head}: {' → '.join(values)}" if values else head
 
 

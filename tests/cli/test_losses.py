@@ -172,6 +172,13 @@ def test_show_gives_a_bulky_value_no_more_room_than_its_neighbours(burr_spans, e
     assert '"text": "What is this?"' in line and len(line) < 250
 
 
+def test_show_gives_the_start_of_a_value_that_gave_way(burr_spans, export, ask):
+    looping(state={"n": 0, "book": "Chapter one. " * 40_000}, hooks=[OTelHook()]).build().step()
+    export()
+    [line] = [line for line in ask("show", "app").out.splitlines() if "/book" in line]
+    assert '"Chapter one. Chapter' in line and "more characters]" in line
+
+
 def test_the_stored_continuations_still_open(traces, ask):
     shutil.copy(ROOT / "tests" / "fixtures" / "traces_continued_v1.jsonl", traces)
     answer = ask("state", "app", "--json")
