@@ -97,7 +97,7 @@ def _hook(adapter: LifecycleAdapter, name: str, named: list[str] | None) -> Hook
     function = getattr(method, "__func__", None)
     wrapper, written, wants_event = getattr(function, "_undecorated", (None, None, False))
     # A decorator of the user's copies the mark with `functools.wraps`, and must not be skipped.
-    if wrapper is None or wrapper is not function:
+    if written is None or wrapper is not function:
         call = functools.partial(_spread, method, named)
         return Hook(call, False, False, inspect.iscoroutinefunction(method), adapter.encloses)
     is_async = inspect.iscoroutinefunction(written)
