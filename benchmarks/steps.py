@@ -120,7 +120,8 @@ def attribute_bytes():
         )
 
     for history in (10, 1000, 10_000):
-        step = spans_of(to_the_end(looping(OURS, 2, OTelHook(), history=history).build()))[1]
+        spans = spans_of(to_the_end(looping(OURS, 2, OTelHook(), history=history).build()))
+        step = [span for span in spans if span.name == "work"][1]
         report(f"burr-otel, {history:,} messages", size([step]), "bytes", at_most=2000)
     report(
         "burr-otel, the whole span as OTLP",
