@@ -24,7 +24,20 @@ _PURE_FUNCTIONS = (
     "sorted str sum tuple type"
 )
 _PURE_IDS = {id(getattr(builtins, name)) for name in _PURE_FUNCTIONS.split()}
-_READING_METHODS = "count get index isdisjoint issubset issuperset items keys total_seconds values"
+_READING_METHODS = frozenset(
+    {
+        "count",
+        "get",
+        "index",
+        "isdisjoint",
+        "issubset",
+        "issuperset",
+        "items",
+        "keys",
+        "total_seconds",
+        "values",
+    }
+)
 _ABSENT = object()
 
 
@@ -49,7 +62,7 @@ def _checked(value: Any) -> Any:
 
 def _only_reads(method: Any) -> bool:
     kind = kind_of(method.__self__.__class__)
-    return kind == "text" or (kind != "object" and method.__name__ in _READING_METHODS.split())
+    return kind == "text" or (kind != "object" and method.__name__ in _READING_METHODS)
 
 
 def _attribute(owner: Any, name: str) -> Any:
