@@ -186,6 +186,10 @@ class Step:
             except BaseException as raised:
                 self._error = raised
         self._status = "failed"
+        self._undo_but_count()
+
+    def _undo_but_count(self) -> None:
+        """Go back to the state from before the step, with its sequence id used up."""
         self._app.state = self._untouched.update(**{SEQUENCE_ID: self._sequence_id})
 
     async def _commit(self) -> None:
@@ -211,7 +215,7 @@ class Step:
         # A store that has the step would refuse its sequence id again, so the app moves past it.
         # An app that lost a race must not, or its next step would bury the winner's.
         if self._status == "unsaved" and is_stored and not is_stale:
-            self._app.state = self._untouched.update(**{SEQUENCE_ID: self._sequence_id})
+            self._undo_but_count()
 
     async def _notify(self) -> None:
         """Tell the other hooks how the step ended."""
