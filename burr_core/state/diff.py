@@ -85,7 +85,7 @@ class Shadow:
 
     `view` turns any object but a JSON leaf, a list or a dict that `is_plain_dict` accepts into
     one of those, or into `OPAQUE`. An `exact` shadow reports key order too, and has no limits.
-    A list for which `is_whole` holds, before or after, is replaced and never patched.
+    A list or a dict for which `is_whole` holds, before or after, is replaced, never patched.
     """
 
     def __init__(
@@ -94,7 +94,7 @@ class Shadow:
         *,
         exact: bool = False,
         is_plain_dict: Callable[[dict[Any, Any]], bool] = has_text_keys,
-        is_whole: Callable[[list[Any]], bool] | None = None,
+        is_whole: Callable[[Any], bool] | None = None,
     ) -> None:
         self._is_whole = is_whole
         self.view = view
@@ -175,7 +175,7 @@ class Shadow:
         elif kind is dict:
             if type(live) is dict and self.same(mirror, live):
                 return mirror
-            if type(live) is dict and self._is_plain_dict(live):
+            if type(live) is dict and self._can_patch(mirror, live) and self._is_plain_dict(live):
                 kept = (mirror[key] for key in mirror if key in live)
                 if not _is_cheaper_whole(len(mirror.keys() ^ live.keys()), kept):
                     self._patch_dict(mirror, live, path)
@@ -195,6 +195,9 @@ class Shadow:
         new = self._mirror(live, len(path))
         self._changes.append(Change("replace", path, live, new, mirror))
         return new
+
+    def _can_patch(self, mirror: Any, live: Any) -> bool:
+        return self._is_whole is None or not (self._is_whole(mirror) or self._is_whole(live))
 
     def _patch_dict(self, mirror: dict[str, Any], live: Mapping[str, Any], path: Path) -> None:
         if not mirror.keys() <= live.keys():
@@ -225,7 +228,7 @@ class Shadow:
     def _patch_list(self, mirror: list[Any], live: list[Any], path: Path) -> bool:
         """Patch the list, unless it is better replaced. Returns whether it was patched."""
         known = len(mirror)
-        if self._is_whole is not None and (self._is_whole(mirror) or self._is_whole(live)):
+        if not self._can_patch(mirror, live):
             return self.same(mirror, live)
         has_lost_most = known - len(live) > max(len(live), _MOST_EDITS)
         if has_lost_most or _is_cheaper_whole(len(live) - known, mirror):

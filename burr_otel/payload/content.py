@@ -18,6 +18,7 @@ from burr_otel.payload.patch import Patch
 from burr_otel.payload.preview import PREVIEW_BYTES
 from burr_otel.payload.redact import Redactor
 from burr_otel.payload.render import as_attribute
+from burr_otel.payload.secrets.containers import conceal
 from burr_otel.payload.settings import Settings
 
 _MAX_SEARCHABLE_KEYS = 16
@@ -80,7 +81,7 @@ class Content:
         self._parts[names.GRAPH] = graph
 
     def log(self, attributes: Mapping[Any, Any]) -> None:
-        for key, value in attributes.items():
+        for key, value in conceal(self._settings.redactor.grade, dict(attributes)).items():
             name = _TRACE_DETAILS.get(key, _name(self._settings.redactor, str(key)) or "_")
             if name is None:
                 continue

@@ -2,34 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
-from urllib.parse import quote
+from collections.abc import Iterable
 
 from burr_otel.notation.markers import HIDDEN, cut_text
-from burr_otel.notation.text import escaped, pointer_step, size
+from burr_otel.notation.text import escaped, size
 from burr_otel.payload.budget import Attributes
-from burr_otel.payload.redact import NoRedactor
 from burr_otel.payload.render import LongText, Renderer
 from burr_otel.payload.settings import Settings
 from burr_otel.payload.view import errors_in, message_of
 
-_ITEMS_SEARCHED = 50_000  # in each value
-_SHORTEST_SECRET = 4
-_LONGEST_SECRET = 100_000
 _MAX_CHAIN = 8
 _MAX_GROUPED = 8
 _MAX_FRAMES = 64
-
-
-def _texts(tree: Any) -> Iterator[str]:
-    if isinstance(tree, str | LongText):
-        yield tree if isinstance(tree, str) else tree.raw[:_LONGEST_SECRET]
-    elif isinstance(tree, list | dict):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from _texts(item)
 
 
 def _head(text: str, room: int, unread: int = 0) -> str:
@@ -39,38 +24,6 @@ def _head(text: str, room: int, unread: int = 0) -> str:
         return data.decode()
     kept = data[: max(0, room - 40)].decode(errors="ignore")
     return cut_text(kept, len(text) - len(kept) + unread)
-
-
-class _Search(Renderer):
-    """Looks at names only, so that a long text does not hide what comes after it."""
-
-    def text(self, text: str, pointer: str) -> str:
-        return ""
-
-
-def find_secrets(
-    settings: Settings, nearby: Iterable[Mapping[Any, Any]], hidden: list[Any]
-) -> set[str]:
-    """The texts under secret names in `nearby`, and in `hidden`, as a message may spell them."""
-    if settings.keys_only:
-        return set()
-    for values in nearby:
-        for key, value in values.items():
-            search = _Search(settings.redactor, _ITEMS_SEARCHED)
-            search.secrets = hidden
-            search.named(str(key), value, pointer_step(str(key)))
-    texts = _texts([Renderer(NoRedactor(), _ITEMS_SEARCHED).render(value) for value in hidden])
-    return {
-        spelling
-        for text in texts
-        if len(text) >= _SHORTEST_SECRET
-        for spelling in (
-            text,
-            repr(text)[1:-1],
-            json.dumps(text)[1:-1],
-            quote(escaped(text), safe=""),
-        )
-    }
 
 
 class Failure:

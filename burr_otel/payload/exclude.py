@@ -12,7 +12,8 @@ from burr_core.state.diff import MAX_NODES, has_text_keys
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_step
 from burr_otel.payload.allowance import marker_for
-from burr_otel.payload.render import Renderer, is_secret_pair
+from burr_otel.payload.render import Renderer
+from burr_otel.payload.secrets.containers import conceal, is_concealed
 from burr_otel.payload.settings import Settings
 from burr_otel.payload.view import view
 
@@ -34,13 +35,13 @@ def without_excluded(settings: Settings, value: Any, secrets: list[Any] | None =
         seen = value if type(value) is list or _is_plain_dict(value) else view(value)
         if type(seen) not in (list, dict) or len(seen) > MAX_NODES:
             return value
-        copy, redactor = seen.copy(), settings.redactor
-        is_pair = type(seen) is list and is_secret_pair(redactor, seen)
+        redactor = settings.redactor
+        copy = conceal(redactor.grade, seen).copy()  # while the names are still there
         for key in seen if type(seen) is dict else range(len(seen)):
             step = pointer_step(str(key))[1:]
             if below := [rest[1:] for rest in patterns if fnmatchcase(step, rest[0])]:
-                is_secret = (is_pair and key == 1) or redactor.is_secret(str(key))
-                copy[key] = pruned(seen[key], below, is_secret)
+                is_secret = is_concealed(copy[key]) or redactor.is_secret(str(key))
+                copy[key] = pruned(copy[key], below, is_secret)
         return copy
 
     return pruned(value, list(settings.excluded), False) if settings.excluded else value

@@ -20,6 +20,7 @@ from burr_core.state.diff import (
 from burr_otel.notation import markers
 from burr_otel.notation.text import clip, escaped, pointer_step
 from burr_otel.payload.redact import NoRedactor, Redactor
+from burr_otel.payload.secrets.containers import CONCEALED, conceal, is_concealed
 from burr_otel.payload.view import describe, view
 
 _MAX_INT_BITS = 10_000  # Python refuses to print an integer of over 4,300 digits
@@ -66,15 +67,6 @@ class LongText:
             return self._shown, 0
         kept = self._shown[:-_SCRUB_MARGIN]
         return kept, len(self.raw) - len(kept)
-
-
-def is_secret_pair(redactor: Redactor, items: list[Any]) -> bool:
-    """Headers and options often come as (name, value) pairs, of text or of bytes."""
-    if len(items) != 2:
-        return False
-    name = items[0].mirror if type(items[0]) is Viewed else items[0]
-    name = str(name[:80]) if type(name) is bytes else name
-    return type(name) is str and len(name) < 64 and " " not in name and redactor.is_secret(name)
 
 
 class Renderer:
@@ -132,9 +124,13 @@ class Renderer:
         if (kind is list or kind is dict) and len(value) > MAX_NODES:
             return self._marker(describe(value))
         if kind is list:
-            return self._list(value, pointer, ancestors)
+            return self._list(conceal(self.redactor.grade, value), pointer, ancestors)
+        if kind is dict and CONCEALED in value:
+            if self.redactor.is_allowed(pointer):
+                return self.render(value[CONCEALED], pointer, ancestors)
+            return self.hidden(value)
         if kind is dict and has_text_keys(value):
-            return self._dict(value, pointer, ancestors)
+            return self._dict(conceal(self.redactor.grade, value), pointer, ancestors)
         seen = view(value)
         if seen is OPAQUE:
             return self._marker(describe(value))
@@ -149,8 +145,6 @@ class Renderer:
         return items
 
     def _list(self, items: list[Any], pointer: str, ancestors: tuple[int, ...]) -> list[Any]:
-        if is_secret_pair(self.redactor, items) and not self.redactor.is_allowed(f"{pointer}/1"):
-            return [self.render(items[0], f"{pointer}/0"), self.hidden(items[1])]
         has_places, count = self.redactor.needs_paths, self._affordable(len(items))
         shown = [
             self.render(item, f"{pointer}/{index}" if has_places else "", ancestors)
@@ -182,6 +176,7 @@ class Renderer:
 
     def hidden(self, value: Any) -> Any:
         """What stands for a value with a secret name. That it is unset is no secret."""
+        value = value[CONCEALED] if is_concealed(value) else value
         plain = value.value if type(value) is Number else value
         if plain is None or type(plain) is bool or plain is markers.EXCLUDED:
             return plain

@@ -10,9 +10,9 @@ from burr_core.state import is_reserved
 from burr_core.state.diff import MAX_NODES, OPAQUE, Change, Shadow
 from burr_otel.payload import stored
 from burr_otel.payload.exclude import without_excluded
-from burr_otel.payload.render import is_secret_pair
+from burr_otel.payload.secrets.containers import conceal, must_stay_whole
 from burr_otel.payload.settings import Settings
-from burr_otel.payload.view import view
+from burr_otel.payload.view import NOT_SHOWN, private_fields, view
 
 
 def user_values(state: Any) -> dict[str, Any]:
@@ -28,6 +28,17 @@ def user_values(state: Any) -> dict[str, Any]:
 @functools.lru_cache(maxsize=64)
 def _unwanted(keys: tuple[Any, ...]) -> list[Any]:
     return [key for key in keys if not isinstance(key, str) or is_reserved(key)]
+
+
+def _model_of(state: Any) -> type:
+    """The class whose fields a typed state's keys are."""
+    typing = getattr(state, "typing_system", None)
+    return dict if typing is None else typing.state_type()
+
+
+def private_values(state: Any) -> list[Any]:
+    """Those that a typed state's model marks as private."""
+    return [state.get(key) for key in private_fields(_model_of(state))]
 
 
 class StateFollower:
@@ -57,8 +68,7 @@ class StateFollower:
         if shadow is not None:
             found = shadow.update(values)
         else:
-            # A patch inside a secret pair would show the value without the name that hides it.
-            is_whole = functools.partial(is_secret_pair, self._settings.redactor)
+            is_whole = functools.partial(must_stay_whole, self._settings.redactor.grade)
             shadow = Shadow(view, is_whole=is_whole)
             shadow.update(self._shown(baseline or {}))
             found = shadow.update(values)
@@ -76,6 +86,9 @@ class StateFollower:
         for key, serialize in self._serializers.items():
             if _has_no_view(values.get(key)) and (data := serialize(values[key])) is not OPAQUE:
                 values[key] = data
+        if private := private_fields(_model_of(state)):
+            values |= {key: NOT_SHOWN for key in private if key in values}
+        values = conceal(self._settings.redactor.grade, values)
         return without_excluded(self._settings, values) if self._settings.excluded else values
 
 

@@ -14,13 +14,16 @@ from typing import Any
 from burr_core.serde.kinds import Kind, kind_of
 from burr_core.state.diff import MAX_NODES, OPAQUE, Summary
 from burr_otel.payload import stored
+from burr_otel.payload.secrets.names import Grade, grade_of
+
+NOT_SHOWN = Summary("<not shown>")
+"""What stands for a private field."""
 
 _MAX_CELLS = 4096
 _MAX_BYTES_SHOWN = 256
 _MAX_BYTES_HASHED = 1 << 20
 _MAX_GROUP_DEPTH = 8
 _MAX_GROUPED = 100
-_NOT_SHOWN = Summary("<not shown>")  # for a dataclass field with repr=False
 # Classes whose `str` is their whole value, by package. Naming them needs no import.
 _TEXT_TYPES = re.compile(
     r"(pydantic|pydantic_core|httpx\d*|yarl|starlette|furl|hyperlink)\b.*\.\w*(URL|Url|furl)|"
@@ -97,8 +100,24 @@ def _enum(member: enum.Enum) -> Any:
     )
 
 
+@functools.lru_cache(maxsize=1024)
+def private_fields(kind: type) -> frozenset[str]:
+    """The fields that a model or a dataclass keeps out of its `repr` or out of its dumps."""
+    fields = [
+        *getattr(kind, "__dataclass_fields__", {}).items(),
+        *getattr(kind, "__pydantic_fields__", {}).items(),
+    ]
+    return frozenset(name for name, f in fields if not f.repr or getattr(f, "exclude", False))
+
+
 def _model(model: Any) -> Any:
-    return {**vars(model), **model.__pydantic_extra__} if model.__pydantic_extra__ else vars(model)
+    kind: type = type(model)
+    values = vars(model)
+    if not values.keys() <= model.__pydantic_fields__.keys():  # caches and clients land there too
+        values = {name: value for name, value in values.items() if not name.startswith("_")}
+    if private := private_fields(kind):
+        values = values | {name: NOT_SHOWN for name in values if name in private}
+    return values | model.__pydantic_extra__ if model.__pydantic_extra__ else values
 
 
 def _array(value: Any) -> Any:
@@ -110,7 +129,9 @@ def _array(value: Any) -> Any:
         index = list(value.index)
         is_numbered = index == list(range(len(index)))
         if value.ndim == 1:
-            return value.tolist() if is_numbered else {"index": index, "data": value.tolist()}
+            cells = value.tolist() if is_numbered else {"index": index, "data": value.tolist()}
+            is_secret = grade_of(str(value.name), ()) >= Grade.LIKELY
+            return {str(value.name): cells} if is_secret else cells
         if is_numbered and value.columns.is_unique:
             return _mapping(value.to_dict("list"))
         return {
@@ -119,6 +140,8 @@ def _array(value: Any) -> Any:
             "data": value.to_numpy(object).tolist(),
         }
     plain = value.tolist()
+    if columns := value.dtype.names:
+        return {"columns": list(columns), "data": plain}
     return plain if type(plain) in (list, str, int, float, bool) else str(plain)
 
 
@@ -147,8 +170,12 @@ def _error(error: BaseException) -> str:
 
 
 def _fields(value: Any) -> Any:
-    fields = dataclasses.fields(value)
-    return {f.name: getattr(value, f.name, None) if f.repr else _NOT_SHOWN for f in fields}
+    kind: type = type(value)
+    private = private_fields(kind)
+    return {
+        field.name: NOT_SHOWN if field.name in private else getattr(value, field.name, None)
+        for field in dataclasses.fields(value)
+    }
 
 
 # A subclass of str, int or float is made plain by its base's method, so that no override runs.

@@ -13,7 +13,8 @@ from burr_otel import names
 from burr_otel.notation.text import clip, size
 from burr_otel.payload.budget import Attributes, weigh
 from burr_otel.payload.content import Content
-from burr_otel.payload.errors import Failure, find_secrets
+from burr_otel.payload.errors import Failure
+from burr_otel.payload.known_secrets import known_secrets
 from burr_otel.payload.settings import Settings
 
 _SCOPE = context.create_key("burr_otel.scope")
@@ -101,7 +102,7 @@ class Scope:
         """Mark the span, giving the stack to the innermost one only. Returns the bytes spent."""
         found: Attributes = {names.ERROR_TYPE: clip(type(error).__qualname__, 64)}
         self.span.set_attributes(found)
-        secrets = self._secrets | find_secrets(
+        secrets = self._secrets | known_secrets(
             settings, nearby, self.content.secrets() if self.content else []
         )
         failure = Failure(settings, error, secrets)

@@ -143,7 +143,7 @@ class Run(Scope):
         self.span.set_attributes(found)
         room = app.run_room - weigh(found)
         if isinstance(ended.exception, Exception):
-            nearby = [user_values(ended.state), self.last_inputs]
+            nearby = [ended.state, self.last_inputs]
             room -= self.fail(app.settings, ended.exception, nearby, room)
         if app.graph is not None:
             content = Content(app.settings, 0)

@@ -35,6 +35,10 @@ def rebuilt(captured, sequence_id=None, app_id="app"):
     return state_at(history_of(captured.finished).app(app_id), sequence_id)
 
 
+def exported(captured):
+    return encode_spans(captured.finished).SerializeToString().decode(errors="replace")
+
+
 def wire_sizes(spans):
     request = encode_spans(spans)
     return [s.ByteSize() for r in request.resource_spans for c in r.scope_spans for s in c.spans]

@@ -1,12 +1,12 @@
 import dataclasses
 
 import pytest
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from burr_core import action
 from burr_core.visibility import trace
 from burr_otel import OTelHook
 from burr_otel.payload.redact import Redactor
+from tests.otel.captured import exported
 from tests.support import apply_span, looping, patch_of, rows, steps
 
 SECRET = "correct-horse"
@@ -23,10 +23,6 @@ FORMATS = [
     f"?api_key={SECRET}&a=1",
     f'{{"password": "{SECRET}"}}',
 ]
-
-
-def exported(burr_spans):
-    return encode_spans(burr_spans.finished).SerializeToString().decode(errors="replace")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,232 @@
+"""The ways in which code, configuration, Markdown and people give a secret name its value."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from burr_otel.payload.secrets import values
+from burr_otel.payload.secrets.names import Grade, grade_of
+from burr_otel.payload.secrets.tables import cells_below
+from burr_otel.payload.secrets.values import Place
+
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
+_LONGEST_NAME = 64
+_REST_OF_NAME = re.compile(rf"[A-Za-z0-9_-]{{0,{_LONGEST_NAME}}}")
+_KINDS_OF_KEY = ("api ", "secret ", "access ", "private ", "license ", "auth ", "bot ", "client ")
+_STARTS_ITS_LINE = re.compile(r"(?:^|\n)[ \t]*[\w.]*\Z")
+_LABELS_A_RECORD = re.compile(
+    r"""(?i)(?:name|key|header|field|id)\\*["']?[ \t]*[:=>][ \t]*\\*["']?[\w./ -]*\Z"""
+    r"""|variable "\Z"""
+)
+_SCHEME = re.compile(r"(?i)(?:bearer|basic|token|api-?key|key|digest|bot|negotiate|ntlm|oauth) +")
+_BLOCK = re.compile(r"[|>][-+]?[ \t]*\r?\n(?P<indent>[ \t]+)(?P<value>.+(?:\n(?P=indent).+)*)")
+_ALONE_BELOW = re.compile(
+    r"""(?:\r?\n){1,2}[ \t]{0,64}(?:```\w*\r?\n|- )?(?=["']?[^\s:(]{1,2048}[ \t]*\r?(?:\n|\Z))"""
+)
+_TOPICS = re.compile("(?!authorization)[a-z]+ [a-z]{1,15}|(?:Auth|Cookies) [A-Z][a-z]{1,15}")
+_ANOTHER_FIELD = re.compile("(?:(?:new|old|confirm|api|access|refresh)_)(?:password|key|token)")
+_FIRST_OF_TWO = re.compile(r"""(?:"[^"\n]{0,128}"|'[^'\n]{0,128}'|\w{1,64}),\s{0,16}(?=["'])""")
+
+
+class Name(NamedTuple):
+    """A name in a text, and what comes just before it."""
+
+    text: str
+    start: int
+    spelling: str
+    grade: Grade
+    before: str
+
+
+def _assigned(name: Name, sign: re.Match[str]) -> Iterator[Place]:
+    text, at, grade = name.text, sign.end(), name.grade
+    if grade is Grade.MAYBE and _is_credential_here(name, values.glance(text, at)):
+        grade = Grade.SURE
+    if grade is not Grade.MAYBE and (block := _BLOCK.match(text, at)):
+        yield block.span("value")
+    elif below := _ALONE_BELOW.match(text, at):
+        if sign["sign"] == ":" or values.quoted_at(text, below.end()):
+            yield from values.secrets_at(text, below.end(), grade)
+    elif name.before.endswith(("self.", "this.")) and values.glance(text, at).isidentifier():
+        return
+    elif sign["sign"] == "=" and not sign["space"] and not name.spelling.endswith("PWD"):
+        yield from values.secrets_at(text, _after_scheme(text, at), grade)
+    elif sign["sign"] != "=" or not text.startswith("/", at):  # PWD is also a directory
+        yield from _on_its_line(name._replace(grade=grade), at, is_prose=sign["sign"] in ":：")  # noqa: RUF001
+
+
+def _is_credential_here(name: Name, value: str) -> bool:
+    """For `key`, `pass` and `pin`, which mostly mean something else."""
+    if name.spelling.lower().endswith("pin"):
+        return value.isdecimal()
+    if name.spelling.lower().endswith("pass"):
+        return (
+            name.spelling.endswith("_PASS")
+            or values.looks_chosen(value)
+            or name.before.endswith(("-passin ", "-passout "))
+        )
+    return name.spelling.lower() == "key" and name.before.endswith(("?", "&", "&amp;"))
+
+
+def _after_scheme(text: str, at: int) -> int:
+    return scheme.end() if (scheme := _SCHEME.match(text, at)) else at
+
+
+def _on_its_line(name: Name, at: int, is_prose: bool) -> Iterator[Place]:
+    """A header's value and a phrase in a configuration file go on past a space."""
+    text, start = name.text, _after_scheme(name.text, at)
+    first = values.glance(text, start)
+    if text.startswith("Digest ", at):
+        yield start, re.compile(".*").match(text, start).end()  # type: ignore[union-attr]
+        return
+    if values.quoted_at(text, start) or text.startswith(("[", "("), start):
+        yield from values.secrets_at(text, start, name.grade)
+        return
+    is_word, starts_line = values.is_word(first), bool(_STARTS_ITS_LINE.search(name.before))
+    if is_word and start == at and name.grade is Grade.LIKELY and name.spelling.isalpha():
+        is_sentence = values.goes_on(text, at + len(first)) or not starts_line
+        if is_sentence if is_prose else not name.spelling.isupper() and not starts_line:
+            return
+    is_header = name.spelling.lower().endswith(("authorization", "cookie"))
+    for place in values.secrets_at(text, start, name.grade):
+        is_phrase = place[0] == start and (is_header or (is_word and starts_line))
+        yield max(place, values.rest_of_line(text, start)) if is_phrase else place
+
+
+def _compared(name: Name, sign: re.Match[str]) -> Iterator[Place]:
+    if name.grade is Grade.SURE or values.looks_random(values.glance(name.text, sign.end())):
+        yield from values.secrets_at(name.text, sign.end(), name.grade)
+
+
+def _passed(name: Name, opening: re.Match[str]) -> Iterator[Place]:
+    """`setPassword("x")`, `.apiKey("x")`, `BasicAuth("user", "x")`."""
+    text, at = name.text, opening.end()
+    if name.grade is Grade.MAYBE or re.match(r"(?i)_?(?:get|read|load|fetch)", name.spelling):
+        return
+    if name.spelling.lower().endswith(("auth", "credential", "credentials")):
+        at = first.end() if (first := _FIRST_OF_TWO.match(text, at)) else at
+    is_setter = re.match(r"(?i)set|with", name.spelling) and name.grade is Grade.SURE
+    if values.quoted_at(text, at) and (
+        is_setter or at > opening.end() or values.looks_chosen(values.glance(text, at))
+    ):
+        yield from values.secrets_at(text, at, name.grade)
+
+
+def _paired(name: Name, comma: re.Match[str]) -> Iterator[Place]:
+    """`("password", "x")`, and `["--password", "x"]` among more arguments."""
+    is_first = re.search(r"""[(\[{]\s*b?\\*["'][\w.]*\Z""", name.before)
+    if (is_first or name.spelling.startswith("--")) and is_value_of(
+        name.spelling, name.grade, values.glance(name.text, comma.end())
+    ):
+        yield from values.secrets_at(name.text, comma.end(), name.grade)
+
+
+def is_value_of(name: str, grade: Grade, neighbour: str) -> bool:
+    """Whether the item after a name is its value, and not just the next in a list of words."""
+    is_a_name_too = _ANOTHER_FIELD.fullmatch(neighbour)
+    is_a_topic = grade is not Grade.SURE and _TOPICS.fullmatch(f"{name} {neighbour[:64]}")
+    return not (is_a_name_too or is_a_topic or values.is_no_secret(neighbour))
+
+
+def _in_an_element(name: Name, tag: re.Match[str]) -> Iterator[Place]:
+    is_named = re.search(r"""<[\w:.]*\Z|(?:name|key)="[\w.]*\Z""", name.before)
+    is_likely = name.grade is not Grade.MAYBE or values.looks_random(tag["value"])
+    if is_named and is_likely and not values.is_no_secret(tag["value"]):
+        yield tag.span("value")
+
+
+def _in_a_record(name: Name, field: re.Match[str]) -> Iterator[Place]:
+    """`name: DB_PASSWORD`, and `value: x` further on."""
+    if _LABELS_A_RECORD.search(name.before):
+        if field[0].endswith(">"):
+            yield values.bare_at(name.text, field.end())
+        else:
+            yield from values.secrets_at(name.text, field.end(), name.grade)
+
+
+def _after_a_space(name: Name, gap: re.Match[str]) -> Iterator[Place]:
+    """`--password x`, `PASSWORD 'x'`, `| token | x |`, and "my password is x"."""
+    text, at = name.text, gap.end()
+    value, is_quoted = values.glance(text, at), bool(values.quoted_at(text, at))
+    is_directive = name.spelling.startswith("--") or re.search(
+        r"(?:\bENV|\bsetx|\blogin \S+|configure set)\s+\Z", name.before
+    )
+    if is_directive or name.spelling == "requirepass":
+        is_secret = not value.startswith("-")
+    elif name.spelling.lower() == "pin":
+        is_secret, name = value.isdecimal(), name._replace(grade=Grade.SURE)
+    elif name.grade is Grade.SURE:
+        is_secret = is_quoted or values.looks_chosen(value)
+    else:
+        is_secret = len(value) >= 12 and values.looks_chosen(value)
+    if is_secret:
+        yield from values.secrets_at(text, at, name.grade)
+
+
+def _below(name: Name, gap: re.Match[str]) -> Iterator[Place]:
+    """Under a heading, or in a part of a form."""
+    if name.before.endswith('; name="') or values.looks_chosen(values.glance(name.text, gap.end())):
+        yield from values.secrets_at(name.text, gap.end(), name.grade)
+
+
+def _heading_a_column(name: Name, rest_of_line: re.Match[str]) -> Iterator[Place]:
+    if name.grade is not Grade.MAYBE:
+        yield from cells_below(name.text, name.start, rest_of_line.end())
+
+
+_CLOSING = r"""(?:\\{0,7}["'`]|[*\]]){0,4}"""
+_TYPE = r"""(?:\??:\ ?&?(?:'static\ )?(?i:(?:optional\[|final\[)?(?:secret)?(?:str|string|bytes))\]?
+    \??(?:\ \|\ None)?|\ string|\[\d*\]|\ \{\ get;\ (?:(?:set|init);\ )?\})"""
+_Reader = Callable[[Name, "re.Match[str]"], Iterator[Place]]
+# What may follow a name, and how to read on from there.
+_SPELLINGS: list[tuple[re.Pattern[str], _Reader]] = [
+    (re.compile(pattern, re.VERBOSE), read)
+    for pattern, read in [
+        (
+            rf"""{_CLOSING}(?:{_TYPE}(?=[ ]*=)|\ \([\w ]{{1,24}}\)\**(?=:))?(?P<space>[ \t]{{0,64}})
+            (?P<sign>:=|=>|<-|\?=|=(?!=)|:(?!:)|：)(?:\*\*|__|\*|</\w{{1,6}}>(?=\s))?(?<!=\*)
+            [ \t]{{0,64}}(?:\*\*(?=\w))?""",  # noqa: RUF001
+            _assigned,
+        ),
+        (rf"""{_CLOSING}\ ?[=!]==?\ ?(?=["'])""", _compared),
+        (r"\(\s{0,16}", _passed),
+        (r"""\\{0,7}["'],\s{0,16}(?=b?\\{0,7}["'])""", _paired),
+        (
+            r"""(?:[" ][^<>\n]{0,128})?>\s{0,64}(?:<!\[CDATA\[)?(?P<value>[^<>\s][^<>]{0,4096}?)
+            (?:\]\]>)?\s{0,64}</""",
+            _in_an_element,
+        ),
+        (
+            r"""(?:\\{0,7}["'](?:\ \{)?|[,<\r\n])(?:(?![Nn]ame\b)[^{}]){0,160}?
+            (?:[Vv]alue|default|SecretString)\\{0,7}["']?[ \t]{0,8}[:=>][ \t]{0,8}""",
+            _in_a_record,
+        ),
+        (
+            r"""[*`]{0,2}(?:\ (?:for|of|to|on)(?:\ [\w@.'-]{1,40}){1,5}?(?:\ is:?|\ was|\ to|:)
+            |\ (?:is\ now|is|was|to):?|[ ]{1,64}[|–—-])?[ \t]{1,64}""",  # noqa: RUF001
+            _after_a_space,
+        ),
+        (rf"""["*`]{{0,2}}(?-x:{_ALONE_BELOW.pattern})""", _below),
+        (r"""["*`]{0,2}[ ]{0,64}(?:[|,;\t][^\n]{0,512})?\r?\n""", _heading_a_column),
+    ]
+]
+
+
+def secrets_after_name(text: str, at: int, extra: tuple[str, ...]) -> Iterator[Place]:
+    """The values that are given to the name in which `at` lies."""
+    window = max(at - _LONGEST_NAME, 0)
+    start = window + len(text[window:at].rstrip(_NAME_CHARACTERS))
+    end = _REST_OF_NAME.match(text, at).end()  # type: ignore[union-attr]
+    spelling = text[start:end]
+    if (grade := grade_of(spelling, extra)) is Grade.NO:
+        return
+    before = text[max(start - _LONGEST_NAME, 0) : start]
+    if before.lower().endswith(_KINDS_OF_KEY):
+        grade = max(grade, grade_of(before.split()[-1] + "_" + spelling, extra))
+    name = Name(text, start, spelling, grade, before)
+    for pattern, read in _SPELLINGS:
+        if found := pattern.match(text, end):
+            yield from read(name, found)

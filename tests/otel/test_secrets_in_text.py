@@ -1,0 +1,150 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from burr_otel.payload.redact import Redactor
+from tests import corpora
+from tests.otel.captured import capturing, exported, prose, rebuilt, through
+from tests.support import ROOT, looping
+
+SECRET = "Zq8xv-Tr0ub"
+scrub = Redactor().scrub
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'password     = "{}"',
+        "password\t:\t{}",
+        "**Password:** {}",
+        "**Password**: `{}`",
+        "- __API key:__ {}",
+        "| token | `{}x1` |",
+        "SECRET_KEY_BASE={}",
+        "export DB_PASS={} && ./run",
+        "ENV API_KEY {}",
+        "password := `{}`",
+        "'client_secret' => '{}',",
+        'val apiKey: String = "{}"',
+        'password = SecretStr("{}")',
+        'token = os.getenv("TOKEN", "{}")',
+        'const apiKey = process.env.API_KEY ?? "{}";',
+        "PASSWORD=${{PASSWORD:-{}}}",
+        'builder.setPassword("{}")',
+        'if password == "{}":',
+        'requests.get(url, auth=("admin", "{}"))',
+        "password: |\n  {}\nuser: admin",
+        "password:\n  {}\n",
+        r'{{"body": "{{\"password\": \"{}\"}}"}}',
+        "<password>{}</password>",
+        '<add key="ApiKey" value="{}"/>',
+        "- name: DB_PASSWORD\n  value: {}",
+        '{{"name": "DB_PASSWORD", "value": "{}"}}',
+        "user,password\r\nadmin,{}\r\n",
+        "| user | password |\n|---|---|\n| admin | {} |",
+        "deploy --password {} --force",
+        "curl -u admin:{} http://localhost",
+        "mysql -u root -p{} shop",
+        "CREATE USER app IDENTIFIED BY '{}';",
+        "create user app identified by '{}';",
+        "my password is {}, thanks",
+        "我的密码是{}。",
+        "İİİ password={}",
+        "postgres://me:a/{}@localhost/db",
+        "postgres://me:{}@a#b@localhost/db",
+        "redis://:{}@localhost:6379",
+        "http://localhost/v1?key={}&q=1",
+        "GET /v1?q=1&key={} 200",
+        "http://localhost/file?sv=1&sig=0123456{}",
+        "csrftoken={}",
+    ],
+)
+def test_a_spelling_is_hidden_and_marked(text):
+    shown = scrub(text.format(SECRET))
+    assert "[REDACTED]" in shown and "Zq8" not in shown and "0ub" not in shown
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ('{"password": "a \\" b", "n": 1}', '{"password": "[REDACTED]", "n": 1}'),
+        ("password: correct horse battery # old", "password: [REDACTED] # old"),
+        ("password=p@ss;w0rd&more next", "password=[REDACTED] next"),
+        ("Uid=a;Pwd=abcdef;Port=5", "Uid=a;Pwd=[REDACTED];Port=5"),
+        ("?api_key=abcdef&page=2", "?api_key=[REDACTED]&page=2"),
+        ("postgres://me:a/b@localhost/db", "postgres://me:[REDACTED]@localhost/db"),
+        ("password=48213977", "password=[REDACTED]"),
+    ],
+)
+def test_all_of_the_value_goes_and_nothing_else(text, shown):
+    assert scrub(text) == shown == scrub(shown)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Basic Input/Output System",
+        '["auth", "billing"]',
+        "['username', 'password', 'email']",
+        "http://localhost:8080?email=a@b.c",
+        "http://localhost:8080/users/a@b.c",
+        "For the cookie: flour, sugar and butter.",
+        "Forgot your password: click the link.",
+        'api_key = os.environ["OPENAI_API_KEY"]',
+        "client = OpenAI(api_key=api_key)",
+        "def login(user: str, password: str) -> None:",
+        'password = input("Password: ")',
+        "Authorization: Bearer $TOKEN",
+        "postgres://me:${PASSWORD}@localhost/db",
+        "if not token:\n    return\n",
+        "sorted(rows, key=len)",
+        "PWD=/home/app",
+        "password_min_length = 12",
+    ],
+)
+def test_harmless_text_is_kept(text):
+    assert scrub(text) == text
+
+
+def test_the_users_names_count_in_text():
+    assert Redactor(["ssn"]).scrub("SSN: 078-05-1120, ssn=078051120") == (
+        "SSN: [REDACTED], ssn=[REDACTED]"
+    )
+
+
+def test_the_rates_in_the_docs_are_those_of_the_corpora():
+    secrets, harmless = corpora.samples("secrets"), corpora.samples("harmless")
+    hidden = len(secrets) - sum(map(corpora.leaks, secrets))
+    kept = len(harmless) - sum(map(corpora.is_changed, harmless))
+    docs = (ROOT / "docs/production.md").read_text("utf-8")
+    assert f"{hidden} of {len(secrets)}" in docs and f"{kept} of {len(harmless)}" in docs
+
+
+PARTS = ["password", "key", "token", "Bearer ", "://", "IED ", "fied by", "密码", "-p", "eyJ", "a1"]
+PARTS += [*"\"'\\ \r\n\t:=,;|@?&<>([{$*`/", "-----BEGIN ", '"""', "login(", "\ud83d"]
+
+
+@given(st.lists(st.sampled_from(PARTS), max_size=30).map("".join))
+def test_any_text_only_loses_parts(text):
+    at = 0
+    for kept in scrub(text).split("[REDACTED]"):
+        at = text.index(kept, at) + len(kept)
+
+
+@pytest.mark.parametrize("spelling", ['password = "{}"', "postgres://me:{}@localhost"])
+@pytest.mark.parametrize("max_step_bytes", [0, None])
+def test_a_secret_across_a_cut_or_a_border_is_hidden(spelling, max_step_bytes):
+    """The secret is longer than the stride, so every border in the range falls inside one."""
+    secret = spelling.format("Zq8" * 30)
+    for offset in range(0, 4200, 60):
+        spans = capturing()
+        text = f"{prose(offset)} {secret} {prose(9000, 1)}"
+        through(spans, {"text": text}, max_bytes=2048, max_step_bytes=max_step_bytes)
+        assert "q8Z" not in exported(spans)
+        assert max_step_bytes == 0 or rebuilt(spans).state["text"] == scrub(text)
+
+
+def test_a_secret_in_text_is_hidden_in_every_mode(burr_spans, mode, host):
+    work = mode.action(lambda state: state.update(n=f"**Password:** {SECRET}"), [], ["n"], host)
+    mode.step(looping(work, host=host, hooks=[burr_spans.hook()]).build())
+    assert SECRET not in exported(burr_spans) and "**Password:** [REDACTED]" in exported(burr_spans)
