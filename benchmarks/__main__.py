@@ -3,7 +3,7 @@ import gc
 import logging
 from pathlib import Path
 
-from benchmarks import chart, checkpoints, fleet, processes, profiling, steps
+from benchmarks import chart, checkpoints, fleet, processes, profiling, redaction, steps
 
 SECTIONS = {
     section.__name__: section
@@ -12,6 +12,8 @@ SECTIONS = {
         profiling.profile,
         steps.attribute_bytes,
         fleet.fleet,
+        redaction.scanning,
+        redaction.redaction_rates,
         steps.imports,
         steps.other_calls,
         checkpoints.checkpoints,
