@@ -20,6 +20,10 @@ Outcome = tuple[Any, Any, State[Any]]
 """The action, its result and the state."""
 
 
+def _listed(halts: Halts) -> tuple[str, ...]:
+    return (halts,) if isinstance(halts, str) else tuple(halts or ())
+
+
 class Machine(Position):
     """Takes one step at a time from where the application stands."""
 
@@ -52,15 +56,15 @@ class Machine(Position):
             await self._close_open_stream(call)
         hooks = call.hooks = self.adapters.for_async if call.is_async else self.adapters.for_sync
         pre, post = hooks["pre_run_execute_call"], hooks["post_run_execute_call"]
-        started = CallStarted(self.info, call.method, self.state, call.storage)
+        before, after = _listed(halt_before), _listed(halt_after)
+        started = CallStarted(
+            self.info, call.method, self.state, call.storage, inputs, before, after
+        )
         error = await dispatch(pre, started) if pre else None
         if error is None:
             try:
                 outcome = await self._loop(
-                    call,
-                    self.graph.resolve(halt_before),
-                    self.graph.resolve(halt_after),
-                    inputs or {},
+                    call, self.graph.resolve(before), self.graph.resolve(after), inputs or {}
                 )
             except BaseException as raised:
                 error = raised

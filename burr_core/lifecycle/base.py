@@ -83,6 +83,9 @@ class PreApplicationExecuteCallHook(LifecycleAdapter):
         state: State[Any],
         method: ExecuteMethod,
         call_storage: Storage = ...,
+        call_inputs: Mapping[str, Any] | None = ...,
+        halt_before: tuple[str, ...] = ...,
+        halt_after: tuple[str, ...] = ...,
         **future_kwargs: Any,
     ) -> None:
         """The keywords are those of `CallStarted`.
@@ -111,6 +114,9 @@ class PostApplicationExecuteCallHook(LifecycleAdapter):
         state: State[Any],
         method: ExecuteMethod,
         call_storage: Storage = ...,
+        call_inputs: Mapping[str, Any] | None = ...,
+        halt_before: tuple[str, ...] = ...,
+        halt_after: tuple[str, ...] = ...,
         exception: BaseException | None,
         steps: int = ...,
         stop_reason: str | None = ...,

@@ -85,6 +85,10 @@ class CallStarted:
     method: ExecuteMethod
     state: State[Any]
     call_storage: Storage
+    call_inputs: Mapping[str, Any] | None = None
+    """All that the caller offered. Each step takes those that its action declares."""
+    halt_before: tuple[str, ...] = ()
+    halt_after: tuple[str, ...] = ()
 
 
 @dataclass(slots=True, eq=False)
