@@ -58,3 +58,13 @@ class LineageSampler(Sampler):
 
     def get_description(self) -> str:
         return f"LineageSampler{{{self.ratio}}}"
+
+
+def from_argument(argument: str | None) -> LineageSampler:
+    """The sampler `burr_lineage`. The SDK calls this with `OTEL_TRACES_SAMPLER_ARG`."""
+    try:
+        return LineageSampler(float(argument or 1))
+    except ValueError:
+        raise ValueError(
+            f"OTEL_TRACES_SAMPLER_ARG must be a number from 0 to 1, not {argument!r}."
+        ) from None

@@ -12,7 +12,7 @@ from burr_otel import OTelHook, configure
 from burr_otel.analysis import History, compare
 from burr_otel.cli import demo_agent
 from burr_otel.reading import TraceError, read_file
-from burr_otel.setup.configure import otlp_endpoint
+from burr_otel.setup.components import otlp_endpoint
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import JaegerUrls
 
@@ -77,7 +77,6 @@ def present(
         heading("In Jaeger")
         out.line("the run           ", urls.trace(run.turns[0].trace_id))
         out.line("the fork's step   ", urls.step(fork.steps[0]))
-        out.line("the two compared  ", urls.trace(run.turns[0].trace_id, fork.turns[0].trace_id))
     heading(f"It pauses for approval, fails, and is resumed: burr-otel show {run_id}")
     out.show(run)
     heading(f"A fork with a shorter refund window: burr-otel show {fork_id}")

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-import random
-import re
 import threading
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,18 +10,15 @@ from typing import Any, NamedTuple
 from opentelemetry import metrics, trace
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import ConsoleSpanExporter
-from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased, Sampler
 
 from burr_otel.faults import logger
 from burr_otel.notation.text import without_credentials
 from burr_otel.processor import StepAttributesProcessor
+from burr_otel.setup import components
+from burr_otel.setup.components import otlp_endpoint
 from burr_otel.setup.delivery import Delivery
 from burr_otel.setup.file_exporter import FileExporter
-
-_EXPORT_SECONDS = {"TRACES": 3.0, "METRICS": 1.0}  # together under five seconds at exit
-_PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
 
 
 class Recipe(NamedTuple):
@@ -38,69 +32,22 @@ _lock = threading.Lock()
 _arguments: dict[str, Any] | None = None
 
 
-class _SystemIds(RandomIdGenerator):
-    """The SDK draws ids from `random`, so `random.seed` would repeat them."""
-
-    _source = random.SystemRandom()
-
-    def generate_span_id(self) -> int:
-        return self._source.getrandbits(64) or 1
-
-    def generate_trace_id(self) -> int:
-        return self._source.getrandbits(128) or 1
-
-
 def default_traces_file() -> str:
     return os.environ.get("BURR_OTEL_TRACES_FILE") or "burr-traces.jsonl"
-
-
-def _otlp_setting(signal: str, name: str) -> str:
-    specific, general = f"OTEL_EXPORTER_OTLP_{signal}_{name}", f"OTEL_EXPORTER_OTLP_{name}"
-    return (os.environ.get(specific) or os.environ.get(general) or "").strip()
-
-
-def otlp_endpoint() -> str:
-    return _otlp_setting("TRACES", "ENDPOINT")
 
 
 def is_sdk_installed() -> bool:
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
-def _exporter_names(signal: str, default: str) -> set[str]:
-    variable = f"OTEL_{signal}_EXPORTER"
-    chosen = {name.strip().lower() for name in (os.environ.get(variable) or default).split(",")}
-    if unknown := chosen - {"otlp", "console", "none", default}:
-        raise ValueError(
-            f"{variable} names {sorted(unknown)}; configure() knows otlp, console and none. "
-            "For another exporter, set up the SDK yourself."
-        )
-    return chosen
-
-
-def _otlp_exporter(signal: str) -> Any:
-    is_grpc_port = re.search(r":4317/?$", _otlp_setting(signal, "ENDPOINT"))
-    protocol = _otlp_setting(signal, "PROTOCOL") or ("grpc" if is_grpc_port else "http/protobuf")
-    if protocol not in _PROTOCOLS:
-        raise ValueError(
-            f"OTEL_EXPORTER_OTLP_PROTOCOL must be grpc or http/protobuf, not {protocol!r}."
-        )
-    module, kind = ("trace", "Span") if signal == "TRACES" else ("metric", "Metric")
-    package = importlib.import_module(
-        f"opentelemetry.exporter.otlp.proto.{_PROTOCOLS[protocol]}.{module}_exporter"
-    )
-    timeout = None if _otlp_setting(signal, "TIMEOUT") else _EXPORT_SECONDS[signal]
-    return getattr(package, f"OTLP{kind}Exporter")(timeout=timeout)
-
-
 def _deliveries(traces_file: str | None) -> list[Delivery]:
-    chosen = _exporter_names("TRACES", "otlp" if otlp_endpoint() else "file")
+    chosen = components.exporter_names("TRACES", "otlp" if otlp_endpoint() else "file")
     found = []
-    if "otlp" in chosen:
-        destination = without_credentials(otlp_endpoint()) or "the default OTLP endpoint"
-        found.append(Delivery(partial(_otlp_exporter, "TRACES"), destination))
-    if "console" in chosen:
-        found.append(Delivery(ConsoleSpanExporter, "the console"))
+    for name in sorted(chosen - {"file"}):
+        destination = f"the exporter {name!r}"
+        if name.startswith("otlp"):
+            destination = without_credentials(otlp_endpoint()) or "the default OTLP endpoint"
+        found.append(Delivery(components.exporter("TRACES", name), destination))
     if "file" in chosen or traces_file is not None:
         path = os.path.abspath(traces_file or default_traces_file())
         found.append(Delivery(partial(FileExporter, path), path))
@@ -110,16 +57,34 @@ def _deliveries(traces_file: str | None) -> list[Delivery]:
 def _configure_metrics(resource: Resource) -> None:
     """Only when asked for: most trace endpoints, Jaeger among them, refuse metrics."""
     has_endpoint = os.environ.get("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT")
-    chosen = _exporter_names("METRICS", "otlp" if has_endpoint else "none") - {"none"}
-    if chosen and "Proxy" in type(metrics.get_meter_provider()).__name__:
-        from opentelemetry.sdk.metrics import MeterProvider, export
+    chosen = components.exporter_names("METRICS", "otlp" if has_endpoint else "none")
+    if not chosen or "Proxy" not in type(metrics.get_meter_provider()).__name__:
+        return
+    from opentelemetry.sdk.metrics import MeterProvider, export
 
-        exporters = [
-            _otlp_exporter("METRICS") if name == "otlp" else export.ConsoleMetricExporter()
-            for name in chosen
-        ]
-        readers = [export.PeriodicExportingMetricReader(exporter) for exporter in exporters]
-        metrics.set_meter_provider(MeterProvider(readers, resource))
+    readers = []
+    for name in sorted(chosen):
+        try:
+            made = components.exporter("METRICS", name)()
+        except (ValueError, OSError) as error:  # as when another worker has Prometheus's port
+            logger.warning("Metrics are not sent to %s: %s", name, error)
+        else:
+            is_reader = isinstance(made, export.MetricReader)
+            readers.append(made if is_reader else export.PeriodicExportingMetricReader(made))
+    metrics.set_meter_provider(MeterProvider(readers, resource))
+
+
+def _say_what_is_ignored(sampler: Sampler | None, path: str | None) -> None:
+    if sampler is not None:
+        advice = "Give that provider the sampler, or set OTEL_TRACES_SAMPLER, as to burr_lineage."
+    elif path is not None and path != (_arguments or {}).get("traces_file"):
+        advice = f"Nothing is written to {path}."
+    else:
+        logger.info("A tracer provider is installed already, so configure() changes nothing.")
+        return
+    logger.warning(
+        "A tracer provider is installed already, so configure() changes nothing. %s", advice
+    )
 
 
 def configure(
@@ -131,19 +96,27 @@ def configure(
     """Install a tracer provider, unless there is one, and return the one in use.
 
     Spans go to the endpoint in the `OTEL_*` variables, or else to a file. A `traces_file` gets
-    them in either case. `OTEL_SERVICE_NAME` wins over `service_name`.
+    them in either case. `OTEL_SERVICE_NAME` wins over `service_name`, and `sampler` over
+    `OTEL_TRACES_SAMPLER`.
+
+    Raises:
+        ValueError: A variable names a span exporter or an id generator that is not installed.
     """
     global _arguments
     with _lock:
+        path = None if traces_file is None else os.path.abspath(traces_file)
         if is_sdk_installed():
-            logger.info("A tracer provider is installed already, so configure() changes nothing.")
+            _say_what_is_ignored(sampler, path)
             return trace.get_tracer_provider()
+        if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+            trace.set_tracer_provider(provider := TracerProvider(sampler))
+            return provider
         resource = Resource.create({"service.name": service_name} if service_name else {})
         resource = resource.merge(OTELResourceDetector().detect())
-        path = None if traces_file is None else os.path.abspath(traces_file)
+        sampler, ids = sampler or components.sampler(), components.id_generator()
         deliveries = _deliveries(path)
         _configure_metrics(resource)
-        provider = TracerProvider(sampler, resource, id_generator=_SystemIds())
+        provider = TracerProvider(sampler, resource, id_generator=ids)
         for processor in (StepAttributesProcessor(), *deliveries):
             provider.add_span_processor(processor)
         trace.set_tracer_provider(provider)

@@ -86,7 +86,8 @@ class Delivery(BatchSpanProcessor):
         super().on_end(span)
         if self._watched_pid != os.getpid():
             self._watch_process()
-        if self._may_be_killed and (span.parent is None or names.METHOD in (span.attributes or ())):
+        is_outermost = span.parent is None or span.parent.is_remote
+        if self._may_be_killed and (is_outermost or names.METHOD in (span.attributes or ())):
             self.force_flush()
 
     def _watch_process(self) -> None:
@@ -94,7 +95,7 @@ class Delivery(BatchSpanProcessor):
         self._watched_pid = os.getpid()
         if multiprocessing.parent_process() is not None:
             multiprocessing.util.Finalize(None, self.shutdown, exitpriority=0)
-            self._may_be_killed = multiprocessing.current_process().daemon
+        self._may_be_killed = multiprocessing.current_process().daemon  # Celery's children too
 
     def force_flush(self, timeout_millis: int | None = None) -> bool:
         courier, now = self._courier, time.monotonic()

@@ -33,6 +33,13 @@ def _pairs(attributes: Mapping[str, Any] | None) -> list[dict[str, Any]]:
     return [{"key": key, "value": _value(value)} for key, value in (attributes or {}).items()]
 
 
+def _attributes(holder: Any) -> dict[str, Any]:
+    dropped = (
+        {"droppedAttributesCount": holder.dropped_attributes} if holder.dropped_attributes else {}
+    )
+    return {"attributes": _pairs(holder.attributes), **dropped}
+
+
 def _ids(span: Any) -> dict[str, str]:
     return {"traceId": f"{span.trace_id:032x}", "spanId": f"{span.span_id:016x}"}
 
@@ -45,18 +52,14 @@ def _span(span: ReadableSpan) -> dict[str, Any]:
         "kind": span.kind.value + 1,
         "startTimeUnixNano": str(span.start_time),
         "endTimeUnixNano": str(span.end_time),
-        "attributes": _pairs(span.attributes),
+        **_attributes(span),
         "events": [
-            {
-                "timeUnixNano": str(event.timestamp),
-                "name": event.name,
-                "attributes": _pairs(event.attributes),
-            }
+            {"timeUnixNano": str(event.timestamp), "name": event.name, **_attributes(event)}
             for event in span.events
         ],
-        "links": [
-            _ids(link.context) | {"attributes": _pairs(link.attributes)} for link in span.links
-        ],
+        "links": [_ids(link.context) | _attributes(link) for link in span.links],
+        "droppedEventsCount": span.dropped_events,
+        "droppedLinksCount": span.dropped_links,
         "status": {name: value for name, value in status.items() if value},
     }
     return _ids(span.context) | {name: value for name, value in fields.items() if value}

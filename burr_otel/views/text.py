@@ -115,11 +115,8 @@ class JaegerUrls:
     def __init__(self, base: str) -> None:
         self._base = without_credentials(base).rstrip("/")
 
-    def trace(self, *trace_ids: str) -> str:
-        """One trace, or two compared."""
-        return (
-            f"{self._base}/trace/{'...'.join(quote(printable(id_), safe='') for id_ in trace_ids)}"
-        )
+    def trace(self, trace_id: str) -> str:
+        return f"{self._base}/trace/{quote(printable(trace_id), safe='')}"
 
     def step(self, step: Step) -> str:
         return (

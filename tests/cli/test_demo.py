@@ -32,13 +32,10 @@ def test_with_an_endpoint_it_prints_jaeger_urls(tmp_path):
         text = run(
             [*COMMAND, "demo"], tmp_path, PYTHONIOENCODING="ascii", **collector.variables
         ).stdout
-    run_url, fork_url, both_url = re.findall(r"http://localhost:16686/trace/(\S+)", text)
+    run_url, fork_url = re.findall(r"http://localhost:16686/trace/(\S+)", text)
     [linked] = [
         span
         for span in collector.spans
         if fork_url == f"{span.trace_id.hex()}?uiFind={span.span_id.hex()}"
     ]
-    assert (
-        linked.links[0].trace_id.hex() == run_url
-        and both_url == f"{run_url}...{linked.trace_id.hex()}"
-    )
+    assert linked.links[0].trace_id.hex() == run_url
