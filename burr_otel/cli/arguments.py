@@ -31,6 +31,12 @@ def _url(text: str) -> str:
     return text
 
 
+def _header(text: str) -> tuple[str, str]:
+    if not (found := re.fullmatch(r"([\w-]+)[:=] *([ -~]+)", text.strip(), re.ASCII)):
+        raise argparse.ArgumentTypeError("expected 'Name: value', in ASCII")  # it may be a secret
+    return found[1], found[2]
+
+
 def _up_to(most: int, kind: Callable[[str], float]) -> Callable[[str], float]:
     def number(text: str) -> float:
         if not 0 < kind(text) <= most:
@@ -64,6 +70,14 @@ def parser() -> argparse.ArgumentParser:
         if name != "demo":
             source.add_argument("--jaeger", metavar="URL", type=_url, help="read from Jaeger")
             add("--service", help="with --jaeger: search only this service")
+            add(
+                "--header",
+                metavar="'NAME: VALUE'",
+                type=_header,
+                action="append",
+                default=[],
+                help="with --jaeger: send this header; may be repeated",
+            )
             add(
                 "--days",
                 type=_up_to(3650, float),

@@ -38,7 +38,12 @@ def _read(options: Namespace) -> Spans:
     if options.jaeger:
         wanted = filter(None, (options.app, options.other))
         return read_jaeger(
-            options.jaeger, wanted, service=options.service, days=options.days, limit=options.limit
+            options.jaeger,
+            wanted,
+            service=options.service,
+            days=options.days,
+            limit=options.limit,
+            headers=dict(options.header),
         )
     console = Console(stderr=True)
     if not console.is_terminal:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING
 
@@ -25,14 +26,21 @@ def read_jaeger(
     service: str | None = None,
     days: float = DEFAULT_DAYS,
     limit: int = DEFAULT_LIMIT,
+    headers: Mapping[str, str] | None = None,
 ) -> Spans:
-    """The traces of these apps and their families, or of all apps. `limit` is per search."""
+    """The traces of these apps and their families, or of all apps. `limit` is per search.
+
+    `headers` go with each request, as for a bearer token or a tenant.
+    """
     import httpx  # slow to import, and not needed for files
 
     shown = without_credentials(url)
     try:
         with httpx.Client(
-            base_url=url, timeout=httpx.Timeout(60, connect=5), follow_redirects=True
+            base_url=url,
+            headers=headers,
+            timeout=httpx.Timeout(60, connect=5),
+            follow_redirects=True,
         ) as client:
             search = _Search(client, service, days, limit)
             wanted = set(app_ids)
@@ -52,14 +60,31 @@ def read_jaeger(
     except TraceError:
         raise
     except httpx.HTTPStatusError as error:
-        answer = error.response
-        raise TraceError(
-            f"Jaeger at {shown} answered {answer.status_code} for {answer.url.path}."
-        ) from None
+        raise TraceError(f"Jaeger at {shown} answered {_refusal(error.response)}") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise TraceError(f"Cannot reach Jaeger at {shown}: {error}") from None
     except (ValueError, AttributeError):
         raise TraceError(f"{shown} does not answer as Jaeger's /api/v3 does.") from None
+
+
+def _refusal(answer: httpx.Response) -> str:
+    """Its status, the start of its own words, and what to do."""
+    words = " ".join(answer.text[:1000].split())
+    said = found[1] if (found := re.search(r'"message": ?"(.*?)"', words)) else words[:200]
+    advice = ""
+    if answer.status_code in (401, 403) or "tenant" in said:
+        advice = " Pass its token or its tenant with --header."
+    elif "search depth" in said:
+        advice = " Lower --limit."
+    reason = f": {said.rstrip('.')}" if said else ""
+    return f"{answer.status_code} for {answer.url.path}{reason}.{advice}"
+
+
+def _in_both_spellings(query: dict[str, str]) -> dict[str, str]:
+    """Jaeger takes only snake case before 2.19, and deprecates it from then on."""
+    camel = {re.sub("_(.)", lambda found: found[1].upper(), name): v for name, v in query.items()}
+    camel["query.searchDepth"] = camel.pop("query.numTraces")
+    return query | camel
 
 
 class _Search:
@@ -85,7 +110,9 @@ class _Search:
                 "query.num_traces": str(self._limit + 1),
                 "query.attributes": json.dumps({attribute: value}),
             }
-            answer = self._client.get("/api/v3/traces", params=self._window | query)
+            answer = self._client.get(
+                "/api/v3/traces", params=_in_both_spellings(self._window | query)
+            )
             if answer.status_code == 404:
                 continue
             traces: set[str] = set()

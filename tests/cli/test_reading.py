@@ -63,6 +63,33 @@ def test_an_unreachable_jaeger_and_a_server_that_is_not_jaeger(ask):
     assert "Cannot reach Jaeger at http://127" in answers[0].err and "/api/v3" in answers[1].err
 
 
+def test_a_jaeger_behind_a_token_gets_headers_and_both_spellings(ask):
+    searches = []
+
+    class Guarded(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = 200, b'{"services": ["shop"]}'
+            if (self.headers["Authorization"], self.headers["X-Tenant"]) != ("Bearer a:b", "acme"):
+                status, body = 401, b"missing \x1b[2J token"
+            elif "/traces" in self.path:
+                status = 404
+                searches.append(self.path)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *arguments):
+            pass
+
+    with serving(Guarded) as port:
+        command = "runs", "--jaeger", f"http://127.0.0.1:{port}"
+        refused = ask(*command)
+        ask(*command, "--header", "Authorization: Bearer a:b", "--header", "X-Tenant=acme")
+    assert "401" in refused.err and "token. Pass" in refused.err and "\x1b" not in refused.err
+    names = "service_name", "serviceName", "num_traces", "searchDepth", "startTimeMax"
+    assert all(f"query.{name}=" in searches[0] for name in names)
+
+
 def test_the_stored_traces_still_open(traces, ask):
     shutil.copy(ROOT / "tests" / "fixtures" / "traces_v1.jsonl", traces)
     answer = ask("state", "twig", "--json")
