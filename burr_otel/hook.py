@@ -21,6 +21,8 @@ class OTelHook(TracingHook):
 
     def post_application_create(self, **details: Any) -> None:
         """Start to trace an application of either runtime."""
+        with faults.contained():
+            workers.flush_when_celery_exits(self)
         if "app_storage" in details:
             workers.remember(self)
             super().post_application_create(**details)

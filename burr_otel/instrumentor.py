@@ -8,14 +8,18 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 import wrapt
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
 
 from burr_otel import faults
 from burr_otel.hook import OTelHook
 from burr_otel.hosts.apache import adapter, wrappers
 from burr_otel.hosts.core import TracingHook
+from burr_otel.processor import StepAttributesProcessor
 
 _CORE, _APACHE = "burr_core.application.app", "burr.core.application"
 _LAUNCHER_OPTIONS = ("skip_dep_check", "raise_exception_on_conflict", "logger_provider")
+_PRIVACY_OPTIONS = {"capture", "redact", "redact_names", "redact_patterns", "exclude"}
 
 
 class BurrInstrumentor:
@@ -33,13 +37,31 @@ class BurrInstrumentor:
         return ()
 
     def instrument(self, **options: Any) -> None:
-        """Takes the arguments of `OTelHook`. An app that has such a hook keeps its own."""
-        if BurrInstrumentor._hook is not None:
-            faults.logger.warning("Burr is instrumented already, so this call changes nothing.")
+        """Takes the arguments of `OTelHook`. An app that has such a hook keeps its own.
+
+        What any call of this says to hide is hidden from then on, by every hook in the process.
+        """
+        is_launched = not options.keys().isdisjoint(_LAUNCHER_OPTIONS)
+        given = {name: value for name, value in options.items() if name not in _LAUNCHER_OPTIONS}
+        try:
+            hook = OTelHook(**given)
+        except ValueError as error:
+            if not is_launched or given:
+                raise
+            # The launcher would skip every library that comes after us.
+            faults.logger.error("Burr is not instrumented, because %s", error)
             return
-        BurrInstrumentor._hook = OTelHook(
-            **{k: v for k, v in options.items() if k not in _LAUNCHER_OPTIONS}
-        )
+        so_far = TracingHook._of_the_process or hook.settings
+        TracingHook._of_the_process = so_far.tightened_by(hook.settings)
+        if BurrInstrumentor._hook is not None:
+            if TracingHook._of_the_process is so_far or given.keys() - _PRIVACY_OPTIONS:
+                faults.logger.warning(
+                    "Burr is instrumented already, so this call can only add to what is hidden."
+                )
+            return
+        BurrInstrumentor._hook = hook
+        if is_launched and isinstance(provider := trace.get_tracer_provider(), TracerProvider):
+            provider.add_span_processor(StepAttributesProcessor())
         _patch(sys.modules[_CORE])
         if _APACHE in sys.modules:
             _patch(sys.modules[_APACHE])
@@ -49,7 +71,7 @@ class BurrInstrumentor:
 
     def uninstrument(self, **options: Any) -> None:
         """Restore every method. Apps that are built already keep their hook."""
-        BurrInstrumentor._hook = None
+        BurrInstrumentor._hook = TracingHook._of_the_process = None
         while self._replaced:
             (owner, name), original = self._replaced.popitem()
             setattr(owner, name, original)

@@ -6,11 +6,15 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Span, SpanProcessor
 
 from burr_otel import faults, names
+from burr_otel.recorder.kinds import is_model_call
 from burr_otel.recorder.scope import current_scope
 
 
 class StepAttributesProcessor(SpanProcessor):
-    """Puts the session id, the app id and the action on other libraries' spans inside a step."""
+    """Puts the session id, the app id and the action on other libraries' spans inside a step.
+
+    A call to a model gets `gen_ai.conversation.id` too.
+    """
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         source = span.instrumentation_scope
@@ -18,8 +22,11 @@ class StepAttributesProcessor(SpanProcessor):
             return
         with faults.contained():
             if (scope := current_scope(parent_context)) is not None:
-                own = span.attributes or {}
-                span.set_attributes({k: v for k, v in scope.shared.items() if k not in own})
+                own, shared = span.attributes or {}, scope.shared
+                # Langfuse and Jaeger would take any span that has it for a model's.
+                if shared and is_model_call(span.name, source.name if source else "", own):
+                    shared = shared | {names.CONVERSATION: shared[names.APP_ID]}
+                span.set_attributes({k: v for k, v in shared.items() if k not in own})
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Older SDKs stop flushing at the first processor that does not answer True."""

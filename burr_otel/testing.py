@@ -14,9 +14,12 @@ from burr_otel import OTelHook, faults, names
 
 __all__ = ["CapturedSpans", "burr_spans"]
 
-_JSON = (names.DIFF, names.EDITS, names.INPUTS, names.RESULT, names.GRAPH)
+_JSON = (names.DIFF, names.EDITS, names.INPUTS, names.UNUSED_INPUTS, names.RESULT, names.GRAPH)
 _UNSTABLE = (
     names.SERVICE,
+    names.SEARCH_APP,
+    names.SEARCH_PARENT,
+    names.SEARCH_FAMILY,
     names.FILE,
     names.LINE,
     names.ORIGIN_TRACE_ID,

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from typing import ClassVar
 
 from opentelemetry import trace
 from opentelemetry.metrics import MeterProvider
@@ -14,11 +15,12 @@ from burr_core import lifecycle
 from burr_core.lifecycle import takes_event
 from burr_otel import faults, names
 from burr_otel.payload.redact import RedactFunction
-from burr_otel.payload.settings import read_settings
+from burr_otel.payload.settings import Settings, read_settings
 from burr_otel.recorder import metrics
-from burr_otel.recorder.spans import App, Run, Step
+from burr_otel.recorder.app import App
+from burr_otel.recorder.spans import Run, Step
 
-_OWNER = "burr_otel.owner"
+_APP = "burr_otel.app"
 
 
 class TracingHook(
@@ -36,6 +38,8 @@ class TracingHook(
     encloses = True
     inherited = True
 
+    _of_the_process: ClassVar[Settings | None] = None
+    """What the instrumentor was told to hide, which every hook hides."""
     _home_pid: int | None = None
     """The process that sent it here, if it was pickled."""
 
@@ -53,6 +57,7 @@ class TracingHook(
         allow_paths: Iterable[str] = (),
         max_step_bytes: int | None = None,
         exclude: Iterable[str] = (),
+        conventions: str | None = None,
     ) -> None:
         """The `BURR_OTEL_*` variables add to these arguments, and stand in for missing ones.
 
@@ -68,6 +73,7 @@ class TracingHook(
             allow_paths: Pointers to values that no name or pattern hides.
             max_step_bytes: The most that a step exports in continuations. 0 turns them off.
             exclude: Pointers to bulky values, which become a length and a checksum.
+            conventions: `openinference` gives steps and blocks a short input and output too.
 
         Raises:
             ValueError: A setting is invalid. The message names it.
@@ -92,6 +98,7 @@ class TracingHook(
             allow_paths,
             max_step_bytes,
             exclude,
+            conventions,
         )
         self._tracer = trace.get_tracer(names.SCOPE, tracer_provider=tracer_provider)
         self._instruments = metrics.instruments(meter_provider)
@@ -108,14 +115,19 @@ class TracingHook(
     @faults.containing
     def post_application_create(self, created: lifecycle.AppCreated) -> None:
         storage = created.app.app_storage
-        if storage.setdefault(_OWNER, self) is self:  # of several such hooks, the first traces
-            storage[self] = App(self._tracer, self._instruments, self.settings, self.name, created)
+        if _APP in storage:  # of several such hooks the first traces, and the strictest wins
+            storage[_APP].tighten(self.settings)
+        else:
+            app = App(self._tracer, self._instruments, self.settings, self.name, created)
+            storage[_APP] = storage[self] = app
 
     @takes_event(lifecycle.CallStarted)
     @faults.containing
     def pre_run_execute_call(self, started: lifecycle.CallStarted) -> None:
         if (app := started.app.app_storage.get(self)) is not None:
-            started.call_storage[self] = Run(app, started.method.value)
+            app.tighten(self._of_the_process)
+            run = started.call_storage[self] = Run(app, started)
+            run.start(started)
 
     @takes_event(lifecycle.CallEnded)
     @faults.containing
@@ -130,6 +142,7 @@ class TracingHook(
     @faults.containing
     def pre_run_step(self, started: lifecycle.StepStarted) -> None:
         if (run := started.call_storage.get(self)) is not None:
+            run.app.tighten(self._of_the_process)
             # Stored first, so that its span is ended even if `start` fails halfway.
             step = started.step_storage[self] = Step(run)
             step.start(started)
@@ -157,6 +170,11 @@ class TracingHook(
     def do_log_attributes(self, logged: lifecycle.AttributesLogged) -> None:
         if (step := step_of(self, logged.tracing)) is not None:
             step.log(logged)
+
+
+def app_of(info: lifecycle.AppInfo) -> App | None:
+    """What the recorder knows of an app, if it is traced."""
+    return info.app_storage.get(_APP)
 
 
 def run_of(hook: TracingHook, call: lifecycle.CallStarted) -> Run | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import sys
 import weakref
 from dataclasses import replace
 from typing import NamedTuple
@@ -32,10 +33,21 @@ def remember(hook: TracingHook) -> None:
     _known[hook._token] = hook
 
 
+def flush_when_celery_exits(hook: TracingHook) -> None:
+    """A prefork child skips `atexit`, so a provider of the user's would lose what it has queued."""
+    if (signals := sys.modules.get("celery.signals")) is not None:
+        provider = hook._provider()
+        if flush := getattr(provider, "force_flush", None):
+            once = f"burr_otel.{id(provider)}"
+            signals.worker_process_shutdown.connect(
+                lambda **_: flush(), weak=False, dispatch_uid=once
+            )
+
+
 def pack(hook: TracingHook) -> Packed:
     remember(hook)
     try:
-        settings = pickle.dumps(hook.settings)
+        settings = pickle.dumps(hook.settings.tightened_by(hook._of_the_process or hook.settings))
     except Exception:
         faults.warn_once(
             "The redact function cannot be pickled, so new worker processes export keys only."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from burr_core.state.diff import Change
@@ -14,6 +14,8 @@ from burr_otel.notation.text import clip, size
 from burr_otel.payload.budget import ENTRY_OVERHEAD, NUMBER_SIZE, Attributes, leading, share, weigh
 from burr_otel.payload.continuation import Splitter
 from burr_otel.payload.document import Document, Result
+from burr_otel.payload.glimpses import Output
+from burr_otel.payload.operation import Operation
 from burr_otel.payload.patch import Patch
 from burr_otel.payload.preview import PREVIEW_BYTES
 from burr_otel.payload.redact import Redactor
@@ -57,13 +59,16 @@ class Content:
     _diff: Patch | None = None
     _logged: frozenset[str] = frozenset()
     _left_out = 0
+    _overrides: Sequence[Operation] = ()
 
     def __init__(self, settings: Settings, max_logged: int) -> None:
         self._settings, self._max_logged = settings, max_logged
         self._parts: dict[str, Patch | Document] = {}
 
-    def add_edits(self, changes: list[Change]) -> None:
-        self._parts[names.EDITS] = Patch(self._settings, changes)
+    def add_edits(self, changes: list[Change], are_overrides: bool) -> None:
+        """Overrides can be searched for by value. An app's initial state cannot."""
+        self._parts[names.EDITS] = edits = Patch(self._settings, changes)
+        self._overrides = edits.operations if are_overrides else ()
 
     def add_diff(self, changes: list[Change]) -> None:
         self._parts[names.DIFF] = self._diff = Patch(self._settings, changes)
@@ -72,6 +77,10 @@ class Content:
     def add_inputs(self, inputs: Mapping[str, Any]) -> None:
         if not self._settings.keys_only:
             self._parts[names.INPUTS] = Document(self._settings, inputs)
+
+    def add_unused_inputs(self, inputs: Mapping[str, Any]) -> None:
+        shown = dict.fromkeys(inputs, HIDDEN) if self._settings.keys_only else inputs
+        self._parts[names.UNUSED_INPUTS] = Document(self._settings, shown)
 
     def add_result(self, result: Any, state: Mapping[str, Any]) -> None:
         if not self._settings.keys_only:
@@ -93,6 +102,19 @@ class Content:
             self._logged |= {name}
             is_private = self._settings.keys_only and key not in _TRACE_DETAILS
             self._parts[name] = Document(self._settings, HIDDEN if is_private else value, str(key))
+
+    def add_to(self, output: Output) -> None:
+        """Give it the step's diff and result."""
+        result = self._parts.get(names.RESULT)
+        tree = result.tree if isinstance(result, Document) else None
+        output.add(self._diff.operations if self._diff else (), tree)
+
+    def logged(self) -> dict[str, Any]:
+        """The logged attributes, as rendered."""
+        parts = self._parts.items() if self._logged else ()
+        return {
+            n: part.tree for n, part in parts if isinstance(part, Document) and n in self._logged
+        }
 
     def secrets(self) -> list[Any]:
         """The values that were hidden in logged attributes, inputs and results."""
@@ -168,13 +190,13 @@ class Content:
             found[names.OMITTED_KEYS] = len(self._changed_keys) - len(keys)
             self.is_incomplete = True
         limit, count = (room + spent) // 2, 0  # half of what is left
-        for operation in diff.operations:
+        for operation in (*diff.operations, *self._overrides):
             value = as_attribute(operation.exact_scalar)
             length = size(value) if type(value) is str else NUMBER_SIZE
             if value is not None and length <= _MAX_SEARCHABLE_BYTES:
                 name, overhead = _searchable_name(redactor, operation.path[0])
                 length += overhead
-                if count < _MAX_SEARCHABLE_KEYS and spent + length <= limit:
+                if count < _MAX_SEARCHABLE_KEYS and spent + length <= limit and name not in found:
                     found[name], spent, count = value, spent + length, count + 1
         return spent
 

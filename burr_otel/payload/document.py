@@ -33,14 +33,14 @@ class Document:
         renderer = Renderer(settings.redactor, MAX_NODES if is_read_whole else settings.max_bytes)
         self._renderer, renderer.secrets = renderer, self.secrets
         if name is None:
-            self._tree = renderer.render(without_excluded(settings, value, self.secrets))
+            self.tree = renderer.render(without_excluded(settings, value, self.secrets))
         else:
             value = without_excluded(settings, {name: value}, self.secrets)[name]
-            self._tree = renderer.named(name, value, pointer_step(name))
+            self.tree = renderer.named(name, value, pointer_step(name))
         self.value: Any = None
         self.size = self.least_size = renderer.characters
         if self.size <= settings.max_bytes:
-            self.value = self._form(whole(self._tree) if renderer.has_long_text else self._tree)
+            self.value = self._form(whole(self.tree) if renderer.has_long_text else self.tree)
             self.size = size(self.value) if isinstance(self.value, str) else NUMBER_SIZE
             self.least_size = self.size
 
@@ -60,18 +60,18 @@ class Document:
 
     def cut_to(self, aim: int, room: int) -> None:
         """Make `value` a preview of about `aim` bytes, or None if nothing fits in `room`."""
-        cut = best_cut(lambda shorten: str(self._form(shorten(self._tree))), aim, room)
+        cut = best_cut(lambda shorten: str(self._form(shorten(self.tree))), aim, room)
         self.value, self.is_cut = None, True
         if cut is not None:
             shorten = Shortener(cut, room)
-            self.value, self.is_cut = self._form(shorten(self._tree)), shorten.cuts_made > 0
+            self.value, self.is_cut = self._form(shorten(self.tree)), shorten.cuts_made > 0
 
     def continuation(self, room: int) -> str | None:
         """The whole text, but for what must give way. None if nothing fits."""
         return within([self._to_continue()], [0], lambda values: dumps(values[0][0]), room)
 
     def _to_continue(self) -> Any:
-        return self._tree
+        return self.tree
 
 
 class Result(Document):
@@ -82,10 +82,10 @@ class Result(Document):
         self._result, self._state = result, state
 
     def _to_continue(self) -> Any:
-        if type(self._result) is not dict or type(self._tree) is not dict:
-            return self._tree
+        if type(self._result) is not dict or type(self.tree) is not dict:
+            return self.tree
         state_keys = {id(value): key for key, value in user_values(self._state).items()}
-        tree = self._tree.copy()
+        tree = self.tree.copy()
         for key, value in self._result.items():
             if id(value) in state_keys and type(tree.get(key)) in (list, dict, LongText):
                 tree[key] = markers.same_as(pointer_step(self._renderer.key(state_keys[id(value)])))

@@ -54,7 +54,7 @@ class Operation:
         pointer, secret_at, is_hidden, is_cut = _place(redactor, self.path)
         if 0 < secret_at < len(self.path):  # it went out as one marker, with nothing to point into
             op, new, old = "replace", HIDDEN, HIDDEN
-        self._op, self._pointer = op, pointer
+        self._op, self.pointer = op, pointer
         self.new_characters = self.characters = len(pointer)
         if settings.keys_only:
             return
@@ -109,7 +109,7 @@ class Operation:
     def whole(self, shorten_old: Shortener | None = None) -> Json:
         """With all of its new value."""
         has_long_text = self._new is not None and self._new.has_long_text
-        form = self._form(self._pointer, whole(self.value) if has_long_text else self.value)
+        form = self._form(self.pointer, whole(self.value) if has_long_text else self.value)
         if self._old is not None:
             form["old"] = (shorten_old or whole)(self._was)
         return form if self._splices is None else self._with_edit(form, shorten_old)
@@ -118,7 +118,7 @@ class Operation:
         """With its values, and any very long key in its pointer, shortened."""
         old = None if self._old is None else shorten(self._was)
         cuts_before = shorten.cuts_made
-        pointer = "/".join(map(shorten.key, self._pointer.split("/")))
+        pointer = "/".join(map(shorten.key, self.pointer.split("/")))
         value = shorten(self.value)
         form = self._form(pointer, value, is_cut=shorten.cuts_made > cuts_before)
         if self._old is not None:
@@ -133,10 +133,10 @@ class Operation:
         """`carried` is what `to_continue` gave, as far as there was room for it."""
         if gave_way:
             value = marker_for(whole(self.value)) if self._is_sent_as_splices else carried
-            form = self._form(self._pointer, value, is_cut=True)
+            form = self._form(self.pointer, value, is_cut=True)
             # So that a reader takes no text of the user's, such as `<br>`, for a marker.
             return form if self._new and self._new.truncated else form | {"only_gave_way": True}
-        form = self._form(self._pointer, carried)
+        form = self._form(self.pointer, carried)
         if self._is_sent_as_splices:
             form |= {"splices": form.pop("value"), "crc32": checksum([whole(self.value)])}
         return form

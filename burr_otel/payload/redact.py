@@ -24,16 +24,29 @@ class Redactor:
         names: Iterable[str] = (),
         patterns: Iterable[re.Pattern[str]] = (),
         allow_paths: Iterable[str] = (),
-        function: RedactFunction | None = None,
+        *functions: RedactFunction,
     ) -> None:
         self._names = tuple(map(words_of, names))
         self._patterns = list(patterns)
         self._allowed = [path.split("/") for path in allow_paths]
         self._clean_names: set[str] = set()
-        self.function = function
-        self.needs_paths = bool(self._allowed or function)
+        self.functions = functions
+        self.needs_paths = bool(self._allowed or functions)
         # The user's rules may decide on the start of a text by what its end says.
-        self.needs_whole_texts = bool(self._patterns or function)
+        self.needs_whole_texts = bool(self._patterns or functions)
+
+    def with_rules_of(self, other: Redactor) -> Redactor:
+        """One with the other's names, patterns and function too. Itself, if it has them all."""
+        names = [name for name in other._names if name not in self._names]
+        patterns = [pattern for pattern in other._patterns if pattern not in self._patterns]
+        functions = [one for one in other.functions if one not in self.functions]
+        if not (names or patterns or functions):
+            return self
+        # A path that only one of the two allows would escape the other's rules.
+        allowed = ["/".join(path) for path in self._allowed if path in other._allowed]
+        return Redactor(
+            [*self._names, *names], self._patterns + patterns, allowed, *self.functions, *functions
+        )
 
     def grade(self, name: str) -> Grade:
         return grade_of(name[-256:], self._names)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from itertools import islice
 from typing import Any
@@ -105,7 +104,7 @@ class Renderer:
                 value = {"inf": "Infinity", "-inf": "-Infinity"}.get(str(value), "NaN")
         elif kind is not bool and value is not None:
             return self._composite(value, pointer, ancestors)
-        return value if self.redactor.function is None else self._ask_user(value, pointer)
+        return self._ask_user(value, pointer) if self.redactor.functions else value
 
     def _composite(self, value: Any, pointer: str, ancestors: tuple[int, ...]) -> Any:
         kind = type(value)
@@ -209,16 +208,19 @@ class Renderer:
         shown = text if is_allowed else self.redactor.scrub(text)
         if shown != text:
             self.redacted = True
-        return shown if self.redactor.function is None else self._ask_user(shown, pointer)
+        return self._ask_user(shown, pointer) if self.redactor.functions else shown
 
     def _marker(self, text: str) -> str:
         self.truncated = True
         return text
 
     def _ask_user(self, leaf: Any, pointer: str) -> Any:
-        function, shown = self.redactor.function, markers.HIDDEN
-        with contextlib.suppress(Exception):  # when in doubt, hide
-            shown = function(pointer, leaf) if function else leaf
+        shown = leaf
+        try:
+            for function in self.redactor.functions:
+                shown = function(pointer, shown)
+        except Exception:  # when in doubt, hide
+            shown = markers.HIDDEN
         if shown is leaf or (type(shown) is type(leaf) and shown == leaf):
             return leaf
         self.redacted = self.rewritten = True

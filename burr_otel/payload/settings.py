@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from burr_otel.payload.redact import NoRedactor, RedactFunction, Redactor
 
@@ -26,6 +26,17 @@ class Settings:
     max_step_bytes: int
     excluded: tuple[tuple[str, ...], ...] = ()
     """The steps of each pointer in `exclude`."""
+    openinference: bool = False
+
+    def tightened_by(self, other: Settings) -> Settings:
+        """These, hiding also what the other was told to hide. Its defaults change nothing."""
+        tightened = replace(
+            self,
+            keys_only=self.keys_only or other.keys_only,
+            redactor=self.redactor.with_rules_of(other.redactor),
+            excluded=tuple(dict.fromkeys(self.excluded + other.excluded)),
+        )
+        return self if tightened == self else tightened
 
 
 def _variable(name: str) -> str:
@@ -63,6 +74,14 @@ def _keys_only(capture: str) -> bool:
     return "keys" in asked.values()  # the more private of the two
 
 
+def _is_openinference(conventions: str | None) -> bool:
+    name = "BURR_OTEL_CONVENTIONS" if conventions is None else "conventions"
+    value = _variable(name).lower() or None if conventions is None else conventions
+    if value not in (None, "openinference"):
+        raise _refuse(name, value, "'openinference', or left unset")
+    return value is not None
+
+
 def _bytes(name: str, given: int | None, default: int, allowed: range) -> int:
     value = given
     if given is None:
@@ -95,6 +114,7 @@ def read_settings(
     allow_paths: Iterable[str],
     max_step_bytes: int | None,
     exclude: Iterable[str],
+    conventions: str | None,
 ) -> Settings:
     """Check the hook's arguments, and add what the environment says."""
     if redact is None:
@@ -118,7 +138,7 @@ def read_settings(
         [name for _, name in names],
         [_pattern(*entry) for entry in patterns],
         [path for _, path in paths],
-        redact if callable(redact) else None,
+        *([redact] if callable(redact) else []),
     )
     return Settings(
         _keys_only(capture),
@@ -126,4 +146,5 @@ def read_settings(
         redactor if redact else NoRedactor(),
         _bytes("max_step_bytes", max_step_bytes, DEFAULT_MAX_STEP_BYTES, _MAX_STEP_BYTES_RANGE),
         tuple(tuple(path.split("/")[1:]) for _, path in excluded),
+        _is_openinference(conventions),
     )

@@ -60,24 +60,29 @@ class StateFollower:
         """Take this state as known, at no cost until changes are asked for."""
         self._shadow, self._baseline = None, state
 
+    def adopt(self, settings: Settings) -> None:
+        """Go on with other settings. The mirror may hold what they hide, so it is dropped."""
+        self._settings, self._shadow = settings, None
+
     def changes(self, state: Mapping[str, Any]) -> list[Change]:
         """If the state before is unknown, one change that replaces the whole."""
         shadow, baseline = self._shadow, self._baseline
         self._shadow = self._baseline = None  # so that a fault below leaves nothing half updated
-        values = self._shown(state)
+        values = self.shown(state)
         if shadow is not None:
             found = shadow.update(values)
         else:
             is_whole = functools.partial(must_stay_whole, self._settings.redactor.grade)
             shadow = Shadow(view, is_whole=is_whole)
-            shadow.update(self._shown(baseline or {}))
+            shadow.update(self.shown(baseline or {}))
             found = shadow.update(values)
             if baseline is None:
                 found = [Change("replace", (), values, {c.path[0]: c.new for c in found})]
         self._shadow = shadow
         return found
 
-    def _shown(self, state: Mapping[str, Any]) -> dict[str, Any]:
+    def shown(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """Its values as they are to be rendered."""
         values = user_values(state)
         if not self._keys.issuperset(values):
             self._keys = frozenset(values)

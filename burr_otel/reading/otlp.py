@@ -31,6 +31,10 @@ _UNUSED = (
     names.RESULT,
     names.SPAN_KIND,
     names.CONVERSATION,
+    names.INPUT,
+    names.OUTPUT,
+    names.SEARCH_APP,
+    names.SEARCH_FAMILY,
 )
 _OURS = {value for name, value in vars(names).items() if name.isupper()} - set(_UNUSED)
 # Each name maps to itself, so that all spans share one copy of it.
@@ -42,7 +46,13 @@ _NOT_TEXT = (
     | _ANY_TOKEN_COUNT
     | {names.FIRST_STEP, names.TRUNCATED, names.REDACTED, names.OMITTED_CHANGES, names.OMITTED_KEYS}
 )
-_ARRAYS = names.CHANGED, names.TRANSITION_REJECTED, names.CONTINUED
+_ARRAYS = (
+    names.CHANGED,
+    names.TRANSITION_REJECTED,
+    names.CONTINUED,
+    names.HALT_BEFORE,
+    names.HALT_AFTER,
+)
 _NOT_SPACE = re.compile(r"\S")
 
 

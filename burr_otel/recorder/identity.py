@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,20 +16,29 @@ from burr_otel.payload.budget import Attributes, leading
 from burr_otel.payload.document import Document
 from burr_otel.payload.redact import NoRedactor
 from burr_otel.payload.settings import Settings
+from burr_otel.recorder.kinds import CHAIN
 
 _ENTRY_POINTS = ("stream_run_and_update", "stream_run", "run_and_update", "run", "tasks", "reduce")
+
+
+def _search_key(partition_key: str | None, app_id: str) -> str:
+    """Jaeger's links can neither escape a value nor ask for a tag to be absent."""
+    both = repr((str(partition_key or ""), str(app_id))).encode()
+    return "k" + hashlib.sha256(both).hexdigest()[:15]  # a letter, or it may pass for a number
 
 
 class Identity:
     """Every text here is clipped to a small part of the budget, so all of them always fit."""
 
-    def __init__(self, settings: Settings, workflow: str, app: AppInfo) -> None:
-        self._settings, self._lineage = settings, app.lineage
+    def __init__(self, settings: Settings, workflow: str, app: AppInfo, session: str) -> None:
+        self._settings, self._app = settings, app
         self._limit = min(MAX_LABEL_BYTES, settings.max_bytes // 28)
         self.workflow, self.app_id = self.label(workflow), self.label(app.app_id)
-        self.of_app: Attributes = {names.APP_ID: self.app_id, names.SESSION_ID: self.app_id}
+        self.of_app: Attributes = {names.APP_ID: self.app_id, names.SESSION_ID: self.label(session)}
         if app.partition_key:
             self.of_app[names.PARTITION_KEY] = self.label(app.partition_key)
+        self.of_work = self.of_app | {names.CONVERSATION: self.app_id, names.SPAN_KIND: CHAIN}
+        """For runs, steps and blocks. Langfuse drops a span with no `gen_ai` attribute."""
 
     def label(self, text: object) -> str:
         return clip(str(text), self._limit)
@@ -37,13 +47,15 @@ class Identity:
         return self.label(self._settings.redactor.scrub_name(str(text)[:1024]))
 
     def of_run(self) -> Attributes:
-        root, parent, spawner, spawn_root = self._lineage
-        found = self.of_app | {
+        root, parent, spawner, spawn_root = self._app.lineage
+        partition = self._app.partition_key
+        found = self.of_work | {
             names.LINEAGE_ROOT: self.label(root),
             names.OPERATION: "invoke_workflow",
             names.WORKFLOW: self.workflow,
-            names.CONVERSATION: self.app_id,
-            names.SPAN_KIND: "CHAIN",
+            names.SEARCH_APP: _search_key(partition, self._app.app_id),
+            names.SEARCH_FAMILY: _search_key(partition, root),
+            names.SEARCH_PARENT: parent and _search_key(parent.partition_key, parent.app_id),
             names.FORK_APP_ID: parent and self.label(parent.app_id),
             names.FORK_SEQUENCE_ID: parent and parent.sequence_id,
             names.FORK_PARTITION_KEY: self.label(parent.partition_key)
@@ -65,8 +77,8 @@ class Identity:
 
     def of_step(self, choice: Choice) -> Attributes:
         action, taken, rejected = choice
-        found = self.of_app | {
-            names.LINEAGE_ROOT: self.label(self._lineage.root),
+        found = self.of_work | {
+            names.LINEAGE_ROOT: self.label(self._app.lineage.root),
             names.ACTION: self.label(action.name),
             names.READS: self.listed(action.reads),
             names.WRITES: self.listed(action.writes),

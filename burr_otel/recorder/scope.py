@@ -10,12 +10,17 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, StatusCode, Tracer
 
 from burr_otel import names
+from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.text import clip, size
 from burr_otel.payload.budget import Attributes, weigh
 from burr_otel.payload.content import Content
 from burr_otel.payload.errors import Failure
+from burr_otel.payload.glimpses import glimpse
 from burr_otel.payload.known_secrets import known_secrets
 from burr_otel.payload.settings import Settings
+from burr_otel.recorder.kinds import logged_kind
+
+INPUT, OUTPUT = (names.INPUT, names.INPUT_TYPE), (names.OUTPUT, names.OUTPUT_TYPE)
 
 _SCOPE = context.create_key("burr_otel.scope")
 _EVENT_OVERHEAD = 96
@@ -80,10 +85,22 @@ class Scope:
         limit = getattr(getattr(self.span, "_limits", None), of, None)
         return limit if type(limit) is int else _NO_LIMIT
 
+    def show(self, side: tuple[str, str], tree: Any, room: int) -> int:
+        """Set the glimpse of `INPUT` or of `OUTPUT`. Returns the bytes spent."""
+        if self.content is not None and side[0] in self.content.logged():
+            return 0
+        found = glimpse(tree, *side, min(room, self._length_limit("max_span_attribute_length")))
+        if HIDDEN in found.get(side[0], ""):
+            found[names.REDACTED] = True
+        self.span.set_attributes(found)
+        return weigh(found)
+
     def write(self, content: Content, room: int, tracer: Tracer, identity: Attributes) -> None:
         """Put the content on the span, and what does not fit on continuations under it."""
         limit = self._length_limit("max_span_attribute_length")
         found = content.attributes(room, limit)
+        if content.logged() and (kind := logged_kind(found)):
+            found[names.SPAN_KIND] = kind
         is_cut = names.TRUNCATED in found
         pieces = content.continuations(found, identity, room, limit) if is_cut else ()
         self.span.set_attributes(found)

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
-from functools import cached_property
 from time import perf_counter
 from typing import Any
 
 from opentelemetry import context, trace
-from opentelemetry.trace import NonRecordingSpan, SpanContext, Tracer
+from opentelemetry.context import Context
+from opentelemetry.trace import NonRecordingSpan, SpanContext
 
-from burr_core.graph import Choice
 from burr_core.lifecycle import (
-    AppCreated,
     AttributesLogged,
     BlockEnded,
     BlockStarted,
     CallEnded,
+    CallStarted,
     StepEnded,
     StepStarted,
 )
@@ -24,81 +24,35 @@ from burr_core.visibility import ActionSpan
 from burr_otel import names
 from burr_otel.payload.budget import MAX_ATTRIBUTES, Attributes, weigh
 from burr_otel.payload.content import Content
-from burr_otel.payload.document import Document
-from burr_otel.payload.settings import Settings
-from burr_otel.payload.state import StateFollower, user_values
+from burr_otel.payload.glimpses import Output, rendered
+from burr_otel.payload.state import user_values
 from burr_otel.recorder import links
-from burr_otel.recorder.identity import Identity
+from burr_otel.recorder.app import App
 from burr_otel.recorder.links import Previous
-from burr_otel.recorder.metrics import Instruments
-from burr_otel.recorder.scope import Scope
+from burr_otel.recorder.scope import INPUT, OUTPUT, Scope
 
 _STEP_NUMBERS_ROOM = 240  # its sequence id, status and stream figures
-_RUN_ENDING_ROOM = 200
 _LINK_ROOM = 64
+_RUN_GLIMPSE = 1024
 _MAX_LOGGED_ON_STEP = 12
 _MAX_LOGGED_ON_BLOCK = MAX_ATTRIBUTES - 8
 
 
-class App:
-    """What is remembered of an application between steps. It lives and dies with it."""
+def _is_suppressed(current: Context) -> bool:
+    """Whether this is within OpenTelemetry's `suppress_instrumentation()`."""
+    return bool(current.get("suppress_instrumentation"))
 
-    def __init__(
-        self,
-        tracer: Tracer,
-        instruments: Instruments,
-        settings: Settings,
-        workflow: str,
-        created: AppCreated,
-    ) -> None:
-        self.tracer, self.instruments, self.settings = tracer, instruments, settings
-        self.identity = Identity(settings, workflow, created.app)
-        self.run_attributes = self.identity.of_run()
-        self.run_room = settings.max_bytes - weigh(self.run_attributes) - _RUN_ENDING_ROOM
-        self.spawning_span = links.span_in(created.spawn_annotations)
-        self._graph = created.application_graph
-        self._step_attributes: dict[tuple[str, int], tuple[Attributes, int]] = {}
-        self._labels: dict[str, Attributes] = {}
 
-        self.previous: Previous | None = None
-        """The step that the next one starts from."""
-        baseline: Mapping[str, Any] | None = {}
-        if (origin := created.origin) is not None:
-            app_id = self.identity.label(origin.pointer.app_id)
-            span = links.span_in(origin.annotations)
-            self.previous = Previous(origin.kind, app_id, origin.pointer.sequence_id, span)
-            baseline = None if links.WRONG_STATE in origin.annotations else origin.state
-        self.state = StateFollower(settings, baseline)
-
-    def step_attributes(self, choice: Choice) -> tuple[Attributes, int]:
-        """What every step by this transition says, and its bytes with those of the span's name."""
-        key = choice.action.name, id(choice.transition)
-        if (known := self._step_attributes.get(key)) is None:
-            found = self.identity.of_step(choice)
-            spent = weigh(found) + len(found[names.ACTION].encode())
-            known = self._step_attributes[key] = found, spent
-        return known
-
-    @cached_property
-    def graph(self) -> Document | None:
-        return self.identity.of_graph(self._graph)
-
-    def labels(self, action: str, error: BaseException | None) -> Attributes:
-        """The labels of a step's metrics, or with no action those of a run's."""
-        found = self._labels.get(action)
-        if found is None:
-            found = self._labels[action] = {names.WORKFLOW: self.identity.workflow}
-            if action:
-                found[names.ACTION] = self.identity.label(action)
-        if error is None:
-            return found
-        return found | {names.ERROR_TYPE: self.identity.label(type(error).__qualname__)}
+def _unsampled() -> NonRecordingSpan:
+    """With ids, so that children in other processes hear that they are not to be traced."""
+    trace_id, span_id = (int.from_bytes(os.urandom(size), "big") for size in (16, 8))
+    return NonRecordingSpan(SpanContext(trace_id, span_id, is_remote=False))
 
 
 class Run(Scope):
     """The handle of one call, such as `run` or `step`. Its span is open and current at once."""
 
-    def __init__(self, app: App, method: str) -> None:
+    def __init__(self, app: App, started: CallStarted) -> None:
         self.app, self._started_at = app, perf_counter()
         self.last_step: Previous | None = None
         self.last_inputs: Mapping[str, Any] = {}
@@ -109,14 +63,37 @@ class Run(Scope):
             and spawner.trace_id != trace.get_current_span(parent).get_span_context().trace_id
         ):
             parent = trace.set_span_in_context(NonRecordingSpan(spawner), parent)
+        attributes = app.run_attributes | {names.METHOD: started.method.value}
         name = f"invoke_workflow {app.identity.workflow}"
-        span = app.tracer.start_span(
-            name, parent, attributes=app.run_attributes | {names.METHOD: method}
+        span = (
+            _unsampled()
+            if _is_suppressed(current)
+            else app.tracer.start_span(name, parent, attributes=attributes)
         )
         own = span.get_span_context()
         self.annotations = {links.TRACEPARENT: links.traceparent(own)} if own.is_valid else {}
         """For steps that have no span of their own."""
         self.enter(span, parent, current)
+
+    def start(self, started: CallStarted) -> None:
+        """Say what the caller asked for."""
+        if not self.is_recording:
+            return
+        app, self.output = self.app, Output()
+        self._room, self._glimpse_room = (
+            app.run_room,
+            min(_RUN_GLIMPSE, app.settings.max_bytes // 7),
+        )
+        self.unused_inputs: dict[str, Any] = {}
+        halts = (names.HALT_BEFORE, started.halt_before), (names.HALT_AFTER, started.halt_after)
+        if found := {name: app.identity.listed(listed) for name, listed in halts if listed}:
+            self.span.set_attributes(found)
+            self._room -= weigh(found)
+        if started.call_inputs:
+            self.unused_inputs = user_values(dict(started.call_inputs))
+            if not app.settings.keys_only:
+                shown = rendered(app.settings, self.unused_inputs)
+                self._room -= self.show(INPUT, shown, self._glimpse_room)
 
     def end(self, ended: CallEnded) -> None:
         """End the span, and count the call in the metrics."""
@@ -141,13 +118,18 @@ class Run(Scope):
         if ended.next_action is not None:
             found[names.NEXT_ACTION] = label(ended.next_action.name)
         self.span.set_attributes(found)
-        room = app.run_room - weigh(found)
+        room = self._room - weigh(found)
+        if not app.settings.keys_only:
+            room -= self.show(OUTPUT, self.output.tree(), self._glimpse_room)
         if isinstance(ended.exception, Exception):
-            nearby = [ended.state, self.last_inputs]
+            nearby = [ended.state, self.last_inputs, ended.call.call_inputs or {}]
             room -= self.fail(app.settings, ended.exception, nearby, room)
-        if app.graph is not None:
+        if app.graph is not None or self.unused_inputs:
             content = Content(app.settings, 0)
-            content.add_graph(app.graph)
+            if app.graph is not None:
+                content.add_graph(app.graph)
+            if self.unused_inputs:
+                content.add_unused_inputs(self.unused_inputs)
             self.write(content, room, app.tracer, app.identity.of_app)
 
 
@@ -175,9 +157,14 @@ class Step(Scope):
             self.content.is_incomplete = True  # stays so if a fault interrupts the next lines
             may_be_edited = started.fresh or not follower.is_following
             if may_be_edited and (edits := follower.changes(started.state)):
-                self.content.add_edits(edits)
+                self.content.add_edits(edits, are_overrides=self.app.previous is not None)
             if started.inputs and (inputs := user_values(started.inputs)):
                 self.content.add_inputs(inputs)
+            if self.app.has_glimpses:
+                values = follower.shown(started.state)
+                read = {key: values[key] for key in started.action.reads if key in values}
+                given = rendered(self.app.settings, user_values(started.inputs) | read)
+                self._room -= self.show(INPUT, given, self.app.glimpse_room)
             self.content.is_incomplete = False
 
     def _open(self, started: StepStarted) -> None:
@@ -197,6 +184,8 @@ class Step(Scope):
         """Where to look for the secrets that an error might repeat."""
         self._blocks: dict[int, Block] = {}
         run.last_inputs = started.inputs
+        for name in started.inputs:
+            run.unused_inputs.pop(name, None)
 
         current = context.get_current()
         parent = current if current is run.context else run.context_for_child(current)
@@ -205,6 +194,7 @@ class Step(Scope):
         )
         self.enter(span, parent, current)
         self._ids = span.get_span_context()
+        started.annotations.update(app.annotations)
         started.annotations[links.TRACEPARENT] = links.traceparent(self._ids)
 
     def end(self, ended: StepEnded) -> None:
@@ -243,6 +233,10 @@ class Step(Scope):
             self.content.add_diff(app.state.changes(ended.state))
         if result is not None and (type(result) is not dict or result):
             self.content.add_result(result, ended.state)
+        self.content.add_to(self._run.output)
+        if app.has_glimpses:
+            self.content.add_to(own := Output())
+            room -= self.show(OUTPUT, own.tree(), app.glimpse_room)
         if stream is not None:
             self.span.set_attribute(names.STREAM_ITEMS, stream.items)
             if stream.time_to_first_item is not None:
@@ -251,7 +245,7 @@ class Step(Scope):
 
     def start_block(self, started: BlockStarted) -> None:
         """Open a block's span, and make it current."""
-        if self.is_recording:
+        if self.is_recording and not _is_suppressed(context.get_current()):
             self._blocks[id(started.span)] = Block(self, started)
 
     def block(self, span: ActionSpan | None) -> Block | None:
@@ -265,7 +259,7 @@ class Step(Scope):
 
     def log(self, logged: AttributesLogged) -> None:
         """Keep attributes for their block's span, or else for the step's."""
-        if self.is_recording:
+        if self.is_recording and not _is_suppressed(context.get_current()):
             (self.block(logged.span) or self).content.log(logged.attributes)
 
 
@@ -277,7 +271,7 @@ class Block(Scope):
     def __init__(self, step: Step, started: BlockStarted) -> None:
         self._step, app = step, step.app
         self.content = Content(app.settings, _MAX_LOGGED_ON_BLOCK)
-        name, attributes = app.identity.scrubbed(started.span.name), app.identity.of_app
+        name, attributes = app.identity.scrubbed(started.span.name), app.identity.of_work
         if needs := started.span_dependencies:
             attributes = attributes | {names.DEPENDENCIES: app.identity.listed(needs)}
         self._room = app.settings.max_bytes - weigh(attributes) - len(name.encode())
@@ -294,6 +288,10 @@ class Block(Scope):
             app, room = self._step.app, self._room
             if error is not None:
                 room -= self.fail(app.settings, error, self._step.nearby, room)
+            if app.has_glimpses:
+                given = {k: v for k, v in self.content.logged().items() if "." not in k}
+                room -= self.show(OUTPUT, given.pop("return", None), app.glimpse_room)
+                room -= self.show(INPUT, given, app.glimpse_room)
             self.write(self.content, room, app.tracer, app.identity.of_app)
         finally:
             self.close()

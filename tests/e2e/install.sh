@@ -40,6 +40,14 @@ need() { command -v "$1" >/dev/null || { echo "make e2e needs $1 on the PATH." >
       jaeger-all-in-one=1.31 docker-compose postgresql
     touch "$cache/conda/.complete"
   fi
+
+  # Phoenix needs an older OpenTelemetry than ours.
+  if [ ! -f "$cache/phoenix/.complete" ]; then
+    echo "Installing Phoenix."
+    "${PYTHON:-python3}" -m venv "$cache/phoenix"
+    "$cache/phoenix/bin/pip" install --quiet arize-phoenix==20.26.1 'opentelemetry-sdk<1.45'
+    touch "$cache/phoenix/.complete"
+  fi
 } >&2
 
 echo "$cache"

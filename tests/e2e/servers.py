@@ -43,7 +43,7 @@ class Server:
         with open(self._log, "a") as log:
             self._process = subprocess.Popen(self._command, stdout=log, stderr=log, **self._options)
         try:
-            eventually(self._is_up)
+            eventually(self._is_up, 180)
         except BaseException:
             self.stop(signal.SIGKILL)
             raise
@@ -147,6 +147,39 @@ class JaegerUI(Server):
             [page],
             {"JAEGER_DISABLED": "true"},
         )
+
+
+class Phoenix(Server):
+    # Its gRPC port cannot be kept to loopback, so that server is never started.
+    _WITHOUT_GRPC = """
+from unittest.mock import AsyncMock
+from phoenix.server.grpc_server import GrpcServer
+GrpcServer.__aenter__ = AsyncMock()
+from phoenix.server.main import main
+main()
+"""
+
+    def __init__(self, folder):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        variables = {
+            "PHOENIX_HOST": "127.0.0.1",
+            "PHOENIX_PORT": port,
+            "PHOENIX_WORKING_DIR": folder,
+            "PHOENIX_TELEMETRY_ENABLED": "false",
+            "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false",
+            "PHOENIX_DISABLE_AGENT_ASSISTANT": "true",
+            "PHOENIX_ENABLE_MCP_SERVER": "false",
+            "PHOENIX_ALLOWED_SANDBOX_PROVIDERS": "NONE",
+        }
+        command = [program("phoenix/bin/python"), "-c", self._WITHOUT_GRPC, "serve"]
+        super().__init__(folder, command, [f"127.0.0.1:{port}"], variables, cwd=folder)
+
+    def ask(self, query):
+        """The answer to a GraphQL query, which is how its pages read."""
+        answer = httpx.post(f"{self.url}/graphql", json={"query": query}, timeout=60).json()
+        assert "errors" not in answer, answer
+        return answer["data"]
 
 
 class Postgres(Server):

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 
 import pytest
@@ -66,6 +67,59 @@ def test_every_command_answers_from_jaeger_as_from_the_file(tmp_path, jaeger, co
     assert limited.returncode == 3 and "hit its limit of 2 traces" in limited.stderr
     unknown = command_line(tmp_path, "show", "nobody", "--jaeger", jaeger.url, check=False)
     assert (unknown.returncode, unknown.stderr.count("\n")) == (1, 1)
+
+
+DEMO_TURNS = """
+    import contextlib
+    import burr_otel
+    from burr_core import ApplicationBuilder
+    from burr_core.persistence import InMemoryPersister
+    from burr_otel.cli.demo_agent import INITIAL_STATE, support_graph
+
+    burr_otel.configure("table", traces_file="sent.jsonl")
+    store = InMemoryPersister()
+
+    def build(app_id, user="user-1", **fork):
+        builder = ApplicationBuilder().with_graph(support_graph()).with_identifiers(app_id, user)
+        builder.initialize_from(store, True, INITIAL_STATE, "classify", **fork)
+        return builder.with_state_persister(store).with_hooks(burr_otel.OTelHook()).build()
+
+    build("ticket-1").run(halt_before=["approve"], inputs={"message": "Order A-1042. Refund."})
+    with contextlib.suppress(ConnectionError):
+        build("ticket-1").run(inputs={"approver": "support lead", "payments_up": False})
+    build("ticket-1").run()
+    source = {"fork_from_app_id": "ticket-1", "fork_from_partition_key": "user-1"}
+    overrides = {"refund_window_days": 7}
+    build("strict", **source, fork_from_sequence_id=1, override_state_values=overrides).run()
+    build("ticket-1", "user-2").run(inputs={"message": "Hello"})
+"""
+
+
+def test_every_row_of_the_search_table(tmp_path, jaeger, collector):
+    run_python(DEMO_TURNS, tmp_path, **collector.variables())
+    wait_for(jaeger, sent := spans_in(tmp_path / "sent.jsonl"))
+    paused, failed, retried, fork, other_user = dict.fromkeys(span["traceId"] for span in sent)
+    table = (ROOT / "docs/jaeger.md").read_text().partition("## Search")[2].partition("\n## ")[0]
+    found = {
+        purpose: jaeger.search("table", **dict(tag.split("=") for tag in tags.split()))
+        for purpose, tags in re.findall(r"^\| (.*) \| `(.*)` \|$", table, re.MULTILINE)
+    }
+    assert found == {
+        "every turn of a conversation": {paused, failed, retried, other_user},
+        "those of one user, if app ids repeat": {paused, failed, retried},
+        "it and all its forks": {paused, failed, retried, fork, other_user},
+        "the steps that set a value": {paused},
+        "a whole number, even if it is a float": {retried},
+        "the forks that override a value": {fork},
+        "failures of an action": {failed},
+        "runs that paused": {paused},
+    }
+
+
+def test_a_limit_past_the_stores_is_explained(tmp_path, jaeger, collector):
+    send_demo(tmp_path, jaeger, **collector.variables())
+    done = command_line(tmp_path, "runs", "--jaeger", jaeger.url, "--limit", 100_000, check=False)
+    assert "search depth must be" in done.stderr and "Lower --limit" in done.stderr
 
 
 SEND = """

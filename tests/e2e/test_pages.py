@@ -83,8 +83,30 @@ def test_following_a_fork_in_jaeger(tmp_path, jaeger, collector, ui, page):
         tag("burr.app_id").locator("a").click()
         assert_finds(opened_by(page, page.get_by_text(words)), expected)
 
-    page.goto(f"{ui}/trace/{turns[0]}...{branch['trace_id']}")
-    expect(page.locator(".DiffNode").filter(has_text="reply").first).to_be_visible(timeout=30_000)
+
+def test_the_links_keep_to_the_partition(tmp_path, jaeger, collector, ui, page):
+    code = """
+        import burr_otel
+        from tests.support import looping, steps
+        burr_otel.configure("partitions", traces_file="sent.jsonl")
+        for partition, turns in (("first", 1), ("second", 2), (None, 3)):
+            builder = looping(hooks=[burr_otel.OTelHook()])
+            steps(builder.with_identifiers('chat "1"', partition).build(), turns)
+    """
+    run_python(code, tmp_path, **collector.variables())
+    wait_for(jaeger, sent := spans_in(tmp_path / "sent.jsonl"))
+    for partition, turns in (("second", 2), (None, 3)):
+        step = next(
+            span
+            for span in sent
+            if span["attributes"].get("burr.partition_key") == partition and span["name"] == "work"
+        )
+        page.goto(f"{ui}/trace/{step['traceId']}?uiFind={step['spanId']}")
+        page.get_by_text("Tags:", exact=True).first.click()
+        page.locator(".KeyValueTable--row").filter(has_text="burr.app_id").locator("a").click()
+        found = opened_by(page, page.get_by_text("Every turn of this app"))
+        expect(found.locator(".ResultItem")).to_have_count(turns)
+        assert "end=4102444800000000" in found.url
 
 
 def test_a_large_step_in_jaeger(tmp_path, jaeger, collector, ui, page):

@@ -41,7 +41,7 @@ def receiver(protocol):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             received.paths.append(self.path)
-            if self.path == "/v1/traces":
+            if self.path.endswith("/v1/traces"):
                 received.Export(messages.ExportTraceServiceRequest.FromString(body))
             self.send_response(200)
             self.send_header("Content-Length", "0")

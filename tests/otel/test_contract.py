@@ -75,6 +75,7 @@ def test_the_whole_trace(host, burr_spans):
     with burr_spans.tracer.start_as_current_span("request"):
         support_app(host, OTelHook("support")).run(halt_before=["close"], inputs={"message": "hi"})
     ours = {"burr.app_id": "app", "session.id": "app", "burr.partition_key": "user"}
+    ours |= {"gen_ai.conversation.id": "app", "openinference.span.kind": "CHAIN"}
     step = ours | {"burr.lineage.root": "app"}
     here = f"{__name__}.support_app.<locals>"
     search = {
@@ -132,8 +133,10 @@ def test_the_whole_trace(host, burr_spans):
     run = step | {
         "gen_ai.operation.name": "invoke_workflow",
         "gen_ai.workflow.name": "support",
-        "gen_ai.conversation.id": "app",
-        "openinference.span.kind": "CHAIN",
+        "input.value": "hi",
+        "output.value": '{"history":["hi"],"intent":"refund"}',
+        "output.mime_type": "application/json",
+        "burr.halt_before": ("close",),
         "burr.method": "run",
         "burr.steps": 2,
         "burr.last_sequence_id": 1,

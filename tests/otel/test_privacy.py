@@ -174,6 +174,8 @@ def test_a_logged_attribute_cannot_pass_for_ours(burr_spans):
         ("exclude", ["docs"]),
         ("BURR_OTEL_MAX_STEP_BYTES", "1M"),
         ("BURR_OTEL_EXCLUDE", "docs/*"),
+        ("conventions", "otel"),
+        ("BURR_OTEL_CONVENTIONS", "otel"),
         ("redact", "no"),
         ("redact_names", [1]),
         ("redact_patterns", ["("]),

@@ -191,7 +191,7 @@ def test_other_libraries_spans_get_the_conversation():
     spans.tracer.start_span("outside").end()
     shared = {"session.id": "app", "burr.app_id": "app", "burr.action": "work"}
     assert [dict(span.attributes) for span in spans.finished[3:]] == [
-        shared,
+        shared | {"gen_ai.conversation.id": "app"},
         shared | {"session.id": "their own"},
         {},
     ]

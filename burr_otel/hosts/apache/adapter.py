@@ -16,8 +16,9 @@ from burr_core import State, lifecycle
 from burr_core.lifecycle import as_keywords
 from burr_otel import faults
 from burr_otel.hosts.apache import checkpoints, inference, serde
-from burr_otel.hosts.core import TracingHook, run_of, step_of
+from burr_otel.hosts.core import TracingHook, app_of, run_of, step_of
 from burr_otel.payload import stored
+from burr_otel.payload.settings import Settings
 
 _PRE_EVENTS = ("pre_run_execute_call", "pre_run_step", "pre_start_span", "pre_start_stream")
 _POST_EVENTS = (
@@ -48,7 +49,8 @@ def attach(hook: TracingHook, details: dict[str, Any]) -> None:
     if not hasattr(hook_set, "sync_hooks"):
         faults.warn_once("OTelHook does not know this version of Apache Burr, and cannot trace it.")
         return
-    if adapter_of(app) is not None:
+    if (first := adapter_of(app)) is not None:
+        first.tighten(hook.settings)
         return
     if serde.REGISTRY not in stored.registries:
         stored.registries.append(serde.REGISTRY)
@@ -114,6 +116,12 @@ class Adapter:
             self.info, details["state"], graph, parent, spawned_by, origin, inherited
         )
         hook.post_application_create(**as_keywords(created))
+        if spawner is not None and (spawning := app_of(spawner.info)) is not None:
+            self.tighten(spawning.settings)
+
+    def tighten(self, settings: Settings) -> None:
+        if (app := app_of(self.info)) is not None:
+            app.tighten(settings)
 
     def stamp_for(self, state: Any, sequence_id: int) -> dict[str, Any]:
         app = self._app()
@@ -121,13 +129,14 @@ class Adapter:
         return checkpoints.stamp(self.info, sequence_id, self.annotations, is_wrong)
 
     def begin_call(
-        self, method: Any, halts: dict[str, Any], is_wrapped: bool = False
+        self, method: Any, arguments: dict[str, Any], is_wrapped: bool = False
     ) -> inference.OpenCall:
         """The run span is not left current, since Apache Burr does not end every call."""
         self.close()
-        started = lifecycle.CallStarted(self.info, method, self._state(), {})
-        before, after = halts.get("halt_before") or (), halts.get("halt_after") or ()
-        call = self.call = inference.OpenCall(started, before, after, is_wrapped, sys.exc_info()[1])
+        started = lifecycle.CallStarted(
+            self.info, method, self._state(), {}, *inference.asked(arguments)
+        )
+        call = self.call = inference.OpenCall(started, is_wrapped, sys.exc_info()[1])
         self.hook.pre_run_execute_call(**as_keywords(started))
         if (run := run_of(self.hook, started)) is not None:
             run.leave()
@@ -179,7 +188,8 @@ class Adapter:
         if not (self.call and self.call.is_wrapped and inference.is_called_by_iterator()):
             local = "halt_after" if method.value == "stream_result" else "app_self"
             caller = inference.caller_locals(local) or {}
-            self.begin_call(method, caller.get("kwargs", caller))
+            positional = dict(zip(["inputs"], caller.get("args", ()), strict=False))
+            self.begin_call(method, positional | caller.get("kwargs", caller))
 
     def post_run_execute_call(self, exception: Any, **details: Any) -> None:
         if self.call is not None and not self.call.is_wrapped:

@@ -37,6 +37,20 @@ def is_called_by_iterator() -> bool:
     return frame is not None
 
 
+def asked(arguments: dict[str, Any]) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
+    """A call's inputs, `halt_before` and `halt_after`. An iterator is left unread."""
+    inputs = arguments.get("inputs")
+    before, after = (
+        (halts,)
+        if isinstance(halts, str)
+        else tuple(halts)
+        if isinstance(halts, Collection)
+        else ()
+        for halts in map(arguments.get, ("halt_before", "halt_after"))
+    )
+    return inputs if isinstance(inputs, dict) else None, before, after
+
+
 def can_repeat(condition: Any, state: Any) -> bool:
     """As `Condition.can_repeat`. Its parts and its expression are in its resolver's closure."""
     resolver = condition.resolver
@@ -89,8 +103,6 @@ class OpenCall:
     """What is known of the call under way."""
 
     started: CallStarted
-    halt_before: Collection[str]
-    halt_after: Collection[str]
     is_wrapped: bool
     """Whether the instrumentor's wrapper ends it, as against Apache Burr's hook."""
     handled: BaseException | None
@@ -104,14 +116,14 @@ class OpenCall:
             return "error" if isinstance(error, Exception) else "cancelled"
         if self.steps and method in ("step", "astep"):
             return "step"
-        halts_after = _is_among(self.last, self.halt_after)
-        if _is_among(upcoming, self.halt_before) and not (
+        halts_after = _is_among(self.last, self.started.halt_after)
+        if _is_among(upcoming, self.started.halt_before) and not (
             halts_after and method == "stream_result"
         ):
             return "halt_before"
         if halts_after:
             return "halt_after"
-        return "no_next_action" if is_known or not self.halt_before else None
+        return "no_next_action" if is_known or not self.started.halt_before else None
 
 
 def _is_among(action: Any, halts: Collection[str]) -> bool:

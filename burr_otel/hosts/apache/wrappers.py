@@ -24,8 +24,8 @@ def _as_one_run(
         yield
         return
     with faults.contained():
-        halts = dict(zip(("halt_after", "halt_before"), args, strict=False)) | kwargs
-        adapter.begin_call(ExecuteMethod(method), halts, is_wrapped=True)
+        given = dict(zip(("halt_after", "halt_before", "inputs"), args, strict=False)) | kwargs
+        adapter.begin_call(ExecuteMethod(method), given, is_wrapped=True)
     call = adapter.call
     try:
         yield
