@@ -91,7 +91,7 @@ DEMO_TURNS = """
     source = {"fork_from_app_id": "ticket-1", "fork_from_partition_key": "user-1"}
     overrides = {"refund_window_days": 7}
     build("strict", **source, fork_from_sequence_id=1, override_state_values=overrides).run()
-    build("ticket-1", "user-2").run(inputs={"message": "Hello"})
+    build("ticket-1", "user-2").step({"message": "Hello"})
 """
 
 
@@ -108,7 +108,7 @@ def test_every_row_of_the_search_table(tmp_path, jaeger, collector):
         "every turn of a conversation": {paused, failed, retried, other_user},
         "those of one user, if app ids repeat": {paused, failed, retried},
         "it and all its forks": {paused, failed, retried, fork, other_user},
-        "the steps that set a value": {paused},
+        "the steps that set a value": {paused, other_user},
         "a whole number, even if it is a float": {retried},
         "the forks that override a value": {fork},
         "failures of an action": {failed},
