@@ -5,6 +5,7 @@ __all__ = [
     "CheckpointConflictError",
     "ContractError",
     "CorruptCheckpointError",
+    "ErrorStandIn",
     "NotInitializedError",
     "ResumeError",
     "SerdeError",
@@ -12,7 +13,7 @@ __all__ = [
 
 
 class BurrError(ValueError):
-    """Base of every error below."""
+    """Base of the errors below, but for `ErrorStandIn`."""
 
 
 class ContractError(BurrError):
@@ -56,3 +57,14 @@ class NotInitializedError(BurrError, RuntimeError):
             f"This {type(persister).__name__} is uninitialized: it has no table yet. "
             "Call its initialize() before you build the app."
         )
+
+
+class ErrorStandIn(Exception):
+    """An error of yours that could not be rebuilt, from a checkpoint or from another process."""
+
+    def __init__(self, type_name: str, message: str) -> None:
+        super().__init__(type_name, message)
+        self.type_name, self.message = type_name, message
+
+    def __str__(self) -> str:
+        return f"{self.type_name}: {self.message}"

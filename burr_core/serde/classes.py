@@ -1,68 +1,59 @@
-"""Codecs for enums, named tuples and dataclasses, found by name among loaded modules.
-
-A stored name imports nothing, and no constructor of the named class runs.
-"""
+"""Codecs for enums, records and subclasses of built-in types. No constructor of theirs runs."""
 
 from __future__ import annotations
 
 import dataclasses
 import enum
 import functools
-import sys
+import operator
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
 from burr_core.errors import SerdeError
+from burr_core.serde.attributes import data_of, is_written_in_python, set_attributes
 from burr_core.serde.dispatch import Encoder, deserialize, serialize, tagged
-from burr_core.serde.kinds import kind_of
+from burr_core.serde.evolving import Field, fit, pydantic_fields
+from burr_core.serde.kinds import field_names, kind_of
+from burr_core.serde.naming import class_name, loaded_class
 
-
-def class_name(kind: type) -> str:
-    """A name that `loaded_class` resolves to this very class."""
-    module = "__main__" if kind.__module__ == "__mp_main__" else kind.__module__
-    name = f"{module}:{kind.__qualname__}"
-    if _look_up(name) is not kind:
-        raise SerdeError(
-            f"class {kind.__qualname__} cannot be found again by name; "
-            "define it at the top level of a module"
-        )
-    return name
-
-
-def loaded_class(name: str, is_expected: Callable[[type], bool]) -> Any:
-    found = _look_up(name)
-    if found is None:
-        raise SerdeError(f"class {name} is not loaded; import it before loading the checkpoint")
-    if not (isinstance(found, type) and is_expected(found)):
-        raise SerdeError(f"{name} is not the kind of class that the row says it is")
-    return found
-
-
-def _look_up(name: str) -> Any:
-    module, _, qualified = name.partition(":")
-    found: Any = sys.modules.get(module)
-    for part in qualified.split("."):
-        found = getattr(found, "__dict__", {}).get(part)  # getattr could run a lazy import
-    return found
-
-
-def _is_dataclass(kind: Any) -> bool:
-    """One with a `__new__` of its own could not be made again without running that."""
-    return kind_of(kind) == "dataclass" and kind.__new__ is object.__new__
+# How to read each base's content, past any override.
+_BASES: dict[type, Callable[[Any], Any]] = {
+    str: str.__str__,
+    int: int.__int__,
+    float: float.__float__,
+    bytes: lambda value: bytes(memoryview(value)),
+    tuple: lambda value: list(tuple.__iter__(value)),
+    frozenset: lambda value: set(frozenset.__iter__(value)),
+    list: list.copy,
+    set: lambda value: set(set.__iter__(value)),
+    dict: lambda value: dict(dict.items(value)),
+    OrderedDict: lambda value: dict(OrderedDict.items(value)),
+}
 
 
 def _encode_enum(member: enum.Enum, **kwargs: Any) -> dict[str, Any]:
-    identity = member.value if isinstance(member, enum.Flag) else member.name
-    return tagged("py.enum", cls=class_name(type(member)), value=identity)
+    name = class_name(type(member))
+    if not isinstance(member, enum.Flag):
+        return tagged("py.enum", cls=name, value=member.name)
+    parts = {key: one.value for key, one in type(member).__members__.items() if one in member}
+    is_named = functools.reduce(operator.or_, parts.values(), 0) == member.value
+    single = [key for key, bits in parts.items() if bits.bit_count() == 1]
+    names = single if len(single) >= member.value.bit_count() else list(parts)
+    return tagged("py.enum", cls=name, value=member.value, **{"names": names} if is_named else {})
 
 
 def _decode_enum(stored: dict[str, Any], **kwargs: Any) -> Any:
     kind = loaded_class(stored["cls"], lambda found: kind_of(found) == "enum")
-    if issubclass(kind, enum.Flag):
+    is_flag = issubclass(kind, enum.Flag)
+    if is_flag and "names" not in stored:
         return kind(stored["value"])
-    if stored["value"] not in kind.__members__:
-        raise SerdeError(f"{stored['cls']} has no member {stored['value']!r}")
-    return kind[stored["value"]]
+    # A flag goes by its names, since `auto()` numbers them anew when one is added.
+    names = stored["names"] if is_flag else [stored["value"]]
+    if missing := [name for name in names if name not in kind.__members__]:
+        raise SerdeError(f"{stored['cls']} has no member {missing[0]!r}; add it as an alias")
+    members = [kind[name] for name in names]
+    return functools.reduce(operator.or_, members, kind(0)) if is_flag else members[0]
 
 
 def _encode_named_tuple(value: Any, **kwargs: Any) -> dict[str, Any]:
@@ -78,32 +69,119 @@ def _decode_named_tuple(stored: dict[str, Any], **kwargs: Any) -> Any:
     return tuple.__new__(kind, [values[name] for name in kind._fields])
 
 
-def _encode_dataclass(value: Any, **kwargs: Any) -> dict[str, Any]:
-    kind = type(value)
-    attributes = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    for name, item in getattr(value, "__dict__", {}).items():
-        is_cache = isinstance(getattr(kind, name, None), functools.cached_property)
-        if not is_cache and name != "__orig_class__":
-            attributes[name] = item
-    return tagged("py.dataclass", cls=class_name(kind), value=serialize(attributes, **kwargs))
+def _is_record(kind: Any) -> bool:
+    """One with a `__new__` of its own could not be made again without running that."""
+    return kind_of(kind) in ("dataclass", "record") and kind.__new__ is object.__new__
 
 
-def _decode_dataclass(stored: dict[str, Any], **kwargs: Any) -> Any:
-    kind = loaded_class(stored["cls"], _is_dataclass)
-    attributes = deserialize(stored["value"], **kwargs)
-    instance = object.__new__(kind)
-    for field in dataclasses.fields(kind):
-        if field.name in attributes:
-            item = attributes.pop(field.name)
-        elif field.default_factory is not dataclasses.MISSING:
-            item = field.default_factory()
-        elif field.default is not dataclasses.MISSING:
-            item = field.default
-        else:
-            raise SerdeError(f"{stored['cls']} has a new field {field.name!r} with no default")
-        object.__setattr__(instance, field.name, item)
-    if attributes:
-        vars(instance).update(attributes)
+def _fields(kind: Any, instance: Any) -> list[Field]:
+    if hasattr(kind, "__pydantic_fields__"):
+        return pydantic_fields(kind)
+    if dataclasses.is_dataclass(kind):
+        return [_field(f, dataclasses.MISSING) for f in dataclasses.fields(kind)]
+    if hasattr(kind, "__struct_fields__"):
+        import msgspec
+
+        return [_field(f, msgspec.NODEFAULT) for f in msgspec.structs.fields(kind)]
+    return [_attrs_field(attribute, instance) for attribute in kind.__attrs_attrs__]
+
+
+def _field(field: Any, missing: Any) -> Field:
+    if field.default_factory is not missing:
+        return Field(field.name, lambda _: field.default_factory())
+    return Field(field.name, None if field.default is missing else lambda _: field.default)
+
+
+def _attrs_field(attribute: Any, instance: Any) -> Field:
+    import attr
+
+    default = attribute.default
+
+    def make(earlier: dict[str, Any]) -> Any:
+        if not hasattr(default, "takes_self"):
+            return default
+        set_attributes(instance, earlier)
+        return default.factory(instance) if default.takes_self else default.factory()
+
+    return Field(attribute.name, None if default is attr.NOTHING else make)
+
+
+def _blank(kind: Any) -> Any:
+    """An instance whose fields are still to be set."""
+    if not hasattr(kind, "__struct_fields__"):
+        return object.__new__(kind)
+    instance = _without_post_init(kind)(**dict.fromkeys(kind.__struct_fields__))
+    vars(object)["__class__"].__set__(instance, kind)
+    return instance
+
+
+@functools.lru_cache(maxsize=256)
+def _without_post_init(kind: Any) -> Any:
+    """Msgspec makes a struct only by its constructor, which would run that."""
+    if not hasattr(kind, "__post_init__"):
+        return kind
+    return type(kind)(kind.__name__, (kind,), {"__post_init__": lambda self: None})
+
+
+def _caches_its_hash(kind: Any) -> bool:
+    return "_attrs_cached_hash" in getattr(getattr(kind.__hash__, "__code__", None), "co_names", ())
+
+
+def _encode_record(value: Any, **kwargs: Any) -> dict[str, Any]:
+    kind: type = type(value)
+    fields = {name: getattr(value, name) for name in field_names(kind)}
+    attributes = fields | data_of(value)
+    tag = "py.dataclass" if kind_of(kind) == "dataclass" else "py.record"
+    stored = tagged(tag, cls=class_name(kind), value=serialize(attributes, **kwargs))
+    others = [name for name in attributes if name not in fields]
+    return stored | {"others": others} if others or hasattr(kind, "__post_init__") else stored
+
+
+def _decode_record(stored: dict[str, Any], **kwargs: Any) -> Any:
+    kind = loaded_class(stored["cls"], _is_record)
+    attributes, instance = deserialize(stored["value"], **kwargs), _blank(kind)
+    # An older row does not say which attributes `__post_init__` added.
+    others = stored.get("others", attributes if hasattr(kind, "__post_init__") else ())
+    values, left = fit(stored["cls"], _fields(kind, instance), attributes, others)
+    if hasattr(kind, "__attrs_attrs__") and _caches_its_hash(kind):
+        values["_attrs_cached_hash"] = None
+    set_attributes(instance, values | left)
+    return instance
+
+
+def _base_of(kind: type) -> type | None:
+    """The built-in type that a Python class extends, if it is one that can be stored."""
+    native = [base for base in kind.__mro__[:-1] if not is_written_in_python(base)]
+    native = [base for base in native if base.__module__ != "typing"]  # Generic holds nothing
+    return native[0] if native and native[0] in _BASES and native[0] is not kind else None
+
+
+def _encode_subclass(value: Any, **kwargs: Any) -> dict[str, Any]:
+    kind: Any = type(value)
+    is_own_dict = getattr(value, "__dict__", None) is value  # so that keys are attributes
+    parts = [_BASES[_base_of(kind) or kind](value), None if is_own_dict else data_of(value)]
+    return tagged("py.subclass", cls=class_name(kind), value=serialize(parts, **kwargs))
+
+
+def _is_subclass(kind: type) -> bool:
+    return _base_of(kind) is not None and kind_of(kind) not in ("enum", "named tuple")
+
+
+def _decode_subclass(stored: dict[str, Any], **kwargs: Any) -> Any:
+    kind = loaded_class(stored["cls"], _is_subclass)
+    content, attributes = deserialize(stored["value"], **kwargs)
+    base: Any = _base_of(kind)
+    instance = base.__new__(kind, content)
+    if issubclass(base, dict):
+        for key, item in content.items():
+            base.__setitem__(instance, key, item)
+    elif base in (list, set):
+        base.__init__(instance, content)
+    if type(content) is not type(_BASES[base](instance)):
+        raise SerdeError(f"{stored['cls']} extends {base.__name__} now, and did not at the save")
+    if attributes is None:
+        object.__setattr__(instance, "__dict__", instance)
+    set_attributes(instance, attributes or {})
     return instance
 
 
@@ -112,11 +190,15 @@ def encoder_for(kind: type) -> Encoder | None:
         return _encode_enum
     if kind_of(kind) == "named tuple":
         return _encode_named_tuple
-    return _encode_dataclass if _is_dataclass(kind) else None
+    if _is_record(kind):
+        return _encode_record
+    return _encode_subclass if _is_subclass(kind) else None
 
 
 DECODERS = {
     "py.enum": _decode_enum,
     "py.namedtuple": _decode_named_tuple,
-    "py.dataclass": _decode_dataclass,
+    "py.dataclass": _decode_record,
+    "py.record": _decode_record,
+    "py.subclass": _decode_subclass,
 }

@@ -18,7 +18,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Codecs load on first need, so that importing the runtime imports no library. A stored tag can
 # only pick among these modules: `<name>` or `<name>.<anything>` or `<name>_<anything>`.
-_BUILT_IN = ("burr_core.serde.stdlib", "burr_core.serde.classes")
+_BUILT_IN = ("burr_core.serde.stdlib", "burr_core.serde.exceptions", "burr_core.serde.classes")
 _BY_PACKAGE = {
     "langchain_core": "burr_core.integrations.serde.langchain",
     "pydantic": "burr_core.integrations.serde.pydantic",

@@ -1,15 +1,29 @@
-"""Codecs for the standard library's value types. Each serves its exact type, no subclass."""
+"""Codecs for the standard library's value types. Each serves its exact type."""
 
 from __future__ import annotations
 
+import array
 import base64
 import datetime as dt
+import ipaddress
 import json
 import pathlib
-from collections import Counter, OrderedDict, defaultdict, deque
+import re
+import time
+from collections import (
+    ChainMap,
+    Counter,
+    OrderedDict,
+    UserDict,
+    UserList,
+    UserString,
+    defaultdict,
+    deque,
+)
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from fractions import Fraction
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -21,7 +35,7 @@ _ENCODERS: dict[type, Encoder] = {}
 DECODERS: dict[str, Callable[..., Any]] = {}
 encoder_for = _ENCODERS.get
 
-_FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
+_FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, Counter, deque)}
 
 
 def _codec(kind: type, to_parts: Callable[[Any], Any], build: Callable[[Any], Any]) -> None:
@@ -111,3 +125,20 @@ _codec(
 )
 _codec(dt.timezone, lambda zone: [zone.utcoffset(None), zone.tzname(None)], _timezone)
 _codec(ZoneInfo, _zone_key, ZoneInfo)
+for _version in "46":
+    for _name in ("Address", "Network", "Interface"):
+        _address = getattr(ipaddress, f"IPv{_version}{_name}")
+        _codec(_address, str, _address)
+for _wrapper in (UserDict, UserList, UserString):
+    _codec(_wrapper, lambda value: value.data, _wrapper)
+_codec(SimpleNamespace, vars, lambda fields: SimpleNamespace(**fields))
+_codec(MappingProxyType, dict, MappingProxyType)
+_codec(ChainMap, lambda value: value.maps, _spread(ChainMap))
+_codec(slice, lambda value: [value.start, value.stop, value.step], _spread(slice))
+_codec(array.array, lambda value: [value.typecode, value.tolist()], _spread(array.array))
+_codec(re.Pattern, lambda value: [value.pattern, int(value.flags)], _spread(re.compile))
+_codec(
+    time.struct_time,
+    lambda value: [*value, value.tm_zone, value.tm_gmtoff],
+    lambda parts: time.struct_time(tuple(parts)),
+)

@@ -1,6 +1,7 @@
 """The state of an application, and the operations on it."""
 
 from burr_core.serde import register_field_serde
+from burr_core.serde.fields import FIELD_SERIALIZATION
 from burr_core.state.base import (
     PRIOR_STEP,
     SEQUENCE_ID,
@@ -19,6 +20,7 @@ from burr_core.state.deltas import (
 )
 
 __all__ = [
+    "FIELD_SERIALIZATION",
     "PRIOR_STEP",
     "SEQUENCE_ID",
     "AppendFields",

@@ -197,6 +197,10 @@ class TypingSystem(abc.ABC, Generic[DataT]):
     def construct_state(self, data: DataT) -> State[DataT]:
         """The state that holds this value."""
 
+    def former_keys(self) -> Mapping[str, str]:
+        """Keys that a stored state may have, each with the name that it goes by today."""
+        return {}
+
     def validate_state(self, state: State[Any]) -> None:
         """Raise if the state does not fit the type."""
 

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections import Counter, OrderedDict, defaultdict, deque
+from array import array
+from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
 from burr_core.serde import serialize
+from burr_core.serde.attributes import attributes_of, set_attributes
 from burr_core.serde.kinds import has_fields, kind_of
 
 __all__ = ["own_copy"]
 
 _IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes})
 _DICTS = frozenset({dict, OrderedDict, defaultdict, Counter})
+_EDITABLE = (list, dict, set, UserDict, UserList, ChainMap, array)
 _MAX_TUPLE_DEPTH = 100
 
 
 def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, Any]:
     """Copy the containers at any depth, and share every other object.
 
-    With `records`, dataclasses, models, arrays, data frames and types with a serializer are
-    copied too. That suits a stored state, where they are data and not handles.
+    With `records`, so are records, models, subclasses of containers, arrays and types with a
+    serializer. That suits a stored state, where they are data and not handles.
     """
     copies: dict[int, Any] = {}
     unfilled: list[Any] = []
@@ -45,8 +48,11 @@ def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, A
             if depth > _MAX_TUPLE_DEPTH:
                 return value
             made = tuple.__new__(kind, [shell(item, depth + 1) for item in value])
-        elif records and has_fields(kind):
-            made = copy.copy(value)
+        elif records and (has_fields(kind) or _is_editable(kind)):
+            try:
+                made = copy.copy(value)
+            except Exception:  # as from a dict whose `__getattr__` raises KeyError
+                return value
             unfilled.append(made)
         elif records and kind_of(kind) == "array":
             made = value.copy()
@@ -66,18 +72,17 @@ def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, A
             items = [shell(item) for item in made]
             made.clear()
             made.extend(items)
-        elif type(made) in _DICTS:
-            for key, item in list(made.items()):
-                made[key] = shell(item)
-        else:
-            slots = [
-                name for kind in type(made).__mro__ for name in vars(kind).get("__slots__", ())
-            ]
-            for name in {*getattr(made, "__dict__", ()), *slots} - {"__dict__", "__weakref__"}:
-                if hasattr(made, name):
-                    object.__setattr__(made, name, shell(getattr(made, name)))
+        elif isinstance(made, dict):
+            for key, item in list(dict.items(made)):
+                dict.__setitem__(made, key, shell(item))
+        if type(made) is not list and type(made) is not dict:
+            set_attributes(made, {name: shell(item) for name, item in attributes_of(made).items()})
     copies.clear()  # `shell` refers to itself, so it would hold these until a collection
     return result
+
+
+def _is_editable(kind: type) -> bool:
+    return issubclass(kind, _EDITABLE) and not serialize.is_registered(kind)
 
 
 def _holds_flat_dicts(items: list[Any]) -> bool:

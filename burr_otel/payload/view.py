@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import functools
 import re
@@ -11,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from burr_core.serde.kinds import Kind, kind_of
+from burr_core.serde.kinds import Kind, field_names, kind_of
 from burr_core.state.diff import MAX_NODES, OPAQUE, Summary
 from burr_otel.payload import stored
 from burr_otel.payload.secrets.names import Grade, grade_of
@@ -106,6 +105,7 @@ def private_fields(kind: type) -> frozenset[str]:
     fields = [
         *getattr(kind, "__dataclass_fields__", {}).items(),
         *getattr(kind, "__pydantic_fields__", {}).items(),
+        *((field.name, field) for field in getattr(kind, "__attrs_attrs__", ())),
     ]
     return frozenset(name for name, f in fields if not f.repr or getattr(f, "exclude", False))
 
@@ -173,9 +173,13 @@ def _fields(value: Any) -> Any:
     kind: type = type(value)
     private = private_fields(kind)
     return {
-        field.name: NOT_SHOWN if field.name in private else getattr(value, field.name, None)
-        for field in dataclasses.fields(value)
+        name: NOT_SHOWN if name in private else getattr(value, name, None)
+        for name in field_names(kind)
     }
+
+
+def _record(value: Any) -> Any:
+    return _fields(value) if (data := stored.by_type(value)) is OPAQUE else data
 
 
 # A subclass of str, int or float is made plain by its base's method, so that no override runs.
@@ -195,6 +199,7 @@ _VIEWERS: dict[Kind, Callable[[Any], Any]] = {
     "set": _members,
     "namespace": vars,
     "dataclass": _fields,
+    "record": _record,
     "model": _model,
     "array": _array,
     "error": _error,

@@ -76,7 +76,7 @@ def cycle():
     ("value", "named"),
     [
         (object(), "object"),
-        ([Text()], "Text"),
+        ([type("Made", (str,), {})()], "Made"),
         (cycle(), "cycle"),
         (local_dataclass(), "Local"),
         (iter([]), "iterator"),
@@ -89,9 +89,14 @@ def test_what_cannot_come_back_is_refused_by_field_and_type(value, named):
 
 @pytest.mark.parametrize(
     "tag",
-    ["py.enum", "py.dataclass", "py.namedtuple", "pydantic.model", "pydantic.url", "lc.model"],
+    [
+        *("py.enum", "py.dataclass", "py.namedtuple", "py.record", "py.subclass", "py.error"),
+        *("pydantic.model", "pydantic.url", "pydantic.wrapper", "lc.model"),
+    ],
 )
-@pytest.mark.parametrize("target", ["this:s", "os:system", "subprocess:Popen", "builtins:eval"])
+@pytest.mark.parametrize(
+    "target", ["this:s", "os:system", "subprocess:Popen", "builtins:eval", "__main__:s@this"]
+)
 def test_a_row_cannot_choose_code_to_run(tag, target):
     with pytest.raises(SerdeError, match=r"not loaded|not the kind"):
         State.deserialize({"a": {serde.KEY: tag, "cls": target, "value": "1"}})

@@ -1,0 +1,61 @@
+"""Fits the fields in a row to a class that may have changed since."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from burr_core.errors import SerdeError
+
+
+class Field(NamedTuple):
+    """One field of a class as it is today."""
+
+    name: str
+    default: Callable[[dict[str, Any]], Any] | None = None
+    """Gets the fields before it."""
+    former_names: Iterable[str] = ()
+
+
+def aliases_of(field: Any) -> list[str]:
+    """The plain names that a pydantic field also accepts, as `AliasChoices` lists them."""
+    alias = field.validation_alias or field.alias
+    return [name for name in getattr(alias, "choices", [alias]) if isinstance(name, str)]
+
+
+def pydantic_fields(kind: Any) -> list[Field]:
+    """Those of a model or of a pydantic dataclass."""
+
+    def default(field: Any) -> Callable[[dict[str, Any]], Any]:
+        return lambda earlier: field.get_default(call_default_factory=True, validated_data=earlier)
+
+    return [
+        Field(name, None if field.is_required() else default(field), aliases_of(field))
+        for name, field in kind.__pydantic_fields__.items()
+    ]
+
+
+def fit(
+    name: str, fields: list[Field], stored: Mapping[str, Any], no_fields: Collection[str] = ()
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The value of each field, and the stored values that no field takes.
+
+    `no_fields` are the stored names that were not fields then either.
+    """
+    left, values, new = dict(stored), {}, []
+    names = {field.name for field in fields}
+    for field in fields:
+        former = (one for one in field.former_names if one in left and one not in names)
+        if (source := field.name if field.name in left else next(former, None)) is not None:
+            values[field.name] = left.pop(source)
+        elif field.default is None:
+            raise SerdeError(f"{name} has a new field {field.name!r} with no default")
+        else:
+            values[field.name] = field.default(values)
+            new.append(field.name)
+    if new and (gone := [key for key in left if key not in no_fields]):
+        raise SerdeError(
+            f"{name} has lost the fields {gone} and gained {new}. If that is a rename, name the "
+            "old one in pydantic's AliasChoices; or keep the old field, and move it in `migrate`"
+        )
+    return values, left
