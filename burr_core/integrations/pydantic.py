@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from pydantic import BaseModel
+
 from burr_core.action import Action, action, streaming_action
-from burr_core.action.typed import ModelT, from_state, part_of, to_values
+from burr_core.action.typed import ModelT, former_keys, from_state, part_of, to_values, with_lists
 from burr_core.graph import Graph
 from burr_core.state import State, TypingSystem
 from burr_core.typing import ActionSchema
@@ -13,6 +16,9 @@ from burr_core.typing import ActionSchema
 __all__ = [
     "PydanticActionSchema",
     "PydanticTypingSystem",
+    "merge_to_state",
+    "model_from_state",
+    "model_to_dict",
     "pydantic_action",
     "pydantic_streaming_action",
 ]
@@ -56,4 +62,23 @@ class PydanticTypingSystem(TypingSystem[ModelT]):
         return from_state(self.model_type, state.get_all())
 
     def construct_state(self, data: ModelT) -> State[ModelT]:
-        return State(to_values(data), self)
+        return State(to_values(with_lists(data)), self)
+
+    def former_keys(self) -> Mapping[str, str]:
+        return former_keys(self.model_type)
+
+
+def model_from_state(model: type[ModelT], state: State[Any]) -> ModelT:
+    """The model, validated from the keys of the state that are its fields."""
+    return from_state(model, state.get_all())
+
+
+def model_to_dict(model: BaseModel, include: Iterable[str] | None = None) -> dict[str, Any]:
+    """Its fields, or only these, with their values as they are."""
+    values = to_values(model)
+    return values if include is None else {name: values[name] for name in include if name in values}
+
+
+def merge_to_state(model: BaseModel, write_keys: Iterable[str], state: State[Any]) -> State[Any]:
+    """The state, with these keys set from the model."""
+    return state.update(**model_to_dict(model, write_keys))

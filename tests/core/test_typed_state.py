@@ -2,11 +2,12 @@ import pickle
 
 import pydantic
 import pytest
+from openai.types.chat import ChatCompletionMessageParam
 
 from burr_core import ApplicationBuilder, action
 from burr_core.action import streaming_action
 from burr_core.integrations.pydantic import PydanticTypingSystem
-from tests.support import looping, patch_of
+from tests.support import count, looping, patch_of, rows, visible
 
 
 class Chat(pydantic.BaseModel):
@@ -73,3 +74,75 @@ def test_misuse_is_named():
         action.pydantic(["typo"], [], Chat, Chat)(talk)
     with pytest.raises(ValueError, match="Annotate"):
         action.pydantic([], [])(talk)
+
+
+class Conversation(pydantic.BaseModel):
+    messages: list[ChatCompletionMessageParam] = []
+
+
+CALL = {"id": "1", "type": "function", "function": {"name": "search", "arguments": "{}"}}
+ASKED = {"role": "assistant", "tool_calls": [CALL]}
+
+
+@action.pydantic(["messages"], ["messages"])
+def ask_again(state: Conversation) -> Conversation:
+    assert [list(message["tool_calls"]) for message in state.messages * 2][-1] == [CALL]
+    return Conversation(messages=[*state.messages, ASKED])
+
+
+def test_openais_message_types_can_be_read_twice_and_stored(store):
+    typing = PydanticTypingSystem(Conversation)
+    first = typing.construct_state(Conversation(messages=[ASKED]))
+    builder = looping(ask_again, store, state=first).with_typing(typing)
+    builder.build().step()
+    state = builder.build().step()[2]
+    assert state["messages"] == state.data.messages == rows(store)[-1][2]["messages"] == [ASKED] * 3
+
+
+class Booking(pydantic.BaseModel):
+    guest: str
+    nights: int = 1
+    limit: int = 5
+
+    @pydantic.field_validator("nights")
+    @classmethod
+    def not_thirteen(cls, nights):
+        assert nights != 13, "unlucky"
+        return nights
+
+    @pydantic.model_validator(mode="after")
+    def within_limit(self):
+        assert self.nights <= self.limit, "too long"
+        return self
+
+
+@action.pydantic([], ["nights"])
+def book(state: Booking, nights: int) -> Booking:
+    state.nights = nights
+    return state
+
+
+@pytest.mark.parametrize(
+    ("state", "nights", "reason"),
+    [({"guest": "a"}, 13, "unlucky"), ({"guest": "a"}, 6, "too long"), ({}, 13, "unlucky")],
+)
+def test_a_write_that_the_models_validator_rejects_fails_the_step(store, state, nights, reason):
+    builder = looping(book, store, state=state).with_typing(PydanticTypingSystem(Booking))
+    with pytest.raises(pydantic.ValidationError, match=reason):
+        builder.build().step({"nights": nights})
+    builder.build().step({"nights": 2})
+    assert [row[1:] for row in rows(store)] == [
+        ("failed", state),
+        ("completed", state | {"nights": 2}),
+    ]
+
+
+def test_a_key_renamed_with_alias_choices_keeps_its_value(store):
+    class Renamed(pydantic.BaseModel):
+        total: int = pydantic.Field(0, validation_alias=pydantic.AliasChoices("total", "n"))
+
+    looping(count, store).build().step()
+    typing = PydanticTypingSystem(Renamed)
+    app = looping(count, store, state={"total": 0}, fill_defaults=True).with_typing(typing).build()
+    assert visible(app.state) == {"total": 1}
+    assert store.load(None, "app")["state"].with_typing_system(typing).data.total == 1
