@@ -10,6 +10,7 @@ from burr_core.persistence.base import (
     BaseStateSaver,
     PersistedStateData,
 )
+from burr_core.persistence.catalog import AppSummary
 from burr_core.persistence.hook import PersisterHook, PersisterHookAsync
 from burr_core.persistence.memory import (
     AsyncDevNullPersister,
@@ -20,6 +21,7 @@ from burr_core.persistence.memory import (
 from burr_core.persistence.sqlite import AsyncSQLitePersister, SQLitePersister, SQLLitePersister
 
 __all__ = [
+    "AppSummary",
     "AsyncBaseStateLoader",
     "AsyncBaseStatePersister",
     "AsyncBaseStateSaver",

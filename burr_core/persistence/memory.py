@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import threading
 from typing import Any
 
 from burr_core.errors import CheckpointConflictError
 from burr_core.lifecycle.stamp import Stamp
-from burr_core.persistence.base import (
-    BaseStatePersister,
-    PersistedStateData,
-    Status,
-    as_key,
-    check_keep_last,
-    utc_now,
-)
+from burr_core.persistence.base import PersistedStateData, Status, as_key, check_keep_last, utc_now
+from burr_core.persistence.catalog import App, AppSummary, Catalog
+from burr_core.persistence.forks import ForkSafe
 from burr_core.persistence.threaded import ThreadedPersister
 from burr_core.state import State
 from burr_core.state.copying import own_copy
 
-_App = tuple[str, str]
 
-
-class DevNullPersister(BaseStatePersister):
+class DevNullPersister(Catalog):
     """Stores nothing."""
 
     def is_initialized(self) -> bool:
@@ -40,7 +32,13 @@ class DevNullPersister(BaseStatePersister):
     def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
         return 0
 
-    def delete(self, partition_key: str | None, app_id: str) -> int:
+    def _summaries(self, partition_key: str | None) -> list[AppSummary]:
+        return []
+
+    def _sequence_ids(self, app: App) -> list[int]:
+        return []
+
+    def _delete(self, app: App, unless_active_since: str | None = None) -> int:
         return 0
 
     def copy(self) -> DevNullPersister:
@@ -50,13 +48,13 @@ class DevNullPersister(BaseStatePersister):
         """There is no connection to close."""
 
 
-class InMemoryPersister(BaseStatePersister):
+class InMemoryPersister(Catalog, ForkSafe):
     """Keeps rows in this process. It serializes them, so it accepts what a database would."""
 
     def __init__(self) -> None:
-        self._apps: dict[_App, dict[int, dict[str, Any]]] = {}  # the last one written is last
-        self._children: dict[_App, set[_App]] = {}
-        self._lock = threading.RLock()
+        self._apps: dict[App, dict[int, dict[str, Any]]] = {}  # the last one written is last
+        self._parents: dict[App, App] = {}
+        self._guard_against_forks()
 
     def is_initialized(self) -> bool:
         return True
@@ -107,9 +105,7 @@ class InMemoryPersister(BaseStatePersister):
             rows[sequence_id] = row
             self._apps[app] = self._apps.pop(app, rows)
             if spawner is not None:
-                self._children.setdefault(
-                    (as_key(spawner.partition_key), spawner.app_id), set()
-                ).add(app)
+                self._parents[app] = as_key(spawner.partition_key), spawner.app_id
 
     def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
         """Remove all but the app's last steps, and return how many went."""
@@ -118,14 +114,35 @@ class InMemoryPersister(BaseStatePersister):
             rows = self._apps.get((as_key(partition_key), as_key(app_id)), {})
             return len([rows.pop(old) for old in list(rows)[:-keep_last]])
 
-    def delete(self, partition_key: str | None, app_id: str) -> int:
-        """Remove the app and its sub-applications, and return how many steps went."""
-        app = as_key(partition_key), as_key(app_id)
+    def _summaries(self, partition_key: str | None) -> list[AppSummary]:
         with self._lock:
-            for siblings in self._children.values():
-                siblings.discard(app)
-            removed = len(self._apps.pop(app, ()))
-            return removed + sum(self.delete(*child) for child in self._children.pop(app, ()))
+            newest = {
+                app: next(reversed(rows.values())) for app, rows in reversed(self._apps.items())
+            }
+            return [
+                AppSummary._make([*map(row.get, AppSummary._fields[:-1]), self._parents.get(app)])
+                for app, row in newest.items()
+                if partition_key in (None, app[0])
+            ]
+
+    def _sequence_ids(self, app: App) -> list[int]:
+        with self._lock:
+            return list(self._apps.get(app, ()))
+
+    def _delete(self, app: App, unless_active_since: str | None = None) -> int:
+        with self._lock:
+            family = [app]
+            for member in family:
+                family += [
+                    c for c, parent in self._parents.items() if parent == member and c != app
+                ]
+            rows = [row for member in family for row in self._apps.get(member, {}).values()]
+            if unless_active_since and any(r["created_at"] >= unless_active_since for r in rows):
+                return 0
+            for member in family:
+                self._apps.pop(member, None)
+                self._parents.pop(member, None)
+            return len(rows)
 
     def copy(self) -> InMemoryPersister:
         return self

@@ -6,15 +6,21 @@ import contextlib
 import json
 import os
 import threading
+import weakref
 import zlib
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import psycopg
+from psycopg.conninfo import make_conninfo
 from psycopg_pool import ConnectionPool
 
-from burr_core.persistence.sql import SUFFIXES, App, Execute, SQLPersister
-from burr_core.persistence.threaded import ThreadedPersister
+from burr_core.errors import BurrError
+from burr_core.persistence import postgres_names
+from burr_core.persistence.catalog import App
+from burr_core.persistence.sql import SQLPersister
+from burr_core.persistence.tables import SUFFIXES, Execute, Layout
+from burr_core.persistence.threaded import Opening, ThreadedPersister
 
 __all__ = ["AsyncPostgreSQLPersister", "PostgreSQLPersister"]
 
@@ -27,7 +33,7 @@ class PostgreSQLPersister(SQLPersister):
 
     _placeholder = "%s"
     _words: ClassVar[dict[str, str]] = {"json": "JSON", "written": "created_at"}
-    _table_exists_sql = "SELECT 1 WHERE to_regclass(quote_ident(%s)) IS NOT NULL"
+    _not_permitted = (psycopg.errors.InsufficientPrivilege,)
 
     def __init__(
         self,
@@ -39,37 +45,72 @@ class PostgreSQLPersister(SQLPersister):
         compact: bool = False,
         pool_kwargs: dict[str, Any] | None = None,
     ) -> None:
+        if not isinstance(conninfo, str):
+            raise ValueError(
+                f"PostgreSQLPersister opens its own connections, and takes no "
+                f"{type(conninfo).__name__}. Pass a connection string, or call from_values()."
+            )
         if len(table_name.encode()) > _MAX_NAME_BYTES:
             raise ValueError(f"Table name {table_name!r} is over {_MAX_NAME_BYTES} bytes long.")
         self.conninfo, self.connect_kwargs = conninfo, connect_kwargs or {}
         self.pool_kwargs = pool_kwargs or {}
         super().__init__(table_name, serde_kwargs, compact)
 
+    @classmethod
+    def from_values(
+        cls,
+        db_name: str,
+        user: str,
+        password: str,
+        host: str,
+        port: int,
+        table_name: str = "burr_state",
+        **options: Any,
+    ) -> PostgreSQLPersister:
+        """From the parts of a connection string. `options` are the constructor's."""
+        parts = make_conninfo(dbname=db_name, user=user, password=password, host=host, port=port)
+        return cls(parts, table_name, **options)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> PostgreSQLPersister:
+        """As `from_values`, from a dict of its arguments."""
+        return cls.from_values(**config)
+
     def _reset(self) -> None:
         super()._reset()
-        self._lock = threading.Lock()
+        self._opening = threading.Lock()  # not `_lock`: a fork must not wait for a dead server
         # By process id: a forked child must neither use nor close its parent's connections.
         self._pools: dict[int, ConnectionPool[Any]] = {}
+        self._connections: weakref.WeakSet[psycopg.Connection[Any]] = weakref.WeakSet()
+
+    def _leave_the_parents_connections(self) -> None:
+        """A copy of a socket would keep the parent's transaction, and its lock, past its death."""
+        self._opening = threading.Lock()
+        with open(os.devnull, "rb") as nothing:
+            for connection in self._connections:
+                if not connection.closed:
+                    os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
+        self._connections.clear()
 
     def _pool(self) -> ConnectionPool[Any]:
         if (pool := self._pools.get(os.getpid())) is not None:
             return pool
-        with self._lock:
+        with self._opening:
             if os.getpid() not in self._pools:
                 # The pool would hide a wrong address or password behind a time-out.
                 psycopg.connect(self.conninfo, **self.connect_kwargs).close()
                 options: dict[str, Any] = {"min_size": 1, "max_size": 10, "timeout": 10}
                 self._pools[os.getpid()] = ConnectionPool(
                     self.conninfo,
-                    kwargs=self.connect_kwargs,
+                    kwargs=self.connect_kwargs | {"autocommit": True},
                     open=True,
                     check=self._check,
                     **options | self.pool_kwargs,
                 )
             return self._pools[os.getpid()]
 
-    def _quoted(self, name: str) -> str:
-        return super()._quoted(name).replace("%", "%%")
+    def _survey(self, execute: Execute, table_name: str) -> Layout:
+        return postgres_names.survey(execute, table_name)
 
     @contextlib.contextmanager
     def _transaction(self, writes_to: App | None) -> Iterator[Execute]:
@@ -79,12 +120,26 @@ class PostgreSQLPersister(SQLPersister):
 
         # A writer must see what the lock's last holder wrote, and a reader one moment in time.
         level = "REPEATABLE READ" if writes_to is None else "READ COMMITTED"
-        with self._pool().connection() as connection, connection.transaction():
-            execute(f"SET TRANSACTION ISOLATION LEVEL {level}", ())
+        pool = self._pool()
+        connection = pool.getconn()
+        try:
+            self._connections.add(connection)
+            execute(f"BEGIN ISOLATION LEVEL {level}", ())
             if writes_to is not None:
                 key = zlib.crc32(json.dumps(writes_to).encode()) - 2**31
                 execute("SELECT pg_advisory_xact_lock(%s::int, %s::int)", (_LOCK_SPACE, key))
             yield execute
+            connection.commit()
+        except BaseException as error:
+            # After an interrupt nothing is known of the connection, and closing it rolls back.
+            if isinstance(error, psycopg.Error | BurrError) and not connection.closed:
+                with contextlib.suppress(psycopg.Error):
+                    connection.rollback()
+            else:
+                connection.close()
+            raise
+        finally:
+            pool.putconn(connection)
 
     def _check(self, connection: psycopg.Connection[Any]) -> None:
         """One dead connection means a restart, so replace them all at once."""
@@ -104,3 +159,26 @@ class AsyncPostgreSQLPersister(ThreadedPersister):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.sync = PostgreSQLPersister(*args, **kwargs)
+
+    @classmethod
+    def from_values(
+        cls,
+        db_name: str,
+        user: str,
+        password: str,
+        host: str,
+        port: int,
+        table_name: str = "burr_state",
+        use_pool: bool = True,
+        **options: Any,
+    ) -> Opening[AsyncPostgreSQLPersister]:
+        """For `await` or `async with`. There is always a pool, of `min_size` to `max_size`."""
+        sizes = {name: options.pop(name) for name in ("min_size", "max_size") if name in options}
+        options["pool_kwargs"] = sizes | options.get("pool_kwargs", {})
+        parts = make_conninfo(dbname=db_name, user=user, password=password, host=host, port=port)
+        return Opening(cls(parts, table_name, **options))
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Opening[AsyncPostgreSQLPersister]:
+        """As `from_values`, from a dict of its arguments."""
+        return cls.from_values(**config)

@@ -5,18 +5,23 @@ from __future__ import annotations
 import contextlib
 import os
 import sqlite3
-import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from burr_core.persistence.sql import App, Execute, SQLPersister
-from burr_core.persistence.threaded import ThreadedPersister
+from burr_core.persistence.catalog import App
+from burr_core.persistence.sql import SQLPersister
+from burr_core.persistence.tables import SUFFIXES, Execute, Layout, quoted
+from burr_core.persistence.threaded import Opening, ThreadedPersister
 
 _LOG_PAGES = 64  # keeps the write-ahead log small beside a compact table
 
-_open: weakref.WeakSet[SQLitePersister] = weakref.WeakSet()
-_paused: list[SQLitePersister] = []
+_ADVICE_WHEN_BUSY = (
+    "Another connection kept a transaction open for the whole wait, and nothing was saved. "
+    'To wait longer, pass connect_kwargs={"timeout": seconds}.'
+)
+
+_never_closed: list[sqlite3.Connection] = []
 
 
 class SQLitePersister(SQLPersister):
@@ -28,9 +33,6 @@ class SQLitePersister(SQLPersister):
 
     _placeholder = "?"
     _words: ClassVar[dict[str, str]] = {"json": "TEXT", "written": "rowid"}
-    _table_exists_sql = (
-        "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
-    )
 
     def __init__(
         self,
@@ -60,8 +62,9 @@ class SQLitePersister(SQLPersister):
 
     def _reset(self) -> None:
         super()._reset()
-        self._lock = threading.RLock()
         self._connection = None
+        self._closer: weakref.finalize[Any, Any] | None = None
+        """Set for a connection that is ours, as against one that the user passed."""
 
     @property
     def connection(self) -> sqlite3.Connection:
@@ -72,22 +75,41 @@ class SQLitePersister(SQLPersister):
 
     @connection.setter
     def connection(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+        self._connection, self._closer = connection, None
 
     def _connect(self) -> sqlite3.Connection:
         try:
             options: dict[str, Any] = {"check_same_thread": False, **self.connect_kwargs}
             connection: sqlite3.Connection = sqlite3.connect(self.location, **options)
             connection.execute("PRAGMA synchronous = EXTRA")
+            connection.execute("PRAGMA fullfsync = ON")  # without it, macOS only pretends to sync
+            connection.execute("PRAGMA secure_delete = ON")
             connection.text_factory = bytes.decode  # so that bad UTF-8 is reported as a corrupt row
         except sqlite3.DatabaseError as error:
             raise type(error)(f"{self.db_path}: {error}") from error
         if self.compact:
             connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
-        if not self.in_memory:
-            _open.add(self)
-        weakref.finalize(self, _close, connection).atexit = False
+        self._closer = weakref.finalize(self, _close, connection)
+        self._closer.atexit = False
         return connection
+
+    def _leave_the_parents_connections(self) -> None:
+        """While one is open here, SQLite takes the parent's file locks for this process's."""
+        if self._connection is None or self._closer is None or self.in_memory:
+            return
+        if self._connection.in_transaction:  # closing it would roll the parent's work back
+            self._closer.detach()
+            _never_closed.append(self._connection)
+        else:
+            self._closer()
+        self._connection = None
+
+    def _survey(self, execute: Execute, table_name: str) -> Layout:
+        sql = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
+        return Layout(
+            {table: quoted(table_name + suffix) for table, suffix in SUFFIXES.items()},
+            [table for table, suffix in SUFFIXES.items() if execute(sql, (table_name + suffix,))],
+        )
 
     def create_table_if_not_exists(self, table_name: str) -> None:
         # If another process has the file busy it keeps its journal mode, which is as safe.
@@ -104,23 +126,23 @@ class SQLitePersister(SQLPersister):
             connection = self.connection
             # The user may have a transaction open, on a connection that they passed in.
             is_nested = connection.in_transaction
-            connection.execute(
-                "SAVEPOINT burr" if is_nested else "BEGIN IMMEDIATE" if writes_to else "BEGIN"
-            )
+            begin = "SAVEPOINT burr" if is_nested else "BEGIN IMMEDIATE" if writes_to else "BEGIN"
             try:
+                connection.execute(begin)  # Ctrl-C while this waits is raised once it has the lock
                 yield execute
                 connection.execute("RELEASE burr" if is_nested and not writes_to else "COMMIT")
-            except BaseException:
-                if connection.in_transaction:
+            except BaseException as error:
+                with contextlib.suppress(sqlite3.OperationalError):  # nothing had begun
                     connection.execute("ROLLBACK TO burr" if is_nested else "ROLLBACK")
+                if isinstance(error, sqlite3.OperationalError) and "is locked" in str(error):
+                    error.args = (f"{self.db_path}: {error}. {_ADVICE_WHEN_BUSY}",)
                 raise
 
     def cleanup(self) -> None:
         with self._lock:
             if self._connection is not None:
                 self._connection.close()
-            self._connection, self._has_all_tables = None, False
-            _open.discard(self)
+            self._connection, self._whole_layout, self._may_add_tables = None, None, True
 
     def copy(self) -> SQLitePersister:
         return self if self.in_memory else super().copy()
@@ -143,36 +165,16 @@ class AsyncSQLitePersister(ThreadedPersister):
         self.sync = SQLitePersister(*args, **kwargs)
 
     @classmethod
-    async def from_values(cls, *args: Any, **kwargs: Any) -> AsyncSQLitePersister:
-        return cls(*args, **kwargs)
+    def from_values(cls, *args: Any, **kwargs: Any) -> Opening[AsyncSQLitePersister]:
+        """For `await` or `async with`."""
+        return Opening(cls(*args, **kwargs))
 
     @classmethod
-    async def from_config(cls, config: dict[str, Any]) -> AsyncSQLitePersister:
-        return cls(**config)
+    def from_config(cls, config: dict[str, Any]) -> Opening[AsyncSQLitePersister]:
+        """As `from_values`, from a dict of its arguments."""
+        return cls.from_values(**config)
 
 
 def _close(connection: sqlite3.Connection) -> None:
     with contextlib.suppress(sqlite3.ProgrammingError):  # the user tied it to another thread
         connection.close()
-
-
-def _close_before_fork() -> None:
-    """A child that inherits an open database takes the parent's file locks for its own."""
-    for persister in list(_open):
-        persister._lock.acquire()
-        _paused.append(persister)
-        with contextlib.suppress(sqlite3.ProgrammingError):
-            persister.cleanup()
-
-
-def _go_on_after_fork() -> None:
-    while _paused:
-        _paused.pop()._lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_close_before_fork,
-        after_in_parent=_go_on_after_fork,
-        after_in_child=_go_on_after_fork,
-    )

@@ -2,7 +2,9 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -19,6 +21,12 @@ class Blocking:
 
     def is_async(self):
         return False
+
+    def walk(self, *app):
+        async def listed():
+            return [row async for row in self._persister.walk(*app)]
+
+        return asyncio.run(listed())
 
     def __getattr__(self, name):
         method = getattr(self._persister, name)
@@ -153,3 +161,54 @@ class Conformance:
         assert sorted(persister.list_app_ids(None)) == ["app.fork", "child.fork"]
         assert [fork.build().step()[2]["n"] for fork in forks] == [4, 3]
         assert looping(count, persister).build().step()[2]["n"] == 1
+
+    def test_a_status_of_the_users_own_loads_again(self, persister):
+        persister.save(None, "app", 0, "work", State({"n": 1}), "paused")
+        assert persister.load(None, "app")["status"] == "paused"
+
+    def test_apps_are_listed_across_partitions(self, persister):
+        for app_id, sequence_id, partition in [("a", 0, "p"), ("a", 0, None), ("a", 4, "p")]:
+            save(persister, app_id, sequence_id, partition, f"action {sequence_id}")
+        looping(count, persister, app_id="child").with_spawning_parent("a", 0).build().step()
+        apps = persister.list_apps()
+        assert [(*app[:5], app.spawned_by) for app in apps] == [
+            ("", "child", 0, "work", "completed", ("", "a")),
+            ("p", "a", 4, "action 4", "completed", None),
+            ("", "a", 0, "action 0", "completed", None),
+        ]
+        assert apps[1].created_at == persister.load("p", "a")["created_at"]
+        assert persister.list_apps("p", "other") == [apps[1]]
+        assert persister.list_apps(None) == [apps[0], apps[2]]
+
+    def test_walking_an_app(self, persister):
+        for sequence_id in (2, 3, 7):
+            save(persister, "app", sequence_id, n=sequence_id)
+        assert [row["state"]["n"] for row in persister.walk(None, "app")] == [2, 3, 7]
+        assert list(persister.walk("other", "app")) == []
+
+    def test_deleting_a_partition(self, persister):
+        for app_id, partition in [("a", "gone"), ("b", "gone"), ("a", "kept"), ("a", None)]:
+            save(persister, app_id, 0, partition)
+        child = looping(count, persister, app_id="child").with_identifiers(partition_key="else")
+        child.with_spawning_parent("a", 0, "gone").build().step()
+        assert persister.delete_partition("gone") == 3
+        assert [app.partition_key for app in persister.list_apps()] == ["", "kept"]
+
+    def test_idle_apps_go_with_their_children_and_active_families_stay(self, persister):
+        def child_of(parent):
+            builder = looping(count, persister, app_id=f"{parent}'s child")
+            builder.with_spawning_parent(parent, 0).build().step()
+
+        for app_id in ("idle", "active", "waiting"):
+            save(persister, app_id, 0)
+        child_of("idle"), child_of("active")
+        since = datetime.now(ZoneInfo("Asia/Tokyo"))
+        save(persister, "active", 1)
+        child_of("waiting")
+        assert persister.delete_idle(timedelta(hours=1)) == 0
+        assert persister.delete_idle(since) == 2
+        assert not any("idle" in app.app_id for app in persister.list_apps())
+        for wrong in (datetime.now(), timedelta(days=-30), 30):
+            with pytest.raises(ValueError, match="time zone"):
+                persister.delete_idle(wrong)
+        assert persister.delete_idle(timedelta(0)) == 5

@@ -3,6 +3,7 @@ import pickle
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import burr.core
 import burr.core.persistence
@@ -118,3 +119,32 @@ def test_a_connection_on_which_the_user_has_a_transaction_open(store):
         connection.execute("INSERT INTO theirs VALUES (1)")
         looping(count, SQLitePersister(store.db_path, connection=connection)).build().step()
         assert rows(store) == [(0, "completed", {"n": 1})]
+
+
+def test_an_async_store_from_values_is_awaited_or_entered(tmp_path):
+    async def use():
+        async with AsyncSQLitePersister.from_values(tmp_path / "db") as entered:
+            await entered.initialize()
+        awaited = await AsyncSQLitePersister.from_config({"db_path": tmp_path / "db"})
+        async with awaited:
+            return await awaited.is_initialized()
+
+    assert asyncio.run(use())
+    assert type(asyncio.run(AsyncSQLitePersister.from_values(":memory:"))) is AsyncSQLitePersister
+
+
+def test_a_busy_database_is_explained_and_initializing_does_not_wait_for_it(store):
+    with closing(sqlite3.connect(store.db_path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with SQLitePersister(store.db_path, connect_kwargs={"timeout": 0}) as hasty:
+            hasty.initialize()
+            with pytest.raises(sqlite3.OperationalError, match=r"state\.db.*locked.*timeout"):
+                looping(count, hasty).build().step()
+
+
+def test_an_erased_partition_is_not_left_in_the_file(store):
+    builder = looping(count, store, state={"n": 0, "said": "private " * 5000})
+    steps(builder.with_identifiers(partition_key="user").build(), 2)
+    store.delete_partition("user")
+    store.cleanup()
+    assert not any(b"private" in path.read_bytes() for path in Path(store.db_path).parent.iterdir())

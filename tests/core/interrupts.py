@@ -1,0 +1,42 @@
+"""Strikes at each point of a save at which Python could handle a signal."""
+
+import itertools
+import sys
+
+from burr_core import State
+
+
+def is_watched(frame):
+    return any(part in frame.f_code.co_filename for part in ("persistence", "contextlib"))
+
+
+def save_next(store, app_id="app"):
+    row = store.load(None, app_id)
+    number = row["sequence_id"] + 1 if row else 0
+    store.save(None, app_id, number, "work", State({"n": number}), "completed")
+
+
+def at_every_point(store, strike):
+    """Save once for each point, and yield what `strike` made the save raise, if anything."""
+    for point in itertools.count():
+        passed, outcome = itertools.count(), None
+        number = store.load(None, "app")["sequence_id"] + 1
+
+        def watch(frame, event, argument, passed=passed, point=point):
+            if event in ("call", "c_return") and is_watched(frame) and next(passed) == point:
+                strike()
+
+        sys.setprofile(watch)
+        try:
+            store.save(None, "app", number, "work", State({"n": number}), "completed")
+        except KeyboardInterrupt as interrupt:
+            outcome = interrupt  # kept, as a notebook keeps it, with every frame of the save
+        finally:
+            sys.setprofile(None)
+        if next(passed) <= point:
+            return
+        yield outcome
+
+
+def interrupt():
+    raise KeyboardInterrupt

@@ -1,0 +1,111 @@
+"""No interrupt and no fork, at any point of a save, leaves a lock held."""
+
+import os
+import signal
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from burr_core.persistence import InMemoryPersister, SQLitePersister
+from tests.core.conformance import ready
+from tests.core.interrupts import at_every_point, interrupt, save_next
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+
+
+def numbers(store, app_id="app"):
+    return [row["state"]["n"] for row in store.walk(None, app_id)]
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_an_interrupt_at_every_point(tmp_path, compact):
+    with (
+        ready(SQLitePersister(tmp_path / "db", compact=compact)) as store,
+        SQLitePersister(tmp_path / "db", connect_kwargs={"timeout": 0}) as other,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        save_next(store)
+        for _kept in at_every_point(store, interrupt):
+            save_next(other, "other")
+            thread.submit(save_next, store).result(60)
+        assert (
+            numbers(store) == list(range(len(numbers(store)))) and len(numbers(other, "other")) > 50
+        )
+
+
+def test_ctrl_c_while_a_save_waits_for_the_lock(store):
+    with closing(sqlite3.connect(store.db_path, check_same_thread=False, timeout=0)) as other:
+
+        def press_and_let_go():
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            other.rollback()
+
+        other.execute("BEGIN IMMEDIATE")
+        threading.Timer(0.3, press_and_let_go).start()
+        with pytest.raises(KeyboardInterrupt):
+            save_next(store)
+        assert not store.connection.in_transaction and numbers(store) == []
+        other.execute("BEGIN IMMEDIATE")
+
+
+def fork_to(work):
+    """The child's id. It exits with 0 if `work` returns, and is ended if that hangs."""
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        try:
+            work()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return child
+
+
+@pytest.mark.parametrize("kind", ["file", "memory"])
+def test_children_can_save_whenever_a_saving_thread_is_forked(tmp_path, kind):
+    store = ready(SQLitePersister(tmp_path / "db") if kind == "file" else InMemoryPersister())
+    connection, is_done = getattr(store, "connection", None), threading.Event()
+
+    def keep_saving():
+        while not is_done.wait(0.001):
+            save_next(store)
+
+    with ThreadPoolExecutor(1) as thread:
+        saving = thread.submit(keep_saving)
+        children = [fork_to(lambda n=n: save_next(store, f"child {n}")) for n in range(12)]
+        statuses = [os.waitpid(child, 0)[1] for child in children]
+        is_done.set()
+        saving.result()
+    assert statuses == [0] * 12 and numbers(store) == list(range(len(numbers(store))))
+    if kind == "file":
+        assert store.connection is connection and len(store.list_apps()) == 13
+        assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+    store.cleanup()
+
+
+def test_a_fork_at_every_point_leaves_the_parents_save_whole(store):
+    save_next(store)
+    points = len(list(at_every_point(store, lambda: os.waitpid(fork_to(store.cleanup), 0))))
+    assert points > 50 and numbers(store) == list(range(points + 2))
+
+
+def test_a_childs_saves_outlive_the_parents_connection(store):
+    save_next(store)
+    (saved, has_saved), (closed, has_closed) = os.pipe(), os.pipe()
+
+    def save_twice():
+        save_next(store)
+        os.write(has_saved, b".")
+        os.read(closed, 1)
+        save_next(store)
+
+    child = fork_to(save_twice)
+    os.close(has_saved)
+    os.read(saved, 1)
+    store.cleanup()
+    os.write(has_closed, b".")
+    assert os.waitpid(child, 0)[1] == 0 and numbers(store) == [0, 1, 2]
+    for end in (saved, closed, has_closed):
+        os.close(end)
