@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from burr_core.action import Action
 from burr_core.action.driver import run_now
 from burr_core.application.app import Application, Background
 from burr_core.application.resume import Resume
+from burr_core.application.upgrade import Upgrade
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import CONTRACT_LEVELS
-from burr_core.errors import NotInitializedError
+from burr_core.errors import BurrError, NotInitializedError
 from burr_core.graph import Graph, GraphBuilder, TransitionSpec
 from burr_core.lifecycle import LifecycleAdapter
 from burr_core.lifecycle.internal import LifecycleAdapterSet, check_adapter
@@ -150,6 +151,18 @@ class ApplicationBuilder(Generic[DataT]):
         self.lifecycle_adapters += adapters
         return self
 
+    def with_tracker(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Apache Burr's tracker has no counterpart here.
+
+        Raises:
+            BurrError: Always. The message says what to use.
+        """
+        raise BurrError(
+            "burr_core has no tracker. To see the steps, use .with_hooks(burr_otel.OTelHook()). "
+            "If the program resumes from its tracker, also give a persister, such as "
+            "SQLitePersister, to both with_state_persister() and initialize_from()."
+        )
+
     def with_contract(self, level: str) -> ApplicationBuilder[DataT]:
         """`writes`: undeclared writes raise. `strict`: reads too. `warn`: writes only warn."""
         if level not in CONTRACT_LEVELS:
@@ -195,6 +208,10 @@ class ApplicationBuilder(Generic[DataT]):
         fork_from_partition_key: str | None = None,
         fork_from_sequence_id: int | None = None,
         override_state_values: Mapping[str, Any] | None = None,
+        *,
+        renamed: Mapping[str, str] | None = None,
+        fill_defaults: bool = False,
+        migrate: Callable[[State[Any]], State[Any]] | None = None,
     ) -> ApplicationBuilder[DataT]:
         """Resume this app id from its newest checkpoint, or fork from another app's.
 
@@ -207,6 +224,9 @@ class ApplicationBuilder(Generic[DataT]):
             fork_from_partition_key: That app's partition.
             fork_from_sequence_id: The step of it to go on from, if not its newest.
             override_state_values: Values to set in the loaded state.
+            renamed: The names that actions had when they were stored, each with today's.
+            fill_defaults: Add the keys of `default_state` that the loaded state lacks.
+            migrate: Gets every loaded state, after all of the above, and returns the one to use.
         """
         if self.start is not None or self.state is not None:
             raise ValueError(
@@ -221,8 +241,10 @@ class ApplicationBuilder(Generic[DataT]):
         elif fork_from_partition_key or fork_from_sequence_id is not None:
             raise ValueError("To fork, pass fork_from_app_id as well.")
         self.start = default_entrypoint
+        upgrade = Upgrade(dict(renamed or {}), default_state if fill_defaults else {}, migrate)
+        overrides = override_state_values or {}
         self._resume = Resume(
-            initializer, resume_at_next_action, default_state, source, override_state_values or {}
+            initializer, resume_at_next_action, default_state, source, overrides, upgrade
         )
         return self
 
@@ -271,7 +293,7 @@ class ApplicationBuilder(Generic[DataT]):
             values.pop(STAMP_KEY, None)  # a state taken from a row brings that row's lineage
             background = Background(Lineage(own.app_id))
         else:
-            values, background = await self._resume.start(own, graph, saver)
+            values, background = await self._resume.start(own, graph, saver, self.typing_system)
         if self._spawned_by is not None:
             background, inherited = _as_child(background, self._spawned_by)
             hooks += inherited
@@ -295,6 +317,12 @@ class ApplicationBuilder(Generic[DataT]):
 
 
 async def _check_store(store: Any, is_async: bool) -> None:
+    if any(base.__module__.startswith("burr.tracking") for base in type(store).__mro__):
+        raise BurrError(
+            f"Nothing writes to Apache Burr's {type(store).__name__} here, so every turn would "
+            "start afresh. Give a persister, such as SQLitePersister, to both "
+            "with_state_persister() and initialize_from()."
+        )
     if not hasattr(store, "is_async"):
         raise ValueError(f"{type(store).__name__} is not a persister: see burr_core.persistence.")
     if store.is_async() != is_async:

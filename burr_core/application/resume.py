@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from burr_core.application.app import Background
+from burr_core.application.upgrade import Upgrade
 from burr_core.errors import ResumeError
 from burr_core.graph import Graph
 from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
-from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State
+from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State, TypingSystem
 from burr_core.state.copying import own_copy
 from burr_core.types import Lineage, Origin, ParentPointer
 
 if TYPE_CHECKING:
     from burr_core.persistence.base import Loader, PersistedStateData
+
+
+Start = tuple[dict[str, Any], Background]
 
 
 def _describe(pointer: ParentPointer) -> str:
@@ -40,13 +45,16 @@ class Resume:
     default_state: Mapping[str, Any]
     fork_from: ParentPointer | None
     overrides: Mapping[str, Any]
+    upgrade: Upgrade
 
     async def start(
-        self, own: ParentPointer, graph: Graph, saver: Any
-    ) -> tuple[dict[str, Any], Background]:
+        self, own: ParentPointer, graph: Graph, saver: Any, typing: TypingSystem[Any] | None
+    ) -> Start:
         """The first state, and where it came from."""
+        self.upgrade.check(graph)
+        restore = partial(self._restore, graph, typing)
         if self.fork_from is not None:
-            return await self._fork(own, self.fork_from, graph, saver)
+            return await self._fork(own, self.fork_from, saver, restore)
         row = await _load(self.loader, ParentPointer(own.app_id, own.partition_key, None))
         if row is None:
             return own_copy(self.default_state, records=True), Background(Lineage(own.app_id))
@@ -56,11 +64,11 @@ class Resume:
                 "on from an earlier step, fork: take a new app id and pass fork_from_app_id and "
                 "fork_from_sequence_id to initialize_from()."
             )
-        return self._restore(row, own, graph, self.overrides)
+        return restore(row, own, self.overrides)
 
     async def _fork(
-        self, own: ParentPointer, source: ParentPointer, graph: Graph, saver: Any
-    ) -> tuple[dict[str, Any], Background]:
+        self, own: ParentPointer, source: ParentPointer, saver: Any, restore: Callable[..., Start]
+    ) -> Start:
         if source.app_id == own.app_id:
             raise ResumeError(f"App {own.app_id!r} cannot fork from itself. Give it a new app id.")
         own_store = saver if hasattr(saver, "load") else self.loader
@@ -72,35 +80,37 @@ class Resume:
                     f"Cannot fork {_describe(source)} into app {own.app_id!r}, which already has "
                     "a history of its own. Give the fork a new app id."
                 )
-            return self._restore(row, own, graph, {})  # its rows already hold the overrides
+            return restore(row, own, {})  # its rows already hold the overrides
         row = await _load(self.loader, source)
         if row is None:
             raise ResumeError(
                 f"Cannot fork: there is no checkpoint of {_describe(source)}. Check "
                 "fork_from_app_id, fork_from_sequence_id and fork_from_partition_key."
             )
-        return self._restore(row, source, graph, self.overrides, is_fork=True)
+        return restore(row, source, self.overrides, is_fork=True)
 
     def _restore(
         self,
+        graph: Graph,
+        typing: TypingSystem[Any] | None,
         row: PersistedStateData,
         source: ParentPointer,
-        graph: Graph,
         overrides: Mapping[str, Any],
         is_fork: bool = False,
-    ) -> tuple[dict[str, Any], Background]:
-        sequence_id, position = row["sequence_id"], row["position"]
+    ) -> Start:
+        sequence_id, position = row["sequence_id"], self.upgrade.action_name(row["position"])
         pointer = ParentPointer(source.app_id, source.partition_key, sequence_id)
         stamp = Stamp.read(row["state"], source.app_id, sequence_id)
         loaded = row["state"].wipe(delete=[STAMP_KEY])
-        values = own_copy({**loaded.get_all(), **overrides, SEQUENCE_ID: sequence_id}, records=True)
 
         retries = self.at_next_action and row["status"] != "completed"
         if self.at_next_action and all(action.name != position for action in graph.actions):
             raise ResumeError(
                 f"Cannot go on from {_describe(pointer)}: it stopped at action {position!r}, which "
-                "the graph does not have. Restore it, or pass resume_at_next_action=False."
+                "the graph does not have. Say which action has taken its place: pass "
+                f"renamed={{{position!r}: ...}} to initialize_from()."
             )
+        values = self.upgrade.values(loaded, overrides, typing) | {SEQUENCE_ID: sequence_id}
         if self.at_next_action and not retries:
             values[PRIOR_STEP] = position
         else:

@@ -1,0 +1,59 @@
+"""Brings a checkpoint from an earlier deploy up to today's code. The row stays as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from burr_core.errors import ResumeError
+from burr_core.graph import Graph
+from burr_core.state import State, TypingSystem, is_reserved
+from burr_core.state.copying import own_copy
+
+
+@dataclass
+class Upgrade:
+    """What `initialize_from` was told has changed."""
+
+    renamed: dict[str, str]
+    defaults: Mapping[str, Any]
+    migrate: Callable[[State[Any]], State[Any]] | None
+
+    def check(self, graph: Graph) -> None:
+        """Refuse a mistake at the first build, and not when an old conversation comes back."""
+        names = {action.name for action in graph.actions}
+        for old in self.renamed:
+            if old in names:
+                raise ValueError(
+                    f"`renamed` has {old!r} as a former name, and the graph has such an action. "
+                    "Their checkpoints could not be told apart: give it another name."
+                )
+            if (new := self.action_name(old)) not in names:
+                raise ValueError(f"`renamed` leads from {old!r} to {new!r}, which is no action.")
+        if not (self.migrate is None or callable(self.migrate)):
+            raise ValueError(f"migrate must be a function of the state, not {self.migrate!r}.")
+
+    def action_name(self, stored: str) -> str:
+        """Today's name, through any number of renames."""
+        for _ in self.renamed:
+            stored = self.renamed.get(stored, stored)
+        return stored
+
+    def values(
+        self, loaded: State[Any], overrides: Mapping[str, Any], typing: TypingSystem[Any] | None
+    ) -> dict[str, Any]:
+        """A copy of the state to go on with."""
+        values = loaded.get_all()
+        for old, new in typing.former_keys().items() if typing else ():
+            if old in values and new not in values:
+                values[new] = values.pop(old)
+        values |= {key: value for key, value in self.defaults.items() if key not in values}
+        values = own_copy({**values, **overrides}, records=True)
+        if self.migrate is None:
+            return values
+        migrated = self.migrate(State(values, typing))
+        if not isinstance(migrated, State):
+            raise ResumeError(f"migrate must return a State, not {type(migrated).__name__}.")
+        own = {key: value for key, value in migrated.items() if not is_reserved(key)}
+        return own_copy(own, records=True) | {k: v for k, v in values.items() if is_reserved(k)}
