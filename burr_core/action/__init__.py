@@ -24,6 +24,7 @@ from burr_core.action.streaming import (
     SingleStepStreamingAction,
     StreamingAction,
 )
+from burr_core.state import State
 
 __all__ = [
     "DEFAULT_SCHEMA",
@@ -39,6 +40,7 @@ __all__ = [
     "Result",
     "SingleStepAction",
     "SingleStepStreamingAction",
+    "State",
     "StreamingAction",
     "StreamingResultContainer",
     "action",

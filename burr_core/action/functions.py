@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Protocol, TypeVar, cast, get_type_hints
 from burr_core.action.base import DEFAULT_SCHEMA, Action, SingleStepAction
 from burr_core.action.streaming import SingleStepStreamingAction
 from burr_core.action.typed import Typed
+from burr_core.log import logger
 from burr_core.state import State
 from burr_core.typing import ActionSchema
 
@@ -128,13 +129,30 @@ def as_action_function(fn: Any, made: _FunctionAction) -> ActionFunction:
     """Mark `fn` as standing for an action. One that already stands for another is copied."""
     if hasattr(fn, made.ACTION_FUNCTION) or not inspect.isfunction(fn):
         fn = type_eraser(fn)
-    fn.action_function = made
+    fn.action_function, fn._decorated = made, fn
     fn.bind = functools.partial(_bind, fn)
     return cast(ActionFunction, fn)
 
 
 def _bind(fn: ActionFunction, /, **kwargs: Any) -> ActionFunction:
+    # A wrapper has a copy of this `bind`, so it is found only by the name that it took over.
+    named = getattr(fn, "__globals__", {}).get(fn.__name__)
+    if getattr(named, "_decorated", None) is fn:
+        _warn_if_wrapped(named, fn.__name__)
     return as_action_function(fn, fn.action_function.with_params(**kwargs))
+
+
+def _warn_if_wrapped(given: Any, name: str) -> None:
+    """`functools.wraps` copies the action onto a wrapper, which the action knows nothing of."""
+    function = getattr(given, "__func__", given)
+    decorated: Any = getattr(function, "_decorated", function)
+    if decorated is not function and not vars(decorated).get("_is_warned_of"):
+        decorated._is_warned_of = True
+        logger().warning(
+            "Action %r has a decorator above @action, which is not applied when the action runs. "
+            "Put it below @action.",
+            name,
+        )
 
 
 class _Decorator:
@@ -221,6 +239,7 @@ def create_action(action_: Callable[..., Any] | Action, name: str) -> Action:
             f"{name!r} is not an action. Decorate it with @action(reads=..., writes=...), "
             "or pass an instance of an Action subclass."
         )
+    _warn_if_wrapped(action_, name)
     if inspect.ismethod(action_) and isinstance(made, _FunctionAction):
         made = made._of_instance(action_.__self__)
     return made.with_name(name)

@@ -178,8 +178,12 @@ class Plan:
         if _is_unchanged(old, new):
             return
         message = f"Action {self.name!r} wrote {key!r}, which is not in its `writes`. Declare it."
-        if self._contract != "warn" or (old is _ABSENT and not self.single_step):
+        if old is _ABSENT and not self.single_step:
             raise ContractError(message)
+        if self._contract != "warn":
+            raise ContractError(
+                f'{message} While you port a program, with_contract("warn") lets such writes pass.'
+            )
         if not self._warned:
             self._warned = True
             logger().warning(message)

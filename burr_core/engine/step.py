@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
@@ -31,9 +32,12 @@ from burr_core.lifecycle.internal import (
     keywords_in,
     prevailing,
 )
+from burr_core.log import logger
 from burr_core.state import SEQUENCE_ID, State
 from burr_core.state.copying import own_copy
 from burr_core.visibility.blocks import TracerFactory, running_step
+
+_NOTES_KEPT = 32
 
 
 class Position:
@@ -185,8 +189,22 @@ class Step:
                 return
             except BaseException as raised:
                 self._error = raised
+                self._say_where(raised)
         self._status = "failed"
         self._undo_but_count()
+
+    def _say_where(self, error: BaseException) -> None:
+        """Add a line to the error's traceback."""
+        if not isinstance(error, Exception):
+            return
+        place = f"In action {self._plan.name!r} of app {self._app.info.app_id!r}, at step "
+        # A shared error may be raised again and again, and a frozen one refuses `add_note`.
+        notes = [
+            note for note in getattr(error, "__notes__", ()) if not str(note).startswith(place)
+        ]
+        vars(error)["__notes__"] = [*notes[-_NOTES_KEPT:], f"{place}{self._sequence_id}."]
+        if sys.version_info < (3, 11):  # it does not print notes
+            logger().error("%s%s: %s", place, self._sequence_id, type(error).__name__)
 
     def _undo_but_count(self) -> None:
         """Go back to the state from before the step, with its sequence id used up."""

@@ -18,9 +18,13 @@ def _run_child(fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 class RayExecutor(Executor):
-    """Keywords are Ray's task options, such as `num_cpus` and `max_retries`."""
+    """Keywords are Ray's task options, such as `num_cpus` and `max_retries`.
 
-    def __init__(self, **task_options: Any) -> None:
+    With `shutdown_on_end`, shutting the executor down disconnects from Ray.
+    """
+
+    def __init__(self, shutdown_on_end: bool = False, **task_options: Any) -> None:
+        self._shuts_ray_down = shutdown_on_end
         if not ray.is_initialized():
             raise RuntimeError("Ray is not running. Call ray.init() before the map step.")
         self._task = _run_child.options(**task_options)
@@ -38,3 +42,7 @@ class RayExecutor(Executor):
 
         self._task.remote(fn, args, kwargs).future().add_done_callback(relay)
         return outcome
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if self._shuts_ray_down:
+            ray.shutdown()

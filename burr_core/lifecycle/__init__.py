@@ -24,6 +24,7 @@ from burr_core.lifecycle.base import (
     PreStartStreamHook,
     PreStartStreamHookAsync,
 )
+from burr_core.lifecycle.default import StateAndResultsFullLogger
 from burr_core.lifecycle.events import (
     AppCreated,
     AppInfo,
@@ -78,6 +79,7 @@ __all__ = [
     "PreStartStreamHook",
     "PreStartStreamHookAsync",
     "Stamp",
+    "StateAndResultsFullLogger",
     "StepEnded",
     "StepStarted",
     "StreamSummary",

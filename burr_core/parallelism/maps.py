@@ -14,8 +14,8 @@ from burr_core.application import ApplicationContext
 from burr_core.parallelism.ids import ChildIds
 from burr_core.parallelism.tasks import (
     RunnableGraph,
-    Subgraph,
     SubGraphTask,
+    SubgraphType,
     run_all,
     run_all_async,
 )
@@ -149,7 +149,7 @@ class MapStates(MapActionsAndStates):
     """Runs one action on several states."""
 
     @abc.abstractmethod
-    def action(self, state: State[Any], inputs: dict[str, Any]) -> Subgraph:
+    def action(self, state: State[Any], inputs: dict[str, Any]) -> SubgraphType:
         """The action or graph to run on each state."""
 
     @abc.abstractmethod
@@ -170,34 +170,45 @@ def _expand(given: Any, *arguments: Any) -> Any:
     )
 
 
-class _MapFromParts(MapActionsAndStates):
-    def __init__(self, **parts: Any) -> None:
+class PassThroughMapActionsAndStates(MapActionsAndStates):
+    """A map that is given its parts. `map_reduce_action` explains them."""
+
+    def __init__(
+        self,
+        action: Any,
+        state: Any,
+        reducer: Callable[[State[Any], Any], Any],
+        reads: list[str],
+        writes: list[str],
+        inputs: list[str],
+    ) -> None:
         super().__init__()
-        self._parts = parts
+        self._action, self._state, self._reducer = action, state, reducer
+        self._reads, self._writes, self._inputs = reads, writes, inputs
 
     @property
     def reads(self) -> list[str]:
-        return list(self._parts["reads"])
+        return list(self._reads)
 
     @property
     def writes(self) -> list[str]:
-        return list(self._parts["writes"])
+        return list(self._writes)
 
     @property
     def inputs(self) -> list[str]:
-        return ["__context", *self._parts["inputs"]]
+        return ["__context", *self._inputs]
 
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self._parts["reducer"])
+        return inspect.iscoroutinefunction(self._reducer)
 
     def actions(self, *arguments: Any) -> Any:
-        return _expand(self._parts["action"], *arguments)
+        return _expand(self._action, *arguments)
 
     def states(self, *arguments: Any) -> Any:
-        return _expand(self._parts["state"], *arguments)
+        return _expand(self._state, *arguments)
 
     def reduce(self, state: State[Any], states: Any) -> Any:
-        return self._parts["reducer"](state, states)
+        return self._reducer(state, states)
 
 
 def map_reduce_action(
@@ -212,6 +223,4 @@ def map_reduce_action(
 
     `action` and `state` are each one value, a list, or a generator of (state, context, inputs).
     """
-    return _MapFromParts(
-        action=action, state=state, reducer=reducer, reads=reads, writes=writes, inputs=inputs
-    )
+    return PassThroughMapActionsAndStates(action, state, reducer, reads, writes, inputs)

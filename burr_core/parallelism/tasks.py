@@ -15,6 +15,7 @@ from burr_core.application import Application, ApplicationBuilder, ApplicationCo
 from burr_core.engine.context import default_executor
 from burr_core.graph import Graph, GraphBuilder
 from burr_core.lifecycle import LifecycleAdapter
+from burr_core.parallelism.shipping import Shipped, can_travel
 from burr_core.persistence.base import Loader, Saver
 from burr_core.state import PRIOR_STEP, State, is_reserved
 
@@ -28,7 +29,7 @@ class RunnableGraph:
     halt_after: list[str]
 
     @staticmethod
-    def create(from_: Subgraph) -> RunnableGraph:
+    def create(from_: SubgraphType) -> RunnableGraph:
         """A graph of one action, unless it is a `RunnableGraph` already."""
         if isinstance(from_, RunnableGraph):
             return from_
@@ -38,7 +39,7 @@ class RunnableGraph:
         return RunnableGraph(graph, graph.actions[0].name, [graph.actions[0].name])
 
 
-Subgraph = Action | Callable[..., Any] | RunnableGraph
+SubgraphType = Action | Callable[..., Any] | RunnableGraph
 
 
 @dataclass
@@ -120,6 +121,10 @@ class _Job:
             return self._context.run(self._task.run, self._parent)
         try:  # an empty context, since a forked worker still has that of an earlier step
             return contextvars.Context().run(self._task.run, self._parent)
+        except Exception as error:
+            if can_travel(error):
+                raise
+            raise Shipped(error) from error
         finally:
             for store in self._task._stores():
                 store = getattr(store, "sync", store)

@@ -15,7 +15,7 @@ from typing import Any
 from burr_core import State, lifecycle
 from burr_core.lifecycle import as_keywords
 from burr_otel import faults
-from burr_otel.hosts.apache import checkpoints, inference, serde
+from burr_otel.hosts.apache import cautions, checkpoints, inference, serde
 from burr_otel.hosts.core import TracingHook, app_of, run_of, step_of
 from burr_otel.payload import stored
 from burr_otel.payload.settings import Settings
@@ -44,6 +44,7 @@ def spawner_at(pointer: Any) -> Adapter | None:
 
 def attach(hook: TracingHook, details: dict[str, Any]) -> None:
     """Give the application under construction an adapter, as its outermost hook."""
+    cautions.about_the_version()
     app: Any = (inference.caller_locals("adapter_set") or {}).get("self")
     hook_set: Any = getattr(app, "_adapter_set", None)
     if not hasattr(hook_set, "sync_hooks"):
@@ -54,6 +55,7 @@ def attach(hook: TracingHook, details: dict[str, Any]) -> None:
         return
     if serde.REGISTRY not in stored.registries:
         stored.registries.append(serde.REGISTRY)
+    cautions.about_the_tracker(app, hook_set.adapters)
     adapter = Adapter(hook, app, details)
     for event in _PRE_EVENTS:
         hook_set.sync_hooks.setdefault(event, []).insert(0, _Contained(adapter))
