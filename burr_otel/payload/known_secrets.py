@@ -17,7 +17,8 @@ from burr_otel.payload.state import private_values
 from burr_otel.payload.view import private_fields, view
 
 _ITEMS_SEARCHED = 50_000  # in each value
-_LONGEST_TEXT_SEARCHED = 2048  # a URL or a header; a document's own secrets are seldom repeated
+_CHARACTERS_SEARCHED = 16_384  # in each value
+_LONGEST_URL = 2048
 _SHORTEST_SECRET = 4
 _LONGEST_SECRET = 100_000
 
@@ -29,15 +30,21 @@ class _Search(Renderer):
 
     def render(self, value: Any, pointer: str = "", ancestors: tuple[int, ...] = ()) -> Any:
         kind: type = type(value)
-        with contextlib.suppress(Exception):
-            if hasattr(kind, "get_secret_value"):
-                self.secrets.append(value)
-            self.secrets += [getattr(value, name) for name in private_fields(kind)]
-            self.secrets += getattr(value, "__pydantic_private__", {}).values()
+        if kind.__module__ != "builtins":
+            with contextlib.suppress(Exception):
+                if hasattr(kind, "get_secret_value"):
+                    self.secrets.append(value)
+                self.secrets += [getattr(value, name) for name in private_fields(kind)]
+                self.secrets += getattr(value, "__pydantic_private__", {}).values()
         return super().render(value, pointer, ancestors)
 
     def text(self, text: str, pointer: str) -> str:
-        if len(text) <= _LONGEST_TEXT_SEARCHED and not self.redactor.is_allowed(pointer):
+        # A URL or a header has few spaces. Of a long history, only so much is read.
+        is_cheap = len(text) <= _LONGEST_URL and text.count(" ") <= 2
+        self.characters += 0 if is_cheap else len(text)
+        if (is_cheap or self.characters <= _CHARACTERS_SEARCHED) and not self.redactor.is_allowed(
+            pointer
+        ):
             self.secrets += self.redactor.secrets_in(text)
         return ""
 

@@ -27,13 +27,18 @@ class Settings:
     excluded: tuple[tuple[str, ...], ...] = ()
     """The steps of each pointer in `exclude`."""
     openinference: bool = False
+    must_redact: bool = False
+    """Redaction was asked for, as against being on by default."""
 
     def tightened_by(self, other: Settings) -> Settings:
         """These, hiding also what the other was told to hide. Its defaults change nothing."""
+        is_off = isinstance(self.redactor, NoRedactor)
+        redactor = Redactor() if is_off and other.must_redact else self.redactor
         tightened = replace(
             self,
             keys_only=self.keys_only or other.keys_only,
-            redactor=self.redactor.with_rules_of(other.redactor),
+            redactor=redactor.with_rules_of(other.redactor),
+            must_redact=self.must_redact or other.must_redact,
             excluded=tuple(dict.fromkeys(self.excluded + other.excluded)),
         )
         return self if tightened == self else tightened
@@ -117,6 +122,7 @@ def read_settings(
     conventions: str | None,
 ) -> Settings:
     """Check the hook's arguments, and add what the environment says."""
+    must_redact = redact is True
     if redact is None:
         switch = _variable("BURR_OTEL_REDACT").lower() or "true"
         if switch not in _SWITCH:
@@ -147,4 +153,5 @@ def read_settings(
         _bytes("max_step_bytes", max_step_bytes, DEFAULT_MAX_STEP_BYTES, _MAX_STEP_BYTES_RANGE),
         tuple(tuple(path.split("/")[1:]) for _, path in excluded),
         _is_openinference(conventions),
+        must_redact,
     )

@@ -7,7 +7,7 @@ import functools
 import re
 import zlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from burr_core.serde.kinds import Kind, field_names, kind_of
@@ -120,6 +120,12 @@ def _model(model: Any) -> Any:
     return values | model.__pydantic_extra__ if model.__pydantic_extra__ else values
 
 
+def _under_any_secret_name(names: Iterable[Any], cells: Any) -> Any:
+    """The name of a series or of an index is left out, unless it is what hides the cells."""
+    secret = [name for name in map(str, names) if grade_of(name, ()) >= Grade.LIKELY]
+    return {secret[0]: cells} if secret else cells
+
+
 def _array(value: Any) -> Any:
     if type(value).__module__.partition(".")[0] not in ("numpy", "pandas"):
         return stored.by_type(value)  # reading another library's could compute or load it
@@ -127,15 +133,15 @@ def _array(value: Any) -> Any:
         return OPAQUE
     if hasattr(type(value), "to_dict"):
         index = list(value.index)
+        labels = _under_any_secret_name(value.index.names, index)
         is_numbered = index == list(range(len(index)))
         if value.ndim == 1:
-            cells = value.tolist() if is_numbered else {"index": index, "data": value.tolist()}
-            is_secret = grade_of(str(value.name), ()) >= Grade.LIKELY
-            return {str(value.name): cells} if is_secret else cells
+            cells = value.tolist() if is_numbered else {"index": labels, "data": value.tolist()}
+            return _under_any_secret_name([value.name], cells)
         if is_numbered and value.columns.is_unique:
             return _mapping(value.to_dict("list"))
         return {
-            "index": index,
+            "index": labels,
             "columns": list(value.columns),
             "data": value.to_numpy(object).tolist(),
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -74,7 +75,8 @@ class App:
         """From now on, hide also what those settings hide."""
         if other is None or other is self._tightened_by:
             return
-        if (tightened := self.settings.tightened_by(other)) is not self.settings:
+        tightened = self.settings.tightened_by(other)
+        if replace(tightened, must_redact=self.settings.must_redact) != self.settings:
             self._adopt(tightened)
             self.state.adopt(tightened)
         self._tightened_by = other

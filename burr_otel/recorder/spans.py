@@ -25,6 +25,7 @@ from burr_otel import names
 from burr_otel.payload.budget import MAX_ATTRIBUTES, Attributes, weigh
 from burr_otel.payload.content import Content
 from burr_otel.payload.glimpses import Output, rendered
+from burr_otel.payload.secrets.containers import conceal
 from burr_otel.payload.state import user_values
 from burr_otel.recorder import links
 from burr_otel.recorder.app import App
@@ -79,7 +80,7 @@ class Run(Scope):
         """Say what the caller asked for."""
         if not self.is_recording:
             return
-        app, self.output = self.app, Output()
+        app, self.output, self._settings = self.app, Output(), self.app.settings
         self._room, self._glimpse_room = (
             app.run_room,
             min(_RUN_GLIMPSE, app.settings.max_bytes // 7),
@@ -90,7 +91,9 @@ class Run(Scope):
             self.span.set_attributes(found)
             self._room -= weigh(found)
         if started.call_inputs:
-            self.unused_inputs = user_values(dict(started.call_inputs))
+            # Concealed now, since an action may take a name and leave its value.
+            given = user_values(dict(started.call_inputs))
+            self.unused_inputs = conceal(app.settings.redactor.grade, given)
             if not app.settings.keys_only:
                 shown = rendered(app.settings, self.unused_inputs)
                 self._room -= self.show(INPUT, shown, self._glimpse_room)
@@ -119,7 +122,7 @@ class Run(Scope):
             found[names.NEXT_ACTION] = label(ended.next_action.name)
         self.span.set_attributes(found)
         room = self._room - weigh(found)
-        if not app.settings.keys_only:
+        if app.settings is self._settings and not app.settings.keys_only:  # not tightened since
             room -= self.show(OUTPUT, self.output.tree(), self._glimpse_room)
         if isinstance(ended.exception, Exception):
             nearby = [ended.state, self.last_inputs, ended.call.call_inputs or {}]

@@ -100,7 +100,8 @@ def configure(
     `OTEL_TRACES_SAMPLER`.
 
     Raises:
-        ValueError: A variable names a span exporter or an id generator that is not installed.
+        ValueError: A variable names a span exporter or an id generator that is not installed,
+            or gives `burr_lineage` no ratio.
     """
     global _arguments
     with _lock:

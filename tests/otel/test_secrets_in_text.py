@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -57,11 +59,42 @@ scrub = Redactor().scrub
         "GET /v1?q=1&key={} 200",
         "http://localhost/file?sv=1&sig=0123456{}",
         "csrftoken={}",
+        "aws_secret_access_key = /{}",
+        "HEADERS=Authorization=Splunk {}12345",
+        "cookie=a=1; sid={}",
+        "password: [{}, b]",
+        "password: &anchor {}",
+        "token:\n  {}  # production",
+        "password =\n  {}",
+        'API_KEY = \\\n    "{}"',
+        'password: str = Field(default="{}")',
+        'add_argument("--password", default="{}")',
+        "postgres://me:12345#{}@localhost/db",
+        "postgres://me:ab?cd={}@localhost/db",
     ],
 )
 def test_a_spelling_is_hidden_and_marked(text):
     shown = scrub(text.format(SECRET))
     assert "[REDACTED]" in shown and "Zq8" not in shown and "0ub" not in shown
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("Server=x;Password={}; Database=y", "MySecret"),
+        ("Pwd={};", "{Xkfjqabc}"),
+        ("connect(user=admin, password={}, host=x)", "supersecret"),
+        ("password={}", "Tiger(2024)"),
+        ("password={}", "local.dev123"),
+        ("password={}", "!@#$%^&+"),
+        ("- secret: {}", "swordfish"),
+        ("INFO token: {}", "qwertyuiopasdf"),
+        ('("token", "{}")', "abcdefghijkl"),
+        ("self.api_key={}", "abc123def456"),
+    ],
+)
+def test_a_password_that_looks_like_code_or_a_word(text, secret):
+    assert secret[1:6] not in scrub(text.format(secret))
 
 
 @pytest.mark.parametrize(
@@ -100,10 +133,25 @@ def test_all_of_the_value_goes_and_nothing_else(text, shown):
         "sorted(rows, key=len)",
         "PWD=/home/app",
         "password_min_length = 12",
+        '"""Return the token:\n    """\n    return 1',
+        '"""Ask for the password:"""\nreturn 1',
+        "auth: AuthConfig",
+        "Token: USDC",
+        "| Token | Price |\n|---|---|\n| ETH | 3 |",
+        "http://localhost/shop?code=SUMMER2024DISCOUNT",
     ],
 )
 def test_harmless_text_is_kept(text):
     assert scrub(text) == text
+
+
+@pytest.mark.parametrize("spelling", ["SECRET_KEY={}", "password: {}", "postgres://u:{}@localhost"])
+def test_generated_keys_full_of_punctuation(spelling):
+    rng = random.Random(0)
+    for _ in range(300):
+        key = "".join(rng.choices("abcdefghijklmnopqrstuvwxyz0123456789!@#$%^&*(-_=+)", k=50))
+        shown = scrub(spelling.format(key))
+        assert not any(key[at : at + 8] in shown for at in range(43)), key
 
 
 def test_the_users_names_count_in_text():

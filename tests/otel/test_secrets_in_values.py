@@ -11,8 +11,8 @@ import pytest
 from burr_core import action
 from burr_core.integrations.pydantic import PydanticTypingSystem
 from burr_core.visibility import trace
-from tests.otel.captured import assert_exact, capturing, exported, rebuilt, through
-from tests.support import looping, raises
+from tests.otel.captured import assert_exact, capturing, exported, prose, rebuilt, through
+from tests.support import looping, patch_of, raises
 
 SECRET, OTHER = "correct-horse", "battery-staple9"
 Variable = namedtuple("Variable", ["name", "value"])
@@ -49,6 +49,9 @@ CONTAINERS = {
     "header row, secret first": lambda s: [("password", "user"), (s, "a")],
     "query result": lambda s: {"columns": [("id", None), ("api_key", None)], "rows": [(1, s)]},
     "parallel lists": lambda s: {"keys": ["host", "password"], "values": ["h", s]},
+    "header row like a pair": lambda s: [["password", "host"], [s, "h"]],
+    "index of a frame": lambda s: users(s).set_index("password"),
+    "record with data": lambda s: {"name": "DB_PASSWORD", "data": s},
     "arguments": lambda s: ["deploy", "--password", s, "--force"],
 }
 
@@ -76,12 +79,27 @@ def test_the_rest_of_a_table_stays(burr_spans):
         {"name": "get_token", "content": "It is sunny."},
         {"title": "Reset your password", "text": "Open the menu."},
         {"name": "HOST", "value": "localhost"},
+        {"path": "tests/test_password_reset.py", "old": "a", "new": "b"},
+        ["src/a.py", "docs/secrets.md", "src/b.py"],
+        {"type": "token", "value": "Hello"},
         {"columns": ["user", "plan"], "data": [["a", "basic"]]},
     ],
     ids=str,
 )
 def test_a_harmless_container_is_exact(burr_spans, value):
     assert_exact(burr_spans, through(burr_spans, {"n": value}))
+
+
+def test_a_harmless_table_is_patched(burr_spans):
+    table = [["name", "value"], ["host", "a"]]
+    through(burr_spans, {"n": table}, {"n": [*table, ["port", 1]]})
+    assert patch_of(burr_spans.steps[1]) == [{"op": "add", "path": "/n/-", "value": ["port", 1]}]
+
+
+def test_a_value_whose_name_an_action_took(burr_spans):
+    work = action([], [])(lambda state, name: state)
+    looping(work, hooks=[burr_spans.hook()]).build().step({"name": "API_KEY", "value": SECRET})
+    assert burr_spans.runs[0].attributes["burr.unused_inputs"] == '{"value":"[REDACTED]"}'
 
 
 def test_a_name_and_a_value_as_keys_of_the_state_inputs_or_arguments(burr_spans):
@@ -160,6 +178,7 @@ TOKEN = uuid.UUID(int=0xABCDEF << 100)
         ({"account": Account(quiet="", undumped="")}, SECRET),
         ({"headers": {"Authorization": f"Bearer {SECRET}"}}, SECRET),
         ({"url": f"postgres://me:{SECRET}@localhost/db"}, SECRET),
+        ({"config": f"{prose(5000)}\npassword: {SECRET}"}, SECRET),
         ({"env": [{"name": "DB_PASSWORD", "value": SECRET}]}, SECRET),
         ({"users": users(SECRET).sort_values("user")}, SECRET),
     ],

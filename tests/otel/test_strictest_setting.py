@@ -3,6 +3,7 @@ import pickle
 import pytest
 
 from burr_otel import BurrInstrumentor, OTelHook
+from tests.hosts import CORE
 from tests.otel.captured import exported, rebuilt
 from tests.support import looping
 
@@ -74,3 +75,20 @@ def test_a_worker_process_gets_the_tightened_settings(instrument):
     packed = pickle.dumps(OTelHook())
     BurrInstrumentor().uninstrument()
     assert pickle.loads(packed).settings.keys_only
+
+
+def test_redaction_that_is_asked_for_wins_over_turning_it_off(burr_spans, instrument):
+    instrument(redact=False)
+    instrument(redact=True)
+    for hooks in ([], [OTelHook(redact=False)]):
+        looping(state={"n": 0, "password": "private"}, hooks=hooks).build().step()
+    assert len(burr_spans.steps) == 2 and "private" not in exported(burr_spans)
+
+
+def test_a_run_under_way_does_not_repeat_what_is_hidden_since(burr_spans, instrument):
+    instrument()
+    steps = writing(CORE).iterate()
+    next(steps)
+    instrument(exclude=["/diagnosis"])
+    next(steps), steps.close()
+    assert "private" not in str(dict(burr_spans.runs[0].attributes))

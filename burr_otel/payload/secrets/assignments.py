@@ -16,7 +16,7 @@ _NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
 _LONGEST_NAME = 64
 _REST_OF_NAME = re.compile(rf"[A-Za-z0-9_-]{{0,{_LONGEST_NAME}}}")
 _KINDS_OF_KEY = ("api ", "secret ", "access ", "private ", "license ", "auth ", "bot ", "client ")
-_STARTS_ITS_LINE = re.compile(r"(?:^|\n)[ \t]*[\w.]*\Z")
+_STARTS_ITS_LINE = re.compile(r"(?:^|\n)[ \t]*(?:export )?[\w.]*\Z")
 _LABELS_A_RECORD = re.compile(
     r"""(?i)(?:name|key|header|field|id)\\*["']?[ \t]*[:=>][ \t]*\\*["']?[\w./ -]*\Z"""
     r"""|variable "\Z"""
@@ -24,9 +24,18 @@ _LABELS_A_RECORD = re.compile(
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token|api-?key|key|digest|bot|negotiate|ntlm|oauth) +")
 _BLOCK = re.compile(r"[|>][-+]?[ \t]*\r?\n(?P<indent>[ \t]+)(?P<value>.+(?:\n(?P=indent).+)*)")
 _ALONE_BELOW = re.compile(
-    r"""(?:\r?\n){1,2}[ \t]{0,64}(?:```\w*\r?\n|- )?(?=["']?[^\s:(]{1,2048}[ \t]*\r?(?:\n|\Z))"""
+    r"""(?:\ ?\\)?(?:\r?\n){1,2}[ \t]{0,64}(?:```\w*\r?\n|- )?(?!"{3}|'{3})"""
+    r"""(?=["']?[^\s:(]{1,2048}(?:[ \t]+#|[ \t]*\r?(?:\n|\Z)))"""
 )
-_TOPICS = re.compile("(?!authorization)[a-z]+ [a-z]{1,15}|(?:Auth|Cookies) [A-Z][a-z]{1,15}")
+_FULL_OF_SYMBOLS = re.compile(r"""(?!\w?["'`]|\$[{(])(?=\S{16})(?:[^\s!@#%^&]{0,64}[!@#%^&]){2}""")
+_DIGEST = re.compile("Digest (?P<value>.*)")
+_VARIABLE = re.compile(r"[A-Za-z_]{1,64}(?![^\s;,)])")
+_AFTER_A_WORD = re.compile(r"(?:[a-z]|[^\x00-\x7f]) \Z")
+_WITH_A_TOKEN = re.compile(r" (?=[A-Za-z]{0,32}\d)[\w+/=.-]{16}")
+_TYPE_OR_SYMBOL = re.compile(
+    r"[A-Za-z]{1,5}|(?:[A-Z][a-z]+){0,4}(?:Token|Config|Credentials?|Auth)"
+)
+_TOPICS = re.compile("(?:[Aa]uth|[Cc]ookies?|credentials|bearer|jwt) [A-Za-z][a-z]{1,15}")
 _ANOTHER_FIELD = re.compile("(?:(?:new|old|confirm|api|access|refresh)_)(?:password|key|token)")
 _FIRST_OF_TWO = re.compile(r"""(?:"[^"\n]{0,128}"|'[^'\n]{0,128}'|\w{1,64}),\s{0,16}(?=["'])""")
 
@@ -48,21 +57,45 @@ def _assigned(name: Name, sign: re.Match[str]) -> Iterator[Place]:
     if grade is not Grade.MAYBE and (block := _BLOCK.match(text, at)):
         yield block.span("value")
     elif below := _ALONE_BELOW.match(text, at):
-        if sign["sign"] == ":" or values.quoted_at(text, below.end()):
+        value = values.glance(text, below.end())
+        is_no_next_line = values.looks_chosen(value) and "=" not in value.rstrip("=")
+        if sign["sign"] == ":" or is_no_next_line or values.is_quoted(text, below.end()):
             yield from values.secrets_at(text, below.end(), grade)
-    elif name.before.endswith(("self.", "this.")) and values.glance(text, at).isidentifier():
-        return
-    elif sign["sign"] == "=" and not sign["space"] and not name.spelling.endswith("PWD"):
-        yield from values.secrets_at(text, _after_scheme(text, at), grade)
-    elif sign["sign"] != "=" or not text.startswith("/", at):  # PWD is also a directory
-        yield from _on_its_line(name._replace(grade=grade), at, is_prose=sign["sign"] in ":：")  # noqa: RUF001
+    elif not _holds_no_secret(name, at):
+        is_tight = sign["sign"] == "=" and not sign["space"]
+        yield from _after_the_sign(name._replace(grade=grade), at, is_tight)
+
+
+def _after_the_sign(name: Name, at: int, is_tight: bool) -> Iterator[Place]:
+    text = name.text
+    # On a line of its own no other field follows, so `&` and quotes are part of the value.
+    is_setting = _STARTS_ITS_LINE.search(name.before) and (name.spelling.isupper() or not is_tight)
+    if is_setting and name.grade is not Grade.MAYBE and _FULL_OF_SYMBOLS.match(text, at):
+        yield values.up_to_a_space(text, at)
+    if is_tight and not _is_header(name):
+        places = values.secrets_at(text, _after_scheme(text, at), name.grade)
+    else:
+        places = _on_its_line(name, at)
+    for place in places:
+        yield max(place, values.up_to_a_space(text, at)) if is_setting and place[0] == at else place
+
+
+def _holds_no_secret(name: Name, at: int) -> bool:
+    """The working directory, or a parameter that is kept in an attribute."""
+    if name.spelling in ("PWD", "OLDPWD"):
+        return name.text.startswith("/", at)
+    return name.before.endswith(("self.", "this.")) and bool(_VARIABLE.match(name.text, at))
+
+
+def _is_header(name: Name) -> bool:
+    return name.spelling.lower().endswith(("authorization", "cookie"))
 
 
 def _is_credential_here(name: Name, value: str) -> bool:
     """For `key`, `pass` and `pin`, which mostly mean something else."""
     if name.spelling.lower().endswith("pin"):
         return value.isdecimal()
-    if name.spelling.lower().endswith("pass"):
+    if name.spelling.lower().endswith("pass") and name.spelling != "PASS":  # as a test did
         return (
             name.spelling.endswith("_PASS")
             or values.looks_chosen(value)
@@ -75,25 +108,30 @@ def _after_scheme(text: str, at: int) -> int:
     return scheme.end() if (scheme := _SCHEME.match(text, at)) else at
 
 
-def _on_its_line(name: Name, at: int, is_prose: bool) -> Iterator[Place]:
+def _on_its_line(name: Name, at: int) -> Iterator[Place]:
     """A header's value and a phrase in a configuration file go on past a space."""
     text, start = name.text, _after_scheme(name.text, at)
-    first = values.glance(text, start)
-    if text.startswith("Digest ", at):
-        yield start, re.compile(".*").match(text, start).end()  # type: ignore[union-attr]
+    if digest := _DIGEST.match(text, at):
+        yield digest.span("value")
         return
-    if values.quoted_at(text, start) or text.startswith(("[", "("), start):
+    if values.is_quoted(text, start) or text.startswith(("[", "("), start):
         yield from values.secrets_at(text, start, name.grade)
         return
-    is_word, starts_line = values.is_word(first), bool(_STARTS_ITS_LINE.search(name.before))
-    if is_word and start == at and name.grade is Grade.LIKELY and name.spelling.isalpha():
-        is_sentence = values.goes_on(text, at + len(first)) or not starts_line
-        if is_sentence if is_prose else not name.spelling.isupper() and not starts_line:
-            return
-    is_header = name.spelling.lower().endswith(("authorization", "cookie"))
+    first = values.glance(text, start)
+    if start == at and name.grade is Grade.LIKELY and _is_ordinary(name, first, at + len(first)):
+        return
+    is_phrase = _is_header(name) or (values.is_word(first) and _STARTS_ITS_LINE.search(name.before))
     for place in values.secrets_at(text, start, name.grade):
-        is_phrase = place[0] == start and (is_header or (is_word and starts_line))
-        yield max(place, values.rest_of_line(text, start)) if is_phrase else place
+        is_longer = is_phrase and place[0] == start
+        yield max(place, values.rest_of_line(text, start)) if is_longer else place
+
+
+def _is_ordinary(name: Name, value: str, end: int) -> bool:
+    """Whether a word such as "token" or "cookie" is in a sentence, or has a type or a symbol."""
+    if not name.spelling.isalpha() or _WITH_A_TOKEN.match(name.text, end):
+        return False
+    is_in_a_sentence = _AFTER_A_WORD.search(name.before) or values.goes_on(name.text, end)
+    return bool(_TYPE_OR_SYMBOL.fullmatch(value) or (values.is_word(value) and is_in_a_sentence))
 
 
 def _compared(name: Name, sign: re.Match[str]) -> Iterator[Place]:
@@ -109,7 +147,7 @@ def _passed(name: Name, opening: re.Match[str]) -> Iterator[Place]:
     if name.spelling.lower().endswith(("auth", "credential", "credentials")):
         at = first.end() if (first := _FIRST_OF_TWO.match(text, at)) else at
     is_setter = re.match(r"(?i)set|with", name.spelling) and name.grade is Grade.SURE
-    if values.quoted_at(text, at) and (
+    if values.is_quoted(text, at) and (
         is_setter or at > opening.end() or values.looks_chosen(values.glance(text, at))
     ):
         yield from values.secrets_at(text, at, name.grade)
@@ -140,7 +178,7 @@ def _in_an_element(name: Name, tag: re.Match[str]) -> Iterator[Place]:
 
 def _in_a_record(name: Name, field: re.Match[str]) -> Iterator[Place]:
     """`name: DB_PASSWORD`, and `value: x` further on."""
-    if _LABELS_A_RECORD.search(name.before):
+    if _LABELS_A_RECORD.search(name.before) or name.spelling.startswith("--"):
         if field[0].endswith(">"):
             yield values.bare_at(name.text, field.end())
         else:
@@ -150,7 +188,7 @@ def _in_a_record(name: Name, field: re.Match[str]) -> Iterator[Place]:
 def _after_a_space(name: Name, gap: re.Match[str]) -> Iterator[Place]:
     """`--password x`, `PASSWORD 'x'`, `| token | x |`, and "my password is x"."""
     text, at = name.text, gap.end()
-    value, is_quoted = values.glance(text, at), bool(values.quoted_at(text, at))
+    value, is_quoted = values.glance(text, at), values.is_quoted(text, at)
     is_directive = name.spelling.startswith("--") or re.search(
         r"(?:\bENV|\bsetx|\blogin \S+|configure set)\s+\Z", name.before
     )
@@ -174,7 +212,9 @@ def _below(name: Name, gap: re.Match[str]) -> Iterator[Place]:
 
 def _heading_a_column(name: Name, rest_of_line: re.Match[str]) -> Iterator[Place]:
     if name.grade is not Grade.MAYBE:
-        yield from cells_below(name.text, name.start, rest_of_line.end())
+        for start, end in cells_below(name.text, name.start, rest_of_line.end()):
+            if name.grade is Grade.SURE or values.looks_chosen(name.text[start:end].strip('"`')):
+                yield start, end
 
 
 _CLOSING = r"""(?:\\{0,7}["'`]|[*\]]){0,4}"""
@@ -187,8 +227,8 @@ _SPELLINGS: list[tuple[re.Pattern[str], _Reader]] = [
     for pattern, read in [
         (
             rf"""{_CLOSING}(?:{_TYPE}(?=[ ]*=)|\ \([\w ]{{1,24}}\)\**(?=:))?(?P<space>[ \t]{{0,64}})
-            (?P<sign>:=|=>|<-|\?=|=(?!=)|:(?!:)|：)(?:\*\*|__|\*|</\w{{1,6}}>(?=\s))?(?<!=\*)
-            [ \t]{{0,64}}(?:\*\*(?=\w))?""",  # noqa: RUF001
+            (?P<sign>:=|=>|<-|\?=|=(?!=[\s=\"']|=\w{{1,24}}\b(?!\S{{8}}))|:(?!:)|：)(?:\*\*|__|\*|</\w{{1,6}}>(?=\s))?(?<!=\*)
+            [ \t]{{0,64}}(?:\*\*(?=\w)|&\w{{1,64}}\ )?""",  # noqa: RUF001
             _assigned,
         ),
         (rf"""{_CLOSING}\ ?[=!]==?\ ?(?=["'])""", _compared),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -21,7 +22,9 @@ _MOST_FIELDS = 24
 _MOST_ARGUMENTS = 64
 _NAMES = {"name", "key", "header", "field", "label", "variable", "var", "param", "parameter"}
 _NAMES |= {"setting", "option", "property", "env", "id", "k", "index", "column", "type", "path"}
-_VALUES = {"value", "val", "v", "default", "current", "old", "new", "string"}
+_VALUES = {"value", "val", "v", "default", "current", "old", "new"}
+_KINDS = {"type", "label"}  # as a lexer's token has, and a classifier's topic
+_IS_A_PHRASE_OR_A_FILE = re.compile(r" |\.(?!token|auth|jwt)[a-z]{1,4}$")
 _ROWS = {"data", "row", "record", "result", "value"}
 
 
@@ -81,7 +84,9 @@ def _grade(grade: Grader, value: Any, most_spaces: int) -> Grade:
     if name is None or len(name) > _LONGEST_NAME or name.count(" ") > most_spaces or "=" in name:
         return Grade.NO
     found = grade(name)
-    return Grade.NO if " " in name and found is not Grade.SURE else found
+    if found is Grade.LIKELY and _IS_A_PHRASE_OR_A_FILE.search(name):
+        return Grade.NO
+    return found
 
 
 def _is_followed_by_its_value(grade: Grader, items: list[Any], index: int) -> bool:
@@ -114,8 +119,9 @@ def _is_name(value: Any) -> bool:
 
 
 def _is_header(grade: Grader, row: list[Any]) -> bool:
-    """A first row such as `("password", x)` is a pair like those after it."""
+    """A first row such as `("password", x)` is a pair. With a plain word for x it may be both."""
     is_pair = len(row) == 2 and _is_followed_by_its_value(grade, row, 0)
+    is_pair = is_pair and not re.fullmatch("[a-z_]{1,16}", _text(row[1]) or "")
     return (
         1 < len(row) <= _MOST_ARGUMENTS
         and type(row[0]) is str
@@ -137,13 +143,15 @@ def _in_rows(grade: Grader, columns: list[Any], rows: list[Any]) -> list[Any]:
     names, values, _ = _roles(headings)
     if not secret and not (names and values):
         return rows
-    concealed = []
-    for row in rows:
+    concealed = rows
+    for number, row in enumerate(rows):
         cells = _items(row) or []
         is_named = any(i < len(cells) and _grade(grade, cells[i], 3) >= Grade.LIKELY for i in names)
         places = [i for i in (*secret, *(values if is_named else ())) if i < len(cells)]
-        # A row may be a pair, and lose its name here.
-        concealed.append(_wrapped(_in_list(grade, cells), places) if places else row)
+        if places:
+            concealed = rows.copy() if concealed is rows else concealed
+            is_pair = len(cells) == 2  # it would lose its name here
+            concealed[number] = _wrapped(_in_list(grade, cells) if is_pair else cells, places)
     return concealed
 
 
@@ -167,8 +175,9 @@ def _in_dict(grade: Grader, fields: dict[Any, Any]) -> dict[Any, Any]:
         return fields
     for name_key in (keys[index] for index in names):
         if (listed := _items(fields[name_key])) is None:
-            if values and _grade(grade, fields[name_key], 3) >= Grade.LIKELY:
-                fields = _wrapped(fields, [keys[index] for index in values])
+            least = Grade.SURE if name_key in _KINDS else Grade.LIKELY
+            if _grade(grade, fields[name_key], 3) >= least:
+                fields = _wrapped(fields, [keys[i] for i in values or rows if keys[i] != "result"])
             continue
         for key in (keys[index] for index in {*values, *rows}):
             if cells := _items(fields[key]):

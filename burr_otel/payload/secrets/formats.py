@@ -41,6 +41,10 @@ _USER = re.compile(
     (?P<secret>(?:(?!\?\w{1,32}=|://|["'],)\S){1,256})@)""",
     re.VERBOSE,
 )
+# A database's URL has no path or query with an `@` in it, so its password may look like either.
+_DATABASE_USER = re.compile(
+    r"""//[^\s:/\[]{0,256}:(?!\d{1,5}["',]|\d{1,5}/\w*\?\w+=)(?P<secret>(?:(?!://|["'],)\S){1,256})@"""
+)
 _WEBHOOK = re.compile(
     r"//[\w.:-]{1,128}/(?:services/T\w+/B\w+|api/webhooks/\d+)/(?P<secret>[\w-]{16,})", re.ASCII
 )
@@ -117,6 +121,8 @@ def in_sql(text: str, at: int) -> Iterator[Place]:
 def in_a_url(text: str, at: int) -> Iterator[Place]:
     """The password or the token before the host, or the path that is a webhook's only secret."""
     found = _USER.match(text, at) or _WEBHOOK.match(text, at)
+    if not (found or text.endswith(("http:", "https:", "ws:", "wss:"), 0, at)):
+        found = _DATABASE_USER.match(text, at)
     if found and found["secret"] is None:
         if values.looks_random(found["token"]):
             yield found.span("token")
@@ -128,13 +134,18 @@ def in_a_query(text: str, at: int) -> Iterator[Place]:
     """Signatures and codes. A parameter with a secret name is found by that name."""
     if query := _QUERY.match(text, at):
         for found in _PARAMETER.finditer(text, *query.span()):
-            yield found.span("secret")
+            if not (found["secret"].isupper() and found[0][1:].startswith("code")):  # a coupon
+                yield found.span("secret")
 
 
 def in_a_login(text: str, at: int) -> Iterator[Place]:
     """The last argument of `login("user", "x")`."""
     found = _LOGIN.match(text, at)
-    if found and (last := values.quoted_at(text, found.end())) and text.startswith(")", last.end()):
+    if (
+        found
+        and (last := values.quoted_at(text, found.end(), 256))
+        and text.startswith(")", last.end())
+    ):
         yield from values.secrets_at(text, found.end(), Grade.SURE)
 
 

@@ -25,7 +25,7 @@ _KEY = (
 _OF_A_SERVICE = (
     "(?:app|client|auth|admin|service|service_role|consumer|hmac|jwt|openai|anthropic|stripe)_key|"
     "(?:db|database|mysql|pg|redis|smtp|mail|email|ftp|ssh|proxy|admin|root|user)_?pass|"
-    "(?:require|[a-z]*store_?|key_?|ssh)pass|passcode|[a-z]*pwd|pw"
+    "(?:require|[a-z]*store_?|key_?|ssh)pass|passcode|psk|[a-z]*pwd|pw"
 )
 # `access_token` is a secret. `token_count` and `max_tokens` are not.
 _AT_THE_END = (
@@ -38,7 +38,7 @@ _SURE = re.compile(
     f"(?:^|_)(?:{_PASSWORD}|{_KEY}(?:_base)?|{_OF_A_SERVICE})$|[a-z]_?(?:secret|token)$"
 )
 _ABOUT_A_SECRET = re.compile(
-    "_(?:length|count|policy|name|type|file|path|arn|ref|at|days|required|enabled|label|env)$|"
+    "_(?:length|count|policy|name|type|file|path|arn|ref|at|days|required|enabled|label)$|"
     "(?:^|_)(?:[bes]os|pad|unk|sep|cls|mask|stop|first|per|cancellation)_token$"
 )
 _MAYBE = re.compile("(?:^|_)(?:key|pass|pin|tokens|auth_[a-z]+|token_[a-z]+|credentials?_[a-z]+)$")

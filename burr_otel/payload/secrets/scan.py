@@ -47,7 +47,7 @@ _FORMATS = [
 _HAS_A_VALUE = r"""(?=s?[\\"'`* \t]{0,64}[:=|>]|[^a-z]{0,4}(?:is )?\w{16})"""
 _KEY = rf"ey(?!word|board|s?\()(?:(?<=[\w?&-]key)|(?<=(?:api|ret|ess|ate) key)|{_HAS_A_VALUE})"
 _AFTER_K = f"(?i:{_KEY}|(?<=tok)en|(?<=cook)ie)"
-_AFTER_P = rf"(?i:ass(?:[_ ]?w|ph|co|(?<=\wpass)\b|{_HAS_A_VALUE})|w|in\b)"
+_AFTER_P = rf"(?i:ass(?:[_ ]?w|ph|co|(?<=\wpass)\b|{_HAS_A_VALUE})|w|in\b|sk\b)"
 # Every secret name has one of these. A pattern whose literal ignores case cannot skip.
 _PARTS_OF_NAMES = [
     ("k", _AFTER_K),

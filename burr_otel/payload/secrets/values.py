@@ -27,7 +27,8 @@ _WORDS = """
 _NO_SECRET = frozenset(_WORDS.split())
 _PLACEHOLDER = re.compile(
     r"""\$\{\{?\ ?[\w.]+\ ?\}\}?|\$\([a-zA-Z_][^()\n]{0,128}\)|\$[A-Z][A-Z_]*\d?|\$\d|\$env:\w+
-    |\{\{[^{}\n]{1,128}\}\}|\#?\{[A-Za-z_.]*\}|<[A-Za-z][A-Za-z_\ -]{0,64}>|%[A-Z_]+%|%(?:\(\w+\))?s
+    |\{\{[^{}\n]{1,128}\}\}|\#?\{(?:[a-z_.][A-Za-z_.]*|[A-Z_]*)\}
+    |<[A-Za-z][A-Za-z_\ -]{0,64}>|%[A-Z_]+%|%(?:\(\w+\))?s
     |\[(?i:redacted|filtered|hidden)\]|(?:[\w-]{0,12}(?:\*{3,}|\.\.\.|…)|•+|[xX]{4,})|\?
     |(?i:your[_-][a-z_-]+)""",
     re.VERBOSE,
@@ -45,17 +46,19 @@ _CLOSES_A_STRING = re.compile(
 )
 # It ends at a space, or where the next field begins.
 _BARE = re.compile(r"""(?:(?![,;&][\w.-]{1,64}[=:]|\\[nr"]|["'`](?![\w@#$%!])|,["']|</)\S)+""")
+_UNSPACED = re.compile(r"\S+")
 _REST_OF_LINE = re.compile(r"""(?:(?!\\[nr"]|[ \t]+\#|["'`](?:[\s,)}\]]|$))[^\r\n])+""")
 _CODE = re.compile(
     r"""(?:(?:await|new)\ )?(?:\[\])?\$?(?:[A-Za-z_]{1,64}\d{0,2}(?:\??\.|::|->)){0,8}
-    (?:[A-Za-z_]{2,64}(?:!?\((?=[\s"'`)]|[\w$.]{1,64}[\s,)(=\[])|\[(?=["':]|\w{1,64}\]))
+    (?:[A-Za-z_]{2,64}(?:!?\((?=[\s"'`)]|[A-Za-z_$][\w$.]{0,64}[\s,)(=\[]|\d{1,3}\))|\[(?=["':]|\w{1,64}\]))
     |(?<=[.>])(?i:[a-z_]{0,64}(?:password|pass|secret|key|token|auth|cookies?|credentials?))\b)
-    |(?:self|this|os|process|env|config|settings|args|req|request|var|local|data)\.[A-Za-z_]""",
+    |(?:self|this|os|process|env|config|settings|args|req|request|var|local|data)\.[A-Za-z_]{1,64}\b""",
     re.VERBOSE,
 )
 # A literal that code passes on: `SecretStr("x")`, `getenv("NAME", "x")`, `env.NAME || "x"`.
 _BEFORE_A_LITERAL = re.compile(
     r"""(?:new\ )?(?:[\w.:]{0,32}(?:Secret\w{0,6}|Some|String|from|of|bytes?)|\[\]byte)\(
+    |Field\((?:default=)?
     |ConvertTo-SecureString\ (?:-String\ )?
     |[\w.]{0,32}(?i:env|get|fetch)\w{0,16}\(["'][\w.-]{1,64}["'],\ ?(?:default=)?
     |[\w.$]{1,64}(?:[(\[]["'][\w.-]{1,64}["'][)\]])?\ (?:\|\||\?\?|\?:|or)\ """,
@@ -63,10 +66,14 @@ _BEFORE_A_LITERAL = re.compile(
 )
 _DEFAULT = re.compile(r"\$\{\w{1,64}:[-=]?(?P<value>[^}\s?][^}\s]{0,255})\}")
 _NAME_IN_CODE = re.compile(
-    r"(?i)\$?[a-z_]{0,64}(?:password|passwd|pwd|secret|key|token|auth|cookies?|credentials?)"
+    r"\$?(?:(?:[a-z]{1,32}_){1,4}(?:password|passwd|pwd|secret|key|token)"
+    r"|[a-z]{1,32}(?:[A-Z][a-z]{1,32}){0,3}(?:Password|Secret|Key|Token)"
+    r"|password|passwd|pwd?|key|token|auth|cookies?|credentials?)"
     r"(?=[,)]|;\s|;$| })"
 )
-_OPENS_A_CONTAINER = re.compile(r"""[{\[](?:[\s"'\\{}\]]|$|\w+[:,])|[|>][-+]?\s|\(\)""")
+_OPENS_A_CONTAINER = re.compile(
+    r"""[{\[](?:[\s"'\\{}\]]|$|\w{1,64}:|[A-Za-z_]{1,64},)|[|>][-+]?\s|\(\)"""
+)
 _WORD = re.compile(r"[A-Z]?[a-z]+(?:[-'][a-z]+)*|[^\x00-\x7f]+")
 _GOES_ON = re.compile(r",? [^\W\d]| \d+ ")
 _RANDOM = re.compile(r"(?=[\w+/=.-]*\Z).*?(?=[A-Za-z]{0,15}\d)(?=\d{0,15}[A-Za-z])[A-Za-z\d]{16}")
@@ -100,17 +107,31 @@ def looks_chosen(value: str) -> bool:
     return bool(re.search(r"\d|[a-z][!@#$%^&*]", value)) and not re.match(r"\d+-[a-z]+$", value)
 
 
-def quoted_at(text: str, at: int) -> re.Match[str] | None:
+def quoted_at(text: str, at: int, limit: int | None = None) -> re.Match[str] | None:
     """The string that opens here. One that is never closed runs to the end of its line."""
     if _CLOSES_A_STRING.match(text, at):  # as in input("Password: ")
         return None
-    return _TRIPLE_QUOTED.match(text, at) or _QUOTED.match(text, at)
+    end = len(text) if limit is None else at + limit
+    if found := _TRIPLE_QUOTED.match(text, at, end):  # unless it is assigned, it ends a docstring
+        return found if text.endswith(("=", "= "), 0, at) else None
+    return _QUOTED.match(text, at, end)
+
+
+def is_quoted(text: str, at: int) -> bool:
+    """Whether a string opens here."""
+    return quoted_at(text, at, _JUDGED) is not None
 
 
 def bare_at(text: str, at: int, limit: int | None = None) -> Place:
     """The unquoted value that starts here, without the punctuation around it."""
     found = _BARE.match(text, at, len(text) if limit is None else at + limit)
     return at, at + len(found[0].rstrip(",;.)]}`*")) if found else at
+
+
+def up_to_a_space(text: str, at: int) -> Place:
+    """All that has no space in it, but for the punctuation that ends a statement."""
+    found = _UNSPACED.match(text, at)
+    return at, at + len(found[0].rstrip(",;")) if found else at
 
 
 def rest_of_line(text: str, at: int) -> Place:
@@ -131,16 +152,14 @@ def goes_on(text: str, at: int) -> bool:
 
 def glance(text: str, at: int) -> str:
     """As much of the value that starts here as is needed to judge it."""
-    start, end = (
-        found.span("value") if (found := quoted_at(text, at)) else bare_at(text, at, _JUDGED)
-    )
-    return text[start : min(end, start + _JUDGED)]
+    found = quoted_at(text, at, _JUDGED)
+    return found["value"] if found else text[slice(*bare_at(text, at, _JUDGED))]
 
 
 def secrets_at(text: str, at: int, grade: Grade) -> Iterator[Place]:
     """The secrets in the value that starts here, if its name has that grade."""
     if before := _BEFORE_A_LITERAL.match(text, at):
-        at = before.end() if quoted_at(text, before.end()) else at
+        at = before.end() if is_quoted(text, before.end()) else at
     if grade is Grade.MAYBE and not looks_random(glance(text, at)):
         return
     if default := _DEFAULT.match(text, at):
@@ -154,7 +173,7 @@ def secrets_at(text: str, at: int, grade: Grade) -> Iterator[Place]:
         yield from _listed(text, at + opening.end())
     elif not (stands_for_a_value(text, at) or _OPENS_A_CONTAINER.match(text, at)):
         value = glance(text, at)
-        if not (is_no_secret(value) or re.fullmatch(r"[\d.]{1,3}|\W+", value)):
+        if not (is_no_secret(value) or re.fullmatch(r"[\d.]{1,3}|\W{1,5}|(\W)\1+", value)):
             yield bare_at(text, at)
 
 
