@@ -289,7 +289,7 @@ class ApplicationBuilder(Generic[DataT]):
         own = ParentPointer(self.app_id or _new_app_id(), self.partition_key, self.sequence_id)
         given = State[Any]() if self.state is None else self.state
         if self._resume is None:
-            values = own_copy(given._values, records=saver is not None)
+            values = own_copy(given._values, stored=saver is not None)
             values.pop(STAMP_KEY, None)  # a state taken from a row brings that row's lineage
             background = Background(Lineage(own.app_id))
         else:

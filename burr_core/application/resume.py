@@ -57,7 +57,9 @@ class Resume:
             return await self._fork(own, self.fork_from, saver, restore)
         row = await _load(self.loader, ParentPointer(own.app_id, own.partition_key, None))
         if row is None:
-            return own_copy(self.default_state, records=True), Background(Lineage(own.app_id))
+            return own_copy(self.default_state, records=True, stored=saver is not None), Background(
+                Lineage(own.app_id)
+            )
         if own.sequence_id not in (None, row["sequence_id"]):
             raise ResumeError(
                 f"Cannot resume {_describe(own)}: its newest step is {row['sequence_id']}. To go "

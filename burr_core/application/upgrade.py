@@ -49,11 +49,11 @@ class Upgrade:
             if old in values and new not in values:
                 values[new] = values.pop(old)
         values |= {key: value for key, value in self.defaults.items() if key not in values}
-        values = own_copy({**values, **overrides}, records=True)
+        values = own_copy({**values, **overrides}, stored=True)
         if self.migrate is None:
             return values
         migrated = self.migrate(State(values, typing))
         if not isinstance(migrated, State):
             raise ResumeError(f"migrate must return a State, not {type(migrated).__name__}.")
         own = {key: value for key, value in migrated.items() if not is_reserved(key)}
-        return own_copy(own, records=True) | {k: v for k, v in values.items() if is_reserved(k)}
+        return own_copy(own, stored=True) | {k: v for k, v in values.items() if is_reserved(k)}

@@ -139,7 +139,7 @@ class Step:
         app = self._app
         state = self._untouched = app.state
         if self._call.hooks[COMMIT]:  # a failed step must not store its in-place edits
-            self._untouched = state._holding(own_copy(state._values, records=True))
+            self._untouched = state._holding(own_copy(state._values, stored=True))
         self._sequence_id = state._values.get(SEQUENCE_ID, -1) + 1
         self._first_attempt = self._sequence_id if app.first_attempt is None else app.first_attempt
         self._state = state._holding({**state._values, SEQUENCE_ID: self._sequence_id})
@@ -200,7 +200,7 @@ class Step:
         place = f"In action {self._plan.name!r} of app {self._app.info.app_id!r}, at step "
         # A shared error may be raised again and again, and a frozen one refuses `add_note`.
         notes = [
-            note for note in getattr(error, "__notes__", ()) if not str(note).startswith(place)
+            note for note in vars(error).get("__notes__", ()) if not str(note).startswith(place)
         ]
         vars(error)["__notes__"] = [*notes[-_NOTES_KEPT:], f"{place}{self._sequence_id}."]
         if sys.version_info < (3, 11):  # it does not print notes

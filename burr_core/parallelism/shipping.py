@@ -7,7 +7,6 @@ import multiprocessing
 import pickle
 from typing import Any
 
-from burr_core.errors import SerdeError
 from burr_core.serde import deserialize, serialize
 from burr_core.serde.exceptions import stand_in_for
 
@@ -26,15 +25,8 @@ class Shipped(Exception):
     """Turns into the error that it was made from when it is unpickled."""
 
     def __init__(self, error: Exception) -> None:
-        super().__init__(str(stand_in := stand_in_for(error)))
-        self._parts = serialize(error), stand_in
+        super().__init__(str(stand_in_for(error)))
+        self._stored = serialize(error)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, self._parts
-
-
-def _arrive(stored: Any, stand_in: Exception) -> Any:
-    try:
-        return deserialize(stored)
-    except SerdeError:  # only the worker has imported its class
-        return stand_in
+        return deserialize, (self._stored,)

@@ -9,7 +9,8 @@ from typing import Any
 
 _stores: weakref.WeakSet[ForkSafe] = weakref.WeakSet()
 _registering = threading.RLock()
-_held: list[Any] = []
+_forking = threading.local()
+"""`held` has the locks that this thread took for its fork. An interrupt may leave some out."""
 
 
 class ForkSafe:
@@ -22,28 +23,30 @@ class ForkSafe:
         with _registering:
             _stores.add(self)
 
-    def _leave_the_parents_connections(self) -> None:
+    def _leave_the_parents_connections(self, was_idle: bool) -> None:
         """Runs in the child."""
 
 
 def _before() -> None:
+    held = _forking.held = []
     _registering.acquire()
-    _held.append(_registering)
+    held.append(_registering)
     for store in list(_stores):
         store._lock.acquire()
-        _held.append(store._lock)
+        held.append(store._lock)
 
 
 def _in_parent() -> None:
-    # The last to go is the one that lets another thread's fork begin.
-    for lock in [_held.pop() for _ in range(len(_held))]:
+    for lock in reversed(vars(_forking).pop("held", ())):
         lock.release()
 
 
 def _in_child() -> None:
-    _in_parent()
+    global _registering
+    held, _registering = vars(_forking).pop("held", ()), threading.RLock()
     for store in list(_stores):
-        store._leave_the_parents_connections()
+        was_idle, store._lock = store._lock in held, threading.RLock()
+        store._leave_the_parents_connections(was_idle)
 
 
 if hasattr(os, "register_at_fork"):

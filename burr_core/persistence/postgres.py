@@ -19,12 +19,13 @@ from burr_core.errors import BurrError
 from burr_core.persistence import postgres_names
 from burr_core.persistence.catalog import App
 from burr_core.persistence.sql import SQLPersister
-from burr_core.persistence.tables import SUFFIXES, Execute, Layout
+from burr_core.persistence.tables import SUFFIXES, Execute, Layout, Session
 from burr_core.persistence.threaded import Opening, ThreadedPersister
 
 __all__ = ["AsyncPostgreSQLPersister", "PostgreSQLPersister"]
 
 _MAX_NAME_BYTES = 63 - max(map(len, SUFFIXES.values()))  # the server would cut a longer name
+_ISO = "'YYYY-MM-DD HH24:MI:SS.US'"  # a cast would follow the server's DateStyle
 _LOCK_SPACE = zlib.crc32(b"burr_core") - 2**31
 
 
@@ -32,7 +33,12 @@ class PostgreSQLPersister(SQLPersister):
     """Safe to share between threads. Each process opens a pool of its own on first use."""
 
     _placeholder = "%s"
-    _words: ClassVar[dict[str, str]] = {"json": "JSON", "written": "created_at"}
+    _words: ClassVar[dict[str, str]] = {
+        "json": "JSON",
+        "written": "created_at",
+        "time": f"to_char(created_at, {_ISO})",
+        "last_time": f"to_char(MAX(created_at), {_ISO})",
+    }
     _not_permitted = (psycopg.errors.InsufficientPrivilege,)
 
     def __init__(
@@ -83,7 +89,7 @@ class PostgreSQLPersister(SQLPersister):
         self._pools: dict[int, ConnectionPool[Any]] = {}
         self._connections: weakref.WeakSet[psycopg.Connection[Any]] = weakref.WeakSet()
 
-    def _leave_the_parents_connections(self) -> None:
+    def _leave_the_parents_connections(self, was_idle: bool) -> None:
         """A copy of a socket would keep the parent's transaction, and its lock, past its death."""
         self._opening = threading.Lock()
         with open(os.devnull, "rb") as nothing:
@@ -108,6 +114,13 @@ class PostgreSQLPersister(SQLPersister):
                     **options | self.pool_kwargs,
                 )
             return self._pools[os.getpid()]
+
+    def _in_any_writers_zone(self, db: Session, utc: str) -> str:
+        """Apache Burr's rows have the time of the server's zone."""
+        if not db.layout.is_jsonb:
+            return utc
+        sql = f"SELECT to_char(CAST(? AS timestamp) AT TIME ZONE 'UTC', {_ISO})"
+        return min(utc, str(db(sql, utc)[0][0]))
 
     def _survey(self, execute: Execute, table_name: str) -> Layout:
         return postgres_names.survey(execute, table_name)
@@ -162,21 +175,14 @@ class AsyncPostgreSQLPersister(ThreadedPersister):
 
     @classmethod
     def from_values(
-        cls,
-        db_name: str,
-        user: str,
-        password: str,
-        host: str,
-        port: int,
-        table_name: str = "burr_state",
-        use_pool: bool = True,
-        **options: Any,
+        cls, *args: Any, use_pool: bool = True, **options: Any
     ) -> Opening[AsyncPostgreSQLPersister]:
         """For `await` or `async with`. There is always a pool, of `min_size` to `max_size`."""
         sizes = {name: options.pop(name) for name in ("min_size", "max_size") if name in options}
         options["pool_kwargs"] = sizes | options.get("pool_kwargs", {})
-        parts = make_conninfo(dbname=db_name, user=user, password=password, host=host, port=port)
-        return Opening(cls(parts, table_name, **options))
+        store = cls()
+        store.sync = PostgreSQLPersister.from_values(*args, **options)
+        return Opening(store)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Opening[AsyncPostgreSQLPersister]:

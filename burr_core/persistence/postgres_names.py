@@ -18,7 +18,8 @@ _USABLE = """
         WHERE attrelid = oid AND attname = 'state' AND atttypid = 'jsonb'::regtype)
     FROM unnest(%s::text[]) WITH ORDINALITY AS found (name, n), to_regclass(name) AS oid
     WHERE oid IS NOT NULL AND (n = 1 OR n = 2 AND pg_relation_size(oid) > 0
-        OR has_table_privilege(oid, 'SELECT') AND (n = 2 OR has_table_privilege(oid, 'INSERT')))
+        OR has_table_privilege(oid, 'SELECT')
+        AND (n = 2 OR has_table_privilege(oid, 'INSERT, DELETE')))
     ORDER BY n"""
 
 _warned_of: set[str] = set()

@@ -45,7 +45,7 @@ class SQLPersister(Tables):
 
     def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
         sql = (
-            "SELECT app_id, CAST(MAX(created_at) AS TEXT) FROM {table} "
+            "SELECT app_id, {last_time} FROM {table} "
             "WHERE partition_key = ? GROUP BY app_id ORDER BY MAX({written}) DESC"
         )
         found = self._in_session(None, lambda db: _from_both(db, sql, as_key(partition_key)))
@@ -65,7 +65,7 @@ class SQLPersister(Tables):
             rows = _from_both(
                 db,
                 "SELECT partition_key, app_id, sequence_id, position, status, "
-                "CAST(created_at AS TEXT) FROM {table} JOIN (SELECT partition_key, app_id, "
+                "{time} FROM {table} JOIN (SELECT partition_key, app_id, "
                 f"MAX(sequence_id) AS sequence_id FROM {{table}} {where} GROUP BY 1, 2) AS newest "
                 "USING (partition_key, app_id, sequence_id)",
                 *only,
@@ -122,7 +122,7 @@ class SQLPersister(Tables):
         else:
             where, parameters = (_OF_STEP, (partition_key, app_id, sequence_id))
         sql = (
-            "SELECT app_id, sequence_id, position, status, CAST(created_at AS TEXT) "
+            "SELECT app_id, sequence_id, position, status, {time} "
             f"FROM {{table}} WHERE {where} LIMIT 1"
         )
         heads = [
@@ -236,12 +236,17 @@ class SQLPersister(Tables):
 
         return self._in_session(app, write)
 
+    def _in_any_writers_zone(self, db: Session, utc: str) -> str:
+        """The earliest `created_at` that a row written at that moment may have."""
+        return utc
+
     def _delete(self, app: App, unless_active_since: str | None = None) -> int:
         def write(db: Session) -> int:
             family = _with_descendants(db, app)
-            sql = f"SELECT COUNT(*), CAST(MAX(created_at) AS TEXT) FROM {{table}} WHERE {_OF_APP}"
+            sql = f"SELECT COUNT(*), {{last_time}} FROM {{table}} WHERE {_OF_APP}"
             found = [row for member in family for row in _from_both(db, sql, *member) if row[0]]
-            if unless_active_since and any(last >= unless_active_since for _, last in found):
+            since = unless_active_since and self._in_any_writers_zone(db, unless_active_since)
+            if since and any(last >= since for _, last in found):
                 return 0
             for member in family:
                 self._writers.pop(member, None)

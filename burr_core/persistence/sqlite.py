@@ -32,7 +32,12 @@ class SQLitePersister(SQLPersister):
     """
 
     _placeholder = "?"
-    _words: ClassVar[dict[str, str]] = {"json": "TEXT", "written": "rowid"}
+    _words: ClassVar[dict[str, str]] = {
+        "json": "TEXT",
+        "written": "rowid",
+        "time": "CAST(created_at AS TEXT)",
+        "last_time": "CAST(MAX(created_at) AS TEXT)",
+    }
 
     def __init__(
         self,
@@ -93,11 +98,13 @@ class SQLitePersister(SQLPersister):
         self._closer.atexit = False
         return connection
 
-    def _leave_the_parents_connections(self) -> None:
+    def _leave_the_parents_connections(self, was_idle: bool) -> None:
         """While one is open here, SQLite takes the parent's file locks for this process's."""
         if self._connection is None or self._closer is None or self.in_memory:
             return
-        if self._connection.in_transaction:  # closing it would roll the parent's work back
+        if (
+            not was_idle or self._connection.in_transaction
+        ):  # closing it would undo the parent's work
             self._closer.detach()
             _never_closed.append(self._connection)
         else:

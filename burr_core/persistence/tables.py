@@ -74,7 +74,10 @@ class Tables(Catalog, BaseCopyable, ForkSafe):
 
     _placeholder: ClassVar[str]
     _words: ClassVar[dict[str, str]]
-    """`json`: the state's column type. `written`: orders rows by time of writing."""
+    """`json`: the state's column type. `written`: orders rows by time of writing.
+
+    `time` and `last_time`: `created_at` and its maximum, as text that sorts.
+    """
     _not_permitted: ClassVar[tuple[type[Exception], ...]] = ()
 
     def __init__(self, table_name: str, serde_kwargs: dict[str, Any] | None, compact: bool) -> None:

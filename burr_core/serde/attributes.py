@@ -9,13 +9,7 @@ from types import MemberDescriptorType
 from typing import Any
 
 from burr_core.errors import SerdeError
-
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-
-
-def is_written_in_python(kind: type) -> bool:
-    """If not, an instance may hold more than its attributes show."""
-    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+from burr_core.serde.dispatch import serialize
 
 
 @functools.lru_cache(maxsize=1024)
@@ -47,6 +41,15 @@ def data_of(value: Any) -> dict[str, Any]:
         if name not in ("__orig_class__", "_attrs_cached_hash")
         and not isinstance(getattr(type(value), name, None), functools.cached_property)
     }
+
+
+def storable(attributes: Mapping[str, Any], **kwargs: Any) -> dict[str, Any]:
+    """Those that can be stored, serialized."""
+    found = {}
+    for name, item in attributes.items():
+        with contextlib.suppress(SerdeError, RecursionError):
+            found[name] = serialize(item, **kwargs)
+    return found
 
 
 def set_attributes(instance: Any, attributes: Mapping[str, Any]) -> None:

@@ -6,30 +6,15 @@ import dataclasses
 import enum
 import functools
 import operator
-from collections import OrderedDict
-from collections.abc import Callable
 from typing import Any
 
 from burr_core.errors import SerdeError
-from burr_core.serde.attributes import data_of, is_written_in_python, set_attributes
+from burr_core.serde.attributes import data_of, set_attributes, storable
 from burr_core.serde.dispatch import Encoder, deserialize, serialize, tagged
 from burr_core.serde.evolving import Field, fit, pydantic_fields
 from burr_core.serde.kinds import field_names, kind_of
 from burr_core.serde.naming import class_name, loaded_class
-
-# How to read each base's content, past any override.
-_BASES: dict[type, Callable[[Any], Any]] = {
-    str: str.__str__,
-    int: int.__int__,
-    float: float.__float__,
-    bytes: lambda value: bytes(memoryview(value)),
-    tuple: lambda value: list(tuple.__iter__(value)),
-    frozenset: lambda value: set(frozenset.__iter__(value)),
-    list: list.copy,
-    set: lambda value: set(set.__iter__(value)),
-    dict: lambda value: dict(dict.items(value)),
-    OrderedDict: lambda value: dict(OrderedDict.items(value)),
-}
+from burr_core.serde.subclasses import base_of, from_parts, parts_of
 
 
 def _encode_enum(member: enum.Enum, **kwargs: Any) -> dict[str, Any]:
@@ -58,7 +43,8 @@ def _decode_enum(stored: dict[str, Any], **kwargs: Any) -> Any:
 
 def _encode_named_tuple(value: Any, **kwargs: Any) -> dict[str, Any]:
     fields = serialize(dict(zip(value._fields, value, strict=True)), **kwargs)
-    return tagged("py.namedtuple", cls=class_name(type(value)), value=fields)
+    stored = tagged("py.namedtuple", cls=class_name(type(value)), value=fields)
+    return stored | {"others": others} if (others := storable(data_of(value), **kwargs)) else stored
 
 
 def _decode_named_tuple(stored: dict[str, Any], **kwargs: Any) -> Any:
@@ -66,7 +52,9 @@ def _decode_named_tuple(stored: dict[str, Any], **kwargs: Any) -> Any:
     values = kind._field_defaults | deserialize(stored["value"], **kwargs)
     if values.keys() != set(kind._fields):
         raise SerdeError(f"{stored['cls']} has the fields {kind._fields}, not {tuple(values)}")
-    return tuple.__new__(kind, [values[name] for name in kind._fields])
+    instance = tuple.__new__(kind, [values[name] for name in kind._fields])
+    set_attributes(instance, deserialize(stored.get("others", {}), **kwargs))
+    return instance
 
 
 def _is_record(kind: Any) -> bool:
@@ -130,58 +118,42 @@ def _caches_its_hash(kind: Any) -> bool:
 def _encode_record(value: Any, **kwargs: Any) -> dict[str, Any]:
     kind: type = type(value)
     fields = {name: getattr(value, name) for name in field_names(kind)}
-    attributes = fields | data_of(value)
+    others = {name: item for name, item in data_of(value).items() if name not in fields}
+    # A base class may keep a lock or the like in a slot, which was never part of the record.
+    in_slots = {name: others.pop(name) for name in others.keys() - getattr(value, "__dict__", {})}
+    data = serialize(fields | others, **kwargs) | storable(dict(sorted(in_slots.items())), **kwargs)
     tag = "py.dataclass" if kind_of(kind) == "dataclass" else "py.record"
-    stored = tagged(tag, cls=class_name(kind), value=serialize(attributes, **kwargs))
-    others = [name for name in attributes if name not in fields]
-    return stored | {"others": others} if others or hasattr(kind, "__post_init__") else stored
+    return tagged(tag, cls=class_name(kind), value=data, others=sorted(data.keys() - fields.keys()))
 
 
 def _decode_record(stored: dict[str, Any], **kwargs: Any) -> Any:
     kind = loaded_class(stored["cls"], _is_record)
     attributes, instance = deserialize(stored["value"], **kwargs), _blank(kind)
-    # An older row does not say which attributes `__post_init__` added.
-    others = stored.get("others", attributes if hasattr(kind, "__post_init__") else ())
-    values, left = fit(stored["cls"], _fields(kind, instance), attributes, others)
+    if list(attributes) == field_names(kind):
+        values, left = attributes, dict[str, Any]()
+    else:
+        values, left = fit(stored["cls"], _fields(kind, instance), attributes, stored.get("others"))
     if hasattr(kind, "__attrs_attrs__") and _caches_its_hash(kind):
         values["_attrs_cached_hash"] = None
     set_attributes(instance, values | left)
     return instance
 
 
-def _base_of(kind: type) -> type | None:
-    """The built-in type that a Python class extends, if it is one that can be stored."""
-    native = [base for base in kind.__mro__[:-1] if not is_written_in_python(base)]
-    native = [base for base in native if base.__module__ != "typing"]  # Generic holds nothing
-    return native[0] if native and native[0] in _BASES and native[0] is not kind else None
-
-
 def _encode_subclass(value: Any, **kwargs: Any) -> dict[str, Any]:
-    kind: Any = type(value)
-    is_own_dict = getattr(value, "__dict__", None) is value  # so that keys are attributes
-    parts = [_BASES[_base_of(kind) or kind](value), None if is_own_dict else data_of(value)]
-    return tagged("py.subclass", cls=class_name(kind), value=serialize(parts, **kwargs))
+    parts = serialize(list(parts_of(value)), **kwargs)
+    return tagged("py.subclass", cls=class_name(type(value)), value=parts)
 
 
 def _is_subclass(kind: type) -> bool:
-    return _base_of(kind) is not None and kind_of(kind) not in ("enum", "named tuple")
+    return base_of(kind) is not None and kind_of(kind) not in ("enum", "named tuple")
 
 
 def _decode_subclass(stored: dict[str, Any], **kwargs: Any) -> Any:
     kind = loaded_class(stored["cls"], _is_subclass)
     content, attributes = deserialize(stored["value"], **kwargs)
-    base: Any = _base_of(kind)
-    instance = base.__new__(kind, content)
-    if issubclass(base, dict):
-        for key, item in content.items():
-            base.__setitem__(instance, key, item)
-    elif base in (list, set):
-        base.__init__(instance, content)
-    if type(content) is not type(_BASES[base](instance)):
-        raise SerdeError(f"{stored['cls']} extends {base.__name__} now, and did not at the save")
-    if attributes is None:
-        object.__setattr__(instance, "__dict__", instance)
-    set_attributes(instance, attributes or {})
+    instance = from_parts(kind, content, attributes)
+    if type(content) is not type(parts_of(instance)[0]):
+        raise SerdeError(f"{stored['cls']} extends another type than it did at the save")
     return instance
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from burr_core.errors import SerdeError
+from burr_core.log import logger
 
 
 class Field(NamedTuple):
@@ -23,6 +25,7 @@ def aliases_of(field: Any) -> list[str]:
     return [name for name in getattr(alias, "choices", [alias]) if isinstance(name, str)]
 
 
+@functools.lru_cache(maxsize=1024)
 def pydantic_fields(kind: Any) -> list[Field]:
     """Those of a model or of a pydantic dataclass."""
 
@@ -36,11 +39,12 @@ def pydantic_fields(kind: Any) -> list[Field]:
 
 
 def fit(
-    name: str, fields: list[Field], stored: Mapping[str, Any], no_fields: Collection[str] = ()
+    name: str, fields: list[Field], stored: Mapping[str, Any], no_fields: Collection[str] | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The value of each field, and the stored values that no field takes.
 
-    `no_fields` are the stored names that were not fields then either.
+    `no_fields` are the stored names that were not fields then either. An older row does not say,
+    and has always opened, so what may be a rename is only warned of.
     """
     left, values, new = dict(stored), {}, []
     names = {field.name for field in fields}
@@ -53,9 +57,17 @@ def fit(
         else:
             values[field.name] = field.default(values)
             new.append(field.name)
-    if new and (gone := [key for key in left if key not in no_fields]):
-        raise SerdeError(
-            f"{name} has lost the fields {gone} and gained {new}. If that is a rename, name the "
-            "old one in pydantic's AliasChoices; or keep the old field, and move it in `migrate`"
+    if new and (gone := [key for key in left if key not in (no_fields or ())]):
+        problem = (
+            f"{name} was stored with {gone}, and has {new} now, which may be a rename. Keep the "
+            "old field and move its value in `migrate`; on a pydantic class, AliasChoices does too"
         )
+        if no_fields is not None:
+            raise SerdeError(problem)
+        _warn_once(f"{problem}. The old values stay on it as attributes.")
     return values, left
+
+
+@functools.lru_cache(maxsize=256)
+def _warn_once(message: str) -> None:
+    logger().warning(message)

@@ -9,7 +9,7 @@ import contextlib
 from typing import Any
 
 from burr_core.errors import ErrorStandIn, SerdeError
-from burr_core.serde.attributes import data_of, set_attributes
+from burr_core.serde.attributes import data_of, set_attributes, storable
 from burr_core.serde.dispatch import Encoder, deserialize, serialize, tagged
 from burr_core.serde.naming import class_name, loaded_class
 
@@ -20,16 +20,14 @@ def _built_in_base(kind: type) -> Any:
 
 
 def _whole(error: BaseException, **kwargs: Any) -> dict[str, Any]:
-    attributes = {}
-    for name, item in data_of(error).items():
-        with contextlib.suppress(SerdeError, RecursionError):  # such as an HTTP response
-            attributes[name] = serialize(item, **kwargs)
+    attributes = storable(data_of(error), **kwargs)  # which an HTTP response is not
     arguments = list(_built_in_base(type(error)).__reduce__(error)[1])
     return tagged(
         "py.error",
         cls=class_name(type(error)),
         args=serialize(arguments, **kwargs),
         value=attributes,
+        message=str(error),
     )
 
 
@@ -47,7 +45,12 @@ def _encode(error: BaseException, **kwargs: Any) -> dict[str, Any]:
 
 
 def _decode(stored: dict[str, Any], **kwargs: Any) -> BaseException:
-    kind = loaded_class(stored["cls"], lambda found: issubclass(found, BaseException))
+    try:
+        kind = loaded_class(stored["cls"], lambda found: issubclass(found, BaseException))
+    except SerdeError:  # a library's errors are often imported only by the action that met them
+        if "message" not in stored:
+            raise
+        return ErrorStandIn(stored["cls"].partition(":")[2].partition("@")[0], stored["message"])
     base, arguments = _built_in_base(kind), deserialize(stored["args"], **kwargs)
     error: BaseException = base.__new__(kind, *arguments)
     base.__init__(error, *arguments)

@@ -19,7 +19,9 @@ _MAIN = ("__main__", "__mp_main__")
 _LOADED_LAZILY = (
     "openai.types.",
     "openai.lib.streaming.",
+    "openai.pagination.",
     "anthropic.types.",
+    "anthropic.pagination.",
     "anthropic.lib.streaming.",
     "instructor.dsl.",
     "instructor.v2.dsl.",
@@ -28,6 +30,8 @@ _LOADED_LAZILY = (
     "langchain_core.outputs.",
     "langchain_core.prompt_values.",
     "langchain_core.agents.",
+    "langchain_core.runnables.utils.",
+    "langchain_core.tools.base.",
     "langchain_core.exceptions.",
     "pydantic.types.",
     "pydantic.networks.",
@@ -38,9 +42,12 @@ _LOADED_LAZILY = (
 
 def class_name(kind: type) -> str:
     """A name that `loaded_class` resolves to this class, or to its redefinition."""
-    module = "__main__" if kind.__module__ in _MAIN else kind.__module__
-    found = _attribute(module, kind.__qualname__)
-    if found is not kind and not _is_redefinition(found, kind):
+    module, qualified = kind.__module__, kind.__qualname__
+    found = _attribute(module, qualified)
+    is_in_place = found is kind or _is_redefinition(found, kind)
+    if not is_in_place and (variable := None if found else _variable_holding(kind)):
+        module, qualified = variable
+    elif not is_in_place:
         is_replaced = isinstance(found, type)
         raise SerdeError(
             f"class {kind.__qualname__} cannot be found again by name; "
@@ -50,8 +57,16 @@ def class_name(kind: type) -> str:
                 else "define it at the top level of a module"
             )
         )
-    script = _script() if module == "__main__" else None
-    return f"{module}:{kind.__qualname__}" + (f"@{script}" if script else "")
+    if module not in _MAIN:
+        return f"{module}:{qualified}"
+    return f"__main__:{qualified}" + (f"@{script}" if (script := _script()) else "")
+
+
+def _variable_holding(kind: type) -> tuple[str, str] | None:
+    """For a class that a library made, as in `MaybeOrder = instructor.Maybe(Order)`."""
+    name = kind.__name__
+    holders = (module for module in _modules_of("") if _attribute(module, name) is kind)
+    return next(((module, name) for module in holders), None)
 
 
 def _is_redefinition(found: Any, kind: type) -> bool:
@@ -103,10 +118,10 @@ def _from_a_script(qualified: str, script: str) -> Any:
     in_main = _attribute("__main__", qualified)
     if in_main is not None and script in ("", _script()):
         return in_main
-    found = {_attribute(module, qualified) for module in _modules_of(script)}
-    classes = [kind for kind in found if isinstance(kind, type)]
-    if not script:  # an older row, for which a class that the module only imports is no match
-        classes = [kind for kind in classes if kind.__module__ in set(_modules_of(script))]
+    found = {module: _attribute(module, qualified) for module in _modules_of(script)}
+    held = {module: kind for module, kind in found.items() if isinstance(kind, type)}
+    classes = [kind for module, kind in held.items() if kind.__module__ == module]
+    classes = classes or (list(set(held.values())) if script else [])
     if len(classes) > 1:
         places = ", ".join(sorted(kind.__module__ for kind in classes))
         raise SerdeError(
@@ -124,7 +139,7 @@ def _modules_of(script: str) -> Iterator[str]:
         else:
             path = str(getattr(module, "__dict__", {}).get("__file__") or "-packages")
             is_match = "-packages" not in path and name.split(".")[0] not in sys.stdlib_module_names
-        if is_match:
+        if is_match and not name.startswith(("burr_core.", "burr_otel.")):
             yield name
 
 

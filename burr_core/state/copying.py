@@ -13,21 +13,25 @@ from typing import Any
 from burr_core.serde import serialize
 from burr_core.serde.attributes import attributes_of, set_attributes
 from burr_core.serde.kinds import has_fields, kind_of
+from burr_core.serde.subclasses import base_of, from_parts, parts_of, refill
 
 __all__ = ["own_copy"]
 
 _IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes})
 _DICTS = frozenset({dict, OrderedDict, defaultdict, Counter})
-_EDITABLE = (list, dict, set, UserDict, UserList, ChainMap, array)
+_WRAPPERS = (UserDict, UserList, ChainMap, array)
 _MAX_TUPLE_DEPTH = 100
 
 
-def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, Any]:
+def own_copy(
+    values: Mapping[str, Any], *, records: bool = False, stored: bool = False
+) -> dict[str, Any]:
     """Copy the containers at any depth, and share every other object.
 
-    With `records`, so are records, models, subclasses of containers, arrays and types with a
-    serializer. That suits a stored state, where they are data and not handles.
+    With `records`, dataclasses, models, arrays, data frames and types with a serializer are
+    copied too. `stored` adds whatever else a checkpoint can hold: there it is data, not a handle.
     """
+    records = records or stored
     copies: dict[int, Any] = {}
     unfilled: list[Any] = []
 
@@ -48,11 +52,11 @@ def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, A
             if depth > _MAX_TUPLE_DEPTH:
                 return value
             made = tuple.__new__(kind, [shell(item, depth + 1) for item in value])
-        elif records and (has_fields(kind) or _is_editable(kind)):
-            try:
-                made = copy.copy(value)
-            except Exception:  # as from a dict whose `__getattr__` raises KeyError
-                return value
+        elif records and (hasattr(kind, "__dataclass_fields__") or kind_of(kind) == "model"):
+            made = copy.copy(value)
+            unfilled.append(made)
+        elif stored and not serialize.is_registered(kind) and _is_editable(kind):
+            made = from_parts(kind, *parts_of(value)) if base_of(kind) else copy.copy(value)
             unfilled.append(made)
         elif records and kind_of(kind) == "array":
             made = value.copy()
@@ -65,24 +69,33 @@ def own_copy(values: Mapping[str, Any], *, records: bool = False) -> dict[str, A
         copies[id(value)] = made
         return made
 
+    def shell_inside(held: Any) -> Any:
+        if type(held) is dict:
+            return {key: shell(item) for key, item in held.items()}
+        return [shell(item) for item in held] if type(held) is list else held
+
     result = {key: shell(value) for key, value in values.items()}
     while unfilled:  # a work list, so that depth and cycles need no care
         made = unfilled.pop()
-        if isinstance(made, list | deque):
+        if type(made) is list or type(made) is deque:
             items = [shell(item) for item in made]
             made.clear()
             made.extend(items)
-        elif isinstance(made, dict):
-            for key, item in list(dict.items(made)):
-                dict.__setitem__(made, key, shell(item))
-        if type(made) is not list and type(made) is not dict:
-            set_attributes(made, {name: shell(item) for name, item in attributes_of(made).items()})
+        elif type(made) in _DICTS:
+            for key, item in list(made.items()):
+                made[key] = shell(item)
+        elif base_of(made.__class__):
+            refill(made, *map(shell_inside, parts_of(made)))
+        else:
+            set_attributes(made, shell_inside(attributes_of(made)))
     copies.clear()  # `shell` refers to itself, so it would hold these until a collection
     return result
 
 
 def _is_editable(kind: type) -> bool:
-    return issubclass(kind, _EDITABLE) and not serialize.is_registered(kind)
+    if issubclass(kind, list | dict | set):
+        return base_of(kind) is not None
+    return kind in _WRAPPERS or has_fields(kind)
 
 
 def _holds_flat_dicts(items: list[Any]) -> bool:

@@ -12,6 +12,7 @@ import pytest
 from burr_core.persistence import InMemoryPersister, SQLitePersister
 from tests.core.conformance import ready
 from tests.core.interrupts import at_every_point, interrupt, save_next
+from tests.support import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 
@@ -109,3 +110,27 @@ def test_a_childs_saves_outlive_the_parents_connection(store):
     assert os.waitpid(child, 0)[1] == 0 and numbers(store) == [0, 1, 2]
     for end in (saved, closed, has_closed):
         os.close(end)
+
+
+def test_ctrl_c_while_a_fork_waits_for_a_save(tmp_path):
+    code = """
+        import os, signal, threading
+        from burr_core.persistence import SQLitePersister
+        from tests.core.test_locks import fork_to
+
+        store, is_inside, may_end = SQLitePersister("db"), threading.Event(), threading.Event()
+        store.initialize()
+
+        def save_slowly():
+            with store._transaction(("", "app")):
+                is_inside.set()
+                may_end.wait()
+
+        threading.Thread(target=save_slowly).start()
+        is_inside.wait()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        os.register_at_fork(before=lambda: signal.setitimer(signal.ITIMER_REAL, 0.2))
+        print(os.waitpid(fork_to(store.list_apps), 0)[1])
+        may_end.set()
+    """
+    assert run_python(code, tmp_path).stdout == "0\n"

@@ -98,7 +98,14 @@ class Frozen(Exception):
     code: int
 
 
-@pytest.mark.parametrize("error", [KeyError("k"), Frozen(1)], ids=["plain", "frozen"])
+class Answering(Exception):
+    def __getattr__(self, name):
+        return None
+
+
+@pytest.mark.parametrize(
+    "error", [KeyError("k"), Frozen(1), Answering()], ids=["plain", "frozen", "answering"]
+)
 def test_the_traceback_names_the_action_the_app_and_the_step(mode, caplog, error):
     app = looping(mode.action(raises(error))).build()
     for _ in range(2):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import shutil
 import sys
 import textwrap
@@ -18,7 +19,7 @@ from tests.core.test_serde import round_trip
 from tests.fixtures import stored_records
 from tests.fixtures.stored import assert_same
 from tests.fixtures.stored_records import Box, Declined, Line, Page, Sku, Verdict
-from tests.support import ROOT, looping, rows, run, run_python, visible
+from tests.support import ROOT, count, looping, rows, run, run_python, visible
 
 
 @pytest.mark.parametrize("name", stored_records.values())
@@ -248,3 +249,66 @@ def test_a_stored_secret_is_still_not_exported(burr_spans, store):
     looping(store=store, state=state, hooks=[burr_spans.hook()]).build().step()
     edits = burr_spans.steps[0].attributes["burr.state.edits"]
     assert "private" not in edits and '{"code":"sku-1","sizes":[]}' in edits
+
+
+class Several(dict):
+    def __setitem__(self, key, value):
+        self.setdefault(key, []).append(value)
+
+
+class Summed(list):
+    total = 0
+
+    def append(self, item):
+        self.total += item
+        super().append(item)
+
+
+def test_a_resume_runs_no_override_of_a_subclass(store):
+    several, summed = Several(), Summed()
+    several["a"] = 1
+    summed.append(3)
+    looping(count, store, state={"n": 0, "all": [several, summed, Keys(a=1)]}).build().step()
+    several, summed, keys = looping(count, store).build().state["all"]
+    keys.a = 2
+    assert (several, summed, summed.total, keys) == ({"a": [1]}, [3], 3, {"a": 2})
+
+
+def test_without_a_store_a_subclass_or_a_record_is_shared():
+    handles = {"n": 0, "cache": Keys(), "line": Line(Sku("1"))}
+    state = looping(count, state=handles).build().step()[2]
+    assert state["cache"] is handles["cache"] and state["line"] is handles["line"]
+
+
+def test_an_older_row_that_may_hide_a_rename_opens_with_a_warning(deploy, caplog):
+    deploy(KINDS["dataclass"], "count: int = 1")
+    row = {serde.KEY: "py.dataclass", "cls": "shop:Order", "value": {"quantity": 7}}
+    assert vars(serde.deserialize(row)) == {"count": 1, "quantity": 7}
+    assert "['quantity']" in caplog.text
+
+
+def test_an_error_of_a_class_that_is_not_imported_stands_in(deploy, monkeypatch):
+    row = serde.serialize(deploy("class Order(Exception):", "pass")("late"))
+    monkeypatch.delitem(sys.modules, "shop")
+    assert str(serde.deserialize(row)) == "Order: late"
+
+
+class Guarded:
+    __slots__ = ("lock",)
+
+
+@dataclasses.dataclass
+class Account(Guarded):
+    cents: int
+
+
+MadeByALibrary = pydantic.create_model("MadeByALibrary", __module__="pydantic", ok=(bool, True))
+
+
+def test_what_is_no_part_of_a_record_does_not_stop_its_save():
+    account, verdict = Account(5), Verdict(ok=True).model_copy(update={"raw": object()})
+    account.lock = threading.Lock()
+    values = [account, verdict, MadeByALibrary()]
+    assert list(map(repr, round_trip(values))) == list(map(repr, values))
+    with pytest.raises(SerdeError, match="stat_result"):
+        State({"a": os.stat(".")}).serialize()

@@ -124,7 +124,12 @@ def book(state: Booking, nights: int) -> Booking:
 
 @pytest.mark.parametrize(
     ("state", "nights", "reason"),
-    [({"guest": "a"}, 13, "unlucky"), ({"guest": "a"}, 6, "too long"), ({}, 13, "unlucky")],
+    [
+        ({"guest": "a"}, 13, "unlucky"),
+        ({"guest": "a"}, 6, "too long"),
+        ({}, 13, "unlucky"),
+        ({}, 6, "too long"),
+    ],
 )
 def test_a_write_that_the_models_validator_rejects_fails_the_step(store, state, nights, reason):
     builder = looping(book, store, state=state).with_typing(PydanticTypingSystem(Booking))
@@ -146,3 +151,26 @@ def test_a_key_renamed_with_alias_choices_keeps_its_value(store):
     app = looping(count, store, state={"total": 0}, fill_defaults=True).with_typing(typing).build()
     assert visible(app.state) == {"total": 1}
     assert store.load(None, "app")["state"].with_typing_system(typing).data.total == 1
+
+
+class Sloppy(pydantic.BaseModel):
+    start: int
+    end: int = 0
+    tags: list[str] = []
+
+    @pydantic.field_validator("tags", mode="before")
+    @classmethod
+    def split(cls, tags):
+        return tags.split(",")
+
+    @pydantic.field_validator("end")
+    @classmethod
+    def after_start(cls, end, info):
+        assert end >= info.data["start"]
+        return end
+
+
+@pytest.mark.parametrize("state", [{"tags": ["a"], "start": 0}, {}])
+def test_validators_that_cannot_judge_a_stored_or_partial_state_fail_no_step(state):
+    work = action.pydantic([], ["end"], Sloppy, Sloppy)(lambda s: s.model_copy(update={"end": 3}))
+    assert looping(work, state=state).build().step()[2]["end"] == 3

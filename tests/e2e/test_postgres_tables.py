@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import uuid
+from datetime import timedelta
 
 import burr.core
 import psycopg
@@ -138,3 +139,14 @@ def test_a_forked_child_does_not_keep_a_dead_parents_lock(database):
     finally:
         os.write(release, b".")
         store.cleanup()
+
+
+def test_expiry_whatever_the_servers_date_style_and_zone(database):
+    for setting in ("datestyle = 'SQL, MDY'", "timezone = 'America/Los_Angeles'"):
+        database.sql(f"ALTER DATABASE {database['db_name']} SET {setting}")
+    apache_table(database, "burr_state").cleanup()
+    with PostgreSQLPersister.from_values(**database) as store:
+        save_next(store, "ours")
+        assert store.delete_idle(timedelta(hours=1)) == 0
+        database.sql("UPDATE burr_state SET created_at = created_at - interval '2 days'")
+        assert store.delete_idle(timedelta(days=1)) == 2

@@ -13,7 +13,7 @@ from pydantic import BaseModel, NameEmail, Secret, SecretBytes, SecretStr
 from pydantic_core import PydanticUndefined
 
 from burr_core.errors import SerdeError
-from burr_core.serde.attributes import data_of, set_attributes
+from burr_core.serde.attributes import data_of, set_attributes, storable
 from burr_core.serde.dispatch import KEY, Encoder, deserialize, serialize, tagged
 from burr_core.serde.evolving import fit, pydantic_fields
 from burr_core.serde.naming import class_name, loaded_class
@@ -95,11 +95,12 @@ def encode_model(model: BaseModel, **kwargs: Any) -> dict[str, Any]:
         "extra": model.__pydantic_extra__,
         "private": model.__pydantic_private__,
     }
-    if removed := {k: item for k, item in vars(model).items() if k in given and k not in fields}:
-        parts["removed"] = removed
     if absent := [name for name in fields if name not in vars(model)]:  # as in a partial reply
         parts["absent"] = absent
-    return tagged("pydantic.model", **_named(type(model)), value=serialize(parts, **kwargs))
+    no_fields = given.difference(fields)
+    removed = {name: item for name, item in vars(model).items() if name in no_fields}
+    data = serialize(parts, **kwargs) | {"removed": storable(removed, **kwargs)}
+    return tagged("pydantic.model", **_named(type(model)), value=data)
 
 
 def decode_model(stored: dict[str, Any], **kwargs: Any) -> BaseModel:
@@ -112,9 +113,13 @@ def decode_model(stored: dict[str, Any], **kwargs: Any) -> BaseModel:
     fields = [field for field in fields if field.name not in absent or field.default]
     # A client's classes change with its releases, where the user can name no alias.
     is_a_clients = takes_extra and kind.__module__.startswith(_CLIENTS)
-    values, left = fit(stored["cls"], fields, all_stored, all_stored if is_a_clients else no_fields)
     given = set(parts["set"])
-    given |= {field.name for field in fields if given.intersection(field.former_names)}
+    if list(all_stored) == [field.name for field in fields]:
+        values, left = all_stored, dict[str, Any]()
+    else:
+        known = all_stored if is_a_clients else no_fields if "removed" in parts else None
+        values, left = fit(stored["cls"], fields, all_stored, known)
+        given |= {field.name for field in fields if given.intersection(field.former_names)}
     given = given & (values | left).keys() if takes_extra else given & values.keys() | left.keys()
     model = kind.__new__(kind)
     model.__setstate__(
