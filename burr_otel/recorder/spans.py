@@ -123,7 +123,9 @@ class Run(Scope):
         self.span.set_attributes(found)
         room = self._room - weigh(found)
         if app.settings is self._settings and not app.settings.keys_only:  # not tightened since
-            room -= self.show(OUTPUT, self.output.tree(), self._glimpse_room)
+            # It repeats the diff, so it gets its full room only where a backend will show it.
+            most = self._glimpse_room if app.has_glimpses else app.glimpse_room
+            room -= self.show(OUTPUT, self.output.tree(), most)
         if isinstance(ended.exception, Exception):
             nearby = [ended.state, self.last_inputs, ended.call.call_inputs or {}]
             room -= self.fail(app.settings, ended.exception, nearby, room)

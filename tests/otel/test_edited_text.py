@@ -43,7 +43,7 @@ def test_a_text_that_grows_costs_linear_bytes(burr_spans, window):
     for span in burr_spans.finished:
         by_trace.setdefault(span.context.trace_id, []).append(span)
     costs = [sum(wire_sizes(spans)) for spans in by_trace.values()]
-    assert max(costs[10:]) < 5200 and sum(costs[50:]) <= sum(costs[:50])
+    assert max(costs[10:]) < 4700 and sum(costs[50:]) <= sum(costs[:50])
 
 
 def test_a_result_that_repeats_the_state_is_not_sent_twice(host, burr_spans):
