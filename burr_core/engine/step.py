@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
@@ -32,7 +31,6 @@ from burr_core.lifecycle.internal import (
     keywords_in,
     prevailing,
 )
-from burr_core.log import logger
 from burr_core.state import SEQUENCE_ID, State
 from burr_core.state.copying import own_copy
 from burr_core.visibility.blocks import TracerFactory, running_step
@@ -203,8 +201,6 @@ class Step:
             note for note in vars(error).get("__notes__", ()) if not str(note).startswith(place)
         ]
         vars(error)["__notes__"] = [*notes[-_NOTES_KEPT:], f"{place}{self._sequence_id}."]
-        if sys.version_info < (3, 11):  # it does not print notes
-            logger().error("%s%s: %s", place, self._sequence_id, type(error).__name__)
 
     def _undo_but_count(self) -> None:
         """Go back to the state from before the step, with its sequence id used up."""

@@ -6,7 +6,10 @@ import sys
 from burr_core import State
 
 
-def is_watched(frame):
+def is_watched(frame, event):
+    # Python 3.10 skips a generator's handlers if a profiler raises as it resumes. No signal does.
+    if event == "call" and sys.version_info < (3, 11) and frame.f_lasti >= 0:
+        return False
     return any(part in frame.f_code.co_filename for part in ("persistence", "contextlib"))
 
 
@@ -23,7 +26,7 @@ def at_every_point(store, strike):
         number = store.load(None, "app")["sequence_id"] + 1
 
         def watch(frame, event, argument, passed=passed, point=point):
-            if event in ("call", "c_return") and is_watched(frame) and next(passed) == point:
+            if event in ("call", "c_return") and is_watched(frame, event) and next(passed) == point:
                 strike()
 
         sys.setprofile(watch)

@@ -106,15 +106,13 @@ class Answering(Exception):
 @pytest.mark.parametrize(
     "error", [KeyError("k"), Frozen(1), Answering()], ids=["plain", "frozen", "answering"]
 )
-def test_the_traceback_names_the_action_the_app_and_the_step(mode, caplog, error):
+def test_the_traceback_names_the_action_the_app_and_the_step(mode, error):
     app = looping(mode.action(raises(error))).build()
     for _ in range(2):
         with pytest.raises(type(error)):
             mode.step(app)
-    shown = (
-        caplog.text if sys.version_info < (3, 11) else "".join(traceback.format_exception(error))
-    )
-    assert "In action 'work' of app 'app', at step 1" in shown and len(error.__notes__) == 1
+    assert error.__notes__ == ["In action 'work' of app 'app', at step 1."]
+    assert sys.version_info < (3, 11) or "at step 1" in "".join(traceback.format_exception(error))
 
 
 def logged(function):
