@@ -69,6 +69,9 @@ class App:
         self.has_glimpses = settings.openinference and not settings.keys_only
         """Whether steps and blocks have an input and an output, as runs do."""
         self.glimpse_room = min(_GLIMPSE_BYTES, settings.max_bytes // 14)
+        self.run_input_room = 2 * self.glimpse_room
+        # A run's output repeats the diff, so it gets that room only where a backend will show it.
+        self.run_output_room = self.run_input_room if self.has_glimpses else self.glimpse_room
         self._step_attributes: dict[tuple[str, int], tuple[Attributes, int]] = {}
 
     def tighten(self, other: Settings | None) -> None:

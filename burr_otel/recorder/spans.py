@@ -34,7 +34,6 @@ from burr_otel.recorder.scope import INPUT, OUTPUT, Scope
 
 _STEP_NUMBERS_ROOM = 240  # its sequence id, status and stream figures
 _LINK_ROOM = 64
-_RUN_GLIMPSE = 1024
 _MAX_LOGGED_ON_STEP = 12
 _MAX_LOGGED_ON_BLOCK = MAX_ATTRIBUTES - 8
 
@@ -81,10 +80,7 @@ class Run(Scope):
         if not self.is_recording:
             return
         app, self.output, self._settings = self.app, Output(), self.app.settings
-        self._room, self._glimpse_room = (
-            app.run_room,
-            min(_RUN_GLIMPSE, app.settings.max_bytes // 7),
-        )
+        self._room = app.run_room
         self.unused_inputs: dict[str, Any] = {}
         halts = (names.HALT_BEFORE, started.halt_before), (names.HALT_AFTER, started.halt_after)
         if found := {name: app.identity.listed(listed) for name, listed in halts if listed}:
@@ -96,7 +92,7 @@ class Run(Scope):
             self.unused_inputs = conceal(app.settings.redactor.grade, given)
             if not app.settings.keys_only:
                 shown = rendered(app.settings, self.unused_inputs)
-                self._room -= self.show(INPUT, shown, self._glimpse_room)
+                self._room -= self.show(INPUT, shown, app.run_input_room)
 
     def end(self, ended: CallEnded) -> None:
         """End the span, and count the call in the metrics."""
@@ -123,9 +119,7 @@ class Run(Scope):
         self.span.set_attributes(found)
         room = self._room - weigh(found)
         if app.settings is self._settings and not app.settings.keys_only:  # not tightened since
-            # It repeats the diff, so it gets its full room only where a backend will show it.
-            most = self._glimpse_room if app.has_glimpses else app.glimpse_room
-            room -= self.show(OUTPUT, self.output.tree(), most)
+            room -= self.show(OUTPUT, self.output.tree(), app.run_output_room)
         if isinstance(ended.exception, Exception):
             nearby = [ended.state, self.last_inputs, ended.call.call_inputs or {}]
             room -= self.fail(app.settings, ended.exception, nearby, room)
