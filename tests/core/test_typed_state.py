@@ -4,9 +4,14 @@ import pydantic
 import pytest
 from openai.types.chat import ChatCompletionMessageParam
 
-from burr_core import ApplicationBuilder, action
+from burr_core import ApplicationBuilder, State, action
 from burr_core.action import streaming_action
-from burr_core.integrations.pydantic import PydanticTypingSystem
+from burr_core.integrations.pydantic import (
+    PydanticTypingSystem,
+    merge_to_state,
+    model_from_state,
+    model_to_dict,
+)
 from tests.support import count, looping, patch_of, rows, visible
 
 
@@ -174,3 +179,16 @@ class Sloppy(pydantic.BaseModel):
 def test_validators_that_cannot_judge_a_stored_or_partial_state_fail_no_step(state):
     work = action.pydantic([], ["end"], Sloppy, Sloppy)(lambda s: s.model_copy(update={"end": 3}))
     assert looping(work, state=state).build().step()[2]["end"] == 3
+
+
+def test_the_helpers_between_a_model_and_a_state():
+    state = State({"history": ["hi"], "other": 1})
+    model = model_from_state(Chat, state)
+    model.history.append("again")
+    model.turn_count = 2
+    assert model_to_dict(model, ["history"]) == {"history": ["hi", "again"]}
+    assert merge_to_state(model, ["turn_count"], state) == {
+        "history": ["hi"],
+        "other": 1,
+        "turn_count": 2,
+    }
