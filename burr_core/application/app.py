@@ -97,7 +97,9 @@ class Application(Generic[DataT]):
             state = state.update(**{SEQUENCE_ID: sequence_id})
         info = AppInfo(uid, partition_key, past.lineage, {})
         self._machine = machine = Machine(info, self.graph, state, entrypoint, adapters, context)
-        machine.retry, machine.first_attempt = past.retry, past.first_attempt
+        machine.retry = past.retry
+        if past.retry is not None and past.first_attempt is not None:
+            machine.unfinished = {past.retry: past.first_attempt}
         self._built_async = bool(builder and builder.is_async)
 
         parents = self.parent_pointer, self.spawning_parent_pointer
@@ -257,7 +259,7 @@ class Application(Generic[DataT]):
     def reset_to_entrypoint(self) -> None:
         """Have the next step start at the entrypoint. The values in the state stay."""
         self._machine.replace_state(self.state.wipe(delete=[PRIOR_STEP]))
-        self._machine.retry = self._machine.first_attempt = None
+        self._machine.retry, self._machine.unfinished = None, {}
 
     @property
     def state(self) -> State[DataT]:

@@ -51,7 +51,8 @@ class Position:
         self.info, self.state, self.adapters, self.context = info, state, adapters, context
         self.retry: str | None = None
         """The action to start at, in place of the entrypoint, after a stored failure."""
-        self.first_attempt: int | None = None
+        self.unfinished: dict[str, int] = {}
+        """The action of the last step, if that did not complete, with its `first_attempt`."""
 
 
 class Call:
@@ -125,9 +126,10 @@ class Step:
         finally:
             running_step.reset(token)
         if self._status == "completed":
-            app.retry = app.first_attempt = None
+            app.retry = None
+            app.unfinished.clear()
         else:
-            app.first_attempt = self._first_attempt
+            app.unfinished = {self._plan.name: self._first_attempt}
         if self._error is None and self._hook_error is None:
             return self._result
         raise carried(cast(BaseException, first_of(self._error, self._hook_error)))
@@ -139,7 +141,7 @@ class Step:
         if self._call.hooks[COMMIT]:  # a failed step must not store its in-place edits
             self._untouched = state._holding(own_copy(state._values, stored=True))
         self._sequence_id = state._values.get(SEQUENCE_ID, -1) + 1
-        self._first_attempt = self._sequence_id if app.first_attempt is None else app.first_attempt
+        self._first_attempt = app.unfinished.get(self._plan.name, self._sequence_id)
         self._state = state._holding({**state._values, SEQUENCE_ID: self._sequence_id})
         app.state = self._state
         self._call.steps += 1

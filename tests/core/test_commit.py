@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from burr_core import action, lifecycle
+from burr_core import ApplicationBuilder, action, lifecycle, when
 from burr_core.persistence import (
     AsyncDevNullPersister,
     CheckpointConflictError,
@@ -13,7 +13,7 @@ from burr_core.persistence import (
     InMemoryPersister,
     PersisterHook,
 )
-from tests.support import looping, rows
+from tests.support import count, looping, raises, rows
 
 
 class Listener(lifecycle.PostRunStepHook):
@@ -166,3 +166,25 @@ def test_the_async_store_that_keeps_nothing_works_as_the_others_do():
             )
 
     assert asyncio.run(use()) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+def test_an_action_that_takes_a_failed_ones_place_has_its_own_first_attempt(store, resumes):
+    @action(reads=[], writes=["key"])
+    def invoice(state, __context):
+        return state.update(key=__context.first_attempt)
+
+    builder = (
+        ApplicationBuilder()
+        .with_actions(invoice, order=count, charge=action([], [])(raises(KeyError("card"))))
+        .with_transitions(("order", "charge", when(card=True)), ("order", "invoice"))
+        .with_identifiers("app")
+        .initialize_from(store, True, {"n": 0, "card": True}, "order")
+        .with_state_persister(store)
+    )
+    app = builder.build()
+    with pytest.raises(KeyError):
+        app.run()
+    app = builder.build() if resumes else app
+    app.update_state(app.state.update(card=False, __PRIOR_STEP="order"))
+    assert app.step()[2]["key"] == 2
