@@ -10,6 +10,7 @@ from burr_core.action import (
     action,
     default,
     expr,
+    on_error,
     safe_expr,
     type_eraser,
     when,
@@ -20,7 +21,7 @@ from burr_core.application import (
     ApplicationContext,
     ApplicationGraph,
 )
-from burr_core.graph import Graph, GraphBuilder
+from burr_core.graph import Graph, GraphBuilder, Retry
 from burr_core.state import State
 
 __all__ = [
@@ -33,10 +34,12 @@ __all__ = [
     "Graph",
     "GraphBuilder",
     "Result",
+    "Retry",
     "State",
     "action",
     "default",
     "expr",
+    "on_error",
     "safe_expr",
     "type_eraser",
     "when",

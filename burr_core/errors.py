@@ -9,6 +9,7 @@ __all__ = [
     "NotInitializedError",
     "ResumeError",
     "SerdeError",
+    "StepLimitError",
 ]
 
 
@@ -17,7 +18,11 @@ class BurrError(ValueError):
 
 
 class ContractError(BurrError):
-    """An action read or wrote a key that it did not declare, or skipped one that it did."""
+    """An action read or wrote a key that it did not declare, skipped one, or gave no state."""
+
+
+class StepLimitError(BurrError):
+    """A call has taken its `max_steps` and is not done. Another call goes on from there."""
 
 
 class SerdeError(BurrError):
@@ -60,7 +65,7 @@ class NotInitializedError(BurrError, RuntimeError):
 
 
 class ErrorStandIn(Exception):
-    """An error of yours that could not be rebuilt, from a checkpoint or from another process."""
+    """An error of yours by name and message: a fallback's cause, or one that cannot be rebuilt."""
 
     def __init__(self, type_name: str, message: str) -> None:
         super().__init__(type_name, message)

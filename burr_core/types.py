@@ -1,4 +1,4 @@
-"""Small records that say where an application came from."""
+"""Small records that say where an application came from, and why a step runs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
-__all__ = ["BaseCopyable", "Lineage", "Origin", "ParentPointer"]
+__all__ = ["Attempt", "BaseCopyable", "Cause", "Lineage", "Origin", "ParentPointer"]
 
 _Self = TypeVar("_Self")
 
@@ -45,6 +45,26 @@ class Origin(NamedTuple):
     annotations: Mapping[str, str]
     state: Mapping[str, Any]
     """As loaded, before overrides."""
+
+
+class Cause(NamedTuple):
+    """The failure that led to a fallback."""
+
+    action: str
+    condition: str
+    """The name of the `on_error` that caught it."""
+    type_name: str
+    message: str
+
+
+class Attempt(NamedTuple):
+    """One try at an action that has a `Retry`, or that runs as a fallback."""
+
+    action: str
+    number: int = 1
+    cause: Cause | None = None
+    waited: float = 0.0
+    """The seconds of back-off before it."""
 
 
 class BaseCopyable(abc.ABC):

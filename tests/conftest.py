@@ -1,10 +1,13 @@
+import asyncio
 import os
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from burr_core.persistence import SQLitePersister
 from burr_otel import faults
+from tests.clock import Clock
 from tests.hosts import APACHE, CORE
 from tests.support import MODES
 
@@ -32,6 +35,14 @@ def mode(request):
 @pytest.fixture(params=[CORE, APACHE], ids=lambda host: host.name)
 def host(request):
     return request.param
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr(time, "sleep", clock.sleep)
+    monkeypatch.setattr(asyncio, "sleep", clock.asleep)
+    return clock
 
 
 @pytest.fixture

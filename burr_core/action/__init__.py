@@ -9,7 +9,7 @@ from burr_core.action.base import (
     Result,
     SingleStepAction,
 )
-from burr_core.action.conditions import Condition, default, expr, lmda, safe_expr, when
+from burr_core.action.conditions import Condition, default, expr, lmda, on_error, safe_expr, when
 from burr_core.action.containers import AsyncStreamingResultContainer, StreamingResultContainer
 from burr_core.action.functions import (
     FunctionBasedAction,
@@ -48,6 +48,7 @@ __all__ = [
     "default",
     "expr",
     "lmda",
+    "on_error",
     "safe_expr",
     "streaming_action",
     "type_eraser",

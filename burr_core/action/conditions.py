@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from burr_core.action import expressions, rehearsal
 from burr_core.action.base import Function
+from burr_core.errors import BurrError
 from burr_core.state import State
 
 Resolver = Callable[[State[Any]], Any]
@@ -56,6 +57,8 @@ class Condition(Function):
 
     repeatable = False
     """False if it was made from a function of the user's, which may have effects."""
+    errors: tuple[type[Exception], ...] = ()
+    """Set by `on_error`, whose transition follows a failure only."""
     _expressions: tuple[tuple[str, bool], ...] = ()
     """The source of each expression in it, and whether that is a safe one."""
 
@@ -122,6 +125,13 @@ class Condition(Function):
             rehearsal.is_harmless(*expression, state.get_all()) for expression in self._expressions
         )
 
+    def catches(self, error: Exception) -> bool:
+        """Whether this is an `on_error` for that error."""
+        named = [kind for kind in self.errors if isinstance(error, kind)]
+        if isinstance(error, BurrError):  # mostly bugs, which `on_error(Exception)` would hide
+            return any(issubclass(kind, BurrError) for kind in named)
+        return bool(named)
+
     @property
     def reads(self) -> list[str]:
         return self._keys
@@ -137,6 +147,7 @@ class Condition(Function):
     def _joined(self, other: object, symbol: str, join: Callable[..., Any]) -> Condition:
         if not isinstance(other, Condition):
             raise ValueError(f"`{symbol}` joins two conditions, and {other!r} is not one.")
+        _refuse_on_error(symbol, self, other)
         return _made(
             self.reads + other.reads,
             partial(join, self.resolver, other.resolver),
@@ -152,11 +163,21 @@ class Condition(Function):
         return self._joined(other, "&", _both)
 
     def __invert__(self) -> Condition:
+        _refuse_on_error("~", self)
         resolver = partial(_negate, self.resolver)
         return _made(self.reads, resolver, f"~{self.name}", self.repeatable, self._expressions)
 
     def __repr__(self) -> str:
         return f"condition: {self.name}"
+
+
+def _refuse_on_error(symbol: str, *conditions: Condition) -> None:
+    for condition in conditions:
+        if condition.errors:
+            raise ValueError(
+                f"{condition.name} cannot be used with `{symbol}`. List all its errors in one "
+                "on_error(), and test the state after the fallback."
+            )
 
 
 def _made(
@@ -174,6 +195,23 @@ def _made(
 def _expression(source: str, safe: bool) -> Condition:
     keys = list(expressions.compiled(source, safe)[1])
     return _made(keys, partial(expressions.evaluate, source, safe), source, True, ((source, safe),))
+
+
+def are_error_types(kinds: tuple[object, ...]) -> bool:
+    return all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds)
+
+
+def on_error(*errors: type[Exception]) -> Condition:
+    """Take this transition when its action has failed with one of these, and has no retry left.
+
+    With none given, any `Exception` counts. The runtime's own errors count only when named.
+    """
+    if not are_error_types(errors):
+        raise ValueError(f"on_error() takes subclasses of Exception, not {errors!r}.")
+    name = f"on_error({', '.join(kind.__name__ for kind in errors)})"
+    condition = _made([], partial(_negate, default.resolver), name, True, ())
+    condition.errors = errors or (Exception,)
+    return condition
 
 
 default = Condition.default = _made([], partial(_all_compare, []), "default", True, ())

@@ -17,7 +17,7 @@ from burr_core.lifecycle import AppCreated, AppInfo, ExecuteMethod, LifecycleAda
 from burr_core.lifecycle.internal import COMMIT, LifecycleAdapterSet, dispatch
 from burr_core.log import logger
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State
-from burr_core.types import Lineage, Origin, ParentPointer
+from burr_core.types import Attempt, Lineage, Origin, ParentPointer
 
 if TYPE_CHECKING:
     from burr_core.persistence.base import Loader, Saver
@@ -41,6 +41,7 @@ class Background(NamedTuple):
     retry: str | None = None
     first_attempt: int | None = None
     spawn_annotations: Mapping[str, str] | None = None
+    next_attempt: Attempt | None = None
 
 
 class Application(Generic[DataT]):
@@ -73,7 +74,7 @@ class Application(Generic[DataT]):
         self.uid, self.partition_key, self.entrypoint = uid, partition_key, entrypoint
         self.builder = builder
         self.graph = ApplicationGraph(
-            graph.actions, graph.transitions, graph.get_action(entrypoint)
+            graph.actions, graph.transitions, graph.get_action(entrypoint), policies=graph.policies
         )
         root = uid if fork_parent_pointer is None else fork_parent_pointer.app_id
         past = background or Background(Lineage(root, fork_parent_pointer, spawning_parent_pointer))
@@ -97,7 +98,7 @@ class Application(Generic[DataT]):
             state = state.update(**{SEQUENCE_ID: sequence_id})
         info = AppInfo(uid, partition_key, past.lineage, {})
         self._machine = machine = Machine(info, self.graph, state, entrypoint, adapters, context)
-        machine.retry = past.retry
+        machine.retry, machine.next_attempt = past.retry, past.next_attempt
         if past.retry is not None and past.first_attempt is not None:
             machine.unfinished = {past.retry: past.first_attempt}
         self._built_async = bool(builder and builder.is_async)
@@ -115,8 +116,7 @@ class Application(Generic[DataT]):
             self.validate_correct_async_use()
         return self._machine.execute(call, halt_before, halt_after, inputs)
 
-    def _drive(self, method: ExecuteMethod, before: Halts, after: Halts, inputs: Inputs) -> Driver:
-        call = Call(method)
+    def _drive(self, call: Call, before: Halts, after: Halts, inputs: Inputs) -> Driver:
         call.driver = Driver(call.is_async, self._execute(call, before, after, inputs))
         return call.driver
 
@@ -129,6 +129,8 @@ class Application(Generic[DataT]):
 
     def step(self, inputs: Inputs = None) -> tuple[Action, Any, State[DataT]] | None:
         """Run the next action. Returns it, its result and the state, or None if there is none.
+
+        If it fails, its retries run too, and then its fallback, which is the action returned.
 
         Raises:
             ValueError: An input is missing, the action is async, or another step is under way.
@@ -143,31 +145,50 @@ class Application(Generic[DataT]):
         return None if outcome[0] is None else outcome
 
     def run(
-        self, *, halt_before: Halts = None, halt_after: Halts = None, inputs: Inputs = None
+        self,
+        *,
+        halt_before: Halts = None,
+        halt_after: Halts = None,
+        inputs: Inputs = None,
+        max_steps: int | None = None,
     ) -> tuple[Action, Any, State[DataT]]:
         """Run to a halt or a dead end. Returns the last action, its result and the state.
 
-        If an action raises, the state stays as it was before that step, and the error comes here.
+        If an action raises, the state stays as it was before that step. The error comes here
+        unless a `Retry` or an `on_error` deals with it.
 
         Args:
             halt_before: Stop when one of these is next, and return it with the result None.
-            halt_after: Stop once one of these has run.
+            halt_after: Stop once one of these has completed.
             inputs: Values for the parameters of the actions.
+            max_steps: Raise `StepLimitError` in place of taking more. Each attempt counts.
         """
-        return run_now(self._execute(Call(ExecuteMethod.run), halt_before, halt_after, inputs))
+        call = Call(ExecuteMethod.run, max_steps)
+        return run_now(self._execute(call, halt_before, halt_after, inputs))
 
     async def arun(
-        self, *, halt_before: Halts = None, halt_after: Halts = None, inputs: Inputs = None
+        self,
+        *,
+        halt_before: Halts = None,
+        halt_after: Halts = None,
+        inputs: Inputs = None,
+        max_steps: int | None = None,
     ) -> tuple[Action, Any, State[DataT]]:
         """As `run`, for sync and async actions."""
-        call = Call(ExecuteMethod.arun)
+        call = Call(ExecuteMethod.arun, max_steps)
         return await run_async(self._execute(call, halt_before, halt_after, inputs))
 
     def iterate(
-        self, *, halt_before: Halts = None, halt_after: Halts = None, inputs: Inputs = None
+        self,
+        *,
+        halt_before: Halts = None,
+        halt_after: Halts = None,
+        inputs: Inputs = None,
+        max_steps: int | None = None,
     ) -> Generator[tuple[Action, Any, State[DataT]], None, tuple[Action, Any, State[DataT]]]:
-        """As `run`, yielding the action, its result and the state after each step."""
-        driver = self._drive(ExecuteMethod.iterate, halt_before, halt_after, inputs)
+        """As `run`, yielding the action, its result and the state after each completed step."""
+        call = Call(ExecuteMethod.iterate, max_steps)
+        driver = self._drive(call, halt_before, halt_after, inputs)
         try:
             while True:
                 outcome: tuple[Action, Any, State[DataT]] = run_now(driver.next()).value
@@ -178,10 +199,16 @@ class Application(Generic[DataT]):
             run_now(driver.close())
 
     async def aiterate(
-        self, *, halt_before: Halts = None, halt_after: Halts = None, inputs: Inputs = None
+        self,
+        *,
+        halt_before: Halts = None,
+        halt_after: Halts = None,
+        inputs: Inputs = None,
+        max_steps: int | None = None,
     ) -> AsyncGenerator[tuple[Action, Any, State[DataT]], None]:
         """As `iterate`, for sync and async actions."""
-        driver = self._drive(ExecuteMethod.aiterate, halt_before, halt_after, inputs)
+        call = Call(ExecuteMethod.aiterate, max_steps)
+        driver = self._drive(call, halt_before, halt_after, inputs)
         try:
             while not driver.finished:
                 handover = await run_async(driver.next())
@@ -191,27 +218,45 @@ class Application(Generic[DataT]):
             await driver.close()
 
     def stream_result(
-        self, halt_after: Halts, halt_before: Halts = None, inputs: Inputs = None
+        self,
+        halt_after: Halts,
+        halt_before: Halts = None,
+        inputs: Inputs = None,
+        *,
+        max_steps: int | None = None,
     ) -> tuple[Action, StreamingResultContainer[DataT, Any]]:
         """Run up to an action in `halt_after`, and return it with a container of its items.
 
         That step ends when the container has been read. Its `get()` gives the result and the state.
         """
-        driver = self._drive(ExecuteMethod.stream_result, halt_before, halt_after, inputs)
+        call = Call(ExecuteMethod.stream_result, max_steps)
+        driver = self._drive(call, halt_before, halt_after, inputs)
         return self._opened(run_now(driver.next()), driver, StreamingResultContainer)
 
     async def astream_result(
-        self, halt_after: Halts, halt_before: Halts = None, inputs: Inputs = None
+        self,
+        halt_after: Halts,
+        halt_before: Halts = None,
+        inputs: Inputs = None,
+        *,
+        max_steps: int | None = None,
     ) -> tuple[Action, AsyncStreamingResultContainer[DataT, Any]]:
         """As `stream_result`, with a container to read by `async for`."""
-        driver = self._drive(ExecuteMethod.astream_result, halt_before, halt_after, inputs)
+        call = Call(ExecuteMethod.astream_result, max_steps)
+        driver = self._drive(call, halt_before, halt_after, inputs)
         return self._opened(await run_async(driver.next()), driver, AsyncStreamingResultContainer)
 
     def stream_iterate(
-        self, halt_after: Halts = None, halt_before: Halts = None, inputs: Inputs = None
+        self,
+        halt_after: Halts = None,
+        halt_before: Halts = None,
+        inputs: Inputs = None,
+        *,
+        max_steps: int | None = None,
     ) -> Generator[tuple[Action, StreamingResultContainer[DataT, Any]], None, None]:
         """Yield each action with a container. What the caller leaves unread is drained."""
-        driver = self._drive(ExecuteMethod.stream_iterate, halt_before, halt_after, inputs)
+        call = Call(ExecuteMethod.stream_iterate, max_steps)
+        driver = self._drive(call, halt_before, halt_after, inputs)
         try:
             while not driver.finished:
                 handover = run_now(driver.next())
@@ -223,10 +268,16 @@ class Application(Generic[DataT]):
             run_now(driver.close())
 
     async def astream_iterate(
-        self, halt_after: Halts = None, halt_before: Halts = None, inputs: Inputs = None
+        self,
+        halt_after: Halts = None,
+        halt_before: Halts = None,
+        inputs: Inputs = None,
+        *,
+        max_steps: int | None = None,
     ) -> AsyncGenerator[tuple[Action, AsyncStreamingResultContainer[DataT, Any]], None]:
         """As `stream_iterate`, with containers to read by `async for`."""
-        driver = self._drive(ExecuteMethod.astream_iterate, halt_before, halt_after, inputs)
+        call = Call(ExecuteMethod.astream_iterate, max_steps)
+        driver = self._drive(call, halt_before, halt_after, inputs)
         try:
             while not driver.finished:
                 handover = await run_async(driver.next())
@@ -259,7 +310,8 @@ class Application(Generic[DataT]):
     def reset_to_entrypoint(self) -> None:
         """Have the next step start at the entrypoint. The values in the state stay."""
         self._machine.replace_state(self.state.wipe(delete=[PRIOR_STEP]))
-        self._machine.retry, self._machine.unfinished = None, {}
+        self._machine.retry = self._machine.next_attempt = None
+        self._machine.unfinished.clear()
 
     @property
     def state(self) -> State[DataT]:

@@ -14,7 +14,7 @@ from burr_core.application.upgrade import Upgrade
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import CONTRACT_LEVELS
 from burr_core.errors import BurrError, NotInitializedError
-from burr_core.graph import Graph, GraphBuilder, TransitionSpec
+from burr_core.graph import Graph, GraphBuilder, Retry, TransitionSpec
 from burr_core.lifecycle import LifecycleAdapter
 from burr_core.lifecycle.internal import LifecycleAdapterSet, check_adapter
 from burr_core.lifecycle.stamp import STAMP_KEY
@@ -102,12 +102,12 @@ class ApplicationBuilder(Generic[DataT]):
         return self
 
     def with_graph(self, graph: Graph) -> ApplicationBuilder[DataT]:
-        """Add the actions and transitions of a graph."""
+        """Add the actions, transitions and policies of a graph."""
         self.graph_builder.with_graph(graph)
         return self
 
     def with_graphs(self, *graphs: Graph) -> ApplicationBuilder[DataT]:
-        """Add the actions and transitions of several graphs."""
+        """Add the actions, transitions and policies of several graphs."""
         for graph in graphs:
             self.graph_builder.with_graph(graph)
         return self
@@ -131,6 +131,16 @@ class ApplicationBuilder(Generic[DataT]):
         After an action, the first of its transitions whose condition holds is taken.
         """
         self.graph_builder.with_transitions(*transitions)
+        return self
+
+    def with_policy(
+        self, action: str, *, retry: Retry | None = None, timeout: float | None = None
+    ) -> ApplicationBuilder[DataT]:
+        """Retry an action, or limit each attempt of an async one to `timeout` seconds.
+
+        `action` is a name or `@tag:<name>`. `GraphBuilder.with_policy` says which of two wins.
+        """
+        self.graph_builder.with_policy(action, retry=retry, timeout=timeout)
         return self
 
     def with_entrypoint(self, action: str) -> ApplicationBuilder[DataT]:
@@ -259,7 +269,7 @@ class ApplicationBuilder(Generic[DataT]):
         """Check the parts, load a checkpoint if asked to, and make the application.
 
         Raises:
-            ValueError: The graph or the entrypoint is wrong, or a store is async.
+            ValueError: The graph, a policy or the entrypoint is wrong, or a store is async.
             NotInitializedError: A store has no table yet.
             ResumeError: The checkpoint to go on from is missing, or does not fit the graph.
         """

@@ -119,15 +119,15 @@ class Resume:
             values.pop(PRIOR_STEP, None)
 
         retry = position if retries else None
+        due = self.upgrade.attempt(stamp.next_attempt) if retries and stamp.next_attempt else None
         if is_fork:
             lineage = stamp.lineage._replace(parent=pointer, spawned_by=None)
-            return values, Background(
-                lineage, Origin("fork", pointer, stamp.annotations, loaded), retry
-            )
-        origin = Origin("retry" if retries else "resume", pointer, stamp.annotations, loaded)
-        return values, Background(
-            stamp.lineage, origin, retry, stamp.first_attempt if retries else None
-        )
+            origin = Origin("fork", pointer, stamp.annotations, loaded)
+            return values, Background(lineage, origin, retry, next_attempt=due)
+        repeats = retries and (due is None or due.action == position)
+        origin = Origin("retry" if repeats else "resume", pointer, stamp.annotations, loaded)
+        first_attempt = stamp.first_attempt if retries else None
+        return values, Background(stamp.lineage, origin, retry, first_attempt, next_attempt=due)
 
 
 def _matches(parent: ParentPointer, asked: ParentPointer) -> bool:

@@ -10,6 +10,7 @@ from burr_core.errors import ResumeError
 from burr_core.graph import Graph
 from burr_core.state import State, TypingSystem, is_reserved
 from burr_core.state.copying import own_copy
+from burr_core.types import Attempt
 
 
 @dataclass
@@ -39,6 +40,11 @@ class Upgrade:
         for _ in self.renamed:
             stored = self.renamed.get(stored, stored)
         return stored
+
+    def attempt(self, stored: Attempt) -> Attempt:
+        """The same attempt, with today's names."""
+        cause = stored.cause and stored.cause._replace(action=self.action_name(stored.cause.action))
+        return stored._replace(action=self.action_name(stored.action), cause=cause)
 
     def values(
         self, loaded: State[Any], overrides: Mapping[str, Any], typing: TypingSystem[Any] | None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from burr_core.errors import ErrorStandIn
 from burr_core.lifecycle import LifecycleAdapter
 from burr_core.types import Lineage
 from burr_core.visibility.blocks import running_step
@@ -47,6 +48,8 @@ class ApplicationContext(ApplicationIdentifiers):
     annotations: dict[str, str] = field(default_factory=dict)
     inherited_hooks: tuple[LifecycleAdapter, ...] = ()
     contract: str = "writes"
+    error: ErrorStandIn | None = None
+    """In an action that `on_error` led to: the `type_name` and `message` of that error."""
 
     @staticmethod
     def get() -> ApplicationContext | None:

@@ -11,9 +11,11 @@ from burr_core.action.driver import Driver, Handover, carried
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import Plan
 from burr_core.engine.step import Call, Position, Step, first_of, for_hooks
+from burr_core.errors import StepLimitError
 from burr_core.graph import Choice, Graph, Halts
 from burr_core.lifecycle.events import AppInfo, CallEnded, CallStarted
 from burr_core.lifecycle.internal import LifecycleAdapterSet, dispatch
+from burr_core.log import logger
 from burr_core.state import PRIOR_STEP, State, is_reserved
 
 Outcome = tuple[Any, Any, State[Any]]
@@ -36,13 +38,15 @@ class Machine(Position):
         adapters: LifecycleAdapterSet,
         context: ApplicationContext,
     ) -> None:
-        super().__init__(info, state, adapters, context)
-        self.graph, self.entrypoint = graph, entrypoint
+        super().__init__(info, graph, state, adapters, context)
+        self.entrypoint = entrypoint
         self._plans: dict[str, Plan] = {}
         self._one_step_at_a_time = allocate_lock()
         self._stepping: Driver | None = None
 
     def choose(self) -> Choice | None:
+        if self.next_attempt and (fallback := self.graph.choose_fallback(self.next_attempt)):
+            return fallback
         state = self.state
         return self.graph.choose(
             state._values.get(PRIOR_STEP), state, self.retry or self.entrypoint
@@ -68,9 +72,11 @@ class Machine(Position):
                 )
             except BaseException as raised:
                 error = raised
+            if inputs and (error is None or isinstance(error, Exception)):
+                self._warn_of_unused(inputs, call)
         if post:
             seen = for_hooks(error)
-            if seen is not None:
+            if seen is not None and call.stop_reason != "max_steps":
                 call.stop_reason = "error" if isinstance(seen, Exception) else "cancelled"
             upcoming = self._look_ahead(call)
             ended = CallEnded(started, self.state, seen, call.steps, call.stop_reason, upcoming)
@@ -92,6 +98,8 @@ class Machine(Position):
             raise ValueError(f"App {self.context.app_id!r} has no next action to stream.")
         while choice is not None:
             action = choice.action
+            if call.steps == call.max_steps:
+                raise self._at_limit(call, choice)
             is_last = kind == "step" or (kind == "stream_result" and action.name in halt_after)
             streams = kind == "stream_iterate" or (is_last and kind == "stream_result")
             step = self._begin(call, action, inputs, streams)
@@ -100,10 +108,14 @@ class Machine(Position):
             finally:
                 self._stepping = None
                 self._one_step_at_a_time.release()
-            if is_last:
+            has_failed = step.recovery is not None
+            if step.recovery is not None and step.recovery.number > 1:
+                continue
+            if is_last and not has_failed:
                 call.stop_reason = "step" if kind == "step" else "halt_after"
                 break
-            if hands_over:
+            if hands_over and (call.has_reader or not has_failed):
+                call.has_reader = False
                 await Handover((action, result, self.state), final=True)
                 if self._stepping is not None:
                     await self._close_open_stream(call)
@@ -112,7 +124,7 @@ class Machine(Position):
                 if kind != "stream_result" or name not in halt_after:
                     call.stop_reason, call.upcoming = "halt_before", choice
                     return choice.action, None, self.state
-            elif halt_after and action.name in halt_after:
+            elif halt_after and action.name in halt_after and not has_failed:
                 call.stop_reason, call.upcoming = "halt_after", choice
                 break
         return action, result, self.state
@@ -126,19 +138,40 @@ class Machine(Position):
                 f"Action {plan.name!r} is {'async' if plan.is_async else 'a sync stream'}, so "
                 f"{call.method.value}() cannot run it. Use {'a' * plan.is_async}{call.kind}()."
             )
-        step = Step(self, call, plan, plan.pick_inputs(inputs), streams)
+        step = Step(self, call, plan, taken := plan.pick_inputs(inputs), streams)
         if not self._one_step_at_a_time.acquire(False):
             raise self._busy()
         self._stepping = call.driver
+        if taken:
+            call.inputs_taken.update(taken)
         return step
 
     def _plan(self, action: Action) -> Plan:
-        plan = self._plans[action.name] = Plan(action, self.context.contract)
+        plan = self._plans[action.name] = Plan(action, self.context.contract, self.graph)
         return plan
+
+    def _at_limit(self, call: Call, choice: Choice) -> StepLimitError:
+        call.stop_reason, call.upcoming = "max_steps", choice
+        return StepLimitError(
+            f"App {self.context.app_id!r} stopped before {choice.action.name!r}: this call has "
+            f"taken its max_steps={call.max_steps}. Call again to go on from here."
+        )
+
+    def _warn_of_unused(self, inputs: Mapping[str, Any], call: Call) -> None:
+        unused = inputs.keys() - call.inputs_taken
+        if unused and self.info.lineage.spawned_by is None:  # a map offers every child every input
+            logger().warning(
+                "No action of app %r took the inputs %s of this call to %s(). They are not kept.",
+                self.context.app_id,
+                sorted(unused),
+                call.method.value,
+            )
 
     def _look_ahead(self, call: Call) -> Action | None:
         """The next action for the hooks, if finding it runs none of the user's functions."""
-        choice = call.upcoming
+        choice = call.upcoming or (
+            self.next_attempt and self.graph.choose_fallback(self.next_attempt)
+        )
         if choice is None and self.graph.can_look_ahead(self.state.get(PRIOR_STEP), self.state):
             try:
                 choice = self.choose()
@@ -166,6 +199,8 @@ class Machine(Position):
     def replace_state(self, state: State[Any]) -> None:
         if self._stepping is not None and not self._stepping.running:  # its end would undo this
             raise self._busy()
+        if state.get(PRIOR_STEP) != self.state.get(PRIOR_STEP):  # the caller has moved the app
+            self.next_attempt = None
         self.state = state
 
     def _busy(self) -> ValueError:

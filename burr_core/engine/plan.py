@@ -15,6 +15,7 @@ from burr_core.action import (
     StreamingAction,
 )
 from burr_core.errors import ContractError
+from burr_core.graph import Graph
 from burr_core.log import logger
 from burr_core.state import PRIOR_STEP, State, is_reserved
 from burr_core.state.mirror import identical
@@ -73,7 +74,7 @@ def _is_unchanged(old: Any, new: Any) -> bool:
 
 
 class Plan:
-    def __init__(self, action: Action, contract: str) -> None:
+    def __init__(self, action: Action, contract: str, graph: Graph) -> None:
         self.action = action
         self.name = action.name
         self.is_async = action.is_async()
@@ -82,6 +83,8 @@ class Plan:
         self._writes = frozenset(action.writes)
         self._contract = contract
         self.sees_all = self.single_step and contract != "strict"
+        retry, self.timeout = graph.policy_of(self.name)
+        self.can_recover = bool(retry or graph.error_transitions(self.name))
         self._warned = False
         self._result_type = action.schema.intermediate_result_type()
 
@@ -134,7 +137,7 @@ class Plan:
         else:
             raise self._returned_no_state(output)
         if not isinstance(result, self._result_type):
-            raise ValueError(
+            raise ContractError(
                 f"The result of action {self.name!r} must be a {self._result_type.__name__}, "
                 f"not a {type(result).__name__}."
             )
@@ -144,8 +147,8 @@ class Plan:
             raise self._returned_no_state(returned)
         return result, returned
 
-    def _returned_no_state(self, instead: Any) -> ValueError:
-        return ValueError(
+    def _returned_no_state(self, instead: Any) -> ContractError:
+        return ContractError(
             f"Action {self.name!r} gave a {type(instead).__name__} where a State was due. Return "
             "the new state or (result, new state). A stream must yield that pair last."
         )

@@ -8,10 +8,12 @@ from typing import Any, cast
 
 from burr_core.action.driver import Carried, Closed, Driver, carried, uninterrupted
 from burr_core.engine.context import ApplicationContext
+from burr_core.engine.deadline import Deadline
 from burr_core.engine.plan import Plan
+from burr_core.engine.recovery import Trial
 from burr_core.engine.stream import Stream
-from burr_core.errors import CheckpointConflictError
-from burr_core.graph import Choice
+from burr_core.errors import CheckpointConflictError, ErrorStandIn
+from burr_core.graph import Choice, Graph
 from burr_core.lifecycle.events import (
     AppInfo,
     ExecuteMethod,
@@ -33,6 +35,7 @@ from burr_core.lifecycle.internal import (
 )
 from burr_core.state import SEQUENCE_ID, State
 from burr_core.state.copying import own_copy
+from burr_core.types import Attempt
 from burr_core.visibility.blocks import TracerFactory, running_step
 
 _NOTES_KEPT = 32
@@ -44,15 +47,19 @@ class Position:
     def __init__(
         self,
         info: AppInfo,
+        graph: Graph,
         state: State[Any],
         adapters: LifecycleAdapterSet,
         context: ApplicationContext,
     ) -> None:
         self.info, self.state, self.adapters, self.context = info, state, adapters, context
+        self.graph = graph
         self.retry: str | None = None
         """The action to start at, in place of the entrypoint, after a stored failure."""
         self.unfinished: dict[str, int] = {}
         """The action of the last step, if that did not complete, with its `first_attempt`."""
+        self.next_attempt: Attempt | None = None
+        """The retry or the fallback that is due."""
 
 
 class Call:
@@ -63,12 +70,17 @@ class Call:
     steps = 0
     stop_reason = "no_next_action"
     upcoming: Choice | None = None
+    has_reader = False
+    """Whether the caller holds a container that has not ended."""
 
-    def __init__(self, method: ExecuteMethod) -> None:
-        self.method = method
+    def __init__(self, method: ExecuteMethod, max_steps: int | None = None) -> None:
+        if max_steps is not None and (type(max_steps) is not int or max_steps < 0):
+            raise ValueError(f"max_steps is a whole number from 0 up, not {max_steps!r}.")
+        self.method, self.max_steps = method, max_steps
         self.is_async = method.value[0] == "a"
         self.kind = method.value.removeprefix("a")
         self.storage: Storage = {}
+        self.inputs_taken: set[str] = set()
 
 
 def for_hooks(error: BaseException | None) -> BaseException | None:
@@ -85,6 +97,10 @@ def first_of(error: BaseException | None, later: BaseException | None) -> BaseEx
 
 class Step:
     """One try at one action. Its context and its tracer are built only if something asks."""
+
+    recovery: Attempt | None = None
+    """Set if the action failed, and the graph has a retry or a fallback for that."""
+    _trial: Trial | None = None
 
     def __init__(
         self, app: Position, call: Call, plan: Plan, inputs: dict[str, Any], streams: bool
@@ -109,7 +125,11 @@ class Step:
 
     async def run(self, choice: Choice, fresh: bool) -> Any:
         """Announce the step, then attempt, commit and notify. Returns the action's result."""
-        app = self._app
+        app, trial = self._app, None
+        if self._plan.can_recover or app.next_attempt is not None:
+            trial = self._trial = Trial(app.graph, self._plan.name, app.next_attempt)
+            if self._call.steps:  # a caller who comes back has chosen the moment
+                await trial.back_off(self._call.is_async)
         self._begin()
         arguments = self._inject() if self._plan.injected else self._inputs
         token = running_step.set(self)
@@ -126,10 +146,13 @@ class Step:
         finally:
             running_step.reset(token)
         if self._status == "completed":
-            app.retry = None
+            app.retry = app.next_attempt = None
             app.unfinished.clear()
         else:
             app.unfinished = {self._plan.name: self._first_attempt}
+            app.next_attempt = trial.next_attempt(self._status) if trial else None
+            if trial and trial.recovery and self._status == "failed":
+                self.recovery, self._error = trial.recovery, None
         if self._error is None and self._hook_error is None:
             return self._result
         raise carried(cast(BaseException, first_of(self._error, self._hook_error)))
@@ -138,7 +161,8 @@ class Step:
         """Number the step, and keep the state to go back to."""
         app = self._app
         state = self._untouched = app.state
-        if self._call.hooks[COMMIT]:  # a failed step must not store its in-place edits
+        # A failed step's edits in place must reach neither the store nor the next attempt.
+        if self._call.hooks[COMMIT] or self._plan.can_recover:
             self._untouched = state._holding(own_copy(state._values, stored=True))
         self._sequence_id = state._values.get(SEQUENCE_ID, -1) + 1
         self._first_attempt = app.unfinished.get(self._plan.name, self._sequence_id)
@@ -163,6 +187,7 @@ class Step:
             fresh,
             self._inputs,
             self._state,
+            self._trial.attempt if self._trial else None,
         )
         self._error = await dispatch(hooks["pre_run_step"], self._started, self._keywords)
         if self._error is not None:
@@ -177,9 +202,10 @@ class Step:
             try:
                 seen = state if plan.sees_all else plan.view(state, plan.single_step or streams)
                 if plan.stream is not None and (streams or plan.always_streams):
-                    stream = Stream(plan, self._call.hooks["post_stream_item"], self._streaming)
-                    self._stream = stream.summary
-                    output = await stream.read(plan.stream(seen, **arguments))
+                    output = await self._read(plan.stream(seen, **arguments))
+                elif plan.timeout is not None:
+                    deadline = Deadline(plan.name, plan.timeout)
+                    output = await deadline.within(plan.run, seen, **arguments)
                 elif plan.is_async:
                     output = await plan.run(seen, **arguments)
                 else:
@@ -189,14 +215,24 @@ class Step:
                 return
             except BaseException as raised:
                 self._error = raised
-                self._say_where(raised)
+                if isinstance(raised, Exception):
+                    self._say_where(raised)
+                    if self._trial is not None:  # now, so that the checkpoint holds the decision
+                        has_delivered = streams and self._stream and self._stream.items
+                        self._trial.fail(raised, may_retry=not has_delivered)
         self._status = "failed"
         self._undo_but_count()
 
-    def _say_where(self, error: BaseException) -> None:
+    async def _read(self, generator: Any) -> Any:
+        call = self._call
+        stream = Stream(self._plan, call.hooks["post_stream_item"], self._streaming)
+        self._stream = stream.summary
+        opens = self._streaming is not None and not call.has_reader
+        call.has_reader |= opens
+        return await stream.read(generator, opens)
+
+    def _say_where(self, error: Exception) -> None:
         """Add a line to the error's traceback."""
-        if not isinstance(error, Exception):
-            return
         place = f"In action {self._plan.name!r} of app {self._app.info.app_id!r}, at step "
         # A shared error may be raised again and again, and a frozen one refuses `add_note`.
         notes = [
@@ -243,8 +279,9 @@ class Step:
 
     def _ended(self) -> StepEnded:
         error = self._refusal if self._error is None else for_hooks(self._error)
+        due = self._trial.next_attempt(self._status) if self._trial else None
         return StepEnded(
-            self._started, self._app.state, self._status, self._result, error, self._stream
+            self._started, self._app.state, self._status, self._result, error, self._stream, due
         )
 
     def _inject(self) -> dict[str, Any]:
@@ -257,12 +294,14 @@ class Step:
     @cached_property
     def context(self) -> ApplicationContext:
         """What the action gets as `__context`."""
+        cause = self._trial.attempt.cause if self._trial and self._trial.attempt else None
         return replace(
             self._app.context,
             action_name=self._plan.name,
             sequence_id=self._sequence_id,
             first_attempt=self._first_attempt,
             annotations=self._annotations,
+            error=cause and ErrorStandIn(cause.type_name, cause.message),
         )
 
     @property

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import time
+from functools import partial
 from typing import Any
 
 from burr_core.action.driver import Handover, carried
+from burr_core.engine.deadline import Deadline
 from burr_core.engine.plan import Plan
+from burr_core.errors import ContractError
 from burr_core.lifecycle.events import ItemStreamed, Streaming, StreamSummary
 from burr_core.lifecycle.internal import Hook, dispatch
 from burr_core.log import logger
@@ -22,21 +25,27 @@ class Stream:
         self._plan, self._hooks, self._streaming = plan, hooks, streaming
         self.summary = StreamSummary()
 
-    async def read(self, generator: Any) -> Any:
-        """Run the generator to its end, and return the last thing that it yielded."""
+    async def read(self, generator: Any, opens: bool) -> Any:
+        """Run the generator to its end, and return the last thing that it yielded.
+
+        Unless it `opens` a container, its items go to the one that a failed attempt left open.
+        """
         plan, summary, streaming = self._plan, self.summary, self._streaming
         started, last = time.perf_counter(), None
         if not hasattr(generator, "__anext__" if plan.is_async else "__next__"):
-            raise ValueError(
+            raise ContractError(
                 f"Streaming action {plan.name!r} must be a generator: it has to yield."
             )
-        if streaming is not None:
+        if opens:
             await Handover(plan.action)
+        advance: Any = anext
+        if plan.timeout is not None:
+            advance = partial(Deadline(plan.name, plan.timeout).within, anext)
         try:
             while True:
                 try:
                     yielded = (
-                        await anext(generator, _END) if plan.is_async else next(generator, _END)
+                        await advance(generator, _END) if plan.is_async else next(generator, _END)
                     )
                 except Exception as error:
                     if streaming is None or not plan.single_step or not last or last[1] is None:
@@ -73,7 +82,7 @@ class Stream:
             return yielded
         if isinstance(yielded, dict):
             return yielded, None
-        raise ValueError(
+        raise ContractError(
             f"Streaming action {self._plan.name!r} yielded a {type(yielded).__name__}. "
             "Yield (item, None), and last (result, new state)."
         )

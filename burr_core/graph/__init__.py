@@ -1,5 +1,6 @@
 """Actions joined by transitions."""
 
 from burr_core.graph.base import Choice, Graph, GraphBuilder, Halts, Transition, TransitionSpec
+from burr_core.graph.policies import Retry
 
-__all__ = ["Choice", "Graph", "GraphBuilder", "Halts", "Transition", "TransitionSpec"]
+__all__ = ["Choice", "Graph", "GraphBuilder", "Halts", "Retry", "Transition", "TransitionSpec"]

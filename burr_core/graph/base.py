@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from burr_core.action import Action, Condition, create_action, default
 from burr_core.graph import drawing
+from burr_core.graph.policies import Policy, Retry
 from burr_core.state import State
+from burr_core.types import Attempt
 
 Halts = str | Iterable[str] | None
 TransitionSpec = tuple[str | Sequence[str], str] | tuple[str | Sequence[str], str, Condition]
+
+_NO_POLICY = Policy()
 
 
 @dataclass
@@ -37,13 +41,18 @@ class Graph:
 
     actions: list[Action]
     transitions: list[Transition]
+    policies: dict[str, Policy] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         self._by_name = {action.name: action for action in self.actions}
         self._choices: dict[str, list[tuple[Condition, Choice]]] = {}
         tried: dict[str, tuple[Transition, ...]] = {}
+        self._on_error: dict[str, list[Transition]] = {}
         for transition in self.transitions:
             source = transition.from_.name
+            if transition.condition.errors:
+                self._on_error.setdefault(source, []).append(transition)
+                continue
             choice = Choice(transition.to, transition, tried.get(source, ()))
             self._choices.setdefault(source, []).append((transition.condition, choice))
             tried[source] = (*choice.rejected, transition)
@@ -56,6 +65,22 @@ class Graph:
             if condition is default or condition.run(state)[Condition.KEY]:
                 return choice
         return None
+
+    def policy_of(self, action_name: str) -> Policy:
+        """The action's retry and timeout, each None if it has none."""
+        return self.policies.get(action_name, _NO_POLICY)
+
+    def error_transitions(self, action_name: str) -> Sequence[Transition]:
+        """The action's `on_error` transitions, in order."""
+        return self._on_error.get(action_name, ())
+
+    def choose_fallback(self, attempt: Attempt) -> Choice | None:
+        """The `on_error` transition to this attempt. A later deploy may have removed it."""
+        if (cause := attempt.cause) is None:
+            return None
+        found = [t for t in self.error_transitions(cause.action) if t.to.name == attempt.action]
+        found.sort(key=lambda transition: transition.condition.name != cause.condition)
+        return Choice(found[0].to, found[0]) if found else None
 
     def can_look_ahead(self, prior_step: str | None, state: State[Any] | None = None) -> bool:
         """Whether choosing after this action, on this state, runs none of the user's code."""
@@ -134,6 +159,7 @@ class GraphBuilder:
     def __init__(self) -> None:
         self.actions: list[Action] = []
         self.transitions: list[tuple[str, str, Condition]] = []
+        self.policies: list[tuple[str, Policy]] = []
 
     def with_actions(
         self,
@@ -175,8 +201,22 @@ class GraphBuilder:
             )
         return self
 
+    def with_policy(
+        self, action: str, *, retry: Retry | None = None, timeout: float | None = None
+    ) -> GraphBuilder:
+        """Retry an action, or limit each attempt of an async one to `timeout` seconds.
+
+        `action` is a name or `@tag:<name>`. Where two policies set the same thing, one by name
+        wins over one by tag, and otherwise the later one.
+        """
+        if not isinstance(action, str):
+            raise ValueError(f"with_policy() takes a name or '@tag:<name>', not {action!r}.")
+        self.policies.append((action, Policy(retry, timeout)))
+        return self
+
     def with_graph(self, graph: Graph) -> GraphBuilder:
-        """Add the actions and transitions of a graph."""
+        """Add the actions, transitions and policies of a graph."""
+        self.policies += graph.policies.items()
         self.actions += graph.actions
         self.transitions += [(t.from_.name, t.to.name, t.condition) for t in graph.transitions]
         return self
@@ -186,7 +226,7 @@ class GraphBuilder:
 
         Raises:
             ValueError: There are no actions, two have one name, a transition names an unknown
-                one, or one has two default transitions.
+                one, one has two default transitions, or a policy does not fit its action.
         """
         if not self.actions:
             raise ValueError("The graph has no actions. Add some with with_actions().")
@@ -207,4 +247,19 @@ class GraphBuilder:
                     raise ValueError(f"Action {source!r} has two default transitions. Remove one.")
                 with_default.add(source)
         edges = [Transition(by_name[a], by_name[b], when) for a, b, when in self.transitions]
-        return Graph(list(self.actions), edges)
+        graph = Graph(list(self.actions), edges)
+        for target, policy in sorted(self.policies, key=lambda it: not it[0].startswith("@tag:")):
+            _add_policy(graph, target, policy)
+        return graph
+
+
+def _add_policy(graph: Graph, target: str, policy: Policy) -> None:
+    try:
+        names = graph.resolve(target)
+    except ValueError as error:
+        raise ValueError(f"The policy for {target!r} is refused. {error}") from None
+    for name in sorted(names):
+        if fault := policy.fault(graph.get_action(name)):
+            given = "" if name == target else f", given by {target!r},"
+            raise ValueError(f"The policy for {name!r}{given} is refused: {fault}.")
+        graph.policies[name] = policy.over(graph.policy_of(name))

@@ -20,6 +20,7 @@ class Edge(NamedTuple):
     target: str
     label: str | None = None
     is_conditional: bool = False
+    is_error: bool = False
 
 
 class Picture(NamedTuple):
@@ -42,9 +43,9 @@ def lay_out(
                 nodes[f"input__{name}"] = Node(f"input: {name}", True)
                 edges.append(Edge(f"input__{name}", action.name))
     for source, target, condition in transitions:
-        is_conditional = condition.name != default.name
-        label = condition.name if include_conditions and is_conditional else None
-        edges.append(Edge(source.name, target.name, label, is_conditional))
+        is_conditional, is_error = condition.name != default.name, bool(condition.errors)
+        label = condition.name if is_error or (include_conditions and is_conditional) else None
+        edges.append(Edge(source.name, target.name, label, is_conditional, is_error))
     return Picture(nodes, edges)
 
 
@@ -61,6 +62,8 @@ def as_mermaid(picture: Picture, path: Any) -> str:
         arrow = "-.->" if edge.is_conditional else "-->"
         label = f"|{quoted(edge.label)}|" if edge.label else ""
         lines.append(f"    {ids[edge.source]} {arrow}{label} {ids[edge.target]}")
+    if errors := [str(index) for index, edge in enumerate(picture.edges) if edge.is_error]:
+        lines.append(f"    linkStyle {','.join(errors)} stroke:red")
     text = "\n".join(lines) + "\n"
     if path:
         with open(path, "w", encoding="utf-8") as file:
@@ -88,7 +91,8 @@ def as_graphviz(
     for edge in picture.edges:
         style = "dashed" if edge.is_conditional else "solid"
         label = edge.label and graphviz.escape(edge.label)
-        digraph.edge(ids[edge.source], ids[edge.target], label, style=style)
+        color = "red" if edge.is_error else None
+        digraph.edge(ids[edge.source], ids[edge.target], label, style=style, color=color)
     if path:
         stem, suffix = os.path.splitext(path)
         digraph.render(stem, format=suffix[1:] or "png", view=view, cleanup=not write_dot)

@@ -12,7 +12,7 @@ from burr_core.graph import Choice, Graph
 from burr_core.lifecycle.events import ExecuteMethod, StepStatus, Storage, StreamSummary
 from burr_core.lifecycle.spans import ActionSpan
 from burr_core.state import State
-from burr_core.types import Lineage, Origin, ParentPointer
+from burr_core.types import Attempt, Lineage, Origin, ParentPointer
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -153,6 +153,7 @@ class PreRunStepHook(LifecycleAdapter):
         choice: Choice = ...,
         fresh: bool = ...,
         first_attempt: int = ...,
+        attempt: Attempt | None = ...,
         annotations: dict[str, str] = ...,
         call_storage: Storage = ...,
         step_storage: Storage = ...,
@@ -188,6 +189,7 @@ class PostRunStepHook(LifecycleAdapter):
         choice: Choice = ...,
         fresh: bool = ...,
         first_attempt: int = ...,
+        attempt: Attempt | None = ...,
         annotations: dict[str, str] = ...,
         call_storage: Storage = ...,
         step_storage: Storage = ...,
@@ -195,6 +197,7 @@ class PostRunStepHook(LifecycleAdapter):
         exception: BaseException | None,
         status: StepStatus = ...,
         stream: StreamSummary | None = ...,
+        next_attempt: Attempt | None = ...,
         **future_kwargs: Any,
     ) -> None:
         """The keywords are those of `StepEnded`.

@@ -16,7 +16,7 @@ from burr_core.action import Action
 from burr_core.graph import Choice, Graph
 from burr_core.lifecycle.spans import ActionSpan
 from burr_core.state import State
-from burr_core.types import Lineage, Origin, ParentPointer
+from burr_core.types import Attempt, Lineage, Origin, ParentPointer
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -122,6 +122,8 @@ class StepStarted:
     """Whether the caller had control since the last step, and so may have changed the state."""
     inputs: dict[str, Any]
     state: State[Any]
+    attempt: Attempt | None = None
+    """Set if the action has a `Retry`, or runs as a fallback."""
 
 
 @dataclass(slots=True, eq=False)
@@ -134,6 +136,8 @@ class StepEnded:
     result: Any
     exception: BaseException | None
     stream: StreamSummary | None
+    next_attempt: Attempt | None = None
+    """The retry or the fallback that is due after this step."""
 
 
 @dataclass(slots=True, eq=False)

@@ -1,4 +1,4 @@
-"""What a checkpoint records beside the state: lineage, and the step's annotations.
+"""What a checkpoint records beside the state: lineage, annotations, and a retry that is due.
 
 It lives under one reserved key, in the saved copy only, so that any persister stores it.
 """
@@ -10,7 +10,7 @@ from dataclasses import astuple
 from typing import Any, NamedTuple
 
 from burr_core.errors import CorruptCheckpointError
-from burr_core.types import Lineage, ParentPointer
+from burr_core.types import Attempt, Cause, Lineage, ParentPointer
 
 STAMP_KEY = "__CHECKPOINT"
 _VERSION = 1
@@ -23,6 +23,8 @@ class Stamp(NamedTuple):
     annotations: Mapping[str, str]
     first_attempt: int
     """The sequence id of the first try at this step. Lower than the row's own on a retry."""
+    next_attempt: Attempt | None = None
+    """The retry or the fallback that is due after this step."""
 
     def stored(self, app_id: str, sequence_id: int) -> dict[str, Any]:
         """The entry to add to the saved state. Empty when there is nothing to record."""
@@ -33,6 +35,7 @@ class Stamp(NamedTuple):
             "spawned_by": spawned_by and list(astuple(spawned_by)),
             "spawn_root": spawn_root,
             "first_attempt": None if self.first_attempt == sequence_id else self.first_attempt,
+            "next_attempt": self.next_attempt and _stored_attempt(self.next_attempt),
             "annotations": dict(self.annotations) or None,
         }
         facts = {name: value for name, value in facts.items() if value is not None}
@@ -61,9 +64,18 @@ class Stamp(NamedTuple):
             }
             own = stored if stored["sequence_id"] == sequence_id else {}
             annotations = dict(own.get("annotations", {}))
-            return cls(
-                lineage._replace(**pointers), annotations, own.get("first_attempt", sequence_id)
-            )
+            first_attempt = own.get("first_attempt", sequence_id)
+            due = _read_attempt(**own["next_attempt"]) if "next_attempt" in own else None
+            return cls(lineage._replace(**pointers), annotations, first_attempt, due)
         except (KeyError, TypeError, ValueError) as error:
             cause = f"its {STAMP_KEY} entry is unreadable ({error!r})"
             raise CorruptCheckpointError.at(app_id, sequence_id, cause) from error
+
+
+def _stored_attempt(attempt: Attempt) -> dict[str, Any]:
+    cause = attempt.cause and attempt.cause._asdict()
+    return {"action": attempt.action, "number": attempt.number, "cause": cause}
+
+
+def _read_attempt(action: str, number: int, cause: Mapping[str, str] | None) -> Attempt:
+    return Attempt(str(action), int(number), None if cause is None else Cause(**cause))

@@ -10,7 +10,7 @@ from burr_core.lifecycle import PostRunStepHook, PostRunStepHookAsync
 from burr_core.lifecycle.stamp import Stamp
 from burr_core.persistence.base import AsyncBaseStateSaver, BaseStateSaver
 from burr_core.state import State
-from burr_core.types import Lineage
+from burr_core.types import Attempt, Lineage
 
 
 def _row(
@@ -25,10 +25,11 @@ def _row(
     lineage: Lineage | None = None,
     annotations: Mapping[str, str] | None = None,
     first_attempt: int | None = None,
+    next_attempt: Attempt | None = None,
     **future_kwargs: Any,
 ) -> tuple[Any, ...]:
     attempt = sequence_id if first_attempt is None else first_attempt
-    stamp = Stamp(lineage or Lineage(app_id), annotations or {}, attempt)
+    stamp = Stamp(lineage or Lineage(app_id), annotations or {}, attempt, next_attempt)
     stamped = state.update(**stamp.stored(app_id, sequence_id))
     status = "completed" if exception is None else "failed"
     return partition_key, app_id, sequence_id, action.name, stamped, status

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from burr_core import when
+from burr_core import on_error, when
 from burr_core.action import Input
 from tests.support import chain, count
 
@@ -25,6 +25,16 @@ def test_mermaid_keeps_names_as_text(tmp_path):
         "n0 --> n2",
         'n2 -.->|"q=#34;x#34;"| n0',
     ]
+
+
+def test_error_edges_are_red_and_always_labelled():
+    guarded = chain(a=count, b=count).with_transitions(("a", "b", on_error(KeyError))).build()
+    assert [line.strip() for line in guarded.visualize(engine="mermaid").splitlines()[-3:]] == [
+        "n0 --> n1",
+        'n0 -.->|"on_error(KeyError)"| n1',
+        "linkStyle 1 stroke:red",
+    ]
+    assert 'a -> b [label="on_error(KeyError)" color=red' in guarded.visualize().source
 
 
 def test_graphviz_source():

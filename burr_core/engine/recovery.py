@@ -1,0 +1,68 @@
+"""What follows a failed attempt: another one after a wait, or a fallback."""
+
+from __future__ import annotations
+
+import time
+
+from burr_core.errors import ErrorStandIn
+from burr_core.graph import Graph
+from burr_core.lifecycle.events import StepStatus
+from burr_core.types import Attempt, Cause
+
+
+class Trial:
+    """One step's place among its action's attempts. A step that no policy touches has none."""
+
+    recovery: Attempt | None = None
+    """The retry or the fallback that the graph has for the action's error."""
+    _has_given_up = False
+
+    def __init__(self, graph: Graph, action: str, due: Attempt | None) -> None:
+        self._graph, self._retry = graph, graph.policy_of(action).retry
+        self._own = due if due is not None and due.action == action else Attempt(action)
+
+    @property
+    def attempt(self) -> Attempt | None:
+        """As hooks hear of it."""
+        return self._own if self._retry or self._own.cause else None
+
+    async def back_off(self, is_async: bool) -> None:
+        """Wait, if this is a retry."""
+        if self._retry is None or self._own.number == 1:
+            return
+        self._own = self._own._replace(waited=self._retry.wait_after(self._own.number - 1))
+        if is_async:
+            import asyncio
+
+            await asyncio.sleep(self._own.waited)
+        else:
+            time.sleep(self._own.waited)
+
+    def fail(self, error: Exception, may_retry: bool) -> None:
+        """Decide what follows this error of the action's."""
+        action, number, cause, _ = self._own
+        if may_retry and self._retry is not None and self._retry.allows(error, number):
+            self.recovery = Attempt(action, number + 1, cause)
+            return
+        for edge in self._graph.error_transitions(action):
+            if edge.condition.catches(error):
+                cause = Cause(action, str(edge.condition.name), *_described(error))
+                self.recovery = Attempt(edge.to.name, cause=cause)
+                return
+        self._has_given_up = True
+
+    def next_attempt(self, status: StepStatus) -> Attempt | None:
+        """What the app goes on with. A step that was cancelled or not saved uses up no attempt."""
+        due = self._own._replace(waited=0.0)
+        if status == "failed":
+            due = due._replace(number=1) if self._has_given_up else self.recovery or due
+        return due if status != "completed" and (due.number > 1 or due.cause) else None
+
+
+def _described(error: Exception) -> tuple[str, str]:
+    if isinstance(error, ErrorStandIn):  # from a map's child in another process
+        return error.type_name, error.message
+    try:
+        return type(error).__qualname__, str(error)
+    except Exception:  # a broken `__str__` must not cost the fallback
+        return type(error).__qualname__, ""
