@@ -20,6 +20,7 @@ _UNSTABLE = (
     names.SEARCH_APP,
     names.SEARCH_PARENT,
     names.SEARCH_FAMILY,
+    names.WAITED,
     names.FILE,
     names.LINE,
     names.ORIGIN_TRACE_ID,

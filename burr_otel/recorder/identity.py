@@ -10,6 +10,7 @@ from typing import Any
 
 from burr_core.graph import Choice, Graph
 from burr_core.lifecycle import AppInfo
+from burr_core.types import Attempt
 from burr_otel import names
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.payload.budget import Attributes, leading
@@ -91,6 +92,14 @@ class Identity:
             found[names.TRANSITION_REJECTED] = self.listed(
                 f"{edge.to.name} if {edge.condition.name}" for edge in rejected
             )
+        return found
+
+    def of_attempt(self, attempt: Attempt) -> Attributes:
+        found: Attributes = {names.ATTEMPT: attempt.number}
+        if attempt.waited:
+            found[names.WAITED] = attempt.waited
+        if attempt.cause is not None:
+            found[names.TRANSITION_ERROR] = self.label(attempt.cause.type_name)
         return found
 
     def listed(self, items: Iterable[object]) -> tuple[str, ...]:

@@ -171,7 +171,11 @@ class Step(Scope):
         fixed, spent = app.step_attributes(started.choice)
         self._name = fixed[names.ACTION]
         attributes = {**fixed, names.SEQUENCE_ID: started.sequence_id}
-        origin = None if app.previous is run.last_step else app.previous
+        if (attempt := started.attempt) is not None:
+            attributes |= (described := app.identity.of_attempt(attempt))
+            spent += weigh(described)
+        is_retry = attempt is not None and attempt.number > 1
+        origin = app.previous if is_retry or app.previous is not run.last_step else None
         if origin is not None:
             attributes |= (described := origin.attributes())
             spent += weigh(described) + _LINK_ROOM
@@ -201,7 +205,8 @@ class Step(Scope):
         app, stream, error = self.app, ended.stream, ended.exception
         if stream is not None and error is None:
             error = stream.suppressed
-        kind = "resume" if ended.status == "completed" else "retry"
+        falls_back = ended.next_attempt and ended.next_attempt.action != ended.step.action.name
+        kind = "resume" if ended.status == "completed" or falls_back else "retry"
         this = Previous(kind, app.identity.app_id, ended.step.sequence_id, self._ids)
         app.previous = self._run.last_step = this
         if not self.is_recording:

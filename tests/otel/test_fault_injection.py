@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace import Span
 from burr_core import lifecycle
 from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook
+from tests.flaky import Desk
 from tests.support import MODES, environment, looping, rows
 
 POINTS = ["pre call", "pre step", "action", "post step", "before commit", "post save", "post call"]
@@ -145,3 +146,46 @@ def test_kills_at_random_moments(tmp_path, compact):
             found = rows(store)
         assert len(found) in (returned, returned + 1)
         assert found == [(n, "completed", {"done": list(range(n + 1))}) for n in range(len(found))]
+
+
+def search_in_vain(mode, path, point, clock):
+    """Three attempts and the fallback. Returns what ran, and the error that the last one got."""
+
+    class Mortal(Desk, lifecycle.PreRunStepHook):
+        def work(self, state):
+            if point == "attempt" and self.ran == ["ask", "search"]:
+                kill_self()
+            return super().work(state)
+
+        def pre_run_step(self, action, **_):
+            if point == "fallback" and action.name == "apologize":
+                kill_self()
+
+    if point == "wait":
+        clock.during_wait = lambda: len(clock.waits) == 2 and kill_self()
+    with SQLitePersister(path) as store:
+        store.initialize()
+        desk = Mortal(mode, store, search=[ConnectionError("down")] * 9)
+        desk.run(desk.build(desk, OTelHook()))
+    return desk.ran, str(desk.contexts[-1].error)
+
+
+@pytest.mark.parametrize(("point", "left"), [("attempt", 2), ("wait", 1), ("fallback", 0)])
+def test_a_kill_among_retries(mode, tmp_path, burr_spans, clock, point, left):
+    where = f"MODES[{MODES.index(mode)}], {str(tmp_path / 'db')!r}, {point!r}"
+    inject = "clock = Clock(); time.sleep, asyncio.sleep = clock.sleep, clock.asleep"
+    with in_subprocess(
+        f"from tests.clock import Clock\n{inject}\nsearch_in_vain({where}, clock)"
+    ) as child:
+        assert child.wait() == -signal.SIGKILL
+    ran, error = search_in_vain(mode, tmp_path / "db", None, clock)
+    assert (ran, error) == (["search"] * left + ["apologize"], "ConnectionError: down")
+    assert [span.attributes["burr.step.attempt"] for span in burr_spans.steps[:left]] == [2, 3][
+        2 - left :
+    ]
+    with SQLitePersister(tmp_path / "db") as store:
+        assert [(status, state["log"]) for _, status, state in rows(store)] == [
+            ("completed", ["ask"]),
+            *[("failed", ["ask"])] * 3,
+            ("completed", ["ask", "apologize"]),
+        ]
