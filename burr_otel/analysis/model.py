@@ -55,6 +55,8 @@ class Step:
     children: tuple[App, ...] = ()
     pieces: Mapping[str, Pieces] | None = None
     """What has arrived of its continuations, by attribute."""
+    fallback: Step | None = None
+    """The step that an `on_error` led to from this one."""
     _completed: list[list[Operation] | None] | None = None
 
     def __getitem__(self, attribute: str) -> Any:
@@ -71,6 +73,16 @@ class Step:
     @property
     def seconds(self) -> float:
         return (self.span.end - self.span.start) / 1e9
+
+    @property
+    def attempt(self) -> int:
+        """Which of its `Retry`'s attempts this is, from 1."""
+        return number if type(number := self[names.ATTEMPT]) is int else 1
+
+    @property
+    def waited(self) -> float:
+        """The seconds of back-off before it."""
+        return seconds if isinstance(seconds := self[names.WAITED], int | float) else 0.0
 
     @property
     def inputs(self) -> Any:
@@ -142,9 +154,13 @@ class Step:
     @property
     def why(self) -> str:
         """Why this action ran: the transition taken, and those rejected."""
+        if self.attempt > 1:
+            return f"attempt {self.attempt}"
         if self[names.TRANSITION_FROM] is None:
             was_retried = self[names.ORIGIN_KIND] == "retry"
             return "retry" if was_retried else "entrypoint"
+        if self[names.TRANSITION_ERROR] is not None:
+            return f"after {self[names.TRANSITION_FROM]} failed with {self[names.TRANSITION_ERROR]}"
         condition = self[names.TRANSITION_CONDITION]
         reason = f"after {self[names.TRANSITION_FROM]}" + (
             f" if {condition}" if condition != "default" else ""
@@ -183,6 +199,16 @@ class Turn:
 
     def __getitem__(self, attribute: str) -> Any:
         return self.span and self.span.attributes.get(attribute)
+
+    def attempts(self) -> list[list[Step]]:
+        """Its steps, with those that follow each other as one action's attempts in one list."""
+        groups: list[list[Step]] = []
+        for step in self.steps:
+            if groups and step.attempt > 1 and step.previous is groups[-1][-1] and not step.gap:
+                groups[-1].append(step)
+            else:
+                groups.append([step])
+        return groups
 
     def graph(self) -> tuple[Any, str | None]:
         """The transitions as `[from, to, condition]`, and the remedy if some were lost."""

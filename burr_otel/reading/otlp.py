@@ -40,11 +40,12 @@ _OURS = {value for name, value in vars(names).items() if name.isupper()} - set(_
 # Each name maps to itself, so that all spans share one copy of it.
 _WANTED = {name: name for name in _OURS.union(*_TOKEN_COUNTS)}
 _ANY_TOKEN_COUNT = frozenset().union(*_TOKEN_COUNTS)
-_NUMBERS = {name for name in _OURS if name.endswith("sequence_id")} | {names.STEPS}
+_NUMBERS = {name for name in _OURS if name.endswith("sequence_id")} | {names.STEPS, names.ATTEMPT}
 _NOT_TEXT = (
     _NUMBERS
     | _ANY_TOKEN_COUNT
     | {names.FIRST_STEP, names.TRUNCATED, names.REDACTED, names.OMITTED_CHANGES, names.OMITTED_KEYS}
+    | {names.WAITED}
 )
 _ARRAYS = (
     names.CHANGED,

@@ -39,6 +39,8 @@ def _step(step: Step) -> Json:
         "status": step.status,
         "error": step.span.error,
         "why": step.why,
+        "attempt": step.attempt,
+        "waited": step.waited,
         "origin": step[names.ORIGIN_KIND],
         "seconds": step.seconds,
         "tokens": step.tokens,

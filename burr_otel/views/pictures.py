@@ -13,6 +13,9 @@ _LANE, _LEFT, _TREE_WIDTH, _MOST_DOTS = 58, 24, 470, 40
 _ROW, _COLUMN, _BOX_WIDTH, _BOX_HEIGHT = 62, 170, 140, 28
 _LABEL_LENGTH = 18
 
+_Edge = tuple[str, str, bool]
+"""From, to, and whether it follows a failure."""
+
 
 @dataclass
 class Picture:
@@ -46,23 +49,29 @@ def fork_tree(family: Family) -> Picture:
     return picture
 
 
+def _edge(source: str, target: str, condition: object) -> _Edge:
+    return source, target, str(condition).startswith("on_error(")
+
+
 def graph(app: App, line: list[Step]) -> Picture:
     """Actions in rows by their distance from the first, with the transitions taken marked."""
-    conditions: dict[tuple[str, str], str] = {}
+    conditions: dict[_Edge, str] = {}
     for turn in app.turns:
         edges = turn.graph()[0]
         for edge in edges if isinstance(edges, list) else ():
             match edge:
                 case [str(source), str(target), str(condition)]:
-                    conditions[source, target] = condition
-    taken: Counter[tuple[str, str]] = Counter()
+                    conditions[_edge(source, target, condition)] = condition
+    taken: Counter[_Edge] = Counter()
     for step in line:
         if step[names.TRANSITION_FROM]:
-            taken[step[names.TRANSITION_FROM], step.action] += 1
-            conditions[step[names.TRANSITION_FROM], step.action] = step[names.TRANSITION_CONDITION]
+            ends = _edge(step[names.TRANSITION_FROM], step.action, step[names.TRANSITION_CONDITION])
+            taken[ends] += step.attempt == 1
+            conditions[ends] = step[names.TRANSITION_CONDITION]
     visits = Counter(step.action for step in line)
 
-    rows = _rows([*visits, *(name for edge in conditions for name in edge)], list(conditions))
+    pairs = [ends[:2] for ends in conditions]
+    rows = _rows([*visits, *(name for pair in pairs for name in pair)], pairs)
     width = _COLUMN * max(map(len, rows)) + 120
     picture, centres = Picture(width, _ROW * len(rows)), {}
     for depth, row in enumerate(rows):
@@ -78,7 +87,7 @@ def graph(app: App, line: list[Step]) -> Picture:
     for ends, condition in conditions.items():
         picture.edges.append(
             _arrow(centres[ends[0]], centres[ends[1]])
-            | {"condition": condition, "taken": taken[ends]}
+            | {"condition": condition, "taken": taken[ends], "on_error": ends[2]}
         )
     return picture
 

@@ -96,12 +96,16 @@ class Terminal:
             f", next {upcoming}" if upcoming else ""
         )
         self.line((f"turn {number}", "bold"), f"  {summary}  ", (f"trace {turn.trace_id}", "dim"))
-        for step in turn.steps:
-            self._step(step)
-        if turn.span and turn.span.error and not any(step.span.error for step in turn.steps):
+        for steps in turn.attempts():
+            self._attempts(steps)
+        if (
+            turn.span
+            and turn.span.error
+            and all(s.span.error != turn.span.error for s in turn.steps)
+        ):
             self.line("  ", (f"! {turn.span.error}", "bold red"))
 
-    def _step(self, step: Step) -> None:
+    def _lead_up_to(self, step: Step) -> None:
         if step.gap:
             self.line("  ", (f"? {step.gap}", "red"))
         if step in step.app.restarts:
@@ -110,20 +114,40 @@ class Terminal:
             kind, span_id = step[names.ORIGIN_KIND], step[names.ORIGIN_SPAN_ID]
             link = f"↳ {kind}: links to {step.previous}, span {span_id}"
             self.line("  ", (link, "magenta"))
+        self._edits(step)
+
+    def _edits(self, step: Step) -> None:
         if edits := step.edits:
             self.line("  ", ("set outside any step", "dim"))
             self.changes(edits, "      ")
-        tokens = f", {counted(step.tokens, 'token')}" if step.tokens else ""
+
+    def _attempts(self, steps: list[Step]) -> None:
+        """One step, or the attempts of one action folded into one."""
+        first, last = steps[0], steps[-1]
+        self._lead_up_to(first)
+        for step in steps[1:]:
+            self._edits(step)
+        numbers, folded = str(first.sequence_id), ""
+        if last is not first:
+            numbers, folded = f"{numbers}-{last.sequence_id}", f": {text.attempts(steps)}"
+        tokens = sum(step.tokens for step in steps)
         self.line(
-            f"  {step.sequence_id:<3} ",
-            (step.action, "bold cyan"),
-            f"  {duration(step.seconds)}{tokens}  ",
-            (step.why, "dim"),
+            f"  {numbers:<3} ",
+            (first.action, "bold cyan"),
+            f"{folded}  {duration(sum(step.seconds for step in steps))}",
+            f", {counted(tokens, 'token')}  " if tokens else "  ",
+            (first.why, "dim"),
         )
-        self.changes(step.diff, "      ")
-        if step.span.error:
-            self.line("      ", (f"! {step.status}: {step.span.error}", "bold red"))
-        for child in step.children:
+        if last is first:
+            self.changes(last.diff, "      ")
+        errors = [f"{step.status}: {step.span.error}" for step in steps if step.span.error]
+        for error in dict.fromkeys(errors):
+            times = f" ({count} times)" if (count := errors.count(error)) > 1 else ""
+            has_passed = last is not first and last.status == "completed"
+            self.line("      ", (f"! {error}{times}", "yellow" if has_passed else "bold red"))
+        if last is not first:
+            self.changes([change for step in steps for change in step.diff or ()], "      ")
+        for child in dict.fromkeys(child for step in steps for child in step.children):
             self.line(
                 f"      ⇒ {child.app_id}: {counted(len(child.steps), 'step')}, {child.outcome}"
             )
@@ -201,7 +225,9 @@ class Terminal:
         )
         for line in text.indented(found.state):
             self.line(line)
-        if found.step.status != "completed":
+        if found.step.fallback is not None:
+            self.line(f"That step failed, so a fork would go on to {found.step.fallback.action}.")
+        elif found.step.status != "completed":
             self.line(f"That step is {found.step.status}, so a fork would run it again.")
         if found.fork_arguments is None:
             self.line(f"{found.step.app.app_id} was started again, so this checkpoint is gone.")

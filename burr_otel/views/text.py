@@ -97,6 +97,19 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def attempts(steps: list[Step]) -> str:
+    """One action's attempts, as in "3 attempts, 1.5 s waiting, then apologize"."""
+    first, last, waited = steps[0], steps[-1], sum(step.waited for step in steps)
+    parts = [f"{last.attempt} attempts"]
+    if first.attempt > 1:
+        parts[0] += f" ({first.attempt - 1} earlier)"
+    if waited:
+        parts.append(f"{f'{waited:.1f} s' if waited >= 0.1 else duration(waited)} waiting")
+    if last.fallback is not None:
+        parts.append(f"then {last.fallback.action}")
+    return ", ".join(parts)
+
+
 def parentage(app: App) -> str:
     if app.forked_from is not None:
         return f"fork of {app.forked_from.app_id} at step {app.forked_from.sequence_id}"
