@@ -6,8 +6,10 @@ import sys
 from burr_core.persistence import SQLitePersister
 from burr_otel.analysis import History
 from burr_otel.reading import read_file
+from examples.reference import agent, tools
 from examples.reference.fleet import run_fleet
 from examples.reference.measure import states
+from examples.reference.model import scripted_client
 from tests.fleet import assert_every_state_is_exact
 from tests.otel.captured import capturing, history_of
 from tests.support import run
@@ -41,3 +43,12 @@ def test_a_seed_gives_one_fleet_and_a_limit_on_attributes_loses_nothing_of_it(st
         assert sorted(states(again), key=lambda s: s[:2]) == sorted(
             states(store), key=lambda s: s[:2]
         )
+
+
+def test_an_outage_of_the_index_ends_in_an_apology(store, clock, monkeypatch):
+    monkeypatch.setattr(tools, "STAYS_DOWN", 1)
+    with scripted_client() as client:
+        graph = agent.graph(client, tools.Index(0, failure_rate=1))
+        app = agent.handle(graph, store, [], "c", {"message": "What is assert?"})
+    assert app.state["history"][-1]["content"].startswith("Sorry, the search index did not answer")
+    assert (app.get_next_action().name, app.state["searches"], app.sequence_id) == ("receive", 0, 5)

@@ -4,7 +4,7 @@ import re
 
 from pydantic import BaseModel
 
-from burr_core import ApplicationBuilder, GraphBuilder, State, action, expr, when
+from burr_core import ApplicationBuilder, GraphBuilder, Retry, State, action, expr, on_error, when
 from burr_core.integrations.pydantic import PydanticTypingSystem
 from burr_core.parallelism import map_reduce_action
 from examples.reference.corpus import SYSTEM_PROMPT
@@ -70,6 +70,11 @@ def search(state: Desk, index) -> Desk:
     state.documents = index.search(state.query)
     state.searches += 1
     return state
+
+
+@action.pydantic(reads=["history"], writes=["history", "answer"])
+def apologize(state: Desk, __context) -> Desk:
+    return say(state, f"Sorry, {__context.error.message}. Please ask again in a minute.")
 
 
 @action.pydantic(reads=["query"], writes=["query"])
@@ -140,7 +145,7 @@ def decline(state: Desk) -> Desk:
     return say(state, f"Sorry, order {state.order.number} cannot be refunded.")
 
 
-def graph(client, index):
+def graph(client, index, retry_wait=0.5):
     summarize_each = map_reduce_action(
         summarize.bind(client=client), best_documents, gather, ["documents"], ["summaries"], []
     )
@@ -150,11 +155,13 @@ def graph(client, index):
     return (
         GraphBuilder()
         .with_actions(receive, search.bind(index=index), summarize_each=summarize_each, **asking)
-        .with_actions(look_up_order, quote, approve, refund, decline)
+        .with_actions(look_up_order, quote, approve, refund, decline, apologize)
+        .with_policy("search", retry=Retry(attempts=3, wait=retry_wait, on=ConnectionError))
         .with_transitions(
             ("receive", "classify"),
             ("classify", "look_up_order", when(intent="refund")),
             ("classify", "search"),
+            ("search", "apologize", on_error(ConnectionError)),
             ("search", "reword", expr("documents[0].score < 0.55 and searches < 2")),
             ("search", "summarize_each", when(intent="compare")),
             (["search", "summarize_each"], "answer"),
@@ -164,7 +171,7 @@ def graph(client, index):
             ("quote", "approve", when(amount__gt=0)),
             ("approve", "refund", when(approved=True)),
             (["quote", "approve"], "decline"),
-            (["answer", "take_notes", "refund", "decline"], "receive"),
+            (["answer", "take_notes", "refund", "decline", "apologize"], "receive"),
         )
         .build()
     )
@@ -182,5 +189,5 @@ def handle(graph, store, hooks, app_id, inputs, **fork):
         .with_hooks(*hooks)
         .build()
     )
-    app.run(halt_before=PAUSES, inputs=inputs)
+    app.run(halt_before=PAUSES, inputs=inputs, max_steps=50)
     return app

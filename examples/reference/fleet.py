@@ -8,6 +8,7 @@ from examples.reference.model import scripted_client
 from examples.reference.tools import Index
 
 LONG_ONE_IN = FORKED_ONE_IN = 20
+RETRY_WAIT = 0.01  # the stand-in index needs no time to come back
 NEW_RULE = " NEVER POLL the student for feedback."
 
 
@@ -37,27 +38,19 @@ class Fleet:
         """The sequence id at which each turn ended."""
         ends = []
         for _ in range(count):
-            app = self._until_done(app_id, {"message": self._message(language)}, fork)
+            app = self._request(app_id, {"message": self._message(language)}, fork)
             if app.get_next_action().name == "approve":
-                app = self._until_done(app_id, {"approved": self._rng.random() < 0.8}, fork)
+                app = self._request(app_id, {"approved": self._rng.random() < 0.8}, fork)
             ends.append(app.sequence_id)
         return ends
 
     def _leave_unfinished(self, app_id, language):
-        """Some conversations are left waiting for an approval, and some on a failed search."""
+        """Some conversations are left waiting for an approval."""
         if self._rng.random() < 0.3:
             self._request(app_id, {"message": self._message(language)}, {})
 
-    def _until_done(self, app_id, inputs, fork):
-        while (app := self._request(app_id, inputs, fork)) is None:
-            pass  # the client sends it again, and the failed step is retried
-        return app
-
     def _request(self, app_id, inputs, fork):
-        try:
-            return agent.handle(self._graph, self._store, self._hooks, app_id, inputs, **fork)
-        except ConnectionError:
-            return None
+        return agent.handle(self._graph, self._store, self._hooks, app_id, inputs, **fork)
 
     def _message(self, language):
         rng = self._rng
@@ -74,7 +67,7 @@ class Fleet:
 def run_fleet(store, hooks, conversations=200, seed=0, on_each=None):
     """Save each step of the conversations `c000`, `c001` and so on to the store."""
     with scripted_client() as client:
-        fleet = Fleet(agent.graph(client, Index(seed)), store, hooks, seed)
+        fleet = Fleet(agent.graph(client, Index(seed), RETRY_WAIT), store, hooks, seed)
         for number in range(conversations):
             fleet.conversation(number)
             if on_each is not None:

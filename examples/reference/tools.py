@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 from examples.reference.corpus import ENGLISH, language_of, passage
 
+STAYS_DOWN = 0.4
+
 
 class Document(BaseModel):
     title: str
@@ -21,14 +23,16 @@ class Order(BaseModel):
 
 
 class Index:
-    """Finds 5 to 20 KB of documents. Which calls fail depends only on the seed."""
+    """Finds 5 to 20 KB of documents. Its failures come in runs, and depend only on the seed."""
 
     def __init__(self, seed, failure_rate=0.06):
         self._rng, self._failure_rate = random.Random(seed), failure_rate
+        self._is_down = False
 
     def search(self, query):
         rng = self._rng
-        if rng.random() < self._failure_rate:
+        self._is_down = rng.random() < (STAYS_DOWN if self._is_down else self._failure_rate)
+        if self._is_down:
             raise ConnectionError("the search index did not answer")
         found = [
             Document(
