@@ -7,6 +7,7 @@ import time
 from burr_core.errors import ErrorStandIn
 from burr_core.graph import Graph
 from burr_core.lifecycle.events import StepStatus
+from burr_core.lifecycle.internal import is_from_a_hook
 from burr_core.types import Attempt, Cause
 
 
@@ -40,6 +41,8 @@ class Trial:
 
     def fail(self, error: Exception, may_retry: bool) -> None:
         """Decide what follows this error of the action's."""
+        if is_from_a_hook(error):  # the action may well have done its work
+            return
         action, number, cause, _ = self._own
         if may_retry and self._retry is not None and self._retry.allows(error, number):
             self.recovery = Attempt(action, number + 1, cause)
@@ -52,7 +55,7 @@ class Trial:
         self._has_given_up = True
 
     def next_attempt(self, status: StepStatus) -> Attempt | None:
-        """What the app goes on with. A step that was cancelled or not saved uses up no attempt."""
+        """What the app goes on with. Only the action's own error uses up an attempt."""
         due = self._own._replace(waited=0.0)
         if status == "failed":
             due = due._replace(number=1) if self._has_given_up else self.recovery or due

@@ -30,6 +30,7 @@ from burr_core.lifecycle.internal import (
     Hooks,
     LifecycleAdapterSet,
     dispatch,
+    from_a_hook,
     keywords_in,
     prevailing,
 )
@@ -151,7 +152,7 @@ class Step:
         else:
             app.unfinished = {self._plan.name: self._first_attempt}
             app.next_attempt = trial.next_attempt(self._status) if trial else None
-            if trial and trial.recovery and self._status == "failed":
+            if trial and trial.recovery and self._hook_error is None:
                 self.recovery, self._error = trial.recovery, None
         if self._error is None and self._hook_error is None:
             return self._result
@@ -262,7 +263,7 @@ class Step:
             except BaseException as refusal:
                 self._app.state, self._status, self._result = self._untouched, "unsaved", None
                 self._refusal = refusal if self._refusal is None else self._refusal
-                self._hook_error = prevailing(self._hook_error, refusal)
+                self._hook_error = prevailing(self._hook_error, from_a_hook(refusal))
                 is_stale = is_stale or isinstance(refusal, CheckpointConflictError)
         # A store that has the step would refuse its sequence id again, so the app moves past it.
         # An app that lost a race must not, or its next step would bury the winner's.

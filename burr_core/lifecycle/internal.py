@@ -20,6 +20,8 @@ _Returned = TypeVar("_Returned")
 COMMIT = "commit"
 """In `Hooks`: the `post_run_step` of the hooks that commit, which run before the others."""
 
+_FROM_A_HOOK = "__burr_from_a_hook__"
+
 _METHOD_OF = {
     kind: next(iter(kind.__abstractmethods__))
     for kind in LifecycleAdapter.__subclasses__()
@@ -153,6 +155,16 @@ def prevailing(first: BaseException | None, later: BaseException | None) -> Base
     return first
 
 
+def from_a_hook(error: BaseException) -> BaseException:
+    """Mark it, since it may come out of an action: from a block, a stream or a map's child."""
+    vars(error)[_FROM_A_HOOK] = True
+    return error
+
+
+def is_from_a_hook(error: BaseException) -> bool:
+    return _FROM_A_HOOK in vars(error)
+
+
 def keywords_in(shared: dict[str, Any], event: Any) -> dict[str, Any]:
     """The shared dict, with the event's keywords in it."""
     shared.update(as_keywords(event))
@@ -182,5 +194,5 @@ async def dispatch(
             if hook.may_edit:
                 event = from_keywords(type(event), shared or {})
         except BaseException as error:
-            failure = prevailing(failure, error)
+            failure = prevailing(failure, from_a_hook(error))
     return failure

@@ -134,7 +134,7 @@ def test_a_failed_save_is_not_retried_and_uses_up_no_attempt(mode, failures):
     assert desk.run(app) == ["ask", "apologize"] and desk.ran[2:-1] == SEARCHES
 
 
-def test_a_hooks_error_is_no_failure_of_the_action():
+def test_a_hooks_error_is_no_failure_of_the_action(caplog):
     class Guard(lifecycle.PreRunStepHook):
         def pre_run_step(self, action, **_):
             if action.name == "search":
@@ -149,9 +149,40 @@ def test_a_hooks_error_is_no_failure_of_the_action():
     with pytest.raises(ConnectionError, match="not allowed"):
         (app := desk.build(Guard())).run()
     assert (app.sequence_id, app.get_next_action().name) == (1, "search")
-    with pytest.raises(KeyError, match="hook"):
+    with pytest.raises(ConnectionError, match="down 1"):
         (app := Desk(search=down(1)).build(Broken(), retry=None)).run()
-    assert app.get_next_action().name == "apologize"
+    assert app.get_next_action().name == "apologize" and "KeyError: 'hook'" in caplog.text
+
+
+@pytest.mark.parametrize("source", ["block", "item", "child's save"])
+def test_nor_is_one_that_comes_out_of_the_action(source):
+    charges = []
+
+    class Broken(lifecycle.PostEndSpanHook, lifecycle.PostStreamItemHook):
+        def post_end_span(self, **_):
+            if source == "block":
+                raise OSError
+
+        def post_stream_item(self, **_):
+            raise OSError
+
+    class Full(InMemoryPersister):
+        def save(self, *row, **options):
+            raise OSError
+
+    @streaming_action([], [])
+    def charge(state, __tracer):
+        with __tracer("pay"):
+            charges.append(1)
+        if source == "child's save":
+            looping(store=Full()).build().step()
+        yield {}, None
+
+    builder = chain(Broken(), charge=charge, after=count).with_policy("charge", retry=Retry())
+    app = builder.with_transitions(("charge", "after", on_error())).build()
+    with pytest.raises(OSError):
+        app.stream_result("charge")[1].get()
+    assert charges == [1] and app.get_next_action().name == "charge"
 
 
 @pytest.mark.parametrize("resumes", [False, True])
