@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import time
+from contextvars import ContextVar
+from typing import Any
 
+from burr_core.action.driver import Closed
 from burr_core.errors import ErrorStandIn
 from burr_core.graph import Graph
 from burr_core.lifecycle.events import StepStatus
 from burr_core.lifecycle.internal import is_from_a_hook
 from burr_core.types import Attempt, Cause
+
+interruption: ContextVar[Any] = ContextVar("burr_interruption", default=None)
+"""For a map's threads, which Ctrl-C does not reach: an event that it sets."""
 
 
 class Trial:
@@ -32,12 +38,17 @@ class Trial:
         if self._retry is None or self._own.number == 1:
             return
         self._own = self._own._replace(waited=self._retry.wait_after(self._own.number - 1))
+        interrupted = interruption.get()
         if is_async:
             import asyncio
 
             await asyncio.sleep(self._own.waited)
-        else:
+        elif interrupted is None:
             time.sleep(self._own.waited)
+        else:
+            interrupted.wait(self._own.waited)
+        if interrupted is not None and interrupted.is_set():
+            raise Closed
 
     def fail(self, error: Exception, may_retry: bool) -> None:
         """Decide what follows this error of the action's."""

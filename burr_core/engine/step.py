@@ -131,6 +131,8 @@ class Step:
             trial = self._trial = Trial(app.graph, self._plan.name, app.next_attempt)
             if self._call.steps:  # a caller who comes back has chosen the moment
                 await trial.back_off(self._call.is_async)
+                if self._call.driver is not None and self._call.driver.closing:
+                    raise Closed  # by another thread, during the wait
         self._begin()
         arguments = self._inject() if self._plan.injected else self._inputs
         token = running_step.set(self)

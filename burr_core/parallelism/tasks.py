@@ -6,6 +6,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import contextvars
+import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from burr_core.action import Action
 from burr_core.application import Application, ApplicationBuilder, ApplicationContext
 from burr_core.engine.context import default_executor
+from burr_core.engine.recovery import interruption
 from burr_core.graph import Graph, GraphBuilder
 from burr_core.lifecycle import LifecycleAdapter
 from burr_core.parallelism.shipping import Shipped, can_travel
@@ -108,9 +110,12 @@ class SubGraphTask:
 class _Job:
     """A task for an executor. In a thread it runs in a copy of the map step's context."""
 
-    def __init__(self, task: SubGraphTask, parent: ApplicationContext) -> None:
+    def __init__(
+        self, task: SubGraphTask, parent: ApplicationContext, stop: threading.Event
+    ) -> None:
         self._task, self._parent = task, parent
         self._context: contextvars.Context | None = contextvars.copy_context()
+        self._context.run(interruption.set, stop)
 
     def __getstate__(self) -> dict[str, Any]:
         parent = replace(self._parent, state_persister=None, state_initializer=None)
@@ -138,12 +143,14 @@ def run_all(tasks: Iterable[SubGraphTask], parent: ApplicationContext) -> list[S
     # Any other function may be handing out a pool that others use, so it is left running.
     is_ours = factory is default_executor or isinstance(getattr(factory, "func", factory), type)
     with factory() if is_ours else contextlib.nullcontext(factory()) as executor:
-        futures = []
+        futures, stop = [], interruption.get() or threading.Event()
         try:
             for task in tasks:
-                futures.append(executor.submit(_Job(task, parent)))
+                futures.append(executor.submit(_Job(task, parent, stop)))
             concurrent.futures.wait(futures)
-        except BaseException:
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                stop.set()
             concurrent.futures.wait([future for future in futures if not future.cancel()])
             raise
     return [future.result() for future in futures]

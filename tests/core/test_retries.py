@@ -4,6 +4,7 @@ import asyncio
 import pickle
 import random
 import shutil
+import threading
 from dataclasses import dataclass, field
 
 import pytest
@@ -308,7 +309,9 @@ def test_a_maps_children_have_policies_and_its_retry_runs_only_those_that_failed
 
     mode = MODES[is_async]
     graph = GraphBuilder().with_actions(fetch=mode.action(fetch))
-    child = RunnableGraph(graph.with_policy("fetch", retry=Retry(2)).build(), "fetch", ["fetch"])
+    child = RunnableGraph(
+        graph.with_policy("fetch", retry=Retry(2, wait=0)).build(), "fetch", ["fetch"]
+    )
     each = map_reduce_action(
         child,
         lambda state, context, inputs: [State({"key": key}) for key in failures],
@@ -322,6 +325,34 @@ def test_a_maps_children_have_policies_and_its_retry_runs_only_those_that_failed
     )
     assert mode.step(app)["keys"] == ["a", "b", "c"]
     assert "".join(sorted(calls)) == "abbcccc" and app.sequence_id == 1
+
+
+def test_an_interrupt_of_a_map_ends_the_waits_of_its_threads():
+    attempts, has_begun = [], threading.Event()
+
+    def fetch(state):
+        attempts.append(1)
+        has_begun.set()
+        raise ConnectionError
+
+    def states(state, context, inputs):
+        yield State()
+        has_begun.wait()
+        raise KeyboardInterrupt
+
+    graph = GraphBuilder().with_actions(fetch=action([], [])(fetch))
+    child = RunnableGraph(graph.with_policy("fetch", retry=Retry(wait=600)).build(), "fetch", [])
+    with pytest.raises(KeyboardInterrupt):
+        looping(map_reduce_action(child, states, None, [], [], [])).build().step()
+    assert attempts == [1]
+
+
+def test_a_stream_that_another_thread_closes_during_a_wait_tries_no_more(clock):
+    desk = Desk(MODES[2], search=down(3))
+    _, stream = desk.build().stream_result("search")
+    closer = threading.Thread(target=stream.close)
+    clock.during_wait = lambda: (closer.start(), closer.join())
+    assert list(stream) == [] and desk.ran == ["ask", "search"]
 
 
 def test_a_graph_with_policies_can_be_pickled():
