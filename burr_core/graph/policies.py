@@ -20,9 +20,9 @@ class Retry:
 
     Args:
         attempts: How many in all, with the first.
-        wait: Seconds before the second. It doubles for each later one, and varies by a quarter.
+        wait: Seconds before the second. Each later one doubles it, and jitter adds up to a quarter.
         on: The errors worth another attempt. The runtime's own, such as `ContractError`, never are.
-        max_wait: No wait is longer. By default 30 seconds, or `wait` if that is more.
+        max_wait: No wait is longer. By default 30 seconds, unless the first wait needs more.
     """
 
     attempts: int = 3
@@ -37,10 +37,11 @@ class Retry:
 
     def wait_after(self, attempts_made: int) -> float:
         """The seconds until the next attempt."""
-        ceiling = max(self.wait, _DEFAULT_MAX_WAIT) if self.max_wait is None else self.max_wait
-        longest = min(ceiling, 1.25 * self.wait * 2.0 ** min(attempts_made - 1, 64))
+        first = 1.25 * self.wait
+        ceiling = max(first, _DEFAULT_MAX_WAIT) if self.max_wait is None else self.max_wait
+        longest = min(ceiling, first * 2.0 ** min(attempts_made - 1, 64))
         # Not from `random`: that would move a seeded program's sequence, and workers may share one.
-        return longest * (1 - 0.4 * int.from_bytes(os.urandom(2), "big") / 0xFFFF)
+        return longest * (1 - 0.2 * int.from_bytes(os.urandom(2), "big") / 0xFFFF)
 
 
 class Policy(NamedTuple):

@@ -55,14 +55,14 @@ def test_edits_to_a_record_are_undone_without_a_persister():
 def test_waits_double_up_to_the_ceiling_and_leave_the_loop_and_random_alone(mode, clock):
     desk, before = Desk(mode, search=down(39)), random.getstate()
     desk.run(desk.build(retry=Retry(attempts=40, wait=1, max_wait=6)))
-    assert [0.75 <= clock.waits[n] / 2**n <= 1.25 for n in range(3)] == [True] * 3
+    assert [1 <= clock.waits[n] / 2**n <= 1.25 for n in range(3)] == [True] * 3
     assert len(clock.waits) == 39 and max(clock.waits) <= 6 and len(set(clock.waits[4:])) > 20
     assert clock.blocking_waits == ([] if mode.is_async else clock.waits)
     assert random.getstate() == before
 
 
 def test_the_default_ceiling_does_not_cut_a_long_first_wait():
-    assert 72 <= Retry(wait=120).wait_after(1) <= 120 and Retry().wait_after(5000) <= 30
+    assert 120 <= Retry(wait=120).wait_after(1) <= 150 and Retry().wait_after(5000) <= 30
 
 
 def test_the_fallback_runs_once_the_retries_are_spent_and_hears_why(mode, clock):
