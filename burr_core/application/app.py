@@ -135,6 +135,7 @@ class Application(Generic[DataT]):
         Raises:
             ValueError: An input is missing, the action is async, or another step is under way.
             ContractError: The action wrote a key that it did not declare.
+            StepLimitError: Its fallbacks failed too, and lead back to an action already tried.
         """
         outcome = run_now(self._execute(Call(ExecuteMethod.step), None, None, inputs))
         return None if outcome[0] is None else outcome

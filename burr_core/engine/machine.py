@@ -72,6 +72,8 @@ class Machine(Position):
                 )
             except BaseException as raised:
                 error = raised
+                if call.failure is not None and error.__context__ is None:
+                    error.__context__ = call.failure
             if inputs and (error is None or isinstance(error, Exception)):
                 self._warn_of_unused(inputs, call)
         if post:
@@ -93,13 +95,18 @@ class Machine(Position):
                 raise ValueError(f"Input {name!r} starts with '__', which is reserved. Rename it.")
         kind, action, result = call.kind, None, None
         hands_over = kind in ("iterate", "stream_iterate")
+        given_up: list[str] = []
         choice = self.choose()
         if choice is None and kind == "stream_result":
             raise ValueError(f"App {self.context.app_id!r} has no next action to stream.")
         while choice is not None:
             action = choice.action
             if call.steps == call.max_steps:
-                raise self._at_limit(call, choice)
+                raise self._at_limit(
+                    call, choice, f"this call has taken its max_steps={call.steps}"
+                )
+            if action.name in given_up:
+                raise self._at_limit(call, choice, "its fallbacks failed too, and lead back to it")
             is_last = kind == "step" or (kind == "stream_result" and action.name in halt_after)
             streams = kind == "stream_iterate" or (is_last and kind == "stream_result")
             step = self._begin(call, action, inputs, streams)
@@ -111,7 +118,9 @@ class Machine(Position):
             has_failed = step.recovery is not None
             if step.recovery is not None and step.recovery.number > 1:
                 continue
-            if is_last and not has_failed:
+            if has_failed and kind == "step":  # which has no max_steps to end a circle of fallbacks
+                given_up.append(action.name)
+            elif is_last and not has_failed:
                 call.stop_reason = "step" if kind == "step" else "halt_after"
                 break
             if hands_over and (call.has_reader or not has_failed):
@@ -150,11 +159,11 @@ class Machine(Position):
         plan = self._plans[action.name] = Plan(action, self.context.contract, self.graph)
         return plan
 
-    def _at_limit(self, call: Call, choice: Choice) -> StepLimitError:
+    def _at_limit(self, call: Call, choice: Choice, why: str) -> StepLimitError:
         call.stop_reason, call.upcoming = "max_steps", choice
         return StepLimitError(
-            f"App {self.context.app_id!r} stopped before {choice.action.name!r}: this call has "
-            f"taken its max_steps={call.max_steps}. Call again to go on from here."
+            f"App {self.context.app_id!r} stopped before {choice.action.name!r}: {why}. "
+            "Call again to go on from here."
         )
 
     def _warn_of_unused(self, inputs: Mapping[str, Any], call: Call) -> None:

@@ -73,6 +73,8 @@ class Call:
     upcoming: Choice | None = None
     has_reader = False
     """Whether the caller holds a container that has not ended."""
+    failure: BaseException | None = None
+    """The error that a retry or a fallback is about to deal with."""
 
     def __init__(self, method: ExecuteMethod, max_steps: int | None = None) -> None:
         if max_steps is not None and (type(max_steps) is not int or max_steps < 0):
@@ -155,7 +157,7 @@ class Step:
             app.unfinished = {self._plan.name: self._first_attempt}
             app.next_attempt = trial.next_attempt(self._status) if trial else None
             if trial and trial.recovery and self._hook_error is None:
-                self.recovery, self._error = trial.recovery, None
+                self.recovery, self._call.failure, self._error = trial.recovery, self._error, None
         if self._error is None and self._hook_error is None:
             return self._result
         raise carried(cast(BaseException, first_of(self._error, self._hook_error)))
@@ -172,6 +174,7 @@ class Step:
         self._state = state._holding({**state._values, SEQUENCE_ID: self._sequence_id})
         app.state = self._state
         self._call.steps += 1
+        self._call.failure = None
         if self._streams:
             self._streaming = Streaming(app.info, self._plan.name, self._sequence_id)
 

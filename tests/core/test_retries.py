@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from burr_core import GraphBuilder, Retry, State, action, lifecycle, on_error, when
-from burr_core.action import streaming_action
+from burr_core.action import Input, streaming_action
 from burr_core.errors import ContractError, CorruptCheckpointError, StepLimitError
 from burr_core.parallelism import RunnableGraph, map_reduce_action
 from burr_core.persistence import InMemoryPersister, SQLitePersister
@@ -409,3 +409,21 @@ def test_attempts_count_towards_the_step_limit_which_stops_before_the_wait(mode,
         desk.run(app, max_steps=2)
     assert clock.waits == []
     assert desk.run(app) == ["ask", "apologize"] and desk.ran.count("search") == 3
+
+
+def test_one_step_goes_round_a_circle_of_fallbacks_once():
+    desk = Desk(search=down(9), apologize=down(9))
+    app = desk.builder(retry=None).with_transitions(("apologize", "search", on_error())).build()
+    app.step()
+    with pytest.raises(StepLimitError, match="lead back"):
+        app.step()
+    assert desk.ran == ["ask", "search", "apologize"]
+
+
+def test_an_error_that_comes_before_the_recovery_has_the_failure_behind_it():
+    with pytest.raises(StepLimitError) as at_limit:
+        Desk(search=down(1)).build().run(max_steps=2)
+    builder = Desk(search=down(1)).builder(None, None).with_actions(confirm=Input("answer"))
+    with pytest.raises(ValueError, match="lacks the inputs") as lacking:
+        builder.with_transitions(("search", "confirm", on_error())).build().run()
+    assert str(at_limit.value.__context__) == str(lacking.value.__context__) == "down 1"
