@@ -41,7 +41,7 @@ class Deadline:
             raise TimeoutError(self._message) from cancellation
         finally:
             timer.cancel()
-            self._left -= loop.time() - started
+            self._left = 0 if has_expired else self._left - (loop.time() - started)
             if has_expired and sys.version_info >= (3, 11):
                 task.uncancel()
 

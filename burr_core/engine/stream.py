@@ -71,11 +71,10 @@ class Stream:
                     if self._hooks:
                         await self._announce(item, streaming)
                     await Handover(item)
-        except BaseException:
+        finally:
             # The error in flight comes first, and a `finally` that yields adds a RuntimeError.
             with contextlib.suppress(Exception):
                 await generator.aclose() if plan.is_async else generator.close()
-            raise
 
     def _as_pair(self, yielded: Any) -> tuple[Any, Any]:
         if isinstance(yielded, tuple) and len(yielded) == 2:

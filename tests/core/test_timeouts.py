@@ -120,3 +120,22 @@ def test_a_wait_ends_when_its_call_is_cancelled_or_its_stream_closed(closes):
 
     assert run_skipping_time(use()) < 2
     assert desk.ran == ["ask", "search", "search", "apologize"]
+
+
+def test_a_stream_that_answers_its_timeout_with_a_final_state_has_dealt_with_it(burr_spans):
+    @streaming_action([], ["text"])
+    async def work(state, __tracer):
+        with __tracer("model"):
+            try:
+                await asyncio.sleep(60)
+            finally:
+                yield {}, state.update(text="cut short")
+
+    app = chain(burr_spans.hook(), work=work).with_policy("work", retry=Retry(), timeout=1).build()
+
+    async def read():
+        _, state = await (await app.astream_result("work"))[1].get()
+        return state["text"], list(burr_spans.unfinished)
+
+    assert run_skipping_time(read()) == ("cut short", [])
+    assert burr_spans.steps[0].attributes["error.type"] == "TimeoutError"
