@@ -55,7 +55,6 @@ class History:
                 turn.steps.sort(key=_number)
                 for before, step in zip([None, *turn.steps], turn.steps, strict=False):
                     self._join(step, before)
-                    _note_fallback(step)
         for pieces in (one for found in spans.continued.values() for one in found.values()):
             if (owner := self.apps.get(pieces.app)) is not None:
                 owner.last_heard_of = max(owner.last_heard_of, pieces.start)
@@ -196,14 +195,6 @@ def _by_time(span: Span) -> tuple[int, SpanKey]:
 
 def _number(step: Step) -> int:
     return step.sequence_id
-
-
-def _note_fallback(step: Step) -> None:
-    failed = step.previous
-    if step[names.TRANSITION_ERROR] is None or step.attempt > 1 or step.gap or failed is None:
-        return
-    if failed.app is step.app and failed.action == step[names.TRANSITION_FROM]:
-        failed.fallback = step
 
 
 def _note_parents(app: App, found: dict[str, Any]) -> None:

@@ -55,8 +55,6 @@ class Step:
     children: tuple[App, ...] = ()
     pieces: Mapping[str, Pieces] | None = None
     """What has arrived of its continuations, by attribute."""
-    fallback: Step | None = None
-    """The step that an `on_error` led to from this one."""
     _completed: list[list[Operation] | None] | None = None
 
     def __getitem__(self, attribute: str) -> Any:
@@ -83,6 +81,11 @@ class Step:
     def waited(self) -> float:
         """The seconds of back-off before it."""
         return seconds if isinstance(seconds := self[names.WAITED], int | float) else 0.0
+
+    @property
+    def fallback(self) -> str | None:
+        """The action that its failure leads to, by an `on_error`."""
+        return self.span.attributes.get(names.FALLBACK)
 
     @property
     def inputs(self) -> Any:

@@ -43,6 +43,12 @@ def _is_suppressed(current: Context) -> bool:
     return bool(current.get("suppress_instrumentation"))
 
 
+def _fallback(ended: StepEnded) -> str | None:
+    """The other action that this step's failure leads to."""
+    due = ended.next_attempt
+    return None if due is None or due.action == ended.step.action.name else due.action
+
+
 def _unsampled() -> NonRecordingSpan:
     """With ids, so that children in other processes hear that they are not to be traced."""
     trace_id, span_id = (int.from_bytes(os.urandom(size), "big") for size in (16, 8))
@@ -205,8 +211,7 @@ class Step(Scope):
         app, stream, error = self.app, ended.stream, ended.exception
         if stream is not None and error is None:
             error = stream.suppressed
-        falls_back = ended.next_attempt and ended.next_attempt.action != ended.step.action.name
-        kind = "resume" if ended.status == "completed" or falls_back else "retry"
+        kind = "resume" if ended.status == "completed" or _fallback(ended) else "retry"
         this = Previous(kind, app.identity.app_id, ended.step.sequence_id, self._ids)
         app.previous = self._run.last_step = this
         if not self.is_recording:
@@ -232,6 +237,9 @@ class Step(Scope):
         app, room, result, stream = self.app, self._room, ended.result, ended.stream
         if error is not None:
             self.span.set_attribute(names.STEP_STATUS, ended.status)
+            if fallback := _fallback(ended):
+                self.span.set_attributes(route := {names.FALLBACK: app.identity.label(fallback)})
+                room -= weigh(route)
             room -= self.fail(app.settings, error, [*self.nearby, ended.state], room)
         if app.state.is_following:
             self.content.add_diff(app.state.changes(ended.state))

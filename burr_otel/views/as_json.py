@@ -41,6 +41,7 @@ def _step(step: Step) -> Json:
         "why": step.why,
         "attempt": step.attempt,
         "waited": step.waited,
+        "fallback": step.fallback,
         "origin": step[names.ORIGIN_KIND],
         "seconds": step.seconds,
         "tokens": step.tokens,

@@ -226,7 +226,7 @@ class Terminal:
         for line in text.indented(found.state):
             self.line(line)
         if found.step.fallback is not None:
-            self.line(f"That step failed, so a fork would go on to {found.step.fallback.action}.")
+            self.line(f"That step failed, so a fork would go on to {found.step.fallback}.")
         elif found.step.status != "completed":
             self.line(f"That step is {found.step.status}, so a fork would run it again.")
         if found.fork_arguments is None:

@@ -106,7 +106,7 @@ def attempts(steps: list[Step]) -> str:
     if waited:
         parts.append(f"{f'{waited:.1f} s' if waited >= 0.1 else duration(waited)} waiting")
     if last.fallback is not None:
-        parts.append(f"then {last.fallback.action}")
+        parts.append(f"then {last.fallback}")
     return ", ".join(parts)
 
 

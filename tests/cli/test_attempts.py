@@ -52,7 +52,7 @@ def test_the_chain_goes_on_in_the_next_call(store, burr_spans, resumes):
         ("attempt 3", "retry"),
         ("after search failed with ConnectionError", "resume"),
     ]
-    assert steps[3].fallback is steps[4]
+    assert [step.fallback for step in steps] == [None, None, None, "apologize", None]
     assert [
         (run.attributes["burr.stop_reason"], run.attributes["burr.next_action"])
         for run in burr_spans.runs[:2]
@@ -81,7 +81,12 @@ def test_show_folds_attempts_that_end_in_a_fallback(burr_spans, shown, ask):
     ]
     steps = ask("show", "app", "--json").data["turns"][0]["steps"]
     assert [(step["attempt"], step["waited"]) for step in steps[1:4]] == [(1, 0), (2, 0.5), (3, 1)]
-    assert "a fork would go on to apologize" in ask("state", "app", "--at", 3).out
+
+
+def test_state_names_a_fallback_that_is_still_due(burr_spans, export, ask):
+    Desk(search=down(3)).build(burr_spans.hook()).run(halt_before="apologize")
+    export()
+    assert "a fork would go on to apologize" in ask("state", "app").out
 
 
 def test_show_folds_attempts_across_a_step_limit(burr_spans, shown):
