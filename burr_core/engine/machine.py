@@ -41,6 +41,7 @@ class Machine(Position):
         super().__init__(info, graph, state, adapters, context)
         self.entrypoint = entrypoint
         self._plans: dict[str, Plan] = {}
+        self._warned_of: set[str] = set()
         self._one_step_at_a_time = allocate_lock()
         self._stepping: Driver | None = None
 
@@ -168,6 +169,9 @@ class Machine(Position):
 
     def _warn_of_unused(self, inputs: Mapping[str, Any], call: Call) -> None:
         unused = inputs.keys() - call.inputs_taken
+        if call.kind == "step":  # a loop of steps passes the same inputs to each
+            unused -= self._warned_of
+            self._warned_of |= unused
         if unused and self.info.lineage.spawned_by is None:  # a map offers every child every input
             logger().warning(
                 "No action of app %r took the inputs %s of this call to %s(). They are not kept.",

@@ -88,3 +88,10 @@ def test_a_maps_children_need_not_take_its_inputs(caplog):
     each = map_reduce_action(count, children, lambda state, results: state, [], [], ["topic"])
     chain(each=each).build().run(inputs={"topic": "kettles"})
     assert caplog.messages == []
+
+
+def test_a_loop_of_steps_warns_once(caplog):
+    app = chain(listen=listen, a=count, b=count).build()
+    while app.step({"message": "hello"}):
+        pass
+    assert len(caplog.messages) == 1
