@@ -50,5 +50,5 @@ def test_an_outage_of_the_index_ends_in_an_apology(store, clock, monkeypatch):
     with scripted_client() as client:
         graph = agent.graph(client, tools.Index(0, failure_rate=1))
         app = agent.handle(graph, store, [], "c", {"message": "What is assert?"})
-    assert app.state["history"][-1]["content"].startswith("Sorry, the search index did not answer")
+    assert app.state["history"][-1]["content"].startswith("Sorry, the search is down (Connection")
     assert (app.get_next_action().name, app.state["searches"], app.sequence_id) == ("receive", 0, 5)

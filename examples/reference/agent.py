@@ -74,7 +74,7 @@ def search(state: Desk, index) -> Desk:
 
 @action.pydantic(reads=["history"], writes=["history", "answer"])
 def apologize(state: Desk, __context) -> Desk:
-    return say(state, f"Sorry, {__context.error.message}. Please ask again in a minute.")
+    return say(state, f"Sorry, the search is down ({__context.error.type_name}). Ask again soon.")
 
 
 @action.pydantic(reads=["query"], writes=["query"])
