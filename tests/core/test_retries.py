@@ -12,7 +12,12 @@ import pytest
 from burr_core import GraphBuilder, Retry, State, action, lifecycle, on_error, when
 from burr_core.action import Input, streaming_action
 from burr_core.errors import ContractError, CorruptCheckpointError, StepLimitError
-from burr_core.parallelism import RunnableGraph, map_reduce_action
+from burr_core.parallelism import (
+    RunnableGraph,
+    SubGraphTask,
+    TaskBasedParallelAction,
+    map_reduce_action,
+)
 from burr_core.persistence import InMemoryPersister, SQLitePersister
 from tests.flaky import THREE_TIMES, Desk, down
 from tests.support import MODES, ROOT, chain, count, looping, raises, rows
@@ -335,15 +340,19 @@ def test_an_interrupt_of_a_map_ends_the_waits_of_its_threads():
         has_begun.set()
         raise ConnectionError
 
-    def states(state, context, inputs):
-        yield State()
-        has_begun.wait()
-        raise KeyboardInterrupt
-
     graph = GraphBuilder().with_actions(fetch=action([], [])(fetch))
     child = RunnableGraph(graph.with_policy("fetch", retry=Retry(wait=600)).build(), "fetch", [])
+
+    class Interrupted(TaskBasedParallelAction):
+        reads, writes, reduce = (), (), None
+
+        def tasks(self, state, context, inputs):
+            yield SubGraphTask(child, {}, State(), "child")
+            assert has_begun.wait(30)
+            raise KeyboardInterrupt
+
     with pytest.raises(KeyboardInterrupt):
-        looping(map_reduce_action(child, states, None, [], [], [])).build().step()
+        looping(Interrupted()).build().step()
     assert attempts == [1]
 
 
