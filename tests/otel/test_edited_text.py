@@ -19,7 +19,9 @@ def test_the_span_shows_the_words_that_changed(host, burr_spans, length, at):
     prompt, place = prose(length), int(length * at)
     edited = f"{prompt[:place]} NEVER POLL {prompt[place:]}"
     app = through(burr_spans, {"prompt": edited}, state={"prompt": prompt}, host=host)
-    assert re.search(r"\{\+\w* ?NEVER POLL ?\w*\+\}", patch_of(burr_spans.steps[0])[0]["edit"])
+    # Put in before a space, the same edit starts one character on and ends in two spaces.
+    words = r"\{\+(\w* ?NEVER POLL ?\w*|NEVER POLL  )\+\}"
+    assert re.search(words, patch_of(burr_spans.steps[0])[0]["edit"])
     if length < 262_144:
         assert_exact(burr_spans, app)
 
