@@ -41,7 +41,8 @@ class Retry:
         ceiling = max(first, _DEFAULT_MAX_WAIT) if self.max_wait is None else self.max_wait
         longest = min(ceiling, first * 2.0 ** min(attempts_made - 1, 64))
         # Not from `random`: that would move a seeded program's sequence, and workers may share one.
-        return longest * (1 - 0.2 * int.from_bytes(os.urandom(2), "big") / 0xFFFF)
+        jittered = longest * (1 - 0.2 * int.from_bytes(os.urandom(2), "big") / 0xFFFF)
+        return max(jittered, min(self.wait, ceiling))
 
 
 class Policy(NamedTuple):

@@ -70,6 +70,12 @@ def test_the_default_ceiling_does_not_cut_a_long_first_wait():
     assert 120 <= Retry(wait=120).wait_after(1) <= 150 and Retry().wait_after(5000) <= 30
 
 
+@pytest.mark.parametrize(("max_wait", "least"), [(5, 5), (5.5, 5), (2, 2)])
+def test_jitter_at_a_low_ceiling_does_not_shorten_the_wait(max_wait, least):
+    waits = [Retry(wait=5, max_wait=max_wait).wait_after(made) for made in range(1, 50)]
+    assert least <= min(waits) <= max(waits) <= max_wait
+
+
 def test_the_fallback_runs_once_the_retries_are_spent_and_hears_why(mode, clock):
     desk = Desk(mode, search=down(3))
     assert desk.run(desk.build()) == ["ask", "apologize"]
