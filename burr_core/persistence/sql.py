@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from burr_core.errors import CheckpointConflictError, CorruptCheckpointError
@@ -14,6 +15,7 @@ from burr_core.persistence import compact, jsonb
 from burr_core.persistence.base import PersistedStateData, Status, as_key, check_keep_last, utc_now
 from burr_core.persistence.catalog import App, AppSummary
 from burr_core.persistence.tables import Session, Tables
+from burr_core.serde.plain import as_plain
 from burr_core.state import State
 
 _WRITERS_KEPT = 128
@@ -85,6 +87,22 @@ class SQLPersister(Tables):
         sequence_id: int | None = None,
         **kwargs: Any,
     ) -> PersistedStateData | None:
+        rebuild = functools.partial(State.deserialize, **self.serde_kwargs)
+        return self._load(partition_key, app_id, sequence_id, rebuild)
+
+    def peek(
+        self, partition_key: str | None, app_id: str, sequence_id: int | None = None
+    ) -> PersistedStateData | None:
+        """As `load`, with the values as plain JSON, so that it needs none of their classes."""
+        return self._load(partition_key, app_id, sequence_id, _in_plain_values)
+
+    def _load(
+        self,
+        partition_key: str | None,
+        app_id: str | None,
+        sequence_id: int | None,
+        rebuild: Callable[[dict[str, Any]], State[Any]],
+    ) -> PersistedStateData | None:
         partition_key = as_key(partition_key)
         wanted = None if app_id is None else as_key(app_id)
 
@@ -100,7 +118,7 @@ class SQLPersister(Tables):
         with _reported_as_corrupt(head.app_id, head.sequence_id):
             if not isinstance(document, dict):
                 raise ValueError("the row holds no state")
-            state = State.deserialize(document, **self.serde_kwargs)
+            state = rebuild(document)
         return {
             "partition_key": partition_key,
             "app_id": head.app_id,
@@ -255,6 +273,13 @@ class SQLPersister(Tables):
             return sum(count for count, _ in found)
 
         return self._in_session(app, write)
+
+
+def _in_plain_values(document: dict[str, Any]) -> State[Any]:
+    try:
+        return State({key: as_plain(value) for key, value in document.items()})
+    except (LookupError, AttributeError) as error:
+        raise ValueError(f"a value is not as its tag says ({error!r})") from error
 
 
 def _from_both(db: Session, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
