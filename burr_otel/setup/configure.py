@@ -28,6 +28,8 @@ class Recipe(NamedTuple):
     environment: dict[str, str]
 
 
+_FILE_DELAY_MS = 400  # so that `show --follow` is live
+
 _lock = threading.Lock()
 _arguments: dict[str, Any] | None = None
 
@@ -50,7 +52,7 @@ def _deliveries(traces_file: str | None) -> list[Delivery]:
         found.append(Delivery(components.exporter("TRACES", name), destination))
     if "file" in chosen or traces_file is not None:
         path = os.path.abspath(traces_file or default_traces_file())
-        found.append(Delivery(partial(FileExporter, path), path))
+        found.append(Delivery(partial(FileExporter, path), path, _FILE_DELAY_MS))
     return found
 
 

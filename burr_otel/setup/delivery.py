@@ -75,12 +75,17 @@ class _Courier(SpanExporter):
 
 
 class Delivery(BatchSpanProcessor):
-    def __init__(self, make: Callable[[], SpanExporter], destination: str) -> None:
+    def __init__(
+        self, make: Callable[[], SpanExporter], destination: str, delay_ms: int | None = None
+    ) -> None:
         self._courier = _Courier(make, destination)
         self._watched_pid = 0
         self._may_be_killed = False
         is_sized = "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ
-        super().__init__(self._courier, max_queue_size=None if is_sized else _QUEUE_SIZE)
+        is_timed = "OTEL_BSP_SCHEDULE_DELAY" in os.environ
+        super().__init__(
+            self._courier, None if is_sized else _QUEUE_SIZE, None if is_timed else delay_ms
+        )
 
     def on_end(self, span: ReadableSpan) -> None:
         super().on_end(span)

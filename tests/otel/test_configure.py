@@ -46,6 +46,15 @@ def test_without_an_endpoint_spans_are_appended_to_a_file(tmp_path):
     assert '"service.name","value":{"stringValue":"shop"}' in path.read_text()
 
 
+@pytest.mark.parametrize(("variables", "delay"), [({}, 400), ({"OTEL_BSP_SCHEDULE_DELAY": 70}, 70)])
+def test_the_file_is_written_often_enough_to_follow(tmp_path, variables, delay):
+    body = """
+        *_, delivery = burr_otel.configure()._active_span_processor._span_processors
+        print(delivery._batch_processor._schedule_delay_millis)
+    """
+    assert float(program(tmp_path, body, **variables).stdout) == delay
+
+
 def test_the_file_holds_what_the_sdk_would_send(burr_spans):
     with burr_spans.tracer.start_as_current_span("a", attributes={"f": 0.5, "b": [True]}) as span:
         span.record_exception(KeyError())
