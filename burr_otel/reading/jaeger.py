@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from burr_otel import names
 from burr_otel.notation.text import without_credentials
-from burr_otel.reading.otlp import Spans, TraceError, documents
+from burr_otel.reading.documents import values_in
+from burr_otel.reading.otlp import Spans, TraceError
 
 if TYPE_CHECKING:
     import httpx
@@ -27,10 +28,12 @@ def read_jaeger(
     days: float = DEFAULT_DAYS,
     limit: int = DEFAULT_LIMIT,
     headers: Mapping[str, str] | None = None,
+    into: Spans | None = None,
 ) -> Spans:
     """The traces of these apps and their families, or of all apps. `limit` is per search.
 
-    `headers` go with each request, as for a bearer token or a tenant.
+    `headers` go with each request, as for a bearer token or a tenant. The spans are added to
+    `into`, if that is given.
     """
     import httpx  # slow to import, and not needed for files
 
@@ -42,7 +45,7 @@ def read_jaeger(
             timeout=httpx.Timeout(60, connect=5),
             follow_redirects=True,
         ) as client:
-            search = _Search(client, service, days, limit)
+            search = _Search(client, service, days, limit, into or Spans())
             wanted = set(app_ids)
             for app_id in wanted:
                 search.run(names.APP_ID, app_id)
@@ -88,9 +91,10 @@ def _in_both_spellings(query: dict[str, str]) -> dict[str, str]:
 
 
 class _Search:
-    def __init__(self, client: httpx.Client, service: str | None, days: float, limit: int) -> None:
-        self._client, self._limit = client, limit
-        self.spans = Spans()
+    def __init__(
+        self, client: httpx.Client, service: str | None, days: float, limit: int, spans: Spans
+    ) -> None:
+        self._client, self._limit, self.spans = client, limit, spans
         now = datetime.now(timezone.utc)
         later = now + timedelta(days=1)  # clocks differ
         self._window = {
@@ -116,7 +120,7 @@ class _Search:
             if answer.status_code == 404:
                 continue
             traces: set[str] = set()
-            for document in documents(answer.raise_for_status().text):
+            for document in values_in(answer.raise_for_status().text):
                 traces |= self.spans.add(document)
             gap = (
                 f"The search of service {service!r} hit its limit of {self._limit} traces. "

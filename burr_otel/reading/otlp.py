@@ -1,26 +1,26 @@
-"""The one reader of OTLP JSON. It keeps our spans, and of the others only parent and tokens."""
+"""Spans as the commands hold them: ours nearly whole, and of the others parent and tokens."""
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from burr_otel import names
+from burr_otel.reading import usage
 from burr_otel.reading.continuations import Pieces
+from burr_otel.reading.errors import ForeignFormat
+from burr_otel.reading.errors import TraceError as TraceError
+from burr_otel.reading.formats import Resource, resources_in, spans_in
 
-MAX_SPANS = 1_000_000
+MAX_SPANS = 2_000_000
+"""The most that are held in memory at once."""
 
 SpanKey = tuple[str, str]
 """A trace id and a span id."""
+AppKey = tuple[str, str]
+"""A partition key and an app id."""
 
-_TOKEN_COUNTS = (
-    ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"),
-    ("gen_ai.usage.prompt_tokens", "gen_ai.usage.completion_tokens"),
-    ("llm.token_count.prompt", "llm.token_count.completion"),
-)
 _UNUSED = (
     names.SESSION_ID,
     names.FILE,
@@ -33,17 +33,17 @@ _UNUSED = (
     names.CONVERSATION,
     names.INPUT,
     names.OUTPUT,
+    names.INPUT_TYPE,
+    names.OUTPUT_TYPE,
     names.SEARCH_APP,
     names.SEARCH_FAMILY,
 )
 _OURS = {value for name, value in vars(names).items() if name.isupper()} - set(_UNUSED)
 # Each name maps to itself, so that all spans share one copy of it.
-_WANTED = {name: name for name in _OURS.union(*_TOKEN_COUNTS)}
-_ANY_TOKEN_COUNT = frozenset().union(*_TOKEN_COUNTS)
+_WANTED = {name: name for name in _OURS | usage.ATTRIBUTES}
 _NUMBERS = {name for name in _OURS if name.endswith("sequence_id")} | {names.STEPS, names.ATTEMPT}
 _NOT_TEXT = (
     _NUMBERS
-    | _ANY_TOKEN_COUNT
     | {names.FIRST_STEP, names.TRUNCATED, names.REDACTED, names.OMITTED_CHANGES, names.OMITTED_KEYS}
     | {names.WAITED}
 )
@@ -54,14 +54,12 @@ _ARRAYS = (
     names.HALT_BEFORE,
     names.HALT_AFTER,
 )
-_NOT_SPACE = re.compile(r"\S")
-
-
-class TraceError(ValueError):
-    """The traces cannot be read, or do not hold what was asked for."""
+_LATEST_TIME = 2**63 - 1  # in 2262
 
 
 class Span(NamedTuple):
+    """Its times are in nanoseconds since 1970."""
+
     key: SpanKey
     parent: SpanKey
     start: int
@@ -69,10 +67,13 @@ class Span(NamedTuple):
     attributes: dict[str, Any]
     error: str | None
 
+    def __repr__(self) -> str:
+        return f"<Span {self.key[1]} of trace {self.key[0]}>"
 
-@dataclass
+
+@dataclass(repr=False)
 class Spans:
-    """What was read from a file or from Jaeger. Pass it to `History`."""
+    """What was read from files or from Jaeger. Pass it to `History`."""
 
     runs: dict[SpanKey, Span] = field(default_factory=dict)
     steps: dict[SpanKey, Span] = field(default_factory=dict)
@@ -84,58 +85,77 @@ class Spans:
     warnings: list[str] = field(default_factory=list)
     continued: dict[SpanKey, dict[str, Pieces]] = field(default_factory=dict)
     """By the span that was continued, and then by its attribute."""
+    calls: dict[SpanKey, Span] = field(default_factory=dict)
+    """The spans that name a model or count tokens."""
+    originals: list[Resource] | None = None
+    """If this is a list, it gets the spans as OTLP too, with nothing left out."""
+
+    def __repr__(self) -> str:
+        return f"<Spans: {len(self.runs):,} runs, {len(self.steps):,} steps>"
 
     def add(self, document: Any) -> set[str]:
         """Take in one export request or one answer of Jaeger's, and return its trace ids."""
-        traces = set()
-        try:
-            for span in _spans_in(document):
-                traces.add(self._add_span(span))
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"it is JSON, but not OTLP traces ({error!r})") from error
+        resources, spans = contents(document)
+        self.keep(spans, resources)
+        return {span.key[0] for span in spans}
+
+    def keep(self, spans: Iterable[Span], originals: Iterable[Resource] = ()) -> None:
+        """Take in spans that have been read already."""
+        for span in spans:
+            found = span.attributes
+            if not usage.SIGNS_OF_A_CALL.isdisjoint(found):
+                self.calls[span.key] = span
+                if not usage.TOKEN_COUNTS.isdisjoint(found):
+                    used = usage.usage_in(found)
+                    self.tokens[span.key] = used.input_tokens + used.output_tokens
+            if (attribute := found.get(names.PIECE_OF)) in _WANTED:
+                app = found.get(names.PARTITION_KEY, ""), found.get(names.APP_ID, "")
+                by_attribute = self.continued.setdefault(span.parent, {})
+                by_attribute.setdefault(attribute, Pieces(app, span.start)).add(found)
+            if names.APP_ID in found and names.SEQUENCE_ID in found and names.ACTION in found:
+                self.steps[span.key] = span
+            elif names.APP_ID in found and names.METHOD in found:
+                self.runs[span.key] = span
+            else:
+                self.parents[span.key] = span.parent
+        if self.originals is not None:
+            self.originals += originals
         if len(self.runs) + len(self.steps) + len(self.parents) > MAX_SPANS:
-            raise TraceError(f"There are over {MAX_SPANS:,} spans, which is the limit. Read fewer.")
-        return traces
-
-    def _add_span(self, span: dict[str, Any]) -> str:
-        trace_id: str = span["traceId"].lower()
-        key = trace_id, span["spanId"].lower()
-        parent = trace_id, (span.get("parentSpanId") or "").lower()
-        found = {
-            _WANTED[name]: text
-            if type(text := pair["value"].get("stringValue")) is str
-            else _value(name, pair["value"])
-            for pair in span.get("attributes") or ()
-            if (name := pair["key"]) in _WANTED
-        }
-        if not _ANY_TOKEN_COUNT.isdisjoint(found):
-            self.tokens[key] = max(
-                sum(_count(found.get(name)) for name in pair) for pair in _TOKEN_COUNTS
+            raise TraceError(
+                f"That needs over {MAX_SPANS:,} spans in memory, which is the limit. Read fewer."
             )
-        if names.PIECE_OF in found:
-            self._add_piece(parent, int(span["startTimeUnixNano"]), found)
-        is_step = names.SEQUENCE_ID in found and names.ACTION in found
-        if names.APP_ID not in found or not (is_step or names.METHOD in found):
-            self.parents[key] = parent
-            return trace_id
-        for name in _NUMBERS.intersection(found):
-            found[name] = int(found[name])
-        error = found.get(names.ERROR_TYPE) and (
-            (span.get("status") or {}).get("message") or found[names.ERROR_TYPE]
-        )
-        times = int(span["startTimeUnixNano"]), int(span["endTimeUnixNano"])
-        (self.steps if is_step else self.runs)[key] = Span(key, parent, *times, found, error)
-        return trace_id
-
-    def _add_piece(self, parent: SpanKey, start: int, found: dict[str, Any]) -> None:
-        if (attribute := found[names.PIECE_OF]) in _WANTED:
-            app = found.get(names.PARTITION_KEY, ""), found.get(names.APP_ID, "")
-            by_attribute = self.continued.setdefault(parent, {})
-            by_attribute.setdefault(attribute, Pieces(app, start)).add(found)
 
 
-def _count(value: Any) -> int:
-    return int(value) if str(value).isdecimal() else 0
+def contents(document: Any) -> tuple[list[Resource], list[Span]]:
+    """A JSON value's spans: whole, and as they are held. Raises ValueError if it is no trace."""
+    try:
+        resources = list(resources_in(document))
+        return resources, [_held(span) for resource in resources for span in spans_in(resource)]
+    except ForeignFormat:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"it is JSON, but not OTLP traces ({error!r})") from error
+
+
+def _held(span: dict[str, Any]) -> Span:
+    found = {
+        _WANTED[name]: text
+        if type(text := pair["value"].get("stringValue")) is str
+        else _value(name, pair["value"])
+        for pair in span.get("attributes") or ()
+        if (name := pair["key"]) in _WANTED
+    }
+    for name in _NUMBERS.intersection(found):
+        found[name] = int(found[name])
+    status = span.get("status") or {}
+    has_failed = found.get(names.ERROR_TYPE) or status.get("code") in (2, "STATUS_CODE_ERROR")
+    error = status.get("message") or found.get(names.ERROR_TYPE) or "an error"
+    trace_id = span["traceId"]
+    start, end = int(span.get("startTimeUnixNano", 0)), int(span.get("endTimeUnixNano", 0))
+    if not (0 <= start <= _LATEST_TIME and 0 <= end <= _LATEST_TIME):
+        raise ValueError("a span's time is out of range")
+    key, parent = (trace_id, span["spanId"]), (trace_id, span.get("parentSpanId") or "")
+    return Span(key, parent, start, end, found, str(error) if has_failed else None)
 
 
 def _value(name: str, value: dict[str, Any]) -> Any:
@@ -144,21 +164,3 @@ def _value(name: str, value: dict[str, Any]) -> Any:
         return [str(item.get("stringValue")) for item in value["arrayValue"].get("values", ())]
     scalar = int(value["intValue"]) if "intValue" in value else next(iter(value.values()), None)
     return scalar if name in _NOT_TEXT else str(scalar)
-
-
-def _spans_in(document: Any) -> Iterator[dict[str, Any]]:
-    for request in document if isinstance(document, list) else [document]:
-        request = request.get("result", request)
-        if not request or "resourceMetrics" in request or "resourceLogs" in request:
-            continue
-        for resource in request["resourceSpans"]:
-            for scope in resource.get("scopeSpans") or ():
-                yield from scope.get("spans") or ()
-
-
-def documents(text: str) -> Iterator[Any]:
-    """The JSON values in the text, one after another."""
-    decoder, position = json.JSONDecoder(), 0
-    while start := _NOT_SPACE.search(text, position):
-        document, position = decoder.raw_decode(text, start.start())
-        yield document
