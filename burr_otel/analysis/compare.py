@@ -14,7 +14,7 @@ from burr_otel.analysis.rebuild import replayed
 from burr_otel.notation.text import pointer_step
 
 
-@dataclass
+@dataclass(repr=False)
 class Side:
     """One of the two apps in a `Comparison`, with its final state."""
 
@@ -23,6 +23,9 @@ class Side:
     """Those since the lines parted."""
     first_differing_step: Step | None
     state: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"<Side {self.app.app_id!r}: {len(self.steps):,} steps>"
 
     @property
     def seconds(self) -> float:
@@ -37,7 +40,7 @@ class Side:
         return (self.steps[0].edits or []) if self.steps else []
 
 
-@dataclass
+@dataclass(repr=False)
 class Comparison:
     """Where two apps parted, what each did since, and how their final states differ."""
 
@@ -53,6 +56,10 @@ class Comparison:
     """Keys that are not known exactly on both sides."""
     gaps: list[str]
 
+    def __repr__(self) -> str:
+        apps = f"{self.a.app.app_id!r} and {self.b.app.app_id!r}"
+        return f"<Comparison of {apps}: {len(self.differences):,} differences>"
+
 
 def _effect(step: Step) -> str:
     """As JSON text, since `==` takes 1, 1.0 and True for equal."""
@@ -61,7 +68,8 @@ def _effect(step: Step) -> str:
     )
 
 
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[Operation]:
+def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Operation]:
+    """The patch from one JSON object to another."""
     shadow = Shadow(lambda value: OPAQUE, exact=True)
     shadow.update(old)
     operations = []
@@ -129,7 +137,7 @@ def compare(a: App, b: App) -> Comparison:
         differing is not None,
         sides[0],
         sides[1],
-        _differences(old, new),
+        differences(old, new),
         sorted(doubtful),
         list(dict.fromkeys(gaps)),
     )

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from burr_otel import names
 from burr_otel.analysis import remedies
 from burr_otel.analysis.history import History
-from burr_otel.analysis.model import App, AppKey, Step
+from burr_otel.analysis.model import App, Step
 from burr_otel.analysis.operations import Operation, flaws
+from burr_otel.reading.otlp import AppKey
 
 
 @dataclass
@@ -30,13 +31,16 @@ class Relative:
         return (step.edits or []) if step is not None and step[names.ORIGIN_KIND] == "fork" else []
 
 
-@dataclass
+@dataclass(repr=False)
 class Family:
     """A tree of forks, as a list."""
 
     members: list[Relative]
     """Each app is followed by its forks, the latest branch point first, so that no lines cross."""
     gaps: list[str]
+
+    def __repr__(self) -> str:
+        return f"<Family of {len(self.members):,} apps, {len(self.gaps):,} gaps>"
 
 
 def lineage(history: History, app: App) -> Family:

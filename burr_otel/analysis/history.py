@@ -7,18 +7,17 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.analysis import remedies
-from burr_otel.analysis.model import App, AppKey, Branch, Step, Turn
+from burr_otel.analysis.calls import MAX_NESTING, Call, counted_calls
+from burr_otel.analysis.model import App, Branch, Step, Turn
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
-from burr_otel.reading.otlp import Span, SpanKey, Spans, TraceError
-
-_MAX_NESTING = 200  # also ends a walk up spans that name each other as parents
+from burr_otel.reading.otlp import AppKey, Span, SpanKey, Spans, TraceError
 
 
 class History:
     """The apps in some spans, with each step tied to the one that it starts from."""
 
     def __init__(self, spans: Spans) -> None:
-        self.gaps, self.warnings = spans.gaps, spans.warnings
+        self.spans, self.gaps, self.warnings = spans, spans.gaps, spans.warnings
         self.apps: dict[AppKey, App] = {}
         self._steps: dict[SpanKey, Step] = {}
         turns: dict[SpanKey, Turn] = {}
@@ -45,31 +44,36 @@ class History:
                 )
         self._numbered: dict[App, list[Step]] = {}
         for app in self.apps.values():
+            self._allow_for_clocks(app)
             self._find_restarts(app)
             for source in (app.forked_from, app.spawned_by):
                 if source and (other := self.apps.get((source.partition_key, source.app_id))):
                     other.reached = max(other.reached, source.sequence_id or 0)
         for app in self.apps.values():
-            app.turns.sort(key=lambda turn: turn.start)
             for turn in app.turns:
-                turn.steps.sort(key=_number)
                 for before, step in zip([None, *turn.steps], turn.steps, strict=False):
                     self._join(step, before)
         for pieces in (one for found in spans.continued.values() for one in found.values()):
             if (owner := self.apps.get(pieces.app)) is not None:
                 owner.last_heard_of = max(owner.last_heard_of, pieces.start)
         self._adopt_children(spans)
-        self._count_tokens(spans)
+        self._share_out_calls(spans)
 
-    def app(self, app_id: str, partition_key: str | None = None) -> App:
-        """The app with this id. Raises TraceError if there is none, or if there are several."""
+    def __repr__(self) -> str:
+        return f"<History: {len(self.apps):,} apps, {len(self._steps):,} steps>"
+
+    def apps_named(self, app_id: str, partition_key: str | None = None) -> list[App]:
+        """The apps with this id, in that partition or in any."""
         spellings = app_id, clip(app_id, MAX_LABEL_BYTES)
-        found = [
+        return [
             app
             for key, app in self.apps.items()
             if key[1] in spellings and partition_key in (None, key[0])
         ]
-        if not found:
+
+    def app(self, app_id: str, partition_key: str | None = None) -> App:
+        """The app with this id. Raises TraceError if there is none, or if there are several."""
+        if not (found := self.apps_named(app_id, partition_key)):
             where = "" if partition_key is None else f" in partition {partition_key!r}"
             hint = self.gaps[0] if self.gaps else "`burr-otel runs` lists those that are there."
             raise TraceError(f"The traces have no app {app_id!r}{where}. {hint}")
@@ -96,13 +100,12 @@ class History:
         """A number that is used again, by a step that builds on no traced step of this app."""
         highest = -1
         for step in app.steps:
-            origin = step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID]
             if step[names.FIRST_STEP] or step[names.ORIGIN_KIND] == "fork":
                 is_restart = highest >= 0
             else:
                 is_restart = (
                     bool(step[names.ORIGIN_KIND])
-                    and origin not in self._steps
+                    and self._origin(step) is None
                     and step.sequence_id <= highest + 1
                 )
             if step.status != "unsaved":
@@ -120,9 +123,7 @@ class History:
                 return
             wanted, is_lost = step.sequence_id - 1, True
         else:
-            step.previous = self._steps.get(
-                (step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID])
-            )
+            step.previous = self._origin(step)
             if step.previous is not None:
                 return
             wanted, owner = step[names.ORIGIN_SEQUENCE_ID] or 0, step[names.ORIGIN_APP_ID]
@@ -155,7 +156,7 @@ class History:
         return None
 
     def _enclosing_step(self, spans: Spans, key: SpanKey) -> Step | None:
-        for _ in range(_MAX_NESTING):
+        for _ in range(MAX_NESTING):
             if key in self._steps or key not in spans.parents:
                 break
             key = spans.parents[key]
@@ -170,23 +171,38 @@ class History:
         for step, apps in adopted.items():
             step.children = tuple(apps)
 
-    def _count_tokens(self, spans: Spans) -> None:
-        """A span counts unless one within it has a count too, which is then the same call."""
-        counted: dict[SpanKey, list[Step]] = {}
-        enclosing = set()
-        for origin in spans.tokens:
-            key, steps = origin, counted.setdefault(origin, [])
-            for _ in range(_MAX_NESTING):
-                if key in self._steps:
-                    steps.append(self._steps[key])
-                ours = spans.steps.get(key) or spans.runs.get(key)
-                if ours is None and key not in spans.parents:
-                    break
-                key = ours.parent if ours else spans.parents[key]
-                enclosing.add(key)
-        for origin in counted.keys() - enclosing:
-            for step in counted[origin]:
-                step.tokens += spans.tokens[origin]
+    def _allow_for_clocks(self, app: App) -> None:
+        """A link proves which of two turns came first, whatever their workers' clocks say."""
+        turn_of = {step: turn for turn in app.turns for step in turn.steps}
+        following: dict[Turn | None, list[tuple[Turn, Step | None]]] = {}
+        for turn in app.turns:
+            turn.steps.sort(key=_number)
+            origin = self._origin(turn.steps[0]) if turn.steps else None
+            source = turn_of.get(origin) if origin else None
+            following.setdefault(source, []).append((turn, origin if source else None))
+        for turn, origin in (queue := following.pop(None, [])):
+            lag = max(origin.order + 1 - turn.steps[0].span.start, 0) if origin else 0
+            for step in turn.steps:
+                step.lag = lag
+            queue += following.pop(turn, ())
+        app.steps.sort(key=lambda step: step.order)
+        app.turns.sort(key=lambda turn: turn.steps[0].order if turn.steps else turn.start)
+
+    def _origin(self, step: Step) -> Step | None:
+        return self._steps.get((step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID]))
+
+    def _share_out_calls(self, spans: Spans) -> None:
+        """A call belongs to its step, and to each step that this one runs within."""
+        calls: dict[Step, list[Call]] = {}
+        for call, path in counted_calls(spans):
+            for step in filter(None, map(self._steps.get, path)):
+                calls.setdefault(step, []).append(call)
+                call = call._replace(
+                    within=(*call.within, (step.app.partition_key, step.app.app_id))
+                )
+        for step, own in calls.items():
+            step.calls = tuple(own)
+            step.tokens = step.input_tokens + step.output_tokens
 
 
 def _by_time(span: Span) -> tuple[int, SpanKey]:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from burr_otel import names
 from burr_otel.analysis import remedies
+from burr_otel.analysis.calls import Call, Spending
 from burr_otel.analysis.operations import Operation, flaws, is_exact, parsed, parsed_patch, texts
 from burr_otel.analysis.rebuild import Replay
+from burr_otel.analysis.times import local_time
 from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.otlp import Span, TraceError
-
-AppKey = tuple[str, str]
-"""A partition key and an app id."""
 
 
 class Recorded(NamedTuple):
@@ -39,7 +39,7 @@ def _whole(span: Span, pieces: Mapping[str, Pieces] | None, name: str) -> tuple[
     return span.attributes.get(name), loss
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Step:
     """One try at one action. `step[name]` is an attribute of its span."""
 
@@ -56,6 +56,13 @@ class Step:
     pieces: Mapping[str, Pieces] | None = None
     """What has arrived of its continuations, by attribute."""
     _completed: list[list[Operation] | None] | None = None
+    calls: tuple[Call, ...] = ()
+    """Its calls to models, and its children's."""
+    lag: int = 0
+    """The nanoseconds by which its worker's clock must have been behind the last one's."""
+
+    def __repr__(self) -> str:
+        return f"<Step {self.sequence_id} {self.action!r} of {self.app.app_id!r}: {self.status}>"
 
     def __getitem__(self, attribute: str) -> Any:
         return self.span.attributes.get(attribute)
@@ -67,6 +74,51 @@ class Step:
     def status(self) -> str:
         """`completed`, `failed`, or `unsaved` if its checkpoint failed and it was undone."""
         return str(self[names.STEP_STATUS] or "completed")
+
+    @property
+    def error(self) -> str | None:
+        """The error's type and message, if it had one."""
+        return self.span.error
+
+    @property
+    def error_type(self) -> str | None:
+        return self.span.attributes.get(names.ERROR_TYPE)
+
+    @property
+    def trace_id(self) -> str:
+        return self.span.key[0]
+
+    @property
+    def span_id(self) -> str:
+        return self.span.key[1]
+
+    @property
+    def started(self) -> datetime:
+        """In local time."""
+        return local_time(self.span.start)
+
+    @property
+    def order(self) -> int:
+        """Sorts an app's steps by time, and each after the one that it starts from."""
+        return self.span.start + self.lag
+
+    @property
+    def input_tokens(self) -> int:
+        return sum(call.usage.input_tokens for call in self.calls)
+
+    @property
+    def output_tokens(self) -> int:
+        return sum(call.usage.output_tokens for call in self.calls)
+
+    @property
+    def cost(self) -> float | None:
+        """In US dollars, of its calls that have a price. None if none has."""
+        return Spending.of(self.calls).cost
+
+    @property
+    def changed(self) -> list[str]:
+        """The top-level keys that it changed."""
+        return texts(self[names.CHANGED])
 
     @property
     def seconds(self) -> float:
@@ -171,7 +223,7 @@ class Step:
         rejected = self[names.TRANSITION_REJECTED] and texts(self[names.TRANSITION_REJECTED])
         return f"{reason}; not {', '.join(rejected)}" if rejected else reason
 
-    def inexactness(self) -> Iterator[str]:
+    def inexactness(self, matters: Callable[[Operation], bool] | None = None) -> Iterator[str]:
         """What keeps this step's changes from being known exactly, with the remedies."""
         patches = self.recorded()
         if remedy := self.why_changes_are_missing(patches):
@@ -181,7 +233,7 @@ class Step:
                 f"Values in {self} are {flaw.word}. {flaw.remedy}"
                 for operations, patch in zip((self.edits, self.diff), patches, strict=True)
                 for operation in operations or ()
-                if not is_exact(operation)
+                if not is_exact(operation) and (matters is None or matters(operation))
                 for flaw in flaws(operation, patch.loss)
             )
 
@@ -191,7 +243,7 @@ class Step:
             yield f"The inputs of {self} are truncated. {loss}"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Turn:
     """One call of `run`, `step` and the like."""
 
@@ -202,6 +254,18 @@ class Turn:
 
     def __getitem__(self, attribute: str) -> Any:
         return self.span and self.span.attributes.get(attribute)
+
+    def __repr__(self) -> str:
+        return f"<Turn of {len(self.steps):,} steps in trace {self.trace_id!r}>"
+
+    @property
+    def error(self) -> str | None:
+        """What it failed with, unless a step did."""
+        if self.span is None or (
+            self.steps and self.steps[-1].error_type == self[names.ERROR_TYPE]
+        ):
+            return None
+        return self.span.error
 
     def attempts(self) -> list[list[Step]]:
         """Its steps, with those that follow each other as one action's attempts in one list."""
@@ -222,6 +286,10 @@ class Turn:
     def start(self) -> int:
         return self.span.start if self.span else self.steps[0].span.start
 
+    @property
+    def end(self) -> int:
+        return self.span.end if self.span else max(step.span.end for step in self.steps)
+
 
 @dataclass(frozen=True)
 class Branch:
@@ -232,7 +300,7 @@ class Branch:
     sequence_id: int | None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class App:
     """One application in the traces, with its turns and its steps in order of time."""
 
@@ -250,8 +318,11 @@ class App:
     last_heard_of: int = 0
     """When its latest continuation began, whether or not the span above that arrived."""
 
+    def __repr__(self) -> str:
+        return f"<App {self.app_id!r}: {len(self.turns):,} turns, {len(self.steps):,} steps>"
+
     def is_superseded(self, step: Step) -> bool:
-        return bool(self.restarts) and step.span.start < self.restarts[-1].span.start
+        return bool(self.restarts) and step.order < self.restarts[-1].order
 
     @property
     def outcome(self) -> str:
@@ -264,7 +335,7 @@ class App:
         if not self.steps:
             raise TraceError(f"App {self.app_id!r} has no traced step.")
         followed = {step.previous for step in self.steps}
-        return max(self.steps, key=lambda s: (not _lost_a_race(s), s not in followed, s.span.start))
+        return max(self.steps, key=lambda s: (not _lost_a_race(s), s not in followed, s.order))
 
     def line(self) -> list[Step]:
         """The steps that led to the last one, through the ancestors of a fork."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from burr_otel import names
 from burr_otel.analysis import remedies
+from burr_otel.analysis.known import KnownState
 from burr_otel.analysis.operations import (
     UNKNOWN_EDIT,
     Operation,
@@ -25,7 +26,8 @@ from burr_otel.notation.text import checksum, pointer_keys
 if TYPE_CHECKING:
     from burr_otel.analysis.model import Step
 
-_ABSENT: Any = object()
+ABSENT: Any = object()
+"""What `Replay.value_at` gives where the state has nothing."""
 
 
 class Replay:
@@ -57,22 +59,49 @@ class Replay:
 
         With `complete` it returns them, with the whole values that the state before supplies.
         """
+        return list(self.stages(step, complete))
+
+    def stages(self, step: Step, complete: bool = False) -> Iterator[list[Operation] | None]:
+        """As `advance`, with a stop after the edits, at the state that the action got."""
         if step.gap:
             self._forget(step.gap)
         patches = step.recorded()
-        done = [
+        remedy = step.why_changes_are_missing(patches)
+        done = (
             patch.operations
             and [self._apply(op, step, patch.loss, complete) for op in patch.operations]
             for patch in patches
-        ]
-        if remedy := step.why_changes_are_missing(patches):
-            edits, diff = done
+        )
+        edits = next(done)
+        if remedy and edits != []:
+            self._forget(f"Some changes of {step} are truncated away. {remedy}")
+        yield edits
+        diff = next(done)
+        if remedy:
             if edits or edits is None or diff is None or step[names.OMITTED_KEYS]:
                 self._forget(f"Some changes of {step} are truncated away. {remedy}")
             else:
                 for key in texts(step[names.CHANGED]):
                     self._leave_out(key, f"its changes in {step} are truncated. {remedy}")
-        return done
+        yield diff
+
+    def known(self) -> KnownState:
+        """The state and its doubts, not copied."""
+        return KnownState(self.state, self._doubts, self.lacks_keys)
+
+    def value_at(self, keys: list[str]) -> Any:
+        """The value that these keys lead to, or `ABSENT`."""
+        return _item(*self._locate(keys)) if keys else self.state
+
+    def doubts_about(self, keys: list[str]) -> list[str]:
+        """Why the value that these keys lead to is not exact."""
+        if self.lacks_keys and keys[0] not in self.state:
+            return [self.lacks_keys]
+        return [
+            reason
+            for place, reason in self._doubts.get(keys[0], {}).items()
+            if list(map(str, place[: len(keys)])) == keys[: len(place)]
+        ]
 
     def _forget(self, reason: str) -> None:
         self.state, self._doubts = {}, {}
@@ -87,11 +116,11 @@ class Replay:
     ) -> Operation:
         keys = pointer_keys(operation["path"])
         holder, path = self._locate(keys)
-        old = _ABSENT if operation["op"] == "add" else _item(holder, path)
+        old = ABSENT if operation["op"] == "add" else _item(holder, path)
         if is_spliced := "splices" in operation:
             _splice(operation, old)
         shown = copy.deepcopy(operation) if complete else operation
-        if complete and old is not _ABSENT and ("old" not in shown or self._is_known(path)):
+        if complete and old is not ABSENT and ("old" not in shown or self._is_known(path)):
             shown["old"] = old
         if not keys:
             whole = operation.get("value")
@@ -170,7 +199,7 @@ def _item(holder: Any, path: Path) -> Any:
     try:
         return holder[path[-1]]
     except (LookupError, TypeError):
-        return _ABSENT
+        return ABSENT
 
 
 def _splice(operation: Operation, old: Any) -> None:
@@ -187,7 +216,7 @@ def _change(holder: Any, path: Path, operation: Operation) -> bool:
     """Make the change, if the state has a place for it. A top-level key always has."""
     if holder is None:
         return False
-    key, op, is_there = path[-1], operation["op"], _item(holder, path) is not _ABSENT
+    key, op, is_there = path[-1], operation["op"], _item(holder, path) is not ABSENT
     if op == "add" and type(holder) is list and int(key) <= len(holder):
         holder.insert(int(key), operation.get("value"))
     elif not (is_there or len(path) == 1 or (op == "add" and type(holder) is dict)):

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from burr_otel.analysis.compare import differences
 from burr_otel.analysis.model import App, Step, gaps_in
 from burr_otel.analysis.operations import Operation, is_exact, top_level_key
-from burr_otel.analysis.rebuild import replayed
+from burr_otel.analysis.rebuild import ABSENT, Replay, replayed
+from burr_otel.analysis.wording import nearest
+from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.reading import TraceError
 
 
-@dataclass
+@dataclass(repr=False)
 class Snapshot:
     """The state after a step. It is exact if `gaps` is empty."""
 
     step: Step
     state: dict[str, Any]
     gaps: list[str]
+
+    def __repr__(self) -> str:
+        step = f"step {self.step.sequence_id} of {self.step.app.app_id!r}"
+        return f"<Snapshot after {step}: {len(self.state):,} keys, {len(self.gaps):,} gaps>"
 
     @property
     def fork_arguments(self) -> dict[str, Any] | None:
@@ -50,15 +59,18 @@ def state_at(app: App, sequence_id: int | None = None) -> Snapshot:
     return Snapshot(saved[-1] if saved else line[-1], replay.state, gaps)
 
 
-@dataclass
+@dataclass(repr=False)
 class Touch:
     step: Step
     outside_step: bool
     """The change came just before the step: the initial state, an override or `update_state`."""
     operations: list[Operation]
 
+    def __repr__(self) -> str:
+        return f"<Touch {'before' if self.outside_step else 'by'} {self.step!r}>"
 
-@dataclass
+
+@dataclass(repr=False)
 class Blame:
     """The changes to one key, oldest first. They are all there if `gaps` is empty."""
 
@@ -66,11 +78,53 @@ class Blame:
     changes: list[Touch]
     gaps: list[str]
 
+    def __repr__(self) -> str:
+        return f"<Blame of {self.key!r}: {len(self.changes):,} changes, {len(self.gaps):,} gaps>"
+
 
 def blame(app: App, key: str) -> Blame:
-    """Every change to a top-level key, oldest first, through the ancestors of a fork."""
+    """Every change to a top-level key or at a JSON pointer, through the ancestors of a fork."""
+    line = app.line()
+    is_pointer = key.startswith("/") and not any(
+        top_level_key(op) == key for step in line for op in (step.edits or []) + (step.diff or [])
+    )
+    keys = pointer_keys(key) if is_pointer else [key]
+    changes, gaps = _within(line, key) if keys[1:] else _of_key(line, keys[0])
+    gaps += app.gaps_at_end()
+    if not changes and not gaps:
+        known = list(_pointers(replayed(line).state, 3))
+        hint = nearest(key, known if is_pointer or "." in key else (one[1:] for one in known))
+        raise TraceError(f"The state of {app.app_id!r} never had the key {key!r}.{hint}")
+    return Blame(key, changes, gaps)
+
+
+def _pointers(value: Any, levels: int) -> Iterator[str]:
+    for key, item in value.items() if type(value) is dict and levels else ():
+        yield pointer_step(key)
+        yield from (pointer_step(key) + below for below in _pointers(item, levels - 1))
+
+
+def _within(line: list[Step], pointer: str) -> tuple[list[Touch], list[str]]:
+    """Compares values, since a place also changes with what holds it, or by a shift in a list."""
+    keys, replay, changes, gaps = pointer_keys(pointer), Replay(), [], []
+    before: dict[str, Any] = {}
+    for step in line:
+        for is_diff, applied in enumerate(replay.stages(step)):
+            value, doubts = replay.value_at(keys), replay.doubts_about(keys)
+            gaps += doubts
+            is_touched = any(top_level_key(op) in (keys[0], None) for op in applied or ())
+            if is_touched and not (doubts and value is ABSENT):
+                now = {} if value is ABSENT else {"": copy.deepcopy(value)}
+                found = [op | {"path": pointer + op["path"][1:]} for op in differences(before, now)]
+                changes += [Touch(step, not is_diff, found)] if found else []
+                before = now
+        gaps += [step.gap] if step.gap else []
+    return changes, list(dict.fromkeys(gaps))
+
+
+def _of_key(line: list[Step], key: str) -> tuple[list[Touch], list[str]]:
     changes, gaps = [], []
-    for step in app.line():
+    for step in line:
         edits, diff = step.edits, step.diff
         is_doubtful = step.lacks_changes
         for outside_step, patch in ((True, edits), (False, diff)):
@@ -78,7 +132,4 @@ def blame(app: App, key: str) -> Blame:
                 changes.append(Touch(step, outside_step, operations))
                 is_doubtful = is_doubtful or not all(map(is_exact, operations))
         gaps += gaps_in([step]) if is_doubtful else [step.gap] if step.gap else []
-    gaps += app.gaps_at_end()
-    if not changes and not gaps:
-        raise TraceError(f"The state of {app.app_id!r} never had the key {key!r}.")
-    return Blame(key, changes, gaps)
+    return changes, gaps

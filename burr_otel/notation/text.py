@@ -59,6 +59,11 @@ def pointer_step(key: str) -> str:
     return "/" + (key.replace("~", "~0").replace("/", "~1") if "/" in key or "~" in key else key)
 
 
+def as_pointer(key: str) -> str:
+    """A top-level key as a pointer. A pointer stays as it is."""
+    return key if key.startswith("/") else pointer_step(key)
+
+
 def pointer_keys(pointer: str) -> list[str]:
     """The keys that a JSON pointer leads through."""
     return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]

@@ -1,0 +1,69 @@
+"""The spans of one family, whole, and of no other app."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from burr_otel import names
+from burr_otel.analysis.family import lineage
+from burr_otel.analysis.history import History
+from burr_otel.analysis.model import App
+from burr_otel.reading.formats import Resource
+from burr_otel.reading.otlp import SpanKey
+
+
+class Export(NamedTuple):
+    resources: list[Resource]
+    apps: list[App]
+    spans: int
+    gaps: list[str]
+
+
+def family_spans(history: History, app: App) -> Export:
+    """With its ancestors, their forks, and all their children. It needs `Spans.originals`."""
+    family = lineage(history, app)
+    spawned = defaultdict(list)
+    for other in history.apps.values():
+        if other.spawned_by is not None:
+            spawned[other.spawned_by.partition_key, other.spawned_by.app_id].append(other)
+    apps = {member.app: None for member in family.members}
+    for one in (queue := list(apps)):
+        nested = (child for step in one.steps for child in step.children)
+        for child in (*nested, *spawned[one.partition_key, one.app_id]):
+            if child not in apps:
+                apps[child] = None
+                queue.append(child)
+
+    wanted, resources = _keys(history, list(apps)), []
+    count = len(wanted)
+    for resource in history.spans.originals or ():
+        scopes = []
+        for scope in resource.get("scopeSpans") or ():
+            own = {(s["traceId"], s["spanId"]): s for s in scope.get("spans") or ()}
+            if kept := [span for key, span in own.items() if key in wanted]:
+                scopes.append(scope | {"spans": kept})
+                wanted -= own.keys()  # a span may have been sent twice
+        if scopes:
+            resources.append(resource | {"scopeSpans": scopes})
+    missing = (step.gap for one in apps for step in one.steps if step.gap)
+    return Export(resources, list(apps), count - len(wanted), [*family.gaps, *missing])
+
+
+def _keys(history: History, apps: list[App]) -> set[SpanKey]:
+    """Their runs and steps and what is below those, even below a step that was lost."""
+    spans, names_of = history.spans, {(app.partition_key, app.app_id) for app in apps}
+    below = defaultdict(list)
+    for key, parent in spans.parents.items():
+        below[parent].append(key)
+    queue = [
+        key
+        for key, span in (spans.runs | spans.steps).items()
+        if (span.attributes.get(names.PARTITION_KEY, ""), span.attributes[names.APP_ID]) in names_of
+    ]
+    for key, pieces in spans.continued.items():
+        if any(one.app in names_of for one in pieces.values()):
+            queue.append(key)
+    for key in queue:
+        queue += below.pop(key, ())
+    return set(queue)

@@ -1,0 +1,131 @@
+"""Asks an expression of a state that may not be known everywhere."""
+
+from __future__ import annotations
+
+import ast
+import enum
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from burr_core import Condition, State, safe_expr
+from burr_otel.analysis.operations import Path
+from burr_otel.notation import markers
+
+_EXCLUDED = "It is named in exclude. Load the checkpoint."
+
+
+class KnownState(NamedTuple):
+    """A rebuilt state, with what is in doubt."""
+
+    values: dict[str, Any]
+    doubts: Mapping[str, Mapping[Path, str]]
+    """By top-level key, the reason for each place that is not exact."""
+    lacks_keys: str | None
+
+
+class Truth(enum.IntEnum):
+    """In this order, `and` is the least of its parts and `or` the greatest."""
+
+    NO = 0
+    UNASKABLE = 1
+    """A key is missing, or a value is of another type. It is no match, even under `not`."""
+    UNKNOWN = 2
+    YES = 3
+
+
+class Outcome(NamedTuple):
+    truth: Truth
+    reason: str = ""
+
+
+class _NotKnown(Exception):
+    pass
+
+
+class _Doubtful:
+    """Stands for a value that is not known. Any use of it ends the evaluation."""
+
+    def __init__(self, reason: str) -> None:
+        self.__dict__[" reason"] = reason
+
+    def _refuse(self, *arguments: Any) -> Any:
+        raise _NotKnown(self.__dict__[" reason"])
+
+    __getattr__ = _refuse
+
+
+_USES = "bool len iter contains getitem eq ne lt le gt ge hash repr str int float index neg pos abs"
+_OPERATORS = "add sub mul truediv floordiv mod pow"
+for _use in (*_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))):
+    setattr(_Doubtful, f"__{_use}__", _Doubtful._refuse)
+
+
+class _Record(dict[str, Any]):
+    """Spans show a model as an object, so `order.currency` works as it does in a condition."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return self[name]
+
+
+class Question:
+    """A `safe_expr`. Raises ValueError if the text is not one."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        try:
+            safe_expr(source.strip())
+            self._tree = ast.parse(source.strip(), mode="eval").body
+        except (SyntaxError, RecursionError, MemoryError) as error:
+            raise ValueError(
+                f"{source!r} is not an expression ({getattr(error, 'msg', 'too deep')}). Write it "
+                'as in Python, in quotes for the shell: \'order["currency"] == "JPY"\'.'
+            ) from None
+        self.keys = _names(self._tree)
+        self._parts: dict[ast.expr, tuple[Condition, set[str]]] = {}
+
+    def ask(self, state: KnownState) -> Outcome:
+        return self._ask(self._tree, state)
+
+    def _ask(self, node: ast.expr, state: KnownState) -> Outcome:
+        if isinstance(node, ast.BoolOp):
+            pick = min if isinstance(node.op, ast.And) else max
+            return pick(self._ask(part, state) for part in node.values)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            truth, reason = self._ask(node.operand, state)
+            return Outcome({Truth.YES: Truth.NO, Truth.NO: Truth.YES}.get(truth, truth), reason)
+        if node not in self._parts:
+            self._parts[node] = safe_expr(ast.unparse(node)), _names(node)
+        condition, keys = self._parts[node]
+        try:
+            values = {key: _top_level(state, key) for key in keys}
+            return Outcome(Truth.YES if condition.resolver(State(values)) else Truth.NO)
+        except _NotKnown as doubt:
+            return Outcome(Truth.UNKNOWN, str(doubt))
+        except KeyError as error:
+            return Outcome(Truth.UNASKABLE, f"there is no key {error}")
+        except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
+            return Outcome(Truth.UNASKABLE, str(error))
+
+
+def _names(tree: ast.expr) -> set[str]:
+    called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    return {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called}
+
+
+def _top_level(state: KnownState, key: str) -> Any:
+    doubts = state.doubts.get(key, {})
+    if reason := doubts.get((key,)) or (key not in state.values and state.lacks_keys):
+        raise _NotKnown(reason)
+    return _guarded(state.values[key], (key,), doubts)
+
+
+def _guarded(value: Any, place: Path, doubts: Mapping[Path, str]) -> Any:
+    if place in doubts:
+        return _Doubtful(doubts[place])
+    if type(value) is dict:
+        return _Record({key: _guarded(v, (*place, key), doubts) for key, v in value.items()})
+    if type(value) is list:
+        return [_guarded(item, (*place, index), doubts) for index, item in enumerate(value)]
+    if type(value) is str and value.startswith(markers.EXCLUDED[:-1]) and value.endswith(">"):
+        return _Doubtful(f"Key {place[0]!r} is not exported whole. {_EXCLUDED}")
+    return value

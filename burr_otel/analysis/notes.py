@@ -1,0 +1,104 @@
+"""What searches and statistics need of each app, as plain data that an index can keep."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from burr_otel.analysis import remedies
+from burr_otel.analysis.model import App, Step
+from burr_otel.analysis.operations import Operation, flaws, is_exact
+from burr_otel.analysis.rebuild import Replay, replayed
+from burr_otel.analysis.summary import Summary
+
+
+def folded(text: str) -> bytes:
+    """For comparing: without case, line breaks, or two spellings of one letter."""
+    plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return plain.encode(errors="backslashreplace")
+
+
+def own_states(app: App) -> Iterator[tuple[Step, Replay, list[Operation]]]:
+    """The state before and after each of the app's own steps, with the operations that led there.
+
+    The replay is one object, which moves on.
+    """
+    pending = dict.fromkeys(app.steps)
+    while pending:
+        replay = Replay()
+        for step in next(reversed(pending)).line():
+            for operations in replay.stages(step):
+                if step in pending:
+                    yield step, replay, operations or []
+            pending.pop(step, None)
+
+
+def _last_state(app: App) -> Any:
+    return tuple(replayed(app.line() if app.steps else ()).known())
+
+
+def _steps(app: App) -> Any:
+    """For each step: its action, start, seconds, whether it failed, and its calls."""
+    return [
+        (
+            *(step.action, step.span.start, step.seconds, bool(step.error)),
+            [
+                (call.usage.model, call.seconds, bool(call.span.error), call.within, spent)
+                for call in step.calls
+                for spent in [(call.usage.input_tokens, call.usage.output_tokens, call.cost)]
+            ],
+        )
+        for step in app.steps
+    ]
+
+
+def _words(app: App) -> Any:
+    """All its values and errors, folded, and why some may be missing."""
+    texts: dict[str, None] = {}
+    last_at: dict[str, str] = {}
+    gap = None
+    for step, replay, operations in own_states(app):
+        if not texts:  # a fork begins with its parent's values
+            texts.update(dict.fromkeys(_scalars(replay.state)))
+        for operation in operations:
+            if type(value := operation.get("value")) is str:
+                earlier, last_at[operation["path"]] = last_at.get(operation["path"], ""), value
+                if earlier in value:  # or a text that grows would be kept at every length
+                    texts.pop(earlier, None)
+            texts.update(dict.fromkeys(_scalars(value)))
+            if gap is None and not is_exact(operation):
+                gap = _what_is_lost(step, operation)
+    for step in app.steps:
+        texts.update(dict.fromkeys(_scalars([step.inputs, step.error_type, step.error])))
+        if gap is None and (remedy := step.why_changes_are_missing(step.recorded())):
+            gap = f"Some changes of {step} are truncated away. {remedy}"
+    texts.update(dict.fromkeys(_scalars([turn.error for turn in app.turns])))
+    return b"\n".join(map(folded, texts)), gap
+
+
+def _what_is_lost(step: Step, operation: Operation) -> str | None:
+    """A secret is hidden on purpose, and is not there to be found."""
+    edits, diff = step.recorded()
+    for flaw in flaws(operation, edits.loss or diff.loss):
+        if flaw.word == "truncated" or flaw.remedy == remedies.KEYS_ONLY:
+            return f"Values in {step} are {flaw.word}. {flaw.remedy}"
+    return None
+
+
+def _scalars(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if type(item) is dict or type(item) is list:
+            pending += item.values() if type(item) is dict else item
+        elif item is not None:
+            yield str(item)
+
+
+NOTES: dict[str, Callable[[App], Any]] = {
+    "summary": lambda app: Summary.of(app).as_data(),
+    "steps": _steps,
+    "last state": _last_state,
+    "words": _words,
+}
