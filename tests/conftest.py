@@ -22,6 +22,14 @@ os.environ["NO_PROXY"] = "127.0.0.1,localhost"
 
 
 @pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """Where this test's commands keep their indexes."""
+    folder = tmp_path_factory.getbasetemp() / "caches" / os.urandom(8).hex()
+    monkeypatch.setenv("BURR_OTEL_CACHE_DIR", str(folder))
+    return folder / "index"
+
+
+@pytest.fixture(autouse=True)
 def raise_plugin_faults():
     with faults.raising():
         yield

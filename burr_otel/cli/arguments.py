@@ -2,113 +2,186 @@
 
 from __future__ import annotations
 
-import argparse
 import os
-import re
-from collections.abc import Callable
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from typing import Any
 
+from burr_otel.analysis.figures import GROUPINGS
+from burr_otel.analysis.search import SORTS
+from burr_otel.cli import values
 from burr_otel.reading import jaeger
+from burr_otel.reading.checkpoints import DEFAULT_TABLE
 from burr_otel.setup.configure import default_traces_file
 
-DEFAULT_JAEGER = "http://localhost:16686"
 
-_COMMANDS = {
-    "demo": ("run a scripted agent, fork it, and read it back from its spans", ()),
-    "runs": ("list the apps in the traces", ()),
-    "show": ("an app's turns: steps, why each ran, diffs, errors, children", ("APP",)),
-    "lineage": ("the fork tree that an app belongs to", ("APP",)),
-    "diff": ("where two apps parted, and how they differ", ("APP", "OTHER")),
-    "blame": ("every step that changed a key", ("APP", "KEY")),
-    "state": ("the state after a step, rebuilt from spans", ("APP",)),
-    "report": ("write one self-contained HTML page", ("APP",)),
+def _sources(command: ArgumentParser) -> None:
+    group = command.add_argument_group("where the spans are")
+    add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    either(
+        "--traces",
+        metavar="PATH",
+        action="append",
+        help=f"a file, a folder or -; may be repeated (default: {_default_for_help()})",
+    )
+    add("--no-index", action="store_true", help="read the files whole, and keep no index of them")
+    either("--jaeger", metavar="URL", type=values.url, help="read from Jaeger")
+    add("--service", help="with --jaeger: search only this service")
+    add(
+        "--header",
+        metavar="'NAME: VALUE'",
+        type=values.header,
+        action="append",
+        default=[],
+        help="with --jaeger: send this header; may be repeated",
+    )
+    add(
+        "--days",
+        type=values.up_to(3650, float),
+        help=f"with --jaeger: how far back (default: {jaeger.DEFAULT_DAYS:g}, or to --since)",
+    )
+    add(
+        "--limit",
+        type=values.up_to(100_000, int),
+        default=jaeger.DEFAULT_LIMIT,
+        help="with --jaeger: traces a search (default: %(default)s)",
+    )
+    add("--partition", metavar="KEY", help="the app's partition key")
+
+
+def _default_for_help() -> str:
+    return default_traces_file().replace("%", "%%")
+
+
+def _filters(command: ArgumentParser) -> None:
+    add = command.add_argument_group("filters", "An app is kept if all of them hold.").add_argument
+    expression: dict[str, Any] = {"metavar": "EXPR", "type": values.expression, "action": "append"}
+    add("--where", **expression, help="its last state satisfies this, as in 'amount > 100'")
+    add("--ever", **expression, help="any of its states does")
+    add("--error", metavar="TYPE", nargs="?", const=True, action="append", help="a step failed")
+    add("--action", metavar="NAME", action="append", help="it ran this action")
+    add("--waiting-for", metavar="ACTION", help="it is paused before this action")
+    add("--text", metavar="WORDS", action="append", help="its values or errors have this phrase")
+    add(
+        "--repeats",
+        metavar="N",
+        type=values.up_to(10**9, int),
+        help="an action ran N times in a turn",
+    )
+    add("--since", metavar="TIME", type=values.moment, help="it was active since: 2h, 7d, a date")
+    add("--until", metavar="TIME", type=values.moment, help="it was active before then")
+    add("--top-level", action="store_true", help="it is not a map's child")
+
+
+def _database(command: ArgumentParser) -> None:
+    add = command.add_argument_group("where the checkpoints are").add_argument
+    add("--db", metavar="PATH_OR_URL", help="a SQLite file, or postgresql://...")
+    add("--table", default=DEFAULT_TABLE, help="the persister's table_name (default: %(default)s)")
+
+
+def _demo(command: ArgumentParser) -> None:
+    words = f"where its spans go (default: {_default_for_help()})"
+    command.add_argument("--traces", metavar="FILE", action="append", help=words)
+
+
+def _runs(command: ArgumentParser) -> None:
+    command.add_argument("--sort", choices=SORTS, help="the most first (default: the oldest first)")
+
+
+def _stats(command: ArgumentParser) -> None:
+    command.add_argument("--by", choices=GROUPINGS, default="action", help="default: %(default)s")
+
+
+def _show(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("--steps", metavar="N:M", type=values.step_range, help="only these, both ends included")
+    add("--errors", action="store_true", help="only the steps that failed")
+    add("--hide", metavar="KEY", action="append", default=[], help="a key or pointer to leave out")
+    add("--chat", action="store_true", help="the transcript of the longest list of messages")
+    add("--chat-key", metavar="KEY", help="the transcript of the list at this key or pointer")
+    add("-f", "--follow", action="store_true", help="go on with new steps, until Ctrl-C")
+
+
+def _full(command: ArgumentParser) -> None:
+    command.add_argument("--full", action="store_true", help="do not fold long values")
+
+
+def _other_partition(command: ArgumentParser) -> None:
+    command.add_argument("--other-partition", metavar="KEY", help="the second app's partition key")
+
+
+def _at(command: ArgumentParser) -> None:
+    command.add_argument("--at", metavar="N", type=int, help="a sequence id (default: the last)")
+
+
+def _output(command: ArgumentParser) -> None:
+    command.add_argument("-o", "--output", metavar="FILE", required=True)
+
+
+def _against(command: ArgumentParser) -> None:
+    words = "the other branch (default: the parent, or the first fork)"
+    command.add_argument("--against", dest="other", metavar="APP", help=words)
+
+
+_COMMANDS: dict[str, tuple[str, list[Callable[[ArgumentParser], None]]]] = {
+    "demo": ("run a scripted agent, fork it, and read it back from its spans", [_demo]),
+    "runs": ("list the apps in the traces, or find some", [_runs, _filters, _sources]),
+    "stats": ("steps, errors, times, tokens and cost", [_stats, _filters, _sources]),
+    "show APP": ("an app's turns: steps, why each ran, diffs, errors", [_show, _full, _sources]),
+    "lineage APP": ("the fork tree that an app belongs to", [_full, _sources]),
+    "diff APP OTHER": (
+        "where two apps parted, and how they differ",
+        [_other_partition, _full, _sources],
+    ),
+    "blame APP KEY": ("every step that changed a key or a JSON pointer", [_full, _sources]),
+    "state APP": (
+        "the state after a step, from spans or from checkpoints",
+        [_at, _full, _sources, _database],
+    ),
+    "export APP": ("write the spans of an app and its family", [_output, _sources]),
+    "report APP": (
+        "write one self-contained HTML page",
+        [_output, _against, _other_partition, _sources],
+    ),
 }
 
 
-def _url(text: str) -> str:
-    if not re.match(r"https?://\S+$", text):
-        raise argparse.ArgumentTypeError(f"expected a URL such as {DEFAULT_JAEGER}")
-    return text
-
-
-def _header(text: str) -> tuple[str, str]:
-    if not (found := re.fullmatch(r"([\w-]+)[:=] *([ -~]+)", text.strip(), re.ASCII)):
-        raise argparse.ArgumentTypeError("expected 'Name: value', in ASCII")  # it may be a secret
-    return found[1], found[2]
-
-
-def _up_to(most: int, kind: Callable[[str], float]) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not 0 < kind(text) <= most:
-            raise argparse.ArgumentTypeError(f"expected a number above 0 and up to {most:,}")
-        return kind(text)
-
-    return number
-
-
-def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(
+def _parser() -> ArgumentParser:
+    top = ArgumentParser(
         prog="burr-otel",
         description="See what a stateful agent did, and why, from its traces.",
         epilog="Exit status: 0 answered, 1 error, 2 bad usage, 3 answered but incomplete.",
     )
     top.add_argument("--version", action="version", version=version("burr-otel"))
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (summary, positionals) in _COMMANDS.items():
+    for usage, (summary, parts) in _COMMANDS.items():
+        name, *positionals = usage.split()
         command = commands.add_parser(name, help=summary, description=summary)
-        command.set_defaults(app=None, other=None, jaeger=None)
+        command.set_defaults(app=None, other=None, jaeger=None, db=None, full=False, follow=False)
         for positional in positionals:
             command.add_argument(positional.lower(), metavar=positional)
-        add = command.add_argument
-        source = command.add_mutually_exclusive_group()
-        source.add_argument(
-            "--traces",
-            metavar="FILE",
-            default=default_traces_file(),
-            help="OTLP JSON or JSON lines (default: %(default)s)",
-        )
-        if name != "demo":
-            source.add_argument("--jaeger", metavar="URL", type=_url, help="read from Jaeger")
-            add("--service", help="with --jaeger: search only this service")
-            add(
-                "--header",
-                metavar="'NAME: VALUE'",
-                type=_header,
-                action="append",
-                default=[],
-                help="with --jaeger: send this header; may be repeated",
-            )
-            add(
-                "--days",
-                type=_up_to(3650, float),
-                default=jaeger.DEFAULT_DAYS,
-                help="with --jaeger: how far back (default: %(default)g)",
-            )
-            add(
-                "--limit",
-                type=_up_to(100_000, int),
-                default=jaeger.DEFAULT_LIMIT,
-                help="with --jaeger: traces a search (default: %(default)s)",
-            )
-            add("--partition", metavar="KEY", help="the app's partition key")
-        add(
+        command.add_argument("--json", action="store_true", help="answer in JSON")
+        command.add_argument(
             "--jaeger-ui",
             metavar="URL",
-            type=_url,
+            type=values.url,
             default=os.environ.get("BURR_OTEL_JAEGER_UI") or None,
-            help=f"where links point (default: --jaeger, or {DEFAULT_JAEGER})",
+            help=f"where links point (default: --jaeger, or {values.DEFAULT_JAEGER})",
         )
-        add("--json", action="store_true", help="answer in JSON")
-        if name in ("diff", "report"):
-            add("--other-partition", metavar="KEY", help="the second app's partition key")
-        if name == "state":
-            add("--at", metavar="N", type=int, help="a sequence id (default: the last)")
-        if name == "report":
-            add("-o", "--output", metavar="FILE", required=True)
-            add(
-                "--against",
-                dest="other",
-                metavar="APP",
-                help="the other branch (default: the parent, or the first fork)",
-            )
+        for add_part in parts:
+            add_part(command)
     return top
+
+
+def parse(argv: Sequence[str] | None) -> Namespace:
+    """Exits with status 2 on bad usage."""
+    parser = _parser()
+    options, others = parser.parse_known_args(argv)
+    if others and not (options.traces and all(map(os.path.exists, others))):
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    # The others are what a shell made of `--traces *.json`.
+    options.traces = [*options.traces, *others] if options.traces else [default_traces_file()]
+    if options.command == "demo" and options.traces[1:]:
+        parser.error("the demo writes one traces file")
+    return options

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sqlite3
 from typing import Any
 
 from burr_core import Application, ApplicationBuilder
@@ -11,12 +12,28 @@ from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook, configure
 from burr_otel.analysis import History, compare
 from burr_otel.cli import demo_agent
+from burr_otel.cli.answers import Answer
 from burr_otel.reading import TraceError, read_file
 from burr_otel.setup.components import otlp_endpoint
+from burr_otel.views import as_json, turns
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import JaegerUrls
 
 DATABASE = "burr-demo.db"
+
+
+def answer(traces_file: str, urls: JaegerUrls) -> Answer:
+    try:
+        history, run_id, fork_id = play(traces_file)
+    except sqlite3.Error as error:
+        raise TraceError(f"The demo cannot use {DATABASE} in this folder: {error}") from None
+    return Answer(
+        lambda out: present(out, urls, history, run_id, fork_id, traces_file),
+        lambda: {
+            "run": as_json.show(history.app(run_id)),
+            "fork": as_json.show(history.app(fork_id)),
+        },
+    )
 
 
 def play(traces_file: str) -> tuple[History, str, str]:
@@ -78,8 +95,8 @@ def present(
         out.line("the run           ", urls.trace(run.turns[0].trace_id))
         out.line("the fork's step   ", urls.step(fork.steps[0]))
     heading(f"It pauses for approval, fails, and is resumed: burr-otel show {run_id}")
-    out.show(run)
+    turns.show(out, run)
     heading(f"A fork with a shorter refund window: burr-otel show {fork_id}")
-    out.show(fork)
+    turns.show(out, fork)
     heading(f"What that changed: burr-otel diff {run_id} {fork_id}")
     out.diff(compare(run, fork))

@@ -5,20 +5,46 @@ from __future__ import annotations
 from typing import Any
 
 from burr_otel import names
-from burr_otel.analysis import App, Blame, Comparison, Family, Side, Step
+from burr_otel.analysis import App, Blame, Comparison, Family, Found, Side, Stats, Step, Summary
+from burr_otel.analysis.chat import Message, role_of, text_of
+from burr_otel.analysis.times import local_time
+from burr_otel.views.selection import EVERYTHING, Selection
 from burr_otel.views.text import JaegerUrls
 
 Json = dict[str, Any]
 
 
-def summary(app: App) -> Json:
+def summary(app: Summary) -> Json:
     return {
         "app_id": app.app_id,
         "partition_key": app.partition_key or None,
-        "steps": len(app.steps),
+        "steps": app.steps,
         "outcome": app.outcome,
         "forked_from": app.forked_from and vars(app.forked_from),
         "spawned_by": app.spawned_by and vars(app.spawned_by),
+        "started": app.started.isoformat(),
+        "last_active": app.last_active.isoformat(),
+        "turn_count": len(app.periods),
+        "seconds": app.seconds,
+        "slowest_turn_seconds": app.slowest_turn,
+        "errors": app.errors,
+        "error_types": app.error_types,
+        "next_action": app.next_action,
+        "tokens": app.spending.tokens,
+        **app.spending._asdict(),
+    }
+
+
+def runs(found: Found) -> Json:
+    return {"apps": list(map(summary, found.summaries))}
+
+
+def stats(figures: Stats) -> Json:
+    return {
+        "by": figures.by,
+        "apps": len(figures.found),
+        "rows": [row._asdict() for row in figures.rows],
+        "total": figures.total._asdict(),
     }
 
 
@@ -34,42 +60,61 @@ def place(step: Step | None) -> Json | None:
     }
 
 
-def _step(step: Step) -> Json:
-    return (place(step) or {}) | {
-        "status": step.status,
-        "error": step.span.error,
-        "why": step.why,
-        "attempt": step.attempt,
-        "waited": step.waited,
-        "fallback": step.fallback,
-        "origin": step[names.ORIGIN_KIND],
-        "seconds": step.seconds,
-        "tokens": step.tokens,
-        "inputs": step.inputs,
-        "edits": step.edits,
-        "diff": step.diff,
-        "children": [child.app_id for child in step.children],
+def step(one: Step, chosen: Selection = EVERYTHING) -> Json:
+    return (place(one) or {}) | {
+        "status": one.status,
+        "error": one.error,
+        "error_type": one.error_type,
+        "why": one.why,
+        "attempt": one.attempt,
+        "waited": one.waited,
+        "fallback": one.fallback,
+        "origin": one[names.ORIGIN_KIND],
+        "started": one.started.isoformat(),
+        "seconds": one.seconds,
+        "tokens": one.tokens,
+        "input_tokens": one.input_tokens,
+        "output_tokens": one.output_tokens,
+        "cost": one.cost,
+        "inputs": one.inputs,
+        "edits": chosen.changes(one.edits),
+        "diff": chosen.changes(one.diff),
+        "children": [child.app_id for child in one.children],
     }
 
 
-def show(app: App) -> Json:
+def show(app: App, chosen: Selection = EVERYTHING) -> Json:
     turns = [
         {
+            "number": number,
             "trace_id": turn.trace_id,
+            "started": local_time(turn.start).isoformat(),
+            "seconds": (turn.end - turn.start) / 1e9,
             "method": turn[names.METHOD],
             "stop_reason": turn[names.STOP_REASON],
             "next_action": turn[names.NEXT_ACTION],
-            "steps": [_step(step) for step in turn.steps],
+            "error": turn.error,
+            "steps": [step(one, chosen) for one in steps],
         }
-        for turn in app.turns
+        for number, turn, steps in chosen.turns(app)
     ]
-    return summary(app) | {"turns": turns}
+    return summary(Summary.of(app)) | {"turns": turns}
+
+
+def message(said: Message) -> Json:
+    value = said.value
+    parts = {"role": role_of(value), "content": text_of(value), "message": value}
+    return (place(said.step) or {}) | {"started": said.step.started.isoformat()} | parts
+
+
+def chat(app: App, pointer: str, messages: list[Message]) -> Json:
+    return summary(Summary.of(app)) | {"key": pointer, "messages": list(map(message, messages))}
 
 
 def lineage(family: Family, urls: JaegerUrls) -> Json:
     return {
         "apps": [
-            summary(member.app)
+            summary(Summary.of(member.app))
             | {
                 "depth": member.depth,
                 "overrides": member.overrides,
@@ -88,7 +133,7 @@ def _side(side: Side) -> Json:
         "seconds": side.seconds,
         "tokens": side.tokens,
         "overrides": side.overrides,
-        "first_differing_step": first and _step(first),
+        "first_differing_step": first and step(first),
     }
 
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Iterable
 from itertools import zip_longest
+from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.style import Style
 
-from burr_otel import names
-from burr_otel.analysis import App, Blame, Comparison, Family, Snapshot, Step, Turn
+from burr_otel.analysis import App, Blame, Comparison, Family, Snapshot
 from burr_otel.analysis.operations import Operation
+from burr_otel.reading.checkpoints import Checkpoint
 from burr_otel.views import text
 from burr_otel.views.text import JaegerUrls, counted, duration
 
@@ -27,7 +29,8 @@ _style = functools.cache(Style.parse)
 class Terminal:
     """Writes lines itself, since laying out each through Rich is too slow for long histories."""
 
-    def __init__(self, urls: JaegerUrls, stderr: bool = False) -> None:
+    def __init__(self, urls: JaegerUrls, stderr: bool = False, folds: bool = True) -> None:
+        self.folds = folds
         console = Console(stderr=stderr)
         self._urls, self._file, self._encoding = urls, console.file, console.encoding
         self._is_styled = console.color_system is not None and not console.no_color
@@ -53,104 +56,23 @@ class Terminal:
         self._file.write(encoded.decode(self._encoding))
 
     def table(self, *rows: Iterable[object]) -> None:
+        """The first row is the heading. A column whose name begins with `>` is set right."""
         cells = [[text.printable(cell) for cell in row] for row in rows]
-        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+        is_right = [name.startswith(">") for name in cells[0]]
+        cells[0] = [name.removeprefix(">") for name in cells[0]]
+        widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
         for number, row in enumerate(cells):
             padded = (
-                cell + " " * (width - cell_len(cell))
-                for cell, width in zip(row, widths, strict=True)
+                pad + cell if right else cell + pad
+                for cell, width, right in zip(row, widths, is_right, strict=True)
+                for pad in [" " * (width - _width(cell))]
             )
             self.line(("  ".join(padded).rstrip(), "none" if number else "bold"))
 
     def changes(self, operations: Iterable[Operation] | None, indent: str) -> None:
         for operation in operations or ():
-            self.line(indent, (text.change_text(operation), _COLOURS.get(operation["op"], "none")))
-
-    def runs(self, apps: list[App]) -> None:
-        if not apps:
-            self.line("The traces hold no app.")
-            return
-        self.table(
-            ("app", "partition", "turns", "steps", "last outcome", "parent"),
-            *(
-                (
-                    a.app_id,
-                    a.partition_key,
-                    len(a.turns),
-                    len(a.steps),
-                    a.outcome,
-                    text.parentage(a),
-                )
-                for a in apps
-            ),
-        )
-
-    def show(self, app: App) -> None:
-        self.line((app.app_id, "bold"), "  ", (text.parentage(app), "magenta"))
-        for number, turn in enumerate(app.turns, 1):
-            self._turn(number, turn)
-
-    def _turn(self, number: int, turn: Turn) -> None:
-        stop, upcoming = turn[names.STOP_REASON] or "unknown end", turn[names.NEXT_ACTION]
-        summary = f"{turn[names.METHOD] or '?'} → {stop}" + (
-            f", next {upcoming}" if upcoming else ""
-        )
-        self.line((f"turn {number}", "bold"), f"  {summary}  ", (f"trace {turn.trace_id}", "dim"))
-        for steps in turn.attempts():
-            self._attempts(steps)
-        if (
-            turn.span
-            and turn.span.error
-            and all(s.span.error != turn.span.error for s in turn.steps)
-        ):
-            self.line("  ", (f"! {turn.span.error}", "bold red"))
-
-    def _lead_up_to(self, step: Step) -> None:
-        if step.gap:
-            self.line("  ", (f"? {step.gap}", "red"))
-        if step in step.app.restarts:
-            self.line("  ", ("↺ the app id starts again", "magenta"))
-        if step[names.ORIGIN_KIND] and not step.gap and step.previous is not None:
-            kind, span_id = step[names.ORIGIN_KIND], step[names.ORIGIN_SPAN_ID]
-            link = f"↳ {kind}: links to {step.previous}, span {span_id}"
-            self.line("  ", (link, "magenta"))
-        self._edits(step)
-
-    def _edits(self, step: Step) -> None:
-        if edits := step.edits:
-            self.line("  ", ("set outside any step", "dim"))
-            self.changes(edits, "      ")
-
-    def _attempts(self, steps: list[Step]) -> None:
-        """One step, or the attempts of one action folded into one."""
-        first, last = steps[0], steps[-1]
-        self._lead_up_to(first)
-        for step in steps[1:]:
-            self._edits(step)
-        numbers, folded = str(first.sequence_id), ""
-        if last is not first:
-            numbers, folded = f"{numbers}-{last.sequence_id}", f": {text.attempts(steps)}"
-        tokens = sum(step.tokens for step in steps)
-        self.line(
-            f"  {numbers:<3} ",
-            (first.action, "bold cyan"),
-            f"{folded}  {duration(sum(step.seconds for step in steps))}",
-            f", {counted(tokens, 'token')}  " if tokens else "  ",
-            (first.why, "dim"),
-        )
-        if last is first:
-            self.changes(last.diff, "      ")
-        errors = [f"{step.status}: {step.span.error}" for step in steps if step.span.error]
-        for error in dict.fromkeys(errors):
-            times = f" ({count} times)" if (count := errors.count(error)) > 1 else ""
-            has_passed = last is not first and last.status == "completed"
-            self.line("      ", (f"! {error}{times}", "yellow" if has_passed else "bold red"))
-        if last is not first:
-            self.changes([change for step in steps for change in step.diff or ()], "      ")
-        for child in dict.fromkeys(child for step in steps for child in step.children):
-            self.line(
-                f"      ⇒ {child.app_id}: {counted(len(child.steps), 'step')}, {child.outcome}"
-            )
+            shown = text.change_text(operation, 160 if self.folds else sys.maxsize // 16)
+            self.line(indent, (shown, _COLOURS.get(operation["op"], "none")))
 
     def lineage(self, family: Family, asked: App) -> None:
         rails: list[str] = []
@@ -213,7 +135,8 @@ class Terminal:
 
     def blame(self, found: Blame) -> None:
         for touch in found.changes:
-            self.line((f"before {touch.step}" if touch.outside_step else str(touch.step), "bold"))
+            who = f"before {touch.step}" if touch.outside_step else str(touch.step)
+            self.line((who, "bold"), (f"  {text.moment(touch.step.started)}", "dim"))
             self.changes(touch.operations, "      ")
 
     def state(self, found: Snapshot) -> None:
@@ -223,8 +146,7 @@ class Terminal:
                 "bold",
             )
         )
-        for line in text.indented(found.state):
-            self.line(line)
+        self._values(found.state)
         if found.step.fallback is not None:
             self.line(f"That step failed, so a fork would go on to {found.step.fallback}.")
         elif found.step.status != "completed":
@@ -236,3 +158,20 @@ class Terminal:
         self.line(
             "  " + ", ".join(f"{name}={value!r}" for name, value in found.fork_arguments.items())
         )
+
+    def checkpoint(self, found: Checkpoint) -> None:
+        step = f"step {found.sequence_id} ({found.action}) of {found.app_id}"
+        has_failed = found.status != "completed"
+        self.line((f"Checkpoint after {step}{', which failed' if has_failed else ''}", "bold"))
+        self._values(found.state)
+
+    def _values(self, state: dict[str, Any]) -> None:
+        shown = text.with_texts_folded(state) if self.folds else state
+        for line in text.indented(shown):
+            self.line(line)
+        if self.folds and text.indented(shown) != text.indented(state):
+            self.line(("Long texts are folded. --full and --json give them whole.", "dim"))
+
+
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() else cell_len(cell)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import re
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
-from burr_otel.analysis import Comparison
+from burr_otel.analysis import Comparison, Row, Spending, Summary
 from burr_otel.analysis.model import App, Step
 from burr_otel.analysis.operations import Operation
 from burr_otel.notation import markers
@@ -18,9 +19,11 @@ from burr_otel.notation.text import without_credentials
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 _dumps = json.JSONEncoder(ensure_ascii=False).encode
 
 _SHORTEST_TEXT = 32
+_LONGEST_IN_A_STATE = 400
 _ITEMS_SHOWN = 6
 _KEYS_SHOWN = 24
 _LEVELS_SHOWN = 4
@@ -32,11 +35,24 @@ def printable(text: object) -> str:
     shown = str(text)
     if shown.isprintable():
         return shown
-    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", shown)
+    return _UNPRINTABLE.sub(_escape, shown)
+
+
+def _escape(found: re.Match[str]) -> str:
+    return _ESCAPES.get(found[0]) or f"\\u{ord(found[0]):04x}"
 
 
 def indented(value: Any) -> list[str]:
     return [printable(line) for line in json.dumps(value, ensure_ascii=False, indent=2).split("\n")]
+
+
+def with_texts_folded(value: Any) -> Any:
+    """The same value, with only the start of each long text."""
+    if type(value) is dict:
+        return {key: with_texts_folded(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(map(with_texts_folded, value))
+    return _shortened(value, _LONGEST_IN_A_STATE, 0)
 
 
 def _shortened(value: Any, length: int, levels: int) -> Any:
@@ -90,7 +106,23 @@ def change_text(operation: Operation, limit: int = 160) -> str:
 
 
 def duration(seconds: float) -> str:
+    if seconds >= 120:
+        return f"{seconds / 60:.1f} min"
     return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
+
+
+def moment(local: datetime) -> str:
+    return local.isoformat(" ")[:19]
+
+
+def cost(spent: Spending | Row) -> str:
+    """Empty if no price is known. With `≥` if only some are."""
+    if spent.cost is None:
+        return ""
+    amount = f"{spent.cost:,.2f}" if spent.cost >= 1 else f"{spent.cost:.4f}"
+    if spent.unpriced_tokens:
+        return f"≥ ${amount}"
+    return "< $0.0001" if 0 < spent.cost < 0.0001 else f"${amount}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -110,7 +142,7 @@ def attempts(steps: list[Step]) -> str:
     return ", ".join(parts)
 
 
-def parentage(app: App) -> str:
+def parentage(app: App | Summary) -> str:
     if app.forked_from is not None:
         return f"fork of {app.forked_from.app_id} at step {app.forked_from.sequence_id}"
     if app.spawned_by is not None:

@@ -20,8 +20,8 @@ def add(state, __tracer, fail=False):
     return state.increment(n=state["by"]).append(log=state["n"])
 
 
-def play(text="hello", **options):
-    store, hooks = InMemoryPersister(), [OTelHook(**options)]
+def play(text="hello", store=None, **options):
+    store, hooks = store or InMemoryPersister(), [OTelHook(**options)]
 
     def build(app_id, **fork):
         state = {"n": 0, "by": 1, "log": [], "text": text}

@@ -3,7 +3,7 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from burr_otel.reading import files, otlp
+from burr_otel.reading import batches, documents, otlp
 from burr_otel.views import report
 from tests.cli.family import play
 from tests.otel.receivers import serving
@@ -12,7 +12,7 @@ from tests.support import ROOT, free_port
 
 @pytest.mark.parametrize(
     "content",
-    [b"a,b\n1,2\n", b'{"data": []}\n', b"\x89PNG\r\n" * 500, b"{\n  broken", b"[" * 100_000],
+    [b"a,b\n1,2\n", b'{"data": [{}]}\n', b"\x89PNG\r\n" * 500, b"{\n  broken", b"[" * 100_000],
 )
 def test_a_file_that_is_not_traces(traces, ask, content):
     traces.write_bytes(content)
@@ -31,8 +31,8 @@ def test_a_damaged_line_in_the_middle_makes_the_answer_incomplete(burr_spans, ex
 @pytest.mark.parametrize(
     ("module", "limit"),
     [
-        (files, "MAX_FILE_BYTES"),
-        (files, "MAX_DOCUMENT_BYTES"),
+        (batches, "MAX_FILE_BYTES"),
+        (documents, "MAX_DOCUMENT_BYTES"),
         (otlp, "MAX_SPANS"),
         (report, "MAX_STEPS"),
     ],
@@ -103,6 +103,8 @@ def test_a_terminal_gets_a_progress_bar(burr_spans, export, ask, monkeypatch):
     play()
     export()
     assert ask("runs").err == ""
+    export()
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    assert "Reading spans" in ask("runs").err
+    assert "Reading spans" in ask("runs").err and ask("runs").err == ""
+    assert "Reading spans" in ask("runs", "--no-index").err

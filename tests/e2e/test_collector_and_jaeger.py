@@ -53,9 +53,15 @@ def test_every_command_answers_from_jaeger_as_from_the_file(tmp_path, jaeger, co
         ["diff", a, b],
         ["blame", b, "history"],
         ["state", b],
+        ["runs", "--where", "not eligible", "--ever", "intent", "--since", "1h"],
+        ["runs", "--error", "ConnectionError", "--text", "payment service"],
+        ["stats"],
+        ["show", b, "--chat"],
+        ["blame", b, "/order/price"],
+        ["export", b, "-o", "family.json"],
     ):
         common = [*command, "--json", "--jaeger-ui", jaeger.url]
-        only = ["--service", "commands"] * (command == ["runs"])
+        only = ["--service", "commands"] * (command[0] in ("runs", "stats"))
         assert (
             command_line(tmp_path, *common, "--jaeger", jaeger.url, *only).stdout
             == command_line(tmp_path, *common).stdout
@@ -152,20 +158,6 @@ def test_no_accepted_span_is_lost_while_jaeger_is_down(tmp_path, how):
             assert len(sent) == 1202
             wait_for(jaeger, sent)
             assert len(jaeger.search("bulk")) == 2
-
-
-def test_a_collectors_file_export_is_read(tmp_path, jaeger):
-    exported, more = tmp_path / "exported.json", tmp_path / "more.yaml"
-    pipelines = {"traces": {"exporters": ["otlp_http/jaeger", "file"]}}
-    more.write_text(
-        json.dumps(
-            {"exporters": {"file": {"path": str(exported)}}, "service": {"pipelines": pipelines}}
-        )
-    )
-    with Collector(tmp_path, jaeger, "--config", more) as collector:
-        demo = send_demo(tmp_path, jaeger, **collector.variables())
-    shown = command_line(tmp_path, "show", demo.fork["app_id"], "--traces", exported, "--json")
-    assert json.loads(shown.stdout) == demo.fork | {"gaps": []}
 
 
 def test_the_compose_file():

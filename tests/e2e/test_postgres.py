@@ -1,3 +1,4 @@
+import json
 import signal
 import threading
 import uuid
@@ -8,6 +9,7 @@ import pytest
 from burr_core.errors import CheckpointConflictError, NotInitializedError
 from burr_core.persistence.postgres import AsyncPostgreSQLPersister, PostgreSQLPersister
 from tests.core.conformance import Conformance, ready
+from tests.e2e.conftest import command_line
 from tests.fixtures import stored
 from tests.support import ROOT, count, free_port, looping, rows, steps, visible
 
@@ -27,6 +29,20 @@ class TestConformance(Conformance):
         persister = ready(request.param(postgres.conninfo, table(), compact=compact))
         yield persister
         persister.cleanup()
+
+
+def test_the_command_reads_a_state_by_url(postgres, compact, tmp_path):
+    with ready(PostgreSQLPersister(postgres.conninfo, name := table(), compact=compact)) as store:
+        steps(looping(count, store, state={"n": 0, "pair": (1, 2)}).build(), 3)
+    port = psycopg.conninfo.conninfo_to_dict(postgres.conninfo)["port"]
+    for place in (postgres.conninfo, f"postgresql+psycopg://burr@127.0.0.1:{port}/postgres"):
+        done = command_line(
+            tmp_path, "state", "app", "--at", 1, "--json", "--db", place, "--table", name
+        )
+        assert json.loads(done.stdout) == {"n": 2, "pair": [1, 2]}
+    closed = f"postgres://me:hunter2@127.0.0.1:{free_port()}/x"
+    refused = command_line(tmp_path, "state", "app", "--db", closed, check=False).stderr
+    assert refused.count("\n") == 1 and "refused" in refused and "hunter2" not in refused
 
 
 def test_a_restart_between_steps_goes_unnoticed(postgres, compact):

@@ -1,0 +1,190 @@
+"""However the spans were saved, the answers are the same. `tests/e2e` has real servers' files."""
+
+import base64
+import bz2
+import gzip
+import io
+import json
+import lzma
+import sys
+import tarfile
+import zipfile
+from types import SimpleNamespace
+
+import pytest
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+
+from burr_otel.reading import batches
+from tests.cli.family import play
+
+QUESTIONS = ["runs"], ["show", "root"], ["state", "twig"], ["stats", "--by", "model"]
+
+
+@pytest.fixture
+def requests(burr_spans, export, traces):
+    play("بِسْم 第一 " * 900)
+    export()
+    return [json.loads(line) for line in traces.read_text().splitlines()]
+
+
+@pytest.fixture
+def answers(ask):
+    def ask_all(*places):
+        sources = [part for place in places for part in ("--traces", place)]
+        found = [ask(*question, "--json", *sources) for question in QUESTIONS]
+        return [(answer.status, answer.data, answer.err) for answer in found]
+
+    return ask_all
+
+
+def lines(requests, end="\n", **options):
+    return "".join(json.dumps(request, **options) + end for request in requests)
+
+
+def merged(requests):
+    return [resource for request in requests for resource in request["resourceSpans"]]
+
+
+def in_base64(requests):
+    def changed(fields):
+        ids = [name for name in fields if name.endswith("Id")]
+        return fields | {id: base64.b64encode(bytes.fromhex(fields[id])).decode() for id in ids}
+
+    return json.loads(json.dumps(requests), object_hook=changed)
+
+
+def under_former_names(requests):
+    text = json.dumps({"batches": merged(requests)})
+    text = text.replace('"scopeSpans"', '"instrumentationLibrarySpans"')
+    return text.replace('"scope"', '"instrumentationLibrary"')
+
+
+SAVED_AS = {
+    "base64 ids": lambda found: lines(in_base64(found)),
+    "Tempo": lambda found: json.dumps({"batches": merged(in_base64(found))}),
+    "Tempo's second API": lambda found: json.dumps({"trace": {"resourceSpans": merged(found)}}),
+    "Grafana": under_former_names,
+    "indented": lambda found: lines(found, indent=2),
+    "indented by nothing": lambda found: lines(found, indent=0),
+    "indented, then lines": lambda found: lines(found[:5], indent=2) + lines(found[5:]),
+    "lines, then indented": lambda found: lines(found[:5]) + lines(found[5:], indent="\t"),
+    "no line ends": lambda found: lines(found, end="", indent=1),
+    "a list": lambda found: json.dumps(found, indent=2),
+    "a list with an item a line": lambda found: "[\n" + ",\n".join(map(json.dumps, found)) + "\n]",
+    "Windows": lambda found: "\ufeff" + lines(found, "\r\n\r\n", ensure_ascii=False),
+    "two from Windows, joined": lambda found: "\ufeff" + lines(found[:3]) + "\ufeff" + lines(found),
+    "a comma after each": lambda found: lines(found, ",\n"),
+    "among metrics": lambda found: lines([{"resourceMetrics": []}, *found]),
+}
+
+
+@pytest.mark.parametrize("is_packed", [False, True], ids=["plain", "gzip"])
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_each_form_gives_the_answers_of_our_own_file(requests, answers, traces, form, is_packed):
+    data = SAVED_AS[form](requests).encode()
+    traces.with_name("saved").write_bytes(gzip.compress(data) if is_packed else data)
+    expected = answers(traces)
+    assert answers("saved") == expected and {status for status, *_ in expected} == {0}
+
+
+@pytest.fixture
+def parts(requests, traces):
+    """One conversation, over a folder as a Collector and logrotate leave it."""
+    (folder := traces.with_name("my logs")).mkdir()
+    (folder / "old").mkdir()
+    (folder / "old" / "t.json.1.gz").write_bytes(gzip.compress(lines(requests[:7]).encode()))
+    (folder / "t-2026-03-01T10-00-00.000.json").write_text(lines(requests[7:20]))
+    (folder / "t.json").write_text(lines(requests[18:]))
+    (folder / "notes.txt").write_text("Not traces.\n")
+    (folder / ".t.json.swp").write_text("{")
+    return sorted(str(path.relative_to(traces.parent)) for path in folder.rglob("t*"))
+
+
+def test_several_files_are_read_however_they_are_named(parts, answers, traces, ask, monkeypatch):
+    monkeypatch.setenv("HOME", str(traces.parent))
+    expected = answers(traces)
+    for places in (
+        parts,
+        ["my logs"],
+        ["./my logs/", parts[0]],
+        ["~/my logs"],
+        [traces.with_name("my logs").as_uri()],
+        ["my logs/**/t*"],
+    ):
+        assert answers(*places) == expected
+    assert ask("runs", "--json", "--traces", *parts).data == expected[0][1]
+    assert "has rotated files beside it" in ask("runs", "--traces", "my logs/t.json").err
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_standard_input(requests, ask, traces, monkeypatch, pack):
+    class Pipe(io.BytesIO):
+        def seekable(self):
+            return False
+
+    piped = io.BufferedReader(Pipe(pack(traces.read_bytes())))
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=piped))
+    assert ask("runs", "--json", "--traces", "-").data == ask("runs", "--json").data
+
+
+def archived(kind):
+    data = io.BytesIO()
+    if kind == "zip":
+        with zipfile.ZipFile(data, "w") as archive:
+            archive.writestr("t.json", "{}")
+    else:
+        with tarfile.open(fileobj=data, mode="w:gz") as archive:
+            archive.addfile(tarfile.TarInfo("t.json"))
+    return data.getvalue()
+
+
+NOT_READ = {
+    "a zip archive": lambda spans: archived("zip"),
+    "a tar archive": lambda spans: archived("tar"),
+    "bzip2": lambda spans: bz2.compress(b"{}"),
+    "xz": lambda spans: lzma.compress(b"{}"),
+    "UTF-16": lambda spans: '{"resourceSpans": []}\n'.encode("utf-16"),
+    "OTLP in protobuf": lambda spans: encode_spans(spans).SerializeToString(),
+    "console exporter": lambda spans: "\n".join(span.to_json() for span in spans).encode(),
+    "Zipkin": lambda spans: b'[{"traceId": "ab", "id": "cd", "name": "x"}]',
+    "snake case": lambda spans: b'{"resource_spans": []}',
+    "an HTML page": lambda spans: b"<!DOCTYPE html>\n<title>Jaeger UI</title>",
+}
+
+
+@pytest.mark.parametrize("name", NOT_READ)
+def test_a_format_that_is_not_read_is_named(requests, burr_spans, traces, ask, name):
+    traces.with_name("other.json").write_bytes(NOT_READ[name](burr_spans.finished))
+    refused = ask("runs", "--traces", "other.json")
+    assert (refused.status, refused.err.count("\n")) == (1, 1) and name in refused.err
+    beside = ask("runs", "--traces", ".")
+    assert "twig" in beside.out and name in beside.err
+    assert beside.status == (0 if "HTML" in name else 3)
+
+
+def test_checkpoints_and_a_url_are_pointed_to_their_own_options(store, ask):
+    assert "pass it as --db" in ask("runs", "--traces", store.db_path).err
+    assert "as --jaeger" in ask("runs", "--traces", "http://127.0.0.1:1").err
+    assert "No file in . holds traces" in ask("runs", "--traces", ".").err
+
+
+def test_a_gzip_that_is_cut_gives_what_it_has_and_says_so(requests, traces, ask):
+    packed = gzip.compress(traces.read_bytes() * 3)
+    traces.write_bytes(packed[:-30])
+    answer = ask("runs")
+    assert answer.status == 3 and "twig" in answer.out and "breaks off" in answer.err
+
+
+def test_the_limit_is_on_what_a_gzip_unpacks_to(requests, traces, ask, monkeypatch):
+    monkeypatch.setattr(batches, "MAX_FILE_BYTES", 100_000)
+    traces.write_bytes(gzip.compress(b"\n" * 200_000))
+    assert "over the limit" in ask("runs").err
+
+
+def test_a_damaged_indented_document_costs_only_itself(requests, traces, ask):
+    damaged = json.dumps(requests[0], indent=2).replace('"scopeSpans":', '"scopeSpans"', 1)
+    traces.write_text(lines(requests[:2]) + damaged + "\n" + lines(requests, indent=2))
+    line = 2 + damaged[: damaged.index('"scopeSpans"')].count("\n") + 1
+    answer = ask("state", "twig", "--json")
+    assert (answer.data["n"], answer.err.count("\n")) == (32, 1)
+    assert f"line {line} is damaged" in answer.err

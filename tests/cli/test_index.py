@@ -1,0 +1,238 @@
+"""The index is only a cache."""
+
+import gzip
+import json
+import os
+import random
+import stat
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from burr_core import action
+from burr_core.persistence import InMemoryPersister
+from burr_otel import OTelHook
+from burr_otel.reading.index import cache as cache_module
+from burr_otel.reading.index import fingerprint, tables, updating
+from burr_otel.setup.file_exporter import encode
+from tests.cli.family import add, play
+from tests.support import environment, looping, steps
+
+QUESTIONS = [
+    ["runs", "--sort", "tokens"],
+    ["runs", "--where", "n > 3"],
+    ["runs", "--ever", "n == 2", "--text", "hello"],
+    ["stats"],
+    ["show", "outer"],
+    ["show", "moved"],
+    ["lineage", "fork"],
+    ["state", "twig"],
+    ["export", "root", "-o", "-"],
+]
+
+
+@pytest.fixture
+def sent(burr_spans):
+    """One line a span: forks, one into another partition, and an app that runs within a step."""
+    store = play("hello " * 2000)
+    source = {"fork_from_app_id": "fork", "fork_from_partition_key": ""}
+    moved = looping(add, store, hooks=[OTelHook()], **source).with_identifiers("moved", "other")
+    moved.build().step()
+
+    def nest(state):
+        with burr_spans.tracer.start_as_current_span("a library") as span:
+            span.set_attribute("gen_ai.usage.input_tokens", 5)
+        with burr_spans.tracer.start_as_current_span("a framework"):
+            start = {"n": 0, "by": 2, "log": []}
+            looping(add, state=start, app_id="inner", hooks=[OTelHook()]).build().step()
+        return state
+
+    steps(looping(action([], [])(nest), app_id="outer", hooks=[OTelHook()]).build(), 2)
+    return [json.dumps(encode([span])).encode() + b"\n" for span in burr_spans.finished]
+
+
+def assert_same_without_it(ask, *source):
+    for question in QUESTIONS:
+        indexed, whole = (ask(*question, "--json", *source, *more) for more in ([], ["--no-index"]))
+        if question[0] == "export" and indexed.data:  # files may be read in another order
+            for answer in (indexed, whole):
+                answer.data = answer.out = sorted(map(json.dumps, answer.data["resourceSpans"]))
+        assert indexed == whole
+
+
+@settings(max_examples=12)
+@given(data=st.data())
+def test_the_answers_are_the_same_whatever_happens_to_the_files(sent, ask, tmp_path, data):
+    rng = random.Random(data.draw(st.integers()))
+    (folder := tmp_path / os.urandom(4).hex()).mkdir()
+    pending = [line for line in sent if rng.random() < 0.93]
+    if data.draw(st.booleans()):
+        rng.shuffle(pending)
+    (folder / "a.json").write_bytes(pending.pop())
+    for change in data.draw(st.lists(st.sampled_from(range(7)), min_size=3, max_size=5)):
+        path = folder / rng.choice(["a.json", "b.json"])
+        more, pending = b"".join(pending[:25]), pending[25:]
+        old = path.read_bytes() if path.exists() else b""
+        if change <= 2:
+            with path.open("ab") as file:  # in two writes, with a question between them
+                file.write(more[:-40])
+                file.flush()
+                ask("runs", "--traces", folder)
+                file.write(more[-40:])
+        elif change == 3:
+            path.write_bytes(old[: len(old) // 2])
+        elif change == 4:
+            path.write_bytes(old.replace(b"hello", b"howdy") + more)
+        elif change == 5:
+            path.with_suffix(".gz").write_bytes(gzip.compress(old))
+            path.write_bytes(more)
+        else:
+            path.unlink(missing_ok=True)
+        assert_same_without_it(ask, "--traces", folder)
+
+
+@pytest.fixture
+def read(monkeypatch):
+    """How many spans were put into an index."""
+    counts, add_batch = [], tables.Tables.add
+
+    def counting(self, file, batch):
+        counts.append(len(batch.spans))
+        add_batch(self, file, batch)
+
+    monkeypatch.setattr(tables.Tables, "add", counting)
+    return counts
+
+
+def test_only_what_a_file_has_gained_is_read(sent, traces, ask, read):
+    traces.write_bytes(b"".join(sent[:-5]))
+    assert ask("runs").out == ask("runs").out and sum(read) == len(sent) - 5
+    with traces.open("ab") as file:
+        file.writelines(sent[-5:])
+    assert_same_without_it(ask)
+    assert sum(read) == len(sent)
+
+
+def test_a_span_that_comes_late_changes_the_apps_above_and_after_it(sent, traces, ask):
+    late = [line for line in sent if b'"a library"' in line or b'"inner"' in line]
+    late += [line for line in sent if b'"fork"' in line and b'"other"' not in line]
+    # Without its run span, only the link says which partition the fork came from.
+    early = [s for s in sent if s not in late and not (b'"other"' in s and b"burr.method" in s)]
+    traces.write_bytes(b"".join(early))
+    ask("runs")
+    for line in late:
+        with traces.open("ab") as file:
+            file.write(line)
+        assert ask("runs", "--json") == ask("runs", "--json", "--no-index")
+    assert_same_without_it(ask)
+
+
+def test_an_interrupted_build_is_taken_up(sent, traces, ask, read, monkeypatch):
+    traces.write_bytes(b"".join(sent))
+    monkeypatch.setattr(updating, "_BYTES_A_COMMIT", 1)
+    with monkeypatch.context() as patch:
+        add_batch = tables.Tables.add
+
+        def interrupted(self, file, batch):
+            if sum(read) == 20:
+                raise KeyboardInterrupt
+            add_batch(self, file, batch)
+
+        patch.setattr(tables.Tables, "add", interrupted)
+        assert ask("runs").status == 130
+    assert_same_without_it(ask)
+    assert sum(read) == len(sent)
+
+
+def test_an_edit_at_either_end_of_a_long_file_that_also_grew(sent, traces, ask, monkeypatch):
+    monkeypatch.setattr(fingerprint, "_BLOCKS", 2)
+    monkeypatch.setattr(fingerprint, "_BLOCK_BYTES", 2000)
+    for edited in (0, -1):
+        traces.write_bytes(b"".join(sent))
+        ask("runs")
+        lines = list(sent)
+        lines[edited] = b" " * (len(lines[edited]) - 1) + b"\n"
+        traces.write_bytes(b"".join(lines) + b"\n")
+        assert_same_without_it(ask)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: b"x" * 5000,
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:8192] + bytes(len(data) - 8192),
+        lambda data: data.replace(b"hello", b"jello"),
+        lambda data: data.replace(b"CREATE TABLE notes", b"CREATE TABLE nodes"),
+    ],
+    ids=["emptied", "overwritten", "cut", "zeroed", "flipped", "renamed"],
+)
+def test_a_damaged_index_is_built_again(sent, traces, ask, cache, damage):
+    traces.write_bytes(b"".join(sent))
+    ask("runs")
+    [path] = cache.glob("*.sqlite")
+    path.write_bytes(damage(path.read_bytes()))
+    assert_same_without_it(ask)
+
+
+def test_another_releases_index_is_built_again(sent, traces, ask, read, monkeypatch):
+    traces.write_bytes(b"".join(sent))
+    ask("runs")
+    monkeypatch.setattr(cache_module, "edition", lambda salt: 7)
+    assert ask("runs").status == 0 and sum(read) == 2 * len(sent)
+
+
+def held_in(cache):
+    return b"".join(path.read_bytes() for path in cache.iterdir())
+
+
+@pytest.mark.parametrize("next_use", ["kept.json", "gone.json", "."])
+@pytest.mark.parametrize("first_use", ["gone.json", "."])
+def test_it_holds_nothing_of_a_file_that_is_gone(
+    burr_spans, export, traces, ask, cache, first_use, next_use
+):
+    store, hooks = InMemoryPersister(), [OTelHook()]
+    looping(store=store, state={"n": 0, "a": "zebra " * 999}, hooks=hooks).build().step()
+    export()
+    traces.rename("gone.json")
+    burr_spans.clear()
+    looping(store=store, hooks=hooks).build().step()
+    export()
+    traces.rename("kept.json")
+    ask("runs", "--traces", first_use)
+    assert b"zebra" in held_in(cache)
+    os.remove("gone.json")
+    ask("runs", "--traces", next_use)
+    assert b"zebra" not in held_in(cache) and b"gone.json" not in held_in(cache)
+
+
+def test_only_its_owner_can_read_it(sent, traces, ask, cache):
+    traces.write_bytes(b"".join(sent))
+    ask("runs", "--no-index")
+    assert not cache.exists()
+    ask("runs")
+    assert {stat.S_IMODE(path.stat().st_mode) for path in cache.iterdir()} == {0o600}
+    assert stat.S_IMODE(cache.stat().st_mode) == 0o700
+
+
+def test_without_a_place_for_it_the_files_are_read_whole(sent, traces, ask, monkeypatch):
+    traces.write_bytes(b"".join(sent))
+    monkeypatch.setenv("BURR_OTEL_CACHE_DIR", str(traces))
+    answer = ask("runs")
+    assert (answer.status, answer.out) == (0, ask("runs", "--no-index").out)
+    assert "Reading without it" in answer.err
+
+
+def test_commands_at_once(sent, traces, ask):
+    traces.write_bytes(b"".join(sent) * 20)
+    command = [sys.executable, "-m", "burr_otel", "runs", "--json"]
+    running = [
+        subprocess.Popen(command, env=environment(), stdout=-1, stderr=-1, text=True)
+        for _ in range(4)
+    ]
+    expected = ask("runs", "--json", "--no-index")
+    assert {one.communicate() for one in running} == {(expected.out, "")}
