@@ -1,5 +1,6 @@
 """A small fleet of the reference agent. `tests/e2e` runs the whole one."""
 
+import json
 import shlex
 import sys
 
@@ -31,6 +32,24 @@ def test_the_command_leaves_traces_and_checkpoints_to_explore(tmp_path):
     assert {step.status for step in taken} == {"completed", "failed"}
     assert history.parent_of(history.app("c001-fork-fork")).app_id == "c001-fork"
     assert "holds a fleet already" in run(command, tmp_path, check=False).stderr
+
+
+def test_one_command_finds_each_thing_that_is_planted(tmp_path):
+    command = [sys.executable, "-m", "examples.reference", "--conversations", 3, "--plant"]
+    advice = run(command, tmp_path).stdout.splitlines()[3:]
+    found = {}
+    for line in advice:
+        question = [*shlex.split(line, comments=True), "--json", "--traces", "fleet"]
+        apps = json.loads(run(question, tmp_path).stdout)["apps"]
+        found[line.partition("# ")[2]] = [app["app_id"] for app in apps]
+    with SQLitePersister(tmp_path / "fleet" / "checkpoints.db") as store:
+        last = {app_id: state for app_id, _, state in states(store) if state.get("order")}
+        quoted = {one.app_id for one in store.list_apps() if one.position == "quote"}
+    wrong = {a for a, s in last.items() if s["order"]["currency"] == "JPY" and s["amount"]}
+
+    assert found["a loop: c003"] == ["c003"] and found["a slow turn: c004"][0] == "c004"
+    assert set(found["a wrong amount: c005"]) == wrong >= {"c005"}
+    assert set(found["a pending approval: c006"]) == quoted >= {"c006"}
 
 
 def test_a_seed_gives_one_fleet_and_a_limit_on_attributes_loses_nothing_of_it(store, tmp_path):

@@ -9,6 +9,7 @@ from rich.progress import Progress
 import burr_otel
 from burr_core.persistence import SQLitePersister
 from examples.reference.fleet import run_fleet
+from examples.reference.planted import COMMANDS
 
 parser = argparse.ArgumentParser(
     prog="python -m examples.reference",
@@ -17,6 +18,7 @@ parser = argparse.ArgumentParser(
 parser.add_argument("--folder", type=Path, default=Path("fleet"), help="default: %(default)s")
 parser.add_argument("--conversations", type=int, default=200, help="default: %(default)s")
 parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+parser.add_argument("--plant", action="store_true", help="run a release that has bugs to find")
 options = parser.parse_args()
 
 traces, database = options.folder / "traces.jsonl", options.folder / "checkpoints.db"
@@ -35,7 +37,9 @@ with (
     store.initialize()
     task = bar.add_task("Conversations", total=options.conversations)
     hooks = [burr_otel.OTelHook("help desk")]
-    run_fleet(store, hooks, options.conversations, options.seed, lambda: bar.advance(task))
+    planted = run_fleet(
+        store, hooks, options.conversations, options.seed, lambda: bar.advance(task), options.plant
+    )
 provider.force_flush()
 
 command = Path(sys.executable).with_name("burr-otel")
@@ -43,5 +47,7 @@ if command.is_relative_to(Path.cwd()):
     command = command.relative_to(Path.cwd())
 print(f"The traces are in {traces}, and the checkpoints in {database}. Try:\n")
 print(f"  export BURR_OTEL_TRACES_FILE={shlex.quote(str(traces))}")
-for question in ("runs", "show c001", "diff c001 c001-fork", "lineage c001", "state c000 --at 3"):
+questions = "runs --top-level", "show c001", "diff c001 c001-fork", "stats", "show c001 --chat"
+finding = [f"{COMMANDS[what]}  # {what}: {app_id}" for what, app_id in planted.items()]
+for question in finding or questions:
     print(f"  {shlex.quote(str(command))} {question}")

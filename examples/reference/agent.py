@@ -145,7 +145,7 @@ def decline(state: Desk) -> Desk:
     return say(state, f"Sorry, order {state.order.number} cannot be refunded.")
 
 
-def graph(client, index, retry_wait=0.5):
+def graph(client, index, retry_wait=0.5, quote=quote, first_transitions=()):
     summarize_each = map_reduce_action(
         summarize.bind(client=client), best_documents, gather, ["documents"], ["summaries"], []
     )
@@ -158,6 +158,7 @@ def graph(client, index, retry_wait=0.5):
         .with_actions(look_up_order, quote, approve, refund, decline, apologize)
         .with_policy("search", retry=Retry(attempts=3, wait=retry_wait, on=ConnectionError))
         .with_transitions(
+            *first_transitions,
             ("receive", "classify"),
             ("classify", "look_up_order", when(intent="refund")),
             ("classify", "search"),

@@ -2,7 +2,7 @@
 
 import random
 
-from examples.reference import agent
+from examples.reference import agent, planted
 from examples.reference.corpus import ENGLISH, QUESTIONS, SYSTEM_PROMPT
 from examples.reference.model import scripted_client
 from examples.reference.tools import Index
@@ -38,18 +38,18 @@ class Fleet:
         """The sequence id at which each turn ended."""
         ends = []
         for _ in range(count):
-            app = self._request(app_id, {"message": self._message(language)}, fork)
+            app = self.request(app_id, {"message": self._message(language)}, **fork)
             if app.get_next_action().name == "approve":
-                app = self._request(app_id, {"approved": self._rng.random() < 0.8}, fork)
+                app = self.request(app_id, {"approved": self._rng.random() < 0.8}, **fork)
             ends.append(app.sequence_id)
         return ends
 
     def _leave_unfinished(self, app_id, language):
         """Some conversations are left waiting for an approval."""
         if self._rng.random() < 0.3:
-            self._request(app_id, {"message": self._message(language)}, {})
+            self.request(app_id, {"message": self._message(language)})
 
-    def _request(self, app_id, inputs, fork):
+    def request(self, app_id, inputs, **fork):
         return agent.handle(self._graph, self._store, self._hooks, app_id, inputs, **fork)
 
     def _message(self, language):
@@ -64,11 +64,17 @@ class Fleet:
         return text
 
 
-def run_fleet(store, hooks, conversations=200, seed=0, on_each=None):
-    """Save each step of the conversations `c000`, `c001` and so on to the store."""
+def run_fleet(store, hooks, conversations=200, seed=0, on_each=None, plant=False):
+    """Save each step of the conversations `c000`, `c001` and so on to the store.
+
+    With `plant`, the release has bugs, four more conversations follow, and it returns their ids.
+    """
+    graph, index = (planted.graph, planted.MoodyIndex) if plant else (agent.graph, Index)
     with scripted_client() as client:
-        fleet = Fleet(agent.graph(client, Index(seed), RETRY_WAIT), store, hooks, seed)
+        fleet = Fleet(graph(client, index(seed), RETRY_WAIT), store, hooks, seed)
         for number in range(conversations):
             fleet.conversation(number)
             if on_each is not None:
                 on_each()
+        more = [f"c{conversations + number:03}" for number in range(len(planted.COMMANDS))]
+        return planted.play(fleet.request, more) if plant else {}
