@@ -3,7 +3,16 @@ import gc
 import logging
 from pathlib import Path
 
-from benchmarks import chart, checkpoints, fleet, processes, profiling, redaction, steps
+from benchmarks import (
+    chart,
+    checkpoints,
+    command_line,
+    fleet,
+    processes,
+    profiling,
+    redaction,
+    steps,
+)
 
 SECTIONS = {
     section.__name__: section
@@ -19,7 +28,7 @@ SECTIONS = {
         checkpoints.checkpoints,
         processes.exporting,
         processes.memory,
-        processes.command_line,
+        command_line.command_line,
     )
 }
 

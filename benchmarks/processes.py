@@ -1,9 +1,7 @@
-"""What needs a process of its own: a real exporter, memory, and the command line."""
+"""What needs a process of its own: a real exporter, and memory."""
 
-import os
 import subprocess
 import sys
-import tempfile
 import time
 
 from benchmarks.harness import report
@@ -99,56 +97,3 @@ print(resident_mb() - before, flush=True)
     )
     report("100,000 traced steps", numbers(steps)[0], "MB", at_most=1)
     report("100,000 traced apps, built and dropped", numbers(apps)[0], "MB", at_most=1)
-
-
-WRITE_TRACES = """
-provider = burr_otel.configure(traces_file={path!r})
-chat = burr_core.action([], ["n", "history"])(
-    lambda state: state.increment(n=1).append(history={{"role": "user", "content": "word " * 100}})
-)
-app = counter(body=chat)
-for _ in range({thousands}):
-    app.update_state(app.state.update(history=[]))
-    thousand_steps(app)
-    provider.force_flush()
-"""
-
-
-MEASURED_COMMAND = """
-import sys
-from burr_otel.cli import run_and_exit
-try:
-    run_and_exit()
-finally:
-    print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0], file=sys.stderr)
-"""
-
-
-def command_line():
-    """burr-otel on one app whose steps each append a message"""
-    for thousands in (25, 100):
-        with tempfile.TemporaryDirectory() as folder:
-            path = f"{folder}/traces.jsonl"
-            numbers(WRITE_TRACES.format(path=path, thousands=thousands))
-            label = f"{thousands * 1000:,} spans"
-            report(f"{label}: the file", os.path.getsize(path) / 1e6, "MB")
-            peak = 0
-            for command in (
-                "runs",
-                "show app",
-                "show app --json",
-                "lineage app",
-                "diff app app",
-                "blame app n",
-                "state app",
-            ):
-                start = time.perf_counter()
-                done = subprocess.run(
-                    [sys.executable, "-c", MEASURED_COMMAND, *command.split(), "--traces", path],
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.PIPE,
-                    check=True,
-                )
-                peak = max(peak, int(done.stderr) / 1000)
-                report(f"{label}: {command}", time.perf_counter() - start, "s", at_most=10)
-            report(f"{label}: most memory", peak, "MB", at_most=1000)
