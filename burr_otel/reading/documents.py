@@ -94,11 +94,12 @@ def _parsed(lines: list[bytes]) -> tuple[Chunk, bool]:
         return chunk._replace(values=list(values_in(data.decode()))), False
     except json.JSONDecodeError as error:
         is_open = error.pos >= len(error.doc.rstrip())
-        opens = data.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
+        is_cut = is_open or not data.endswith(b"\n")
+        is_cut &= data.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
         reason = ValueError(
             "it ends too early" if is_open else f"{error.msg}: column {error.colno}"
         )
-        return Chunk(*chunk[:3], reason, 0 if is_open else error.lineno - 1, opens), is_open
+        return Chunk(*chunk[:3], reason, 0 if is_open else error.lineno - 1, is_cut), is_open
     except (ValueError, RecursionError) as error:
         is_cut = isinstance(error, UnicodeDecodeError) and error.end == len(error.object)
         return Chunk(*chunk[:3], error, 0, is_cut), False

@@ -188,3 +188,9 @@ def test_a_damaged_indented_document_costs_only_itself(requests, traces, ask):
     answer = ask("state", "twig", "--json")
     assert (answer.data["n"], answer.err.count("\n")) == (32, 1)
     assert f"line {line} is damaged" in answer.err
+
+
+@pytest.mark.parametrize(("end", "cause"), [("", "half written"), (",}\n", "is damaged")])
+def test_a_bad_last_line_is_half_written_only_if_it_could_go_on(requests, traces, ask, end, cause):
+    traces.write_text(lines(requests) + json.dumps(requests[0])[:-1] + end)
+    assert cause in ask("runs").err
