@@ -6,7 +6,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from burr_core.state.copying import own_copy
 from burr_otel.analysis.model import App, Step
+from burr_otel.analysis.operations import top_level_key
 from burr_otel.analysis.rebuild import Replay, replayed
 from burr_otel.notation.text import as_pointer, pointer_keys, pointer_step
 from burr_otel.reading.otlp import TraceError
@@ -89,15 +91,20 @@ def chat(app: App, key: str | None = None) -> Chat:
     """The messages of the list under this key or pointer; by default, of the longest such list."""
     line = app.line()
     pointer = _longest_list(app, line) if key is None else as_pointer(key)
-    keys, replay, messages = pointer_keys(pointer), Replay(), []
+    keys, replay = pointer_keys(pointer), Replay()
+    messages: list[Message] = []
     before: list[Any] = []
     gaps: list[str] = []
     was_a_list = False
     for step in line:
         for operations in replay.stages(step):
-            if operations and type(now := replay.value_at(keys)) is list:
+            is_touched = any(top_level_key(op) in (keys[0], None) for op in operations or ())
+            if is_touched and type(now := replay.value_at(keys)) is list:
+                now = own_copy({"": now})[""]  # the replay edits its own in place
+                if messages and _has_only_grown(messages[-1].value, before, now):
+                    messages[-1].value = before[-1] = now[len(before) - 1]
                 messages += [Message(step, item) for item in _added(before, now)]
-                before, was_a_list = list(now), True
+                before, was_a_list = now.copy(), True
         gaps += [*filter(None, [step.gap]), *replay.doubts_about(keys)]
     if not was_a_list and not gaps:
         raise TraceError(f"The state of {app.app_id!r} never had a list at {pointer}.")
@@ -115,6 +122,15 @@ def _longest_list(app: App, line: list[Step]) -> str:
             "content. Name one with --chat-key."
         )
     return max(found, key=found.__getitem__)
+
+
+def _has_only_grown(last: Any, before: list[Any], now: list[Any]) -> bool:
+    """Whether the last message is still there, with more text, as when a reply is streamed in."""
+    if not 0 < len(before) <= len(now) or last != before[-1]:
+        return False
+    new = now[len(before) - 1]
+    is_longer = role_of(new) == role_of(last) and text_of(new).startswith(text_of(last))
+    return is_longer and now[: len(before) - 1] == before[:-1]
 
 
 def _added(before: list[Any], now: list[Any]) -> list[Any]:
