@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.metadata
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
@@ -71,20 +72,33 @@ class Spending(NamedTuple):
 def counted_calls(spans: Spans) -> Iterator[tuple[Call, list[SpanKey]]]:
     """Each call once, with its span and those above it.
 
-    A wrapper and an instrumented client often both describe one call. Of spans with tokens the
-    innermost counts. A span that only names a model counts if it is within no call and holds none.
+    A span that only names a model counts if it is within no call and holds none.
     """
     paths = {key: list(_upwards(spans, key)) for key in spans.calls}
-    above_tokens = {above for key in spans.tokens for above in paths.get(key, ())[1:]}
+    with_tokens = {key for key in paths if spans.tokens.get(key)}
+    counted = with_tokens - _wrappers(spans, {key: paths[key] for key in with_tokens})
     above_any = {above for path in paths.values() for above in path[1:]}
     for key, path in sorted(paths.items(), key=lambda item: (spans.calls[item[0]].start, item[0])):
-        if key in spans.tokens:
-            counts = key not in above_tokens
-        else:
-            is_part = any(k in spans.tokens and k not in above_tokens for k in path)
-            counts = key not in above_any and not is_part
-        if counts:
+        if key in counted or (key not in above_any and counted.isdisjoint(path)):
             yield Call(spans.calls[key], _usage(spans, path)), path
+
+
+def _wrappers(spans: Spans, paths: dict[SpanKey, list[SpanKey]]) -> set[SpanKey]:
+    """The spans whose tokens are those of calls within them, as against a call of their own.
+
+    One adds up the counts within it, or holds a call in the same step that may be to its model.
+    """
+    found: set[SpanKey] = set()
+    sums: Counter[SpanKey] = Counter()
+    for key, path in paths.items():
+        if (depth := next((n for n, k in enumerate(path) if n and k in paths), None)) is not None:
+            outer = path[depth]
+            sums[outer] += spans.tokens[key]
+            models = (usage_in(spans.calls[one].attributes).model or "" for one in (key, outer))
+            shorter, longer = sorted((name.rpartition("/")[2] for name in models), key=len)
+            if shorter in longer and not any(between in spans.steps for between in path[:depth]):
+                found.add(outer)
+    return found | {key for key, tokens in sums.items() if tokens == spans.tokens[key]}
 
 
 def _usage(spans: Spans, path: list[SpanKey]) -> Usage:
@@ -124,7 +138,7 @@ def _cost(usage: Usage, second: int) -> float | None:
     counts: dict[str, Any] = {name: n for name, n in list(usage._asdict().items())[2:] if n}
     when = datetime.fromtimestamp(second, timezone.utc)
     provider, _, model = usage.model.partition("/")  # as routers spell it: openai/gpt-4o
-    for names in ((usage.model, usage.provider), (model, provider)):
+    for names in ((usage.model, usage.provider), (model, provider), (usage.model, None)):
         with contextlib.suppress(LookupError, ValueError):  # unknown, or counts that do not add up
             price = genai_prices.calc_price(
                 genai_prices.Usage(**counts),
