@@ -105,6 +105,8 @@ class Indexed(Archive):
         return self._index.notes(kind, apps, read)
 
     def apps(self, keys: Sequence[AppKey]) -> Iterator[App]:
+        if not gc.isenabled() and len(keys) > 1:
+            gc.freeze()  # or each collection below would go through every app's summary
         for portion, spans in self._index.in_portions(keys):
             yield from map(History(spans).apps.__getitem__, portion)
             _drop_the_last_portion()

@@ -27,15 +27,13 @@ def family_spans(history: History, app: App) -> Export:
     for other in history.apps.values():
         if other.spawned_by is not None:
             spawned[other.spawned_by.partition_key, other.spawned_by.app_id].append(other)
-    apps = {member.app: None for member in family.members}
-    for one in (queue := list(apps)):
-        nested = (child for step in one.steps for child in step.children)
-        for child in (*nested, *spawned[one.partition_key, one.app_id]):
-            if child not in apps:
-                apps[child] = None
-                queue.append(child)
+    apps = [member.app for member in family.members]
+    for one in apps:
+        apps += spawned.pop((one.partition_key, one.app_id), ())
 
-    wanted, resources = _keys(history, list(apps)), []
+    wanted, resources = _keys(history, apps), []
+    # An app that several conversations call is there only with the turns that these called.
+    apps += [a for a in history.apps.values() if a not in apps and _has_turn_among(a, wanted)]
     count = len(wanted)
     for resource in history.spans.originals or ():
         scopes = []
@@ -47,7 +45,13 @@ def family_spans(history: History, app: App) -> Export:
         if scopes:
             resources.append(resource | {"scopeSpans": scopes})
     missing = (step.gap for one in apps for step in one.steps if step.gap)
-    return Export(resources, list(apps), count - len(wanted), [*family.gaps, *missing])
+    return Export(
+        resources, list(dict.fromkeys(apps)), count - len(wanted), [*family.gaps, *missing]
+    )
+
+
+def _has_turn_among(app: App, keys: set[SpanKey]) -> bool:
+    return any(turn.span and turn.span.key in keys for turn in app.turns)
 
 
 def _keys(history: History, apps: list[App]) -> set[SpanKey]:
@@ -56,6 +60,8 @@ def _keys(history: History, apps: list[App]) -> set[SpanKey]:
     below = defaultdict(list)
     for key, parent in spans.parents.items():
         below[parent].append(key)
+    for key, span in (spans.runs | spans.steps).items():
+        below[span.parent].append(key)
     queue = [
         key
         for key, span in (spans.runs | spans.steps).items()

@@ -66,6 +66,19 @@ class _Record(dict[str, Any]):
     def __getattribute__(self, name: str) -> Any:
         return self[name]
 
+    def __getitem__(self, key: str) -> Any:
+        return _usable(dict.__getitem__(self, key))
+
+
+class _List(list[Any]):
+    def __getitem__(self, index: Any) -> Any:
+        return _usable(super().__getitem__(index))
+
+
+def _usable(value: Any) -> Any:
+    """Refused as soon as it is named, since `is None` would not ask it."""
+    return value._refuse() if type(value) is _Doubtful else value
+
 
 class Question:
     """A `safe_expr`. Raises ValueError if the text is not one."""
@@ -116,7 +129,7 @@ def _top_level(state: KnownState, key: str) -> Any:
     doubts = state.doubts.get(key, {})
     if reason := doubts.get((key,)) or (key not in state.values and state.lacks_keys):
         raise _NotKnown(reason)
-    return _guarded(state.values[key], (key,), doubts)
+    return _usable(_guarded(state.values[key], (key,), doubts))
 
 
 def _guarded(value: Any, place: Path, doubts: Mapping[Path, str]) -> Any:
@@ -125,7 +138,7 @@ def _guarded(value: Any, place: Path, doubts: Mapping[Path, str]) -> Any:
     if type(value) is dict:
         return _Record({key: _guarded(v, (*place, key), doubts) for key, v in value.items()})
     if type(value) is list:
-        return [_guarded(item, (*place, index), doubts) for index, item in enumerate(value)]
+        return _List(_guarded(item, (*place, n), doubts) for n, item in enumerate(value))
     if type(value) is str and value.startswith(markers.EXCLUDED[:-1]) and value.endswith(">"):
         return _Doubtful(f"Key {place[0]!r} is not exported whole. {_EXCLUDED}")
     return value

@@ -38,7 +38,7 @@ class Filters(TypedDict, total=False):
     """A `safe_expr` that the last state satisfies."""
     ever: Texts
     """One that the state satisfied before or after some step."""
-    error: Texts | bool
+    error: Texts | type[BaseException] | bool
     """The type of an error that the app had, or True for any."""
     action: Texts
     waiting_for: str | None
@@ -72,6 +72,9 @@ class Found:
 
     def __iter__(self) -> Iterator[App]:
         return self.archive.apps([summary.key for summary in self.summaries])
+
+    def __getitem__(self, index: int) -> App:
+        return next(self.archive.apps([self.summaries[index].key]))
 
     @property
     def apps(self) -> list[App]:
@@ -114,6 +117,7 @@ def search(
 
 
 def _each(texts: Any) -> Sequence[Any]:
+    texts = texts.__name__ if isinstance(texts, type) else texts
     return (
         ()
         if texts is None or texts is False

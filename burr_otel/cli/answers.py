@@ -154,8 +154,9 @@ def export(asked: Asked) -> Answer:
     with open(target, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
         file.write(gzip.compress(text.encode()) if target.endswith(".gz") else text.encode())
     told = f"Wrote {counted(found.spans, 'span')} of {counted(len(found.apps), 'app')} to {target}."
+    named = ", ".join(app.app_id for app in found.apps if app.spawned_by is None)
     return Answer(
-        lambda out: out.line(f"{told} It holds their values, which may be personal data."),
+        lambda out: out.line(f"{told} It holds values of {named}, which may be personal data."),
         lambda: {"file": target, "spans": found.spans, "apps": [a.app_id for a in found.apps]},
         found.gaps,
     )

@@ -44,8 +44,7 @@ def _sources(command: ArgumentParser) -> None:
     add(
         "--limit",
         type=values.up_to(100_000, int),
-        default=jaeger.DEFAULT_LIMIT,
-        help="with --jaeger: traces a search (default: %(default)s)",
+        help=f"with --jaeger: traces a search (default: {jaeger.DEFAULT_LIMIT})",
     )
     add("--partition", metavar="KEY", help="the app's partition key")
 

@@ -80,7 +80,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (ValueError, OSError, BurrError, Unavailable) as error:
-        errors.line(("error: ", "bold red"), str(error))
+        words = str(error)
+        if isinstance(error, OSError) and error.filename:
+            words = f"{error.filename}: {error.strerror}."
+        errors.line(("error: ", "bold red"), words)
         return FAILED
     except KeyboardInterrupt:
         return 130

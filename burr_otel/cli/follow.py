@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import json
-import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Hashable
 
+from burr_otel import names
 from burr_otel.analysis import App, Step, chat, remedies
 from burr_otel.cli.answers import Asked
 from burr_otel.reading import TraceError
-from burr_otel.reading.paths import expanded
 from burr_otel.views import as_json, turns
 from burr_otel.views.terminal import Terminal
 
@@ -29,6 +28,8 @@ class Follower:
         self._told: set[Hashable] = set()
         self._first_seen: dict[Hashable, float] = {}
         self._turn_shown: Hashable = None
+        self._turn_numbers: dict[Hashable, int] = {}
+        self._last_number = 0
 
     def run(self) -> None:
         """Until it is interrupted."""
@@ -37,13 +38,13 @@ class Follower:
             raise TraceError("--follow needs files or Jaeger, since a pipe is read to its end.")
         is_due = False
         while True:
-            if options.jaeger or any(os.path.exists(expanded(one)) for one in options.traces):
+            try:
                 if source.refresh() or is_due:
                     source.stop_showing_progress()
                     is_due = self._look()
-                    gc.collect()  # the command runs without the collector
-            else:
-                self._say("waiting: ", f"{options.traces[0]} is not there yet.")
+            except TraceError as error:  # a file may come, and a server may come back
+                self._say("waiting: ", str(error))
+            gc.collect()  # the command runs without the collector
             time.sleep(_SECONDS_BETWEEN_SEARCHES if options.jaeger else _SECONDS_BETWEEN_LOOKS)
 
     def _is_new(self, *what: Hashable) -> bool:
@@ -60,6 +61,9 @@ class Follower:
         options, archive = self._asked.options, self._asked.source.archive
         for gap in archive.gaps:
             self._say("incomplete: ", gap)
+        for warning in archive.warnings:
+            if "half written" not in warning:  # the rest is on its way
+                self._say("warning: ", warning)
         history = archive.history((options.partition, options.app))
         if not history.apps_named(options.app, options.partition):
             self._say("waiting: ", f"The traces have no app {options.app!r} yet.")
@@ -88,11 +92,18 @@ class Follower:
         chosen, is_json = self._chosen, self._asked.options.json
         for number, turn, steps in chosen.turns(app):
             key = turn.span.key if turn.span else turn.steps[0].span.parent
+            if key not in self._turn_numbers:  # earlier turns go when an old file does
+                self._turn_numbers[key] = self._last_number = max(number, self._last_number + 1)
             new = [s for s in steps if s.order < until and self._is_new("step", s.span.key)]
             is_over = turn.span is not None and all(step.order < until for step in steps)
             has_ended = is_over and self._is_new("turn", key)
-            for gap in (gap for step in new for gap in (step.gap, *step.inexactness(chosen.shows))):
-                if gap:
+            for step in new:
+                if (
+                    "step",
+                    (step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID]),
+                ) in self._told:
+                    step.gap = None  # that step was printed, and its file has gone since
+                for gap in filter(None, (step.gap, *step.inexactness(chosen.shows))):
                     self._say("incomplete: ", gap)
             if is_json:
                 for step in new:
@@ -100,24 +111,22 @@ class Follower:
             elif new or has_ended:
                 is_continued, self._turn_shown = self._turn_shown == key, key
                 if not is_continued:
-                    turns.heading(self._out, number, turn, has_ended)
+                    turns.heading(self._out, self._turn_numbers[key], turn, has_ended)
                 turns.steps(self._out, turn, new, chosen)
                 if has_ended:
                     turns.ending(self._out, turn, with_outcome=is_continued)
 
     def _messages(self, app: App, until: float) -> None:
-        with contextlib.suppress(TraceError):  # no list has a message yet
-            counts: dict[Step, int] = {}
-            for message in chat(app, self._asked.options.chat_key).messages:
-                step = message.step
-                counts[step] = counts.get(step, 0) + 1
-                is_ready = step.app is not app or step.order < until
-                if (
-                    is_ready
-                    and self._chosen.has(step)
-                    and self._is_new(step.span.key, counts[step])
-                ):
-                    if self._asked.options.json:
-                        print(json.dumps(as_json.message(message)))
-                    else:
-                        turns.transcript(self._out, [message])
+        talk, counts = chat(app, self._asked.options.chat_key), Counter[Step]()
+        for message in talk.messages:
+            counts[step := message.step] += 1
+            is_ready = step.app is not app or step.order < until
+            if is_ready and self._chosen.has(step) and self._is_new(step.span.key, counts[step]):
+                if self._asked.options.json:
+                    print(json.dumps(as_json.message(message)))
+                else:
+                    turns.transcript(self._out, [message])
+        under_way = set(app.gaps_at_end())
+        for gap in talk.gaps if until == float("inf") else ():
+            if gap not in under_way:
+                self._say("incomplete: ", gap)

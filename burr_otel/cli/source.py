@@ -29,6 +29,8 @@ class Source:
 
     def __init__(self, options: Namespace, warn: Callable[[str], None]) -> None:
         self._options, self._warn, self._bar = options, warn, _Bar()
+        if options.limit and not options.jaeger:
+            warn("--limit is for --jaeger, and does nothing here. For the first rows, use `head`.")
         self._sizes: dict[str, tuple[int, int]] | None = None
         self.is_a_stream = not options.jaeger and any(map(_is_stream, options.traces))
         is_indexed = not (options.jaeger or options.no_index or self.is_a_stream)
@@ -77,17 +79,20 @@ class Source:
             filter(None, (options.app, options.other)),
             service=options.service,
             days=options.days or _days_back(getattr(options, "since", None)),
-            limit=options.limit,
+            limit=options.limit or jaeger.DEFAULT_LIMIT,
             headers=dict(options.header),
             into=spans,
         )
 
     def refuse_as_output(self, target: str, what: str) -> None:
         """Raise TraceError if writing there would destroy what is being read."""
-        if self._options.jaeger or self.is_a_stream or not os.path.exists(target):
+        if self._options.jaeger or not os.path.isfile(target):
             return
         for file in trace_files(self._options.traces):
-            if (file.is_named or file.looks_like_json) and os.path.samefile(file.path, target):
+            source = os.stat(0 if file.path == STANDARD_INPUT else file.path)
+            if (file.is_named or file.looks_like_json) and os.path.samestat(
+                source, os.stat(target)
+            ):
                 raise TraceError(
                     f"The {what} would overwrite the traces in {target}. Name another file."
                 )

@@ -39,6 +39,8 @@ class Bookmark:
     can_go_on: bool = True
     """Whether what is added to the file can be read from `offset`."""
     has_traces: bool = False
+    mentions_spans: bool = False
+    """Its start looks like traces among other lines, as in a log."""
     damaged: list[tuple[int, str]] = field(default_factory=list)
     half_written_line: int | None = None
     broken_off: str | None = None
@@ -47,7 +49,7 @@ class Bookmark:
 
     def report(self, file: TraceFile, gaps: list[str], warnings: list[str]) -> None:
         """Add what a reader should know. Raises TraceError if a named file cannot be read."""
-        name, refusal, is_gap = file.name, None, self.has_traces
+        name, refusal, is_gap = file.name, None, self.has_traces or self.mentions_spans
         if self.foreign is not None:
             refusal, is_gap = f"{name} is {self.foreign[0]}", self.foreign[1]
         elif self.damaged and (not self.has_traces or len(self.damaged) > _MAX_DAMAGED_LINES):
@@ -66,8 +68,8 @@ class Bookmark:
         if self.broken_off is not None:
             gaps.append(f"{name} breaks off at line {self.line}: {self.broken_off}. Copy it again.")
         if self.half_written_line is not None:
-            line = self.half_written_line
-            warnings.append(f"{name}: line {line}, the last, is half written; skipped.")
+            words = f"{name}: line {self.half_written_line}, the last, is half written; skipped."
+            (warnings if self.has_traces else gaps).append(words)
 
 
 def batches(
@@ -83,13 +85,19 @@ def batches(
             if mark.offset:
                 stream.seek(mark.offset)
             else:
-                foreign.refuse_start(stream.peek(foreign.START_BYTES)[: foreign.START_BYTES])
+                start = stream.peek(foreign.START_BYTES)
+                foreign.refuse_start(start[: foreign.START_BYTES])
+                mark.mentions_spans = b'{"resourceSpans":' in start
             for batch in _read(Chunks(stream, file.name), mark, file):
                 yield batch
                 if progress is not None:
                     progress(raw.tell() if raw.seekable() else mark.offset)
     except ForeignFormat as error:
         mark.foreign, mark.can_go_on = (str(error), error.may_hold_spans), False
+    except TraceError:
+        if file.is_named or file.looks_like_json or mark.has_traces:
+            raise
+        mark.foreign, mark.can_go_on = ("too large to be traces.", False), False
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         mark.broken_off = str(error)
     except OSError as error:
@@ -98,6 +106,8 @@ def batches(
 
 def _opened(file: TraceFile) -> Any:
     if file.path == STANDARD_INPUT:
+        if sys.stdin is None:
+            raise TraceError("Cannot read standard input: it is closed.")
         return contextlib.nullcontext(sys.stdin.buffer)
     return open(file.path, "rb", buffering=1 << 20)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from burr_otel.reading.batches import Bookmark, batches
 from burr_otel.reading.otlp import Spans, TraceError
-from burr_otel.reading.paths import Place, TraceFile, trace_files, unread_rotations
+from burr_otel.reading.paths import Place, TraceFile, trace_files
 
 Progress = Callable[[int, int], None]
 """Gets the bytes read so far, and how many there are."""
@@ -58,7 +58,6 @@ def report(
     """Add what was wrong with these files. Raises TraceError if that leaves no answer."""
     for file, mark in zip(files, marks, strict=True):
         mark.report(file, gaps, warnings)
-    warnings += unread_rotations(files)
     if not any(file.is_named or mark.has_traces for file, mark in zip(files, marks, strict=True)):
         where = ", ".join(map(str, places))
         raise TraceError(" ".join([f"No file in {where} holds traces.", *(gaps or warnings)[:1]]))

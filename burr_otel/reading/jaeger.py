@@ -57,6 +57,8 @@ def read_jaeger(
             }
             for root in filter(None, roots):
                 search.run(names.LINEAGE_ROOT, root)
+                if search.spans.originals is not None:  # a child may have a trace of its own
+                    search.run(names.SPAWN_ROOT, root)
             if not wanted:
                 search.run(names.OPERATION, "invoke_workflow")
             return search.spans

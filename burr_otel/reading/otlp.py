@@ -134,7 +134,9 @@ def contents(document: Any) -> tuple[list[Resource], list[Span]]:
     except ForeignFormat:
         raise
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"it is JSON, but not OTLP traces ({error!r})") from error
+        reason = f"it has no {error}" if isinstance(error, KeyError) else "its shape is another"
+        reason = str(error) if isinstance(error, ValueError) else reason
+        raise ValueError(f"it is JSON, but not OTLP traces, since {reason}") from error
 
 
 def _held(span: dict[str, Any]) -> Span:

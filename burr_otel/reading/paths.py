@@ -40,13 +40,13 @@ def expanded(place: Place) -> str:
 
 
 def trace_files(places: Iterable[Place]) -> list[TraceFile]:
-    """Each file once. Raises TraceError for a place that has none."""
+    """Each file once, in one order. Raises TraceError for a place that has none."""
     found: dict[str, TraceFile] = {}
     for place in places:
         for file in _files_at(expanded(place)):
             if file.is_named or file.path not in found:
                 found[file.path] = file
-    return list(found.values())
+    return [found[path] for path in sorted(found)]
 
 
 def _files_at(place: str) -> list[TraceFile]:
@@ -54,33 +54,38 @@ def _files_at(place: str) -> list[TraceFile]:
         return [TraceFile("standard input", place)]
     if re.match("https?://", place):
         raise TraceError("--traces takes files. For a server, pass its address as --jaeger.")
-    if os.path.exists(place) and not os.path.isdir(place):
-        return [TraceFile(place, os.path.realpath(place) if os.path.isfile(place) else place)]
+    if os.path.isfile(place):
+        return [TraceFile(place, os.path.realpath(place)), *_rotated(place)]
+    if os.path.exists(place) and not os.path.isdir(place):  # a pipe
+        return [TraceFile(place, place)]
     matches = [place] if os.path.exists(place) else sorted(glob.glob(place, recursive=True))
     if not matches:
         raise TraceError(f"Cannot read {place}: No such file or directory.")
-    names = [name for match in matches for name in _walk(match) if os.path.isfile(name)]
-    return [TraceFile(name, os.path.realpath(name), is_named=False) for name in names]
+    return _found(name for match in matches for name in _walk(match, set()))
 
 
-def _walk(place: str) -> Iterator[str]:
+def _walk(place: str, seen: set[str]) -> Iterator[str]:
     """It and all below it, but for what is hidden."""
+    if not os.path.isdir(place):
+        yield place
+    elif (real := os.path.realpath(place)) not in seen:  # a link may lead back up
+        seen.add(real)
+        try:
+            names = sorted(os.listdir(place))
+        except OSError as error:
+            raise TraceError(f"Cannot read {place}: {error.strerror}.") from None
+        for name in names:
+            yield from () if name.startswith(".") else _walk(os.path.join(place, name), seen)
 
-    def refuse(error: OSError) -> None:
-        raise TraceError(f"Cannot read {error.filename}: {error.strerror}.")
 
-    yield place
-    for folder, folders, names in os.walk(place, onerror=refuse) if os.path.isdir(place) else ():
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (os.path.join(folder, name) for name in sorted(names) if name[0] != ".")
+def _rotated(place: str) -> list[TraceFile]:
+    """The older parts beside a file, as a Collector or logrotate names them."""
+    stem, suffix = map(glob.escape, os.path.splitext(place))
+    patterns = f"{stem}-????-??-??T*{suffix}", f"{stem}{suffix}.[0-9]*"
+    return _found(name for pattern in patterns for name in glob.glob(pattern))
 
 
-def unread_rotations(files: list[TraceFile]) -> list[str]:
-    """A warning for each file that has older parts beside it, as a Collector names them."""
-    paths, warnings = {file.path for file in files}, []
-    for file in files:
-        stem, suffix = os.path.splitext(file.path)
-        pattern = f"{glob.escape(stem)}-????-??-??T*{glob.escape(suffix)}"
-        if file.is_named and set(glob.glob(pattern)) - paths:
-            warnings.append(f"{file.name} has rotated files beside it. Pass their folder too.")
-    return warnings
+def _found(names: Iterable[str]) -> list[TraceFile]:
+    return [
+        TraceFile(name, os.path.realpath(name), False) for name in names if os.path.isfile(name)
+    ]

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import os
 import sys
 import tarfile
 import zipfile
@@ -14,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
-from burr_otel.reading import batches
+from burr_otel.reading import batches, documents
 from tests.cli.family import play
 
 QUESTIONS = ["runs"], ["show", "root"], ["state", "twig"], ["stats", "--by", "model"]
@@ -113,7 +114,22 @@ def test_several_files_are_read_however_they_are_named(parts, answers, traces, a
     ):
         assert answers(*places) == expected
     assert ask("runs", "--json", "--traces", *parts).data == expected[0][1]
-    assert "has rotated files beside it" in ask("runs", "--traces", "my logs/t.json").err
+    os.rename("my logs/old/t.json.1.gz", "my logs/t.json.1.gz")
+    assert answers("my logs/t.json") == expected
+
+
+def test_what_else_a_folder_may_hold(requests, traces, ask, monkeypatch):
+    (logs := traces.with_name("logs")).mkdir()
+    (logs / "linked").symlink_to(traces.parent)
+    (logs / "model.bin").write_bytes(b"x" * 60_000)
+    monkeypatch.setattr(documents, "MAX_DOCUMENT_BYTES", 50_000)
+    assert ask("runs", "--traces", "logs") == ask("runs")
+    (logs / "pod.log").write_text("INFO\n" * 200 + traces.read_text())
+    (logs / "cut.json").write_text(traces.read_text()[:300])
+    (logs / "404.json").write_text('{"data": null, "errors": [{"msg": "trace not found"}]}')
+    answer = ask("runs", "--traces", "logs")
+    assert answer.status == 3 and answer.err.count("incomplete: logs/") == 3
+    assert "an error of Jaeger's: trace not found" in answer.err
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

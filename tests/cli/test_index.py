@@ -130,6 +130,13 @@ def test_a_span_that_comes_late_changes_the_apps_above_and_after_it(sent, traces
     assert_same_without_it(ask)
 
 
+def test_of_two_copies_that_differ_the_same_one_counts(sent, traces, ask):
+    traces.with_name("b.json").write_bytes(b"".join(sent))
+    ask("runs", "--traces", ".")
+    traces.with_name("a.json").write_bytes(b"".join(sent).replace(b"by", b"BY"))
+    assert_same_without_it(ask, "--traces", ".")
+
+
 def test_an_interrupted_build_is_taken_up(sent, traces, ask, read, monkeypatch):
     traces.write_bytes(b"".join(sent))
     monkeypatch.setattr(updating, "_BYTES_A_COMMIT", 1)

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -119,6 +120,22 @@ def test_a_transcript_keeps_what_a_window_has_dropped(burr_spans, export, ask):
     assert shown.startswith("user  step 3 work") and shown.endswith("\n    3\n    end\n\n")
 
 
+@pytest.mark.parametrize(
+    ("lists", "transcript"),
+    [
+        (["q1 a1", "q2 a2", "q3 a3"], "q1 a1 q2 a2 q3 a3"),
+        (["yes a1", "yes a1 yes a2", "yes a2 yes a3"], "yes a1 yes a2 yes a3"),
+        (["q1 a1 q2 a2", "summary a2 q3"], "q1 a1 q2 a2 summary q3"),
+        (["q Hel", "q Hello", "q Hello! q2"], "q Hello! q2"),
+    ],
+    ids=["last exchange", "window", "compacted", "streamed in"],
+)
+def test_a_transcript_of_messages_that_are_edited_in_place(burr_spans, lists, transcript):
+    write("a", *({"log": [{"role": "x", "content": t} for t in one.split()]} for one in lists))
+    found = chat(history_of(burr_spans.finished).app("a")).messages
+    assert [text_of(message.value) for message in found] == transcript.split()
+
+
 def test_messages_of_the_common_libraries(burr_spans):
     call = {"name": "find", "args": {"id": 1}, "id": "c"}
     blocks = [{"type": "text", "text": "Hm."}, {"type": "tool_use", "name": "find", "input": {}}]
@@ -164,6 +181,34 @@ def test_an_export_has_the_family_whole_and_nobody_else(burr_spans, export, ask,
             spans_in(name) == spans_in(traces)[1 : count + 1] and os.stat(name).st_mode & 0o77 == 0
         )
     assert "would overwrite" in ask("export", "fork", "-o", traces).err
+
+
+def test_an_export_has_of_a_shared_app_only_the_turns_that_it_called(
+    burr_spans, export, ask, traces
+):
+    helper = looping(
+        action([], [])(lambda state, who: state), app_id="both", hooks=[OTelHook()]
+    ).build()
+    for name in ("mine", "theirs"):
+        work = action([], [])(lambda state, name=name: helper.step({"who": name}) and state)
+        looping(work, app_id=name, hooks=[OTelHook()]).build().step()
+    export()
+    assert "values of mine, both," in ask("export", "mine", "-o", "out.json").out
+    assert "theirs" not in traces.with_name("out.json").read_text()
+    with traces.open() as source:
+        command = [
+            sys.executable,
+            "-m",
+            "burr_otel",
+            "export",
+            "mine",
+            "--traces",
+            "-",
+            "-o",
+            traces,
+        ]
+        done = subprocess.run(command, stdin=source, env=environment(), capture_output=True)
+    assert b"would overwrite" in done.stderr
 
 
 class Order(BaseModel):
@@ -239,7 +284,40 @@ def test_following_prints_each_step_once_and_whole(burr_spans, export, ask, monk
     answer = ask("show", "a", "--follow", "--full", *how)
     assert answer.out.count(prose(9000)) == answer.out.count("+ /n: 1") == 1
     assert answer.out.count("step → step, next work") == 2
-    assert answer.err == "waiting: burr-traces.jsonl is not there yet.\n"
+    assert answer.err == "waiting: Cannot read burr-traces.jsonl: No such file or directory.\n"
+
+
+@pytest.mark.parametrize("place", ["logs", "logs/*.json", "logs/t.json"])
+def test_following_through_rotation(burr_spans, export, ask, traces, monkeypatch, place):
+    write("a", *({"n": n} for n in range(4)))
+    (logs := traces.with_name("logs")).mkdir()
+    old = logs / "t-2026-03-01T10-00-00.000.json"
+
+    def put(*turns, at=logs / "t.json"):
+        export([spans[n] for n in turns for spans in (burr_spans.runs, burr_spans.steps)])
+        traces.replace(at)
+
+    events = [lambda: put(0), lambda: (put(0, 1, at=old), put(2)), old.unlink, lambda: put(3)]
+
+    def wait(seconds):
+        if not events:
+            raise KeyboardInterrupt
+        events.pop(0)()
+
+    monkeypatch.setattr(follow.time, "sleep", wait)
+    monkeypatch.setattr(follow, "_SECONDS_FOR_STRAGGLERS", 0)
+    answer = ask("show", "a", "--follow", "--traces", place)
+    assert re.findall(r"^turn (\d)", answer.out, re.MULTILINE) == ["1", "2", "3", "4"]
+    assert "missing" not in answer.out + answer.err
+
+
+def test_following_a_chat_says_what_is_missing(burr_spans, export, ask, monkeypatch):
+    said = [{"role": "user", "content": str(n)} for n in range(3)]
+    write("a", *({"log": said[: n + 1]} for n in range(3)))
+    export([span for span in burr_spans.finished if span is not burr_spans.steps[1]])
+    monkeypatch.setattr(follow.time, "sleep", raises(KeyboardInterrupt))
+    monkeypatch.setattr(follow, "_SECONDS_FOR_STRAGGLERS", 0)
+    assert "Step 1 of a is missing" in ask("show", "a", "-f", "--chat-key", "log").err
 
 
 LIVE_AGENT = """

@@ -68,7 +68,14 @@ def test_an_unknown_value_is_a_gap_only_if_the_answer_turns_on_it(burr_spans, fo
     for known in ("user.name == 'Ada'", "len(notes) == 1", "'api_key' in user", "len(v) or user"):
         assert found("--where", known) == ["a"]
     assert found("--where", "user.name == 'Bo' and user.api_key") == []
-    for unknown in ("user.api_key == '[REDACTED]'", "'x' in notes", "not str(user)", "len(v) == 1"):
+    for unknown in (
+        "user.api_key == '[REDACTED]'",
+        "'x' in notes",
+        "not str(user)",
+        "len(v) == 1",
+        "v is None",
+        "notes[0] is not None",
+    ):
         for flag in ("--where", "--ever"):
             assert found(flag, unknown, status=3) == []
     assert "Whether a has notes[0] is not known" in ask("runs", "--where", "notes[0]").err
@@ -246,6 +253,34 @@ def test_a_token_is_counted_once(spending, by, top_level):
         assert {r.key for r in figures.rows if r.cost} == {"each" if top_level else "child"}
 
 
+@pytest.mark.parametrize(
+    ("outer", "inner", "tokens"),
+    [
+        (("gpt-4o", 1500), [("gpt-4o-2024-08-06", 1490)], 1490),
+        (("openai/gpt-4o", 1500), [(None, 1490)], 1490),
+        (("agent", 30), [("gpt-4o", 10), ("claude", 20)], 30),
+        (("gpt-4o", 1500), [("text-embedding-3-small", 8)], 1508),
+        (("gpt-4o", 1500), [("gpt-4o", 0)], 1500),
+    ],
+)
+def test_a_call_within_a_call_is_the_same_one_only_if_it_may_be(burr_spans, outer, inner, tokens):
+    def log(block, model, count):
+        block.log_attribute("gen_ai.usage.input_tokens", count)
+        block.log_attributes(**{"gen_ai.request.model": model} if model else {})
+        block.log_attribute("gen_ai.provider.name", "a framework")
+
+    def work(state, __tracer):
+        log(__tracer, *outer)
+        for call in inner:
+            with __tracer("inner") as block:
+                log(block, *call)
+        return state
+
+    looping(action([], [])(work), hooks=[OTelHook()]).build().step()
+    [step] = history_of(burr_spans.finished).app("app").steps
+    assert step.tokens == tokens and step.cost
+
+
 def test_an_unknown_model_has_no_cost(spending, export, ask):
     export()
     priced, unknown = ask("stats", "--by", "model", "--json").data["rows"]
@@ -296,7 +331,8 @@ def test_a_clock_that_is_ahead_changes_no_answer(burr_spans, store, ahead):
 def test_in_a_notebook(burr_spans):
     play("a\nb" * 9000)
     history = history_of(burr_spans.finished)
-    [root] = found = search(history, error="KeyError", since=timedelta(hours=1), where="n == 4")
+    [root] = found = search(history, error=KeyError, since=timedelta(hours=1), where="n == 4")
+    assert found[0] is root
     [failed] = [step for step in root.steps if step.error]
     assert (failed.error_type, failed.input_tokens, failed.cost) == ("KeyError", 7, None)
     assert failed.started.tzinfo and root.steps[0].changed == ["log", "n"]

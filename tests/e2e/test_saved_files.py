@@ -50,8 +50,7 @@ def test_a_fleet_in_rotated_files_and_downloaded_from_jaeger(tmp_path, jaeger):
     questions = "runs", "stats", "show c000", "state c001-fork-fork", "diff c001 c001-fork"
     assert len(list(logs.iterdir())) > 2
     assert answers(tmp_path, logs, *questions) == answers(tmp_path, own, *questions)
-    alone = command_line(tmp_path, "runs", "--traces", logs / "traces.json", check=False)
-    assert "has rotated files beside it" in alone.stderr
+    assert answers(tmp_path, logs / "traces.json", "runs") == answers(tmp_path, own, "runs")
 
     # Jaeger keeps microseconds.
     (tmp_path / "download.json").write_text(json.dumps(downloaded(jaeger.url, sent), indent=4))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from burr_otel.reading.errors import ForeignFormat
 from burr_otel.reading.formats import otlp
 
 _VALUE_NAMES = {"bool": "boolValue", "int64": "intValue", "float64": "doubleValue"}
@@ -12,6 +13,9 @@ _KINDS = {"internal": 1, "server": 2, "client": 3, "producer": 4, "consumer": 5}
 
 
 def resources(document: dict[str, Any]) -> list[dict[str, Any]] | None:
+    if document.get("errors") and "data" in document:
+        said = document["errors"][0]["msg"]
+        raise ForeignFormat(f"an error of Jaeger's: {said}", "Download the trace again.")
     traces = [document] if "processes" in document else document.get("data")
     if not isinstance(traces, list) or not all("processes" in trace for trace in traces):
         return None

@@ -157,9 +157,13 @@ class Tables:
         return known, rows
 
     def spans(self, rows: set[int]) -> Iterator[Span]:
-        sql = f"SELECT body FROM spans WHERE id IN {_LISTED} ORDER BY id"
-        for (body,) in self.db.execute(sql, (json.dumps(list(rows)),)):
-            yield Span(*_unpacked(body))
+        """In the order in which the files are read whole, since of two copies the later counts."""
+        sql = f"SELECT file, id, body FROM spans WHERE id IN {_LISTED}"
+        paths = {n: os.fsdecode(path) for n, path in self.db.execute("SELECT id, path FROM files")}
+        found = self.db.execute(sql, (json.dumps(list(rows)),)).fetchall()
+        found.sort(key=lambda row: (paths.get(row[0], ""), row[1]), reverse=True)
+        while found:
+            yield Span(*_unpacked(found.pop()[2]))
 
     def places(self, rows: set[int]) -> list[tuple[int, int]]:
         """The file and the offset of each document that has one of these spans."""

@@ -90,6 +90,8 @@ class Index:
             return again()
         except (sqlite3.Error, OSError) as error:
             self.close()
+            if isinstance(error, OSError) and any(f.path == error.filename for f in self._files):
+                raise TraceError(f"Cannot read {error.filename}: {error.strerror}.") from None
             raise Unavailable(f"The index in {self._path.parent} cannot be used: {error}") from None
 
     @contextlib.contextmanager
