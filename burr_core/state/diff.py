@@ -115,6 +115,10 @@ class Shadow:
         changes, self._changes = self._changes, []
         return changes
 
+    def mirror_of(self, key: str) -> Any:
+        """That of a top-level key, or None. It is valid until the next update."""
+        return self._root.get(key)
+
     def _mirror(self, value: Any, depth: int, ancestors: tuple[int, ...] = ()) -> Any:
         kind = type(value)
         if kind in LEAVES:
@@ -139,7 +143,7 @@ class Shadow:
         seen = self.view(value)
         if seen is OPAQUE:
             return Opaque(self, value, "object")
-        return Viewed(self, self._mirror(seen, depth, ancestors))
+        return Viewed(self, self._mirror(seen, depth, ancestors), kind)
 
     def _spend(self, container: Sized) -> None:
         self._nodes_left -= len(container)
@@ -180,7 +184,7 @@ class Shadow:
                 if not _is_cheaper_whole(len(mirror.keys() ^ live.keys()), kept):
                     self._patch_dict(mirror, live, path)
                     return mirror
-        elif kind is Viewed and type(mirror.mirror) in (list, dict) and not self.is_plain(live):
+        elif kind is Viewed and type(mirror.mirror) in (list, dict) and mirror.is_like(live):
             seen = self.view(live)
             if type(seen) is type(mirror.mirror):
                 mirror.mirror = self._patch(mirror.mirror, seen, path)

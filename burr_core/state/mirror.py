@@ -36,14 +36,17 @@ class Number:
 class Viewed:
     """Any other object, mirrored through the view of it."""
 
-    __slots__ = ("mirror", "shadow")
+    __slots__ = ("kind", "mirror", "shadow")
 
-    def __init__(self, shadow: Shadow, mirror: Any) -> None:
-        self.shadow, self.mirror = shadow, mirror
+    def __init__(self, shadow: Shadow, mirror: Any, kind: type) -> None:
+        self.shadow, self.mirror, self.kind = shadow, mirror, kind
+
+    def is_like(self, other: object) -> bool:
+        """A tuple that becomes a set has changed, though its view has not."""
+        return type(other) is self.kind and not self.shadow.is_plain(other)
 
     def __eq__(self, other: object) -> bool:
-        shadow = self.shadow
-        return not shadow.is_plain(other) and shadow.same(self.mirror, shadow.view(other))
+        return self.is_like(other) and self.shadow.same(self.mirror, self.shadow.view(other))
 
 
 class Opaque:
