@@ -1,7 +1,7 @@
 """Building and running an application."""
 
 from burr_core.action import Action, Condition
-from burr_core.application.app import Application, ApplicationGraph
+from burr_core.application.app import Application, ApplicationGraph, Background
 from burr_core.application.builder import ApplicationBuilder
 from burr_core.engine.context import ApplicationContext, ApplicationIdentifiers
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State
@@ -15,6 +15,7 @@ __all__ = [
     "ApplicationContext",
     "ApplicationGraph",
     "ApplicationIdentifiers",
+    "Background",
     "Condition",
     "State",
 ]

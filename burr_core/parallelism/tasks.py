@@ -20,6 +20,7 @@ from burr_core.lifecycle import LifecycleAdapter
 from burr_core.parallelism.shipping import Shipped, can_travel
 from burr_core.persistence.base import Loader, Saver
 from burr_core.state import PRIOR_STEP, State, is_reserved
+from burr_core.visibility import external
 
 
 @dataclass
@@ -60,6 +61,8 @@ class SubGraphTask:
 
     def __post_init__(self) -> None:
         self.inputs = {name: value for name, value in self.inputs.items() if not is_reserved(name)}
+        if external.stand_in is not None:  # or a replay would find the recorded child finished
+            self.state_persister = self.state_initializer = None
 
     def run(self, parent_context: ApplicationContext) -> State[Any]:
         if self._has_async_store() or any(action.is_async() for action in self.graph.graph.actions):

@@ -91,10 +91,18 @@ class SQLPersister(Tables):
         return self._load(partition_key, app_id, sequence_id, rebuild)
 
     def peek(
-        self, partition_key: str | None, app_id: str, sequence_id: int | None = None
+        self,
+        partition_key: str | None,
+        app_id: str,
+        sequence_id: int | None = None,
+        *,
+        tagged: bool = False,
     ) -> PersistedStateData | None:
-        """As `load`, with the values as plain JSON, so that it needs none of their classes."""
-        return self._load(partition_key, app_id, sequence_id, _in_plain_values)
+        """As `load`, with the values as JSON, so that it needs none of their classes.
+
+        They are plain, or if `tagged` as `serde.deserialize_field` takes them.
+        """
+        return self._load(partition_key, app_id, sequence_id, State if tagged else _in_plain_values)
 
     def _load(
         self,

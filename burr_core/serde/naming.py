@@ -14,6 +14,8 @@ from typing import Any
 
 from burr_core.errors import SerdeError
 
+__all__ = ["class_name", "loaded_class"]
+
 _MAIN = ("__main__", "__mp_main__")
 # These load their types on first use, so a new process has not met them when it resumes.
 _LOADED_LAZILY = (

@@ -7,6 +7,8 @@ from typing import Any
 from burr_core.serde.dispatch import KEY, deserialize
 from burr_core.serde.fields import VERBATIM
 
+__all__ = ["as_plain"]
+
 _PAIRS = "py.dict", "py.OrderedDict", "py.Counter"
 _TIMES = "py.datetime", "py.time", "py.timedelta", "py.timezone", "py.Fraction", "py.complex"
 _WRAPPERS = "py.", "pydantic.url"

@@ -73,6 +73,10 @@ class ActionSpanTracer:
         """Record each keyword on this block."""
         self._factory.log(self._span, attributes)
 
+    def tag(self, **tags: Any) -> None:
+        """Tell the hooks something of this block that is no attribute of it."""
+        self._factory.log(self._span, {}, **tags)
+
 
 class TracerFactory(ActionSpanTracer):
     """What an action gets as `__tracer`. Call it to make a block."""
@@ -120,9 +124,9 @@ class TracerFactory(ActionSpanTracer):
             self.action, self.action_sequence_id, name, None, self._outermost_blocks - 1
         )
 
-    def log(self, span: ActionSpan | None, attributes: dict[str, Any]) -> None:
+    def log(self, span: ActionSpan | None, attributes: dict[str, Any], **tags: Any) -> None:
         """Tell the hooks of attributes on that block, else on the open one, else on the step."""
-        logged = AttributesLogged(self.tracing, span or self._current_span(), attributes, {})
+        logged = AttributesLogged(self.tracing, span or self._current_span(), attributes, tags)
         if self.adapters.has_async:
             self._logs_to_await.append(logged)
         failure = run_now(dispatch(self.adapters.for_sync["do_log_attributes"], logged))

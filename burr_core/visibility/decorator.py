@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar, cast
 
+from burr_core.visibility import external as replaying
 from burr_core.visibility.blocks import ActionSpanTracer, running_step
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -26,6 +27,8 @@ class trace:
         capture_outputs: Log what is returned as `return`. Of a generator, its first 100 items.
         input_filterlist: The names of arguments not to log.
         span_name: The block's name, if not the function's.
+        external: It reaches outside the program, as to a model or a tool. Its calls are recorded
+            whole, and a replay answers them from that record and never calls it.
     """
 
     def __init__(
@@ -35,7 +38,10 @@ class trace:
         input_filterlist: list[str] | None = None,
         span_name: str | None = None,
         _context_var: ContextVar[Any] = running_step,
+        *,
+        external: bool = False,
     ) -> None:
+        self.external = external
         self.capture_inputs, self.capture_outputs = capture_inputs, capture_outputs
         self.input_filterlist = input_filterlist or []
         self.span_name = span_name
@@ -48,7 +54,27 @@ class trace:
             tracer = getattr(self._step.get(), "tracer", None)
             return None if tracer is None else cast(ActionSpanTracer, tracer(name))
 
+        def arguments(args: Any, kwargs: Any) -> dict[str, Any]:
+            """Those that tell one external call from another."""
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            hidden = ("self", "cls", *self.input_filterlist)
+            given = bound.arguments.items() if self.capture_inputs else ()
+            return {key: value for key, value in given if key not in hidden}
+
+        def call(args: Any, kwargs: Any) -> Any:
+            if self.external and (stand_in := replaying.stand_in) is not None:
+                return stand_in(fn, arguments(args, kwargs))
+            return fn(*args, **kwargs)
+
+        def answered(block: ActionSpanTracer | None, how: str, value: Any) -> Any:
+            if self.external and self.capture_outputs and block is not None:
+                block.tag(**{how: value})
+            return value
+
         def log_call(block: ActionSpanTracer, args: Any, kwargs: Any) -> None:
+            if self.external:
+                block.tag(external=fn.__name__, arguments=arguments(args, kwargs))
             if self.capture_inputs:
                 given = signature.bind(*args, **kwargs).arguments
                 hidden = self.input_filterlist
@@ -62,20 +88,20 @@ class trace:
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             if (block := new_block()) is None:
-                return fn(*args, **kwargs)
+                return call(args, kwargs)
             with block:
                 log_call(block, args, kwargs)
-                return log_return(block, fn(*args, **kwargs))
+                return log_return(block, answered(block, "returned", call(args, kwargs)))
 
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
             if (block := new_block()) is None:
-                return await fn(*args, **kwargs)
+                return await call(args, kwargs)
             async with block:
                 log_call(block, args, kwargs)
-                return log_return(block, await fn(*args, **kwargs))
+                return log_return(block, answered(block, "returned", await call(args, kwargs)))
 
         def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            items, consumer = fn(*args, **kwargs), _Consumer()
+            items, consumer = call(args, kwargs), _Consumer()
             if (block := new_block()) is None:
                 return (yield from items)
             with consumer, block, contextlib.closing(items):
@@ -83,16 +109,16 @@ class trace:
                 log_call(block, args, kwargs)
                 try:
                     while not consumer.has_left:
-                        item = consumer.resume(items.send, items.throw)
+                        item = answered(block, "yielded", consumer.resume(items.send, items.throw))
                         with consumer.taking(item):
                             consumer.sent = yield item
                 except StopIteration as finished:
-                    return finished.value
+                    return answered(block, "returned", finished.value)
                 finally:
                     log_return(block, consumer.taken)
 
         async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-            items, consumer, block = fn(*args, **kwargs), _Consumer(), new_block()
+            items, consumer, block = call(args, kwargs), _Consumer(), new_block()
             with consumer:
                 async with block or contextlib.nullcontext(), contextlib.aclosing(items):
                     consumer.note_entry()
@@ -101,10 +127,11 @@ class trace:
                     try:
                         while not consumer.has_left:
                             item = await consumer.resume(items.asend, items.athrow)
+                            answered(block, "yielded", item)
                             with consumer.taking(item):
                                 consumer.sent = yield item
                     except StopAsyncIteration:
-                        pass
+                        answered(block, "returned", None)
                     finally:
                         if block is not None:
                             log_return(block, consumer.taken)
