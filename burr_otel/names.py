@@ -1,6 +1,10 @@
 """The span attributes. They are public API: add to them, never rename them."""
 
 SCOPE = "burr_otel"
+SCOPE_VERSION = "2"
+"""Spans whose scope has no version do not record types or external calls."""
+FORMAT = "otel.scope.version"
+"""Under this name a reader keeps the version of a step's scope, as Jaeger does."""
 CONTINUATION = "burr.continuation"
 """The name of a span that carries a piece of its parent's attribute."""
 
@@ -56,6 +60,8 @@ TRANSITION_ERROR = "burr.transition.error"
 TRANSITION_REJECTED = "burr.transition.rejected"
 INPUTS = "burr.inputs"
 RESULT = "burr.result"
+CALLS = "burr.calls"
+TYPES = "burr.types"
 STREAM_ITEMS = "burr.stream.items"
 TIME_TO_FIRST_ITEM = "burr.stream.time_to_first_item"
 

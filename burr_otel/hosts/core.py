@@ -100,7 +100,9 @@ class TracingHook(
             exclude,
             conventions,
         )
-        self._tracer = trace.get_tracer(names.SCOPE, tracer_provider=tracer_provider)
+        self._tracer = trace.get_tracer(
+            names.SCOPE, names.SCOPE_VERSION, tracer_provider=tracer_provider
+        )
         self._instruments = metrics.instruments(meter_provider)
 
     @cached_property

@@ -10,16 +10,19 @@ from typing import Any
 from burr_core.state.diff import Change
 from burr_otel import names
 from burr_otel.notation.markers import HIDDEN
+from burr_otel.notation.references import place_of
 from burr_otel.notation.text import clip, size
+from burr_otel.notation.types import UNKNOWN, grouped
 from burr_otel.payload.budget import ENTRY_OVERHEAD, NUMBER_SIZE, Attributes, leading, share, weigh
+from burr_otel.payload.calls import Calls
 from burr_otel.payload.continuation import Splitter
-from burr_otel.payload.document import Document, Result
+from burr_otel.payload.document import Document, Result, Verbatim
 from burr_otel.payload.glimpses import Output
 from burr_otel.payload.operation import Operation
 from burr_otel.payload.patch import Patch
 from burr_otel.payload.preview import PREVIEW_BYTES
 from burr_otel.payload.redact import Redactor
-from burr_otel.payload.render import as_attribute
+from burr_otel.payload.render import as_attribute, whole
 from burr_otel.payload.secrets.containers import conceal
 from burr_otel.payload.settings import Settings
 
@@ -28,6 +31,8 @@ _MAX_SEARCHABLE_BYTES = 200
 _MAX_CHANGED_KEYS = 4096
 _MAX_NAME_BYTES = 128
 _PATCH_WEIGHT = 16  # replay needs the patches whole; the rest is for reading
+_START_OF_A_CALLS_VALUE = 96
+_LONGEST_LOCATED = 65_536  # characters; a longer one may never have to be redacted whole
 _FLAGS_ROOM = 400  # the flags and counts below, and the least that two patches take
 _SHORTEST_PIECE = 16  # bytes; under a tighter limit on attributes, nothing is continued
 _RESERVED_NAMES = ("burr.", names.SESSION_ID, names.ERROR_TYPE)
@@ -60,6 +65,7 @@ class Content:
     _logged: frozenset[str] = frozenset()
     _left_out = 0
     _overrides: Sequence[Operation] = ()
+    _types: Mapping[str, Any] = {}
 
     def __init__(self, settings: Settings, max_logged: int) -> None:
         self._settings, self._max_logged = settings, max_logged
@@ -69,14 +75,52 @@ class Content:
         """Overrides can be searched for by value. An app's initial state cannot."""
         self._parts[names.EDITS] = edits = Patch(self._settings, changes)
         self._overrides = edits.operations if are_overrides else ()
+        if edits.has_types:
+            self._note_types("edits", edits.types())
 
     def add_diff(self, changes: list[Change]) -> None:
         self._parts[names.DIFF] = self._diff = Patch(self._settings, changes)
         self._changed_keys = frozenset([change.path[0] for change in changes])
+        if self._diff.has_types:
+            self._note_types("diff", self._diff.types())
 
     def add_inputs(self, inputs: Mapping[str, Any]) -> None:
+        types = {"": f"{UNKNOWN} keys only"}
         if not self._settings.keys_only:
-            self._parts[names.INPUTS] = Document(self._settings, inputs)
+            self._parts[names.INPUTS] = document = Document(self._settings, inputs)
+            types = document.types(inputs)
+        if types:
+            self._note_types("inputs", grouped(types))
+
+    def locate_hidden_inputs(self, inputs: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+        """Say where the state has a text that the inputs redact. A checkpoint has it whole."""
+        part = self._parts.get(names.INPUTS)
+        if not isinstance(part, Document) or type(part.tree) is not dict:
+            return
+        places = {}
+        for name, shown in part.tree.items():
+            given = inputs.get(name)
+            if type(given) is str and len(given) <= _LONGEST_LOCATED and whole(shown) != given:
+                places[name] = self._place_of(given, state)
+        if places := {name: place for name, place in places.items() if place}:
+            self._note_types("inputs_at", places)
+
+    def _place_of(self, text: str, state: Mapping[str, Any]) -> str | None:
+        redactor = self._settings.redactor
+        changed = {key: state.get(key) for key in sorted(map(str, self._changed_keys))}
+        return place_of(text, changed, lambda key: redactor.scrub_name(key) == key)
+
+    def add_error(self, error: BaseException) -> None:
+        """`error.type` has no module, and libraries have a `ConnectionError` of their own."""
+        self._note_types("error", f"{type(error).__module__}:{type(error).__qualname__}")
+
+    def add_calls(self, calls: Calls, state: Mapping[str, Any]) -> None:
+        record = calls.record(lambda text: self._place_of(text, state))
+        self._parts[names.CALLS] = Verbatim(self._settings, record, calls.is_redacted)
+
+    def _note_types(self, of: str, types: Any) -> None:
+        self._types = {**self._types, of: types}
+        self._parts[names.TYPES] = Verbatim(self._settings, self._types)
 
     def add_unused_inputs(self, inputs: Mapping[str, Any]) -> None:
         shown = dict.fromkeys(inputs, HIDDEN) if self._settings.keys_only else inputs
@@ -89,7 +133,8 @@ class Content:
     def add_graph(self, graph: Document) -> None:
         self._parts[names.GRAPH] = graph
 
-    def log(self, attributes: Mapping[Any, Any]) -> None:
+    def log(self, attributes: Mapping[Any, Any], are_on_the_step: bool = False) -> None:
+        """Of values that the step's record of calls has whole, only the start is kept."""
         for key, value in conceal(self._settings.redactor.grade, dict(attributes)).items():
             name = _TRACE_DETAILS.get(key, _name(self._settings.redactor, str(key)) or "_")
             if name is None:
@@ -101,7 +146,10 @@ class Content:
                 continue
             self._logged |= {name}
             is_private = self._settings.keys_only and key not in _TRACE_DETAILS
-            self._parts[name] = Document(self._settings, HIDDEN if is_private else value, str(key))
+            part = Document(self._settings, HIDDEN if is_private else value, str(key))
+            if are_on_the_step:
+                part.shorten(_START_OF_A_CALLS_VALUE)
+            self._parts[name] = part
 
     def add_to(self, output: Output) -> None:
         """Give it the step's diff and result."""

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from burr_core.state.diff import MAX_NODES
 from burr_otel.notation import markers
 from burr_otel.notation.text import dumps, pointer_step, size
+from burr_otel.notation.types import UNKNOWN, Types
 from burr_otel.payload.allowance import within
 from burr_otel.payload.budget import NUMBER_SIZE
 from burr_otel.payload.exclude import without_excluded
 from burr_otel.payload.preview import Shortener, best_cut
+from burr_otel.payload.redact import NoRedactor
 from burr_otel.payload.render import LongText, Renderer, as_attribute, whole
 from burr_otel.payload.settings import Settings
 from burr_otel.payload.state import user_values
+from burr_otel.payload.types import types_in
+
+_NOTHING_HIDDEN = NoRedactor()
 
 
 class Document:
@@ -54,6 +60,23 @@ class Document:
         """Whether something in it is missing."""
         return self.is_cut or self._renderer.truncated
 
+    def types(self, value: Any) -> Types:
+        """Those in the value that it was just made from, and whether it is not as that was."""
+        renderer = self._renderer
+        found = types_in(value, self.tree) if renderer.has_types else {}
+        if renderer.redactor.functions:
+            whole(self.tree)  # so that the user's function has seen it all
+        if renderer.rewritten:
+            return {"": f"{UNKNOWN} redacted"}
+        is_told = any(name.startswith(UNKNOWN) for name in found.values())
+        return {"": f"{UNKNOWN} private"} if renderer.truncated and not is_told else found
+
+    def shorten(self, room: int) -> None:
+        """Keep only a preview, however much room its span has."""
+        if self.size > room:
+            self.cut_to(room, 2 * room)
+            self.size = self.least_size = size(self.value or "")
+
     def _form(self, tree: Any) -> Any:
         bare = None if self.can_continue else as_attribute(tree)
         return dumps(tree) if bare is None else bare
@@ -72,6 +95,14 @@ class Document:
 
     def _to_continue(self) -> Any:
         return self.tree
+
+
+class Verbatim(Document):
+    """Plain JSON that is redacted already, or that holds no values."""
+
+    def __init__(self, settings: Settings, value: Any, is_redacted: bool = False) -> None:
+        super().__init__(replace(settings, redactor=_NOTHING_HIDDEN, excluded=()), value)
+        self._renderer.redacted = is_redacted
 
 
 class Result(Document):

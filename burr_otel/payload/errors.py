@@ -38,6 +38,15 @@ class Failure:
         """The error's type and message."""
         return self._summary(self._error, room)
 
+    @property
+    def message(self) -> str:
+        """As it is, with nothing hidden."""
+        return message_of(self._error)
+
+    def has_secret_in(self, text: str) -> bool:
+        """Whether the text repeats a secret that the step had at hand."""
+        return any(secret in text for secret in self._secrets)
+
     def event(self, room: int, limit: int) -> Attributes:
         """The attributes of the `exception` event, none of them over `limit` bytes."""
         kind, quarter = type(self._error), min(room // 4, limit)

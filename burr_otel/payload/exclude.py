@@ -36,13 +36,15 @@ def without_excluded(settings: Settings, value: Any, secrets: list[Any] | None =
         if type(seen) not in (list, dict) or len(seen) > MAX_NODES:
             return value
         redactor = settings.redactor
-        copy = conceal(redactor.grade, seen).copy()  # while the names are still there
+        concealed = conceal(redactor.grade, seen)  # while the names are still there
+        copy, has_changed = concealed.copy(), False
         for key in seen if type(seen) is dict else range(len(seen)):
             step = pointer_step(str(key))[1:]
             if below := [rest[1:] for rest in patterns if fnmatchcase(step, rest[0])]:
                 is_secret = is_concealed(copy[key]) or redactor.is_secret(str(key))
                 copy[key] = pruned(copy[key], below, is_secret)
-        return copy
+                has_changed |= copy[key] is not concealed[key]
+        return copy if has_changed else value
 
     return pruned(value, list(settings.excluded), False) if settings.excluded else value
 

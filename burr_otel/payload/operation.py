@@ -9,11 +9,13 @@ from burr_core.state.diff import MAX_NODES, Change, Path, Viewed
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.splices import Splice, describe_splices, find_splices
 from burr_otel.notation.text import checksum, pointer_step, size
+from burr_otel.notation.types import Types
 from burr_otel.payload.allowance import marker_for
 from burr_otel.payload.preview import Shortener
 from burr_otel.payload.redact import Redactor
 from burr_otel.payload.render import LongText, Renderer, whole
 from burr_otel.payload.settings import Settings
+from burr_otel.payload.types import types_in
 
 Json = dict[str, Any]
 
@@ -47,9 +49,10 @@ class Operation:
     _splices: list[Splice] | None = None
     _is_sent_as_splices = False
     value: Any = None
+    types: Types | None = None
 
     def __init__(self, settings: Settings, change: Change) -> None:
-        op, self.path, _, new, old = change
+        op, self.path, live, new, old = change
         redactor = settings.redactor
         pointer, secret_at, is_hidden, is_cut = _place(redactor, self.path)
         if 0 < secret_at < len(self.path):  # it went out as one marker, with nothing to point into
@@ -63,6 +66,8 @@ class Operation:
         if op != "remove":
             self.value = renderer.hidden(new) if secret_at else renderer.render(new, pointer)
             self.new_characters = self.characters = self.characters + renderer.characters
+            if renderer.has_types:
+                self.types = types_in(live, self.value)
         if op != "add" and self.path:
             self._old = renderer = Renderer(redactor, settings.max_bytes)
             self._was = renderer.hidden(old) if secret_at else renderer.render(old, pointer)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from burr_core.state.diff import Change, Summary
 from burr_otel.notation import markers
 from burr_otel.notation.text import dumps, size
+from burr_otel.notation.types import grouped
 from burr_otel.payload.allowance import within
 from burr_otel.payload.operation import Operation
 from burr_otel.payload.preview import Cut, Shortener, best_cut, largest_fit
@@ -35,6 +36,7 @@ class Patch:
     """`value` lacks something that rebuilding the state needs."""
     omitted = 0
     """How many operations `value` lacks with nothing to stand for them."""
+    has_types = False
     _has_cut_old = False
 
     def __init__(self, settings: Settings, changes: list[Change]) -> None:
@@ -50,6 +52,8 @@ class Patch:
         for change in changes:
             self.operations.append(operation := Operation(settings, change))
             self.size += operation.characters
+            if operation.types:
+                self.has_types = True
         if self.size <= settings.max_bytes and self._is_all:
             self.value = dumps(list(map(Operation.whole, self.operations)))
             self.size = size(self.value)
@@ -59,6 +63,15 @@ class Patch:
     @functools.cached_property
     def _totals(self) -> Counter[Any]:
         return Counter(change.path[:1] for change in self._changes)
+
+    def types(self) -> list[Any]:
+        """For each operation with any: its path, how many before it have that path, and them."""
+        found, seen = [], Counter[str]()
+        for operation in self.operations:
+            if operation.types:
+                found.append([operation.pointer, seen[operation.pointer], grouped(operation.types)])
+            seen[operation.pointer] += 1
+        return found
 
     @property
     def least_size(self) -> int:

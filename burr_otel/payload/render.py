@@ -79,6 +79,8 @@ class Renderer:
     rewritten = False
     """The user's function changed something, which leaves no marker to find it by."""
     has_long_text = False
+    has_types = False
+    """Something in it is of a type that JSON lacks."""
     characters = 0
     """About the size of the JSON."""
     secrets: list[Any] | None = None
@@ -101,6 +103,7 @@ class Renderer:
             self.characters += value.bit_length() // 4
         elif kind is float:
             if not math.isfinite(value):
+                self.has_types = True
                 value = {"inf": "Infinity", "-inf": "-Infinity"}.get(str(value), "NaN")
         elif kind is not bool and value is not None:
             return self._composite(value, pointer, ancestors)
@@ -109,6 +112,7 @@ class Renderer:
     def _composite(self, value: Any, pointer: str, ancestors: tuple[int, ...]) -> Any:
         kind = type(value)
         if kind is Viewed:
+            self.has_types = True
             return self.render(value.mirror, pointer, ancestors)
         if kind is Summary:
             return self._marker(str(value))
@@ -130,7 +134,7 @@ class Renderer:
             return self.hidden(value)
         if kind is dict and has_text_keys(value):
             return self._dict(conceal(self.redactor.grade, value), pointer, ancestors)
-        seen = view(value)
+        seen, self.has_types = view(value), True
         if seen is OPAQUE:
             return self._marker(describe(value))
         return self.render(seen, pointer, ancestors)

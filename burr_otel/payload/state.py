@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from burr_core.state import is_reserved
-from burr_core.state.diff import MAX_NODES, OPAQUE, Change, Shadow
+from burr_core.state.diff import MAX_NODES, OPAQUE, Change, Number, Opaque, Shadow, Viewed
 from burr_otel.payload import stored
 from burr_otel.payload.exclude import without_excluded
 from burr_otel.payload.secrets.containers import conceal, must_stay_whole
@@ -81,6 +81,12 @@ class StateFollower:
         self._shadow = shadow
         return found
 
+    def last_seen(self, keys: Iterable[Any]) -> dict[str, Any]:
+        """These keys of the last state, as plain JSON. Nothing in it is redacted."""
+        shadow, is_secret = self._shadow, self._settings.redactor.is_secret
+        wanted = (key for key in keys if type(key) is str and not is_secret(key))
+        return {key: _unboxed(shadow.mirror_of(key)) for key in wanted} if shadow else {}
+
     def shown(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """Its values as they are to be rendered."""
         values = user_values(state)
@@ -89,12 +95,35 @@ class StateFollower:
             found = {key: stored.field_serializer(key) for key in values}
             self._serializers = {key: one for key, one in found.items() if one is not None}
         for key, serialize in self._serializers.items():
-            if _has_no_view(values.get(key)) and (data := serialize(values[key])) is not OPAQUE:
-                values[key] = data
+            if key in values:
+                values[key] = _stored_by(serialize, values[key])
         if private := private_fields(_model_of(state)):
             values |= {key: NOT_SHOWN for key in private if key in values}
         values = conceal(self._settings.redactor.grade, values)
         return without_excluded(self._settings, values) if self._settings.excluded else values
+
+
+def in_stored_form(key: str, value: Any) -> Any:
+    """The value, unless only its key's own serializer can see into it."""
+    serialize = stored.field_serializer(key)
+    return value if serialize is None else _stored_by(serialize, value)
+
+
+def _stored_by(serialize: stored.Serializer, value: Any) -> Any:
+    if _has_no_view(value) and (data := serialize(value)) is not OPAQUE:
+        return stored.StoredField(data) if type(data) is dict else data
+    return value
+
+
+def _unboxed(mirror: Any) -> Any:
+    kind = type(mirror)
+    if kind is dict:
+        return {key: _unboxed(item) for key, item in mirror.items()}
+    if kind is list:
+        return [_unboxed(item) for item in mirror]
+    if kind is Number:
+        return mirror.value if type(mirror.value) is not int or abs(mirror.value) < 2**64 else None
+    return _unboxed(mirror.mirror) if kind is Viewed else None if kind is Opaque else mirror
 
 
 def _has_no_view(value: Any) -> bool:

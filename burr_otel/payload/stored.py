@@ -12,6 +12,10 @@ from burr_core.state.diff import OPAQUE, Summary
 Serializer = Callable[[Any], Any]
 
 
+class StoredField(dict[str, Any]):
+    """What a key's own serializer gave, in the place of a value that has no view."""
+
+
 class Registry(NamedTuple):
     """How to find the serializer that a user has registered with one runtime, if any."""
 

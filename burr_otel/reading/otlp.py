@@ -26,9 +26,6 @@ _UNUSED = (
     names.FILE,
     names.LINE,
     names.FUNCTION,
-    names.READS,
-    names.WRITES,
-    names.RESULT,
     names.SPAN_KIND,
     names.CONVERSATION,
     names.INPUT,
@@ -45,10 +42,12 @@ _NUMBERS = {name for name in _OURS if name.endswith("sequence_id")} | {names.STE
 _NOT_TEXT = (
     _NUMBERS
     | {names.FIRST_STEP, names.TRUNCATED, names.REDACTED, names.OMITTED_CHANGES, names.OMITTED_KEYS}
-    | {names.WAITED}
+    | {names.WAITED, names.OMITTED_ATTRIBUTES, names.STREAM_ITEMS}
 )
 _ARRAYS = (
     names.CHANGED,
+    names.READS,
+    names.WRITES,
     names.TRANSITION_REJECTED,
     names.CONTINUED,
     names.HALT_BEFORE,
@@ -130,7 +129,7 @@ def contents(document: Any) -> tuple[list[Resource], list[Span]]:
     """A JSON value's spans: whole, and as they are held. Raises ValueError if it is no trace."""
     try:
         resources = list(resources_in(document))
-        return resources, [_held(span) for resource in resources for span in spans_in(resource)]
+        return resources, [_held(*found) for resource in resources for found in spans_in(resource)]
     except ForeignFormat:
         raise
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
@@ -139,7 +138,7 @@ def contents(document: Any) -> tuple[list[Resource], list[Span]]:
         raise ValueError(f"it is JSON, but not OTLP traces, since {reason}") from error
 
 
-def _held(span: dict[str, Any]) -> Span:
+def _held(span: dict[str, Any], version: str | None) -> Span:
     found = {
         _WANTED[name]: text
         if type(text := pair["value"].get("stringValue")) is str
@@ -149,6 +148,8 @@ def _held(span: dict[str, Any]) -> Span:
     }
     for name in _NUMBERS.intersection(found):
         found[name] = int(found[name])
+    if version and names.SEQUENCE_ID in found:
+        found[names.FORMAT] = str(version)
     status = span.get("status") or {}
     has_failed = found.get(names.ERROR_TYPE) or status.get("code") in (2, "STATUS_CODE_ERROR")
     error = status.get("message") or found.get(names.ERROR_TYPE) or "an error"

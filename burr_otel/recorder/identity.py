@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import inspect
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 from burr_core.graph import Choice, Graph
@@ -14,8 +13,7 @@ from burr_core.types import Attempt
 from burr_otel import names
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.payload.budget import Attributes, leading
-from burr_otel.payload.document import Document
-from burr_otel.payload.redact import NoRedactor
+from burr_otel.payload.document import Document, Verbatim
 from burr_otel.payload.settings import Settings
 from burr_otel.recorder.kinds import CHAIN
 
@@ -73,8 +71,7 @@ class Identity:
             [edge.from_.name, edge.to.name, self.scrubbed(edge.condition.name)]
             for edge in graph.transitions
         ]
-        as_they_are = replace(self._settings, redactor=NoRedactor(), excluded=())
-        return Document(as_they_are, edges) if edges else None
+        return Verbatim(self._settings, edges) if edges else None
 
     def of_step(self, choice: Choice) -> Attributes:
         action, taken, rejected = choice

@@ -40,6 +40,7 @@ class Scope:
     context: Context | None = None
     outer: Scope | None = None
     content: Content | None = None
+    failure: Failure | None = None
     _shown: tuple[BaseException, ...] = ()
     _secrets: frozenset[str] = frozenset()
     """Those that inner spans knew of when they failed, since the error travels outward."""
@@ -122,7 +123,7 @@ class Scope:
         secrets = self._secrets | known_secrets(
             settings, nearby, self.content.secrets() if self.content else []
         )
-        failure = Failure(settings, error, secrets)
+        failure = self.failure = Failure(settings, error, secrets)
         description = failure.description(min(256, room // 8))
         self.span.set_status(StatusCode.ERROR, description)
         spent = weigh(found) + size(description)

@@ -22,20 +22,21 @@ from burr_core.lifecycle import (
 )
 from burr_core.visibility import ActionSpan
 from burr_otel import names
-from burr_otel.payload.budget import MAX_ATTRIBUTES, Attributes, weigh
+from burr_otel.payload.budget import Attributes, weigh
+from burr_otel.payload.calls import Calls
 from burr_otel.payload.content import Content
 from burr_otel.payload.glimpses import Output, rendered
 from burr_otel.payload.secrets.containers import conceal
 from burr_otel.payload.state import user_values
 from burr_otel.recorder import links
 from burr_otel.recorder.app import App
+from burr_otel.recorder.block import Block
 from burr_otel.recorder.links import Previous
 from burr_otel.recorder.scope import INPUT, OUTPUT, Scope
 
 _STEP_NUMBERS_ROOM = 240  # its sequence id, status and stream figures
 _LINK_ROOM = 64
 _MAX_LOGGED_ON_STEP = 12
-_MAX_LOGGED_ON_BLOCK = MAX_ATTRIBUTES - 8
 
 
 def _is_suppressed(current: Context) -> bool:
@@ -143,6 +144,7 @@ class Step(Scope):
 
     content: Content
     _ids: SpanContext | None = None
+    _calls: Calls | None = None
 
     def __init__(self, run: Run) -> None:
         self._run, self.app, self._started_at = run, run.app, perf_counter()
@@ -241,8 +243,19 @@ class Step(Scope):
                 self.span.set_attributes(route := {names.FALLBACK: app.identity.label(fallback)})
                 room -= weigh(route)
             room -= self.fail(app.settings, error, [*self.nearby, ended.state], room)
+            self.content.add_error(error)
+        if self._calls is not None:
+            action = ended.step.action
+            self._calls.sources.add(app.state.last_seen(action.reads), "before")
         if app.state.is_following:
-            self.content.add_diff(app.state.changes(ended.state))
+            self.content.add_diff(changes := app.state.changes(ended.state))
+            if self._calls is not None:
+                keys = dict.fromkeys(change.path[0] for change in changes if change.path)
+                self._calls.sources.add(app.state.last_seen(keys), "after")
+        if ended.step.inputs:
+            self.content.locate_hidden_inputs(ended.step.inputs, ended.state)
+        if self._calls is not None:
+            self.content.add_calls(self._calls, ended.state)
         if result is not None and (type(result) is not dict or result):
             self.content.add_result(result, ended.state)
         self.content.add_to(self._run.output)
@@ -254,6 +267,12 @@ class Step(Scope):
             if stream.time_to_first_item is not None:
                 self.span.set_attribute(names.TIME_TO_FIRST_ITEM, stream.time_to_first_item)
         self.write(self.content, room, app.tracer, app.identity.of_app)
+
+    @property
+    def calls(self) -> Calls:
+        """The record of its external calls, which several threads may begin at once."""
+        calls: Calls = vars(self).setdefault("_calls", Calls(self.app.settings))
+        return calls
 
     def start_block(self, started: BlockStarted) -> None:
         """Open a block's span, and make it current."""
@@ -272,38 +291,7 @@ class Step(Scope):
     def log(self, logged: AttributesLogged) -> None:
         """Keep attributes for their block's span, or else for the step's."""
         if self.is_recording and not _is_suppressed(context.get_current()):
-            (self.block(logged.span) or self).content.log(logged.attributes)
-
-
-class Block(Scope):
-    """The handle of one `__tracer` block."""
-
-    content: Content
-
-    def __init__(self, step: Step, started: BlockStarted) -> None:
-        self._step, app = step, step.app
-        self.content = Content(app.settings, _MAX_LOGGED_ON_BLOCK)
-        name, attributes = app.identity.scrubbed(started.span.name), app.identity.of_work
-        if needs := started.span_dependencies:
-            attributes = attributes | {names.DEPENDENCIES: app.identity.listed(needs)}
-        self._room = app.settings.max_bytes - weigh(attributes) - len(name.encode())
-        current = context.get_current()
-        parent = (step.block(started.span.parent) or step).context_for_child(current)
-        self.enter(app.tracer.start_span(name, parent, attributes=attributes), parent, current)
-
-    @property
-    def shared(self) -> Attributes:
-        return self._step.shared
-
-    def end(self, error: BaseException | None) -> None:
-        try:
-            app, room = self._step.app, self._room
-            if error is not None:
-                room -= self.fail(app.settings, error, self._step.nearby, room)
-            if app.has_glimpses:
-                given = {k: v for k, v in self.content.logged().items() if "." not in k}
-                room -= self.show(OUTPUT, given.pop("return", None), app.glimpse_room)
-                room -= self.show(INPUT, given, app.glimpse_room)
-            self.write(self.content, room, app.tracer, app.identity.of_app)
-        finally:
-            self.close()
+            if (block := self.block(logged.span)) is not None:
+                block.log(logged)
+            else:
+                self.content.log(logged.attributes)

@@ -25,6 +25,8 @@ def resources_in(document: Any) -> Iterator[Resource]:
             raise KeyError("resourceSpans")
 
 
-def spans_in(resource: Resource) -> Iterator[dict[str, Any]]:
+def spans_in(resource: Resource) -> Iterator[tuple[dict[str, Any], str | None]]:
+    """Each with the version of its scope."""
     for scope in resource.get("scopeSpans") or ():
-        yield from scope.get("spans") or ()
+        version = (scope.get("scope") or {}).get("version")
+        yield from ((span, version) for span in scope.get("spans") or ())

@@ -51,6 +51,8 @@ def _span(span: dict[str, Any]) -> dict[str, Any]:
     def take(name: str) -> Any:
         return tags.pop(name, {}).get("value", "")
 
+    if "otel.library.version" in tags:  # its name in Jaeger 1
+        tags["otel.library.version"]["key"] = "otel.scope.version"
     links = list(span.get("references") or ())
     has_parent = (
         links and links[0]["refType"] == "CHILD_OF" and links[0]["traceID"] == span["traceID"]

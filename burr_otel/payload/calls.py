@@ -1,0 +1,134 @@
+"""The record of a step's external calls, from which a replay answers them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from burr_otel.notation import references
+from burr_otel.notation.text import clip, dumps
+from burr_otel.notation.types import UNKNOWN, Types, grouped
+from burr_otel.payload.errors import Failure
+from burr_otel.payload.exclude import without_excluded
+from burr_otel.payload.render import Renderer, whole
+from burr_otel.payload.settings import Settings
+from burr_otel.payload.types import error_class_name, types_in
+
+_MOST_CHARACTERS = 8 << 20  # of one call, before what the state has is taken out
+_SCALARS = str, int, float, bool, type(None)
+
+
+class Call:
+    """Each value is rendered when it is given, since the action may edit it afterwards."""
+
+    is_redacted = False
+    hidden_answer: str | None = None
+    """The text that it returned, if the record has that redacted."""
+
+    def __init__(self, settings: Settings, function: str, arguments: Mapping[str, Any]) -> None:
+        self._settings, self._room = settings, 0 if settings.keys_only else _MOST_CHARACTERS
+        self._types: Types = {}
+        self.entry: dict[str, Any] = {"function": clip(function, 128)}
+        self.entry["arguments"] = self._rendered(dict(arguments), "/arguments")
+
+    def note(self, tags: Mapping[str, Any]) -> None:
+        """Take what the function yielded or returned."""
+        if "yielded" in tags:
+            items = self.entry.setdefault("yielded", [])
+            if self._room > 0 or not items:
+                items.append(self._rendered(tags["yielded"], f"/yielded/{len(items)}"))
+        elif "returned" in tags:
+            self.entry["returned"] = shown = self._rendered(answer := tags["returned"], "/returned")
+            if type(answer) is str and shown != answer:
+                self.hidden_answer = answer
+
+    def fail(self, error: BaseException, failure: Failure) -> None:
+        """Take what it raised. A cancellation is no answer of the function's."""
+        if not isinstance(error, Exception):
+            return
+        self.entry["raised"] = raised = {"type": error_class_name(error)}
+        built_in: Any = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
+        attributes = {k: v for k, v in vars(error).items() if not k.startswith("__")}
+        kept = {k: v for k, v in attributes.items() if _is_plain(v)}
+        parts = {"args": list(built_in.__reduce__(error)[1]), "attributes": kept}
+        parts |= {"lost": sorted(attributes.keys() - kept.keys()), "message": failure.message}
+        shown = self._rendered(parts, "/raised")
+        if shown is None or failure.has_secret_in(dumps(shown)):
+            self._types["/raised"], self.is_redacted = f"{UNKNOWN} redacted", True
+        else:
+            raised |= shown
+
+    def _rendered(self, value: Any, place: str) -> Any:
+        """Its pointers for `allow_paths` and `exclude` are those that the block's values have."""
+        is_answer, renderer = place != "/arguments", Renderer(self._settings.redactor)
+        if self._room > 0:
+            named = without_excluded(self._settings, {"return": value} if is_answer else value)
+            tree = renderer.render(named)
+            self._room -= renderer.characters
+        if self._room <= 0:
+            self._types[place] = f"{UNKNOWN} {'keys only' if self._settings.keys_only else 'large'}"
+            return None
+        shown = whole(tree)
+        self.is_redacted |= renderer.redacted
+        if is_answer:
+            shown = shown["return"]
+            found = types_in(named["return"], shown) if renderer.has_types else {}
+            self._types |= {place + pointer: name for pointer, name in found.items()}
+        is_told = any(name.startswith(UNKNOWN) for name in self._types.values() if is_answer)
+        if renderer.rewritten or (is_answer and renderer.redacted):
+            self._types[place] = f"{UNKNOWN} redacted"
+        elif is_answer and renderer.truncated and not is_told:
+            self._types[place] = f"{UNKNOWN} private"
+        return shown
+
+    def whole(self) -> dict[str, Any]:
+        return self.entry | ({"types": grouped(self._types)} if self._types else {})
+
+
+def _is_plain(value: Any, levels: int = 6) -> bool:
+    if type(value) is dict and levels:
+        return all(type(k) is str and _is_plain(v, levels - 1) for k, v in value.items())
+    if type(value) is list and levels:
+        return all(_is_plain(item, levels - 1) for item in value)
+    return type(value) in _SCALARS
+
+
+class Calls:
+    """Those of one step, in the order in which they began."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._endings = settings, itertools.count()
+        self._calls: list[Call] = []
+        self._ended: dict[Call, int] = {}
+        redactor = settings.redactor
+        self.sources = references.Sources(lambda key: redactor.scrub_name(key) == key)
+
+    def begin(self, function: str, arguments: Mapping[str, Any]) -> Call:
+        self._calls.append(call := Call(self._settings, function, arguments))
+        return call
+
+    def end(self, call: Call) -> None:
+        self._ended[call] = next(self._endings)
+
+    @property
+    def is_redacted(self) -> bool:
+        return any(call.is_redacted for call in self._calls)
+
+    def record(self, locate: Callable[[str], str | None]) -> dict[str, Any]:
+        """Its checksum is of the calls without references, and shows any loss on the way.
+
+        `locate` gives the place where the step put a text into the state.
+        """
+        calls = list(self._calls)
+        entries = [call.whole() for call in calls]
+        for call, entry in zip(calls, entries, strict=True):
+            if call.hidden_answer and (place := locate(call.hidden_answer)):
+                entry["returned_at"] = place
+        order = [self._ended.get(call, len(calls)) for call in calls]
+        if order != sorted(order):
+            entries = [entry | {"ended": n} for entry, n in zip(entries, order, strict=True)]
+        found: dict[str, Any] = {"crc32": references.checksum_of(entries)}
+        if references.can_be_shortened(dumps(entries)):
+            return found | {"calls": [self.sources.shortened(entry) for entry in entries]}
+        return found | {"literal": True, "calls": entries}

@@ -1,0 +1,74 @@
+"""The span of a `__tracer` block, or of a `@trace` function's call."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from opentelemetry import context
+
+from burr_core.lifecycle import AttributesLogged, BlockStarted
+from burr_otel import names
+from burr_otel.payload.budget import MAX_ATTRIBUTES, Attributes, weigh
+from burr_otel.payload.calls import Call
+from burr_otel.payload.content import Content
+from burr_otel.recorder.scope import INPUT, OUTPUT, Scope
+
+if TYPE_CHECKING:
+    from burr_otel.recorder.spans import Step
+
+_MAX_LOGGED_ON_BLOCK = MAX_ATTRIBUTES - 8
+
+
+class Block(Scope):
+    """The handle of one `__tracer` block."""
+
+    content: Content
+    _call: Call | None = None
+    _is_within_a_call = False
+    """A replay answers the outer call, so an external function that it calls needs no record."""
+
+    def __init__(self, step: Step, started: BlockStarted) -> None:
+        self._step, app = step, step.app
+        self.content = Content(app.settings, _MAX_LOGGED_ON_BLOCK)
+        name, attributes = app.identity.scrubbed(started.span.name), app.identity.of_work
+        if needs := started.span_dependencies:
+            attributes = attributes | {names.DEPENDENCIES: app.identity.listed(needs)}
+        self._room = app.settings.max_bytes - weigh(attributes) - len(name.encode())
+        current = context.get_current()
+        outer = step.block(started.span.parent)
+        if outer is not None:
+            self._is_within_a_call = outer._is_within_a_call or outer._call is not None
+        parent = (outer or step).context_for_child(current)
+        self.enter(app.tracer.start_span(name, parent, attributes=attributes), parent, current)
+
+    @property
+    def shared(self) -> Attributes:
+        return self._step.shared
+
+    def log(self, logged: AttributesLogged) -> None:
+        tags, attributes = logged.tags, logged.attributes
+        if tags and "external" in tags and not self._is_within_a_call:
+            self._call = self._step.calls.begin(tags["external"], tags["arguments"])
+            self._recorded = {"return", *tags["arguments"]}
+        elif tags and self._call is not None:
+            self._call.note(tags)
+        if attributes:
+            is_recorded = self._call is not None and not self._recorded.isdisjoint(attributes)
+            self.content.log(attributes, is_recorded)
+
+    def end(self, error: BaseException | None) -> None:
+        try:
+            app, room = self._step.app, self._room
+            if error is not None:
+                room -= self.fail(app.settings, error, self._step.nearby, room)
+            if self._call is not None:
+                self._step.calls.end(self._call)
+                if error is not None and self.failure is not None:
+                    self._call.fail(error, self.failure)
+            if app.has_glimpses:
+                given = {k: v for k, v in self.content.logged().items() if "." not in k}
+                room -= self.show(OUTPUT, given.pop("return", None), app.glimpse_room)
+                room -= self.show(INPUT, given, app.glimpse_room)
+            self.write(self.content, room, app.tracer, app.identity.of_app)
+        finally:
+            self.close()

@@ -1,0 +1,37 @@
+"""Values as spans show them, for the commands that hold live values against recorded ones."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from burr_otel.notation.types import Types
+from burr_otel.payload.redact import NoRedactor
+from burr_otel.payload.render import Renderer, whole
+from burr_otel.payload.settings import Settings
+from burr_otel.payload.state import in_stored_form
+from burr_otel.payload.types import types_in
+
+_NOTHING_HIDDEN = NoRedactor()
+
+
+class Shown(NamedTuple):
+    plain: Any
+    types: Types
+    is_whole: bool
+    """False if a part of it is only described."""
+
+
+def shown(value: Any, key: str | None = None) -> Shown:
+    """With nothing redacted. `key` is its place in a state, which may have its own serializer."""
+    value = value if key is None else in_stored_form(key, value)
+    renderer = Renderer(_NOTHING_HIDDEN)
+    plain = renderer.render(value)
+    plain = whole(plain) if renderer.has_long_text else plain
+    return Shown(
+        plain, types_in(value, plain) if renderer.has_types else {}, not renderer.truncated
+    )
+
+
+def redacted(settings: Settings, values: dict[str, Any]) -> dict[str, Any]:
+    """Plain JSON, without what a hook with these settings would hide."""
+    return dict(whole(Renderer(settings.redactor).render(values)))
