@@ -1,8 +1,9 @@
-"""Assert on traces. For the `burr_spans` fixture: `pytest_plugins = ["burr_otel.testing"]`."""
+"""Assert on traces and on cases. For `burr_spans`: `pytest_plugins = ["burr_otel.testing"]`."""
 
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,15 +13,25 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from burr_otel import OTelHook, faults, names
 
-__all__ = ["CapturedSpans", "burr_spans"]
+__all__ = ["CapturedSpans", "assert_case", "burr_spans"]
 
-_JSON = (names.DIFF, names.EDITS, names.INPUTS, names.UNUSED_INPUTS, names.RESULT, names.GRAPH)
+_JSON = (
+    names.CALLS,
+    names.TYPES,
+    names.DIFF,
+    names.EDITS,
+    names.INPUTS,
+    names.UNUSED_INPUTS,
+    names.RESULT,
+    names.GRAPH,
+)
 _UNSTABLE = (
     names.SERVICE,
     names.SEARCH_APP,
     names.SEARCH_PARENT,
     names.SEARCH_FAMILY,
     names.WAITED,
+    names.TYPES,
     names.FILE,
     names.LINE,
     names.ORIGIN_TRACE_ID,
@@ -86,7 +97,7 @@ class CapturedSpans(SpanProcessor):
         """Whole traces as plain data, to compare with `==`.
 
         JSON attributes are parsed, and a link is the name of its target. Ids, times, file
-        positions and continuations are left out. `attributes` limits the attributes shown.
+        positions, types and continuations are left out. `attributes` limits the attributes shown.
         """
         wanted = None if attributes is None else set(attributes)
         children: dict[int | None, list[ReadableSpan]] = {}
@@ -115,6 +126,23 @@ class CapturedSpans(SpanProcessor):
             return {"name": span.name} | {name: part for name, part in parts.items() if part}
 
         return [node(root) for root in children.get(None, [])]
+
+
+def assert_case(graph: Any, path: str | os.PathLike[str]) -> None:
+    """Fail with the difference, unless the graph's action does what the case expects.
+
+    `graph` may also be an unbuilt builder, or a function that returns either. A case that cannot
+    be run exactly fails too. `burr-otel case` saves one.
+    """
+    __tracebackhide__ = True
+    from burr_otel.replay import replay_case  # most tests need none of this
+    from burr_otel.views.review import in_words
+
+    found = replay_case(graph, path)
+    if found.verdict != "same":
+        lines = [*map(in_words, found.differences)] or found.reasons
+        said = "has changed" if found.differences else "cannot be checked"
+        raise AssertionError("\n  ".join([f"{found.action} {said} in {os.fspath(path)}:", *lines]))
 
 
 class _Relay(SpanProcessor):

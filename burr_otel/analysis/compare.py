@@ -107,9 +107,12 @@ def _has_exact_diff(step: Step) -> bool:
     return not step.lacks_changes and all(map(is_exact, step.diff or ()))
 
 
-def compare(a: App, b: App) -> Comparison:
-    """Compare two apps, such as a fork and its parent. `gaps` says what is not known."""
-    lines = a.line(), b.line()
+def compare(a: App, b: App, until: Step | None = None) -> Comparison:
+    """Compare two apps, such as a fork and its parent. `gaps` says what is not known.
+
+    With `until`, `a` is taken only as far as that step.
+    """
+    lines = (until or a).line(), b.line()
     shared = sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1], zip(*lines, strict=False)))
     since = lines[0][shared:], lines[1][shared:]
     differing = _first_difference(*since)
@@ -128,7 +131,7 @@ def compare(a: App, b: App) -> Comparison:
     gaps = [
         *gaps_in(since[0] + since[1]),
         *(gap for replay in replays for gap in replay.gaps),
-        *a.gaps_at_end(),
+        *(() if until else a.gaps_at_end()),
         *b.gaps_at_end(),
     ]
     return Comparison(

@@ -168,6 +168,7 @@ class History:
             for turn in app.turns:
                 if turn.span and (step := self._enclosing_step(spans, turn.span.parent)):
                     adopted.setdefault(step, {})[app] = None
+                    turn.within = step
         for step, apps in adopted.items():
             step.children = tuple(apps)
 

@@ -38,26 +38,27 @@ class Outcome(NamedTuple):
     reason: str = ""
 
 
-class _NotKnown(Exception):
-    pass
+class NotKnown(BaseException):
+    """A value that is not known was used. A user's `except Exception` must not hide that."""
 
 
-class _Doubtful:
+class Doubtful:
     """Stands for a value that is not known. Any use of it ends the evaluation."""
 
     def __init__(self, reason: str) -> None:
         self.__dict__[" reason"] = reason
 
     def _refuse(self, *arguments: Any) -> Any:
-        raise _NotKnown(self.__dict__[" reason"])
+        raise NotKnown(self.__dict__[" reason"])
 
     __getattr__ = _refuse
 
 
 _USES = "bool len iter contains getitem eq ne lt le gt ge hash repr str int float index neg pos abs"
+_USES += " call format setitem delitem reversed round enter"
 _OPERATORS = "add sub mul truediv floordiv mod pow"
 for _use in (*_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))):
-    setattr(_Doubtful, f"__{_use}__", _Doubtful._refuse)
+    setattr(Doubtful, f"__{_use}__", Doubtful._refuse)
 
 
 class _Record(dict[str, Any]):
@@ -77,7 +78,7 @@ class _List(list[Any]):
 
 def _usable(value: Any) -> Any:
     """Refused as soon as it is named, since `is None` would not ask it."""
-    return value._refuse() if type(value) is _Doubtful else value
+    return value._refuse() if type(value) is Doubtful else value
 
 
 class Question:
@@ -112,7 +113,7 @@ class Question:
         try:
             values = {key: _top_level(state, key) for key in keys}
             return Outcome(Truth.YES if condition.resolver(State(values)) else Truth.NO)
-        except _NotKnown as doubt:
+        except NotKnown as doubt:
             return Outcome(Truth.UNKNOWN, str(doubt))
         except KeyError as error:
             return Outcome(Truth.UNASKABLE, f"there is no key {error}")
@@ -128,17 +129,17 @@ def _names(tree: ast.expr) -> set[str]:
 def _top_level(state: KnownState, key: str) -> Any:
     doubts = state.doubts.get(key, {})
     if reason := doubts.get((key,)) or (key not in state.values and state.lacks_keys):
-        raise _NotKnown(reason)
+        raise NotKnown(reason)
     return _usable(_guarded(state.values[key], (key,), doubts))
 
 
 def _guarded(value: Any, place: Path, doubts: Mapping[Path, str]) -> Any:
     if place in doubts:
-        return _Doubtful(doubts[place])
+        return Doubtful(doubts[place])
     if type(value) is dict:
         return _Record({key: _guarded(v, (*place, key), doubts) for key, v in value.items()})
     if type(value) is list:
         return _List(_guarded(item, (*place, n), doubts) for n, item in enumerate(value))
     if type(value) is str and value.startswith(markers.EXCLUDED[:-1]) and value.endswith(">"):
-        return _Doubtful(f"Key {place[0]!r} is not exported whole. {_EXCLUDED}")
+        return Doubtful(f"Key {place[0]!r} is not exported whole. {_EXCLUDED}")
     return value

@@ -142,7 +142,12 @@ class Step:
     @property
     def inputs(self) -> Any:
         """What the caller passed to the action, or None."""
-        return parsed(_whole(self.span, self.pieces, names.INPUTS)[0])
+        return self.document(names.INPUTS)[0]
+
+    def document(self, attribute: str) -> tuple[Any, str | None]:
+        """A JSON attribute with its continuations, and the remedy if some were lost."""
+        text, loss = _whole(self.span, self.pieces, attribute)
+        return parsed(text), loss
 
     @property
     def edits(self) -> list[Operation] | None:
@@ -251,6 +256,8 @@ class Turn:
     span: Span | None = None
     steps: list[Step] = field(default_factory=list)
     pieces: Mapping[str, Pieces] | None = None
+    within: Step | None = None
+    """The step of another app in which it ran, such as a map."""
 
     def __getitem__(self, attribute: str) -> Any:
         return self.span and self.span.attributes.get(attribute)
@@ -279,7 +286,11 @@ class Turn:
 
     def graph(self) -> tuple[Any, str | None]:
         """The transitions as `[from, to, condition]`, and the remedy if some were lost."""
-        text, loss = _whole(self.span, self.pieces, names.GRAPH) if self.span else (None, None)
+        return self.document(names.GRAPH)
+
+    def document(self, attribute: str) -> tuple[Any, str | None]:
+        """As `Step.document`."""
+        text, loss = _whole(self.span, self.pieces, attribute) if self.span else (None, None)
         return parsed(text), loss
 
     @property

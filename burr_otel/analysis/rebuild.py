@@ -24,7 +24,7 @@ from burr_otel.notation.splices import apply_splices
 from burr_otel.notation.text import checksum, pointer_keys
 
 if TYPE_CHECKING:
-    from burr_otel.analysis.model import Step
+    from burr_otel.analysis.model import Recorded, Step
 
 ABSENT: Any = object()
 """What `Replay.value_at` gives where the state has nothing."""
@@ -65,7 +65,7 @@ class Replay:
         """As `advance`, with a stop after the edits, at the state that the action got."""
         if step.gap:
             self._forget(step.gap)
-        patches = step.recorded()
+        patches = self._patches(step)
         remedy = step.why_changes_are_missing(patches)
         done = (
             patch.operations
@@ -103,6 +103,9 @@ class Replay:
             if list(map(str, place[: len(keys)])) == keys[: len(place)]
         ]
 
+    def _patches(self, step: Step) -> tuple[Recorded, Recorded]:
+        return step.recorded()
+
     def _forget(self, reason: str) -> None:
         self.state, self._doubts = {}, {}
         self.lacks_keys = f"{reason} Only keys set since then are known."
@@ -126,11 +129,12 @@ class Replay:
             whole = operation.get("value")
             self.state, self._doubts = whole if isinstance(whole, dict) else {}, {}
             self.lacks_keys = None
+            self._note_change((), operation, False)
         elif is_spliced and operation["value"] == UNKNOWN_EDIT and not self._has_text(old, path):
             self._note_unapplied(keys, step)
             return shown
         elif _change(holder, path, operation):
-            self._move_doubts(path, operation["op"], type(holder) is list)
+            self._note_change(path, operation, type(holder) is list)
         else:
             self._note_unapplied(keys, step)
             return shown
@@ -160,11 +164,12 @@ class Replay:
         """Whether an edit that fails is news, as against one of a text that is cut already."""
         return type(old) is str and (self._is_known(path) or HIDDEN in old)
 
-    def _move_doubts(self, path: Path, op: str, is_in_list: bool) -> None:
-        if not (places := self._doubts.get(path[0])):
+    def _note_change(self, path: Path, operation: Operation, is_in_list: bool) -> None:
+        """Move or drop the doubts about the place that has changed."""
+        if not path or not (places := self._doubts.get(path[0])):
             return
         depth, kept = len(path) - 1, {}
-        shift = {"add": 1, "remove": -1}.get(op, 0) if is_in_list else 0
+        shift = {"add": 1, "remove": -1}.get(operation["op"], 0) if is_in_list else 0
         for place, reason in places.items():
             if place[: depth + 1] == path and shift != 1:
                 continue

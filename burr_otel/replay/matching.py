@@ -1,0 +1,80 @@
+"""Holds today's values against recorded ones, in which a secret may stand for any text."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from burr_otel import OTelHook
+from burr_otel.analysis.compare import differences
+from burr_otel.analysis.operations import Operation
+from burr_otel.notation import markers
+from burr_otel.notation.text import pointer_keys
+from burr_otel.values import redacted as redacted_by
+
+
+def redacted(values: dict[str, Any]) -> dict[str, Any]:
+    """As a hook would export them that has only the `BURR_OTEL_*` variables."""
+    return redacted_by(OTelHook().settings, values)
+
+
+def may_be(recorded: Any, today: Any) -> bool:
+    """Whether they are the same, types included, but for what the recorded one hides."""
+    kind = type(recorded)
+    if kind is str and markers.HIDDEN in recorded:
+        return recorded == markers.HIDDEN or (type(today) is str and _fits(recorded, today))
+    if kind is not type(today):
+        return False
+    if kind is list:
+        return len(recorded) == len(today) and all(map(may_be, recorded, today))
+    if kind is dict:
+        is_alike = recorded.keys() == today.keys()
+        return is_alike and all(may_be(item, today[key]) for key, item in recorded.items())
+    return bool(recorded == today)
+
+
+def _fits(recorded: str, today: str) -> bool:
+    """A secret is what our rules hide, or else a few words, so no sentence can pass for one."""
+    if _redacted_text(today) == recorded:
+        return True
+    first, *others = recorded.split(markers.HIDDEN)
+    at = len(first) if today.startswith(first) else -1
+    for number, part in enumerate(others, 1):
+        end = len(today) - len(part) if number == len(others) else today.find(part, at + 1)
+        if not 0 <= at < end or not today.startswith(part, end) or today.count(" ", at, end) > 4:
+            return False
+        at = end + len(part)
+    return True
+
+
+@functools.lru_cache(maxsize=256)
+def _redacted_text(text: str) -> Any:
+    return redacted({"text": text})["text"]
+
+
+def may_be_error(recorded: str, today: str) -> bool:
+    """A span has only the start of a long message, and with `capture="keys"` none."""
+    if found := markers.CUT_TEXT.search(recorded):
+        start = recorded[: found.start()].partition(markers.HIDDEN)[0]
+        return today.startswith(start)
+    return may_be(recorded, today) or recorded == today.partition(": ")[0]
+
+
+def changes(recorded: dict[str, Any], today: dict[str, Any]) -> list[Operation]:
+    """From one to the other, but for what a secret accounts for."""
+    found = differences(recorded, today)
+    return [op for op in found if op["op"] != "replace" or not may_be(op["old"], op["value"])]
+
+
+def for_people(operation: Operation) -> Operation:
+    """Without secrets, since the answer of a replay often ends up in a log."""
+    shown = dict(operation)
+    for part in {"old", "value"} & operation.keys():
+        value = operation[part]
+        for key in reversed(keys := pointer_keys(operation["path"])):
+            value = {key: value}
+        value = redacted(value) if keys else value
+        for _ in keys:
+            value = next(iter(value.values())) if type(value) is dict else value
+        shown[part] = value
+    return shown

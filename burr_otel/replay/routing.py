@@ -1,0 +1,162 @@
+"""Checks that today's graph picks the recorded action, and stops where the recording did."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from burr_core.state import PRIOR_STEP, SEQUENCE_ID
+from burr_core.state.copying import own_copy
+from burr_otel import names
+from burr_otel.analysis import Step, Turn
+from burr_otel.analysis.known import Doubtful, NotKnown
+from burr_otel.replay.agent import Agent
+from burr_otel.replay.stand_in import error_classes
+from burr_otel.replay.states import Around
+from burr_otel.replay.typed_states import recorded_types
+from burr_otel.replay.values import Known
+
+_STOP, _RETRY = "stops", "retries"
+
+
+def _goes(to: str | None) -> str:
+    return _STOP if to is None else f"goes to {to}"
+
+
+class Router:
+    """Each check gives its difference in words, or None. It raises NotKnown if it cannot tell."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._edges: dict[str, list[Any]] = {}
+        for edge in agent.graph.transitions:
+            if not getattr(edge.condition, "errors", ()):
+                self._edges.setdefault(edge.from_.name, []).append(edge)
+        self._error_classes = functools.cache(error_classes)
+
+    def way_in(self, around: Around) -> str | None:
+        step, entrypoint = around.step, self._agent.entrypoint
+        source = step[names.TRANSITION_FROM]
+        if step.action not in self._agent.actions:
+            return f"the graph has no action {step.action}"
+        if step.attempt > 1 or step[names.TRANSITION_ERROR] is not None:
+            failed = None if step.gap else step.previous
+            if failed is None or failed.error_type is None:
+                raise NotKnown(step.gap or "The failure before it is not in the traces.")
+            if failed.status != "failed" or self._was_cut_short(failed):
+                return None
+            return self._after_failure(failed, _RETRY if step.attempt > 1 else _goes(step.action))
+        if source is None and step[names.FIRST_STEP] and step.app.spawned_by is None:
+            return None if entrypoint in (None, step.action) else f"the app starts at {entrypoint}"
+        if source is None and self._agent.is_apache and step[names.ORIGIN_KIND] is None:
+            source = step.previous and not step.gap and step.previous.action
+        if not source or source not in self._agent.actions:  # that step has the difference
+            return None
+        return self._after(source, step.sequence_id - 1, around.before, _goes(step.action))
+
+    def way_out(self, around: Around, turn: Turn, following: Step | None) -> str | None:
+        """For a turn's last step. `following` is the step that starts from it, if any."""
+        step, stop, upcoming = around.step, turn[names.STOP_REASON], turn[names.NEXT_ACTION]
+        if (
+            step.action not in self._agent.actions
+            or turn[names.LAST_SEQUENCE_ID] != step.sequence_id
+        ):
+            return None
+        if step.status == "failed":
+            is_final = stop == "error" and turn.error is None and not self._was_cut_short(step)
+            return self._after_failure(step, _STOP) if is_final else None
+        if step.status != "completed" or (upcoming is None and stop != "no_next_action"):
+            return None
+        is_checked_there = following is not None and following[names.EDITS] is None
+        if following is not None and is_checked_there and following[names.TRANSITION_FROM]:
+            return None
+        return self._after(step.action, step.sequence_id, around.after, _goes(upcoming))
+
+    def _after(self, source: str, sequence_id: int, state: Known, recorded: str) -> str | None:
+        edges = self._edges.get(source, [])
+        doubts: list[str] = []
+        try:
+            today = _goes(self._choose(edges, source, sequence_id, state, doubts))
+        except Exception as error:
+            today = f"fails with {type(error).__name__}: {error}"
+        if today == recorded:
+            return None
+        if doubts:  # a test such as `is None` passes over a value that is not known
+            raise NotKnown(doubts[0])
+        return f"after {source} it {today}, where it {_in_the_past(recorded)}"
+
+    def _choose(
+        self, edges: list[Any], source: str, sequence_id: int, state: Known, doubts: list[str]
+    ) -> str | None:
+        values: dict[str, Any] | None = None
+        for edge in edges:
+            if edge.condition.name == "default":
+                return str(edge.to.name)
+            classes, reads = self._agent.classes, edge.condition.reads
+            if values is None:
+                values = {key: value.live(classes) for key, value in state.values.items()}
+                values |= {PRIOR_STEP: source, SEQUENCE_ID: sequence_id}
+            for key in reads:
+                if key not in values and state.lacks_keys:
+                    raise NotKnown(state.lacks_keys)
+                if type(values.get(key)) is Doubtful:
+                    raise NotKnown(state.values[key].doubt(classes))
+            read = own_copy({key: values[key] for key in reads if key in values}, records=True)
+            try:
+                holds = edge.condition.run(self._agent.state(values | read))["PROCEED"]
+            except Exception:
+                doubts += [
+                    why
+                    for key in read
+                    if key in state.values
+                    for why in state.values[key].doubts.values()
+                ]
+                raise
+            if holds:
+                return str(edge.to.name)
+        return None
+
+    def _classes_of(self, failed: Step) -> list[type[BaseException]]:
+        """Those with its error's name. If its module has none of them now, any may be the one."""
+        kinds, types = self._error_classes(failed.error_type or ""), recorded_types(failed)
+        module = "" if isinstance(types, str) else str(types.get("error")).partition(":")[0]
+        return [kind for kind in kinds if kind.__module__ == module] or kinds
+
+    def _was_cut_short(self, failed: Step) -> bool:
+        kinds = self._classes_of(failed)
+        return bool(kinds) and not any(issubclass(kind, Exception) for kind in kinds)
+
+    def _after_failure(self, failed: Step, recorded: str) -> str | None:
+        if self._agent.is_apache or failed.action not in self._agent.actions:
+            return None
+        options = list(self._recoveries(failed))
+        if recorded in options:
+            return None
+        what = f"after {failed.action} fails with {failed.error_type}"
+        what += f" at attempt {failed.attempt}" if failed.attempt > 1 else ""
+        return f"{what} it {options[0]}, where it {_in_the_past(recorded)}"
+
+    def _recoveries(self, failed: Step) -> Iterator[str]:
+        graph, name = self._agent.graph, failed.error_type or ""
+        retry, edges = graph.policy_of(failed.action).retry, graph.error_transitions(failed.action)
+        caught = [kind for edge in edges for kind in edge.condition.errors]
+        caught += [] if retry is None else retry.on if isinstance(retry.on, tuple) else [retry.on]
+        if not (kinds := self._classes_of(failed)) and set(caught) - {Exception}:
+            raise NotKnown(f"The class {name} is not loaded. Import it in the agent's module.")
+        for kind in kinds or [Exception]:
+            error = _blank(kind)
+            if retry is not None and retry.allows(error, failed.attempt):
+                yield _RETRY
+                if not failed[names.STREAM_ITEMS]:  # one that has delivered is not tried again
+                    continue
+            yield _goes(next((e.to.name for e in edges if e.condition.catches(error)), None))
+
+
+def _blank(kind: Any) -> Any:
+    """Something that `isinstance` takes for one, whatever its constructor wants."""
+    return type("Blank", (), {"__class__": kind})()
+
+
+def _in_the_past(words: str) -> str:
+    return {_STOP: "stopped", _RETRY: "retried"}.get(words) or words.replace("goes", "went", 1)

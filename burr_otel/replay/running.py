@@ -1,0 +1,187 @@
+"""Runs one recorded step's action, and holds what it does against what it did."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from burr_core.state import is_reserved
+from burr_core.state.copying import own_copy
+from burr_core.visibility.external import standing_in
+from burr_otel.analysis.compare import differences
+from burr_otel.analysis.known import Doubtful, NotKnown
+from burr_otel.notation.text import dumps, pointer_step
+from burr_otel.notation.types import TypeName
+from burr_otel.replay import matching, remedies
+from burr_otel.replay.agent import Agent
+from burr_otel.replay.rebuilding import Inexact
+from burr_otel.replay.recording import Recording
+from burr_otel.replay.stand_in import Diverged, StandIn
+from burr_otel.replay.values import ABSENT, Value
+from burr_otel.replay.verdicts import Difference, Verdict
+from burr_otel.values import Shown, shown
+
+
+@dataclass
+class Outcome:
+    """What the action did today."""
+
+    calls: StandIn
+    result: Any = None
+    error: str | None = None
+    state: dict[str, Shown | None] = field(default_factory=dict)
+    """The keys that it may have changed. None for one that it removed."""
+
+
+def run(agent: Agent, recording: Recording, accepts: bool = False) -> Outcome:
+    """Raises Inexact if something that the action needs is not known exactly."""
+    action, before, classes = agent.actions[recording.action], recording.before, agent.classes
+    declared = [*action.reads, *action.writes]
+    for key in declared:
+        if key not in before.values and before.lacks_keys:
+            raise Inexact(before.lacks_keys)
+    needed = [*filter(None, map(before.values.get, declared)), *recording.inputs.values.values()]
+    for doubt in (recording.inputs.lacks_keys, *(value.doubt(classes) for value in needed)):
+        if doubt:
+            raise Inexact(doubt)
+    originals = {
+        key: Doubtful(doubt) if (doubt := value.doubt(classes)) else value.live(classes)
+        for key, value in before.values.items()
+    }
+    inputs = {key: value.live(classes) for key, value in recording.inputs.values.items()}
+    given = own_copy(originals, stored=True)
+    outcome = Outcome(StandIn(recording.calls, recording.calls_doubt, classes, accepts))
+    app, inputs = agent.app_for(recording, dict(given)), own_copy(inputs, stored=True)
+    try:
+        with standing_in(outcome.calls):
+            outcome.result, state = agent.step(app, recording.action, inputs)
+    except (Exception, SystemExit) as error:
+        outcome.error = _described(error)
+    except Diverged:
+        pass
+    except BaseException as error:
+        if not (isinstance(error, NotKnown) or outcome.calls.differences or outcome.calls.doubts):
+            raise
+        outcome.calls.doubts += [str(error)] if isinstance(error, NotKnown) else []
+    else:
+        for key in (key for key in {**given, **state} if not is_reserved(key)):
+            if key not in state:
+                outcome.state[key] = None
+            elif state[key] is not given.get(key, ABSENT) or _is_edited(originals[key], state[key]):
+                outcome.state[key] = shown(state[key], key)
+    if outcome.calls.doubts and not outcome.calls.differences:
+        raise Inexact(outcome.calls.doubts[0])
+    return outcome
+
+
+def _described(error: BaseException) -> str:
+    """As a span's status has it."""
+    message = shown(error).plain
+    return message if type(message) is str else type(error).__qualname__
+
+
+def _is_edited(original: Any, copy: Any) -> bool:
+    if original is copy:
+        return False
+    with contextlib.suppress(Exception):  # an array's truth value
+        return bool(original != copy)
+    return True
+
+
+def judge(agent: Agent, recording: Recording, verdict: Verdict, is_case: bool = False) -> None:
+    """Add to the verdict. In a case, what is redacted in the outcome may be any text."""
+    try:
+        outcome = run(agent, recording)
+    except Inexact as doubt:
+        verdict.reasons.append(str(doubt))
+        return
+    verdict.was_run = True
+    comparison = _Comparison(agent, recording, outcome, is_case)
+    found = outcome.calls.differences or list(comparison.of_outcomes())
+    if not outcome.calls.differences and not (found and outcome.error):
+        found += outcome.calls.not_made()
+    # It may have passed over a value that is not known, or looked for a key that was lost.
+    is_tainted = found and Doubtful.__name__ in dumps(found)
+    if is_tainted or (found and recording.before.lacks_keys):
+        unknown = (why for v in recording.before.values.values() for why in v.doubts.values())
+        verdict.reasons.append(recording.before.lacks_keys or next(unknown, remedies.PLAIN_DATA))
+    else:
+        verdict.differences += dict(zip(map(dumps, found), found, strict=True)).values()
+        verdict.reasons += comparison.doubts
+
+
+class _Comparison:
+    def __init__(self, agent: Agent, recording: Recording, outcome: Outcome, is_case: bool) -> None:
+        self._agent, self._recording, self._outcome = agent, recording, outcome
+        self._changes = matching.changes if is_case else differences
+        self.doubts = [recording.calls_doubt] if recording.calls_doubt and is_case else []
+
+    def of_outcomes(self) -> Iterator[Difference]:
+        recording, outcome = self._recording, self._outcome
+        then, now = recording.error, outcome.error
+        if then is not None or now is not None:
+            if then is None or now is None or not matching.may_be_error(then, now):
+                now = now and matching.redacted({"error": now})["error"]
+                words = f"fails with {now}" if now else "no longer fails"
+                past = f", where it failed with {then}" if now else f" with {then}"
+                yield Difference("error", words + past if then else f"now {words}")
+            return
+        before, after = recording.before.values, recording.after.values
+        if recording.after.lacks_keys and not recording.before.lacks_keys:
+            self.doubts.append(recording.after.lacks_keys)
+            return
+        changed = [key for key in {**before, **after} if before.get(key) is not after.get(key)]
+        for key in dict.fromkeys([*changed, *outcome.state]):
+            today = outcome.state[key] if key in outcome.state else self._viewed(before.get(key))
+            yield from self._of_key("state", key, after.get(key), today)
+        if recording.result is not None or (outcome.result and not self._agent.is_apache):
+            recorded = recording.result or Value("result", {})
+            today = shown({} if outcome.result is None else outcome.result)._replace(types={})
+            yield from self._of_key("result", "result", recorded, today)
+
+    def _viewed(self, value: Value | None) -> Shown | None:
+        return value.viewed(self._agent.classes) if value else None
+
+    def _of_key(
+        self, kind: Any, key: str, value: Value | None, today: Shown | None
+    ) -> Iterator[Difference]:
+        # `==` alone would take 1 for 1.0.
+        if (
+            value
+            and today
+            and today == value.as_recorded
+            and matching.may_be(value.plain, today.plain)
+        ):
+            self.doubts += value.doubts.values()
+            return
+        recorded, prefix = self._viewed(value), pointer_step(key)
+        doubts = {prefix + at + "/": why for at, why in (value.doubts if value else {}).items()}
+        self.doubts += doubts.values()
+        if prefix + "/" in doubts:
+            return
+        sides = ({} if side is None else {key: side.plain} for side in (recorded, today))
+        found = [
+            operation
+            for operation in self._changes(*sides)
+            for path in [operation["path"].removesuffix("/-") + "/"]
+            if not any(path.startswith(at) or at.startswith(path) for at in doubts)
+        ]
+        for operation in map(matching.for_people, found):
+            path = operation["path"].removeprefix(prefix if kind == "result" else "")
+            yield Difference(kind, path, operation | {"path": path})
+        if recorded is not None and today is not None and not found and not doubts:
+            yield from _of_types(prefix, recorded, today)
+
+
+def _of_types(prefix: str, recorded: Shown, today: Shown) -> Iterator[Difference]:
+    for pointer in {**recorded.types, **today.types}:
+        then, now = (_type_at(side, pointer) for side in (recorded, today))
+        if then != now:
+            yield Difference("type", f"{prefix}{pointer} is {now}, where it was {then}")
+            return
+
+
+def _type_at(value: Shown, pointer: str) -> str:
+    return f"a {TypeName.parse(value.types[pointer]).short}" if pointer in value.types else "plain"

@@ -1,0 +1,119 @@
+"""The state before and after each recorded step: from checkpoints if there are any, else spans."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from burr_core.lifecycle import STAMP_KEY
+from burr_core.state import is_reserved
+from burr_otel import names
+from burr_otel.analysis import App, Step
+from burr_otel.analysis.operations import top_level_key
+from burr_otel.replay.typed_states import TypedReplay
+from burr_otel.replay.values import Known, Value
+
+if TYPE_CHECKING:
+    from burr_otel.reading.checkpoints import Store
+
+_ROWS_KEPT = 4
+
+
+class Around(NamedTuple):
+    step: Step
+    before: Known
+    """With the edits that were made just before it."""
+    after: Known
+
+
+class States:
+    """`keeps` says of a value from the spans that the checkpoint's is not to take its place."""
+
+    def __init__(
+        self,
+        store: Store | None = None,
+        is_apache: bool = False,
+        keeps: Callable[[Value], bool] = lambda value: False,
+    ) -> None:
+        self.store, self._is_apache, self._keeps = store, is_apache, keeps
+        self._rows: dict[Any, dict[str, Value] | None] = {}
+        self._latest: dict[str, Value] = {}
+        self.rows_sought = self.rows_found = 0
+
+    def of(
+        self,
+        app: App,
+        wanted: Callable[[Step], bool] = lambda step: True,
+        will_run: Callable[[Step], bool] = lambda step: True,
+    ) -> Iterator[Around]:
+        """For those of the app's own steps that are wanted.
+
+        A row is slow to read. For a step that will not run, it is read only to settle a doubt.
+        """
+        pending = dict.fromkeys(filter(wanted, app.steps))
+        while pending:
+            replay = TypedReplay(self._is_apache)
+            for step in next(reversed(pending)).line():
+                if step not in pending:
+                    replay.advance(step)
+                    continue
+                del pending[step]
+                (edits, before), (_, after) = ((ops, replay.typed()) for ops in replay.stages(step))
+                if self.store is not None and (
+                    will_run(step) or before.has_doubt or after.has_doubt
+                ):
+                    before, after = self._with_rows(step, edits, before, after)
+                yield Around(step, before, after)
+
+    def _with_rows(
+        self, step: Step, edits: Any, before: Known, after: Known
+    ) -> tuple[Known, Known]:
+        """No row has the state with the edits and without the step. So it is pieced together."""
+        earlier = {} if step[names.FIRST_STEP] else self._row_before(step)
+        later = self._row(step.app.partition_key, step.app.app_id, step.sequence_id, step.span_id)
+        if earlier is not None and not step.lacks_changes:
+            values = dict(earlier)
+            edited = {top_level_key(operation) for operation in edits}
+            for key in {*earlier, *before.values} if None in edited else edited:
+                values.pop(key or "", None)
+                if (own := before.values.get(key or "")) is not None:
+                    is_as_later = later is not None and key in later and key not in step.changed
+                    values[own.key] = later[own.key] if later and is_as_later else own
+            before = self._but_for_kept(values, before)
+        return before, after if later is None else self._but_for_kept(later, after)
+
+    def _but_for_kept(self, stored: dict[str, Value], shown: Known) -> Known:
+        kept = {k: v for k, v in shown.values.items() if k in stored and self._keeps(v)}
+        return Known(stored | kept)
+
+    def _row_before(self, step: Step) -> dict[str, Value] | None:
+        app, previous = step.app, None if step.gap else step.previous
+        if previous is not None:
+            place = previous.app.partition_key, previous.app.app_id, previous.sequence_id
+            return self._row(*place, previous.span_id)
+        if step[names.ORIGIN_KIND] == "fork" and (source := app.forked_from) is not None:
+            place = source.partition_key, source.app_id, source.sequence_id or 0
+        else:
+            place = app.partition_key, app.app_id, step.sequence_id - 1
+        return None if app.restarts else self._row(*place, step[names.ORIGIN_SPAN_ID] or "")
+
+    def _row(self, *place: Any) -> dict[str, Value] | None:
+        """None if there is none, or if it is of another span, as when an app id was used again."""
+        if place not in self._rows and self.store is not None:
+            self.rows_sought += 1
+            row = self.store.peek(*place[:3], tagged=True)
+            notes = row["state"].get(STAMP_KEY, {}).get("annotations", {}) if row else {}
+            values = None
+            if row is not None and place[3] in notes.get("traceparent", place[3]):
+                self.rows_found += 1
+                data = row["state"].items()
+                values = {key: self._value(key, one) for key, one in data if not is_reserved(key)}
+            self._rows = dict([*self._rows.items()][-_ROWS_KEPT:]) | {place: values}
+        return self._rows.get(place)
+
+    def _value(self, key: str, data: Any) -> Value:
+        """The same object while a key stays the same, so that it is rebuilt once."""
+        last = self._latest.get(key)
+        if last is None or last.plain != data or repr(last.plain) != repr(data):  # 1 equals 1.0
+            last = self._latest[key] = Value.stored(key, data)
+        return last

@@ -1,0 +1,126 @@
+"""Recorded values: what is shown of each, its types, and where it is in doubt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from burr_core.serde.plain import as_plain
+from burr_otel.analysis.known import Doubtful
+from burr_otel.notation import markers
+from burr_otel.notation.text import pointer_keys, pointer_step
+from burr_otel.notation.types import FIELD, UNKNOWN, TypeName, Types
+from burr_otel.replay import remedies
+from burr_otel.replay.rebuilding import Classes, Inexact, rebuilt
+from burr_otel.values import Shown, shown
+
+ABSENT: Any = object()
+"""The `plain` of a key whose value is not known at all."""
+
+
+@dataclass(eq=False)
+class Value:
+    """One key's. It never changes, so the steps that leave the key alone share it."""
+
+    key: str
+    plain: Any
+    types: Types = field(default_factory=dict)
+    doubts: dict[str, str] = field(default_factory=dict)
+    """By a pointer within it, the reason and the remedy."""
+    _live: Any = ABSENT
+    _viewed: Shown | None = None
+
+    @classmethod
+    def stored(cls, key: str, data: Any) -> Value:
+        """From a checkpoint."""
+        return cls(key, data, {"": FIELD})
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether `plain` is as a checkpoint holds it."""
+        return self.types.get("") == FIELD
+
+    def with_unknown_types_as_doubts(self, what: str) -> Value:
+        for pointer, name in list(self.types.items()):
+            if name.startswith(UNKNOWN):
+                reason = remedies.for_unknown_type(what, TypeName.parse(name).cls)
+                self.doubts.setdefault(pointer, reason)
+                del self.types[pointer]
+        return self
+
+    def live(self, classes: Classes) -> Any:
+        """As the action had it, with a `Doubtful` for what is in doubt. Copy it before use."""
+        if self._live is ABSENT:
+            try:
+                self._live = rebuilt(self.plain, self.types, classes, self.doubts, self.key)
+            except Inexact as error:
+                self.doubts = {"": f"{self.key!r} cannot be rebuilt: {error}"}
+                self._live = Doubtful(self.doubts[""])
+        return self._live
+
+    def doubt(self, classes: Classes) -> str | None:
+        """Why `live` is not exact."""
+        self.live(classes)
+        return next(iter(self.doubts.values()), None)
+
+    def viewed(self, classes: Classes) -> Shown:
+        """As a span would show it today, when its classes may have gained a field."""
+        if self.types and self.doubt(classes) is None:
+            self._viewed = self._viewed or shown(self.live(classes), self.key)
+            return self._viewed
+        return Shown(as_plain(self.plain), {}, False) if self.is_stored else self.as_recorded
+
+    @property
+    def as_recorded(self) -> Shown:
+        return Shown(self.plain, self.types, not self.doubts)
+
+
+class Known(NamedTuple):
+    """A state, or a step's inputs."""
+
+    values: dict[str, Value]
+    lacks_keys: str | None = None
+    """Why it may have more keys than these."""
+
+    @property
+    def has_doubt(self) -> bool:
+        return bool(self.lacks_keys) or any(value.doubts for value in self.values.values())
+
+
+def split(
+    plain: Mapping[str, Any], types: Types, doubts: Mapping[str, str], prefix: str = ""
+) -> dict[str, Value]:
+    """A value for each key, from tables whose pointers begin with `prefix` and the key."""
+    values = {key: Value(key, item) for key, item in plain.items()}
+    for table, name in ((types, "types"), (doubts, "doubts")):
+        for pointer, entry in table.items():
+            if pointer.startswith(prefix + "/"):
+                key = pointer_keys(pointer := pointer.removeprefix(prefix))[0]
+                if key in values or name == "doubts":
+                    value = values.setdefault(key, Value(key, ABSENT))
+                    getattr(value, name)[pointer.removeprefix(pointer_step(key))] = entry
+    return values
+
+
+def texts_in(value: Any, pointer: str = "") -> Iterator[tuple[str, str]]:
+    """Each text and each key in plain JSON, with the pointer to it or to what has that key."""
+    if type(value) is str:
+        yield pointer, value
+    elif type(value) is list:
+        for index, item in enumerate(value):
+            if type(item) in (str, list, dict):
+                yield from texts_in(item, f"{pointer}/{index}")
+    elif type(value) is dict:
+        for key, item in value.items():
+            yield pointer, key
+            yield from texts_in(item, pointer + pointer_step(key))
+
+
+def is_cut(text: str) -> bool:
+    is_marker = markers.MORE.fullmatch(text) or markers.GAVE_WAY.fullmatch(text)
+    return bool(is_marker or markers.CUT_TEXT.search(text[-64:]))
+
+
+def is_excluded(text: str) -> bool:
+    return text.startswith(markers.EXCLUDED[:-1]) and text.endswith(">")

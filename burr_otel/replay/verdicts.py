@@ -1,0 +1,40 @@
+"""What a replay finds of one step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+
+class Difference(NamedTuple):
+    """One way in which today's code parts from the recording. Secrets are redacted in it."""
+
+    kind: Literal["route", "state", "result", "type", "error", "call"]
+    subject: str
+    """A pointer into the state, the result or the arguments; else the difference in words."""
+    change: dict[str, Any] | None = None
+    """With a pointer: an operation whose `old` is the recorded value and `value` today's."""
+    function: str | None = None
+    """The external function, for a `call`."""
+
+
+@dataclass(repr=False)
+class Verdict:
+    """`changed` if it has differences, else `skipped` if something could not be checked."""
+
+    app_id: str
+    partition_key: str
+    sequence_id: int
+    action: str
+    was_run: bool = False
+    """False if only its routing was checked."""
+    differences: list[Difference] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    """What could not be checked, each with its remedy."""
+
+    def __repr__(self) -> str:
+        return f"<Step {self.sequence_id} {self.action!r} of {self.app_id!r}: {self.verdict}>"
+
+    @property
+    def verdict(self) -> Literal["same", "changed", "skipped"]:
+        return "changed" if self.differences else "skipped" if self.reasons else "same"

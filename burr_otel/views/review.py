@@ -1,0 +1,95 @@
+"""The answer of a replay, worded like a code review."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from burr_otel.replay import Difference, Review, Verdict
+from burr_otel.views import text
+from burr_otel.views.text import counted
+
+_DIFFERENCES_SHOWN = 6
+_GROUPS_SHOWN = 8  # of one action
+
+Line = tuple[str, str]
+"""Its text and its style."""
+
+
+def in_words(difference: Difference) -> str:
+    kind, subject, change, function = difference
+    if change is None:
+        return subject
+    place = {"call": f"{function}() is called with {subject[1:]}", "result": f"result{subject}"}
+    values = text.change_text(change).partition(": " if not change["path"] else f"{subject}: ")[2]
+    if change["op"] != "replace":
+        values = f"{'gains' if change['op'] == 'add' else 'loses'} {values}"
+    return f"{place.get(kind, subject).removesuffix('/-')} {values}"
+
+
+def _likeness(step: Verdict) -> tuple[Any, ...]:
+    """The same for steps that changed alike, whatever their values and their indexes."""
+    if step.differences:
+        subjects = (re.sub(r"(?<=/)\d+\b|(?<=: ).*", "", d.subject) for d in step.differences)
+        return step.action, "changed", *dict.fromkeys(subjects)
+    return step.action, "skipped", re.sub(r"steps? \d+.*?\. ", "", step.reasons[0], flags=re.I)
+
+
+def lines(review: Review) -> Iterator[Line]:
+    totals = Counter(step.action for step in review.steps)
+    groups: dict[tuple[Any, ...], list[Verdict]] = {}
+    for step in (*review.changed, *review.skipped):
+        groups.setdefault(_likeness(step), []).append(step)
+    shown = Counter[str]()
+    for steps in sorted(groups.values(), key=lambda alike: (alike[0].verdict, -len(alike))):
+        first = steps[0]
+        shown[first.action] += 1
+        if shown[first.action] > _GROUPS_SHOWN:
+            continue
+        head = f"{first.action}: {len(steps):,} of {counted(totals[first.action], 'step')}"
+        where = f"{'as ' if steps[1:] else ''}in {first.app_id} step {first.sequence_id}"
+        if not first.differences:
+            yield f"{head} skipped, {where}. {first.reasons[0]}", "yellow"
+            continue
+        yield f"{head} changed, {in_words(first.differences[0])}, {where}", "red"
+        for difference in first.differences[1:_DIFFERENCES_SHOWN]:
+            yield f"    {in_words(difference)}", "none"
+        if more := first.differences[_DIFFERENCES_SHOWN:]:
+            yield f"    and {len(more):,} more", "dim"
+    for action, count in shown.items():
+        if count > _GROUPS_SHOWN:
+            yield f"{action}: {count - _GROUPS_SHOWN:,} more kinds; --json has them all", "dim"
+
+
+def totals(review: Review) -> str:
+    if not review.steps:
+        return "There is no step to replay."
+    counts = ", ".join(f"{count:,} {word}" for word, count in review.counts.items())
+    ran = Counter(step.action for step in review.steps if step.was_run)
+    said = f"{counted(len(review.steps), 'step')}: {counts}."
+    if not ran:
+        return f"{said} No action ran, so this is of the routing alone; --run names actions to run."
+    listed = ", ".join(f"{action} ({count:,})" for action, count in ran.most_common())
+    is_all = sum(ran.values()) + review.counts["skipped"] >= len(review.steps)
+    return (
+        f"{said} Ran {listed}{'' if is_all else '; of the others, only the routing was checked'}."
+    )
+
+
+def as_json(review: Review) -> dict[str, Any]:
+    steps = [
+        {
+            "app_id": step.app_id,
+            "partition_key": step.partition_key or None,
+            "sequence_id": step.sequence_id,
+            "action": step.action,
+            "verdict": step.verdict,
+            "was_run": step.was_run,
+            "differences": [d._asdict() | {"text": in_words(d)} for d in step.differences],
+            "reasons": step.reasons,
+        }
+        for step in review.steps
+    ]
+    return {**review.counts, "steps": steps}
