@@ -26,6 +26,8 @@ class Answer(NamedTuple):
     as_text: Callable[[Terminal], None]
     as_data: Callable[[], Any]
     gaps: Sequence[str] = ()
+    status: int = 0
+    """The exit status, if that is not to follow from the gaps."""
 
 
 class Asked(NamedTuple):

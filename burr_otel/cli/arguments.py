@@ -73,9 +73,9 @@ def _filters(command: ArgumentParser) -> None:
     add("--top-level", action="store_true", help="it is not a map's child")
 
 
-def _database(command: ArgumentParser) -> None:
+def _database(command: ArgumentParser, required: bool = False) -> None:
     add = command.add_argument_group("where the checkpoints are").add_argument
-    add("--db", metavar="PATH_OR_URL", help="a SQLite file, or postgresql://...")
+    add("--db", metavar="PATH_OR_URL", required=required, help="a SQLite file, or postgresql://...")
     add("--table", default=DEFAULT_TABLE, help="the persister's table_name (default: %(default)s)")
 
 
@@ -123,6 +123,44 @@ def _against(command: ArgumentParser) -> None:
     command.add_argument("--against", dest="other", metavar="APP", help=words)
 
 
+def _replay(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("apps", metavar="APP", nargs="*", help="default: all that pass the filters")
+    words = "run this action again; its unmarked side effects happen. May be repeated"
+    add("--run", metavar="ACTION", action="append", default=[], help=words)
+    add(
+        "--case",
+        metavar="FILE",
+        nargs="+",
+        action="extend",
+        help="run saved cases, and read no spans",
+    )
+    add("--accept", action="store_true", help="make today's outcome the one that a case expects")
+
+
+def _case(command: ArgumentParser) -> None:
+    command.add_argument("--at", metavar="N", type=int, required=True, help="a sequence id")
+    command.add_argument(
+        "--full", action="store_true", help="keep long keys that it did not declare"
+    )
+
+
+def _fork(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("--at", metavar="N", type=int, required=True, help="go on from the state after this step")
+    add("--as", metavar="NEW_ID", dest="new_id", required=True, help="the fork's app id")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    add(
+        "--set", metavar="KEY=JSON", type=values.assignment, **several, help="a value for the state"
+    )
+    add("--halt-before", metavar="ACTION", action="append", default=[], help="stop there for good")
+    add("--turns", metavar="N", type=values.count, default=0, help="feed it N more recorded turns")
+    add("--max-steps", metavar="N", type=values.count, default=100, help="in a turn (default: 100)")
+    _database(command, required=True)
+
+
+_AGENT = "module:name of a Graph, or of a function that returns one or an unbuilt builder"
+
 _COMMANDS: dict[str, tuple[str, list[Callable[[ArgumentParser], None]]]] = {
     "demo": ("run a scripted agent, fork it, and read it back from its spans", [_demo]),
     "runs": ("list the apps in the traces, or find some", [_runs, _filters, _sources]),
@@ -143,6 +181,12 @@ _COMMANDS: dict[str, tuple[str, list[Callable[[ArgumentParser], None]]]] = {
         "write one self-contained HTML page",
         [_output, _against, _other_partition, _sources],
     ),
+    "replay AGENT": (
+        "hold recorded steps against today's code, with no external call",
+        [_replay, _filters, _sources, _database],
+    ),
+    "case APP": ("save one step as a test", [_case, _output, _sources, _database]),
+    "fork AGENT APP": ("fork with other values, and run it live", [_fork, _sources]),
 }
 
 
@@ -150,7 +194,8 @@ def _parser() -> ArgumentParser:
     top = ArgumentParser(
         prog="burr-otel",
         description="See what a stateful agent did, and why, from its traces.",
-        epilog="Exit status: 0 answered, 1 error, 2 bad usage, 3 answered but incomplete.",
+        epilog="Exit status: 0 answered, 1 error, 2 bad usage, 3 answered but incomplete, "
+        "4 a replay found a change.",
     )
     top.add_argument("--version", action="version", version=version("burr-otel"))
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -158,8 +203,13 @@ def _parser() -> ArgumentParser:
         name, *positionals = usage.split()
         command = commands.add_parser(name, help=summary, description=summary)
         command.set_defaults(app=None, other=None, jaeger=None, db=None, full=False, follow=False)
+        command.set_defaults(apps=[])
         for positional in positionals:
-            command.add_argument(positional.lower(), metavar=positional)
+            command.add_argument(
+                positional.lower(),
+                metavar=positional,
+                help=_AGENT if positional == "AGENT" else None,
+            )
         command.add_argument("--json", action="store_true", help="answer in JSON")
         command.add_argument(
             "--jaeger-ui",
@@ -177,6 +227,14 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     """Exits with status 2 on bad usage."""
     parser = _parser()
     options, others = parser.parse_known_args(argv)
+    if options.command == "replay":
+        # Apps may follow the options, and argparse takes a list only in one piece.
+        apps = [word for word in others if word[:1] != "-" and not os.path.isfile(word)]
+        options.apps, others = [*options.apps, *apps], [w for w in others if w not in apps]
+        if options.accept and not options.case:
+            parser.error("--accept is for --case")
+        if options.case and options.apps:
+            parser.error("--case takes no app: a case holds its own step")
     if others and not (options.traces and all(map(os.path.exists, others))):
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     # The others are what a shell made of `--traces *.json`.

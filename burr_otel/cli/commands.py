@@ -9,6 +9,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from types import ModuleType
 
 from burr_core.errors import BurrError
 from burr_otel.cli import answers, arguments, demo, values
@@ -23,11 +24,19 @@ FAILED, INCOMPLETE = 1, 3
 _GAPS_LISTED = 20
 
 
+def _replaying() -> ModuleType:
+    from burr_otel.cli import replaying  # the other commands start sooner without it
+
+    gc.enable()  # a user's code may make any amount of garbage
+    return replaying
+
+
 def _ask(asked: Asked) -> Answer:
     asked.source.refresh()
     for warning in asked.source.archive.warnings:
         asked.warn(warning)
-    answer = answers.QUESTIONS[asked.options.command](asked)
+    name = asked.options.command
+    answer: Answer = (answers.QUESTIONS.get(name) or getattr(_replaying(), name))(asked)
     return answer._replace(gaps=[*asked.source.archive.gaps, *answer.gaps])
 
 
@@ -48,6 +57,8 @@ def _run(options: Namespace, urls: JaegerUrls, errors: Terminal) -> int:
         answer = demo.answer(options.traces[0], urls)
     elif options.command == "state" and options.db is not None:
         answer = answers.stored_state(options)
+    elif options.command == "replay" and options.case:
+        answer = _replaying().replay_cases(options)
     else:
         with contextlib.closing(Source(options, warn)) as source:
             asked = Asked(options, source, urls, warn)
@@ -66,7 +77,7 @@ def _run(options: Namespace, urls: JaegerUrls, errors: Terminal) -> int:
         errors.line(("incomplete: ", "red"), gap)
     if len(gaps) > _GAPS_LISTED:
         errors.line(("incomplete: ", "red"), f"and {len(gaps) - _GAPS_LISTED:,} more.")
-    return INCOMPLETE if gaps else 0
+    return answer.status or (INCOMPLETE if gaps else 0)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

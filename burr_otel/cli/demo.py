@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
+import shutil
 import sqlite3
+import sys
 from typing import Any
 
 from burr_core import Application, ApplicationBuilder
@@ -15,6 +18,7 @@ from burr_otel.cli import demo_agent
 from burr_otel.cli.answers import Answer
 from burr_otel.reading import TraceError, read_file
 from burr_otel.setup.components import otlp_endpoint
+from burr_otel.setup.configure import default_traces_file
 from burr_otel.views import as_json, turns
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import JaegerUrls
@@ -100,3 +104,17 @@ def present(
     turns.show(out, fork)
     heading(f"What that changed: burr-otel diff {run_id} {fork_id}")
     out.diff(compare(run, fork))
+    heading("Try next")
+    command = os.path.relpath(sys.argv[0]) if sys.argv[0].endswith("burr-otel") else "burr-otel"
+    command = "burr-otel" if shutil.which("burr-otel") else command
+    source = "" if traces_file == default_traces_file() else f" --traces {shlex.quote(traces_file)}"
+    agent = f"{demo_agent.__name__}:support_graph"
+    for question in (
+        "runs --error",
+        f"show {run_id} --chat",
+        f"blame {fork_id} refund_window_days",
+        f"replay {agent} --run check_policy --run reply",
+        f"case {run_id} --at 2 -o eligible.json",
+        f"fork {agent} {run_id} --at 1 --set refund_window_days=3 --as {run_id}-3 --db {DATABASE}",
+    ):
+        out.line(f"  {shlex.quote(command)} {question}{source}")

@@ -12,16 +12,16 @@ ORDERS = {"A-1042": {"item": "kettle", "price": 49.0, "days_since_delivery": 12}
 INITIAL_STATE: dict[str, Any] = {"history": [], "intent": None, "refund_window_days": 30}
 
 
+@trace(external=True, span_name="scripted model", input_filterlist=["tracer"])
 def scripted_model(tracer: TracerFactory, prompt: str, answer: str) -> str:
     """Not a language model: it gives the answer that it is handed, and counts words as tokens."""
-    with tracer("scripted model") as span:
-        time.sleep(0.02)
-        span.log_attribute("gen_ai.usage.input_tokens", len(prompt.split()))
-        span.log_attribute("gen_ai.usage.output_tokens", len(answer.split()))
+    time.sleep(0.02)
+    tracer.log_attribute("gen_ai.usage.input_tokens", len(prompt.split()))
+    tracer.log_attribute("gen_ai.usage.output_tokens", len(answer.split()))
     return answer
 
 
-@trace()
+@trace(external=True)
 def find_order(order_id: str) -> dict[str, Any]:
     time.sleep(0.01)
     return ORDERS[order_id]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 from argparse import Namespace
@@ -58,6 +59,10 @@ class Source:
         finally:
             self._bar.hide()
 
+    def progress(self, doing: str) -> Callable[[int, int], None]:
+        """Shows the bar until the source is closed."""
+        return functools.partial(self._bar.show, doing)
+
     def stop_showing_progress(self) -> None:
         self._bar.is_wanted = False
 
@@ -76,7 +81,7 @@ class Source:
             )
         return read_jaeger(
             options.jaeger,
-            filter(None, (options.app, options.other)),
+            filter(None, (options.app, options.other, *options.apps)),
             service=options.service,
             days=options.days or _days_back(getattr(options, "since", None)),
             limit=options.limit or jaeger.DEFAULT_LIMIT,
@@ -124,7 +129,7 @@ class _Bar:
         if self._progress is None:
             from rich.progress import Progress
 
-            self._progress = Progress(console=self._console, transient=True)
+            self._progress = Progress(console=self._console, transient=True, redirect_stdout=False)
             self._progress.add_task(doing)
             self._progress.start()
         [task] = self._progress.tasks

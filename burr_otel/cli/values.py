@@ -58,3 +58,16 @@ def step_range(text: str) -> tuple[int | None, int | None]:
     if first is not None and last is not None and first > last:
         raise ArgumentTypeError(f"{first} is after {last}")
     return first, last
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError("expected a whole number from 0 up")
+    return int(text)
+
+
+def assignment(text: str) -> tuple[str, str]:
+    key, sign, value = text.partition("=")
+    if not (key.strip() and sign):
+        raise ArgumentTypeError("""expected KEY=JSON, such as amount=5 or 'name="Ada"'""")
+    return key.strip(), value

@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import sys
 
 from tests.otel.receivers import receiver
@@ -39,3 +40,10 @@ def test_with_an_endpoint_it_prints_jaeger_urls(tmp_path):
         if fork_url == f"{span.trace_id.hex()}?uiFind={span.span_id.hex()}"
     ]
     assert linked.links[0].trace_id.hex() == run_url
+
+
+def test_the_commands_that_it_names_work(tmp_path):
+    advice = run([*COMMAND, "demo"], tmp_path).stdout.partition("Try next")[2].splitlines()
+    questions = [shlex.split(line)[1:] for line in advice if "burr-otel" in line]
+    answers = {words[0]: run([*COMMAND, *words], tmp_path).stdout for words in questions}
+    assert "0 changed, 0 skipped" in answers["replay"] and "/eligible" in answers["fork"]
