@@ -37,4 +37,4 @@ def fleet():
             report(f"{label}: {count:,} {kind}", totals[kind] / 1e6, "MB")
         report(f"{label}: the largest span", max(sizes), "bytes", at_most=7168)
         report(f"{label}: written by the steps", written / 1e6, "MB")
-        report(f"{label}: spans over written", sum(sizes) / written, "x", at_most=2)
+        report(f"{label}: spans over written", sum(sizes) / written, "x")

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from burr_core import ApplicationBuilder, GraphBuilder, Retry, State, action, expr, on_error, when
 from burr_core.integrations.pydantic import PydanticTypingSystem
 from burr_core.parallelism import map_reduce_action
+from burr_core.visibility import trace
 from examples.reference.corpus import SYSTEM_PROMPT
 from examples.reference.tools import Document, Order, find_order
 
@@ -31,15 +32,20 @@ class Desk(BaseModel):
     refunded: float = 0.0
 
 
-def ask(client, tracer, task, *messages):
-    with tracer(f"chat {MODEL}") as block:
-        completion = client.chat.completions.create(
-            model=MODEL, messages=[{"role": "system", "content": task}, *messages]
-        )
-        block.log_attribute("gen_ai.request.model", MODEL)
-        block.log_attribute("gen_ai.usage.input_tokens", completion.usage.prompt_tokens)
-        block.log_attribute("gen_ai.usage.output_tokens", completion.usage.completion_tokens)
+@trace(external=True, span_name=f"chat {MODEL}", input_filterlist=["client", "tracer"])
+def ask(client, tracer, task, *messages) -> str:
+    completion = client.chat.completions.create(
+        model=MODEL, messages=[{"role": "system", "content": task}, *messages]
+    )
+    tracer.log_attribute("gen_ai.request.model", MODEL)
+    tracer.log_attribute("gen_ai.usage.input_tokens", completion.usage.prompt_tokens)
+    tracer.log_attribute("gen_ai.usage.output_tokens", completion.usage.completion_tokens)
     return completion.choices[0].message.content
+
+
+@trace(external=True, input_filterlist=["index"])
+def find_documents(index, query) -> list[Document]:
+    return index.search(query)
 
 
 def user(text):
@@ -67,7 +73,7 @@ def classify(state: Desk, client, __tracer) -> Desk:
 
 @action.pydantic(reads=["query", "searches"], writes=["documents", "searches"])
 def search(state: Desk, index) -> Desk:
-    state.documents = index.search(state.query)
+    state.documents = find_documents(index, state.query)
     state.searches += 1
     return state
 

@@ -37,9 +37,11 @@ def quote(state: Desk) -> Desk:
     return state
 
 
+WITHOUT_END = ("search", "reword", expr("not documents"))  # the second bug
+
+
 def graph(client, index, retry_wait=0.5):
-    without_end = ("search", "reword", expr("not documents"))  # the second bug
-    return agent.graph(client, index, retry_wait, quote=quote, first_transitions=[without_end])
+    return agent.graph(client, index, retry_wait, quote=quote, first_transitions=[WITHOUT_END])
 
 
 def play(request, app_ids):

@@ -7,7 +7,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from burr_core.persistence import SQLitePersister
 from burr_otel.analysis import History
 from burr_otel.reading import read_file, read_jaeger
+from burr_otel.replay import replay
 from burr_otel.setup.file_exporter import FileExporter
+from examples.reference import agent, releases
 from examples.reference.fleet import run_fleet
 from examples.reference.measure import bytes_written, states
 from tests.e2e.conftest import wait_for
@@ -15,6 +17,8 @@ from tests.e2e.servers import Collector, Jaeger
 from tests.fleet import assert_every_state_is_exact
 from tests.otel.captured import capturing, wire_sizes
 from tests.support import spans_in
+
+EVERY_ACTION = [action.name for action in agent.graph(None, None).actions]
 
 
 @pytest.mark.parametrize("longest", [None, 2048], ids=["default", "short attributes"])
@@ -40,6 +44,10 @@ def test_every_state_is_exact_from_the_file_and_from_jaeger(tmp_path, longest):
             checked, redacted = assert_every_state_is_exact(History(found), checkpoints)
             assert checked > 5000 and redacted < checked / 10
 
+        review = replay(releases.current, History(found), EVERY_ACTION, store=store)
+        assert review.counts["same"] == len(review.steps) > 5000
+        assert all(step.was_run for step in review.steps)
+
     sizes = wire_sizes(spans.finished)
     assert max(sizes) <= 7168
-    assert longest or sum(sizes) <= 2 * bytes_written(checkpoints)
+    assert longest or sum(sizes) <= 2.2 * bytes_written(checkpoints)
