@@ -6,11 +6,14 @@ import uuid
 import psycopg
 import pytest
 
+from burr_core import action
 from burr_core.errors import CheckpointConflictError, NotInitializedError
 from burr_core.persistence.postgres import AsyncPostgreSQLPersister, PostgreSQLPersister
+from burr_otel.setup.file_exporter import encode
 from tests.core.conformance import Conformance, ready
 from tests.e2e.conftest import command_line
 from tests.fixtures import stored
+from tests.otel.captured import capturing
 from tests.support import ROOT, count, free_port, looping, rows, steps, visible
 
 
@@ -43,6 +46,24 @@ def test_the_command_reads_a_state_by_url(postgres, compact, tmp_path):
     closed = f"postgres://me:hunter2@127.0.0.1:{free_port()}/x"
     refused = command_line(tmp_path, "state", "app", "--db", closed, check=False).stderr
     assert refused.count("\n") == 1 and "refused" in refused and "hunter2" not in refused
+
+
+def counting():
+    return looping(action(["n", "password"], ["n"])(lambda s: s.increment(n=len(s["password"]))))
+
+
+def test_replay_and_fork_take_their_states_from_it(postgres, compact, tmp_path):
+    spans, [work] = capturing(), counting().graph_builder.actions
+    with ready(PostgreSQLPersister(postgres.conninfo, name := table(), compact=compact)) as store:
+        state = {"n": 0, "password": ("hunter22", "\x00")}
+        steps(looping(work, store, state=state, hooks=[spans.hook()]).build(), 2)
+        (tmp_path / "burr-traces.jsonl").write_text(json.dumps(encode(spans.finished)) + "\n")
+        agent, database = f"{__name__}:counting", ("--db", postgres.conninfo, "--table", name)
+        replayed = command_line(tmp_path, "replay", agent, "--run", "work", *database)
+        assert "2 same, 0 changed, 0 skipped" in replayed.stdout
+        forking = "fork", agent, "app", "--at", 0, "--as", "twig", "--set", "n=10", "--turns", 1
+        assert "4 → 12" in command_line(tmp_path, *forking, *database, check=False).stdout
+        assert store.load(None, "twig")["state"]["n"] == 12
 
 
 def test_a_restart_between_steps_goes_unnoticed(postgres, compact):

@@ -1,0 +1,3 @@
+from tests.cli.conftest import ask, export, traces
+
+__all__ = ["ask", "export", "traces"]

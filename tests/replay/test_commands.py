@@ -1,0 +1,183 @@
+"""`replay`, `case` and `fork`, on a small fleet of the reference agent with its planted bugs."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from burr_core import action
+from burr_core.persistence import SQLitePersister
+from burr_otel.analysis import History
+from burr_otel.reading import read_file
+from burr_otel.replay import replay
+from examples.reference import agent, planted, releases
+from examples.reference.measure import states
+from tests.fixtures import replayed
+from tests.replay.recorded import findings
+from tests.support import ROOT, run
+
+BUGGY, FIXED = (f"examples.reference.releases:{name}" for name in ("buggy", "yen_fixed"))
+EVERY_ACTION = [f"--run={one.name}" for one in agent.graph(None, None).actions]
+DB = "--db", "checkpoints.db"
+
+
+@pytest.fixture(scope="module")
+def generated(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("planted")
+    run([sys.executable, "-m", "examples.reference", "--conversations", 6, "--plant"], folder)
+    return folder / "fleet"
+
+
+@pytest.fixture
+def fleet(generated, traces):
+    shutil.copy(generated / "traces.jsonl", traces)
+    shutil.copy(generated / "checkpoints.db", traces.parent)
+    return traces.parent
+
+
+@pytest.fixture
+def wrong(fleet):
+    """The steps that quoted a price in yen, by the checkpoints."""
+    with SQLitePersister(fleet / "checkpoints.db") as store:
+        return {
+            (app_id, number)
+            for app_id, number, state in states(store)
+            if state.get("amount") and state["order"]["currency"] == "JPY"
+            if store.load(None, app_id, number)["position"] == "quote"
+        }
+
+
+def changed(answer):
+    steps = answer.data["steps"]
+    return {(step["app_id"], step["sequence_id"]) for step in steps if step["verdict"] != "same"}
+
+
+def test_unchanged_code_has_no_change_and_no_skip(fleet, ask):
+    before = {path: path.read_bytes() for path in fleet.iterdir()}
+    answer = ask("replay", BUGGY, *EVERY_ACTION, *DB, "--json")
+    assert (answer.status, answer.err, changed(answer)) == (0, "", set())
+    assert len(answer.data["steps"]) > 300 and all(s["was_run"] for s in answer.data["steps"])
+    assert "No action ran" in ask("replay", BUGGY).out
+    assert {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.parametrize("source", [(), DB])
+def test_the_fix_changes_exactly_the_steps_that_were_wrong(wrong, ask, source):
+    answer = ask("replay", FIXED, "--run", "quote", *source, "--json")
+    assert answer.status == 4 and changed(answer) == wrong != set()
+    first = ask("replay", FIXED, "--run", "quote", *source).out.splitlines()[0]
+    assert first.startswith(f"quote: {len(wrong)} of ") and " steps changed, /amount " in first
+
+
+def test_an_export_has_all_that_a_replay_needs(fleet, ask):
+    ask("export", "c001-fork", "-o", "one.jsonl.gz")
+    answer = ask("replay", BUGGY, *EVERY_ACTION, "--traces", "one.jsonl.gz", "--json")
+    assert answer.status == 0 and answer.data["same"] > 10
+
+
+def test_apps_and_filters(wrong, ask):
+    for words in (["c008"], ["--where", "amount < 100", "c008", "c003", "--action", "quote"]):
+        answer = ask("replay", FIXED, "--run", "quote", *words, "--json")
+        assert changed(answer) >= {("c008", 3)}
+        assert {step["app_id"] for step in answer.data["steps"]} <= {"c008", "c003"}
+
+
+def reworded():
+    @action.pydantic(reads=["query"], writes=["intent"])
+    def classify(state: agent.Desk, client, __tracer) -> agent.Desk:
+        task = "Classify: ask, complain or refund."
+        state.intent = agent.ask(client, __tracer, task, agent.user(state.query))
+        return state
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(agent, "classify", classify)
+        return releases.buggy()
+
+
+def without_notes():
+    builder = releases.builder(planted.graph(None, None))
+    edges = builder.graph_builder.transitions
+    edges[:] = [edge for edge in edges if edge[1] != "take_notes"]
+    return builder
+
+
+def test_a_reworded_prompt_and_a_removed_transition_are_caught(fleet, ask):
+    answer = ask("replay", f"{__name__}:reworded", "--run", "classify")
+    assert answer.status == 4 and "ask() is called with task" in answer.out
+    assert "complain" in answer.out and "compare" in answer.out
+    answer = ask("replay", f"{__name__}:without_notes")
+    assert answer.status == 4
+    assert "after answer it goes to receive, where it went to take_notes" in answer.out
+
+
+def test_a_case_fails_before_the_fix_and_passes_after_it(fleet, ask):
+    assert "personal data" in ask("case", "c008", "--at", 3, "-o", "yen.json").out
+    assert ask("replay", FIXED, "--case", "yen.json").status == 4
+    assert ask("replay", FIXED, "--case", "yen.json", "--accept").status == 0
+    (fleet / "burr-traces.jsonl").unlink()
+    assert ask("replay", BUGGY, "--case", "yen.json").status == 4
+    assert ask("replay", FIXED, "--case", "yen.json").status == 0
+
+
+def test_a_skip_is_status_3_with_its_remedy(traces, ask):
+    shutil.copy(ROOT / "tests/fixtures/traces_v1.jsonl", traces)
+    name = History(read_file(traces)).app("twig").steps[0].action
+    (traces.parent / "old_agent.py").write_text(
+        "from burr_core import GraphBuilder\nfrom tests.support import count\nprint('Hello')\n"
+        f"graph = GraphBuilder().with_actions({name}=count).with_transitions(({name!r}, {name!r}))"
+    )
+    answer = ask("replay", "old_agent:graph", "twig", "--run", name, "--json")
+    assert answer.status == 3 and "Record it again" in answer.data["steps"][0]["reasons"][0]
+
+
+def test_the_stored_traces_still_replay():
+    history = History(read_file(ROOT / "tests/fixtures/traces_v2.jsonl"))
+    assert findings(replay(replayed.graph(), history, "add")) == ["same", "same"]
+
+
+def test_fork_prints_the_diff_and_adds_its_spans_to_the_file(fleet):
+    command = [sys.executable, "-m", "burr_otel"]
+    forking = [*command, "fork", FIXED, "c008", "--at", 2, *DB, "--turns", 1]
+    out = run([*forking, "--as", "fixed"], fleet).stdout
+    assert "/amount" in out and "/refunded" in out and "fixed is paused before receive" in out
+    data = json.loads(
+        run([*forking, "--as", "other", "--set", "notes=Be brief", "--json"], fleet).stdout
+    )
+    assert (data["app_id"], data["error"]) == ("other", None)
+    assert (
+        json.loads(run([*command, "state", "other", "--json"], fleet).stdout)["notes"] == "Be brief"
+    )
+    assert "fixed" in run([*command, "lineage", "c008"], fleet).stdout
+    refused = run([*forking, "--as", "third", "--set", "ammount=1"], fleet, check=False)
+    assert refused.returncode == 1 and "'amount'" in refused.stderr
+
+
+def raising():
+    raise RuntimeError("no\nkey")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["replay", "nowhere:graph"], "Cannot import nowhere: there is no such module"),
+        (["replay", "examples.reference.releases"], "module:name"),
+        (["replay", "examples.reference.releases:bugy"], "'buggy'"),
+        (["replay", "examples.reference.agent:MODEL"], "gives a str"),
+        (["replay", "examples.reference.agent:graph"], "function of no arguments"),
+        (["replay", f"{__name__}:raising"], "RuntimeError: no key"),
+        (["replay", BUGGY, "--run", "qoute"], "'quote'"),
+        (["replay", BUGGY, "--run", "summarize"], "a map's children"),
+        (["replay", BUGGY, "c999"], "c999"),
+        (["replay", BUGGY, "--db", "missing.db"], "missing.db"),
+        (["replay", BUGGY, "--case", "missing.json"], "Cannot read missing.json"),
+        (["replay", BUGGY, "--case", "burr-traces.jsonl"], "is damaged"),
+        (["case", "c008", "--at", 99, "-o", "case.json"], "Step 99"),
+        (["case", "c008", "--at", 3, "-o", "burr-traces.jsonl"], "overwrite"),
+        (["case", "c008", "--at", 3, "-o", "checkpoints.db", *DB], "overwrite"),
+    ],
+)
+def test_an_error_is_one_line(fleet, ask, arguments, words):
+    answer = ask(*arguments)
+    assert (answer.status, answer.out) == (1, "")
+    assert words in answer.err and answer.err.count("\n") == 1
