@@ -11,6 +11,7 @@ from benchmarks import (
     processes,
     profiling,
     redaction,
+    replay,
     steps,
 )
 
@@ -29,6 +30,7 @@ SECTIONS = {
         processes.exporting,
         processes.memory,
         command_line.command_line,
+        replay.replaying,
     )
 }
 
