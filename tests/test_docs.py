@@ -1,4 +1,5 @@
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -27,6 +28,25 @@ def test_the_code_of_a_page_runs(page, tmp_path):
     )
 
 
+def test_the_story_of_a_fix(tmp_path):
+    """Its files are written, its diffs made, and its commands print what it says they do."""
+    story = (ROOT / "docs" / "replay.md").read_text()
+    blocks = re.findall(r"^```(py|diff|console)\n(.*?)^```", story, re.DOTALL | re.MULTILINE)
+    assert {kind for kind, _ in blocks} == {"py", "diff", "console"}
+    variables = {"PATH": Path(sys.executable).parent, "PYTHONDONTWRITEBYTECODE": 1}
+    for kind, text in blocks:
+        if kind == "py":
+            (tmp_path / text.split()[1]).write_text(text)
+        elif kind == "diff":
+            old, new = (line[1:] for line in text.splitlines())
+            (shop := tmp_path / "shop.py").write_text(shop.read_text().replace(old, new))
+        for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
+            done = run(shlex.split(command), tmp_path, check=False, **variables)
+            pattern = ".*".join(map(re.escape, re.split(r"\.\.\.\n", expected)))
+            assert re.fullmatch(pattern, done.stdout, re.DOTALL), done.stdout + done.stderr
+            assert done.returncode in (0, 4), done.stderr
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -49,7 +69,7 @@ def documented_attributes():
 
 def test_the_span_reference_lists_exactly_our_attributes(burr_spans):
     declared = {value for name, value in vars(names).items() if name.isupper()}
-    declared -= {names.SCOPE, names.CONTINUATION}
+    declared -= {names.SCOPE, names.SCOPE_VERSION, names.FORMAT, names.CONTINUATION}
     assert documented_attributes() == declared
 
     app = looping(
