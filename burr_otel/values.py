@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from burr_otel.notation.types import Types
+from burr_otel.payload.arguments import in_words
+from burr_otel.payload.errors import Failure
+from burr_otel.payload.known_secrets import known_secrets
 from burr_otel.payload.redact import NoRedactor
 from burr_otel.payload.render import Renderer, whole
 from burr_otel.payload.settings import Settings
@@ -30,6 +34,17 @@ def shown(value: Any, key: str | None = None) -> Shown:
     return Shown(
         plain, types_in(value, plain) if renderer.has_types else {}, not renderer.truncated
     )
+
+
+def shown_arguments(arguments: dict[str, Any]) -> Any:
+    """As the record of an external call has them, with nothing redacted."""
+    found = shown(arguments)
+    return (found if found.is_whole else shown(in_words(arguments))).plain
+
+
+def described(settings: Settings, error: BaseException, *nearby: Mapping[str, Any]) -> str:
+    """As a span's status has it: without the secrets of the `nearby` states and inputs."""
+    return Failure(settings, error, known_secrets(settings, nearby, [])).description(512)
 
 
 def redacted(settings: Settings, values: dict[str, Any]) -> dict[str, Any]:

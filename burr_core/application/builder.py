@@ -21,7 +21,7 @@ from burr_core.lifecycle.stamp import STAMP_KEY
 from burr_core.state import PRIOR_STEP, State, TypingSystem
 from burr_core.state.copying import own_copy
 from burr_core.types import Lineage, ParentPointer
-from burr_core.visibility import external
+from burr_core.visibility.external import current_stand_in
 
 if TYPE_CHECKING:
     from burr_core.persistence.base import Loader, Saver
@@ -287,7 +287,7 @@ class ApplicationBuilder(Generic[DataT]):
         loader = None if self._resume is None else self._resume.loader
         saver: Any = self.state_persister  # _check_store tells sync from async
         hooks = list(self.lifecycle_adapters)
-        if external.stand_in is not None:  # a replayed action may build apps of its own
+        if current_stand_in():  # a replayed action may build apps of its own
             saver, hooks = None, [hook for hook in hooks if not hook.commits]
         if isinstance(saver, LifecycleAdapter):
             hooks.append(saver)

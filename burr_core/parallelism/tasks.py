@@ -20,7 +20,7 @@ from burr_core.lifecycle import LifecycleAdapter
 from burr_core.parallelism.shipping import Shipped, can_travel
 from burr_core.persistence.base import Loader, Saver
 from burr_core.state import PRIOR_STEP, State, is_reserved
-from burr_core.visibility import external
+from burr_core.visibility.external import current_stand_in
 
 
 @dataclass
@@ -61,7 +61,7 @@ class SubGraphTask:
 
     def __post_init__(self) -> None:
         self.inputs = {name: value for name, value in self.inputs.items() if not is_reserved(name)}
-        if external.stand_in is not None:  # or a replay would find the recorded child finished
+        if current_stand_in():  # or a replay would find the recorded child finished
             self.state_persister = self.state_initializer = None
 
     def run(self, parent_context: ApplicationContext) -> State[Any]:

@@ -9,8 +9,8 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar, cast
 
-from burr_core.visibility import external as replaying
 from burr_core.visibility.blocks import ActionSpanTracer, running_step
+from burr_core.visibility.external import current_stand_in, name_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -54,16 +54,16 @@ class trace:
             tracer = getattr(self._step.get(), "tracer", None)
             return None if tracer is None else cast(ActionSpanTracer, tracer(name))
 
-        def arguments(args: Any, kwargs: Any) -> dict[str, Any]:
-            """Those that tell one external call from another."""
+        def arguments(args: Any, kwargs: Any) -> dict[str, Any] | None:
+            """Those that tell one external call from another. None if they are not to be seen."""
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             hidden = ("self", "cls", *self.input_filterlist)
-            given = bound.arguments.items() if self.capture_inputs else ()
-            return {key: value for key, value in given if key not in hidden}
+            given = {key: value for key, value in bound.arguments.items() if key not in hidden}
+            return given if self.capture_inputs or not given else None
 
         def call(args: Any, kwargs: Any) -> Any:
-            if self.external and (stand_in := replaying.stand_in) is not None:
+            if self.external and (stand_in := current_stand_in()) is not None:
                 return stand_in(fn, arguments(args, kwargs))
             return fn(*args, **kwargs)
 
@@ -74,7 +74,7 @@ class trace:
 
         def log_call(block: ActionSpanTracer, args: Any, kwargs: Any) -> None:
             if self.external:
-                block.tag(external=fn.__name__, arguments=arguments(args, kwargs))
+                block.tag(external=name_of(fn), arguments=arguments(args, kwargs))
             if self.capture_inputs:
                 given = signature.bind(*args, **kwargs).arguments
                 hidden = self.input_filterlist

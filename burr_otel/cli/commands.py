@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from burr_core.errors import BurrError
+from burr_core.visibility.external import refuse_until_exit
 from burr_otel.cli import answers, arguments, demo, values
 from burr_otel.cli.answers import Answer, Asked
 from burr_otel.cli.follow import Follower
@@ -104,6 +105,8 @@ def run_and_exit() -> None:
     """Run the `burr-otel` command with the process's arguments, and exit."""
     gc.freeze()
     gc.disable()  # little that is read becomes garbage, and looking for it would double the time
+    if sys.argv[1:2] == ["replay"]:
+        refuse_until_exit()  # a thread that an action started may outlive the replay
     status = main()
     gc.freeze()  # nor is there a need to look at exit
     raise SystemExit(status)

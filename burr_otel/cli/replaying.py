@@ -89,7 +89,7 @@ def replay_cases(options: Namespace) -> Answer:
     with _users_code(without_telemetry=True):
         review = Review([judge(options.agent, path) for path in options.case])
     if not options.accept:
-        return _reviewed(review, wording.totals(review))
+        return _reviewed(review, wording.counts(review))
     accepted = [
         p for p, step in zip(options.case, review.steps, strict=True) if step.verdict != "same"
     ]
@@ -107,6 +107,8 @@ def case(asked: Asked) -> Answer:
 
     def as_text(out: Terminal) -> None:
         out.line(f"Wrote {options.output}. It is redacted, but may hold personal data: read it.")
+        if options.db is not None:
+            out.line("What came from the database has not been through your hook's own rules.")
         out.line(f"To run it: burr-otel replay AGENT --case {shlex.quote(options.output)}")
 
     return Answer(as_text, lambda: {"file": options.output}, gaps)

@@ -85,12 +85,19 @@ class Sources:
         return text
 
 
-def place_of(text: str, values: Mapping[str, Any], may_name: Callable[[str], bool]) -> str | None:
+def place_of(
+    text: str,
+    values: Mapping[str, Any],
+    view: Callable[[Any], Any],
+    may_name: Callable[[str], bool],
+) -> str | None:
     """A pointer to this very text, if it is near the top of the values or the end of a list."""
     pending: list[tuple[str, Any]] = [("", dict(values))]
     for pointer, value in pending:
         if type(value) is str and value == text:
             return pointer
+        if type(value) not in (str, int, float, bool, type(None), list, dict):
+            value = view(value)
         if type(value) is list and pointer.count("/") < 3:
             pending += [(f"{pointer}/{n}", value[n]) for n in range(len(value))[-4:]]
         elif type(value) is dict and pointer.count("/") < 3 and len(value) <= 64:

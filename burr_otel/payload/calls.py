@@ -9,11 +9,14 @@ from typing import Any
 from burr_otel.notation import references
 from burr_otel.notation.text import clip, dumps
 from burr_otel.notation.types import UNKNOWN, Types, grouped
+from burr_otel.payload.arguments import in_words
 from burr_otel.payload.errors import Failure
 from burr_otel.payload.exclude import without_excluded
 from burr_otel.payload.render import Renderer, whole
 from burr_otel.payload.settings import Settings
 from burr_otel.payload.types import error_class_name, types_in
+
+Arguments = Mapping[str, Any] | None
 
 _MOST_CHARACTERS = 8 << 20  # of one call, before what the state has is taken out
 _SCALARS = str, int, float, bool, type(None)
@@ -26,11 +29,13 @@ class Call:
     hidden_answer: str | None = None
     """The text that it returned, if the record has that redacted."""
 
-    def __init__(self, settings: Settings, function: str, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Settings, function: str, arguments: Arguments) -> None:
         self._settings, self._room = settings, 0 if settings.keys_only else _MOST_CHARACTERS
         self._types: Types = {}
         self.entry: dict[str, Any] = {"function": clip(function, 128)}
-        self.entry["arguments"] = self._rendered(dict(arguments), "/arguments")
+        self.entry["arguments"] = arguments and self._rendered(dict(arguments), "/arguments")
+        if arguments is None:
+            self._types["/arguments"] = f"{UNKNOWN} not captured"
 
     def note(self, tags: Mapping[str, Any]) -> None:
         """Take what the function yielded or returned."""
@@ -65,6 +70,9 @@ class Call:
         if self._room > 0:
             named = without_excluded(self._settings, {"return": value} if is_answer else value)
             tree = renderer.render(named)
+            if renderer.truncated and not is_answer:
+                renderer = Renderer(self._settings.redactor)
+                tree = renderer.render(in_words(named))
             self._room -= renderer.characters
         if self._room <= 0:
             self._types[place] = f"{UNKNOWN} {'keys only' if self._settings.keys_only else 'large'}"
@@ -78,8 +86,8 @@ class Call:
         is_told = any(name.startswith(UNKNOWN) for name in self._types.values() if is_answer)
         if renderer.rewritten or (is_answer and renderer.redacted):
             self._types[place] = f"{UNKNOWN} redacted"
-        elif is_answer and renderer.truncated and not is_told:
-            self._types[place] = f"{UNKNOWN} private"
+        elif renderer.truncated and not is_told:
+            self._types[place] = f"{UNKNOWN} {'private' if is_answer else 'partial'}"
         return shown
 
     def whole(self) -> dict[str, Any]:
@@ -104,7 +112,7 @@ class Calls:
         redactor = settings.redactor
         self.sources = references.Sources(lambda key: redactor.scrub_name(key) == key)
 
-    def begin(self, function: str, arguments: Mapping[str, Any]) -> Call:
+    def begin(self, function: str, arguments: Arguments) -> Call:
         self._calls.append(call := Call(self._settings, function, arguments))
         return call
 

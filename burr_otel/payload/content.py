@@ -25,6 +25,7 @@ from burr_otel.payload.redact import Redactor
 from burr_otel.payload.render import as_attribute, whole
 from burr_otel.payload.secrets.containers import conceal
 from burr_otel.payload.settings import Settings
+from burr_otel.payload.view import view
 
 _MAX_SEARCHABLE_KEYS = 16
 _MAX_SEARCHABLE_BYTES = 200
@@ -108,11 +109,13 @@ class Content:
     def _place_of(self, text: str, state: Mapping[str, Any]) -> str | None:
         redactor = self._settings.redactor
         changed = {key: state.get(key) for key in sorted(map(str, self._changed_keys))}
-        return place_of(text, changed, lambda key: redactor.scrub_name(key) == key)
+        return place_of(text, changed, view, lambda key: redactor.scrub_name(key) == key)
 
     def add_error(self, error: BaseException) -> None:
         """`error.type` has no module, and libraries have a `ConnectionError` of their own."""
         self._note_types("error", f"{type(error).__module__}:{type(error).__qualname__}")
+        if self._settings.keys_only:
+            self._note_types("message", f"{UNKNOWN} keys only")
 
     def add_calls(self, calls: Calls, state: Mapping[str, Any]) -> None:
         record = calls.record(lambda text: self._place_of(text, state))

@@ -73,7 +73,9 @@ def _name(value: Any, seen: Any) -> TypeName:
     match kind_of(kind):
         case "enum":
             return TypeName("enum", "", _class_name(kind))
-        case "model" if _has_no_private_values(value):
+        case "model" if not _has_no_private_values(value):
+            return TypeName(UNKNOWN, "", "private")
+        case "model":
             unset = [
                 name for name in value.__pydantic_fields__ if name not in value.model_fields_set
             ]

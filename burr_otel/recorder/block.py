@@ -49,7 +49,7 @@ class Block(Scope):
         tags, attributes = logged.tags, logged.attributes
         if tags and "external" in tags and not self._is_within_a_call:
             self._call = self._step.calls.begin(tags["external"], tags["arguments"])
-            self._recorded = {"return", *tags["arguments"]}
+            self._recorded = {"return", *(tags["arguments"] or ())}
         elif tags and self._call is not None:
             self._call.note(tags)
         if attributes:

@@ -21,6 +21,7 @@ from burr_core.lifecycle import (
     StepStarted,
 )
 from burr_core.visibility import ActionSpan
+from burr_core.visibility.external import current_stand_in
 from burr_otel import names
 from burr_otel.payload.budget import Attributes, weigh
 from burr_otel.payload.calls import Calls
@@ -40,8 +41,8 @@ _MAX_LOGGED_ON_STEP = 12
 
 
 def _is_suppressed(current: Context) -> bool:
-    """Whether this is within OpenTelemetry's `suppress_instrumentation()`."""
-    return bool(current.get("suppress_instrumentation"))
+    """Whether this is within OpenTelemetry's `suppress_instrumentation()`, or a replay."""
+    return bool(current.get("suppress_instrumentation") or current_stand_in())
 
 
 def _fallback(ended: StepEnded) -> str | None:

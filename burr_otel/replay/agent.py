@@ -24,6 +24,7 @@ from burr_core.lifecycle.internal import LifecycleAdapterSet
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
 from burr_core.types import Attempt, Cause, Lineage
 from burr_core.visibility.external import standing_in
+from burr_otel import OTelHook
 from burr_otel.analysis.known import Doubtful, NotKnown
 from burr_otel.analysis.wording import nearest
 from burr_otel.notation import markers
@@ -91,7 +92,7 @@ class Agent:
             ) from None
         self.is_apache = _is_apaches(self.graph, "Graph")
         if not (self.is_apache or isinstance(self.graph, Graph)):
-            raise TraceError(f"{label} must be {_EXPECTED}, and gives a {type(thing).__name__}.")
+            raise TraceError(f"{label} must be {_EXPECTED}. Its type is {type(thing).__name__}.")
         self.actions: dict[str, Any] = {action.name: action for action in self.graph.actions}
         self.typing = getattr(self.builder, "typing_system", None) or getattr(
             getattr(self.builder, "state", None), "typing_system", None
@@ -103,6 +104,18 @@ class Agent:
         if name not in self.actions:
             hint = nearest(name, self.actions) or f" It has: {', '.join(self.actions)}."
             raise TraceError(f"The graph has no action {name!r}.{hint}")
+
+    @functools.cached_property
+    def hook(self) -> OTelHook:
+        return self.new_hook()
+
+    def new_hook(self, workflow: str | None = None) -> OTelHook:
+        """One that hides what those of its builder hide."""
+        hook = OTelHook(workflow)
+        for other in getattr(self.builder, "lifecycle_adapters", ()):
+            if isinstance(other, OTelHook):
+                hook.settings = hook.settings.tightened_by(other.settings)
+        return hook
 
     @functools.cached_property
     def classes(self) -> Classes:

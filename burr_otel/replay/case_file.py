@@ -96,6 +96,8 @@ def write(path: str | os.PathLike[str], recording: Recording) -> None:
     """All or nothing, since `--accept` writes over a test."""
     target = Path(path).expanduser().resolve()
     text = escaped(json.dumps(as_data(recording), ensure_ascii=False, indent=2)) + "\n"
+    if target.is_dir():
+        raise TraceError(f"{os.fspath(path)} is a folder. Name a file for the case.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         (draft := Path(folder, "case")).write_text(text, encoding="utf-8")
@@ -130,7 +132,7 @@ def _checked(data: dict[str, Any], shape: dict[str, type], what: str) -> dict[st
         if name not in shape:
             raise ValueError(f"{what} has {name!r}, and takes only {', '.join(shape)}")
         if not isinstance(part, shape[name]):
-            raise ValueError(f"its {name!r} is not a {shape[name].__name__}")
+            raise ValueError(f"its {name!r} is not of the type {shape[name].__name__}")
     return found
 
 
@@ -172,6 +174,7 @@ def _recording(data: dict[str, Any], advice: str) -> Recording:
 def _check_call(call: Any) -> None:
     try:
         is_whole = type(call["function"]) is str and isinstance(call["arguments"], dict | None)
+        is_whole &= call["arguments"] is not None or "/arguments" in ungrouped(call["types"])
         is_whole &= type(call.get("yielded", [])) is list and type(call.get("ended", 0)) is int
         is_whole &= type(call.get("raised", {})) is dict
         ungrouped(call.get("types", {}))

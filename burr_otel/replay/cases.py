@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from burr_core import serde
-from burr_otel import names
+from burr_otel import OTelHook, names
 from burr_otel.analysis import App, Step
 from burr_otel.analysis import remedies as of_spans
+from burr_otel.analysis.known import NotKnown
 from burr_otel.analysis.operations import texts
 from burr_otel.notation.text import dumps
 from burr_otel.reading import TraceError
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 _LONGEST_UNDECLARED = 1024  # characters of JSON
 _LEFT_OUT = "Key {!r} was left out of the case, for its size. Save the case again with --full."
 _SECRETS = of_spans.REDACTED, of_spans.REDACTED_KEY
-_PRIVATE = (*_SECRETS, of_spans.REWRITTEN, of_spans.KEYS_ONLY)
+_PRIVATE = (*_SECRETS, of_spans.REWRITTEN, of_spans.KEYS_ONLY, remedies.KEEP_OUT)
 
 
 def step_at(app: App, sequence_id: int) -> Step:
@@ -145,29 +146,29 @@ def accept_case(agent: Any, path: str | os.PathLike[str]) -> Verdict:
         return verdict
     with sealed():
         try:
-            outcome = running.run(Agent(agent), recording, accepts=True)
-        except Inexact as reason:
+            outcome = running.run(today := Agent(agent), recording, accepts=True)
+        except (Inexact, NotKnown) as reason:
             raise TraceError(f"The case cannot be run. {reason}") from None
     for difference in outcome.calls.differences:
         raise TraceError(f"Today's action {difference.subject}. Save a case from a new run.")
-    case_file.write(path, _with_outcome(case_file.read(path, as_written=True), outcome))
+    case_file.write(path, _with_outcome(case_file.read(path, as_written=True), outcome, today.hook))
     return verdict
 
 
-def _with_outcome(recording: Recording, outcome: running.Outcome) -> Recording:
+def _with_outcome(recording: Recording, outcome: running.Outcome, hook: OTelHook) -> Recording:
     after = dict(recording.before.values)
     for key, today in outcome.state.items():
         if today is None:
             del after[key]
         elif key not in after or dumps(after[key].as_recorded[:2]) != dumps(today[:2]):
-            value = Value(key, matching.redacted({key: today.plain})[key], today.types)
+            value = Value(key, matching.redacted({key: today.plain}, hook)[key], today.types)
             after[key] = value.with_unknown_types_as_doubts(f"Key {key!r}")
-    others = {"result": shown(outcome.result).plain or None, "error": outcome.error}
-    others = matching.redacted(others)
+    result = matching.redacted({"result": shown(outcome.result).plain or None}, hook)["result"]
+    calls = outcome.calls.made
     return replace(
         recording,
         after=Known(after),
-        result=others["result"] and Value("result", others["result"]),
-        error=others["error"],
-        calls=[c | {"arguments": matching.redacted(c["arguments"])} for c in outcome.calls.made],
+        result=result and Value("result", result),
+        error=outcome.error_text,
+        calls=[c | {"arguments": matching.redacted(c["arguments"], hook)} for c in calls],
     )

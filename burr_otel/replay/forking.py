@@ -11,7 +11,7 @@ from burr_core import ApplicationBuilder, State
 from burr_core.errors import StepLimitError
 from burr_core.state import is_reserved
 from burr_core.state.copying import own_copy
-from burr_otel import OTelHook, names
+from burr_otel import names
 from burr_otel.analysis import App, Step, Turn
 from burr_otel.analysis.operations import texts
 from burr_otel.analysis.wording import nearest
@@ -76,6 +76,8 @@ def fork(
     today, step = agent if isinstance(agent, Agent) else Agent(agent), step_at(app, at)
     if today.is_apache:
         raise TraceError("fork runs graphs of burr_core. On Apache Burr, use initialize_from().")
+    if not new_id.strip():
+        raise TraceError("The fork's id is empty.")
     stops = today.graph.resolve(halt_before)
     if store.peek(app.partition_key, new_id) is not None:
         raise TraceError(f"The database has an app {new_id!r} already. Give the fork another id.")
@@ -87,7 +89,9 @@ def fork(
     inputs = [_inputs(today, turn, steps) for turn, steps in stretch]
     builder = ApplicationBuilder[Any]().with_graph(today.graph).with_contract(today.contract)
     builder.with_identifiers(new_id, app.partition_key or None).with_state_persister(store)
-    builder.with_hooks(*([_hook(today, stretch[0][0])] if hooks is None else hooks))
+    builder.with_hooks(
+        *([today.new_hook(stretch[0][0][names.WORKFLOW])] if hooks is None else hooks)
+    )
     source = step.app.app_id, step.app.partition_key or None, at
     builder.initialize_from(store, True, {}, today.graph.actions[0].name, *source, overrides)
     live = (builder.with_typing(today.typing) if today.typing else builder).build()
@@ -164,14 +168,6 @@ def _inputs(agent: Agent, turn: Turn, steps: list[Step]) -> dict[str, Any]:
         *(n for a in agent.actions.values() for n in a.optional_and_required_inputs)
     )
     return own_copy({key: value for key, value in values.items() if key in taken}, stored=True)
-
-
-def _hook(agent: Agent, turn: Turn) -> OTelHook:
-    hook = OTelHook(turn[names.WORKFLOW])
-    for other in getattr(agent.builder, "lifecycle_adapters", ()):
-        if isinstance(other, OTelHook):
-            hook.settings = hook.settings.tightened_by(other.settings)
-    return hook
 
 
 def _halts(agent: Agent, turn: Turn, attribute: str) -> set[str]:

@@ -150,7 +150,8 @@ class _Judge:
     @staticmethod
     def _check(verdict: Verdict, check: Callable[..., str | None], *arguments: Any) -> None:
         try:
-            if (words := check(*arguments)) is not None:
+            words = check(*arguments)
+            if words is not None and Difference("route", words) not in verdict.differences:
                 verdict.differences.append(Difference("route", words))
         except NotKnown as doubt:
             verdict.reasons.append(str(doubt))

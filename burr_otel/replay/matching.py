@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 from burr_otel import OTelHook
@@ -10,19 +11,24 @@ from burr_otel.analysis.compare import differences
 from burr_otel.analysis.operations import Operation
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys
+from burr_otel.replay.verdicts import Difference
 from burr_otel.values import redacted as redacted_by
 
+_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]+")
 
-def redacted(values: dict[str, Any]) -> dict[str, Any]:
-    """As a hook would export them that has only the `BURR_OTEL_*` variables."""
-    return redacted_by(OTelHook().settings, values)
+
+def redacted(values: dict[str, Any], hook: OTelHook | None = None) -> dict[str, Any]:
+    """As this hook would export them, or one that has only the `BURR_OTEL_*` variables."""
+    return redacted_by((hook or OTelHook()).settings, values)
 
 
 def may_be(recorded: Any, today: Any) -> bool:
     """Whether they are the same, types included, but for what the recorded one hides."""
     kind = type(recorded)
     if kind is str and markers.HIDDEN in recorded:
-        return recorded == markers.HIDDEN or (type(today) is str and _fits(recorded, today))
+        if recorded == markers.HIDDEN:
+            return today is not None and type(today) is not bool  # those are never hidden
+        return type(today) is str and _fits(recorded, today)
     if kind is not type(today):
         return False
     if kind is list:
@@ -52,12 +58,16 @@ def _redacted_text(text: str) -> Any:
     return redacted({"text": text})["text"]
 
 
-def may_be_error(recorded: str, today: str) -> bool:
-    """A span has only the start of a long message, and with `capture="keys"` none."""
+def are_one_error(recorded: str, today: str) -> bool | None:
+    """None if they agree as far as the span has the message, which is not to its end."""
+    recorded, today = _ADDRESS.sub("", recorded), _ADDRESS.sub("", today)
     if found := markers.CUT_TEXT.search(recorded):
         start = recorded[: found.start()].partition(markers.HIDDEN)[0]
-        return today.startswith(start)
-    return may_be(recorded, today) or recorded == today.partition(": ")[0]
+        return None if today.startswith(start) else False
+    kind, _, message = recorded.partition(": ")
+    if message == markers.HIDDEN:
+        return None if today.partition(": ")[0] == kind else False
+    return may_be(recorded, today)
 
 
 def changes(recorded: dict[str, Any], today: dict[str, Any]) -> list[Operation]:
@@ -66,15 +76,17 @@ def changes(recorded: dict[str, Any], today: dict[str, Any]) -> list[Operation]:
     return [op for op in found if op["op"] != "replace" or not may_be(op["old"], op["value"])]
 
 
-def for_people(operation: Operation) -> Operation:
+def for_people(difference: Difference, hook: OTelHook) -> Difference:
     """Without secrets, since the answer of a replay often ends up in a log."""
-    shown = dict(operation)
-    for part in {"old", "value"} & operation.keys():
-        value = operation[part]
-        for key in reversed(keys := pointer_keys(operation["path"])):
+    if difference.change is None:
+        return difference
+    shown, keys = dict(difference.change), pointer_keys(difference.subject) or ["value"]
+    for part in {"old", "value"} & shown.keys():
+        value = shown[part]
+        for key in reversed(keys):
             value = {key: value}
-        value = redacted(value) if keys else value
+        value = redacted(value, hook)
         for _ in keys:
             value = next(iter(value.values())) if type(value) is dict else value
         shown[part] = value
-    return shown
+    return difference._replace(change=shown)

@@ -65,10 +65,10 @@ def recording_of(around: Around, states: States, classes: Classes) -> Recording:
         step.sequence_id,
         step.action,
         before,
-        _with_hidden_ones(inputs_of(step), around),
+        _with_hidden_ones(inputs_of(step), around, classes),
         after,
         _result(around, classes),
-        step.error if step.status == "failed" else None,
+        _error_of(step),
         previous_action=step[names.TRANSITION_FROM],
         first_attempt=attempts[-1].sequence_id if attempts else None,
         caught=_caught(attempts[-1] if attempts else step),
@@ -84,6 +84,14 @@ def recording_of(around: Around, states: States, classes: Classes) -> Recording:
     except Inexact as doubt:
         found.calls, found.calls_doubt = [], str(doubt)
     return found
+
+
+def _error_of(step: Step) -> str | None:
+    if step.status != "failed":
+        return None
+    types = recorded_types(step)
+    is_hidden = not isinstance(types, str) and "message" in types
+    return f"{step.error}: {markers.HIDDEN}" if is_hidden else step.error
 
 
 def _earlier_attempts(step: Step) -> Iterator[Step]:
@@ -111,24 +119,24 @@ def inputs_of(step: Step) -> Known:
     return _inputs(step, plain or {}, types, loss)
 
 
-def _with_hidden_ones(inputs: Known, around: Around) -> Known:
+def _with_hidden_ones(inputs: Known, around: Around, classes: Classes) -> Known:
     """A span may say that the step put an input into the state, and a checkpoint hides nothing."""
     recorded = recorded_types(around.step) if around.step[names.TYPES] else {}
     with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
         for name, pointer in recorded.get("inputs_at", {}).items():  # type: ignore[union-attr]
-            if (text := _stored_text(around, pointer)) is not None:
+            if (text := _stored_text(around, pointer, classes)) is not None:
                 inputs.values[name] = Value(name, text)
             elif doubts := inputs.values[name].doubts:
                 doubts[""] = f"{next(iter(doubts.values()))} {remedies.FROM_THE_DATABASE}"
     return inputs
 
 
-def _stored_text(around: Around, pointer: str | None) -> str | None:
+def _stored_text(around: Around, pointer: str | None, classes: Classes) -> str | None:
     """What the step's checkpoint has there, if the state after it is from one."""
     with contextlib.suppress(LookupError, TypeError, ValueError):
         key, *below = pointer_keys(pointer or "")
         if (value := around.after.values[key]).is_stored:
-            text = _below(value.plain, below)
+            text = _below(value.viewed(classes).plain, below)
             return text if type(text) is str else None
     return None
 
@@ -222,7 +230,7 @@ def _own_calls(around: Around, classes: Classes) -> list[dict[str, Any]]:
         calls = record["calls"]
         calls = calls if record.get("literal") else references.expanded(calls, find)
         if references.checksum_of(calls) == record["crc32"]:
-            texts = (_stored_text(around, call.get("returned_at")) for call in calls)
+            texts = (_stored_text(around, call.get("returned_at"), classes) for call in calls)
             return [
                 call | {"step": step.span_id, "stored": text}
                 for call, text in zip(calls, texts, strict=True)

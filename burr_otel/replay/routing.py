@@ -16,6 +16,7 @@ from burr_otel.replay.stand_in import error_classes
 from burr_otel.replay.states import Around
 from burr_otel.replay.typed_states import recorded_types
 from burr_otel.replay.values import Known
+from burr_otel.values import described
 
 _STOP, _RETRY = "stops", "retries"
 
@@ -79,7 +80,8 @@ class Router:
         try:
             today = _goes(self._choose(edges, source, sequence_id, state, doubts))
         except Exception as error:
-            today = f"fails with {type(error).__name__}: {error}"
+            nearby = state.without_doubts(self._agent.classes)
+            today = f"fails with {described(self._agent.hook.settings, error, nearby)}"
         if today == recorded:
             return None
         if doubts:  # a test such as `is None` passes over a value that is not known

@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from burr_core import serde
+from burr_core.errors import SerdeError
 from burr_core.state import is_reserved
 from burr_core.state.copying import own_copy
-from burr_core.visibility.external import standing_in
+from burr_core.visibility.external import ExternalCallRefused, standing_in
 from burr_otel.analysis.compare import differences
 from burr_otel.analysis.known import Doubtful, NotKnown
 from burr_otel.notation.text import dumps, pointer_step
-from burr_otel.notation.types import TypeName
+from burr_otel.notation.types import UNKNOWN, TypeName
 from burr_otel.replay import matching, remedies
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.rebuilding import Inexact
@@ -21,7 +23,7 @@ from burr_otel.replay.recording import Recording
 from burr_otel.replay.stand_in import Diverged, StandIn
 from burr_otel.replay.values import ABSENT, Value
 from burr_otel.replay.verdicts import Difference, Verdict
-from burr_otel.values import Shown, shown
+from burr_otel.values import Shown, described, shown
 
 
 @dataclass
@@ -30,7 +32,10 @@ class Outcome:
 
     calls: StandIn
     result: Any = None
-    error: str | None = None
+    error: BaseException | None = None
+    error_text: str | None = None
+    """Without secrets."""
+    live: dict[str, Any] = field(default_factory=dict)
     state: dict[str, Shown | None] = field(default_factory=dict)
     """The keys that it may have changed. None for one that it removed."""
 
@@ -57,8 +62,11 @@ def run(agent: Agent, recording: Recording, accepts: bool = False) -> Outcome:
     try:
         with standing_in(outcome.calls):
             outcome.result, state = agent.step(app, recording.action, inputs)
+    except ExternalCallRefused as error:
+        outcome.calls.doubts.append(f"{error} {remedies.IN_THE_STEP}")
     except (Exception, SystemExit) as error:
-        outcome.error = _described(error)
+        nearby = before.without_doubts(classes), inputs
+        outcome.error, outcome.error_text = error, described(agent.hook.settings, error, *nearby)
     except Diverged:
         pass
     except BaseException as error:
@@ -66,6 +74,7 @@ def run(agent: Agent, recording: Recording, accepts: bool = False) -> Outcome:
             raise
         outcome.calls.doubts += [str(error)] if isinstance(error, NotKnown) else []
     else:
+        outcome.live = state
         for key in (key for key in {**given, **state} if not is_reserved(key)):
             if key not in state:
                 outcome.state[key] = None
@@ -76,8 +85,8 @@ def run(agent: Agent, recording: Recording, accepts: bool = False) -> Outcome:
     return outcome
 
 
-def _described(error: BaseException) -> str:
-    """As a span's status has it."""
+def _whole_text(error: BaseException) -> str:
+    """With nothing hidden."""
     message = shown(error).plain
     return message if type(message) is str else type(error).__qualname__
 
@@ -94,13 +103,13 @@ def judge(agent: Agent, recording: Recording, verdict: Verdict, is_case: bool = 
     """Add to the verdict. In a case, what is redacted in the outcome may be any text."""
     try:
         outcome = run(agent, recording)
-    except Inexact as doubt:
+    except (Inexact, NotKnown) as doubt:
         verdict.reasons.append(str(doubt))
         return
     verdict.was_run = True
     comparison = _Comparison(agent, recording, outcome, is_case)
     found = outcome.calls.differences or list(comparison.of_outcomes())
-    if not outcome.calls.differences and not (found and outcome.error):
+    if not outcome.calls.differences and not (found and outcome.error_text):
         found += outcome.calls.not_made()
     # It may have passed over a value that is not known, or looked for a key that was lost.
     is_tainted = found and Doubtful.__name__ in dumps(found)
@@ -108,6 +117,7 @@ def judge(agent: Agent, recording: Recording, verdict: Verdict, is_case: bool = 
         unknown = (why for v in recording.before.values.values() for why in v.doubts.values())
         verdict.reasons.append(recording.before.lacks_keys or next(unknown, remedies.PLAIN_DATA))
     else:
+        found = [matching.for_people(difference, agent.hook) for difference in found]
         verdict.differences += dict(zip(map(dumps, found), found, strict=True)).values()
         verdict.reasons += comparison.doubts
 
@@ -115,18 +125,27 @@ def judge(agent: Agent, recording: Recording, verdict: Verdict, is_case: bool = 
 class _Comparison:
     def __init__(self, agent: Agent, recording: Recording, outcome: Outcome, is_case: bool) -> None:
         self._agent, self._recording, self._outcome = agent, recording, outcome
+        self._is_case = is_case
         self._changes = matching.changes if is_case else differences
         self.doubts = [recording.calls_doubt] if recording.calls_doubt and is_case else []
 
+    def _of_errors(self) -> Iterator[Difference]:
+        then, error, now = self._recording.error, self._outcome.error, self._outcome.error_text
+        is_same = then is not None and error is not None
+        if then is not None and error is not None:
+            found = matching.are_one_error(then, _whole_text(error))
+            is_same, is_replayed = found is not False, error in self._outcome.calls.raised
+            if found is None and not is_replayed and not self._is_case:
+                self.doubts.append(remedies.PART_OF_A_MESSAGE)
+        if not is_same:
+            words = f"fails with {now}" if now else "no longer fails"
+            past = f", where it failed with {then}" if now else f" with {then}"
+            yield Difference("error", words + past if then else f"now {words}")
+
     def of_outcomes(self) -> Iterator[Difference]:
         recording, outcome = self._recording, self._outcome
-        then, now = recording.error, outcome.error
-        if then is not None or now is not None:
-            if then is None or now is None or not matching.may_be_error(then, now):
-                now = now and matching.redacted({"error": now})["error"]
-                words = f"fails with {now}" if now else "no longer fails"
-                past = f", where it failed with {then}" if now else f" with {then}"
-                yield Difference("error", words + past if then else f"now {words}")
+        if recording.error is not None or outcome.error is not None:
+            yield from self._of_errors()
             return
         before, after = recording.before.values, recording.after.values
         if recording.after.lacks_keys and not recording.before.lacks_keys:
@@ -168,11 +187,28 @@ class _Comparison:
             for path in [operation["path"].removesuffix("/-") + "/"]
             if not any(path.startswith(at) or at.startswith(path) for at in doubts)
         ]
-        for operation in map(matching.for_people, found):
+        for operation in found:
             path = operation["path"].removeprefix(prefix if kind == "result" else "")
             yield Difference(kind, path, operation | {"path": path})
         if recorded is not None and today is not None and not found and not doubts:
             yield from _of_types(prefix, recorded, today)
+            if value and value.is_stored and (_is_partial(recorded) or _is_partial(today)):
+                yield from self._of_stored_forms(key, value)
+
+    def _of_stored_forms(self, key: str, value: Value) -> Iterator[Difference]:
+        """A checkpoint has what a span does not show, such as a private field."""
+        sides = value.live(self._agent.classes), self._outcome.live.get(key)
+        try:
+            then, now = (dumps(serde.serialize_field(key, side)) for side in sides)
+        except SerdeError as error:
+            self.doubts.append(f"Key {key!r} cannot be compared. {error}")
+            return
+        if then != now:
+            yield Difference("state", f"{pointer_step(key)} differs where spans do not show it")
+
+
+def _is_partial(value: Shown) -> bool:
+    return not value.is_whole or any(name.startswith(UNKNOWN) for name in value.types.values())
 
 
 def _of_types(prefix: str, recorded: Shown, today: Shown) -> Iterator[Difference]:

@@ -12,6 +12,7 @@ from burr_core import ApplicationContext
 from burr_core.errors import SerdeError
 from burr_core.serde.naming import loaded_class
 from burr_core.state.copying import own_copy
+from burr_core.visibility.external import name_of
 from burr_otel.analysis.known import Doubtful, NotKnown
 from burr_otel.notation.text import dumps
 from burr_otel.notation.types import UNKNOWN, TypeName, ungrouped
@@ -19,7 +20,7 @@ from burr_otel.replay import matching, remedies
 from burr_otel.replay.rebuilding import Classes, Inexact, classes_in, hints_of, rebuilt
 from burr_otel.replay.values import is_excluded, texts_in
 from burr_otel.replay.verdicts import Difference
-from burr_otel.values import shown
+from burr_otel.values import shown_arguments
 
 Record = dict[str, Any]
 
@@ -30,10 +31,10 @@ class Diverged(BaseException):
     """Ends an action that makes a call with no recorded answer. `except Exception` lets it by."""
 
 
-def refuse(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+def refuse(function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
     """The stand-in outside any action, as in a condition."""
     raise NotKnown(
-        f"{function.__name__}() is called where no call is recorded. {remedies.IN_CONTEXT}"
+        f"{name_of(function)}() is called where no call is recorded. {remedies.IN_CONTEXT}"
     )
 
 
@@ -51,6 +52,7 @@ class StandIn:
         self._lock = threading.Lock()
         self.differences: list[Difference] = []
         self.doubts: list[str] = []
+        self.raised: list[BaseException] = []
 
     @property
     def made(self) -> list[Record]:
@@ -61,16 +63,16 @@ class StandIn:
         names = dict.fromkeys(call["function"] for call in due)
         return [Difference("call", f"makes fewer calls of {n}()", None, n) for n in names]
 
-    def __call__(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    def __call__(self, function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
         try:
             if ApplicationContext.get() is None:
                 refuse(function, arguments)
             with self._lock:
-                number = self._take(function.__name__, shown(arguments).plain)
+                number = self._take(name_of(function), shown_arguments(arguments or {}))
         except NotKnown as doubt:
             self.doubts.append(str(doubt))
             raise
-        answer = _Answer(self._calls[number], function, self._classes, self.doubts)
+        answer = _Answer(self._calls[number], function, self._classes, self)
         if inspect.isasyncgenfunction(function):
             return answer.async_items()
         if inspect.iscoroutinefunction(function):
@@ -84,6 +86,8 @@ class StandIn:
         if (number := next(matches, None)) is None:
             number = self._nearest(name, arguments, own)
             own[number]["arguments"] = arguments
+        elif doubt := _unknown_in_arguments(own[number]):
+            raise NotKnown(doubt)
         del self._unused[number]
         return number
 
@@ -103,8 +107,7 @@ class StandIn:
         found = {n: matching.changes(call["arguments"], arguments) for n, call in own.items()}
         number = min(found, key=lambda n: len(found[n]))
         if not self._accepts:
-            changes = map(matching.for_people, found[number])
-            self.differences += [Difference("call", op["path"], op, name) for op in changes]
+            self.differences += [Difference("call", op["path"], op, name) for op in found[number]]
             raise Diverged
         return number
 
@@ -129,21 +132,23 @@ def _has_end(call: Record) -> bool:
     return not call.keys().isdisjoint(("returned", "raised", "yielded"))
 
 
-def _doubt_about_arguments(call: Record) -> str | None:
-    what = f"An argument of {call['function']}()"
+def _unknown_in_arguments(call: Record) -> str | None:
     name = ungrouped(call.get("types", {})).get("/arguments", "")
-    if name.startswith(UNKNOWN):
-        return remedies.for_unknown_type(what, TypeName.parse(name).cls)
+    what = f"An argument of {call['function']}()"
+    return remedies.for_unknown_type(what, TypeName.parse(name).cls) if name else None
+
+
+def _doubt_about_arguments(call: Record) -> str | None:
     if any(is_excluded(text) for _, text in texts_in(call["arguments"])):
-        return remedies.for_unknown_type(what, "excluded")
-    return None
+        return remedies.for_unknown_type(f"An argument of {call['function']}()", "excluded")
+    return _unknown_in_arguments(call)
 
 
 class _Answer:
     def __init__(
-        self, call: Record, function: Callable[..., Any], classes: Classes, doubts: list[str]
+        self, call: Record, function: Callable[..., Any], classes: Classes, owner: StandIn
     ) -> None:
-        self._call, self._function, self._classes, self._doubts = call, function, classes, doubts
+        self._call, self._function, self._classes, self._owner = call, function, classes, owner
         self._what = f"The answer of {call['function']}()"
         self._types: dict[str, dict[str, str]] = {}
         for pointer, name in ungrouped(call.get("types", {})).items():
@@ -152,7 +157,7 @@ class _Answer:
             self._types.setdefault(place, {})[pointer.removeprefix(place)] = name
 
     def _give_up(self, reason: str) -> NotKnown:
-        self._doubts.append(reason)
+        self._owner.doubts.append(reason)
         return NotKnown(reason)
 
     def _value(self, plain: Any, place: str) -> Any:
@@ -185,8 +190,9 @@ class _Answer:
         except (SerdeError, TypeError, ValueError, LookupError, AttributeError, NotKnown):
             raise self._give_up(
                 f"The error of {self._call['function']}(), {raised.get('type')}, cannot be made "
-                "again. Import its class in the agent's module, or raise a plainer one."
+                "again. Raise a plainer one, or import its class if the agent's module does not."
             ) from None
+        self._owner.raised.append(error)
         raise error
 
     def items(self) -> Generator[Any, Any, Any]:

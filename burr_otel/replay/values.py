@@ -83,6 +83,11 @@ class Known(NamedTuple):
     lacks_keys: str | None = None
     """Why it may have more keys than these."""
 
+    def without_doubts(self, classes: Classes) -> dict[str, Any]:
+        """Values that can be searched for secrets: one that is in doubt is as it was recorded."""
+        values = self.values.items()
+        return {key: one.plain if one.doubt(classes) else one.live(classes) for key, one in values}
+
     @property
     def has_doubt(self) -> bool:
         return bool(self.lacks_keys) or any(value.doubts for value in self.values.values())

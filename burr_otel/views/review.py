@@ -63,12 +63,16 @@ def lines(review: Review) -> Iterator[Line]:
             yield f"{action}: {count - _GROUPS_SHOWN:,} more kinds; --json has them all", "dim"
 
 
+def counts(review: Review) -> str:
+    each = ", ".join(f"{count:,} {word}" for word, count in review.counts.items())
+    return f"{counted(len(review.steps), 'step')}: {each}."
+
+
 def totals(review: Review) -> str:
     if not review.steps:
         return "There is no step to replay."
-    counts = ", ".join(f"{count:,} {word}" for word, count in review.counts.items())
     ran = Counter(step.action for step in review.steps if step.was_run)
-    said = f"{counted(len(review.steps), 'step')}: {counts}."
+    said = counts(review)
     if not ran:
         return f"{said} No action ran, so this is of the routing alone; --run names actions to run."
     listed = ", ".join(f"{action} ({count:,})" for action, count in ran.most_common())

@@ -7,9 +7,11 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
+import numpy
 import openai
 import pytest
 from openai.types.chat import ChatCompletion
+from pydantic import Field, create_model
 
 from burr_core import State, action
 from burr_core.parallelism import map_reduce_action
@@ -48,6 +50,62 @@ def test_arguments_count_however_they_are_passed():
     assert again(calling(lambda state: shout("hi", 2)), history) == [
         "shout() is called with times 1 → 2"
     ]
+
+
+def schema(description):
+    return create_model("Reply", ok=(bool, Field(description=description)))
+
+
+@dataclasses.dataclass
+class Prompt:
+    text: str = dataclasses.field(repr=False)
+
+
+def passing(value):
+    ask = trace(external=True)(lambda client, given: 1)
+    return calling(lambda state: ask(object(), given=value))
+
+
+@pytest.mark.parametrize(
+    ("then", "now"),
+    [
+        (schema("Is it fine?"), schema("Is it bad?")),
+        ({"tools": [prose]}, {"tools": [capturing]}),
+        (bytes(1000), bytes(999) + b"1"),
+        ({"api_key": "hunter2-hunter2"}, {"api_key": None}),
+    ],
+    ids=["schema", "tools", "image", "secret"],
+)
+def test_arguments_that_are_not_plain_data(then, now):
+    history = record(passing(then))
+    assert again(passing(then), history) == ["same"]
+    assert "is called with given" in again(passing(now), history)[0]
+
+
+@pytest.mark.parametrize("value", [Prompt("Be kind"), numpy.ones(5000), iter([1])])
+def test_an_argument_whose_data_is_not_recorded_is_skipped(value):
+    assert "input_filterlist" in again(passing(value), record(passing(value)))[0]
+
+
+def test_so_are_arguments_that_are_not_captured():
+    ask = trace(external=True, capture_inputs=False)(lambda text: 1)
+    work = calling(lambda state: ask("Be kind"))
+    assert "capture_inputs=False" in again(work, record(work))[0]
+
+
+def test_methods_of_one_name_are_told_apart():
+    class Mail:
+        @trace(external=True)
+        def send(self):
+            return 1
+
+    class Money:
+        @trace(external=True)
+        def send(self):
+            return 1
+
+    history = record(calling(lambda state: Mail().send()))
+    assert "Money.send()" in again(calling(lambda state: Money().send()), history)[0]
 
 
 def test_more_calls_and_fewer():
@@ -168,7 +226,13 @@ class Refused(Exception):
 
 
 @pytest.mark.parametrize(
-    "error", [Refused(429, hint="wait"), KeyError("k"), OSError(2, "No file", "a.txt")], ids=repr
+    "error",
+    [
+        Refused(429, hint="wait"),
+        KeyError("k"),
+        OSError(2, "No file", "a.txt"),
+        ValueError("long " * 99),
+    ],
 )
 def test_a_recorded_error_is_raised_again(error):
     @trace(external=True)
@@ -271,7 +335,7 @@ def test_an_answer_that_is_not_exact_is_skipped(answer, options, reason):
 
 def test_a_redacted_answer_is_taken_from_the_checkpoint_that_has_it(store):
     fetch = trace(external=True)(lambda: f"Your key is {KEY}")
-    work = calling(lambda state: [{"content": fetch()}])
+    work = calling(lambda state: [Verdict(ok=True, reason=fetch())])
     assert again(work, record(work, app={"store": store}), store=store) == ["same"]
 
 
@@ -305,6 +369,14 @@ def test_the_record_hides_what_the_block_hides(marking, hook):
     looping(work, hooks=[spans.hook(**hook)]).build().step()
     assert "burr.calls" in exported(spans) and "Private" not in exported(spans)
     assert again(work, history_of(spans.finished))[0].startswith("skipped")
+
+
+@pytest.mark.parametrize("hook", [{}, {"exclude": ["/given/0/bulk"]}])
+def test_secrets_beside_a_client_stay_hidden(hook):
+    given = [{"name": "api_key", "value": "Private-1", "bulk": 1}, ("password", "Private-22")]
+    given.append(given)
+    looping(passing(given), hooks=[(spans := capturing()).hook(**hook)]).build().step()
+    assert "burr.calls" in exported(spans) and "Private" not in exported(spans)
 
 
 def test_an_error_s_attributes_keep_no_secret():

@@ -2,12 +2,15 @@
 
 import codecs
 import json
+import re
 import shutil
 
 import pytest
+from pydantic import BaseModel
 
 from burr_core import action
 from burr_core.visibility import trace
+from burr_otel import OTelHook
 from burr_otel.reading import TraceError
 from burr_otel.replay import accept_case, case_file, replay_case, save_case
 from burr_otel.testing import assert_case
@@ -65,6 +68,23 @@ def test_accepting_other_arguments_keeps_the_answer(case):
     accept_case(looping(quoting(currency="USD")), case)
     assert_case(looping(quoting(currency="USD")), case)
     assert json.loads(case.read_bytes())["expected"]["set"] == {"amount": 9.6}
+
+
+def test_what_is_accepted_is_redacted_by_the_agent_s_hook(case):
+    work = action([], ["ssn"])(lambda state: state.update(ssn="078-05-1120"))
+    accept_case(today := looping(work, hooks=[OTelHook(redact_names=["ssn"])]), case)
+    assert "078" not in case.read_text(encoding="utf-8")
+    assert_case(today, case)
+
+
+class Session(BaseModel):
+    _cookie: str = "Private"
+
+
+def test_a_private_attribute_stays_in_the_database(tmp_path, store):
+    history = record(count, {"n": 0, "session": Session()}, times=2, app={"store": store})
+    save_case(history.app("app"), 1, path := tmp_path / "case.json", store=store)
+    assert "session" in path.read_text() and "Private" not in path.read_text()
 
 
 def test_a_call_with_no_answer_cannot_be_accepted(case):
@@ -143,6 +163,7 @@ def test_as_an_editor_saves_it(case, saved):
         (lambda text: text.replace('_case": 1', '_case": 2'), "Upgrade burr-otel"),
         (lambda text: text.replace('"set"', '"sets"'), "has 'sets'"),
         (lambda text: text.replace('"action": "work",', ""), "has no 'action'"),
+        (lambda text: re.sub(r'(?<="arguments": ){[^}]*}', "null", text), "a call needs"),
         (lambda text: text.replace('"function"', '"f"'), "a call needs"),
         (lambda text: text.replace('"work"', '"wrok"'), "no action 'wrok'.*'work'"),
     ],

@@ -104,6 +104,7 @@ def test_a_loop_and_a_failure_are_its_outcome(talk, store):
         ({"values": {"carefull": True}}, "no key 'carefull'.*'careful'"),
         ({"values": {"style": {"ending": 3}}}, "type refuses that"),
         ({"new_id": "app"}, "has an app 'app' already"),
+        ({"new_id": " "}, "id is empty"),
         ({"at": 9}, "Step 9 of 'app' is not in the traces"),
         ({"at": 1}, "Step 1 ends its turn"),
         ({"turns": 1}, "Input 'said' is redacted"),

@@ -3,8 +3,9 @@
 import dataclasses
 import threading
 
+import numpy
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from burr_core import ApplicationBuilder, action
 from burr_core.integrations.pydantic import PydanticTypingSystem
@@ -91,6 +92,42 @@ def test_failures(mode):
     ]
 
 
+def test_an_error_s_message_counts_as_far_as_it_is_known():
+    def failing(*message):
+        return action([], [])(raises(ValueError(*message)))
+
+    assert "fails with ValueError: no" in again(failing("no"), record(failing()))[0]
+    assert again(failing(object()), record(failing(object()))) == ["same"]
+    for history in (record(failing("long " * 99)), record(failing("long"), capture="keys")):
+        assert again(failing("long " * 98), history)[0].startswith("skipped: It fails as it did")
+
+
+class Letter(BaseModel):
+    body: str = Field(repr=False)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda n: Letter(body=str(n)), lambda n: numpy.full(5000, n)], ids=["field", "array"]
+)
+def test_the_database_shows_a_change_that_spans_would_not(store, make):
+    history = record(setting(x=make(1)), app={"store": store})
+    assert again(setting(x=make(2)), history)[0].startswith("skipped")
+    assert again(setting(x=make(1)), history, store=store) == ["same"]
+    assert again(setting(x=make(2)), history, store=store) == [
+        "/x differs where spans do not show it"
+    ]
+
+
+def test_the_answer_hides_what_the_agent_s_hook_hides(store):
+    state = {"api_key": "plainword99Q"}
+    history = record(setting(person={}), state, app={"store": store})
+    today = looping(setting(person={"ssn": "078-05-1120"}), hooks=[OTelHook(redact_names=["ssn"])])
+    [words] = findings(replay(today, history, "work", store=store))
+    assert "[REDACTED]" in words and "078" not in words
+    failing = action([], [])(raises(ValueError("refused plainword99Q")))
+    assert again(failing, history, store=store) == ["now fails with ValueError: refused [REDACTED]"]
+
+
 def test_a_long_text_shows_the_words_that_differ():
     text = prose(20_000)
     history = record(setting(prompt=f"{text} Answer in French. {text}"))
@@ -167,7 +204,8 @@ def test_a_key_in_doubt_matters_only_to_an_action_that_uses_it():
     assert again(count, history) == ["same"]
     declared = action(["n", "lock"], ["n"])(lambda state: state.increment(n=1))
     sneaky = action(["n"], ["n"])(lambda state: state.increment(n=1 + state["lock"].locked()))
-    for work in (declared, sneaky):
+    quoting = action([], [])(lambda state: raises(ValueError(state["lock"]))())
+    for work in (declared, sneaky, quoting):
         [words] = again(work, history)
         assert words.startswith("skipped: Key 'lock'")
 

@@ -1,9 +1,11 @@
 """A replay runs only what is named, reaches nothing outside, and leaves nothing behind."""
 
 import asyncio
+import contextvars
+import multiprocessing
 import sys
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import openai
 import pytest
@@ -11,6 +13,7 @@ import pytest
 from burr_core import ApplicationBuilder, Condition, GraphBuilder, State, action
 from burr_core.parallelism import map_reduce_action
 from burr_core.visibility import trace
+from burr_core.visibility.external import ExternalCallRefused
 from burr_otel import OTelHook
 from burr_otel.replay import replay, replay_case, save_case
 from tests.core.model_server import Models
@@ -111,9 +114,56 @@ def test_nor_from_another_process_or_an_import(burr_spans, export, tmp_path, mod
     (tmp_path / "agent.py").write_text(AGENT + ending)
     command = [sys.executable, "-m", "burr_otel", "replay", "agent:graph", "--run", "work"]
     done = run(command, tmp_path, check=False, MODEL_URL=model.url)
-    expected = (1, "ask() is called") if ending else (4, "a replay has started this process")
+    expected = (1, "ask() is called") if ending else (4, "a replay led to this call")
     assert done.returncode == expected[0] and expected[1] in done.stderr
     assert model.requests == []
+
+
+def test_nor_from_a_timer_that_outlives_the_command(burr_spans, export, tmp_path, model):
+    looping(hooks=[OTelHook()]).build().step()
+    export()
+    later = "import threading; threading.Timer(1, ask, ['Hello']).start(); print"
+    (tmp_path / "agent.py").write_text(
+        AGENT.replace("subprocess.run", later).replace(", check=True", "")
+    )
+    command = [sys.executable, "-m", "burr_otel", "replay", "agent:graph", "--run", "work"]
+    done = run(command, tmp_path, check=False, MODEL_URL=model.url)
+    assert "a replay led to this call" in done.stderr and model.requests == []
+
+
+def test_nor_later_in_a_copy_of_its_context(model):
+    contexts = []
+    work = action([], [])(lambda state: contexts.append(contextvars.copy_context()) or state)
+    assert again(work, record(work)) == ["same"]
+    with pytest.raises(ExternalCallRefused):
+        contexts[1].run(model, "Hello")
+    assert model.requests == []
+
+
+@trace(external=True)
+def pay(amount):
+    return amount
+
+
+def test_a_call_in_a_forked_process_is_refused_and_skipped():
+    @action([], ["paid"])
+    def work(state):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            return state.update(paid=pool.submit(pay, 5).result())
+
+    assert again(work, record(work))[0].startswith("skipped: pay() is external")
+
+
+def test_an_app_in_a_plain_thread_records_no_span(burr_spans):
+    @action([], [])
+    def work(state):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(looping(app_id="inner", hooks=[OTelHook()]).build().step).result()
+        return state
+
+    history = record(work)
+    burr_spans.clear()
+    assert again(work, history) == ["same"] and burr_spans.finished == []
 
 
 def test_only_the_actions_that_are_named_run():
