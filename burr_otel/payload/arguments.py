@@ -11,7 +11,7 @@ from typing import Any
 
 from burr_core.state.diff import OPAQUE, Summary
 from burr_otel.notation.text import checksum
-from burr_otel.payload.view import describe, view
+from burr_otel.payload.view import describe, private_fields, view
 
 _LEVELS = 8
 
@@ -21,7 +21,7 @@ def in_words(value: Any, ancestors: tuple[int, ...] = ()) -> Any:
 
     What holds data that a span does not show is left as it is, and so is marked as truncated.
     """
-    kind = type(value)
+    kind: type = type(value)
     if kind in (str, int, float, bool, type(None)) or id(value) in ancestors:
         return value
     if issubclass(kind, type):
@@ -37,7 +37,9 @@ def in_words(value: Any, ancestors: tuple[int, ...] = ()) -> Any:
     if type(seen) is list:
         return [in_words(item, ancestors) for item in seen]
     if type(seen) is dict:
-        return {key: in_words(item, ancestors) for key, item in seen.items()}
+        # That a private field is unset is no secret. A LangChain tool has one.
+        unset = {key: None for key in private_fields(kind) if getattr(value, key, 0) is None}
+        return {key: in_words(item, ancestors) for key, item in (seen | unset).items()}
     return str.__str__(seen) if type(seen) is Summary and "crc32" in seen else value
 
 

@@ -48,12 +48,17 @@ def test_the_command_reads_a_state_by_url(postgres, compact, tmp_path):
     assert refused.count("\n") == 1 and "refused" in refused and "hunter2" not in refused
 
 
+@action(["n", "password"], ["n"])
+def work(state):
+    return state.increment(n=len(state["password"]))
+
+
 def counting():
-    return looping(action(["n", "password"], ["n"])(lambda s: s.increment(n=len(s["password"]))))
+    return looping(work)
 
 
 def test_replay_and_fork_take_their_states_from_it(postgres, compact, tmp_path):
-    spans, [work] = capturing(), counting().graph_builder.actions
+    spans = capturing()
     with ready(PostgreSQLPersister(postgres.conninfo, name := table(), compact=compact)) as store:
         state = {"n": 0, "password": ("hunter22", "\x00")}
         steps(looping(work, store, state=state, hooks=[spans.hook()]).build(), 2)

@@ -10,6 +10,7 @@ import anthropic
 import numpy
 import openai
 import pytest
+from langchain_core.tools import tool
 from openai.types.chat import ChatCompletion
 from pydantic import Field, create_model
 
@@ -61,6 +62,14 @@ class Prompt:
     text: str = dataclasses.field(repr=False)
 
 
+def described(words):
+    def handle(order: str):
+        return order
+
+    handle.__doc__ = words
+    return handle
+
+
 def passing(value):
     ask = trace(external=True)(lambda client, given: 1)
     return calling(lambda state: ask(object(), given=value))
@@ -71,10 +80,11 @@ def passing(value):
     [
         (schema("Is it fine?"), schema("Is it bad?")),
         ({"tools": [prose]}, {"tools": [capturing]}),
+        ([tool(described("Looks it up."))], [tool(described("Deletes it."))]),
         (bytes(1000), bytes(999) + b"1"),
         ({"api_key": "hunter2-hunter2"}, {"api_key": None}),
     ],
-    ids=["schema", "tools", "image", "secret"],
+    ids=["schema", "tools", "LangChain tools", "image", "secret"],
 )
 def test_arguments_that_are_not_plain_data(then, now):
     history = record(passing(then))
