@@ -25,8 +25,10 @@ e2e: $(VENV)/.has-e2e
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# An old pip reports a false conflict while OpenTelemetry's packages are partly at a new release.
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade pip
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.$(if $(filter-out base,$*),[$*])'
