@@ -21,7 +21,7 @@ def in_words(value: Any, ancestors: tuple[int, ...] = ()) -> Any:
 
     What holds data that a span does not show is left as it is, and so is marked as truncated.
     """
-    kind: type = type(value)
+    kind: Any = type(value)
     if kind in (str, int, float, bool, type(None)) or id(value) in ancestors:
         return value
     if issubclass(kind, type):
