@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
+from burr_otel import names
 from burr_otel.analysis import Comparison, Row, Spending, Summary
 from burr_otel.analysis.model import App, Step
 from burr_otel.analysis.operations import Operation
@@ -164,6 +165,6 @@ class JaegerUrls:
         return f"{self._base}/trace/{quote(printable(trace_id), safe='')}"
 
     def step(self, step: Step) -> str:
-        return (
-            f"{self.trace(step.span.key[0])}?uiFind={quote(printable(step.span.key[1]), safe='')}"
-        )
+        # Jaeger also looks for the id in attributes, and would find the step that links to it.
+        search = quote(f"{printable(step.span_id)} -{names.ORIGIN_SPAN_ID}", safe="")
+        return f"{self.trace(step.trace_id)}?uiFind={search}"

@@ -37,7 +37,7 @@ def test_with_an_endpoint_it_prints_jaeger_urls(tmp_path):
     [linked] = [
         span
         for span in collector.spans
-        if fork_url == f"{span.trace_id.hex()}?uiFind={span.span_id.hex()}"
+        if fork_url == f"{span.trace_id.hex()}?uiFind={span.span_id.hex()}%20-burr.origin.span_id"
     ]
     assert linked.links[0].trace_id.hex() == run_url
 

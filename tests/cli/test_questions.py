@@ -76,6 +76,7 @@ def test_lineage_goes_up_and_down(family, ask, burr_spans):
     assert (
         apps[1]["jaeger_url"]
         == f"http://jaeger.test/trace/{first.trace_id:032x}?uiFind={first.span_id:016x}"
+        "%20-burr.origin.span_id"
     )
 
 

@@ -8,6 +8,9 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
+from burr_otel.analysis import History
+from burr_otel.reading import read_file
+from burr_otel.views.text import JaegerUrls
 from tests.e2e.conftest import command_line, send_demo, wait_for
 from tests.e2e.servers import JaegerUI
 from tests.support import run, run_python, spans_in
@@ -107,6 +110,30 @@ def test_the_links_keep_to_the_partition(tmp_path, jaeger, collector, ui, page):
         found = opened_by(page, page.get_by_text("Every turn of this app"))
         expect(found.locator(".ResultItem")).to_have_count(turns)
         assert "end=4102444800000000" in found.url
+
+
+def test_a_link_shows_one_step_of_several_calls_in_a_trace(tmp_path, jaeger, collector, ui, page):
+    code = """
+        import burr_otel
+        from tests.support import looping, steps
+        provider = burr_otel.configure("calls", traces_file="burr-traces.jsonl")
+        with provider.get_tracer("web").start_as_current_span("request"):
+            steps(looping(hooks=[burr_otel.OTelHook()]).build(), 3)
+    """
+    run_python(code, tmp_path, **collector.variables())
+    wait_for(jaeger, spans_in(tmp_path / "burr-traces.jsonl"))
+    first, second, _ = History(read_file(tmp_path / "burr-traces.jsonl")).app("app").steps
+
+    def assert_shows(tab, step):
+        expect(tab.locator(".span-row.is-matching-filter")).to_have_count(1)
+        tab.get_by_text("Tags:", exact=True).click()
+        number = tab.locator(".KeyValueTable--row").filter(has_text="burr.sequence_id")
+        expect(number).to_have_text([f"burr.sequence_id{step.sequence_id}"])
+
+    page.goto(JaegerUrls(ui).step(second))
+    assert_shows(page, second)
+    origin = page.locator(".KeyValueTable--row").filter(has_text="burr.origin.span_id")
+    assert_shows(opened_by(page, origin.locator("a")), first)
 
 
 def test_a_large_step_in_jaeger(tmp_path, jaeger, collector, ui, page):
