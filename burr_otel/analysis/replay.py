@@ -89,7 +89,7 @@ def blame(app: App, key: str) -> Blame:
         top_level_key(op) == key for step in line for op in (step.edits or []) + (step.diff or [])
     )
     keys = pointer_keys(key) if is_pointer else [key]
-    changes, gaps = _within(line, key) if keys[1:] else _of_key(line, keys[0])
+    changes, gaps = _within(line, key) if keys[1:] else _of_key(_patches(line), keys[0])
     gaps += app.gaps_at_end()
     if not changes and not gaps:
         known = list(_pointers(replayed(line).state, 3))
@@ -122,13 +122,30 @@ def _within(line: list[Step], pointer: str) -> tuple[list[Touch], list[str]]:
     return changes, list(dict.fromkeys(gaps))
 
 
-def _of_key(line: list[Step], key: str) -> tuple[list[Touch], list[str]]:
+def blame_by_key(app: App) -> dict[str, Blame]:
+    """As `blame`, for every top-level key that the app's line has changed."""
+    patches, at_end = _patches(app.line()), list(app.gaps_at_end())
+    keys = {key: None for _, _, both in patches for patch in both for key, _ in patch}
+    found = {key: _of_key(patches, key) for key in keys if key is not None}
+    return {key: Blame(key, changes, gaps + at_end) for key, (changes, gaps) in found.items()}
+
+
+_Patches = list[tuple[Step, bool, list[list[tuple[str | None, Operation]]]]]
+"""Each step, whether it lacks changes, and its edits and its diff with their top-level keys."""
+
+
+def _patches(line: list[Step]) -> _Patches:
+    def keyed(patch: list[Operation] | None) -> list[tuple[str | None, Operation]]:
+        return [(top_level_key(operation), operation) for operation in patch or ()]
+
+    return [(step, step.lacks_changes, [keyed(step.edits), keyed(step.diff)]) for step in line]
+
+
+def _of_key(patches: _Patches, key: str) -> tuple[list[Touch], list[str]]:
     changes, gaps = [], []
-    for step in line:
-        edits, diff = step.edits, step.diff
-        is_doubtful = step.lacks_changes
-        for outside_step, patch in ((True, edits), (False, diff)):
-            if operations := [op for op in patch or () if top_level_key(op) in (key, None)]:
+    for step, is_doubtful, both in patches:
+        for outside_step, patch in zip((True, False), both, strict=True):
+            if operations := [op for top, op in patch if top in (key, None)]:
                 changes.append(Touch(step, outside_step, operations))
                 is_doubtful = is_doubtful or not all(map(is_exact, operations))
         gaps += gaps_in([step]) if is_doubtful else [step.gap] if step.gap else []
