@@ -7,7 +7,6 @@ import json
 import os
 from argparse import Namespace
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from burr_otel import analysis
@@ -164,17 +163,7 @@ def export(asked: Asked) -> Answer:
     )
 
 
-def report(asked: Asked) -> Answer:
-    from burr_otel.views import report  # Jinja is slow to import
-
-    target = Path(asked.options.output)
-    asked.source.refuse_as_output(str(target), "report")
-    page, gaps = report.render(*asked.apps(), asked.urls)
-    target.write_text(page, encoding="utf-8")
-    return Answer(lambda out: out.line(f"Wrote {target}"), lambda: {"file": str(target)}, gaps)
-
-
 QUESTIONS = {
     question.__name__: question
-    for question in (runs, stats, show, lineage, diff, blame, state, export, report)
+    for question in (runs, stats, show, lineage, diff, blame, state, export)
 }

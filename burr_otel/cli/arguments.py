@@ -119,8 +119,21 @@ def _output(command: ArgumentParser) -> None:
 
 
 def _against(command: ArgumentParser) -> None:
-    words = "the other branch (default: the parent, or the first fork)"
+    words = "open on the comparison with this app, which need not be of the family"
     command.add_argument("--against", dest="other", metavar="APP", help=words)
+
+
+def _in_commands(command: ArgumentParser) -> None:
+    words = "Nothing is imported or opened. Without these, the pages use $AGENT and $DB."
+    add = command.add_argument_group("for the commands that the pages offer", words).add_argument
+    add("--agent", help=_AGENT)
+    add("--db", metavar="PATH", help="the SQLite file with the checkpoints")
+    add("--table", help="the persister's table_name")
+
+
+def _port(command: ArgumentParser) -> None:
+    words = f"0 picks a free one (default: {values.DEFAULT_PORT}, or a free one if that is taken)"
+    command.add_argument("--port", metavar="N", type=values.port, help=words)
 
 
 def _replay(command: ArgumentParser) -> None:
@@ -179,8 +192,9 @@ _COMMANDS: dict[str, tuple[str, list[Callable[[ArgumentParser], None]]]] = {
     "export APP": ("write the spans of an app and its family", [_output, _sources]),
     "report APP": (
         "write one self-contained HTML page",
-        [_output, _against, _other_partition, _sources],
+        [_output, _against, _other_partition, _sources, _in_commands],
     ),
+    "ui": ("serve the viewer on loopback, until Ctrl-C", [_port, _sources, _in_commands]),
     "replay AGENT": (
         "hold recorded steps against today's code, with no external call",
         [_replay, _filters, _sources, _database],

@@ -32,12 +32,20 @@ def _replaying() -> ModuleType:
     return replaying
 
 
+def _viewing() -> ModuleType:
+    from burr_otel.cli import viewing  # Jinja is slow to import
+
+    gc.enable()  # a server lives long
+    return viewing
+
+
 def _ask(asked: Asked) -> Answer:
     asked.source.refresh()
     for warning in asked.source.archive.warnings:
         asked.warn(warning)
     name = asked.options.command
-    answer: Answer = (answers.QUESTIONS.get(name) or getattr(_replaying(), name))(asked)
+    module = _viewing if name == "report" else _replaying
+    answer: Answer = (answers.QUESTIONS.get(name) or getattr(module(), name))(asked)
     return answer._replace(gaps=[*asked.source.archive.gaps, *answer.gaps])
 
 
@@ -63,6 +71,9 @@ def _run(options: Namespace, urls: JaegerUrls, errors: Terminal) -> int:
     else:
         with contextlib.closing(Source(options, warn)) as source:
             asked = Asked(options, source, urls, warn)
+            if options.command == "ui":
+                _viewing().serve(asked)
+                return 0
             if options.follow:
                 Follower(asked, out, errors).run()
             answer = _ask(asked)

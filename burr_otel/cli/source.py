@@ -63,6 +63,11 @@ class Source:
         """Shows the bar until the source is closed."""
         return functools.partial(self._bar.show, doing)
 
+    @property
+    def stage(self) -> tuple[str, int, int]:
+        """What `refresh` last did, how much of that it had done, and how much there was."""
+        return self._bar.stage
+
     def stop_showing_progress(self) -> None:
         self._bar.is_wanted = False
 
@@ -122,8 +127,10 @@ class _Bar:
         self._console = Console(stderr=True)
         self._progress: Progress | None = None
         self.is_wanted = self._console.is_terminal
+        self.stage = "Reading spans", 0, 0
 
     def show(self, doing: str, done: int, total: int) -> None:
+        self.stage = doing, done, total
         if not self.is_wanted:
             return
         if self._progress is None:

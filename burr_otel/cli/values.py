@@ -10,6 +10,7 @@ from burr_otel.analysis.known import Question
 from burr_otel.analysis.times import nanoseconds
 
 DEFAULT_JAEGER = "http://localhost:16686"
+DEFAULT_PORT = 7341
 
 
 def url(text: str) -> str:
@@ -63,6 +64,12 @@ def step_range(text: str) -> tuple[int | None, int | None]:
 def count(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError("expected a whole number from 0 up")
+    return int(text)
+
+
+def port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise ArgumentTypeError("expected a number from 0 to 65535")
     return int(text)
 
 

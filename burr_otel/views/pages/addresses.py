@@ -1,0 +1,55 @@
+"""The URL of each page. An id goes into the query, where no browser takes it for a path."""
+
+from __future__ import annotations
+
+from urllib.parse import urlencode
+
+from burr_otel.analysis import App, Step, Summary
+from burr_otel.analysis.model import Branch
+from burr_otel.notation.text import pointer_keys, pointer_step
+from burr_otel.reading.otlp import AppKey
+
+Named = App | Summary | Branch
+
+
+def name_of(app: Named) -> str:
+    """`id` or `partition/id`, each escaped as in a JSON pointer."""
+    return "".join(map(pointer_step, [*filter(None, [app.partition_key]), app.app_id]))[1:]
+
+
+def key_in(name: str) -> AppKey:
+    *partition, app_id = pointer_keys(f"/{name}")
+    return "/".join(partition), app_id
+
+
+def address(path: str, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value is not None}
+    text = urlencode(given, doseq=True, safe="/", errors="backslashreplace")
+    return f"{path}?{text}" if text else path
+
+
+class Addresses:
+    """In a report they follow a `#`."""
+
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
+        self._by_number: dict[App, dict[int, Step]] = {}
+
+    def page(self, path: str, **query: object) -> str:
+        return self._prefix + address(path, **query)
+
+    def about(self, app: Named, path: str = "/step", **query: object) -> str:
+        return self.page(path, app=name_of(app), **query)
+
+    def branch(self, source: Branch) -> str:
+        return self.about(source, at=source.sequence_id)
+
+    def step(self, step: Step) -> str:
+        """A number can be used twice, as after a failed save. It then means the later step."""
+        if step.app not in self._by_number:
+            self._by_number[step.app] = {one.sequence_id: one for one in step.app.steps}
+        is_meant = self._by_number[step.app][step.sequence_id] is step
+        return self.about(step.app, at=step.sequence_id, span=None if is_meant else step.span_id)
+
+    def comparison(self, a: App, b: App) -> str:
+        return self.about(a, "/compare", other=name_of(b))

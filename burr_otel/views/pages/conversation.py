@@ -1,0 +1,116 @@
+"""One app as its pages need it: any step's changes and state, without replaying all before it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+from burr_otel import names
+from burr_otel.analysis import App, Blame, Family, History, Step, Summary, Turn, lineage
+from burr_otel.analysis.operations import Operation, flaws, is_exact
+from burr_otel.analysis.rebuild import Replay
+from burr_otel.analysis.replay import blame, blame_by_key
+from burr_otel.notation.text import pointer_keys
+from burr_otel.reading import TraceError
+
+_STEPS_BETWEEN_COPIES = 100
+
+
+class Moment(NamedTuple):
+    """A step with the state after it, which holds until another moment is asked for."""
+
+    step: Step
+    edits: list[Operation] | None
+    diff: list[Operation] | None
+    state: dict[str, Any]
+    doubts: list[str]
+
+
+class Conversation:
+    def __init__(self, history: History, app: App) -> None:
+        self.history, self.app = history, app
+        self.rail: Markup | None = None
+        self._copies: dict[Step, Replay] = {}
+        self._last: tuple[Step, Replay] | None = None
+        self._places = {step: number for number, step in enumerate(app.steps)}
+        self._turns = {
+            step: (number, turn) for number, turn in enumerate(app.turns, 1) for step in turn.steps
+        }
+
+    @functools.cached_property
+    def summary(self) -> Summary:
+        return Summary.of(self.app)
+
+    @functools.cached_property
+    def family(self) -> Family:
+        return lineage(self.history, self.app)
+
+    @functools.cached_property
+    def forks(self) -> dict[int | None, list[App]]:
+        """By the step after which they branch off."""
+        found: dict[int | None, list[App]] = {}
+        for member in self.family.members:
+            if member.app.forked_from and self.history.parent_of(member.app) is self.app:
+                found.setdefault(member.app.forked_from.sequence_id, []).append(member.app)
+        return found
+
+    @functools.cached_property
+    def blames(self) -> dict[str, Blame]:
+        return blame_by_key(self.app)
+
+    def blame(self, pointer: str) -> Blame:
+        match pointer_keys(pointer):
+            case [key] if key in self.blames:
+                return self.blames[key]
+        return blame(self.app, pointer)
+
+    def step(self, at: str | None, span_id: str | None) -> Step:
+        """By default the last one. Raises TraceError if there is no such step."""
+        if at is None:
+            return self.app.head
+        for step in (*reversed(self.app.steps), *reversed(self.app.line())):
+            if str(step.sequence_id) == at and span_id in (None, step.span_id):
+                return step
+        raise TraceError(f"Step {at} of {self.app.app_id} is not in the traces.")
+
+    def turn_of(self, step: Step) -> tuple[int, Turn]:
+        """With its number."""
+        return self._turns[step]
+
+    def neighbours(self, step: Step) -> tuple[Step | None, Step | None]:
+        """Before a fork's first step comes its parent's."""
+        place, steps = self._places[step], self.app.steps
+        following = steps[place + 1] if place + 1 < len(steps) else None
+        return steps[place - 1] if place else step.previous, following
+
+    def moment(self, step: Step) -> Moment:
+        if self._last is not None and self._last[0] is step.previous:
+            replay = self._last[1]
+        else:
+            replay = self._replayed(step.line()[:-1])
+        self._last = None  # the replay is about to move on
+        edits, diff = replay.advance(step, complete=True)
+        self._last = step, replay
+        return Moment(step, edits, diff, replay.state, replay.gaps)
+
+    def _replayed(self, line: list[Step]) -> Replay:
+        start = next((n for n in range(len(line), 0, -1) if line[n - 1] in self._copies), 0)
+        replay = copy.deepcopy(self._copies[line[start - 1]]) if start else Replay()
+        for number, step in enumerate(line[start:], start + 1):
+            replay.advance(step)
+            if number % _STEPS_BETWEEN_COPIES == 0:
+                self._copies[step] = copy.deepcopy(replay)
+        return replay
+
+
+def caveats(step: Step | None, operation: Operation) -> Iterator[str]:
+    """Why an operation's value is not exact, each with its remedy."""
+    if not is_exact(operation):
+        edits, diff = step.recorded() if step and step[names.TRUNCATED] else (None, None)
+        loss = edits and diff and (edits.loss or diff.loss)
+        found = (f"{flaw.word.capitalize()}. {flaw.remedy}" for flaw in flaws(operation, loss))
+        yield from dict.fromkeys(found)

@@ -1,0 +1,1 @@
+"""`burr-otel ui`: serves the pages on loopback, and keeps up with the traces."""
