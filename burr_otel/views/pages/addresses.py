@@ -33,7 +33,7 @@ class Addresses:
 
     def __init__(self, prefix: str = "") -> None:
         self._prefix = prefix
-        self._by_number: dict[App, dict[int, Step]] = {}
+        self._known: dict[App, tuple[str, dict[int, Step]]] = {}
 
     def page(self, path: str, **query: object) -> str:
         return self._prefix + address(path, **query)
@@ -46,10 +46,13 @@ class Addresses:
 
     def step(self, step: Step) -> str:
         """A number can be used twice, as after a failed save. It then means the later step."""
-        if step.app not in self._by_number:
-            self._by_number[step.app] = {one.sequence_id: one for one in step.app.steps}
-        is_meant = self._by_number[step.app][step.sequence_id] is step
-        return self.about(step.app, at=step.sequence_id, span=None if is_meant else step.span_id)
+        if step.app not in self._known:
+            by_number = {one.sequence_id: one for one in step.app.steps}
+            self._known[step.app] = self.about(step.app), by_number
+        start, by_number = self._known[step.app]
+        if by_number[step.sequence_id] is step:
+            return f"{start}&at={step.sequence_id}"
+        return self.about(step.app, at=step.sequence_id, span=step.span_id)
 
     def comparison(self, a: App, b: App) -> str:
         return self.about(a, "/compare", other=name_of(b))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -31,8 +30,9 @@ class Moment(NamedTuple):
 
 
 class Conversation:
-    def __init__(self, history: History, app: App) -> None:
+    def __init__(self, history: History, app: App, summary: Summary | None = None) -> None:
         self.history, self.app = history, app
+        self.summary = summary or Summary.of(app)
         self.rail: Markup | None = None
         self._copies: dict[Step, Replay] = {}
         self._last: tuple[Step, Replay] | None = None
@@ -40,10 +40,6 @@ class Conversation:
         self._turns = {
             step: (number, turn) for number, turn in enumerate(app.turns, 1) for step in turn.steps
         }
-
-    @functools.cached_property
-    def summary(self) -> Summary:
-        return Summary.of(self.app)
 
     @functools.cached_property
     def family(self) -> Family:
@@ -99,11 +95,11 @@ class Conversation:
 
     def _replayed(self, line: list[Step]) -> Replay:
         start = next((n for n in range(len(line), 0, -1) if line[n - 1] in self._copies), 0)
-        replay = copy.deepcopy(self._copies[line[start - 1]]) if start else Replay()
+        replay = self._copies[line[start - 1]].branched() if start else Replay()
         for number, step in enumerate(line[start:], start + 1):
             replay.advance(step)
             if number % _STEPS_BETWEEN_COPIES == 0:
-                self._copies[step] = copy.deepcopy(replay)
+                self._copies[step] = replay.branched()
         return replay
 
 

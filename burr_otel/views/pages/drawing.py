@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import json
 import textwrap
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 
@@ -47,21 +47,28 @@ def can_draw() -> bool:
 
 
 def draw(path: Path) -> Drawing:
-    import pygraphviz
-
+    """Each label is a node in the middle of its edge. Beside one, it could pass for the next's."""
     boxes = {name: _label(_lines(name), 24, 16) for name in path.visits}
     labels = {one: _caption(one, len(steps)) for one, steps in path.taken.items()}
-    numbers = {name: number for number, name in enumerate(boxes)}
-    graph = pygraphviz.AGraph(directed=True, strict=False, nodesep=0.3, ranksep=0.35)
-    graph.node_attr.update(shape="box", fixedsize="true", label="")
-    for name, box in boxes.items():
-        size = {"width": box.width / _POINTS_AN_INCH, "height": box.height / _POINTS_AN_INCH}
-        graph.add_node(numbers[name], **size)
-    for number, (one, label) in enumerate(labels.items()):
-        room = {"label": _blank(label)} if label else {}
-        graph.add_edge(numbers[one.source], numbers[one.target], str(number), id=number, **room)
-    laid_out = json.loads(graph.draw(format="json0", prog="dot"))
-    return _read(laid_out, boxes, labels)
+    number = {one: n for n, one in enumerate([*boxes, *labels])}
+    ends = {one: (number[one.source], number[one.target]) for one in labels}
+    # The first layout says which edges lead upwards, so that their labels go halfway up.
+    heights = _laid_out([*boxes.values()], [*ends.values()])
+    rises = {one: heights.nodes[a].y > heights.nodes[b].y for one, (a, b) in ends.items()}
+    halves = []
+    for one, pair in ends.items():
+        upper, lower = pair[::-1] if rises[one] else pair
+        halves += [(upper, number[one]), (number[one], lower)]
+    layout = _laid_out([*boxes.values(), *labels.values()], halves)
+    arrows = {}
+    for n, one in enumerate(labels):
+        first, second = layout.curves[2 * n : 2 * n + 2]
+        first, second = (second[::-1], first[::-1]) if rises[one] else (first, second)
+        label = layout.nodes[number[one]]
+        arrows[one] = Arrow(f"M{_curve(first)} L{_curve(second)}", label if label.lines else None)
+    return Drawing(
+        layout.width, layout.height, dict(zip(boxes, layout.nodes, strict=False)), arrows
+    )
 
 
 def _lines(text: str) -> list[str]:
@@ -77,38 +84,47 @@ def _label(lines: list[str], spare_width: int, spare_height: int) -> Label:
     return Label(0, 0, round(width), len(lines) * LINE_HEIGHT + spare_height, lines)
 
 
-def _caption(transition: Transition, count: int) -> Label | None:
+def _caption(transition: Transition, count: int) -> Label:
     lines = [] if transition.condition == "default" else _lines(transition.condition)
     lines += [f"\N{MULTIPLICATION SIGN}{count:,}"] if count else []
-    return _label(lines, 10, 4) if lines else None
+    return _label(lines, 12, 6) if lines else Label(0, 0, 2, 2, [])
 
 
-def _blank(label: Label) -> str:
-    size = f'WIDTH="{label.width}" HEIGHT="{label.height}"'
-    return f'<<TABLE BORDER="0" FIXEDSIZE="TRUE" {size}><TR><TD></TD></TR></TABLE>>'
+def _curve(points: list[str]) -> str:
+    return f"{points[0]} C{' '.join(points[1:])}"
 
 
-def _read(
-    laid_out: dict[str, Any], boxes: dict[str, Label], labels: dict[Transition, Label | None]
-) -> Drawing:
-    left, bottom, right, top = map(float, laid_out["bb"].split(","))
+class _Layout(NamedTuple):
+    width: float
+    height: float
+    nodes: list[Label]
+    curves: list[list[str]]
+    """For each edge, the points of its Bezier curves."""
+
+
+def _laid_out(nodes: list[Label], edges: list[tuple[int, int]]) -> _Layout:
+    import pygraphviz
+
+    graph = pygraphviz.AGraph(directed=True, strict=False, nodesep=0.3, ranksep=0.33)
+    graph.node_attr.update(shape="box", fixedsize="true", label="")
+    graph.edge_attr.update(dir="none")
+    for n, node in enumerate(nodes):
+        graph.add_node(n, width=node.width / _POINTS_AN_INCH, height=node.height / _POINTS_AN_INCH)
+    for n, (tail, head) in enumerate(edges):
+        graph.add_edge(tail, head, str(n), id=n)
+    found = json.loads(graph.draw(format="json0", prog="dot"))
+    left, bottom, right, top = map(float, found["bb"].split(","))
 
     def point(text: str) -> tuple[float, float]:
         """Graphviz counts from the bottom."""
-        x, y = map(float, text.split(",")[-2:])
+        x, y = map(float, text.split(","))
         return round(x - left + _MARGIN, 1), round(top - y + _MARGIN, 1)
 
-    def placed(label: Label, at: str) -> Label:
-        x, y = point(at)
-        return label._replace(x=x, y=y)
-
-    names, transitions, arrows = list(boxes), list(labels), {}
-    for node in laid_out.get("objects", ()):
-        name = names[int(node["name"])]
-        boxes[name] = placed(boxes[name], node["pos"])
-    for edge in laid_out.get("edges", ()):
-        tip, start, *controls = ("{},{}".format(*point(one)) for one in edge["pos"].split())
-        label = labels[transition := transitions[int(edge["id"])]]
-        curve = f"M{start} C{' '.join(controls)} L{tip}"
-        arrows[transition] = Arrow(curve, label and placed(label, edge["lp"]))
-    return Drawing(right - left + 2 * _MARGIN, top - bottom + 2 * _MARGIN, boxes, arrows)
+    places = {int(node["name"]): point(node["pos"]) for node in found["objects"]}
+    curves = {int(edge["id"]): map(point, edge["pos"].split()) for edge in found["edges"]}
+    return _Layout(
+        right - left + 2 * _MARGIN,
+        top - bottom + 2 * _MARGIN,
+        [node._replace(x=places[n][0], y=places[n][1]) for n, node in enumerate(nodes)],
+        [[f"{x},{y}" for x, y in curves[n]] for n in range(len(edges))],
+    )

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from burr_otel.notation.splices import Splice, find_splices
 
 _SHORTEST = 40  # characters; less is read at a glance
-_MOST_REFINED = 1200  # characters; difflib's time is quadratic
+_MOST_REFINED = 800  # characters; difflib's time is quadratic
 _CONTEXT = 120
 _LETTER = r"[^\W\u2e80-\ud7ff]"  # Chinese and its neighbours have no spaces
 _TOKEN = re.compile(rf"{_LETTER}+|\s+|.", re.DOTALL)
@@ -28,7 +28,7 @@ def marked_words(old: object, new: object) -> list[Run] | None:
         return None
     longest = max(len(old), len(new))
     splices = find_splices(old, new)
-    if splices is None and _SHORTEST <= longest <= _MOST_REFINED:
+    if splices is None and _SHORTEST <= longest <= _MOST_REFINED // 2:
         splices = [Splice(0, len(old), new)]
     runs = _joined(_runs(old, splices or ()))
     kept = sum(len(run.text) for run in runs if run.kind == "kept")
@@ -55,7 +55,7 @@ def _word_at(text: str) -> str:
 
 
 def _refined(old: str, new: str) -> Iterator[Run]:
-    if min(len(old), len(new)) > _MOST_REFINED // 4 and len(old) + len(new) > 2 * _MOST_REFINED:
+    if max(len(old), len(new)) > _MOST_REFINED:
         yield from (Run("removed", old), Run("added", new))
         return
     before, after = _TOKEN.findall(old), _TOKEN.findall(new)
@@ -79,6 +79,7 @@ def _shortened(run: Run, number: int, count: int) -> list[Run]:
     """Of what was kept, only the words near a change."""
     start = run.text[:_CONTEXT] if number else ""
     end = run.text[-_CONTEXT:] if number < count - 1 else ""
+    start, end = start.rpartition(" ")[0] or start, end.partition(" ")[2] or end
     skipped = len(run.text) - len(start) - len(end)
     if run.kind != "kept" or skipped < _CONTEXT:
         return [run]

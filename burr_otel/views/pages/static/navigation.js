@@ -115,12 +115,15 @@ function say(words, className) {
   Object.assign(statusLine, { textContent: words, className });
 }
 
+// Not `region.id`, which in a form is its field of that name.
+const shownAs = (region) => document.getElementById(region.getAttribute("id"));
+
 function show({ title, regions, values, version }, isUpdate) {
   document.title = title;
   origin.version = version;
   const shown = regions.map((region) => {
     const source = region.outerHTML;
-    const old = document.getElementById(region.id);
+    const old = shownAs(region);
     const isEdited = region.matches("form") && !isUpdate;
     if (old && sources.get(old) === source && !isEdited) return old;
     sources.set(region, source);
@@ -129,9 +132,9 @@ function show({ title, regions, values, version }, isUpdate) {
     return region;
   });
   for (const [place, region] of shown.entries()) {
-    const old = document.getElementById(region.id);
+    const old = shownAs(region);
     if (old === region) continue;
-    const scrolled = old && (isUpdate || old.id === "rail") ? old.scrollTop : 0;
+    const scrolled = old && (isUpdate || old.matches("#rail")) ? old.scrollTop : 0;
     if (old && isUpdate) carryOver(old, region);
     old?.remove();
     if (place) shown[place - 1].after(region);
@@ -160,10 +163,13 @@ function markRow(href, reveals) {
   const row = href && rail?.querySelector(`.row[href="${CSS.escape(href)}"]`);
   if (!row) return;
   row.setAttribute("aria-current", "step");
-  const top = row.offsetTop - rail.scrollTop;
-  if (reveals && (top < 0 || top + row.offsetHeight > rail.clientHeight)) {
-    rail.scrollTop = row.offsetTop - rail.clientHeight / 2;
-  }
+  if (!reveals) return;
+  // Turns out of sight have only a guessed height, so those around the row are laid out first.
+  const turns = [...rail.children];
+  const at = turns.indexOf(row.parentElement);
+  for (const turn of turns.slice(Math.max(at - 20, 0), at + 20)) turn.classList.add("laid-out");
+  const top = row.getBoundingClientRect().top - rail.getBoundingClientRect().top;
+  if (top < 0 || top + row.offsetHeight > rail.clientHeight) rail.scrollTop += top - rail.clientHeight / 2;
 }
 
 function markPlace(isUpdate) {
@@ -255,6 +261,14 @@ document.addEventListener("keydown", (event) => {
   const parent = at === 0 && direction < 0 && shownVisit === latestVisit;
   const link = parent ? main.querySelector("[rel=prev]") : at < 0 ? null : rows[at + direction];
   if (link) go(link.getAttribute("href"));
+});
+
+// The server needs a moment to load a long conversation, so it starts when one is pointed at.
+let preparing;
+document.addEventListener("pointerover", (event) => {
+  const link = event.target.closest(".apps .name");
+  clearTimeout(preparing);
+  if (link && !contents) preparing = setTimeout(() => fetch(link.href, { method: "HEAD" }).catch(() => {}), 80);
 });
 
 history.scrollRestoration = "manual";

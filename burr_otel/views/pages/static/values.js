@@ -137,7 +137,8 @@ class Tree {
     const size = typeof packed === "object" ? Object.keys(packed).length : 0;
     if (!size) {
       const isLong = text !== null && (text.length > 80 || text.includes("\n"));
-      if (isLong && !this.blame) return element("div", "entry", ...key, prose(text));
+      const isOld = name === null && open === 0;
+      if (isLong && !this.blame) return element("div", "entry", ...key, isOld ? prose(text, 90, 2) : prose(text));
       if (!isLong) return element("div", "entry", ...key, element("bdi", "scalar", this.glimpse(packed, 80)));
     }
     const amount = size ? counted(size, Array.isArray(packed) ? "item" : "key") : counted([...text].length, "character");
