@@ -7,6 +7,7 @@ import copy
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from burr_core.state.copying import own_copy
 from burr_otel import names
 from burr_otel.analysis import remedies
 from burr_otel.analysis.known import KnownState
@@ -84,6 +85,13 @@ class Replay:
                 for key in texts(step[names.CHANGED]):
                     self._leave_out(key, f"its changes in {step} are truncated. {remedy}")
         yield diff
+
+    def branched(self) -> Replay:
+        """A copy that can go its own way."""
+        other = copy.copy(self)
+        other.state = own_copy(self.state)
+        other._doubts = {key: places.copy() for key, places in self._doubts.items()}
+        return other
 
     def known(self) -> KnownState:
         """The state and its doubts, not copied."""
@@ -235,7 +243,7 @@ def _change(holder: Any, path: Path, operation: Operation) -> bool:
 
 def replayed(steps: Iterable[Step], after: Replay | None = None) -> Replay:
     """The state after these steps, from nothing or from a copy of `after`."""
-    replay = copy.deepcopy(after) or Replay()
+    replay = after.branched() if after else Replay()
     for step in steps:
         replay.advance(step)
     return replay

@@ -35,7 +35,8 @@ def _replaying() -> ModuleType:
 def _viewing() -> ModuleType:
     from burr_otel.cli import viewing  # Jinja is slow to import
 
-    gc.enable()  # a server lives long
+    gc.set_threshold(100_000)  # a server lives long, but most of what it reads stays in use
+    gc.enable()
     return viewing
 
 

@@ -36,13 +36,15 @@ class Usage(NamedTuple):
 
 def usage_in(found: Mapping[str, Any]) -> Usage:
     def first(names: tuple[str, ...]) -> Any:
-        return next((found[name] for name in names if found.get(name)), None)
+        return next(filter(None, map(found.get, names)), None)
 
-    given, got = max(([_count(found.get(name)) for name in pair] for pair in _TOKENS), key=sum)
+    given, got = max([(_count(found.get(a)), _count(found.get(b))) for a, b in _TOKENS], key=sum)
     cached = _count(first(_CACHE_READS)), _count(first(_CACHE_WRITES))
     return Usage(first(_MODELS), first(_PROVIDERS), given, got, *cached)
 
 
 def _count(value: Any) -> int:
+    if value is None:
+        return 0
     digits = str(value).removesuffix(".0")
     return int(digits) if digits.isdecimal() and len(digits) < 19 else 0

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from burr_otel.analysis import App, History
+from burr_otel.analysis import App, History, Summary
 from burr_otel.analysis.archive import Archive, Held
 from burr_otel.reading import TraceError
 from burr_otel.reading.index import Unavailable
@@ -89,9 +89,12 @@ class Watch:
         changes = self._changes
         as_of, talk = self._conversations.pop(key, (None, None))
         if talk is None or as_of != changes:
-            history = self.source.archive.history(key)
+            archive = self.source.archive
+            history = archive.history(key)
             if talk is None or not _are_alike(history, talk.history):
-                talk = Conversation(history, _app(history, key))
+                app = _app(history, key)
+                noted = archive.notes("summary", [key], Summary.from_data)  # pricing calls is slow
+                talk = Conversation(history, app, noted.get(key))
         self._conversations[key] = changes, talk
         if len(self._conversations) > _CONVERSATIONS_KEPT:
             del self._conversations[next(iter(self._conversations))]
