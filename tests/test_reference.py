@@ -18,7 +18,7 @@ from tests.support import run
 
 def test_the_command_leaves_traces_and_checkpoints_to_explore(tmp_path):
     command = [sys.executable, "-m", "examples.reference", "--conversations", 4]
-    advice = [shlex.split(line) for line in run(command, tmp_path).stdout.splitlines()[2:]]
+    advice = [shlex.split(line) for line in run(command, tmp_path).stdout.splitlines()[2:-1]]
     variables = dict([advice[0][1].split("=")])
     answers = [run(question, tmp_path, check=False, **variables) for question in advice[1:]]
     assert {answer.returncode for answer in answers} <= {0, 3} and "NEVER POLL" in answers[2].stdout
@@ -36,7 +36,7 @@ def test_the_command_leaves_traces_and_checkpoints_to_explore(tmp_path):
 
 def test_one_command_finds_each_thing_that_is_planted(tmp_path):
     command = [sys.executable, "-m", "examples.reference", "--conversations", 3, "--plant"]
-    advice = run(command, tmp_path).stdout.splitlines()[3:]
+    advice = run(command, tmp_path).stdout.splitlines()[3:-1]
     found = {}
     for line in advice:
         question = [*shlex.split(line, comments=True), "--json", "--traces", "fleet"]

@@ -51,3 +51,5 @@ questions = "runs --top-level", "show c001", "diff c001 c001-fork", "stats", "sh
 finding = [f"{COMMANDS[what]}  # {what}: {app_id}" for what, app_id in planted.items()]
 for question in finding or questions:
     print(f"  {shlex.quote(str(command))} {question}")
+agent = f"examples.reference.releases:{'buggy' if options.plant else 'current'}"
+print(f"  {shlex.quote(str(command))} ui --agent {agent} --db {shlex.quote(str(database))}")

@@ -22,7 +22,7 @@ class Fleet:
         rng, app_id = self._rng, f"c{number:03}"
         language = rng.choices(["en", "zh", "ar"], [8, 1, 1])[0]
         is_long = number % LONG_ONE_IN == 0
-        ends = self._turns(app_id, language, rng.randint(31, 40) if is_long else rng.randint(2, 5))
+        ends = self.turns(app_id, language, rng.randint(31, 40) if is_long else rng.randint(2, 5))
         if number % FORKED_ONE_IN == 1:
             prompt = SYSTEM_PROMPT + NEW_RULE
             ends = self._fork(app_id, ends[0], language, system_prompt=prompt)
@@ -32,10 +32,10 @@ class Fleet:
 
     def _fork(self, parent, sequence_id, language, **overrides):
         source = {"fork_from_app_id": parent, "fork_from_sequence_id": sequence_id}
-        return self._turns(f"{parent}-fork", language, 2, override_state_values=overrides, **source)
+        return self.turns(f"{parent}-fork", language, 2, override_state_values=overrides, **source)
 
-    def _turns(self, app_id, language, count, **fork):
-        """The sequence id at which each turn ended."""
+    def turns(self, app_id, language, count, **fork):
+        """Play so many, and return the sequence id at which each ended."""
         ends = []
         for _ in range(count):
             app = self.request(app_id, {"message": self._message(language)}, **fork)
