@@ -104,6 +104,8 @@ def present(
     turns.show(out, fork)
     heading(f"What that changed: burr-otel diff {run_id} {fork_id}")
     out.diff(compare(run, fork))
+    heading("In a browser")
+    out.line("`report` writes the viewer's pages as one file. With the ui extra, `ui` serves them.")
     heading("Try next")
     command = os.path.relpath(sys.argv[0]) if sys.argv[0].endswith("burr-otel") else "burr-otel"
     command = "burr-otel" if shutil.which("burr-otel") else command
@@ -113,6 +115,7 @@ def present(
         "runs --error",
         f"show {run_id} --chat",
         f"blame {fork_id} refund_window_days",
+        f"report {run_id} -o report.html",
         f"replay {agent} --run check_policy --run reply",
         f"case {run_id} --at 2 -o eligible.json",
         f"fork {agent} {run_id} --at 1 --set refund_window_days=3 --as {run_id}-3 --db {DATABASE}",
