@@ -105,5 +105,5 @@ def test_the_report_draws_error_edges(burr_spans, export, ask, tmp_path):
     export()
     ask("report", "app", "-o", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert '<g class="on on-error"><title>on_error(ConnectionError)</title>' in page
+    assert '"edge taken on-error"><title>search → apologize: on_error(ConnectionError)' in page
     assert "\N{MULTIPLICATION SIGN}3" not in page  # three attempts are one passage

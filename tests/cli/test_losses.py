@@ -161,7 +161,7 @@ def test_every_view_shows_the_words_that_changed(burr_spans, export, ask, traces
         answer = ask(*command)
         assert answer.status == 0 and f"{prompt[-20:]}{{+ NEVER POLL+}}" in answer.out
     assert ask("report", "fork", "-o", "page.html").status == 0
-    assert "{+ NEVER POLL+}" in (traces.parent / "page.html").read_text()
+    assert "<ins> NEVER POLL</ins>" in (traces.parent / "page.html").read_text()
 
 
 def test_show_gives_a_bulky_value_no_more_room_than_its_neighbours(burr_spans, export, ask):

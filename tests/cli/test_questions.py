@@ -266,7 +266,8 @@ def test_state_text_is_data(burr_spans, export, ask, traces, monkeypatch):
         assert "[bold]" in text and not set(text) & set("\x1b\x07\x9b\u202e")
     assert ask("state", hostile, "--json").data[hostile] == hostile
     ask("report", hostile, "-o", "page.html")
-    assert "<script" not in (traces.parent / "page.html").read_text()
+    page = (traces.parent / "page.html").read_text()
+    assert "alert(1)" in page and "<script>alert" not in page
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("NO_COLOR", raising=False)

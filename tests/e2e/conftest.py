@@ -1,24 +1,13 @@
 import json
-import re
-import shutil
 import sys
 import tempfile
 from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import sync_playwright
 
+from tests.e2e.browser import chromium
 from tests.e2e.servers import Collector, Jaeger, Postgres, eventually
 from tests.support import run, spans_in
-
-BROWSER_FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 
 @pytest.fixture(scope="session")
@@ -61,13 +50,5 @@ def send_demo(folder, jaeger, **variables):
 
 @pytest.fixture
 def page():
-    """A headless Chromium that may reach loopback only."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "These tests need chromium on the PATH."
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS)
-        context = browser.new_context(viewport={"width": 1280, "height": 900})
-        context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
-        yield context.new_page()
-        context.unroute_all(behavior="ignoreErrors")
-        browser.close()
+    with chromium() as opened:
+        yield opened

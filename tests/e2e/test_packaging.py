@@ -20,7 +20,10 @@ def test_an_install_outside_the_checkout_runs_the_demo(tmp_path, source):
     app_id = json.loads(run([command, "demo", "--json"], tmp_path, PYTHONPATH="").stdout)["run"][
         "app_id"
     ]
-    run([command, "report", app_id, "-o", "page.html"], tmp_path, PYTHONPATH="")
+    told = run([command, "report", app_id, "-o", "page.html"], tmp_path, PYTHONPATH="").stdout
+    refusal = run([command, "ui", "--port", 0], tmp_path, check=False, PYTHONPATH="")
+    assert "burr-otel[ui]" in told and "burr-otel[ui]" in refusal.stderr and refusal.returncode == 1
+    assert 'class="transitions"' in (tmp_path / "page.html").read_text(encoding="utf-8")
     [installed] = tmp_path.glob("env/lib/*/site-packages")
     assert (
         len([*installed.glob("burr_*/py.typed"), *installed.glob("burr_otel-*/licenses/LICENSE")])

@@ -1,7 +1,6 @@
-"""In a real browser. Set E2E_SCREENSHOTS to a folder to retake the pictures in the docs."""
+"""Jaeger's pages, in a real browser."""
 
 import json
-import os
 import re
 import sys
 
@@ -11,14 +10,10 @@ from playwright.sync_api import expect
 from burr_otel.analysis import History
 from burr_otel.reading import read_file
 from burr_otel.views.text import JaegerUrls
-from tests.e2e.conftest import command_line, send_demo, wait_for
+from tests.e2e.browser import screenshot
+from tests.e2e.conftest import send_demo, wait_for
 from tests.e2e.servers import JaegerUI
 from tests.support import run, run_python, spans_in
-
-
-def screenshot(page, name, **options):
-    if folder := os.environ.get("E2E_SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png", **options)
 
 
 @pytest.fixture
@@ -160,41 +155,3 @@ def test_a_large_step_in_jaeger(tmp_path, jaeger, collector, ui, page):
     edits = page.locator(".KeyValueTable--row").filter(has_text="burr.state.edits")
     expect(edits).to_contain_text("{+ NEVER POLL the student for feedback.+}")
     screenshot(page, "edited-text", full_page=True)
-
-
-def test_the_report(tmp_path, page):
-    demo = json.loads(command_line(tmp_path, "demo", "--json").stdout)
-    command_line(tmp_path, "report", demo["run"]["app_id"], "-o", "report.html")
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto((tmp_path / "report.html").as_uri())
-    assert len(requests) == 1
-    expect(page.locator("#tree circle")).to_have_count(9)
-    expect(page.locator("#tree circle.failed")).to_have_count(1)
-    expect(page.locator("#graph .on path")).to_have_count(5)
-    expect(page.locator("#branches .differs b")).to_have_text(["check_policy"] * 2)
-    screenshot(page, "report")
-    page.locator("#steps summary").first.click()
-    expect(page.locator("#steps pre").first).to_contain_text('"intent": "refund"')
-    page.set_viewport_size({"width": 420, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 420
-
-
-def test_markup_in_a_report_is_text(tmp_path, page):
-    hostile = "\"'></title></svg><img src=x onerror=window.ran=1><script>window.ran=1</script>"
-    code = f"""
-        import burr_otel
-        from burr_core import action, when
-        from tests.support import chain
-        text = {hostile!r}
-        burr_otel.configure()
-        write = action([], [text])(lambda state: state.update(**{{text: text}}))
-        builder = chain(burr_otel.OTelHook(text), **{{text: write}}).with_identifiers(text)
-        builder.with_transitions((text, text, when(n=text))).build().run()
-    """
-    run_python(code, tmp_path)
-    command_line(tmp_path, "report", hostile, "-o", "report.html")
-    page.goto((tmp_path / "report.html").as_uri())
-    expect(page.locator("h1")).to_have_text(hostile)
-    expect(page.locator("img, script")).to_have_count(0)
-    assert page.evaluate("window.ran") is None

@@ -1,0 +1,1 @@
+from tests.cli.conftest import ask, export, traces  # noqa: F401

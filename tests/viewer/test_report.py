@@ -1,0 +1,153 @@
+import html
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from burr_core import action
+from burr_otel import OTelHook
+from burr_otel.views import report
+from burr_otel.views.pages import drawing
+from burr_otel.views.pages.edits import marked_words
+from examples.reference.corpus import ENGLISH
+from tests.cli.family import play
+from tests.support import looping, run, steps
+from tests.viewer.serving import help_desk
+
+PARAGRAPHS = [paragraph for topic in ENGLISH.values() for paragraph in topic]
+
+
+def written(ask, *arguments):
+    answer = ask("report", "-o", "page.html", "--json", *arguments)
+    with open(answer.data["file"], encoding="utf-8") as file:
+        return file.read(), answer.data["apps"]
+
+
+def commands_in(page, name):
+    found = re.findall(rf'data-command="{name}">(.*?)</code>', page)
+    return [html.unescape(re.sub("</?span>", "", command)) for command in found]
+
+
+def test_the_size_follows_the_changes(burr_spans, export, ask):
+    @action(["history", "notes"], ["history", "notes"])
+    def talk(state):
+        said = f"{(count := len(state['history']))} {' '.join(PARAGRAPHS[count:])[:2500]}"
+        state = state.append(history={"role": "user", "content": said})
+        return state.update(notes=state["notes"] + said[:200])
+
+    sizes = {}
+    for count in (1, 80, 160):
+        state = {"history": [], "notes": ""}
+        steps(looping(talk, state=state, app_id=f"{count}", hooks=[OTelHook()]).build(), count)
+        export()
+        sizes[count] = len(written(ask, count)[0])
+    assert sizes[160] - sizes[80] < 1.1 * (sizes[80] - sizes[1]) < 80 * 4 * 2700
+
+
+def test_without_graphviz_the_graph_is_a_table(burr_spans, export, ask, monkeypatch):
+    play()
+    export()
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    assert "burr-otel[ui]" in ask("report", "root", "-o", "page.html").out
+    page = written(ask, "root")[0]
+    assert 'class="transitions"' in page and "burr-otel[ui]" in page and 'class="edge' not in page
+
+
+def test_a_graph_past_the_limit_is_a_table(burr_spans, export, ask, monkeypatch):
+    play()
+    export()
+    monkeypatch.setattr(drawing, "MAX_TRANSITIONS", 0)
+    assert "This one has 1." in written(ask, "root")[0]
+
+
+def test_it_holds_no_fork_of_another_partition(burr_spans, export, ask, store):
+    def build(app_id, partition_key, **fork):
+        state = {"n": 0, "text": "common"}
+        builder = looping(store=store, state=state, app_id=app_id, hooks=[OTelHook()], **fork)
+        return builder.with_identifiers(partition_key=partition_key).build()
+
+    build("template", "shared").step()
+    for user in ("first", "second"):
+        source = {"fork_from_app_id": "template", "fork_from_partition_key": "shared"}
+        build(user, user, **source, override_state_values={"text": f"of the {user} user"}).step()
+    export()
+    page, apps = written(ask, "first")
+    assert apps == ["first", "template"] and "of the first user" in page
+    assert "of the second user" not in page
+    assert commands_in(page, "report")[0].startswith("burr-otel report second -o report.html --par")
+
+
+def test_relatives_that_do_not_fit_are_named_with_their_command(
+    burr_spans, export, ask, monkeypatch
+):
+    play()
+    export()
+    monkeypatch.setattr(report, "ROOM_FOR_RELATIVES", 0)
+    page, apps = written(ask, "fork")
+    [command] = commands_in(page, "report")
+    assert apps == ["fork", "root"] and ask(*shlex.split(command)[1:]).status == 0
+
+
+@pytest.mark.parametrize("app_id", ["c 1", "-x", "it's $HOME `id` !\\", "نعم\n\u202e'\\"])
+def test_the_commands_run_as_they_are_copied(traces, ask, app_id):
+    folder = traces.parent
+    with help_desk(folder / "my traces.jsonl", folder / "my.db") as fleet:
+        fleet.request(app_id, {"message": "Please refund order A-1000."})
+        fleet.request(app_id, {"approved": True})
+    page = written(ask, "--traces", "my traces.jsonl", "--", app_id)[0]
+    forks, cases = commands_in(page, "fork"), commands_in(page, "case")
+    assert (len(forks), len(cases)) == (5, 6) and "--turns 1" in forks[3]
+    program = f'burr-otel() {{ {shlex.quote(sys.executable)} -m burr_otel "$@"; }}; set -e'
+    variables = {"AGENT": "examples.reference.releases:current", "DB": "my.db"}
+    run(["bash", "-c", f"{program}; {forks[3]}; {forks[0]}; {cases[3]}"], folder, **variables)
+    apps = ask("runs", "--traces", "my traces.jsonl", "--json").data["apps"]
+    assert [app["app_id"] for app in apps] == [app_id, f"{app_id}-at-3", f"{app_id}-at-0"]
+    assert apps[-1]["errors"] == 0 and apps[-1]["next_action"] == "approve"
+    [case] = folder.glob("*-3.json")
+    assert "quote" in json.dumps(json.loads(case.read_text()))
+
+
+def test_the_commands_take_what_is_given_but_no_password(burr_spans, export, ask):
+    play()
+    export()
+    page = written(ask, "root", "--agent", "shop:graph", "--db", "a b.db", "--table", "t")[0]
+    words = shlex.split(commands_in(page, "fork")[0])
+    assert words[2] == "shop:graph" and words[-6:-2] == ["--db", "a b.db", "--table", "t"]
+    page = written(ask, "root", "--db", "postgresql://me:hunter2@127.0.0.1/db")[0]
+    assert "hunter2" not in page and '--db "$DB"' in commands_in(page, "fork")[0]
+    subprocess.run(["bash", "-n", "-c", commands_in(page, "fork")[0]], check=True)
+
+
+def shown(old, new):
+    return [tuple(run) for run in marked_words(old, new) if run.kind in ("removed", "added")]
+
+
+def test_whole_words_are_marked():
+    long = " ".join(PARAGRAPHS[:20])
+    for start in ("", long):
+        old = f"{start} Answer in French, within forty words, and be polite about it."
+        new = old.replace("French", "Frisian").replace("forty", "fifty")
+        assert shown(old, new) == [
+            *(("removed", "French"), ("added", "Frisian")),
+            *(("removed", "forty"), ("added", "fifty")),
+        ]
+    assert shown("列表是可变的序列" * 6, "列表是不变的序列" + "列表是可变的序列" * 5) != []
+    assert marked_words(PARAGRAPHS[0], PARAGRAPHS[500]) is None
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 600), st.integers(0, 30), st.text(max_size=20)), max_size=6)
+)
+def test_the_marks_give_both_texts(edits):
+    old = new = " ".join(PARAGRAPHS[:9])[:600]
+    for at, removed, inserted in edits:
+        new = new[:at] + inserted + new[at + removed :]
+    for text, absent in ((old, "added"), (new, "removed")):
+        runs = [run for run in marked_words(old, new) or () if run.kind != absent]
+        parts = (".*" if run.kind == "skipped" else re.escape(run.text) for run in runs)
+        assert old == new or re.fullmatch("".join(parts), text, re.DOTALL)
