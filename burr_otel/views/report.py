@@ -15,7 +15,7 @@ from burr_otel.analysis import App, Found, History, compare
 from burr_otel.analysis.archive import Held
 from burr_otel.analysis.chat import message_lists
 from burr_otel.analysis.figures import GROUPINGS
-from burr_otel.analysis.model import gaps_in
+from burr_otel.analysis.model import Branch, gaps_in
 from burr_otel.notation.text import pointer_step
 from burr_otel.reading import TraceError
 from burr_otel.views.pages.addresses import name_of
@@ -108,6 +108,8 @@ def pack(
     for a, b in pairs:
         site.add(site.comparison(talks[a], b), site.link.comparison(a, b))
 
+    absent: list[App | Branch] = [*left_out, *filter(None, [app.spawned_by])]
+
     def missing(command: str | None) -> tuple[str, int]:
         return "Not in this report", site.keep(render("frame.left_out", site, command))
 
@@ -115,7 +117,7 @@ def pack(
         "start": (site.link.comparison(*pairs[0]) if against else site.link.about(app))[1:],
         "pages": site.pages,
         "missing": missing(None),
-        "absent": [(name_of(one), missing(commands.report(one))) for one in left_out],
+        "absent": [(name_of(one), missing(commands.report(one))) for one in absent],
     }
     style, script = Markup(asset("viewer.css")), Markup(asset("viewer.js"))
     policy = (
@@ -158,14 +160,16 @@ def _chosen(talk: Conversation, against: App | None) -> tuple[list[App], list[Ap
     held = dict.fromkeys([*named, *(step.app for one in named for step in one.line())])
     family = [member.app for member in talk.family.members]
     own = [one for one in family if one.partition_key == app.partition_key]
-    queue, room = [*held, *own], ROOM_FOR_RELATIVES
-    for one in queue:  # which grows by the children of those that are held
-        if one not in held and (room := room - _cost(one)) >= 0:
-            held[one] = None
+    pending, seen, room = [*held, *own][::-1], dict[App, None](), ROOM_FOR_RELATIVES
+    while pending:  # an app's children come before the next app
+        if (one := pending.pop()) in seen:
+            continue
+        seen[one] = None
+        if one not in held and _cost(one) <= room:
+            held[one], room = None, room - _cost(one)
         if one in held:
-            children = (child for step in one.steps for child in step.children)
-            queue += [child for child in dict.fromkeys(children) if child not in queue]
-    return list(held), [one for one in dict.fromkeys([*family, *queue]) if one not in held]
+            pending += [child for step in one.steps for child in step.children][::-1]
+    return list(held), [one for one in dict.fromkeys([*family, *seen]) if one not in held]
 
 
 def _pairs(talk: Conversation, against: App | None, held: list[App]) -> Iterator[tuple[App, App]]:
