@@ -148,10 +148,8 @@ def test_a_large_step_in_jaeger(tmp_path, jaeger, collector, ui, page):
     assert len(titles) > 2
     in_order = ".*".join(f'"title": "{title}".*?more characters' for title in titles)
     expect(diff_of(search)).to_contain_text(re.compile(in_order, re.DOTALL))
-    screenshot(page, "large-step", full_page=True)
 
     fork = next(s for s in sent if s["attributes"].get("burr.origin.kind") == "fork")
     diff_of(fork)
     edits = page.locator(".KeyValueTable--row").filter(has_text="burr.state.edits")
     expect(edits).to_contain_text("{+ NEVER POLL the student for feedback.+}")
-    screenshot(page, "edited-text", full_page=True)

@@ -384,6 +384,22 @@ def test_new_steps_appear_and_the_reader_keeps_their_place(tmp_path, watched):
     expect(page.locator("#status")).to_have_text("The viewer is not running", timeout=30_000)
 
 
+def test_a_long_list_of_steps_stays_where_it_was_scrolled(tmp_path, watched):
+    page, traces = watched, tmp_path / "burr-traces.jsonl"
+    with help_desk(traces, tmp_path / "state.db") as desk:
+        talk(desk, "long", 300)
+    with viewer(tmp_path) as url:
+        page.goto(f"{url}/step?app=long&at=0")
+        row = page.locator("#rail .row").nth(200)
+        row.scroll_into_view_if_needed()
+        page.wait_for_timeout(300)
+        before, count = row.bounding_box(), page.locator("#rail .row").count()
+        with help_desk(traces, tmp_path / "state.db") as desk:
+            desk.turns("long", "en", 1)
+        expect(page.locator("#rail .row")).not_to_have_count(count, timeout=30_000)
+        assert row.bounding_box() == pytest.approx(before, abs=2)
+
+
 def test_the_viewer_on_jaeger(tmp_path, jaeger, collector, watched):
     with viewer(tmp_path, "--jaeger", jaeger.url, "--limit", 5000) as url:
         demo = send_demo(tmp_path, jaeger, **collector.variables())

@@ -134,12 +134,12 @@ function show({ title, regions, values, version }, isUpdate) {
   for (const [place, region] of shown.entries()) {
     const old = shownAs(region);
     if (old === region) continue;
-    const scrolled = old && (isUpdate || old.matches("#rail")) ? old.scrollTop : 0;
+    const restore = old?.matches("#rail") ? railPlace(old) : null;
     if (old && isUpdate) carryOver(old, region);
     old?.remove();
     if (place) shown[place - 1].after(region);
     else main.prepend(region);
-    region.scrollTop = scrolled;
+    restore?.(region);
   }
   for (const region of [...main.children]) if (!shown.includes(region)) region.remove();
   markPlace(isUpdate);
@@ -157,6 +157,23 @@ function carryOver(old, region) {
   });
 }
 
+const offsetIn = (rail, part) => part.getBoundingClientRect().top - rail.getBoundingClientRect().top;
+
+/** Turns out of sight have only a guessed height, so those around one that matters get theirs. */
+function layOutAround(rail, place) {
+  for (const turn of [...rail.children].slice(Math.max(place - 20, 0), place + 20)) turn.classList.add("laid-out");
+}
+
+/** A function that scrolls a newer rail to where this one is. */
+function railPlace(rail) {
+  const place = [...rail.children].findLastIndex((turn) => offsetIn(rail, turn) <= 1);
+  const offset = place < 0 ? 0 : offsetIn(rail, rail.children[place]);
+  return (newer) => {
+    layOutAround(newer, place);
+    if (newer.children[place]) newer.scrollTop += offsetIn(newer, newer.children[place]) - offset;
+  };
+}
+
 function markRow(href, reveals) {
   const rail = document.getElementById("rail");
   rail?.querySelector("[aria-current]")?.removeAttribute("aria-current");
@@ -164,11 +181,8 @@ function markRow(href, reveals) {
   if (!row) return;
   row.setAttribute("aria-current", "step");
   if (!reveals) return;
-  // Turns out of sight have only a guessed height, so those around the row are laid out first.
-  const turns = [...rail.children];
-  const at = turns.indexOf(row.parentElement);
-  for (const turn of turns.slice(Math.max(at - 20, 0), at + 20)) turn.classList.add("laid-out");
-  const top = row.getBoundingClientRect().top - rail.getBoundingClientRect().top;
+  layOutAround(rail, [...rail.children].indexOf(row.parentElement));
+  const top = offsetIn(rail, row);
   if (top < 0 || top + row.offsetHeight > rail.clientHeight) rail.scrollTop += top - rail.clientHeight / 2;
 }
 
@@ -249,6 +263,10 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   const query = new URLSearchParams([...new FormData(event.target)].filter(([, value]) => value));
   go(event.target.getAttribute("action") + (query.size ? `?${query}` : ""));
+});
+
+document.addEventListener("change", (event) => {
+  if (event.target.matches("#filters :is(select, [type=checkbox])")) event.target.form.requestSubmit();
 });
 
 document.addEventListener("keydown", (event) => {
