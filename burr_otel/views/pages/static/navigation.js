@@ -75,7 +75,10 @@ class Report {
   }
 
   key({ pathname, searchParams }) {
-    return JSON.stringify([pathname, ...[...searchParams].filter(([name]) => name !== "upto").sort()]);
+    return JSON.stringify([
+      pathname,
+      ...[...searchParams].filter(([name]) => name !== "upto").sort(),
+    ]);
   }
 
   /** The page, or else the one that stands for it. */
@@ -157,11 +160,13 @@ function carryOver(old, region) {
   });
 }
 
-const offsetIn = (rail, part) => part.getBoundingClientRect().top - rail.getBoundingClientRect().top;
+const offsetIn = (rail, part) =>
+  part.getBoundingClientRect().top - rail.getBoundingClientRect().top;
 
 /** Turns out of sight have only a guessed height, so those around one that matters get theirs. */
 function layOutAround(rail, place) {
-  for (const turn of [...rail.children].slice(Math.max(place - 20, 0), place + 20)) turn.classList.add("laid-out");
+  for (const turn of [...rail.children].slice(Math.max(place - 20, 0), place + 20))
+    turn.classList.add("laid-out");
 }
 
 /** A function that scrolls a newer rail to where this one is. */
@@ -183,13 +188,16 @@ function markRow(href, reveals) {
   if (!reveals) return;
   layOutAround(rail, [...rail.children].indexOf(row.parentElement));
   const top = offsetIn(rail, row);
-  if (top < 0 || top + row.offsetHeight > rail.clientHeight) rail.scrollTop += top - rail.clientHeight / 2;
+  if (top < 0 || top + row.offsetHeight > rail.clientHeight)
+    rail.scrollTop += top - rail.clientHeight / 2;
 }
 
 function markPlace(isUpdate) {
   const here = parsed(origin.address);
   for (const link of document.querySelectorAll("#bar nav a, .tabs a")) {
-    const isHere = [parsed(link.getAttribute("href")).pathname, link.dataset.also].includes(here.pathname);
+    const isHere = [parsed(link.getAttribute("href")).pathname, link.dataset.also].includes(
+      here.pathname,
+    );
     link.ariaCurrent = isHere ? "page" : null;
   }
   const view = document.getElementById("view");
@@ -201,7 +209,9 @@ function markPlace(isUpdate) {
 
 function scrollToStart() {
   const upto = parsed(origin.address).searchParams.get("upto");
-  const said = [...main.querySelectorAll(".message")].findLast((one) => upto && Number(one.dataset.at) <= upto);
+  const said = [...main.querySelectorAll(".message")].findLast(
+    (one) => upto && Number(one.dataset.at) <= upto,
+  );
   if (said) said.scrollIntoView();
   else scrollTo(0, 0);
   const drawing = main.querySelector(".drawing");
@@ -266,13 +276,15 @@ document.addEventListener("submit", (event) => {
 });
 
 document.addEventListener("change", (event) => {
-  if (event.target.matches("#filters :is(select, [type=checkbox])")) event.target.form.requestSubmit();
+  if (event.target.matches("#filters :is(select, [type=checkbox])"))
+    event.target.form.requestSubmit();
 });
 
 document.addEventListener("keydown", (event) => {
   const direction = ARROWS[event.key];
   const rows = [...document.querySelectorAll("#rail .row")];
-  if (!direction || !rows.length || !isPlain(event) || event.target.matches("input, select")) return;
+  if (!direction || !rows.length || !isPlain(event) || event.target.matches("input, select"))
+    return;
   event.preventDefault();
   // The rail, and not the page, knows where we are while keys come faster than pages.
   const at = rows.findIndex((row) => row.ariaCurrent);
@@ -286,7 +298,8 @@ let preparing;
 document.addEventListener("pointerover", (event) => {
   const link = event.target.closest(".apps .name");
   clearTimeout(preparing);
-  if (link && !contents) preparing = setTimeout(() => fetch(link.href, { method: "HEAD" }).catch(() => {}), 80);
+  if (link && !contents)
+    preparing = setTimeout(() => fetch(link.href, { method: "HEAD" }).catch(() => {}), 80);
 });
 
 history.scrollRestoration = "manual";

@@ -5,7 +5,8 @@ const ITEMS_AT_ONCE = 100;
 const FOLDED_LENGTH = 280;
 const FOLDED_LINES = 4;
 // Control characters, marks that reorder text, and lone surrogates.
-const UNPRINTABLE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\p{Cs}]/gu;
+const UNPRINTABLE =
+  /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\p{Cs}]/gu;
 
 function printable(text) {
   const spelled = (letter) => `\\u${letter.charCodeAt(0).toString(16).padStart(4, "0")}`;
@@ -123,7 +124,11 @@ class Tree {
 
   key(name, pointer) {
     if (name === null) return [];
-    const label = element(this.blame ? "a" : "span", "key", element("bdi", "", printable(name) || '""'));
+    const label = element(
+      this.blame ? "a" : "span",
+      "key",
+      element("bdi", "", printable(name) || '""'),
+    );
     if (this.blame) {
       label.href = `${this.blame}&${new URLSearchParams({ key: pointer })}`;
       label.title = "Every change to this";
@@ -138,12 +143,20 @@ class Tree {
     if (!size) {
       const isLong = text !== null && (text.length > 80 || text.includes("\n"));
       const isOld = name === null && open === 0;
-      if (isLong && !this.blame) return element("div", "entry", ...key, isOld ? prose(text, 90, 2) : prose(text));
-      if (!isLong) return element("div", "entry", ...key, element("bdi", "scalar", this.glimpse(packed, 80)));
+      if (isLong && !this.blame)
+        return element("div", "entry", ...key, isOld ? prose(text, 90, 2) : prose(text));
+      if (!isLong)
+        return element("div", "entry", ...key, element("bdi", "scalar", this.glimpse(packed, 80)));
     }
-    const amount = size ? counted(size, Array.isArray(packed) ? "item" : "key") : counted([...text].length, "character");
+    const amount = size
+      ? counted(size, Array.isArray(packed) ? "item" : "key")
+      : counted([...text].length, "character");
     const glimpse = element("bdi", "glimpse", this.glimpse(packed, 120));
-    const node = element("details", "entry", element("summary", "", ...key, element("small", "", amount), " ", glimpse));
+    const node = element(
+      "details",
+      "entry",
+      element("summary", "", ...key, element("small", "", amount), " ", glimpse),
+    );
     const unfold = () => {
       if (node.children.length > 1) return;
       node.append(size ? this.entries(packed, pointer, open - 1) : prose(text, 6000, 200));
