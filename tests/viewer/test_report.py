@@ -9,10 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from burr_core import action
+from burr_core import ApplicationBuilder, action, when
 from burr_otel import OTelHook
 from burr_otel.views import report
-from burr_otel.views.pages import drawing
 from burr_otel.views.pages.edits import marked_words
 from examples.reference.corpus import ENGLISH
 from tests.cli.family import play
@@ -58,11 +57,17 @@ def test_without_graphviz_the_graph_is_a_table(burr_spans, export, ask, monkeypa
     assert 'class="transitions"' in page and "burr-otel[ui]" in page and 'class="edge' not in page
 
 
-def test_a_graph_past_the_limit_is_a_table(burr_spans, export, ask, monkeypatch):
-    play()
+@pytest.mark.parametrize(("length", "is_drawn"), [(30, True), (100, False), (200, False)])
+def test_a_tangled_graph_is_a_table(burr_spans, export, ask, length, is_drawn):
+    actions = {f"a{n}": action([], [])(lambda state: state) for n in range(length)}
+    builder = ApplicationBuilder().with_actions(**actions).with_entrypoint("a0")
+    for n in range(1, length - 1):
+        shortcuts = ((f"a{n}", f"a{end}", when(to=end)) for end in (0, length - 1))
+        builder.with_transitions(*shortcuts, (f"a{n - 1}", f"a{n}", when(to=None)))
+    builder.with_identifiers("app").with_state(to=None).with_hooks(OTelHook()).build().step()
     export()
-    monkeypatch.setattr(drawing, "MAX_TRANSITIONS", 0)
-    assert "This one has 1." in written(ask, "root")[0]
+    page = written(ask, "app")[0]
+    assert ('class="edge' in page, "too tangled" in page) == (is_drawn, not is_drawn)
 
 
 def test_it_holds_no_fork_of_another_partition(burr_spans, export, ask, store):

@@ -113,8 +113,7 @@ class Site:
 
     def graph(self, talk: Conversation) -> Page:
         path = path_of(talk.app)
-        is_drawn = drawing.can_draw() and 0 < len(path.taken) <= drawing.MAX_TRANSITIONS
-        picture = drawing.draw(path) if is_drawn else None
+        picture = drawing.draw(path) if path.taken and drawing.can_draw() else None
         return self._about(talk, "Graph", lambda: render("graph.view", self, path, picture))
 
     def family(self, talk: Conversation) -> Page:
