@@ -102,6 +102,8 @@ def chat(app: App, key: str | None = None) -> Chat:
             if is_touched and type(now := replay.value_at(keys)) is list:
                 now = own_copy({"": now})[""]  # the replay edits its own in place
                 if messages and _has_only_grown(messages[-1].value, before, now):
+                    if messages[-1].step.app is not step.app and before[-1] != now[len(before) - 1]:
+                        messages[-1].step = step  # the parent never said this
                     messages[-1].value = before[-1] = now[len(before) - 1]
                 messages += [Message(step, item) for item in _added(before, now)]
                 before, was_a_list = now.copy(), True
@@ -119,7 +121,7 @@ def _longest_list(app: App, line: list[Step]) -> str:
     if not found:
         raise TraceError(
             f"No list in the state of {app.app_id!r} looks like messages, with a role and a "
-            "content. Name one with --chat-key."
+            "content. On the command line, --chat-key names one."
         )
     return max(found, key=found.__getitem__)
 

@@ -156,3 +156,25 @@ def test_the_marks_give_both_texts(edits):
         runs = [run for run in marked_words(old, new) or () if run.kind != absent]
         parts = (".*" if run.kind == "skipped" else re.escape(run.text) for run in runs)
         assert old == new or re.fullmatch("".join(parts), text, re.DOTALL)
+
+
+def test_each_fork_has_its_own_end_of_a_message(burr_spans, export, ask, store):
+    say = action([], ["history"])(
+        lambda state, words: state.update(history=[{"role": "assistant", "content": words}])
+    )
+
+    def build(app_id, **fork):
+        return looping(say, store, app_id=app_id, hooks=[OTelHook()], **fork).build()
+
+    build("root").step({"words": "We will"})
+    for name, words in (("yes", "We will refund you"), ("no", "We will not refund")):
+        build(name, fork_from_app_id="root").step({"words": words})
+    export()
+    page = written(ask, "root")[0]
+    values = json.loads(re.search('id="values">(.*?)</script>', page)[1])["values"]
+    said = re.findall(r'class="message.*?app=(\w+)&.*?data-prose="(\d+)"', page, re.DOTALL)
+    assert {app_id: values[int(number)][1:] for app_id, number in said} == {
+        "root": "We will",
+        "yes": "We will refund you",
+        "no": "We will not refund",
+    }
