@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from burr_otel.analysis import App, Found, History, compare
+from burr_otel.analysis import App, Found, History, Step, compare
 from burr_otel.analysis.archive import Held
 from burr_otel.analysis.chat import message_lists
 from burr_otel.analysis.figures import GROUPINGS
@@ -38,7 +38,7 @@ _LEAST_COST = 5  # of an app or a comparison, whose pages cost as much as some s
 class Report(NamedTuple):
     html: str
     apps: list[App]
-    """Those whose values it holds."""
+    """Those that it holds whole."""
     gaps: list[str]
     """Why it may be incomplete."""
 
@@ -82,6 +82,11 @@ class _Packing(Site):
         self.add(self.graph(talk), self.link.about(app, "/graph"))
         self.add(self.family(talk), self.link.about(app, "/family"))
 
+    def add_inherited(self, talk: Conversation, steps: list[Step]) -> None:
+        talk.only = set(steps)
+        for step in steps:
+            self.add(self.step(talk, talk.moment(step)), self.link.step(step))
+
     def add_lists(self, talks: list[Conversation]) -> None:
         summaries = [talk.summary for talk in talks]
         shown = [one for one in summaries if one.spawned_by is None or one is summaries[0]]
@@ -103,6 +108,10 @@ def pack(
     talks = {one: first if one is app else Conversation(history, one) for one in apps}
     for talk in talks.values():
         site.add_app(talk)
+    inherited = dict.fromkeys(step for one in apps if one.steps for step in one.line())
+    for ancestor in dict.fromkeys(step.app for step in inherited if step.app not in talks):
+        steps = [step for step in inherited if step.app is ancestor]
+        site.add_inherited(Conversation(history, ancestor), steps)
     site.add_lists(list(talks.values()))
     pairs = list(_pairs(first, against, apps))
     for a, b in pairs:
@@ -153,11 +162,14 @@ def _cost(app: App) -> int:
 def _chosen(talk: Conversation, against: App | None) -> tuple[list[App], list[App]]:
     """The apps to hold, and the relatives that are left out.
 
-    Another partition may be another customer, so only ancestors are taken from one.
+    Another partition may be another customer, so no app of one is held unless it was named.
     """
     app = talk.app
     named = [app, *([against] if against else ())]
-    held = dict.fromkeys([*named, *(step.app for one in named for step in one.line())])
+    ancestors = (
+        s.app for one in named for s in one.line() if s.app.partition_key == one.partition_key
+    )
+    held = dict.fromkeys([*named, *ancestors])
     family = [member.app for member in talk.family.members]
     own = [one for one in family if one.partition_key == app.partition_key]
     pending, seen, room = [*held, *own][::-1], dict[App, None](), ROOM_FOR_RELATIVES

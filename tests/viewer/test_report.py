@@ -76,15 +76,19 @@ def test_it_holds_no_fork_of_another_partition(burr_spans, export, ask, store):
         builder = looping(store=store, state=state, app_id=app_id, hooks=[OTelHook()], **fork)
         return builder.with_identifiers(partition_key=partition_key).build()
 
-    build("template", "shared").step()
+    (template := build("template", "shared")).step()
     for user in ("first", "second"):
         source = {"fork_from_app_id": "template", "fork_from_partition_key": "shared"}
         build(user, user, **source, override_state_values={"text": f"of the {user} user"}).step()
+    template.update_state(template.state.update(text="written later"))
+    template.step()
     export()
     page, apps = written(ask, "first")
-    assert apps == ["first", "template"] and "of the first user" in page
-    assert "of the second user" not in page
-    assert commands_in(page, "report")[0].startswith("burr-otel report second -o report.html --par")
+    assert apps == ["first"] and "of the first user" in page
+    assert '["#/step?app=shared/template&at=0"' in page
+    assert "of the second user" not in page and "written later" not in page
+    assert commands_in(page, "report")[1].startswith("burr-otel report second -o report.html --par")
+    assert "written later" in written(ask, "first", "--against", "template")[0]
 
 
 def test_relatives_that_do_not_fit_are_named_with_their_command(

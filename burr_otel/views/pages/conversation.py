@@ -34,6 +34,8 @@ class Conversation:
         self.history, self.app = history, app
         self.summary = summary or Summary.of(app)
         self.rail: Markup | None = None
+        self.only: set[Step] | None = None
+        """If only some of its steps may be shown, those."""
         self._copies: dict[Step, Replay] = {}
         self._last: tuple[Step, Replay] | None = None
         self._places = {step: number for number, step in enumerate(app.steps)}
