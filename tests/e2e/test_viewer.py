@@ -10,16 +10,17 @@ from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import pytest
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from playwright.sync_api import expect
 
 from burr_otel.analysis import History, state_at
 from burr_otel.reading import read_file
-from burr_otel.setup.file_exporter import encode
+from burr_otel.setup.file_exporter import FileExporter, encode
 from burr_otel.views.pages.addresses import name_of
 from tests.e2e.browser import screenshot
 from tests.e2e.conftest import command_line, send_demo
 from tests.otel.captured import capturing
-from tests.support import run
+from tests.support import looping, run
 from tests.viewer import odd_apps
 from tests.viewer.serving import help_desk, talk, viewer
 
@@ -382,6 +383,16 @@ def test_new_steps_appear_and_the_reader_keeps_their_place(tmp_path, watched):
         expect(page.locator("#view h2")).to_have_text("0 receive")
         expect(page.locator(".edits")).to_have_attribute("open", "")
     expect(page.locator("#status")).to_have_text("The viewer is not running", timeout=30_000)
+
+
+def test_a_message_that_grows_is_renewed(tmp_path, watched):
+    spans = capturing(None, SimpleSpanProcessor(FileExporter(tmp_path / "burr-traces.jsonl")))
+    app = looping(odd_apps.put, hooks=[spans.hook()]).build()
+    with viewer(tmp_path) as url:
+        watched.goto(f"{url}/chat?app=app")
+        for words in ("Hel", "Hello, world"):
+            app.step({"value": [{"role": "assistant", "content": words}]})
+            expect(watched.locator(".message .prose")).to_have_text([words], timeout=30_000)
 
 
 def test_a_long_list_of_steps_stays_where_it_was_scrolled(tmp_path, watched):

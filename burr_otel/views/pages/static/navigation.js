@@ -125,10 +125,12 @@ function show({ title, regions, values, version }, isUpdate) {
   document.title = title;
   origin.version = version;
   const shown = regions.map((region) => {
-    const source = region.outerHTML;
+    // Markup has only the numbers of its values, which may stand for others now.
+    const source = [region.outerHTML, region.matches("#view") && values.json];
     const old = shownAs(region);
     const isEdited = region.matches("form") && !isUpdate;
-    if (old && sources.get(old) === source && !isEdited) return old;
+    const isSame = sources.get(old)?.every((part, place) => part === source[place]);
+    if (isSame && !isEdited) return old;
     sources.set(region, source);
     unfoldValues(region, values);
     for (const select of region.querySelectorAll("select")) select.value = select.dataset.chosen;
@@ -153,6 +155,10 @@ function carryOver(old, region) {
   if (old.dataset.step !== region.dataset.step) return;
   const folds = [old, region].map((one) => [...one.querySelectorAll("details:not(.entry)")]);
   folds[0].forEach((fold, place) => folds[1][place]?.toggleAttribute("open", fold.open));
+  for (const { name, value } of old.querySelectorAll("select")) {
+    const select = region.querySelector(`select[name=${name}]`);
+    if (select) select.value = value;
+  }
   const valuesIn = (one) => [...one.querySelectorAll("[data-value], [data-prose], [data-state]")];
   const fresh = valuesIn(region);
   valuesIn(old).forEach((value, place) => {

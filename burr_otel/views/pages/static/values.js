@@ -26,7 +26,7 @@ function counted(count, noun) {
 
 class Values {
   constructor(json) {
-    Object.assign(this, JSON.parse(json));
+    Object.assign(this, JSON.parse(json), { json });
   }
 
   /** The text that a packed value stands for, or null if it is not a text. */
