@@ -182,3 +182,14 @@ def test_each_fork_has_its_own_end_of_a_message(burr_spans, export, ask, store):
         "yes": "We will refund you",
         "no": "We will not refund",
     }
+
+
+def test_a_fork_belongs_to_the_start_that_it_came_from(burr_spans, export, ask, store):
+    steps(looping(store=store, hooks=[OTelHook()]).build(), 2)
+    looping(store=store, app_id="fork", hooks=[OTelHook()], fork_from_app_id="app").build().step()
+    store.delete(None, "app")
+    steps(looping(store=store, hooks=[OTelHook()]).build(), 2)
+    export()
+    page, meant = written(ask, "app")[0], f"{burr_spans.steps[1].context.span_id:016x}"
+    assert f'fork of <a href="#/step?app=app&amp;at=1&amp;span={meant}">' in page
+    assert page.index("forked as") < page.index("the id starts again") and "started 2 times" in page

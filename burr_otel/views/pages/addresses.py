@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from urllib.parse import urlencode
 
+from burr_otel import names
 from burr_otel.analysis import App, Step, Summary
 from burr_otel.analysis.model import Branch
 from burr_otel.notation.text import pointer_keys, pointer_step
@@ -20,6 +21,13 @@ def name_of(app: Named) -> str:
 def key_in(name: str) -> AppKey:
     *partition, app_id = pointer_keys(f"/{name}")
     return "/".join(partition), app_id
+
+
+def branch_point(fork: App) -> Step | None:
+    """The very step, if the traces have it. Its number alone may have been used again."""
+    first = next(iter(fork.restarts[-1:] or fork.steps), None)
+    is_known = first and first[names.ORIGIN_KIND] == "fork" and not first.gap
+    return first.previous if first and is_known else None
 
 
 def address(path: str, **query: object) -> str:
@@ -41,8 +49,12 @@ class Addresses:
     def about(self, app: Named, path: str = "/step", **query: object) -> str:
         return self.page(path, app=name_of(app), **query)
 
-    def branch(self, source: Branch) -> str:
-        return self.about(source, at=source.sequence_id)
+    def source(self, app: App | Summary) -> str | None:
+        """The step that it was forked from, or else the one that spawned it."""
+        if isinstance(app, App) and (step := branch_point(app)):
+            return self.step(step)
+        source = app.forked_from or app.spawned_by
+        return source and self.about(source, at=source.sequence_id)
 
     def step(self, step: Step) -> str:
         """A number can be used twice, as after a failed save. It then means the later step."""

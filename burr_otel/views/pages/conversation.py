@@ -15,6 +15,7 @@ from burr_otel.analysis.rebuild import Replay
 from burr_otel.analysis.replay import blame, blame_by_key
 from burr_otel.notation.text import pointer_keys
 from burr_otel.reading import TraceError
+from burr_otel.views.pages.addresses import branch_point
 
 _STEPS_BETWEEN_COPIES = 100
 
@@ -48,12 +49,14 @@ class Conversation:
         return lineage(self.history, self.app)
 
     @functools.cached_property
-    def forks(self) -> dict[int | None, list[App]]:
+    def forks(self) -> dict[Step | None, list[App]]:
         """By the step after which they branch off."""
-        found: dict[int | None, list[App]] = {}
-        for member in self.family.members:
-            if member.app.forked_from and self.history.parent_of(member.app) is self.app:
-                found.setdefault(member.app.forked_from.sequence_id, []).append(member.app)
+        found: dict[Step | None, list[App]] = {}
+        numbered = {step.sequence_id: step for step in self.app.steps}
+        for fork in (member.app for member in self.family.members):
+            if fork.forked_from and self.history.parent_of(fork) is self.app:
+                step = branch_point(fork) or numbered.get(fork.forked_from.sequence_id or 0)
+                found.setdefault(step, []).append(fork)
         return found
 
     @functools.cached_property
