@@ -98,6 +98,11 @@ def flaws(operation: Operation, loss: str | None = None) -> Iterator[Flaw]:
         yield Flaw((), "redacted", remedies.KEYS_ONLY)
 
 
+def has_cuts(value: Any) -> bool:
+    """Whether a marker in it says that something is left out."""
+    return any(True for _ in _cuts(value, (), ""))
+
+
 def _entries(value: Any) -> Any:
     return value.items() if type(value) is dict else enumerate(value) if type(value) is list else ()
 

@@ -16,6 +16,7 @@ from burr_otel.views.pages.edits import marked_words
 from examples.reference.corpus import ENGLISH
 from tests.cli.family import play
 from tests.support import looping, run, steps
+from tests.viewer.odd_apps import put
 from tests.viewer.serving import help_desk
 
 PARAGRAPHS = [paragraph for topic in ENGLISH.values() for paragraph in topic]
@@ -193,3 +194,17 @@ def test_a_fork_belongs_to_the_start_that_it_came_from(burr_spans, export, ask, 
     page, meant = written(ask, "app")[0], f"{burr_spans.steps[1].context.span_id:016x}"
     assert f'fork of <a href="#/step?app=app&amp;at=1&amp;span={meant}">' in page
     assert page.index("forked as") < page.index("the id starts again") and "started 2 times" in page
+
+
+def test_what_is_cut_or_not_exported_is_said_to_be(burr_spans, export, ask):
+    for app_id, options in (("cut", {"max_step_bytes": 0}), ("keys", {"capture": "keys"})):
+        app = looping(put, state={}, app_id=app_id, hooks=[OTelHook(**options)]).build()
+        for value in (" ".join(PARAGRAPHS[:200]), "short"):
+            app.step({"value": value})
+    export()
+    cut, keys = (written(ask, app_id)[0] for app_id in ("cut", "keys"))
+    assert cut.count("The old value is cut.") == 2  # on its step, and in the key's blame
+    assert cut.count("A marker stands for what is too large") == 1  # the first input
+    assert (
+        '<bdi>value</bdi></a> <span class="caveat">not known' in keys and "data-state=" not in keys
+    )

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from burr_otel import names
 from burr_otel.analysis import App, Blame, Family, History, Step, Summary, Turn, lineage
-from burr_otel.analysis.operations import Operation, flaws, is_exact
+from burr_otel.analysis.operations import Operation, flaws, has_cuts, is_exact
 from burr_otel.analysis.rebuild import Replay
 from burr_otel.analysis.replay import blame, blame_by_key
 from burr_otel.notation.text import pointer_keys
@@ -28,6 +28,7 @@ class Moment(NamedTuple):
     diff: list[Operation] | None
     state: dict[str, Any]
     doubts: list[str]
+    unknown_keys: list[str]
 
 
 class Conversation:
@@ -96,7 +97,8 @@ class Conversation:
         self._last = None  # the replay is about to move on
         edits, diff = replay.advance(step, complete=True)
         self._last = step, replay
-        return Moment(step, edits, diff, replay.state, replay.gaps)
+        unknown = sorted(replay.doubtful_keys - replay.state.keys())
+        return Moment(step, edits, diff, replay.state, replay.gaps, unknown)
 
     def _replayed(self, line: list[Step]) -> Replay:
         start = next((n for n in range(len(line), 0, -1) if line[n - 1] in self._copies), 0)
@@ -110,6 +112,8 @@ class Conversation:
 
 def caveats(step: Step | None, operation: Operation) -> Iterator[str]:
     """Why an operation's value is not exact, each with its remedy."""
+    if step and step[names.TRUNCATED] and has_cuts(operation.get("old")):
+        yield "The old value is cut."
     if not is_exact(operation):
         edits, diff = step.recorded() if step and step[names.TRUNCATED] else (None, None)
         loss = edits and diff and (edits.loss or diff.loss)

@@ -14,8 +14,9 @@ from markupsafe import Markup, escape
 from burr_otel import names
 from burr_otel.analysis import Spending
 from burr_otel.analysis.chat import message_lists, role_of, text_of
-from burr_otel.analysis.operations import texts
+from burr_otel.analysis.operations import has_cuts, texts
 from burr_otel.analysis.times import local_time
+from burr_otel.notation.text import pointer_step
 from burr_otel.views import text
 from burr_otel.views.pages import drawing
 from burr_otel.views.pages.addresses import name_of
@@ -26,7 +27,7 @@ _ASSETS = {"viewer.css": ["viewer.css"], "viewer.js": ["values.js", "navigation.
 _LONGEST_INLINE = 80
 _HELPERS: list[Any] = [
     *(attrgetter, groupby, zip_longest, local_time, texts, name_of, Spending),
-    *(caveats, marked_words, message_lists, role_of, text_of),
+    *(caveats, has_cuts, pointer_step, marked_words, message_lists, role_of, text_of),
 ]
 
 
