@@ -243,12 +243,13 @@ def test_old_and_new_are_not_swapped_in_arabic(show, page):
 def test_a_maps_children_open(show, page, fleet):
     step = next(step for step in fleet.history.app("c000").steps if step.children)
     show("c000", at=step.sequence_id)
-    expect(page.locator(".children a")).to_have_text([child.app_id for child in step.children])
+    children = sorted(step.children, key=lambda child: child.app_id)
+    expect(page.locator(".children a")).to_have_text([child.app_id for child in children])
     expect(page.locator(".calls tr").nth(1)).to_contain_text(
         f"{step.calls[0].usage.input_tokens:,}"
     )
     page.locator(".children a").last.click()
-    title_is(page, step.children[-1].head)
+    title_is(page, children[-1].head)
     expect(page.locator(".diff")).to_contain_text("/summary")
     page.locator("#head .facts a").click()
     title_is(page, step)

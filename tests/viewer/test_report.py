@@ -112,6 +112,7 @@ def test_the_commands_run_as_they_are_copied(traces, ask, app_id):
     page = written(ask, "--traces", "my traces.jsonl", "--", app_id)[0]
     forks, cases = commands_in(page, "fork"), commands_in(page, "case")
     assert (len(forks), len(cases)) == (5, 6) and "--turns 1" in forks[3]
+    assert commands_in(page, "again") == forks  # each is that of the step before
     program = f'burr-otel() {{ {shlex.quote(sys.executable)} -m burr_otel "$@"; }}; set -e'
     variables = {"AGENT": "examples.reference.releases:current", "DB": "my.db"}
     run(["bash", "-c", f"{program}; {forks[3]}; {forks[0]}; {cases[3]}"], folder, **variables)

@@ -89,6 +89,16 @@ class Conversation:
         following = steps[place + 1] if place + 1 < len(steps) else None
         return steps[place - 1] if place else step.previous, following
 
+    def turns_to_fork(self, step: Step | None) -> int | None:
+        """A fork at the end of a turn needs the next one's inputs. None if none could run."""
+        if step is None or step not in self._places:
+            return None
+        if step.status == "unsaved" or self.app.is_superseded(step):
+            return None
+        if step.status != "completed" or self.turn_of(step)[1].steps[-1] is not step:
+            return 0
+        return 1 if self.neighbours(step)[1] else None
+
     def moment(self, step: Step) -> Moment:
         if self._last is not None and self._last[0] is step.previous:
             replay = self._last[1]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import re
+from collections.abc import Iterable
 from importlib import resources
 from itertools import groupby, zip_longest
 from operator import attrgetter
@@ -12,7 +14,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from burr_otel import names
-from burr_otel.analysis import Spending
+from burr_otel.analysis import App, Spending
 from burr_otel.analysis.chat import message_lists, role_of, text_of
 from burr_otel.analysis.operations import has_cuts, texts
 from burr_otel.analysis.times import local_time
@@ -76,6 +78,15 @@ def _by_function(calls: Any) -> Any:
     }
 
 
+def _in_order(children: Iterable[App]) -> list[App]:
+    """By the numbers in their ids, since those of a map start in any order."""
+
+    def place(child: App) -> list[str]:
+        return [part.zfill(12) for part in re.split(r"(\d+)", child.app_id)]
+
+    return sorted(children, key=place)
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -90,6 +101,6 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {helper.__name__: helper for helper in _HELPERS}
     environment.globals |= {"names": names, "text": text, "drawing": drawing}
     environment.filters |= {"prose": _prose, "grouped": "{:,}".format}
-    environment.filters |= {"gist": _gist, "by_function": _by_function}
+    environment.filters |= {"gist": _gist, "by_function": _by_function, "in_order": _in_order}
     environment.tests["brief"] = _is_brief
     return environment

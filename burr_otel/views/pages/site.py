@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from burr_otel.analysis import App, Found, Step, chat, compare
+from burr_otel.analysis import App, Found, chat, compare
 from burr_otel.analysis.calls import INSTALL_PRICES, prices_version
 from burr_otel.analysis.figures import GROUPINGS, stats_of
 from burr_otel.reading import TraceError
@@ -84,7 +84,7 @@ class Site:
 
     def step(self, talk: Conversation, moment: Moment) -> Page:
         step = moment.step
-        view = render("step.view", self, talk, moment, self._turns_to_fork(talk, step))
+        view = render("step.view", self, talk, moment)
         title = f"{step.sequence_id} {step.action}"
         return self._about(talk, title, lambda: self.rail(talk) + view)
 
@@ -92,13 +92,6 @@ class Site:
         status = 404 if talk.app.steps else 200
         view = self.problem("No such step" if talk.app.steps else "No steps", words, status).body
         return self._about(talk, "Steps", lambda: self.rail(talk) + view)._replace(status=status)
-
-    @staticmethod
-    def _turns_to_fork(talk: Conversation, step: Step) -> int | None:
-        """A fork at the end of a turn needs the next one's inputs. None if nothing would run."""
-        if step.status != "completed" or talk.turn_of(step)[1].steps[-1] is not step:
-            return 0
-        return 1 if talk.neighbours(step)[1] else None
 
     def chat(self, talk: Conversation, pointer: str | None) -> Page:
         return self._about(
