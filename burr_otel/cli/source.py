@@ -81,9 +81,9 @@ class Source:
         options = self._options
         spans = Spans(originals=[] if options.command == "export" else None)
         if not options.jaeger:
-            return read_files(
-                options.traces, lambda *done: self._bar.show("Reading spans", *done), spans
-            )
+            doing = "Reading until the pipe is closed" if self.is_a_stream else "Reading spans"
+            self._bar.stage = doing, 0, 0
+            return read_files(options.traces, lambda *done: self._bar.show(doing, *done), spans)
         return read_jaeger(
             options.jaeger,
             filter(None, (options.app, options.other, *options.apps)),

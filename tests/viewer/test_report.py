@@ -209,3 +209,10 @@ def test_what_is_cut_or_not_exported_is_said_to_be(burr_spans, export, ask):
     assert (
         '<bdi>value</bdi></a> <span class="caveat">not known' in keys and "data-state=" not in keys
     )
+
+
+def test_a_change_that_cannot_be_seen_is_spelled_out(burr_spans, export, ask):
+    app = looping(put, state={"value": "a\u200bb"}, hooks=[OTelHook()]).build()
+    app.step({"value": "ab"})
+    export()
+    assert "a\\u200bb" in written(ask, "app")[0]

@@ -106,6 +106,7 @@ def test_the_list_is_that_of_runs(url, folder, query, flags):
         ("/figures?by=moon", 400, "by must be one of"),
         ("/?action=wrok", 200, "Did you mean &#39;work&#39;"),
         ("/?id=nobody", 200, "No conversation matches"),
+        ("/?path=x&self=y", 200, "root"),
         ("/?page=99", 200, "root"),
         ("/figures?by=model", 200, "no model named"),
         ("/step?app=nobody", 404, "no app &#39;nobody&#39;"),

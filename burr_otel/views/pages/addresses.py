@@ -30,7 +30,7 @@ def branch_point(fork: App) -> Step | None:
     return first.previous if first and is_known else None
 
 
-def address(path: str, **query: object) -> str:
+def address(path: str, /, **query: object) -> str:
     given = {name: value for name, value in query.items() if value is not None}
     text = urlencode(given, doseq=True, safe="/", errors="backslashreplace")
     return f"{path}?{text}" if text else path
@@ -43,7 +43,7 @@ class Addresses:
         self._prefix = prefix
         self._known: dict[App, tuple[str, dict[int, Step]]] = {}
 
-    def page(self, path: str, **query: object) -> str:
+    def page(self, path: str, /, **query: object) -> str:
         return self._prefix + address(path, **query)
 
     def about(self, app: Named, path: str = "/step", **query: object) -> str:

@@ -54,6 +54,11 @@ def _prose(words: str) -> Markup:
     return escape("\n".join(text.printable(line.expandtabs(4)) for line in words.split("\n")))
 
 
+def _visible(words: str) -> str:
+    """With the letters spelled out that would make two short texts look alike."""
+    return re.sub("[\xa0\xad\u200b\u2060\ufeff]", lambda found: f"\\u{ord(found[0]):04x}", words)
+
+
 def _is_brief(value: Any) -> bool:
     """Whether it can stand in a line, with nothing to unfold."""
     if type(value) is str:
@@ -100,7 +105,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals |= {helper.__name__: helper for helper in _HELPERS}
     environment.globals |= {"names": names, "text": text, "drawing": drawing}
-    environment.filters |= {"prose": _prose, "grouped": "{:,}".format}
+    environment.filters |= {"prose": _prose, "visible": _visible, "grouped": "{:,}".format}
     environment.filters |= {"gist": _gist, "by_function": _by_function, "in_order": _in_order}
     environment.tests["brief"] = _is_brief
     return environment

@@ -50,7 +50,8 @@ def path_of(app: App) -> Path:
                     seen[source, target, condition] += 1
     for step in line:
         path.visits.setdefault(step.action, []).append(step)
-        if (transition := _taken_to(step)) and step.attempt == 1:
+        is_again = step.attempt > 1 or (step.previous and step.previous.status == "unsaved")
+        if (transition := _taken_to(step)) and not is_again:
             path.taken.setdefault(transition, []).append(step)
     for transition in path.taken:
         for action in transition[:2]:
