@@ -92,7 +92,7 @@ class Question:
         except (SyntaxError, RecursionError, MemoryError) as error:
             raise ValueError(
                 f"{source!r} is not an expression ({getattr(error, 'msg', 'too deep')}). Write it "
-                'as in Python, such as order["currency"] == "JPY", and in a shell put quotes around it.'
+                'as in Python, such as order["currency"] == "JPY". In a shell, quote it.'
             ) from None
         self.keys = _names(self._tree)
         self._parts: dict[ast.expr, tuple[Condition, set[str]]] = {}

@@ -54,7 +54,7 @@ class Addresses:
         if isinstance(app, App) and (step := branch_point(app)):
             return self.step(step)
         source = app.forked_from or app.spawned_by
-        return source and self.about(source, at=source.sequence_id)
+        return self.about(source, at=source.sequence_id) if source else None
 
     def step(self, step: Step) -> str:
         """A number can be used twice, as after a failed save. It then means the later step."""
