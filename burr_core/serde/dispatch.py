@@ -6,10 +6,12 @@ import functools
 import importlib
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import filterfalse
 from typing import Any, TypeVar
 
 from burr_core.errors import SerdeError
+from burr_core.serde.flat import cells_of, flat_copy, is_table, keys_of
 
 KEY = "__burr_serde__"
 
@@ -29,15 +31,43 @@ _PACKAGE_BY_TAG = {"lc": "langchain_core"}
 
 _MAX_PLAIN_INT_BITS = 10_000  # Python refuses to parse integers of over 4,300 digits
 _SPLIT_PAIR = "[\ud800-\udbff][\udc00-\udfff]"  # JSON would read it as one character
+_JSON_LEAVES = frozenset({str, int, float, bool, type(None)})
+_FEW = 4  # items; a shorter list is walked sooner than its shape is found
 
 
 def is_plain_text(value: Any) -> bool:
-    return type(value) is str and (value.isascii() or not re.search(_SPLIT_PAIR, value))
+    return type(value) is str and (value.isascii() or not _has_split_pair(value))
+
+
+def _has_split_pair(text: str) -> bool:
+    try:
+        text.encode("utf-16")  # refuses any surrogate, ten times as fast as a search finds none
+    except UnicodeEncodeError:
+        return re.search(_SPLIT_PAIR, text) is not None
+    return False
+
+
+def _are_plain_texts(values: Iterable[Any]) -> bool:
+    texts = list(values)
+    return {str}.issuperset(map(type, texts)) and not any(
+        map(_has_split_pair, filterfalse(str.isascii, texts))
+    )
 
 
 def is_plain_dict(value: dict[Any, Any]) -> bool:
     """Whether the dict is stored as a JSON object with the same keys."""
     return KEY not in value and all(map(is_plain_text, value))
+
+
+def _as_stored(items: list[Any]) -> list[Any] | None:
+    """A copy of a chat history or of an embedding that JSON holds as it is. Else None."""
+    if is_table(items):
+        keys = list(keys_of(items))
+        is_plain = _are_plain_texts(cells_of(items)) and _are_plain_texts(keys) and KEY not in keys
+        return list(map(dict.copy, items)) if is_plain else None
+    if {float}.issuperset(map(type, items)) and all(map(math.isfinite, items)):
+        return items.copy()
+    return None
 
 
 def tagged(tag: str, **parts: Any) -> dict[str, Any]:
@@ -67,7 +97,8 @@ class Serializer:
         if kind is float and math.isfinite(value):
             return value
         if kind is list:
-            return [self(item, **kwargs) for item in value]
+            flat = _as_stored(value) if len(value) > _FEW else None
+            return flat or [self(item, **kwargs) for item in value]
         if kind is dict and is_plain_dict(value):
             return {key: self(item, **kwargs) for key, item in value.items()}
         encode = self._registered.dispatch(kind)
@@ -148,9 +179,15 @@ deserializer: StringDispatch = _Deserializer()
 def deserialize(value: Any, **kwargs: Any) -> Any:
     """The value that `serialize` gave this JSON data for."""
     if isinstance(value, list):
+        flat = flat_copy(value, _JSON_LEAVES) if type(value) is list else None
+        if flat is not None and not (is_table(flat) and KEY in keys_of(flat)):
+            return flat
         return [deserialize(item, **kwargs) for item in value]
     if not isinstance(value, dict):
         return value
     if value.get(KEY) is None:
-        return {key: deserialize(item, **kwargs) for key, item in value.items()}
+        return {
+            key: item if type(item) is str else deserialize(item, **kwargs)
+            for key, item in value.items()
+        }
     return deserializer.call(value[KEY], dict(value), **kwargs)

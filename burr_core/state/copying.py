@@ -7,11 +7,11 @@ import copy
 from array import array
 from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Mapping
-from itertools import chain
 from typing import Any
 
 from burr_core.serde import serialize
 from burr_core.serde.attributes import attributes_of, set_attributes
+from burr_core.serde.flat import flat_copy
 from burr_core.serde.kinds import has_fields, kind_of
 from burr_core.serde.subclasses import base_of, from_parts, parts_of, refill
 
@@ -41,8 +41,10 @@ def own_copy(
             return value
         if id(value) in copies:
             return copies[id(value)]
-        if kind is list and _holds_flat_dicts(value):
-            made = list(map(dict.copy, value))
+        if kind is list and (flat := flat_copy(value, _IMMUTABLE)) is not None:
+            made: Any = flat
+        elif kind is dict and _IMMUTABLE.issuperset(map(type, value.values())):
+            made = value.copy()
         elif kind is list or kind is deque or kind in _DICTS:
             made = value.copy()
             unfilled.append(made)
@@ -83,7 +85,8 @@ def own_copy(
             made.extend(items)
         elif type(made) in _DICTS:
             for key, item in list(made.items()):
-                made[key] = shell(item)
+                if type(item) not in _IMMUTABLE:
+                    made[key] = shell(item)
         elif base_of(made.__class__):
             refill(made, *map(shell_inside, parts_of(made)))
         else:
@@ -96,10 +99,3 @@ def _is_editable(kind: type) -> bool:
     if issubclass(kind, list | dict | set):
         return base_of(kind) is not None
     return kind in _WRAPPERS or has_fields(kind)
-
-
-def _holds_flat_dicts(items: list[Any]) -> bool:
-    """The shape of a chat history, checked at C speed."""
-    return set(map(type, items)) == {dict} and _IMMUTABLE.issuperset(
-        map(type, chain.from_iterable(map(dict.values, items)))
-    )

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sized
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
+from burr_core.serde.flat import flat_copy, is_table, keys_of
 from burr_core.state.mirror import (
     LEAVES,
     OPAQUE,
@@ -45,6 +46,7 @@ MAX_NODES = 200_000  # mirrored under one top-level key in one update
 _SHIFTS_TRIED = 4
 _MOST_EDITS = 64  # a container that needs more may be replaced whole
 _BYTES_AN_EDIT = 32  # about what a patch spends on one, beside its value
+_UNBOXED = TEXTS | {type(None)}
 
 
 class Change(NamedTuple):
@@ -84,7 +86,9 @@ class Shadow:
     """Follows one state from update to update.
 
     `view` turns any object but a JSON leaf, a list or a dict that `is_plain_dict` accepts into
-    one of those, or into `OPAQUE`. An `exact` shadow reports key order too, and has no limits.
+    one of those, or into `OPAQUE`. `is_plain_dict` judges by the keys alone, each by itself.
+    An object has changed if its type has, unless the `view_names_types` and so decides alone.
+    An `exact` shadow reports key order too, and has no limits.
     A list or a dict for which `is_whole` holds, before or after, is replaced, never patched.
     """
 
@@ -95,8 +99,9 @@ class Shadow:
         exact: bool = False,
         is_plain_dict: Callable[[dict[Any, Any]], bool] = has_text_keys,
         is_whole: Callable[[Any], bool] | None = None,
+        view_names_types: bool = False,
     ) -> None:
-        self._is_whole = is_whole
+        self._is_whole, self._view_names_types = is_whole, view_names_types
         self.view = view
         self.same = identical if exact else equal
         self._exact = exact
@@ -136,14 +141,34 @@ class Shadow:
             ancestors = (*ancestors, id(value))
         if kind is list:
             self._spend(value)
-            return [self._mirror(item, depth, ancestors) for item in value]
+            flat = self._flat_mirror(value, depth + len(ancestors))
+            return flat or [self._mirror(item, depth, ancestors) for item in value]
         if kind is dict and self._is_plain_dict(value):
             self._spend(value)
-            return {key: self._mirror(item, depth, ancestors) for key, item in value.items()}
+            return {
+                key: item if type(item) is str else self._mirror(item, depth, ancestors)
+                for key, item in value.items()
+            }
         seen = self.view(value)
         if seen is OPAQUE:
             return Opaque(self, value, "object")
         return Viewed(self, self._mirror(seen, depth, ancestors), kind)
+
+    def _flat_mirror(self, items: list[Any], depth: int) -> list[Any] | None:
+        """A copy of a flat list, if that is all that its mirror would be."""
+        flat = flat_copy(items, LEAVES if self._exact else _UNBOXED)
+        if flat is None or not is_table(flat):
+            return flat
+        keys = list(keys_of(flat))
+        is_within_limits = self._exact or (depth <= MAX_DEPTH and len(keys) <= self._nodes_left)
+        # The types come first, since a subclass of `str` would pass for a key that it equals.
+        has_plain_keys = {str}.issuperset(map(type, keys)) and self._is_plain_dict(
+            dict.fromkeys(keys)
+        )
+        if not (is_within_limits and has_plain_keys):
+            return None
+        self._spend(keys)
+        return flat
 
     def _spend(self, container: Sized) -> None:
         self._nodes_left -= len(container)

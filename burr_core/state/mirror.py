@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import chain
+from array import array
 from operator import is_
 from typing import TYPE_CHECKING, Any, Literal
+
+from burr_core.serde.flat import cells_of, is_table, keys_of
 
 if TYPE_CHECKING:
     from burr_core.state.diff import Shadow
@@ -43,7 +45,8 @@ class Viewed:
 
     def is_like(self, other: object) -> bool:
         """A tuple that becomes a set has changed, though its view has not."""
-        return type(other) is self.kind and not self.shadow.is_plain(other)
+        is_of_kind = type(other) is self.kind or self.shadow._view_names_types
+        return is_of_kind and not self.shadow.is_plain(other)
 
     def __eq__(self, other: object) -> bool:
         return self.is_like(other) and self.shadow.same(self.mirror, self.shadow.view(other))
@@ -98,28 +101,30 @@ def identical(mirror: Any, live: Any) -> bool:
         return bool(mirror == live)
     if kind is not type(live):
         return False
-    if kind is dict:
-        mirror, live = [mirror], [live]
-    elif kind is not list:
+    if kind is not dict and kind is not list:
         return mirror is live or same_leaf(mirror, live)
     if len(mirror) != len(live):
         return False
-    if set(map(type, mirror)) == set(map(type, live)) == {dict}:  # all rows at once, at C speed
-        if list(map(len, mirror)) != list(map(len, live)):
-            return False
-        keys, live_keys = list(chain.from_iterable(mirror)), list(chain.from_iterable(live))
-        if not _all_same(keys, live_keys):
-            return False
-        mirror = list(chain.from_iterable(map(dict.values, mirror)))
-        live = list(chain.from_iterable(map(dict.values, live)))
+    if kind is dict:
+        return _all_same([*mirror, *mirror.values()], [*live, *live.values()])
+    if is_table(live) and is_table(mirror):  # all rows at once, at C speed
+        return (
+            list(map(len, mirror)) == list(map(len, live))
+            and _all_same(list(keys_of(mirror)), list(keys_of(live)))
+            and _all_same(list(cells_of(mirror)), list(cells_of(live)))
+        )
     return _all_same(mirror, live)
 
 
 def _all_same(mirrors: list[Any], lives: list[Any]) -> bool:
     if all(map(is_, mirrors, lives)):
         return True
-    if {str}.issuperset(map(type, lives)):  # equal text, as after a load
+    # Equal values may be other objects, as after a load.
+    if {str}.issuperset(map(type, lives)):
         return mirrors == lives
+    are_floats = {float}.issuperset(map(type, lives)) and {float}.issuperset(map(type, mirrors))
+    if are_floats and array("d", mirrors).tobytes() == array("d", lives).tobytes():
+        return True
     return all(
         mirror is live or identical(mirror, live)
         for mirror, live in zip(mirrors, lives, strict=True)
