@@ -6,7 +6,9 @@ A snapshot is the JSON that the plain table would hold. Edits are a JSON list of
 
 from __future__ import annotations
 
+import contextlib
 import json
+import math
 import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -16,10 +18,11 @@ from burr_core.serde.dispatch import is_plain_dict, is_plain_text
 from burr_core.state import State
 from burr_core.state.diff import Change, Shadow
 
-# A snapshot is due when replay would read over three times the state. Sizes are in bytes.
-_REPLAY_FACTOR = 3
+# A snapshot is due when replay would read over twice the state. Sizes are in bytes.
+_REPLAY_FACTOR = 2
 _REPLAY_ALLOWANCE = 16_384
 _COST_OF_A_ROW = 256
+_MEASURED_EVERY = 1.25  # times the cost
 
 dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
@@ -33,34 +36,42 @@ class Row(NamedTuple):
     body: str
 
     def checksum(self, app_id: str) -> int:
-        return zlib.crc32(self.body.encode(), zlib.crc32(dumps([app_id, *self[:-1]]).encode()))
+        """Of the JSON of the app id and the other columns, followed by the body."""
+        sequence_id, position, status, base, body = self
+        columns = (
+            f"[{dumps(app_id)},{sequence_id},{dumps(position)},{dumps(status)},"
+            f"{'null' if base is None else base}]"
+        )
+        return zlib.crc32(body.encode(), zlib.crc32(columns.encode()))
 
 
 class Replayed(NamedTuple):
     document: dict[str, Any]
+    snapshot_size: int
     cost: int
+    """What a load has to read for it: the snapshot, and the edits since."""
 
 
 def replay(app_id: str, stored: Iterable[tuple[Any, ...]], sequence_id: int) -> Replayed:
     """The state's JSON at a step, from the rows since a snapshot, each followed by its checksum."""
     document: dict[str, Any] = {}
-    cost, previous = 0, None
-    for *columns, checksum in stored:
-        row = Row(*columns)
-        if not isinstance(row.body, str) or row.checksum(app_id) != checksum:
+    size, cost, previous = 0, 0, None
+    for columns in stored:
+        row = Row._make(columns[:-1])
+        if not isinstance(row.body, str) or row.checksum(app_id) != columns[-1]:
             raise ValueError(f"the row of step {row.sequence_id} fails its checksum")
         if row.base != previous:
             raise ValueError(f"the row of step {row.base}, which it builds on, is missing")
         if row.base is None:
-            document = json.loads(row.body)
+            document, size = json.loads(row.body), len(row.body)
         else:
-            cost += len(row.body) + _COST_OF_A_ROW
             for edit in json.loads(row.body):
                 _apply(document, *edit)
+        cost += len(row.body) + _COST_OF_A_ROW
         previous = row.sequence_id
     if previous != sequence_id:
         raise ValueError("its row is missing")
-    return Replayed(document, cost)
+    return Replayed(document, size, cost)
 
 
 def _apply(target: Any, op: str, path: list[Any], value: Any = None) -> None:
@@ -84,38 +95,58 @@ class _Encoded(NamedTuple):
 
 
 class Writer:
-    """Follows one app, and turns its next state into a row's body."""
+    """Follows one app, and turns its next state into a row. After an error it is of no use."""
 
-    def __init__(self, serde_kwargs: Mapping[str, Any], previous: Replayed) -> None:
+    def __init__(self, serde_kwargs: Mapping[str, Any], previous: Replayed | None = None) -> None:
         self._serde_kwargs = serde_kwargs
-        self._cost, self._measure_at = previous.cost, _REPLAY_ALLOWANCE
-        self._shadow = Shadow(
-            lambda data: dumps(_bare(data)), exact=True, is_plain_dict=is_plain_dict
-        )
-        self._shadow.update(
-            {
-                key: _Encoded(data) if serde.has_field_serde(key) else data
-                for key, data in previous.document.items()
-            }
-        )
-        self._shadow.view = lambda value: dumps(self._serialize(value))
+        self._shadow: Shadow | None = None
+        self._cost = self._snapshot_size = 0
+        if previous is not None:
+            self._start_from(previous)
 
-    def edits(self, state: State[Any]) -> str | None:
-        """The edits that lead to `state`, or None if a snapshot is due."""
+    def _start_from(self, stored: Replayed) -> None:
+        """The mirror is of what is stored, which is not always what a load makes of it."""
+        shadow = Shadow(
+            lambda data: dumps(_bare(data)),
+            exact=True,
+            is_plain_dict=is_plain_dict,
+            view_names_types=True,
+        )
+        values = {
+            key: _Encoded(data) if serde.has_field_serde(key) else data
+            for key, data in stored.document.items()
+        }
+        self._shadow, self._snapshot_size, self._cost = None, stored.snapshot_size, stored.cost
+        with contextlib.suppress(RecursionError):  # then every row is a snapshot
+            shadow.update(values)
+            shadow.view = lambda value: dumps(self._serialize(value))
+            self._shadow = shadow
+
+    def filled(self, row: Row, state: State[Any]) -> Row:
+        """The row with the edits that lead to `state` from its `base`, or else as a snapshot."""
+        cost_before, edits = self._cost, None
+        # A snapshot is always right, and if a value cannot be stored it names the field.
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
+            edits = self._edits(state)
+        if edits is not None:
+            self._cost += len(edits) + _COST_OF_A_ROW
+            is_worth_measuring = _milestone(self._cost) > _milestone(cost_before)
+            if self._cost <= _most_read(self._snapshot_size) or not is_worth_measuring:
+                return row._replace(body=edits)
+        document = state.serialize(**self._serde_kwargs)
+        snapshot = dumps(document)
+        if edits is not None and self._cost <= _most_read(len(snapshot)):
+            return row._replace(body=edits)
+        self._start_from(Replayed(document, len(snapshot), len(snapshot) + _COST_OF_A_ROW))
+        return row._replace(base=None, body=snapshot)
+
+    def _edits(self, state: State[Any]) -> str | None:
         values = state.get_all()
-        if not all(map(is_plain_text, values)):
+        if self._shadow is None or not all(map(is_plain_text, values)):
             return None
         for key in filter(serde.has_field_serde, values):
             values[key] = _Encoded(serde.serialize_field(key, values[key], **self._serde_kwargs))
-        body = dumps([self._edit(change) for change in self._shadow.update(values)])
-        self._cost += len(body) + _COST_OF_A_ROW
-        if self._cost > self._measure_at:  # at growing intervals, as it costs a full dump
-            size = len(dumps(state.serialize(**self._serde_kwargs)))
-            limit = _REPLAY_FACTOR * size + _REPLAY_ALLOWANCE
-            if self._cost > limit:
-                return None
-            self._measure_at = max(limit, self._cost * 5 // 4)
-        return body
+        return dumps([self._edit(change) for change in self._shadow.update(values)])
 
     def _serialize(self, value: Any) -> Any:
         return (
@@ -130,3 +161,15 @@ class Writer:
 
 def _bare(data: Any) -> Any:
     return data.data if type(data) is _Encoded else data
+
+
+def _most_read(state_size: int) -> int:
+    return _REPLAY_FACTOR * state_size + _REPLAY_ALLOWANCE
+
+
+def _milestone(cost: int) -> int:
+    """Measuring the state takes a full dump, so it is done only when this number changes.
+
+    It follows from the stored rows alone, so a new process does not measure any more often.
+    """
+    return math.floor(math.log(cost, _MEASURED_EVERY))

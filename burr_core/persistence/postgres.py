@@ -110,7 +110,6 @@ class PostgreSQLPersister(SQLPersister):
                     self.conninfo,
                     kwargs=self.connect_kwargs | {"autocommit": True},
                     open=True,
-                    check=self._check,
                     **options | self.pool_kwargs,
                 )
             return self._pools[os.getpid()]
@@ -129,42 +128,51 @@ class PostgreSQLPersister(SQLPersister):
     def _transaction(self, writes_to: App | None) -> Iterator[Execute]:
         def execute(sql: str, parameters: tuple[Any, ...]) -> list[tuple[Any, ...]]:
             cursor = connection.execute(sql, parameters)
-            return list(cursor) if cursor.description else []
+            return [()] * cursor.rowcount if cursor.rownumber is None else cursor.fetchall()
 
-        # A writer must see what the lock's last holder wrote, and a reader one moment in time.
-        level = "REPEATABLE READ" if writes_to is None else "READ COMMITTED"
         pool = self._pool()
-        connection = pool.getconn()
-        try:
-            self._connections.add(connection)
-            execute(f"BEGIN ISOLATION LEVEL {level}", ())
-            if writes_to is not None:
-                key = zlib.crc32(json.dumps(writes_to).encode()) - 2**31
-                execute("SELECT pg_advisory_xact_lock(%s::int, %s::int)", (_LOCK_SPACE, key))
-            yield execute
-            connection.commit()
-        except BaseException as error:
-            # After an interrupt nothing is known of the connection, and closing it rolls back.
-            if isinstance(error, psycopg.Error | BurrError) and not connection.closed:
-                with contextlib.suppress(psycopg.Error):
-                    connection.rollback()
-            else:
-                connection.close()
-            raise
-        finally:
-            pool.putconn(connection)
-
-    def _check(self, connection: psycopg.Connection[Any]) -> None:
-        """One dead connection means a restart, so replace them all at once."""
-        try:
-            ConnectionPool.check_connection(connection)
-        except psycopg.OperationalError:
-            self._pool().check()
-            raise
+        for tries_left in range(pool.max_size, -1, -1):
+            connection = pool.getconn()
+            try:
+                self._connections.add(connection)
+                if _begin(connection, writes_to, may_be_dead=tries_left > 0):
+                    yield execute
+                    connection.commit()
+                    return
+            except BaseException as error:
+                # After an interrupt nothing is known of the connection, and closing it rolls back.
+                if isinstance(error, psycopg.Error | BurrError) and not connection.closed:
+                    with contextlib.suppress(psycopg.Error):
+                        connection.rollback()
+                else:
+                    connection.close()
+                raise
+            finally:
+                pool.putconn(connection)
+            pool.check()  # one dead connection means a restart, so replace them all at once
 
     def cleanup(self) -> None:
         if (pool := self._pools.pop(os.getpid(), None)) is not None:
             pool.close()
+
+
+def _begin(connection: psycopg.Connection[Any], writes_to: App | None, may_be_dead: bool) -> bool:
+    """Begin and lock in one round trip, which also tells whether the connection is alive."""
+    # A writer must see what the lock's last holder wrote, and a reader one moment in time.
+    sql = "BEGIN ISOLATION LEVEL REPEATABLE READ"
+    if writes_to is not None:
+        key = zlib.crc32(json.dumps(writes_to).encode()) - 2**31
+        sql = (
+            "BEGIN ISOLATION LEVEL READ COMMITTED; "
+            f"SELECT pg_advisory_xact_lock(({_LOCK_SPACE})::int, ({key})::int)"
+        )
+    try:
+        connection.execute(sql, prepare=False)
+    except psycopg.Error:
+        if may_be_dead and connection.broken:
+            return False
+        raise
+    return True
 
 
 class AsyncPostgreSQLPersister(ThreadedPersister):

@@ -4,34 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from burr_core.errors import CheckpointConflictError, CorruptCheckpointError
-from burr_core.lifecycle.stamp import Stamp
+from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
 from burr_core.log import logger
-from burr_core.persistence import compact, jsonb
-from burr_core.persistence.base import PersistedStateData, Status, as_key, check_keep_last, utc_now
+from burr_core.persistence import compact, jsonb, rows
+from burr_core.persistence.base import PersistedStateData, Status, as_key, check_keep_last
 from burr_core.persistence.catalog import App, AppSummary
+from burr_core.persistence.rows import OF_APP, OF_STEP, Head
 from burr_core.persistence.tables import Session, Tables
 from burr_core.serde.plain import as_plain
 from burr_core.state import State
 
 _WRITERS_KEPT = 128
-_OF_APP = "partition_key = ? AND app_id = ?"
-_OF_STEP = f"{_OF_APP} AND sequence_id = ?"
 
 
-class _Head(NamedTuple):
-    """A row without its state."""
+class _Following(NamedTuple):
+    """A writer, and the row that it starts from. It is of use only while that is the newest."""
 
-    table: str
-    app_id: str
-    sequence_id: int
-    position: str
-    status: str
-    created_at: str
+    head: Head
+    writer: compact.Writer
 
 
 class SQLPersister(Tables):
@@ -39,7 +33,7 @@ class SQLPersister(Tables):
 
     def _reset(self) -> None:
         super()._reset()
-        self._writers: dict[App, tuple[_Head, compact.Writer]] = {}
+        self._writers: dict[App, _Following] = {}
 
     def set_serde_kwargs(self, serde_kwargs: dict[str, Any]) -> None:
         self.serde_kwargs = serde_kwargs
@@ -64,7 +58,7 @@ class SQLPersister(Tables):
             if "children" in db.layout.present:
                 links = db(f"SELECT * FROM {{children}} {where}", *only)
                 parents = {link[:2]: link[2:] for link in links}
-            rows = _from_both(
+            found = _from_both(
                 db,
                 "SELECT partition_key, app_id, sequence_id, position, status, "
                 "{time} FROM {table} JOIN (SELECT partition_key, app_id, "
@@ -72,7 +66,7 @@ class SQLPersister(Tables):
                 "USING (partition_key, app_id, sequence_id)",
                 *only,
             )
-            newest = {row[:2]: row for row in sorted(rows, key=lambda row: row[2])}
+            newest = {row[:2]: row for row in sorted(found, key=lambda row: row[2])}
             return [AppSummary._make((*row, parents.get(app))) for app, row in newest.items()]
 
         return self._in_session(None, read)
@@ -88,7 +82,8 @@ class SQLPersister(Tables):
         **kwargs: Any,
     ) -> PersistedStateData | None:
         rebuild = functools.partial(State.deserialize, **self.serde_kwargs)
-        return self._load(partition_key, app_id, sequence_id, rebuild)
+        expects_save = self.compact and sequence_id is None
+        return self._load(partition_key, app_id, sequence_id, rebuild, expects_save)
 
     def peek(
         self,
@@ -110,23 +105,25 @@ class SQLPersister(Tables):
         app_id: str | None,
         sequence_id: int | None,
         rebuild: Callable[[dict[str, Any]], State[Any]],
+        expects_save: bool = False,
     ) -> PersistedStateData | None:
         partition_key = as_key(partition_key)
         wanted = None if app_id is None else as_key(app_id)
 
-        def read(db: Session) -> tuple[_Head | None, Any]:
-            if (head := self._find(db, partition_key, wanted, sequence_id)) is None:
-                return None, None
+        def read(db: Session) -> tuple[Head, compact.Replayed] | None:
+            if (head := rows.find(db, partition_key, wanted, sequence_id)) is None:
+                return None
             with _reported_as_corrupt(head.app_id, head.sequence_id):
-                return head, self._document(db, (partition_key, head.app_id), head)
+                return head, rows.read(db, (partition_key, head.app_id), head)
 
-        head, document = self._in_session(None, read)
-        if head is None:
+        if (found := self._in_session(None, read)) is None:
             return None
+        head, stored = found
         with _reported_as_corrupt(head.app_id, head.sequence_id):
-            if not isinstance(document, dict):
-                raise ValueError("the row holds no state")
-            state = rebuild(document)
+            if expects_save and head.table == "compact":  # before a deserializer can edit the data
+                writer = compact.Writer(self.serde_kwargs, stored)
+                self._keep((partition_key, head.app_id), _Following(head, writer))
+            state = rebuild(stored.document)
         return {
             "partition_key": partition_key,
             "app_id": head.app_id,
@@ -136,43 +133,6 @@ class SQLPersister(Tables):
             "created_at": head.created_at,
             "status": head.status,
         }
-
-    def _find(
-        self, db: Session, partition_key: str, app_id: str | None, sequence_id: int | None = None
-    ) -> _Head | None:
-        parameters: tuple[Any, ...]
-        if app_id is None:
-            where, parameters = "partition_key = ? ORDER BY {written} DESC", (partition_key,)
-        elif sequence_id is None:
-            where, parameters = f"{_OF_APP} ORDER BY sequence_id DESC", (partition_key, app_id)
-        else:
-            where, parameters = (_OF_STEP, (partition_key, app_id, sequence_id))
-        sql = (
-            "SELECT app_id, sequence_id, position, status, {time} "
-            f"FROM {{table}} WHERE {where} LIMIT 1"
-        )
-        heads = [
-            _Head(table, *row) for table in db.tables for row in db(sql, *parameters, table=table)
-        ]
-        return max(
-            heads, key=lambda h: h.created_at if app_id is None else h.sequence_id, default=None
-        )
-
-    def _document(self, db: Session, app: App, head: _Head) -> Any:
-        if head.table == "compact":
-            return self._replay(db, app, head.sequence_id).document
-        sql = f"SELECT CAST(state AS TEXT) FROM {{plain}} WHERE {_OF_STEP} AND position = ?"
-        return json.loads(db(sql, *app, head.sequence_id, head.position)[0][0])
-
-    def _replay(self, db: Session, app: App, sequence_id: int) -> compact.Replayed:
-        rows = db(
-            "SELECT sequence_id, position, status, base, body, checksum FROM {compact} "
-            f"WHERE {_OF_APP} AND sequence_id <= ? AND sequence_id >= COALESCE("
-            f"(SELECT sequence_id FROM {{compact}} WHERE {_OF_APP} AND sequence_id <= ? "
-            "AND base IS NULL ORDER BY sequence_id DESC LIMIT 1), 0) ORDER BY sequence_id",
-            *(*app, sequence_id) * 2,
-        )
-        return compact.replay(app[1], rows, sequence_id)
 
     def save(
         self,
@@ -185,58 +145,48 @@ class SQLPersister(Tables):
         **kwargs: Any,
     ) -> None:
         app = as_key(partition_key), as_key(app_id)
-        document = {} if self.compact else state.serialize(**self.serde_kwargs)
+        row = compact.Row(sequence_id, position, status, None, "")
+        (self._save_compact if self.compact else self._save_plain)(app, row, state)
+
+    def _save_plain(self, app: App, row: compact.Row, state: State[Any]) -> None:
+        document = state.serialize(**self.serde_kwargs)
         body = compact.dumps(document)
 
         def write(db: Session) -> None:
-            head = self._find(db, *app)
-            if head is not None and head.sequence_id >= sequence_id:
-                raise CheckpointConflictError.at(app_id, sequence_id, head.sequence_id)
-            if head is None:
-                _link_to_spawner(db, app, Stamp.read(state, app[1], sequence_id))
-            if self.compact:
-                row = compact.Row(sequence_id, position, status, None, "")
-                self._save_compact(db, app, head, row, state)
-                return
             text = compact.dumps(jsonb.protected(document)) if db.layout.is_jsonb else body
-            db(
-                "INSERT INTO {plain} (partition_key, app_id, sequence_id, position, status, "
-                "state, created_at) VALUES (?, ?, ?, ?, ?, ?, ?)",
-                *(*app, sequence_id, position, status, text, utc_now()),
-            )
+            if _names_a_spawner(state):
+                _admit(db, app, row, state)
+            if not rows.insert_plain(db, app, row._replace(body=text)):
+                raise _conflict(db, app, row)
 
         self._in_session(app, write)
 
-    def _save_compact(
-        self, db: Session, app: App, head: _Head | None, row: compact.Row, state: State[Any]
-    ) -> None:
-        # A writer is reused only if the row that it last wrote is still the newest.
-        written, writer = self._writers.pop(app, (None, None))
-        edits = None
-        if head is not None and head.table == "compact":
-            # A snapshot is always right, and if a value cannot be stored it names the field.
-            with contextlib.suppress(ValueError, TypeError, RecursionError):
-                if writer is None or written != head:
-                    writer = compact.Writer(
-                        self.serde_kwargs, self._replay(db, app, head.sequence_id)
-                    )
-                edits = writer.edits(state)
-        if head is None or edits is None:
-            writer, row = (
-                None,
-                row._replace(body=compact.dumps(state.serialize(**self.serde_kwargs))),
-            )
-        else:
-            row = row._replace(base=head.sequence_id, body=edits)
-        db(
-            "INSERT INTO {compact} (partition_key, app_id, sequence_id, position, status, base, "
-            "body, checksum, created_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(*app, *row, row.checksum(app[1]), utc_now()),
-        )
-        if writer is not None and (written := self._find(db, *app)) is not None:
-            self._writers[app] = written, writer
-            for stale in list(self._writers)[:-_WRITERS_KEPT]:
-                self._writers.pop(stale, None)
+    def _save_compact(self, app: App, row: compact.Row, state: State[Any]) -> None:
+        """Most saves follow a load or a save, whose row is still the newest: one statement does."""
+        known, guess = self._writers.pop(app, None), None
+        if known is not None and known.head.sequence_id < row.sequence_id:
+            guess = known.writer.filled(row._replace(base=known.head.sequence_id), state)
+
+        def write(db: Session) -> _Following:
+            if known and guess and (written := rows.insert_compact(db, app, guess, known.head)):
+                return _Following(written, known.writer)
+            head, stored = _admit(db, app, row, state), None
+            if head is not None and head.table == "compact":
+                with contextlib.suppress(ValueError, TypeError, RecursionError):  # damaged rows
+                    stored = rows.read(db, app, head)
+            writer = compact.Writer(self.serde_kwargs, stored)
+            filled = writer.filled(row._replace(base=head and head.sequence_id), state)
+            if (written := rows.insert_compact(db, app, filled)) is None:
+                raise _conflict(db, app, row)
+            return _Following(written, writer)
+
+        self._keep(app, self._in_session(app, write))
+
+    def _keep(self, app: App, following: _Following) -> None:
+        self._writers.pop(app, None)  # so that it goes to the end
+        self._writers[app] = following
+        for stale in list(self._writers)[:-_WRITERS_KEPT]:
+            self._writers.pop(stale, None)
 
     def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
         """Remove all but the app's last steps, and return how many went."""
@@ -247,16 +197,16 @@ class SQLPersister(Tables):
             steps = _steps(db, app)
             if len(steps) <= keep_last:
                 return 0
-            oldest = self._find(db, *app, steps[-keep_last])
+            oldest = rows.find(db, *app, steps[-keep_last])
             if oldest is not None and oldest.table == "compact":
                 with _reported_as_corrupt(app_id, oldest.sequence_id):
-                    body = compact.dumps(self._document(db, app, oldest))
+                    body = compact.dumps(rows.read(db, app, oldest).document)
                 row = compact.Row(oldest.sequence_id, oldest.position, oldest.status, None, body)
                 db(
-                    f"UPDATE {{compact}} SET base = NULL, body = ?, checksum = ? WHERE {_OF_STEP}",
+                    f"UPDATE {{compact}} SET base = NULL, body = ?, checksum = ? WHERE {OF_STEP}",
                     *(body, row.checksum(app[1]), *app, row.sequence_id),
                 )
-            sql = f"DELETE FROM {{table}} WHERE {_OF_APP} AND sequence_id < ?"
+            sql = f"DELETE FROM {{table}} WHERE {OF_APP} AND sequence_id < ?"
             _from_both(db, sql, *app, steps[-keep_last])
             return len(steps) - keep_last
 
@@ -269,7 +219,7 @@ class SQLPersister(Tables):
     def _delete(self, app: App, unless_active_since: str | None = None) -> int:
         def write(db: Session) -> int:
             family = _with_descendants(db, app)
-            sql = f"SELECT COUNT(*), {{last_time}} FROM {{table}} WHERE {_OF_APP}"
+            sql = f"SELECT COUNT(*), {{last_time}} FROM {{table}} WHERE {OF_APP}"
             found = [row for member in family for row in _from_both(db, sql, *member) if row[0]]
             since = unless_active_since and self._in_any_writers_zone(db, unless_active_since)
             if since and any(last >= since for _, last in found):
@@ -277,7 +227,7 @@ class SQLPersister(Tables):
             for member in family:
                 self._writers.pop(member, None)
                 for table in db.layout.present:
-                    db(f"DELETE FROM {{table}} WHERE {_OF_APP}", *member, table=table)
+                    db(f"DELETE FROM {{table}} WHERE {OF_APP}", *member, table=table)
             return sum(count for count, _ in found)
 
         return self._in_session(app, write)
@@ -295,8 +245,28 @@ def _from_both(db: Session, sql: str, *parameters: Any) -> list[tuple[Any, ...]]
 
 
 def _steps(db: Session, app: App) -> list[int]:
-    rows = _from_both(db, f"SELECT sequence_id FROM {{table}} WHERE {_OF_APP}", *app)
-    return sorted({step for (step,) in rows})
+    found = _from_both(db, f"SELECT sequence_id FROM {{table}} WHERE {OF_APP}", *app)
+    return sorted({step for (step,) in found})
+
+
+def _admit(db: Session, app: App, row: compact.Row, state: State[Any]) -> Head | None:
+    """The newest row, which this one must come after. An app's first row links it."""
+    head = rows.find(db, *app)
+    if head is None:
+        _link_to_spawner(db, app, Stamp.read(state, app[1], row.sequence_id))
+    elif head.sequence_id >= row.sequence_id:
+        raise CheckpointConflictError.at(app[1], row.sequence_id, head.sequence_id)
+    return head
+
+
+def _conflict(db: Session, app: App, row: compact.Row) -> CheckpointConflictError:
+    newest = rows.find(db, *app) or row
+    return CheckpointConflictError.at(app[1], row.sequence_id, newest.sequence_id)
+
+
+def _names_a_spawner(state: State[Any]) -> bool:
+    stamp = state.get(STAMP_KEY)
+    return isinstance(stamp, Mapping) and "spawned_by" in stamp
 
 
 def _link_to_spawner(db: Session, app: App, stamp: Stamp) -> None:

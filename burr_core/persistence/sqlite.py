@@ -127,7 +127,8 @@ class SQLitePersister(SQLPersister):
     @contextlib.contextmanager
     def _transaction(self, writes_to: App | None) -> Iterator[Execute]:
         def execute(sql: str, parameters: tuple[Any, ...]) -> list[tuple[Any, ...]]:
-            return connection.execute(sql, parameters).fetchall()
+            cursor = connection.execute(sql, parameters)
+            return cursor.fetchall() if cursor.description else [()] * cursor.rowcount
 
         with self._lock:
             connection = self.connection

@@ -13,6 +13,7 @@ from burr_core.persistence.forks import ForkSafe
 from burr_core.types import BaseCopyable
 
 Execute = Callable[[str, tuple[Any, ...]], list[tuple[Any, ...]]]
+"""Runs a statement and gives its rows. An INSERT gives an empty one for each that it added."""
 
 _Self = TypeVar("_Self", bound="Tables")
 _Found = TypeVar("_Found")

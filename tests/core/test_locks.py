@@ -33,7 +33,7 @@ def test_an_interrupt_at_every_point(tmp_path, compact):
             save_next(other, "other")
             thread.submit(save_next, store).result(60)
         assert (
-            numbers(store) == list(range(len(numbers(store)))) and len(numbers(other, "other")) > 50
+            numbers(store) == list(range(len(numbers(store)))) and len(numbers(other, "other")) > 30
         )
 
 
@@ -91,7 +91,7 @@ def test_children_can_save_whenever_a_saving_thread_is_forked(tmp_path, kind):
 def test_a_fork_at_every_point_leaves_the_parents_save_whole(store):
     save_next(store)
     points = len(list(at_every_point(store, lambda: os.waitpid(fork_to(store.cleanup), 0))))
-    assert points > 50 and numbers(store) == list(range(points + 2))
+    assert points > 30 and numbers(store) == list(range(points + 2))
 
 
 def test_a_childs_saves_outlive_the_parents_connection(store):

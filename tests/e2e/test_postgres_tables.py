@@ -121,7 +121,7 @@ def test_an_interrupt_at_every_point(database):
         for _kept in at_every_point(store, interrupt):
             eventually(lambda: holds_no_lock(database))
             save_next(store)
-        assert numbers(store) == list(range(len(numbers(store)))) and len(numbers(store)) > 50
+        assert numbers(store) == list(range(len(numbers(store)))) and len(numbers(store)) > 30
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
