@@ -105,11 +105,17 @@ def within(
     groups: Sequence[Any],
     write: Callable[[list[tuple[Any, bool]]], str],
     room: int,
+    characters: int,
 ) -> str | None:
     """The text that `write` makes of these rendered values, in `room` bytes if that is possible.
 
-    `write` gets each value as JSON data, and whether any of it gave way.
+    `write` gets each value as JSON data, and whether any of it gave way. `characters` is about
+    how many the values have.
     """
+    if characters <= room:  # then all of it mostly fits, and nothing needs measuring
+        text = write([(whole(tree), False) for tree in trees])
+        if size(text) <= room:
+            return text
     roots = [_measure(tree, room) for tree in trees]
     for_values = room - size(write([(0, False)] * len(roots))) + len(roots)
     for _ in range(_ATTEMPTS):  # redaction and the flags change sizes a little

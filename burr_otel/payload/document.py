@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -91,17 +92,23 @@ class Document:
 
     def continuation(self, room: int) -> str | None:
         """The whole text, but for what must give way. None if nothing fits."""
-        return within([self._to_continue()], [0], lambda values: dumps(values[0][0]), room)
+        trees = [self._to_continue()]
+        return within(trees, [0], lambda values: dumps(values[0][0]), room, self.least_size)
 
     def _to_continue(self) -> Any:
         return self.tree
+
+
+@functools.lru_cache(maxsize=64)
+def _hiding_nothing(settings: Settings) -> Settings:
+    return replace(settings, redactor=_NOTHING_HIDDEN, excluded=())
 
 
 class Verbatim(Document):
     """Plain JSON that is redacted already, or that holds no values."""
 
     def __init__(self, settings: Settings, value: Any, is_redacted: bool = False) -> None:
-        super().__init__(replace(settings, redactor=_NOTHING_HIDDEN, excluded=()), value)
+        super().__init__(_hiding_nothing(settings), value)
         self._renderer.redacted = is_redacted
 
 

@@ -110,7 +110,8 @@ class Patch:
         while each and not self._unrepresented(operations := self._folded(each)):
             carried = [operation.to_continue() for operation in operations]
             keys = [operation.path[:1] for operation in operations]
-            if text := within(carried, keys, functools.partial(_continued, operations), room):
+            write = functools.partial(_continued, operations)
+            if text := within(carried, keys, write, room, self.least_size):
                 return text
             each = min(each, len(operations)) // 2
         return None

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Iterator
-from itertools import islice
 from typing import Any, NamedTuple
 
 from burr_otel.notation import markers
@@ -17,6 +18,8 @@ _SHORTEST_TEXT = 16
 _READABLE_TEXT = 48
 _ITEMS_SHOWN = 12
 _LONGEST_KEY = 200
+_GUESSES = 4
+_NEARLY_FULL = 8  # one part in so many of the spare room may stay empty
 _NOTE_LENGTH = 24  # a cut must save more than its note takes
 
 
@@ -71,7 +74,8 @@ class Shortener:
         self.cuts_made += count < present
         if not is_dict:
             return [*map(self, tree[:count]), *([markers.more(missing)] if missing else ())]
-        shown = {self.key(key): self(item) for key, item in islice(tree.items(), count)}
+        kept = itertools.islice(tree.items(), count)
+        shown = {self.key(key): self(item) for key, item in kept}
         return shown | ({markers.MORE_KEY: markers.more(missing)} if missing else {})
 
     def _noted(self, text: str) -> str:
@@ -85,19 +89,33 @@ class Shortener:
 
 
 def largest_fit(make: Callable[[int], str], most: int, room: int) -> int | None:
-    """The largest n up to `most` for which `make(n)` fits, found by halving."""
-    low, high, best = 0, most, None
-    while low <= high:
-        middle = (low + high) // 2
-        try:
-            fits = size(make(middle)) <= room
-        except NoRoom:
-            fits = False
-        if fits:
-            best, low = middle, middle + 1
+    """An n up to `most` for which `make(n)` fits: the largest, or one that all but fills the room.
+
+    Sizes grow about in line with n, so a few guesses mostly find it. Halving does otherwise.
+    """
+    if (low_size := _size_of(make, 0)) > room:
+        return None
+    slack = (room - low_size) / _NEARLY_FULL
+    low, high, guess = 0, most + 1, most // 8
+    for attempt in itertools.count():
+        if high - low == 1 or room - low_size < slack:
+            break
+        n = min(max(guess, low + 1), high - 1) if attempt < _GUESSES else (low + high) // 2
+        found = _size_of(make, n)
+        slope = (found - low_size) / (n - low)
+        low, low_size, high = (n, found, high) if found <= room else (low, low_size, n)
+        if slope == math.inf:
+            guess = (low + high) // 2
         else:
-            high = middle - 1
-    return best
+            guess = low + int((room - slack / 2 - low_size) / slope) if slope > 0 else most
+    return low
+
+
+def _size_of(make: Callable[[int], str], n: int) -> float:
+    try:
+        return size(make(n))
+    except NoRoom:
+        return math.inf
 
 
 def best_cut(make: Callable[[Shortener], str], aim: int, room: int) -> Cut | None:

@@ -58,10 +58,11 @@ class LongText:
         """About `length` characters or more, redacted, and how many that leaves out."""
         if self._renderer.redactor.needs_whole_texts:
             length = len(self.raw)
-        wanted = min(len(self.raw), length + _SCRUB_MARGIN)
+        # A preview tries several lengths, and one reading serves them all.
+        wanted = min(len(self.raw), max(length, _LONGEST_SHORT_TEXT) + _SCRUB_MARGIN)
         if self._read < wanted or not self._read:
-            self._read = wanted
             self._shown = self._renderer.scrubbed(self.raw[:wanted], self._pointer)
+            self._read = wanted  # last, since threads share a graph's texts
         if self._read == len(self.raw) or type(self._shown) is not str:
             return self._shown, 0
         kept = self._shown[:-_SCRUB_MARGIN]

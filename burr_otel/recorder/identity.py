@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import inspect
 from collections.abc import Iterable
@@ -24,6 +25,12 @@ def _search_key(partition_key: str | None, app_id: str) -> str:
     """Jaeger's links can neither escape a value nor ask for a tag to be absent."""
     both = repr((str(partition_key or ""), str(app_id))).encode()
     return "k" + hashlib.sha256(both).hexdigest()[:15]  # a letter, or it may pass for a number
+
+
+@functools.lru_cache(maxsize=64)
+def _graph(settings: Settings, edges: tuple[tuple[str, str, str], ...]) -> Document:
+    """A worker builds its app anew for each request, and the graph is the same."""
+    return Verbatim(settings, list(map(list, edges)))
 
 
 class Identity:
@@ -67,11 +74,11 @@ class Identity:
         return {name: value for name, value in found.items() if value is not None}
 
     def of_graph(self, graph: Graph) -> Document | None:
-        edges = [
-            [edge.from_.name, edge.to.name, self.scrubbed(edge.condition.name)]
+        edges = tuple(
+            (edge.from_.name, edge.to.name, self.scrubbed(edge.condition.name))
             for edge in graph.transitions
-        ]
-        return Verbatim(self._settings, edges) if edges else None
+        )
+        return _graph(self._settings, edges) if edges else None
 
     def of_step(self, choice: Choice) -> Attributes:
         action, taken, rejected = choice
