@@ -16,16 +16,16 @@ NUMBER_SIZE = 20
 
 def weigh(attributes: Mapping[str, Any]) -> int:
     """About how many bytes the attributes take as OTLP, and never fewer."""
-    total = 0
-    for key, value in attributes.items():
-        total += size(key) + ENTRY_OVERHEAD
+    texts, total = list(attributes), ENTRY_OVERHEAD * len(attributes)
+    for value in attributes.values():
         if isinstance(value, str):
-            total += size(value)
+            texts.append(value)
+        elif isinstance(value, tuple):
+            texts += value
+            total += 4 * len(value)
         else:
-            total += (
-                sum(size(item) + 4 for item in value) if isinstance(value, tuple) else NUMBER_SIZE
-            )
-    return total
+            total += NUMBER_SIZE
+    return total + size("".join(texts))
 
 
 def leading(items: Iterable[str], room: int) -> tuple[str, ...]:
