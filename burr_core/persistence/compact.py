@@ -25,6 +25,7 @@ _COST_OF_A_ROW = 256
 _MEASURED_EVERY = 1.25  # times the cost
 
 dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_parse = json.JSONDecoder().raw_decode  # a checksum has vouched for what `loads` would check
 
 
 class Row(NamedTuple):
@@ -63,9 +64,9 @@ def replay(app_id: str, stored: Iterable[tuple[Any, ...]], sequence_id: int) -> 
         if row.base != previous:
             raise ValueError(f"the row of step {row.base}, which it builds on, is missing")
         if row.base is None:
-            document, size = json.loads(row.body), len(row.body)
+            document, size = _parse(row.body)[0], len(row.body)
         else:
-            for edit in json.loads(row.body):
+            for edit in _parse(row.body)[0]:
                 _apply(document, *edit)
         cost += len(row.body) + _COST_OF_A_ROW
         previous = row.sequence_id

@@ -1,6 +1,7 @@
 """What every persister must do. A test module imports these and supplies `persister`."""
 
 import asyncio
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from uuid import UUID
@@ -113,6 +114,17 @@ class Conformance:
             winners = list(filter(None, pool.map(attempt, range(8))))
         assert winners == [persister.load(None, "app")["state"]]
 
+    def test_a_stale_writer_cannot_save_over_or_under_a_later_step(self, persister):
+        save(persister, "app", 0, n=0)
+        persister.load(None, "app")
+        save(persister, "app", 2, n=2)
+        for taken in (1, 2):
+            persister.load(None, "app")
+            with pytest.raises(CheckpointConflictError):
+                save(persister, "app", taken, position="other", n=-1)
+        save(persister, "app", 3, n=3)
+        assert [state["n"] for _, _, state in rows(persister)] == [0, 2, 3]
+
     def test_threads_share_one_persister(self, persister):
         with ThreadPoolExecutor(8) as pool:
             list(
@@ -212,3 +224,52 @@ class Conformance:
             with pytest.raises(ValueError, match="time zone"):
                 persister.delete_idle(wrong)
         assert persister.delete_idle(timedelta(0)) == 5
+
+
+class BetweenALoadAndItsSave:
+    """Another worker acts there. A test module supplies `worker(compact)`, on one database."""
+
+    @pytest.fixture
+    def ours(self, worker):
+        store = worker(True)
+        for n in range(2):
+            save(store, "app", n, text="ours", items=[n])
+        assert store.load(None, "app")["sequence_id"] == 1
+        return store
+
+    @pytest.mark.parametrize("is_compact", [False, True])
+    def test_it_takes_the_step(self, worker, ours, is_compact):
+        save(worker(is_compact), "app", 2, position="other", text="theirs")
+        with pytest.raises(CheckpointConflictError):
+            save(ours, "app", 2, text="ours", items=[1, 2])
+        assert ours.load(None, "app")["state"] == {"text": "theirs"}
+
+    @pytest.mark.parametrize("is_compact", [False, True])
+    @pytest.mark.parametrize("deed", ["adds a step", "rewrites the app", "deletes it", "prunes it"])
+    def test_our_save_is_whole_after(self, worker, ours, is_compact, deed):
+        other = worker(is_compact)
+        if deed == "adds a step":
+            save(other, "app", 2, text="theirs")
+        elif deed == "prunes it":
+            assert other.prune(None, "app", 1) == 1
+        else:
+            other.delete(None, "app")
+            for n in range(2 if deed == "rewrites the app" else 0):
+                save(other, "app", n, text="theirs", items=[n])
+        save(ours, "app", 3, text="ours", items=[1, 2])
+        assert other.load(None, "app")["state"] == {"text": "ours", "items": [1, 2]}
+
+    def test_of_many_that_loaded_one_step_one_wins(self, worker, ours):
+        stores = [worker(n % 3 > 0) for n in range(6)]
+        for step in range(2, 12):
+
+            def attempt(n, step=step):
+                with contextlib.suppress(CheckpointConflictError):
+                    save(stores[n], "app", step, position=f"action {n}", items=[step, n])
+                    return {"items": [step, n]}
+
+            for store in stores:
+                store.load(None, "app")
+            with ThreadPoolExecutor(6) as pool:
+                winners = list(filter(None, pool.map(attempt, range(6))))
+            assert winners == [ours.load(None, "app")["state"]]

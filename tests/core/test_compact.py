@@ -1,15 +1,20 @@
+import contextlib
 import copy
+import itertools
+import json
+import zlib
 from collections import OrderedDict
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from burr_core import State, action
+from burr_core import State, action, serde
 from burr_core.errors import CorruptCheckpointError
 from burr_core.persistence import SQLitePersister
+from burr_core.persistence.compact import Row
 from burr_core.state import register_field_serde
-from tests.core.conformance import ready, save
+from tests.core.conformance import BetweenALoadAndItsSave, ready, save
 from tests.fixtures.stored import Colour, Order
 from tests.strategies import KEYS, LEAVES, edit_in_place, trees
 from tests.support import count, looping, rows, steps
@@ -37,10 +42,12 @@ def test_every_step_loads_as_it_does_from_the_plain_table(tmp_path_factory, data
         for store in (plain, compact):
             store.save(None, app_id, sequence_id, "work", State(values), status)
         saved.append((app_id, sequence_id))
-        event = data.draw(st.sampled_from(["", "", "", "fork", "new process"]))
+        event = data.draw(st.sampled_from(["", "", "fork", "new process", "request"]))
         if event == "fork":
             values = compact.load(None, *data.draw(st.sampled_from(saved)))["state"].get_all()
             app_id = f"fork {sequence_id}"
+        elif event == "request":
+            values = compact.load(None, app_id)["state"].get_all()
         elif event:
             compact = compact.copy()
     for step in saved:
@@ -115,3 +122,67 @@ def test_a_writer_notices_that_another_rewrote_the_app(tmp_path):
         save(store, "app", 1, text=text)
     save(first, "app", 2, text="old")
     assert first.load(None, "app")["state"] == {"text": "old"}
+
+
+class TestAnotherWorker(BetweenALoadAndItsSave):
+    @pytest.fixture
+    def worker(self, tmp_path):
+        with contextlib.ExitStack() as stack:
+            yield lambda compact: stack.enter_context(
+                ready(SQLitePersister(tmp_path / "db", compact=compact))
+            )
+
+
+def bodies(store):
+    sql = "SELECT body FROM burr_state_compact_v1 ORDER BY sequence_id"
+    return [json.loads(body) for (body,) in store.connection.execute(sql)]
+
+
+def test_objects_that_a_request_leaves_alone_are_not_stored_again():
+    store = ready(SQLitePersister(":memory:", compact=True))
+    save(store, "app", 0, orders=[Order(Colour.RED), Order(Colour.RED)], pair=(1, 2))
+    state = store.load(None, "app")["state"]
+    save(store, "app", 1, **state)
+    state["orders"][1].lines.append(7)
+    save(store, "app", 2, **state.update(pair={1, 2}))
+    assert [[path for _, path, _ in edits] for edits in bodies(store)[1:]] == [
+        [],
+        [["orders", 1], ["pair"]],
+    ]
+    assert store.load(None, "app")["state"] == {"orders": state["orders"], "pair": {1, 2}}
+
+
+class Basket:
+    def __init__(self, items):
+        self.items = items
+
+
+def test_a_deserializer_that_keeps_and_edits_the_stored_data():
+    def load_basket(stored, **_):
+        stored["items"].append("loaded")
+        return Basket(stored["items"])
+
+    serde.serialize.register(Basket, lambda one, **_: {serde.KEY: "basket", "items": one.items})
+    serde.deserializer.register("basket")(load_basket)
+    store = ready(SQLitePersister(":memory:", compact=True))
+    save(store, "app", 0, basket=Basket([]))
+    save(store, "app", 1, **store.load(None, "app")["state"])
+    assert store.peek(None, "app", tagged=True)["state"]["basket"]["items"] == ["loaded"]
+
+
+def test_a_load_reads_at_most_a_few_times_the_state_though_each_request_is_a_new_process(tmp_path):
+    for n in range(60):
+        with ready(SQLitePersister(tmp_path / "db", compact=True)) as store:
+            store.load(None, "app")
+            save(store, "app", n, kept="k" * 100_000, found=f"{n:02}" * 6000)
+            stored = bodies(store)
+    snapshots = [n for n, body in enumerate(stored) if type(body) is dict]
+    gaps = [later - earlier for earlier, later in itertools.pairwise(snapshots)]
+    assert len(gaps) >= 3 and all(10 <= gap <= 16 for gap in gaps)
+
+
+@pytest.mark.parametrize("base", [None, 0, 7])
+@pytest.mark.parametrize("text", ["app", 'a"\\\n', "é😀\ud83d"])
+def test_the_checksum_is_that_of_version_1(text, base):
+    columns = json.dumps([text, 8, text, text, base], separators=(",", ":"))
+    assert Row(8, text, text, base, "[]").checksum(text) == zlib.crc32(f"{columns}[]".encode())

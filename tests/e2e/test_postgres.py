@@ -1,3 +1,4 @@
+import contextlib
 import json
 import signal
 import threading
@@ -10,7 +11,8 @@ from burr_core import action
 from burr_core.errors import CheckpointConflictError, NotInitializedError
 from burr_core.persistence.postgres import AsyncPostgreSQLPersister, PostgreSQLPersister
 from burr_otel.setup.file_exporter import encode
-from tests.core.conformance import Conformance, ready
+from tests.core.conformance import BetweenALoadAndItsSave, Conformance, ready, save
+from tests.core.relay import Relay
 from tests.e2e.conftest import command_line
 from tests.fixtures import stored
 from tests.otel.captured import capturing
@@ -32,6 +34,28 @@ class TestConformance(Conformance):
         persister = ready(request.param(postgres.conninfo, table(), compact=compact))
         yield persister
         persister.cleanup()
+
+
+class TestAnotherWorker(BetweenALoadAndItsSave):
+    @pytest.fixture
+    def worker(self, postgres):
+        name = table()
+        with contextlib.ExitStack() as stack:
+            yield lambda compact: stack.enter_context(
+                ready(PostgreSQLPersister(postgres.conninfo, name, compact=compact))
+            )
+
+
+def test_a_save_takes_three_round_trips(postgres, compact):
+    unprepared = {"prepare_threshold": None}  # preparing is one more, once for each connection
+    with (
+        Relay(postgres.conninfo) as relay,
+        ready(PostgreSQLPersister(relay.conninfo, table(), None, unprepared, compact=compact)) as s,
+    ):
+        save(s, "app", 0, n=0)
+        assert relay.trips_of(lambda: save(s, "app", 1, n=1)) == 3
+        assert relay.trips_of(lambda: s.load(None, "app")) == 4
+        assert relay.trips_of(lambda: save(s, "app", 2, n=2)) == 3
 
 
 def test_the_command_reads_a_state_by_url(postgres, compact, tmp_path):
@@ -82,6 +106,15 @@ def test_a_restart_between_steps_goes_unnoticed(postgres, compact):
         postgres.start()
         steps(app, 3)
         assert [state["n"] for _, _, state in rows(store)] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_load_after_a_restart_goes_through_too(postgres, compact):
+    options = {"compact": compact, "pool_kwargs": {"min_size": 1, "max_size": 1}}
+    with ready(PostgreSQLPersister(postgres.conninfo, table(), **options)) as store:
+        save(store, "app", 0, n=1)
+        postgres.stop()
+        postgres.start()
+        assert store.load(None, "app")["state"] == {"n": 1}
 
 
 def test_a_crash_under_load_loses_and_doubles_no_row(postgres, compact):

@@ -115,8 +115,9 @@ def holds_no_lock(database):
     return not database.sql("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'").fetchall()
 
 
-def test_an_interrupt_at_every_point(database):
-    with ready(PostgreSQLPersister.from_values(**database)) as store:
+@pytest.mark.parametrize("compact", [False, True])
+def test_an_interrupt_at_every_point(database, compact):
+    with ready(PostgreSQLPersister.from_values(**database, compact=compact)) as store:
         save_next(store)
         for _kept in at_every_point(store, interrupt):
             eventually(lambda: holds_no_lock(database))
