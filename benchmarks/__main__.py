@@ -12,21 +12,28 @@ from benchmarks import (
     profiling,
     redaction,
     replay,
+    request,
     steps,
 )
 
 SECTIONS = {
     section.__name__: section
     for section in (
-        steps.headline,
+        request.request,
+        request.request_postgres,
+        steps.step,
         profiling.profile,
         steps.attribute_bytes,
         fleet.fleet,
+        fleet.reference,
         redaction.scanning,
         redaction.redaction_rates,
         steps.imports,
         steps.other_calls,
         checkpoints.checkpoints,
+        checkpoints.long_conversation,
+        checkpoints.embeddings,
+        checkpoints.round_trips,
         processes.exporting,
         processes.memory,
         command_line.command_line,
@@ -36,7 +43,7 @@ SECTIONS = {
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
-parser.add_argument("--chart", type=Path, help="write the headline figures to this SVG file")
+parser.add_argument("--chart", type=Path, help="draw the figures of `request` in this SVG file")
 options = parser.parse_args()
 
 logging.disable(logging.WARNING)
@@ -44,5 +51,5 @@ gc.freeze()  # or each contestant would pay for collections over the others' mod
 for name in options.only:
     print(SECTIONS[name].__doc__, flush=True)
     found = SECTIONS[name]()
-    if name == "headline" and options.chart:
+    if name == "request" and options.chart:
         options.chart.write_text(chart.svg(found), encoding="utf-8")

@@ -7,19 +7,17 @@ def svg(found):
     parts, y = [], 0
     for workload, group in groupby(found.items(), key=lambda item: item[0][0]):
         bars = {who: value for (_, who), value in group}
-        if len(bars) < 2:
-            continue
         y += 34
-        parts.append(f'<text x="12" y="{y - 8}" font-weight="bold">{workload} (µs a step)</text>')
+        parts.append(f'<text x="12" y="{y - 8}" font-weight="bold">{workload}</text>')
         for who, value in bars.items():
             width, colour = (
                 value / max(bars.values()) * 440,
-                "#1d5fa8" if who == "burr-otel" else "#b0bccb",
+                "#1d5fa8" if who.startswith("burr-otel") else "#b0bccb",
             )
             parts.append(
                 f'<text x="12" y="{y + 13}">{who}</text>'
-                f'<rect x="120" y="{y}" width="{width:.1f}" height="17" fill="{colour}"/>'
-                f'<text x="{126 + width:.0f}" y="{y + 13}">{value:,.0f}</text>'
+                f'<rect x="140" y="{y}" width="{width:.1f}" height="17" fill="{colour}"/>'
+                f'<text x="{146 + width:.0f}" y="{y + 13}">{value:,.1f}</text>'
             )
             y += 21
     return (

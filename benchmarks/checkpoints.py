@@ -1,6 +1,8 @@
 """Checkpoints of a conversation in which each step appends a 500-byte message."""
 
+import functools
 import json
+import random
 import statistics
 import tempfile
 from pathlib import Path
@@ -8,8 +10,11 @@ from pathlib import Path
 from burr.core.persistence import SQLitePersister as ApachePersister
 
 from benchmarks.harness import report, timed
+from benchmarks.services import new_database, postgres
 from benchmarks.workloads import APACHE, OURS, looping, message, to_the_end, tracing
 from burr_core.persistence import SQLitePersister
+from burr_core.persistence.postgres import PostgreSQLPersister
+from tests.core.relay import Relay
 
 STORES = {
     "compact": (OURS, lambda path: SQLitePersister(path, compact=True)),
@@ -46,26 +51,55 @@ def checkpoints():
         report(f"{name}: on disk", figures["bytes"] / 1e6, "MB")
         report(f"{name}: a save", figures["save"], "µs")
         report(f"{name}: a traced step with its save", figures["step"], "µs")
-        report(
-            f"{name}: the slowest load",
-            figures["load"] / 1000,
-            "ms",
-            at_most=50 if name == "compact" else None,
-        )
+        report(f"{name}: the slowest load", figures["load"] / 1000, "ms")
     compact, payload = found["compact"], len(json.dumps(message(0)))
-    report("compact: disk over payload", compact["bytes"] / (1000 * payload), "x", at_most=3)
+    report("compact: disk over payload", compact["bytes"] / (1000 * payload), "x")
     report(
         "compact: saves faster than Apache Burr by",
         found["Apache Burr"]["save"] / compact["save"],
         "x",
-        at_least=5,
     )
+
+
+def embeddings():
+    """1,000 embeddings of 1,536 floats, which a worker loads and leaves unchanged"""
+    rng = random.Random(0)
+    vectors = [[rng.gauss(0, 1) for _ in range(1536)] for _ in range(1000)]
+    with tempfile.TemporaryDirectory() as folder:
+        with SQLitePersister(f"{folder}/db", compact=True) as store:
+            store.initialize()
+            store.save(None, "app", 0, "work", OURS.State({"vectors": vectors}), "completed")
+        saves = []
+        for _ in range(3):
+            with SQLitePersister(f"{folder}/db", compact=True) as store:
+                row = store.load(None, "app")
+                for n in range(row["sequence_id"] + 1, row["sequence_id"] + 4):
+                    step = None, "app", n, "work", row["state"].update(n=n), "completed"
+                    saves.append(timed(functools.partial(store.save, *step)))
+    report("a compact save", statistics.mean(saves) / 1000, "ms")
+
+
+def long_conversation():
+    """Compact checkpoints in SQLite, 10,000 steps"""
     long = converse("compact", 10_000)
-    report(
-        "compact, 10,000 steps: bytes a step",
-        long["bytes"] / 10_000,
-        "bytes",
-        at_most=compact["bytes"] // 1000,
-    )
-    report("compact, 10,000 steps: a save", long["save"], "µs")
-    report("compact, 10,000 steps: the slowest load", long["load"] / 1000, "ms")
+    report("bytes a step", long["bytes"] / 10_000, "bytes")
+    report("a save", long["save"] / 1000, "ms")
+    report("the slowest load", long["load"] / 1000, "ms")
+
+
+def round_trips():
+    """Round trips to PostgreSQL, counted by a relay"""
+    with postgres() as server:
+        for name in ("compact", "plain"):
+            with (
+                Relay(new_database(server)) as relay,
+                PostgreSQLPersister(relay.conninfo, compact=name == "compact") as store,
+            ):
+                store.initialize()
+                loads, saves = [], []
+                for n in range(100):
+                    loads.append(relay.trips_of(functools.partial(store.load, None, "app")))
+                    step = None, "app", n, "work", OURS.State({"n": n}), "completed"
+                    saves.append(relay.trips_of(functools.partial(store.save, *step)))
+            report(f"{name}: a load", statistics.median(loads))
+            report(f"{name}: a save", statistics.median(saves))

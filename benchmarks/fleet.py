@@ -1,6 +1,9 @@
 """What the reference fleet exports, beside what its steps wrote."""
 
+import os
+import statistics
 import tempfile
+import time
 from collections import Counter
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -8,8 +11,12 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from benchmarks.harness import report, spans_of
 from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook
-from examples.reference.fleet import run_fleet
+from burr_otel.payload.settings import DEFAULT_MAX_BYTES
+from examples.reference import agent
+from examples.reference.fleet import RETRY_WAIT, Fleet, run_fleet
 from examples.reference.measure import bytes_written, states
+from examples.reference.model import scripted_client
+from examples.reference.tools import Index
 
 
 def _kind(span):
@@ -35,6 +42,35 @@ def fleet():
             totals[_kind(span)] += size
         for kind, count in counts.items():
             report(f"{label}: {count:,} {kind}", totals[kind] / 1e6, "MB")
-        report(f"{label}: the largest span", max(sizes), "bytes", at_most=7168)
+        assert max(sizes) <= DEFAULT_MAX_BYTES, "a span is over its budget"
+        report(f"{label}: the largest span", max(sizes), "bytes")
         report(f"{label}: written by the steps", written / 1e6, "MB")
         report(f"{label}: spans over written", sum(sizes) / written, "x")
+
+
+def reference_requests(conversations=41):
+    """Figures for one fleet. Processor time leaves out the waits for the disk and for retries."""
+    with tempfile.TemporaryDirectory() as folder, scripted_client() as client:
+        graph, times = agent.graph(client, Index(0), RETRY_WAIT), []
+        with SQLitePersister(path := f"{folder}/db", compact=True) as store:
+            store.initialize()
+            players = Fleet(graph, store, [OTelHook()], 0)
+            serve = players.request
+
+            def request(*arguments, **fork):
+                start = time.thread_time()
+                app = serve(*arguments, **fork)
+                times.append(time.thread_time() - start)
+                return app
+
+            players.request = request
+            for number in range(conversations):
+                players.conversation(number)
+        return {"ms": statistics.mean(times) * 1000, "MB": os.path.getsize(path) / 1e6}
+
+
+def reference():
+    """The reference agent, traced and with compact checkpoints in SQLite"""
+    rounds = [reference_requests() for _ in range(4)][1:]
+    report("processor time of a request", statistics.median(r["ms"] for r in rounds), "ms")
+    report("41 conversations on disk", rounds[0]["MB"], "MB")

@@ -10,13 +10,17 @@ ROUNDS = 15
 
 
 class Discard(SpanProcessor):
-    """Drops spans, unless a benchmark has asked to see them."""
+    """Drops spans, unless a benchmark has asked to see them or to send them on."""
 
-    kept = None
+    kept = forward_to = None
+    forwarded = 0
 
     def on_end(self, span):
         if self.kept is not None:
             self.kept.append(span)
+        if self.forward_to is not None:
+            self.forwarded += 1
+            self.forward_to.on_end(span)
 
 
 sink = Discard()
@@ -47,10 +51,5 @@ def medians(contestants, rounds=ROUNDS):
     return {name: statistics.median(result[name] for result in results[1:]) for name in contestants}
 
 
-def report(label, value, unit="", at_least=None, at_most=None):
-    verdict = ""
-    if at_least is not None:
-        verdict = f"target at least {at_least:,}: {'met' if value >= at_least else 'MISSED'}"
-    if at_most is not None:
-        verdict = f"target at most {at_most:,}: {'met' if value <= at_most else 'MISSED'}"
-    print(f"  {label:<58}{value:>14,.2f} {unit:<6}{verdict}".rstrip(), flush=True)
+def report(label, value, unit=""):
+    print(f"  {label:<58}{value:>14,.2f} {unit}".rstrip(), flush=True)

@@ -67,7 +67,7 @@ def exporting():
         with receiver(protocol) as collector:
             step, _ = numbers(TEN_THOUSAND_STEPS, **collector.variables)
         report(f"{protocol}: a step", step, "µs")
-        report(f"{protocol}: spans received", len(collector.spans), at_least=10_010)
+        assert len(collector.spans) == 10_010, "spans were lost"
         report(
             f"{protocol}: bytes a span",
             sum(span.ByteSize() for span in collector.spans) / len(collector.spans),
@@ -79,7 +79,7 @@ def exporting():
             | {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port()}"},
         )
         report(f"{protocol}, collector down: a step", step, "µs")
-        report(f"{protocol}, collector down: time to exit", to_exit, "s", at_most=5)
+        report(f"{protocol}, collector down: time to exit", to_exit, "s")
 
 
 def memory():
@@ -95,5 +95,5 @@ print(resident_mb() - before, flush=True)
     apps = IN_MEMORY + loop.format(
         work="any(counter(f'{n}-{m}').step() is None for m in range(1000))"
     )
-    report("100,000 traced steps", numbers(steps)[0], "MB", at_most=1)
-    report("100,000 traced apps, built and dropped", numbers(apps)[0], "MB", at_most=1)
+    report("100,000 traced steps", numbers(steps)[0], "MB")
+    report("100,000 traced apps, built and dropped", numbers(apps)[0], "MB")

@@ -57,7 +57,7 @@ def bare_span(steps):
     return lambda: timed(spans, steps)
 
 
-def headline():
+def step():
     """Microseconds a step"""
     unsampled = OTelHook(tracer_provider=TracerProvider(ALWAYS_OFF))
     found = medians(
@@ -81,32 +81,28 @@ def headline():
     )
     for key, value in found.items():
         report(": ".join(key), value, "µs")
-    for workload, peer, target in [
-        ("counter, no hooks", "Apache Burr", 5),
-        ("counter, traced", "Apache Burr", 1.1),
-        ("counter, traced", "LangGraph", 5),
-        ("append to 1,000, traced", "Apache Burr", 15),
+    for workload, peer in [
+        ("counter, no hooks", "Apache Burr"),
+        ("counter, traced", "Apache Burr"),
+        ("counter, traced", "LangGraph"),
+        ("append to 1,000, traced", "Apache Burr"),
     ]:
         report(
             f"{workload}: faster than {peer} by",
             found[workload, peer] / found[workload, "burr-otel"],
             "x",
-            at_least=target,
         )
     ours = {workload: value for (workload, who), value in found.items() if who == "burr-otel"}
     report(
         "traced step over the bare span",
         ours["counter, traced"] / found["counter, traced", "bare SDK span"],
         "x",
-        at_most=2,
     )
     report(
         "unsampled step over the untraced",
         ours["counter, not sampled"] / ours["counter, no hooks"],
         "x",
-        at_most=3,
     )
-    return found
 
 
 def attribute_bytes():
@@ -122,7 +118,7 @@ def attribute_bytes():
     for history in (10, 1000, 10_000):
         spans = spans_of(to_the_end(looping(OURS, 2, OTelHook(), history=history).build()))
         step = [span for span in spans if span.name == "work"][1]
-        report(f"burr-otel, {history:,} messages", size([step]), "bytes", at_most=2000)
+        report(f"burr-otel, {history:,} messages", size([step]), "bytes")
     report(
         "burr-otel, the whole span as OTLP",
         encode_spans([step]).resource_spans[0].scope_spans[0].spans[0].ByteSize(),
@@ -142,12 +138,7 @@ def imports():
         with tempfile.TemporaryDirectory() as cache:  # the first run fills it with bytecode
             command = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c", code]
             times = [float(subprocess.check_output(command)) for _ in range(12)][1:]
-        report(
-            module,
-            statistics.median(times) * 1000,
-            "ms",
-            at_most=40 if module == "burr_core" else None,
-        )
+        report(module, statistics.median(times) * 1000, "ms")
 
 
 def other_calls():

@@ -1,0 +1,144 @@
+"""The headline: a web worker's request, beside the peers and the floor."""
+
+import contextlib
+import functools
+import json
+import random
+import statistics
+import tempfile
+
+from benchmarks import workers
+from benchmarks.harness import report, timed
+from benchmarks.services import exporter, new_database, postgres
+from benchmarks.workers import Floor, Place, Turn
+from examples.reference.corpus import passage
+
+SIZES = 20, 200, 2000
+CONVERSATIONS = 10
+ROUNDS = 5
+"""Of each kind, with an exporter and without. One more comes first, to warm up."""
+
+COMPACT, FLOOR = "burr-otel, compact", "floor"
+CONTESTANTS = {
+    COMPACT: functools.partial(workers.ours, compact=True),
+    "burr-otel, plain": functools.partial(workers.ours, compact=False),
+    "Apache Burr": workers.apache,
+    "LangGraph": workers.LangGraph,
+    FLOOR: Floor,
+}
+
+
+def prose(rng, language, size):
+    text = ""
+    while len(text.encode()) < size:  # some topics are short
+        text += passage(rng, language, size - len(text.encode()) + 4)
+    return text
+
+
+class Conversation:
+    """Its turns, of which the timed ones have `size` messages before them on average."""
+
+    def __init__(self, size, number):
+        rng = random.Random(f"{size} {number}")
+        self.id, language = f"c{number}", {3: "zh", 7: "ar"}.get(number, "en")
+        past = (size - 2 * ROUNDS) // 2
+        self.turns = [
+            Turn(
+                {"role": "user", "content": prose(rng, language, rng.randint(50, 350))},
+                prose(rng, language, 12_000),
+                {"role": "assistant", "content": prose(rng, language, rng.randint(400, 1200))},
+            )
+            for _ in range(past + 2 * ROUNDS + 1)
+        ]
+        self.next = past
+        # A load from the compact table costs more, the further it is from a snapshot. So the
+        # conversations have been served for different times, which cover that cycle.
+        self.age = 1 + min(past, max(size // 10, 5)) * number // CONVERSATIONS
+
+    def history(self, turns):
+        return [one for turn in self.turns[:turns] for one in (turn.question, turn.reply)]
+
+    def catch_up(self, worker, requests):
+        """Serve the last of its past turns. The first of them brings the history before it."""
+        first = self.next - requests
+        worker.serve(self.id, self.turns[first], self.history(first))
+        for turn in self.turns[first + 1 : self.next]:
+            worker.serve(self.id, turn)
+
+
+def one_round(worker, conversations, flush):
+    """Milliseconds a request, with a turn of each conversation."""
+    if isinstance(worker, Floor):
+        for one in conversations:
+            state = {"history": one.history(one.next), "documents": one.turns[one.next].documents}
+            worker.states[one.id] = json.dumps(state)
+
+    def serve():
+        for one in conversations:
+            assert worker.serve(one.id, one.turns[one.next]) == 2 * one.next + 2
+        flush()
+
+    with worker.tracing():
+        return timed(serve, len(conversations)) / 1000
+
+
+def compare(size, new_place, exporting, contestants=CONTESTANTS):
+    """Each contestant's median, as it drops its spans and as it exports them."""
+    conversations = [Conversation(size, number) for number in range(CONVERSATIONS)]
+    found = {(mode, name): [] for mode in ("dropped", "exported") for name in contestants}
+    with contextlib.ExitStack() as stack:
+        pairs = {}
+        for name, make in contestants.items():
+            place = new_place()
+            pairs[name] = [stack.enter_context(make(place)) for _ in range(2)]
+            for one in conversations if name != FLOOR else ():
+                # The others' newest checkpoint is the same however it came about.
+                one.catch_up(pairs[name][1], one.age if name == COMPACT else 1)
+        for number in range(2 * ROUNDS + 1):
+            mode = "exported" if number % 2 == 0 else "dropped"
+            for name, pair in pairs.items():
+                worker = pair[number % 2]  # so the other one served the turn before
+                with exporting() if mode == "exported" else _dropping() as flush:
+                    found[mode, name].append(one_round(worker, conversations, flush))
+            for one in conversations:
+                one.next += 1
+    return {key: statistics.median(times[-ROUNDS:]) for key, times in found.items()}
+
+
+def _dropping():
+    return contextlib.nullcontext(lambda: None)
+
+
+@contextlib.contextmanager
+def sqlite_files():
+    with tempfile.TemporaryDirectory() as folder:
+        yield lambda: Place(path=f"{tempfile.mkdtemp(dir=folder)}/db")
+
+
+@contextlib.contextmanager
+def postgres_databases():
+    with postgres() as server:
+        yield lambda: Place(conninfo=new_database(server))
+
+
+def _requests(database, places):
+    found = {}
+    with exporter() as exporting:
+        for size in SIZES:
+            with places() as new_place:
+                times = compare(size, new_place, exporting)
+            for (mode, name), value in times.items():
+                report(f"{size:,} messages, spans {mode}: {name}", value, "ms")
+                if mode == "dropped":
+                    found[f"{size:,} messages in {database} (ms a request)", name] = value
+    return found
+
+
+def request():
+    """A web worker's request, in SQLite"""
+    return _requests("SQLite", sqlite_files)
+
+
+def request_postgres():
+    """A web worker's request, in PostgreSQL"""
+    return _requests("PostgreSQL", postgres_databases)
