@@ -107,13 +107,20 @@ def identical(mirror: Any, live: Any) -> bool:
         return False
     if kind is dict:
         return _all_same([*mirror, *mirror.values()], [*live, *live.values()])
-    if is_table(live) and is_table(mirror):  # all rows at once, at C speed
-        return (
-            list(map(len, mirror)) == list(map(len, live))
-            and _all_same(list(keys_of(mirror)), list(keys_of(live)))
-            and _all_same(list(cells_of(mirror)), list(cells_of(live)))
-        )
+    if is_table(live) and is_table(mirror):
+        return _same_rows(mirror, live)
     return _all_same(mirror, live)
+
+
+def _same_rows(mirror: list[Any], live: list[Any]) -> bool:
+    """All of them at once, at C speed."""
+    cells = list(cells_of(live))
+    if {str}.issuperset(map(type, cells)):  # then `==` misses only the keys' order and types
+        has_same_cells = mirror == live
+    else:
+        has_same_lengths = list(map(len, mirror)) == list(map(len, live))
+        has_same_cells = has_same_lengths and _all_same(list(cells_of(mirror)), cells)
+    return has_same_cells and _all_same(list(keys_of(mirror)), list(keys_of(live)))
 
 
 def _all_same(mirrors: list[Any], lives: list[Any]) -> bool:
