@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import json
 import random
 import statistics
@@ -13,8 +14,8 @@ from benchmarks.services import exporter, new_database, postgres
 from benchmarks.workers import Floor, Place, Turn
 from examples.reference.corpus import passage
 
-SIZES = 20, 200, 2000
-CONVERSATIONS = 10
+CONVERSATIONS = {20: 40, 200: 20, 2000: 10}
+"""How many there are, by the messages in each."""
 ROUNDS = 5
 """Of each kind, with an exporter and without. One more comes first, to warm up."""
 
@@ -40,7 +41,7 @@ class Conversation:
 
     def __init__(self, size, number):
         rng = random.Random(f"{size} {number}")
-        self.id, language = f"c{number}", {3: "zh", 7: "ar"}.get(number, "en")
+        self.id, language = f"c{number}", {3: "zh", 7: "ar"}.get(number % 10, "en")
         past = (size - 2 * ROUNDS) // 2
         self.turns = [
             Turn(
@@ -53,7 +54,7 @@ class Conversation:
         self.next = past
         # A load from the compact table costs more, the further it is from a snapshot. So the
         # conversations have been served for different times, which cover that cycle.
-        self.age = 1 + min(past, max(size // 10, 5)) * number // CONVERSATIONS
+        self.age = 1 + min(past, max(size // 20, 5)) * number // CONVERSATIONS[size]
 
     def history(self, turns):
         return [one for turn in self.turns[:turns] for one in (turn.question, turn.reply)]
@@ -78,13 +79,14 @@ def one_round(worker, conversations, flush):
             assert worker.serve(one.id, one.turns[one.next]) == 2 * one.next + 2
         flush()
 
+    gc.collect()  # the last contestant's garbage
     with worker.tracing():
         return timed(serve, len(conversations)) / 1000
 
 
 def compare(size, new_place, exporting, contestants=CONTESTANTS):
     """Each contestant's median, as it drops its spans and as it exports them."""
-    conversations = [Conversation(size, number) for number in range(CONVERSATIONS)]
+    conversations = [Conversation(size, number) for number in range(CONVERSATIONS[size])]
     found = {(mode, name): [] for mode in ("dropped", "exported") for name in contestants}
     with contextlib.ExitStack() as stack:
         pairs = {}
@@ -124,7 +126,7 @@ def postgres_databases():
 def _requests(database, places):
     found = {}
     with exporter() as exporting:
-        for size in SIZES:
+        for size in CONVERSATIONS:
             with places() as new_place:
                 times = compare(size, new_place, exporting)
             for (mode, name), value in times.items():
