@@ -13,7 +13,7 @@ from burr_otel.notation.text import dumps, size
 from burr_otel.notation.types import grouped
 from burr_otel.payload.allowance import within
 from burr_otel.payload.operation import Operation
-from burr_otel.payload.preview import Cut, Shortener, best_cut, largest_fit
+from burr_otel.payload.preview import Cut, Shortener, best_cut, good_fit, largest_fit
 from burr_otel.payload.settings import Settings
 
 _OnPath = TypeVar("_OnPath", Change, Operation)
@@ -123,7 +123,7 @@ class Patch:
             shorten = Shortener(Cut(length, length // 4, length // 4), room)
             return dumps([operation.whole(shorten) for operation in self.operations])
 
-        length = largest_fit(text, room if aim == room else _OLD_TEXT_SHOWN, room)
+        length = good_fit(text, room if aim == room else _OLD_TEXT_SHOWN, room)
         if length is None or (length < _READABLE_EDIT and self._should_spare_room_for_edits()):
             return False
         self.value = text(length)

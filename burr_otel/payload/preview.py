@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -89,12 +90,19 @@ class Shortener:
 
 
 def largest_fit(make: Callable[[int], str], most: int, room: int) -> int | None:
+    """The largest n up to `most` for which `make(n)` fits, found by halving."""
+    fitting = bisect.bisect_right(range(most + 1), room, key=lambda n: _size_of(make, n))
+    return fitting - 1 if fitting else None
+
+
+def good_fit(make: Callable[[int], str], most: int, room: int) -> int | None:
     """An n up to `most` for which `make(n)` fits: the largest, or one that all but fills the room.
 
     Sizes grow about in line with n, so a few guesses mostly find it. Halving does otherwise.
     """
     if (low_size := _size_of(make, 0)) > room:
-        return None
+        # Markers can be longer than the short values that they stand for.
+        return largest_fit(make, most, room) if low_size <= room * 3 // 2 else None
     slack = (room - low_size) / _NEARLY_FULL
     low, high, guess = 0, most + 1, most // 8
     for attempt in itertools.count():
@@ -125,7 +133,7 @@ def best_cut(make: Callable[[Shortener], str], aim: int, room: int) -> Cut | Non
     is within `aim`, or until they are barely readable. Only then are keys dropped.
     """
     for most, limit, cut in _stages(aim, room):
-        found = largest_fit(lambda n: make(Shortener(cut(n), limit)), most, limit)  # noqa: B023
+        found = good_fit(lambda n: make(Shortener(cut(n), limit)), most, limit)  # noqa: B023
         if found is not None:
             return cut(found)
     return None

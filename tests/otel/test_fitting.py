@@ -5,8 +5,10 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
+from burr_core import action
 from burr_otel.payload.budget import ENTRY_OVERHEAD, NUMBER_SIZE, weigh
-from burr_otel.payload.preview import NoRoom, largest_fit
+from burr_otel.payload.preview import NoRoom, good_fit, largest_fit
+from tests.support import looping, patch_of
 
 
 @given(
@@ -23,9 +25,10 @@ def test_what_is_found_fits_and_is_the_largest_or_nearly_fills_the_room(growth, 
             raise NoRoom
         return "x" * sizes[n]
 
-    found = largest_fit(make, len(sizes) - 1, room)
+    found = good_fit(make, len(sizes) - 1, room)
     fitting = [n for n, size in enumerate(sizes) if size <= room]
     assert len(tried) <= 14
+    assert largest_fit(make, len(sizes) - 1, room) == max(fitting, default=None)
     if not fitting:
         assert found is None
     else:
@@ -37,3 +40,14 @@ def test_texts_weigh_their_bytes_as_they_are_exported():
     attributes = {"é": "中\ud83d", "b": ("\ude00", "xy"), "c": 1.5}
     texts = 2 + (3 + 6) + 1 + (6 + 2) + 1
     assert weigh(attributes) == texts + 2 * 4 + NUMBER_SIZE + 3 * ENTRY_OVERHEAD
+
+
+def test_new_values_stay_whole_though_the_shortest_old_ones_do_not_fit(burr_spans):
+    before = {f"k{n}": [1] for n in range(80)} | {"text": "old " * 3000}
+    after = {f"k{n}": 0 for n in range(80)} | {"text": "new words " * 60}
+    write = action([], list(after))(lambda state, values: state.update(**values))
+    hook = burr_spans.hook(max_bytes=8192, max_step_bytes=0)
+    app = looping(write, state=before, hooks=[hook]).build()
+    for values in (before, after):
+        app.step({"values": values})
+    assert {op["path"][1:]: op["value"] for op in patch_of(burr_spans.steps[-1])} == after
