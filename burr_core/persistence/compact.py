@@ -7,6 +7,7 @@ A snapshot is the JSON that the plain table would hold. Edits are a JSON list of
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import math
 import zlib
@@ -120,7 +121,8 @@ class Writer:
         self._shadow, self._snapshot_size, self._cost = None, stored.snapshot_size, stored.cost
         with contextlib.suppress(RecursionError):  # then every row is a snapshot
             shadow.update(values)
-            shadow.view = lambda value: dumps(self._serialize(value))
+            # A view that held the writer would keep a whole state alive until a collection.
+            shadow.view = functools.partial(_as_text, self._serde_kwargs)
             self._shadow = shadow
 
     def filled(self, row: Row, state: State[Any]) -> Row:
@@ -149,15 +151,18 @@ class Writer:
             values[key] = _Encoded(serde.serialize_field(key, values[key], **self._serde_kwargs))
         return dumps([self._edit(change) for change in self._shadow.update(values)])
 
-    def _serialize(self, value: Any) -> Any:
-        return (
-            value.data if type(value) is _Encoded else serde.serialize(value, **self._serde_kwargs)
-        )
-
     def _edit(self, change: Change) -> list[Any]:
         if change.op == "remove":
             return [change.op, change.path]
-        return [change.op, change.path, self._serialize(change.live)]
+        return [change.op, change.path, _serialized(self._serde_kwargs, change.live)]
+
+
+def _serialized(serde_kwargs: Mapping[str, Any], value: Any) -> Any:
+    return value.data if type(value) is _Encoded else serde.serialize(value, **serde_kwargs)
+
+
+def _as_text(serde_kwargs: Mapping[str, Any], value: Any) -> str:
+    return dumps(_serialized(serde_kwargs, value))
 
 
 def _bare(data: Any) -> Any:

@@ -19,6 +19,7 @@ from burr_core.serde.plain import as_plain
 from burr_core.state import State
 
 _WRITERS_KEPT = 128
+_LOADS_KEPT = 16  # a process may load many apps, and save none
 
 
 class _Following(NamedTuple):
@@ -26,6 +27,7 @@ class _Following(NamedTuple):
 
     head: Head
     writer: compact.Writer
+    has_saved: bool = True
 
 
 class SQLPersister(Tables):
@@ -122,7 +124,7 @@ class SQLPersister(Tables):
         with _reported_as_corrupt(head.app_id, head.sequence_id):
             if expects_save and head.table == "compact":  # before a deserializer can edit the data
                 writer = compact.Writer(self.serde_kwargs, stored)
-                self._keep((partition_key, head.app_id), _Following(head, writer))
+                self._keep((partition_key, head.app_id), _Following(head, writer, has_saved=False))
             state = rebuild(stored.document)
         return {
             "partition_key": partition_key,
@@ -185,7 +187,9 @@ class SQLPersister(Tables):
     def _keep(self, app: App, following: _Following) -> None:
         self._writers.pop(app, None)  # so that it goes to the end
         self._writers[app] = following
-        for stale in list(self._writers)[:-_WRITERS_KEPT]:
+        kept = self._writers.copy()
+        loaded = [one for one, known in kept.items() if not known.has_saved]
+        for stale in (*loaded[:-_LOADS_KEPT], *list(kept)[:-_WRITERS_KEPT]):
             self._writers.pop(stale, None)
 
     def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:

@@ -1,7 +1,9 @@
 import contextlib
 import copy
+import gc
 import itertools
 import json
+import tracemalloc
 import zlib
 from collections import OrderedDict
 
@@ -186,3 +188,19 @@ def test_a_load_reads_at_most_a_few_times_the_state_though_each_request_is_a_new
 def test_the_checksum_is_that_of_version_1(text, base):
     columns = json.dumps([text, 8, text, text, base], separators=(",", ":"))
     assert Row(8, text, text, base, "[]").checksum(text) == zlib.crc32(f"{columns}[]".encode())
+
+
+def test_loads_keep_few_states_in_memory(tmp_path):
+    with ready(SQLitePersister(tmp_path / "db", compact=True)) as store:
+        for number in range(100):
+            store.save(None, f"{number}", 0, "p", State({"text": "x" * 100_000}), "completed")
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with SQLitePersister(tmp_path / "db", compact=True) as reader:
+            for number in range(300):
+                reader.load(None, f"{number % 100}")
+        assert tracemalloc.get_traced_memory()[1] < 25 * 100_000
+    finally:
+        tracemalloc.stop()
+        gc.enable()
