@@ -133,8 +133,7 @@ class Writer:
             edits = self._edits(state)
         if edits is not None:
             self._cost += len(edits) + _COST_OF_A_ROW
-            is_worth_measuring = _milestone(self._cost) > _milestone(cost_before)
-            if self._cost <= _most_read(self._snapshot_size) or not is_worth_measuring:
+            if self._milestone(self._cost) == self._milestone(cost_before):
                 return row._replace(body=edits)
         document = state.serialize(**self._serde_kwargs)
         snapshot = dumps(document)
@@ -142,6 +141,16 @@ class Writer:
             return row._replace(body=edits)
         self._start_from(Replayed(document, len(snapshot), len(snapshot) + _COST_OF_A_ROW))
         return row._replace(base=None, body=snapshot)
+
+    def _milestone(self, cost: int) -> int:
+        """Measuring the state takes a full dump, so it is done only when this number changes.
+
+        It follows from the stored rows alone, so a new process does not measure any more often.
+        """
+        if cost > _most_read(self._snapshot_size):
+            return -math.floor(math.log(cost, _MEASURED_EVERY))
+        # No snapshot is due unless the state has shrunk, so look only when the edits double.
+        return ((cost - self._snapshot_size) // _REPLAY_ALLOWANCE).bit_length()
 
     def _edits(self, state: State[Any]) -> str | None:
         values = state.get_all()
@@ -171,11 +180,3 @@ def _bare(data: Any) -> Any:
 
 def _most_read(state_size: int) -> int:
     return _REPLAY_FACTOR * state_size + _REPLAY_ALLOWANCE
-
-
-def _milestone(cost: int) -> int:
-    """Measuring the state takes a full dump, so it is done only when this number changes.
-
-    It follows from the stored rows alone, so a new process does not measure any more often.
-    """
-    return math.floor(math.log(cost, _MEASURED_EVERY))

@@ -204,3 +204,11 @@ def test_loads_keep_few_states_in_memory(tmp_path):
     finally:
         tracemalloc.stop()
         gc.enable()
+
+
+def test_a_state_that_has_shrunk_gets_its_snapshot():
+    store = ready(SQLitePersister(":memory:", compact=True))
+    for n in range(100):
+        store.save(None, "app", n, "p", State({"n": n or "x" * 2_000_000}), "completed")
+    sql = "SELECT sequence_id FROM burr_state_compact_v1 WHERE base IS NULL"
+    assert len(store.connection.execute(sql).fetchall()) == 2
