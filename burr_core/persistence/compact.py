@@ -49,6 +49,7 @@ class Row(NamedTuple):
 
 class Replayed(NamedTuple):
     document: dict[str, Any]
+    snapshot_id: int
     snapshot_size: int
     cost: int
     """What a load has to read for it: the snapshot, and the edits since."""
@@ -57,7 +58,7 @@ class Replayed(NamedTuple):
 def replay(app_id: str, stored: Iterable[tuple[Any, ...]], sequence_id: int) -> Replayed:
     """The state's JSON at a step, from the rows since a snapshot, each followed by its checksum."""
     document: dict[str, Any] = {}
-    size, cost, previous = 0, 0, None
+    since, size, cost, previous = 0, 0, 0, None
     for columns in stored:
         row = Row._make(columns[:-1])
         if not isinstance(row.body, str) or row.checksum(app_id) != columns[-1]:
@@ -65,7 +66,7 @@ def replay(app_id: str, stored: Iterable[tuple[Any, ...]], sequence_id: int) -> 
         if row.base != previous:
             raise ValueError(f"the row of step {row.base}, which it builds on, is missing")
         if row.base is None:
-            document, size = _parse(row.body)[0], len(row.body)
+            document, since, size = _parse(row.body)[0], row.sequence_id, len(row.body)
         else:
             for edit in _parse(row.body)[0]:
                 _apply(document, *edit)
@@ -73,7 +74,7 @@ def replay(app_id: str, stored: Iterable[tuple[Any, ...]], sequence_id: int) -> 
         previous = row.sequence_id
     if previous != sequence_id:
         raise ValueError("its row is missing")
-    return Replayed(document, size, cost)
+    return Replayed(document, since, size, cost)
 
 
 def _apply(target: Any, op: str, path: list[Any], value: Any = None) -> None:
@@ -102,7 +103,7 @@ class Writer:
     def __init__(self, serde_kwargs: Mapping[str, Any], previous: Replayed | None = None) -> None:
         self._serde_kwargs = serde_kwargs
         self._shadow: Shadow | None = None
-        self._cost = self._snapshot_size = 0
+        self.snapshot_id = self._snapshot_size = self._cost = 0
         if previous is not None:
             self._start_from(previous)
 
@@ -118,7 +119,8 @@ class Writer:
             key: _Encoded(data) if serde.has_field_serde(key) else data
             for key, data in stored.document.items()
         }
-        self._shadow, self._snapshot_size, self._cost = None, stored.snapshot_size, stored.cost
+        self._shadow = None
+        _, self.snapshot_id, self._snapshot_size, self._cost = stored
         with contextlib.suppress(RecursionError):  # then every row is a snapshot
             shadow.update(values)
             # A view that held the writer would keep a whole state alive until a collection.
@@ -139,7 +141,8 @@ class Writer:
         snapshot = dumps(document)
         if edits is not None and self._cost <= _most_read(len(snapshot)):
             return row._replace(body=edits)
-        self._start_from(Replayed(document, len(snapshot), len(snapshot) + _COST_OF_A_ROW))
+        size = len(snapshot)
+        self._start_from(Replayed(document, row.sequence_id, size, size + _COST_OF_A_ROW))
         return row._replace(base=None, body=snapshot)
 
     def _milestone(self, cost: int) -> int:

@@ -12,6 +12,7 @@ from burr_core.persistence.tables import Session
 
 OF_APP = "partition_key = ? AND app_id = ?"
 OF_STEP = f"{OF_APP} AND sequence_id = ?"
+_ALWAYS: tuple[str, tuple[Any, ...]] = "1 = 1", ()
 
 
 class Head(NamedTuple):
@@ -38,7 +39,8 @@ def find(
     else:
         where, parameters = (OF_STEP, (partition_key, app_id, sequence_id))
     sql = " UNION ALL ".join(
-        f"SELECT * FROM (SELECT '{table}', app_id, sequence_id, position, status, {{time}}, "
+        f"SELECT * FROM (SELECT '{table}', CAST(app_id AS TEXT), sequence_id, "
+        "CAST(position AS TEXT), CAST(status AS TEXT), {time}, "
         f"{'checksum' if table == 'compact' else 'CAST(NULL AS BIGINT)'} "
         f"FROM {{{table}}} WHERE {where} LIMIT 1) AS newest"
         for table in db.tables
@@ -61,15 +63,15 @@ def read(db: Session, app: App, head: Head) -> compact.Replayed:
     else:
         sql = f"SELECT CAST(state AS TEXT) FROM {{plain}} WHERE {OF_STEP} AND position = ?"
         text = db(sql, *app, head.sequence_id, head.position)[0][0]
-        stored = compact.Replayed(json.loads(text), len(text), len(text))
+        stored = compact.Replayed(json.loads(text), head.sequence_id, len(text), len(text))
     if not isinstance(stored.document, dict):
         raise ValueError("the row holds no state")
     return stored
 
 
-def insert_plain(db: Session, app: App, row: compact.Row) -> bool:
-    """Insert it, unless the app has that step or a later one."""
-    condition, parameters = _none_from(db, app, row.sequence_id)
+def insert_plain(db: Session, app: App, row: compact.Row, if_newest: bool) -> bool:
+    """Says whether a row was added. `if_newest` adds none if the app has that step or a later."""
+    condition, parameters = _none_from(db, app, row.sequence_id) if if_newest else _ALWAYS
     inserted = db(
         "INSERT INTO {plain} (partition_key, app_id, sequence_id, position, status, state, "
         f"created_at) SELECT ?, ?, ?, ?, ?, ?, ? WHERE {condition}",
@@ -79,23 +81,26 @@ def insert_plain(db: Session, app: App, row: compact.Row) -> bool:
 
 
 def insert_compact(
-    db: Session, app: App, row: compact.Row, after: Head | None = None
-) -> Head | None:
-    """As `insert_plain`. With `after`, only if that very row is the app's newest."""
-    condition, parameters = _none_from(db, app, after.sequence_id + 1 if after else row.sequence_id)
-    if after is not None:  # the app may have been deleted, and written anew
-        condition += (
-            f" AND EXISTS (SELECT 1 FROM {{compact}} WHERE {OF_STEP} AND checksum = ? "
-            "AND {time} = ?)"
-        )
-        parameters += (*app, after.sequence_id, after.checksum, after.created_at)
+    db: Session, app: App, row: compact.Row, builds_on: tuple[Head, int] | None = None
+) -> tuple[Head, bool]:
+    """Gives the row's head, and whether it was added.
+
+    `builds_on` is a row that must be the app's newest, and a snapshot that must still be there.
+    """
+    condition, parameters = _ALWAYS
+    if builds_on is not None:  # the app may have been cut short, or deleted and written anew
+        after, snapshot_id = builds_on
+        condition, parameters = _none_from(db, app, after.sequence_id + 1)
+        exists = f" AND EXISTS (SELECT 1 FROM {{compact}} WHERE {OF_STEP}"
+        condition += f"{exists} AND checksum = ? AND {{time}} = ?){exists})"
+        parameters += (*app, after.sequence_id, after.checksum, after.created_at, *app, snapshot_id)
     checksum, now = row.checksum(app[1]), utc_now()
     inserted = db(
         "INSERT INTO {compact} (partition_key, app_id, sequence_id, position, status, base, body, "
         f"checksum, created_at) SELECT ?, ?, ?, ?, ?, ?, ?, ?, ? WHERE {condition}",
         *(*app, *row, checksum, now, *parameters),
     )
-    return Head("compact", app[1], *row[:3], now, checksum) if inserted else None
+    return Head("compact", app[1], *row[:3], now, checksum), bool(inserted)
 
 
 def _none_from(db: Session, app: App, sequence_id: int) -> tuple[str, tuple[Any, ...]]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from burr_core.errors import CheckpointConflictError, CorruptCheckpointError
+from burr_core.errors import BurrError, CheckpointConflictError, CorruptCheckpointError
 from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
 from burr_core.log import logger
 from burr_core.persistence import compact, jsonb, rows
@@ -20,6 +20,13 @@ from burr_core.state import State
 
 _WRITERS_KEPT = 128
 _LOADS_KEPT = 16  # a process may load many apps, and save none
+
+
+_Done = TypeVar("_Done")
+
+
+class _NotAdded(BurrError):
+    pass
 
 
 class _Following(NamedTuple):
@@ -147,42 +154,62 @@ class SQLPersister(Tables):
         **kwargs: Any,
     ) -> None:
         app = as_key(partition_key), as_key(app_id)
-        row = compact.Row(sequence_id, position, status, None, "")
+        row = compact.Row(int(sequence_id), position, status, None, "")  # it may be NumPy's
         (self._save_compact if self.compact else self._save_plain)(app, row, state)
 
     def _save_plain(self, app: App, row: compact.Row, state: State[Any]) -> None:
         document = state.serialize(**self.serde_kwargs)
         body = compact.dumps(document)
 
-        def write(db: Session) -> None:
+        def insert(db: Session, if_newest: bool = True) -> bool:
             text = compact.dumps(jsonb.protected(document)) if db.layout.is_jsonb else body
-            if _names_a_spawner(state):
-                _admit(db, app, row, state)
-            if not rows.insert_plain(db, app, row._replace(body=text)):
-                raise _conflict(db, app, row)
+            return rows.insert_plain(db, app, row._replace(body=text), if_newest)
 
-        self._in_session(app, write)
+        def write(db: Session) -> None:
+            _admit(db, app, row, state)
+            insert(db, if_newest=False)
+
+        if _names_a_spawner(state) or not self._at_once(app, insert):
+            self._in_session(app, write)
 
     def _save_compact(self, app: App, row: compact.Row, state: State[Any]) -> None:
-        """Most saves follow a load or a save, whose row is still the newest: one statement does."""
-        known, guess = self._writers.pop(app, None), None
+        known = self._writers.pop(app, None)
         if known is not None and known.head.sequence_id < row.sequence_id:
+            builds_on = known.head, known.writer.snapshot_id
             guess = known.writer.filled(row._replace(base=known.head.sequence_id), state)
 
+            def insert(db: Session) -> Head | None:
+                written, is_in = rows.insert_compact(db, app, guess, builds_on)
+                return written if is_in else None
+
+            if written := self._at_once(app, insert):
+                return self._keep(app, _Following(written, known.writer))
+
         def write(db: Session) -> _Following:
-            if known and guess and (written := rows.insert_compact(db, app, guess, known.head)):
-                return _Following(written, known.writer)
             head, stored = _admit(db, app, row, state), None
             if head is not None and head.table == "compact":
                 with contextlib.suppress(ValueError, TypeError, RecursionError):  # damaged rows
                     stored = rows.read(db, app, head)
             writer = compact.Writer(self.serde_kwargs, stored)
             filled = writer.filled(row._replace(base=head and head.sequence_id), state)
-            if (written := rows.insert_compact(db, app, filled)) is None:
-                raise _conflict(db, app, row)
-            return _Following(written, writer)
+            return _Following(rows.insert_compact(db, app, filled)[0], writer)
 
-        self._keep(app, self._in_session(app, write))
+        return self._keep(app, self._in_session(app, write))
+
+    def _at_once(self, app: App, insert: Callable[[Session], _Done]) -> _Done | None:
+        """Most saves take one conditional insert. If that adds no row, the caller finds out why.
+
+        It is rolled back then, since a trigger may have put the row into another table.
+        """
+
+        def attempt(db: Session) -> _Done:
+            if not (done := insert(db)):
+                raise _NotAdded
+            return done
+
+        with contextlib.suppress(_NotAdded):
+            return self._in_session(app, attempt)
+        return None
 
     def _keep(self, app: App, following: _Following) -> None:
         self._writers.pop(app, None)  # so that it goes to the end
@@ -261,11 +288,6 @@ def _admit(db: Session, app: App, row: compact.Row, state: State[Any]) -> Head |
     elif head.sequence_id >= row.sequence_id:
         raise CheckpointConflictError.at(app[1], row.sequence_id, head.sequence_id)
     return head
-
-
-def _conflict(db: Session, app: App, row: compact.Row) -> CheckpointConflictError:
-    newest = rows.find(db, *app) or row
-    return CheckpointConflictError.at(app[1], row.sequence_id, newest.sequence_id)
 
 
 def _names_a_spawner(state: State[Any]) -> bool:

@@ -7,6 +7,7 @@ import tracemalloc
 import zlib
 from collections import OrderedDict
 
+import numpy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -212,3 +213,20 @@ def test_a_state_that_has_shrunk_gets_its_snapshot():
         store.save(None, "app", n, "p", State({"n": n or "x" * 2_000_000}), "completed")
     sql = "SELECT sequence_id FROM burr_state_compact_v1 WHERE base IS NULL"
     assert len(store.connection.execute(sql).fetchall()) == 2
+
+
+def test_a_save_does_not_build_on_a_snapshot_that_was_deleted_since_the_load():
+    store = ready(SQLitePersister(":memory:", compact=True))
+    steps(looping(count, store).build(), 3)
+    app = looping(count, store).build()
+    with store.connection:
+        store.connection.execute("DELETE FROM burr_state_compact_v1 WHERE sequence_id = 0")
+    app.step()
+    assert store.load(None, "app")["state"]["n"] == 4
+
+
+def test_a_sequence_id_of_numpy():
+    store = ready(SQLitePersister(":memory:", compact=True))
+    for n in numpy.arange(2):
+        store.save(None, "app", n, "p", State({"n": int(n)}), "completed")
+    assert store.load(None, "app")["state"]["n"] == 1

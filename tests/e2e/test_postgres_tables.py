@@ -12,6 +12,7 @@ import pytest
 from burr.integrations.persisters import b_psycopg2
 
 from burr_core import State
+from burr_core.errors import CheckpointConflictError
 from burr_core.persistence.postgres import AsyncPostgreSQLPersister, PostgreSQLPersister
 from tests.core.conformance import ready
 from tests.core.interrupts import at_every_point, interrupt, save_next
@@ -151,3 +152,26 @@ def test_expiry_whatever_the_servers_date_style_and_zone(database):
         assert store.delete_idle(timedelta(hours=1)) == 0
         database.sql("UPDATE burr_state SET created_at = created_at - interval '2 days'")
         assert store.delete_idle(timedelta(days=1)) == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ALTER TABLE state ALTER app_id TYPE UUID USING app_id::uuid",
+        "CREATE TABLE part () INHERITS (state); CREATE FUNCTION route() RETURNS trigger AS "
+        "$$ BEGIN INSERT INTO part VALUES (NEW.*); RETURN NULL; END $$ LANGUAGE plpgsql; "
+        "CREATE TRIGGER route BEFORE INSERT ON state FOR EACH ROW EXECUTE FUNCTION route()",
+    ],
+    ids=["ids are UUIDs", "a trigger routes the rows"],
+)
+def test_a_table_that_its_owner_has_adapted(database, change):
+    apache_table(database, "state").cleanup()
+    database.sql(f"DELETE FROM state; {change}")
+    with ready(PostgreSQLPersister.from_values(**database, table_name="state")) as store:
+        app_id = str(uuid.uuid4())
+        stale, app = (looping(count, store, app_id=app_id).build() for _ in range(2))
+        steps(app, 3)
+        with pytest.raises(CheckpointConflictError):
+            stale.step()
+        assert store.load(None, app_id)["state"]["n"] == 3
+    assert database.sql("SELECT COUNT(*) FROM state").fetchone() == (3,)
