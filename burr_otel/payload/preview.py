@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -91,8 +90,14 @@ class Shortener:
 
 def largest_fit(make: Callable[[int], str], most: int, room: int) -> int | None:
     """The largest n up to `most` for which `make(n)` fits, found by halving."""
-    fitting = bisect.bisect_right(range(most + 1), room, key=lambda n: _size_of(make, n))
-    return fitting - 1 if fitting else None
+    low, high, best = 0, most, None
+    while low <= high:
+        middle = (low + high) // 2
+        if _size_of(make, middle) <= room:
+            best, low = middle, middle + 1
+        else:
+            high = middle - 1
+    return best
 
 
 def good_fit(make: Callable[[int], str], most: int, room: int) -> int | None:

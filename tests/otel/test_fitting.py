@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from burr_core import action
 from burr_otel.payload.budget import ENTRY_OVERHEAD, NUMBER_SIZE, weigh
 from burr_otel.payload.preview import NoRoom, good_fit, largest_fit
-from tests.support import looping, patch_of
+from tests.support import looping, patch_of, steps
 
 
 @given(
@@ -45,9 +45,8 @@ def test_texts_weigh_their_bytes_as_they_are_exported():
 def test_new_values_stay_whole_though_the_shortest_old_ones_do_not_fit(burr_spans):
     before = {f"k{n}": [1] for n in range(80)} | {"text": "old " * 3000}
     after = {f"k{n}": 0 for n in range(80)} | {"text": "new words " * 60}
-    write = action([], list(after))(lambda state, values: state.update(**values))
+    values = iter((before, after))
+    write = action([], list(after))(lambda state: state.update(**next(values)))
     hook = burr_spans.hook(max_bytes=8192, max_step_bytes=0)
-    app = looping(write, state=before, hooks=[hook]).build()
-    for values in (before, after):
-        app.step({"values": values})
+    steps(looping(write, state=before, hooks=[hook]).build(), 2)
     assert {op["path"][1:]: op["value"] for op in patch_of(burr_spans.steps[-1])} == after
