@@ -14,6 +14,7 @@ from benchmarks import (
     replay,
     request,
     steps,
+    viewer,
 )
 
 SECTIONS = {
@@ -38,6 +39,7 @@ SECTIONS = {
         processes.memory,
         command_line.command_line,
         replay.replaying,
+        viewer.viewing,
     )
 }
 

@@ -2,7 +2,6 @@
 
 import random
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
@@ -31,8 +30,8 @@ def opened(page, app_id, number, how="click"):
     return taken
 
 
-def viewer_and_report():
-    """a step of a 1,000-step conversation in Chromium, and the size of a report"""
+def viewing():
+    """A step of a 1,000-step conversation in Chromium, and the size of a report"""
     with tempfile.TemporaryDirectory() as name:
         folder, rng = Path(name), random.Random(0)
         traces, commands = folder / "traces.jsonl", Commands(folder)
@@ -63,7 +62,3 @@ def viewer_and_report():
             arguments = "report", app_id, "--traces", traces, "-o", folder / "report.html"
             report(f"the report of {app_id}", commands.once(*arguments)[0], "s")
             report(f"the report of {app_id}", (folder / "report.html").stat().st_size / 1e6, "MB")
-
-
-if __name__ == "__main__":
-    sys.exit(viewer_and_report())
