@@ -6,7 +6,13 @@ import sys
 from burr_core import State
 
 
-def is_watched(frame, event):
+def is_watched(frame, event, argument):
+    if event not in ("call", "c_return"):
+        return False
+    # From Python 3.14 a profiler sees `with lock` take the lock, before the block guards it. That
+    # a signal could land there too is a bug of the interpreter's: python/cpython#148874.
+    if event == "c_return" and argument.__name__ == "__enter__":
+        return False
     # Python 3.10 skips a generator's handlers if a profiler raises as it resumes. No signal does.
     if event == "call" and sys.version_info < (3, 11) and frame.f_lasti >= 0:
         return False
@@ -26,7 +32,7 @@ def at_every_point(store, strike):
         number = store.load(None, "app")["sequence_id"] + 1
 
         def watch(frame, event, argument, passed=passed, point=point):
-            if event in ("call", "c_return") and is_watched(frame, event) and next(passed) == point:
+            if is_watched(frame, event, argument) and next(passed) == point:
                 strike()
 
         sys.setprofile(watch)
