@@ -100,6 +100,6 @@ def test_splices_lead_to_the_new_text(edits):
 
 def test_several_edits_are_shown_as_whole_words():
     old = f"Be polite. {prose(500)} Answer in English. {prose(500, 1)}"
-    new = old.replace("polite", "police").replace("English", "Arabic")
+    new = old.replace("Be polite.", "Be police.").replace("in English.", "in Arabic.")
     shown = describe_splices(old, find_splices(old, new), 40)
     assert re.findall(r"\[-.*?\+\}", shown) == ["[-polite-]{+police+}", "[-English-]{+Arabic+}"]

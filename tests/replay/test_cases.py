@@ -114,11 +114,11 @@ def test_a_key_that_was_left_out_is_asked_for(case):
 def test_it_has_no_secret_even_from_the_database(tmp_path, store, options):
     repeat = trace(external=True)(lambda text: text)
     work = action(["text"], ["echo"])(lambda state, said: state.update(echo=repeat(said)))
-    state = {"text": f"{prose(20_000)} {KEY}", "password": "hunter2-hunter2", "mine": "Private"}
+    state = {"text": f"{prose(20_000)} {KEY}", "password": "hunter2-hunter2", "mine": "Mine-1"}
     options |= {"inputs": {"said": f"Use {KEY}"}, "app": {"store": store}, "exclude": ["/mine"]}
     app = record(work, state, times=2, **options).app("app")
     gaps = save_case(app, 1, path := tmp_path / "case.json", store=store, full=True)
-    assert not any(secret in path.read_text() for secret in (KEY, "hunter2", "Private"))
+    assert not any(secret in path.read_text() for secret in (KEY, "hunter2", "Mine-1"))
     assert gaps and replay_case(looping(work), path).verdict == "skipped"
 
 
