@@ -24,7 +24,7 @@ def resources(document: dict[str, Any]) -> list[dict[str, Any]] | None:
 
 
 def _hex(written: str, digits: int) -> str:
-    """Protobuf's own JSON has ids in base64, which at both their lengths ends in `=`."""
+    """Protobuf's own JSON has ids in base64, of either alphabet. Both lengths end in `=`."""
     if written.endswith("="):
-        return base64.b64decode(written, altchars=b"-_").hex()
+        return base64.b64decode(written.replace("-", "+").replace("_", "/")).hex()
     return written.lower().zfill(digits)
