@@ -126,7 +126,10 @@ class Condition(Function):
         )
 
     def catches(self, error: Exception) -> bool:
-        """Whether this is an `on_error` for that error."""
+        """Return whether this is an `on_error` for that error, or for all in that group."""
+        return matches_error(error, self._names_class_of)
+
+    def _names_class_of(self, error: Exception) -> bool:
         named = [kind for kind in self.errors if isinstance(error, kind)]
         if isinstance(error, BurrError):  # mostly bugs, which `on_error(Exception)` would hide
             return any(issubclass(kind, BurrError) for kind in named)
@@ -199,6 +202,21 @@ def _expression(source: str, safe: bool) -> Condition:
 
 def are_error_types(kinds: tuple[object, ...]) -> bool:
     return all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds)
+
+
+def members_of(error: BaseException) -> tuple[Any, ...]:
+    """Return the errors in an exception group, or an empty tuple for any other error."""
+    # On Python 3.10, groups come from the `exceptiongroup` package, so the name is compared.
+    is_group = any(base.__name__ == "BaseExceptionGroup" for base in type(error).__mro__)
+    return tuple(getattr(error, "exceptions", ())) if is_group else ()
+
+
+def matches_error(error: Exception, test: Callable[[Exception], bool]) -> bool:
+    """Return whether `test` holds for the error or, if it is a group, for each of its members."""
+    members = members_of(error)
+    if members and all(matches_error(member, test) for member in members):
+        return True
+    return test(error)
 
 
 def on_error(*errors: type[Exception]) -> Condition:

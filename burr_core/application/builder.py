@@ -24,6 +24,8 @@ from burr_core.types import Lineage, ParentPointer
 from burr_core.visibility.external import current_stand_in
 
 if TYPE_CHECKING:
+    from datetime import timedelta
+
     from burr_core.persistence.base import Loader, Saver
 
 DataT = TypeVar("DataT")
@@ -135,10 +137,11 @@ class ApplicationBuilder(Generic[DataT]):
         return self
 
     def with_policy(
-        self, action: str, *, retry: Retry | None = None, timeout: float | None = None
+        self, action: str, *, retry: Retry | None = None, timeout: float | timedelta | None = None
     ) -> ApplicationBuilder[DataT]:
-        """Retry an action, or limit each attempt of an async one to `timeout` seconds.
+        """Retry an action, or limit each attempt of an async one to `timeout`.
 
+        `timeout` is in seconds, or a `timedelta`.
         `action` is a name or `@tag:<name>`. `GraphBuilder.with_policy` says which of two wins.
         """
         self.graph_builder.with_policy(action, retry=retry, timeout=timeout)

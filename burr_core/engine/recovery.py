@@ -33,11 +33,11 @@ class Trial:
         """As hooks hear of it."""
         return self._own if self._retry or self._own.cause else None
 
-    async def back_off(self, is_async: bool) -> None:
-        """Wait, if this is a retry."""
+    async def back_off(self, is_async: bool, error: BaseException | None) -> None:
+        """Wait, if this is a retry. `error` is what the attempt before it raised."""
         if self._retry is None or self._own.number == 1:
             return
-        self._own = self._own._replace(waited=self._retry.wait_after(self._own.number - 1))
+        self._own = self._own._replace(waited=self._retry.wait_after(self._own.number - 1, error))
         interrupted = interruption.get()
         if is_async:
             import asyncio
@@ -52,18 +52,21 @@ class Trial:
 
     def fail(self, error: Exception, may_retry: bool) -> None:
         """Decide what follows this error of the action's."""
+        self.recovery = self.recovery_from(error, may_retry)
+        self._has_given_up = self.recovery is None and not is_from_a_hook(error)
+
+    def recovery_from(self, error: Exception, may_retry: bool) -> Attempt | None:
+        """Return the retry or the fallback that the graph has for this error, if any."""
         if is_from_a_hook(error):  # the action may well have done its work
-            return
+            return None
         action, number, cause, _ = self._own
         if may_retry and self._retry is not None and self._retry.allows(error, number):
-            self.recovery = Attempt(action, number + 1, cause)
-            return
+            return Attempt(action, number + 1, cause)
         for edge in self._graph.error_transitions(action):
             if edge.condition.catches(error):
                 cause = Cause(action, str(edge.condition.name), *_described(error))
-                self.recovery = Attempt(edge.to.name, cause=cause)
-                return
-        self._has_given_up = True
+                return Attempt(edge.to.name, cause=cause)
+        return None
 
     def next_attempt(self, status: StepStatus) -> Attempt | None:
         """What the app goes on with. Only the action's own error uses up an attempt."""

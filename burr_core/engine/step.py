@@ -132,7 +132,7 @@ class Step:
         if self._plan.can_recover or app.next_attempt is not None:
             trial = self._trial = Trial(app.graph, self._plan.name, app.next_attempt)
             if self._call.steps:  # a caller who comes back has chosen the moment
-                await trial.back_off(self._call.is_async)
+                await trial.back_off(self._call.is_async, self._call.failure)
                 if self._call.driver is not None and self._call.driver.closing:
                     raise Closed  # by another thread, during the wait
         self._begin()

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from burr_core.action import Action, Condition, create_action, default
 from burr_core.graph import drawing
-from burr_core.graph.policies import Policy, Retry
+from burr_core.graph.policies import Policy, Retry, in_seconds
 from burr_core.state import State
 from burr_core.types import Attempt
+
+if TYPE_CHECKING:
+    from datetime import timedelta
 
 Halts = str | Iterable[str] | None
 TransitionSpec = tuple[str | Sequence[str], str] | tuple[str | Sequence[str], str, Condition]
@@ -202,16 +205,17 @@ class GraphBuilder:
         return self
 
     def with_policy(
-        self, action: str, *, retry: Retry | None = None, timeout: float | None = None
+        self, action: str, *, retry: Retry | None = None, timeout: float | timedelta | None = None
     ) -> GraphBuilder:
-        """Retry an action, or limit each attempt of an async one to `timeout` seconds.
+        """Retry an action, or limit each attempt of an async one to `timeout`.
 
+        `timeout` is in seconds, or a `timedelta`.
         `action` is a name or `@tag:<name>`. Where two policies set the same thing, one by name
         wins over one by tag, and otherwise the later one.
         """
         if not isinstance(action, str):
             raise ValueError(f"with_policy() takes a name or '@tag:<name>', not {action!r}.")
-        self.policies.append((action, Policy(retry, timeout)))
+        self.policies.append((action, Policy(retry, in_seconds(timeout))))
         return self
 
     def with_graph(self, graph: Graph) -> GraphBuilder:

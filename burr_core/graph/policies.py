@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from burr_core.action import Action
-from burr_core.action.conditions import are_error_types
+from burr_core.action.conditions import are_error_types, matches_error
 from burr_core.errors import BurrError
+from burr_core.graph.retry_after import requested_wait
+from burr_core.log import logger
+
+if TYPE_CHECKING:
+    from datetime import timedelta
 
 _DEFAULT_MAX_WAIT = 30.0
 _MAX_SECONDS = 365 * 24 * 3600
@@ -19,30 +25,57 @@ class Retry:
     """Tries a failed action again, for `with_policy`.
 
     Args:
-        attempts: How many in all, with the first.
-        wait: Seconds before the second. Each later one doubles it, and jitter adds up to a quarter.
-        on: The errors worth another attempt. The runtime's own, such as `ContractError`, never are.
-        max_wait: No wait is longer. By default 30 seconds, unless the first wait needs more.
+        attempts: The number of attempts, including the first.
+        wait: The wait before the second attempt, in seconds or as a `timedelta`. Each later wait
+            is twice as long, and jitter adds up to a quarter. If the error has a `Retry-After`
+            header, the wait is at least as long as the header asks.
+        on: The errors that are worth another attempt: a class, a tuple of classes, or a function
+            that gets the error and returns a bool. An exception group counts if all its members
+            do. The runtime's own errors, such as `ContractError`, are never retried.
+        max_wait: The longest wait. By default it is 30 seconds, unless the first wait needs more.
     """
 
     attempts: int = 3
-    wait: float = 0.5
-    on: type[Exception] | tuple[type[Exception], ...] = (Exception,)
-    max_wait: float | None = None
+    wait: float | timedelta = 0.5
+    on: type[Exception] | tuple[type[Exception], ...] | Callable[[Any], object] = (Exception,)
+    max_wait: float | timedelta | None = None
 
     def allows(self, error: Exception, attempts_made: int) -> bool:
-        """Whether this error is followed by another attempt."""
-        is_worth_it = isinstance(error, self.on) and not isinstance(error, BurrError)
-        return is_worth_it and attempts_made < self.attempts
+        """Return whether this error is followed by another attempt."""
+        return attempts_made < self.attempts and matches_error(error, self._is_worth_retrying)
 
-    def wait_after(self, attempts_made: int) -> float:
-        """The seconds until the next attempt."""
-        first = 1.25 * self.wait
-        ceiling = max(first, _DEFAULT_MAX_WAIT) if self.max_wait is None else self.max_wait
+    def _is_worth_retrying(self, error: Exception) -> bool:
+        if isinstance(error, BurrError):
+            return False
+        if isinstance(self.on, type | tuple):
+            return isinstance(error, self.on)
+        try:
+            return bool(self.on(error))
+        except Exception as fault:  # The caller needs the action's error, and not this one.
+            logger().warning(
+                "The `on` function of a Retry raised %s when it was given a %s, which counts as "
+                "False.",
+                *(type(fault).__name__, type(error).__name__),
+            )
+            return False
+
+    def wait_after(self, attempts_made: int, error: BaseException | None = None) -> float:
+        """Return the seconds until the next attempt. `error` is what the last attempt raised."""
+        wait = in_seconds(self.wait)
+        first = 1.25 * wait
+        ceiling = max(first, _DEFAULT_MAX_WAIT)
+        if self.max_wait is not None:
+            ceiling = in_seconds(self.max_wait)
         longest = min(ceiling, first * 2.0 ** min(attempts_made - 1, 64))
         # Not from `random`: that would move a seeded program's sequence, and workers may share one.
         jittered = longest * (1 - 0.2 * int.from_bytes(os.urandom(2), "big") / 0xFFFF)
-        return max(jittered, min(self.wait, ceiling))
+        shortest = max(wait, requested_wait(error))
+        return float(max(jittered, min(shortest, ceiling)))
+
+
+def in_seconds(duration: Any) -> Any:
+    """Convert a `timedelta` to seconds, and return any other value unchanged."""
+    return duration.total_seconds() if hasattr(duration, "total_seconds") else duration
 
 
 class Policy(NamedTuple):
@@ -76,11 +109,14 @@ def _fault_in(retry: object) -> str | None:
     if type(retry.attempts) is not int or retry.attempts < 1:
         return f"its attempts are {retry.attempts!r}, not a whole number from 1 up"
     for name, seconds in ("wait", retry.wait), ("max_wait", retry.max_wait or 0):
-        if not _is_seconds(seconds):
+        if not _is_seconds(in_seconds(seconds)):
             return f"its {name} is {seconds!r}, not a number of seconds from 0 to a year"
     kinds = retry.on if isinstance(retry.on, tuple) else (retry.on,)
-    if not kinds or not are_error_types(kinds):
-        return f"its `on` is {retry.on!r}, not a subclass of Exception or a tuple of them"
+    is_function = callable(retry.on) and not isinstance(retry.on, type)
+    if not is_function and not (kinds and are_error_types(kinds)):
+        return (
+            f"its `on` is {retry.on!r}, not an Exception class, a tuple of them or a function"
+        )
     return None
 
 
