@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from burr_core.action.wrappers import returns_coroutine
 from burr_core.state import State
 from burr_core.typing import ActionSchema
 
@@ -65,7 +66,7 @@ class Function(abc.ABC):
 
     def is_async(self) -> bool:
         """Whether only async calls can run it."""
-        return inspect.iscoroutinefunction(self.run)
+        return returns_coroutine(self.run)
 
 
 class Reducer(abc.ABC):
@@ -157,7 +158,7 @@ class SingleStepAction(Action):
         raise ValueError(f"Action {self.name!r} has no update() of its own; call run_and_update().")
 
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.run_and_update)
+        return returns_coroutine(self.run_and_update)
 
 
 class Result(Action):

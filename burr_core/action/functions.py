@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Protocol, TypeVar, cast, get_type_hints
 from burr_core.action.base import DEFAULT_SCHEMA, Action, SingleStepAction
 from burr_core.action.streaming import SingleStepStreamingAction
 from burr_core.action.typed import Typed
+from burr_core.action.wrappers import returns_async_generator, returns_coroutine
 from burr_core.log import logger
 from burr_core.state import State
 from burr_core.typing import ActionSchema
@@ -112,7 +113,7 @@ class FunctionBasedAction(_FunctionAction):
         return self.fn(state, **self.bound_params, **run_kwargs)
 
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.fn)
+        return returns_coroutine(self.fn)
 
 
 class FunctionBasedStreamingAction(_FunctionAction, SingleStepStreamingAction):
@@ -122,7 +123,7 @@ class FunctionBasedStreamingAction(_FunctionAction, SingleStepStreamingAction):
         return self.fn(state, **self.bound_params, **run_kwargs)
 
     def is_async(self) -> bool:
-        return inspect.isasyncgenfunction(self.fn)
+        return returns_async_generator(self.fn)
 
 
 def as_action_function(fn: Any, made: _FunctionAction) -> ActionFunction:
@@ -200,7 +201,7 @@ class action(_Decorator):
                 hints = get_type_hints(fn)
                 takes, gives = hints.get("state"), hints.get("return")
             typed = Typed(fn, tuple(reads), tuple(writes), takes, gives, dict)
-            entry = typed.run_async if inspect.iscoroutinefunction(fn) else typed.run
+            entry = typed.run_async if returns_coroutine(fn) else typed.run
             return action._typed(typed, entry, tags)
 
         return decorate
@@ -225,7 +226,7 @@ class streaming_action(_Decorator):
         def decorate(fn: Callable[..., Any]) -> ActionFunction:
             models = state_input_type, state_output_type, stream_type
             typed = Typed(fn, tuple(reads), tuple(writes), *models)
-            entry = typed.stream_async if inspect.isasyncgenfunction(fn) else typed.stream
+            entry = typed.stream_async if returns_async_generator(fn) else typed.stream
             return streaming_action._typed(typed, entry, tags)
 
         return decorate

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import abc
-import inspect
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from burr_core.action.base import Action, SingleStepAction
+from burr_core.action.wrappers import returns_async_generator
 from burr_core.state import State
 
 
@@ -74,4 +74,4 @@ class SingleStepStreamingAction(SingleStepAction):
         return True
 
     def is_async(self) -> bool:
-        return inspect.isasyncgenfunction(self.stream_run_and_update)
+        return returns_async_generator(self.stream_run_and_update)

@@ -6,6 +6,10 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from burr_core.log import logger
+
+_SECONDS_OF_GRACE = 0.1  # A busy event loop runs its timers a little late.
+
 
 class Deadline:
     """The time that one attempt has left. It does not run while a stream waits for its reader.
@@ -31,8 +35,11 @@ class Deadline:
         def expire() -> None:
             nonlocal has_expired
             has_expired = task.cancel()
+            if loop.time() > due + _SECONDS_OF_GRACE:
+                self._warn_of_blocking(loop.time() - due)
 
-        timer = loop.call_later(self._left, expire)
+        due = started + self._left
+        timer = loop.call_at(due, expire)
         try:
             return await work(*args, **named)
         except asyncio.CancelledError as cancellation:
@@ -41,9 +48,18 @@ class Deadline:
             raise TimeoutError(self._message) from cancellation
         finally:
             timer.cancel()
+            if not has_expired and loop.time() > due + _SECONDS_OF_GRACE / 10:
+                self._warn_of_blocking(loop.time() - due)
             self._left = 0 if has_expired else self._left - (loop.time() - started)
             if has_expired and sys.version_info >= (3, 11):
                 task.uncancel()
+
+    def _warn_of_blocking(self, seconds_late: float) -> None:
+        logger().warning(
+            "%s It could not be cancelled for %.2f s more, because a call blocked the event loop. "
+            "Use an async client, or move that call into asyncio.to_thread().",
+            *(self._message, seconds_late),
+        )
 
 
 def _cancellations(task: Any) -> int:

@@ -117,6 +117,8 @@ class Machine(Position):
                 self._stepping = None
                 self._one_step_at_a_time.release()
             has_failed = step.recovery is not None
+            if has_failed:
+                inputs = {**inputs, **step.inputs_to_restore()}
             if step.recovery is not None and step.recovery.number > 1:
                 continue
             if has_failed and kind == "step":  # which has no max_steps to end a circle of fallbacks
@@ -143,7 +145,7 @@ class Machine(Position):
         """Refuse a step that cannot work before it begins, so that it leaves no trace."""
         plan = self._plans.get(action.name) or self._plan(action)
         streams = streams and plan.stream is not None
-        if plan.is_async != call.is_async and (plan.is_async or streams):
+        if plan.is_async != call.is_async and (plan.must_be_awaited or streams):
             raise ValueError(
                 f"Action {plan.name!r} is {'async' if plan.is_async else 'a sync stream'}, so "
                 f"{call.method.value}() cannot run it. Use {'a' * plan.is_async}{call.kind}()."

@@ -66,7 +66,8 @@ def _guard(state: State[Any], action: str, readable: frozenset[str]) -> State[An
     return guarded
 
 
-def _is_unchanged(old: Any, new: Any) -> bool:
+def is_unchanged(old: Any, new: Any) -> bool:
+    """Return whether two values are certainly equal and of the same types."""
     try:
         return identical(old, new) is True
     except Exception:  # an array's truth value, or a user's __eq__
@@ -85,7 +86,7 @@ class Plan:
         self.sees_all = self.single_step and contract != "strict"
         retry, self.timeout = graph.policy_of(self.name)
         self.can_recover = bool(retry or graph.error_transitions(self.name))
-        self._warned = False
+        self._warned_keys: set[str] = set()
         self._result_type = action.schema.intermediate_result_type()
 
         self.run: Callable[..., Any] = getattr(
@@ -99,6 +100,12 @@ class Plan:
                 action, "stream_run_and_update" if self.single_step else "stream_run"
             )
         self.always_streams = getattr(self.run, "__func__", None) in _DRAINERS
+
+        # A plain wrapper around a coroutine may run it itself, so only its result can tell.
+        function = getattr(action, "fn", self.run)
+        is_wrapped = hasattr(function, "__wrapped__") and not inspect.iscoroutinefunction(function)
+        may_run_itself = is_wrapped and self.stream is None and self.timeout is None
+        self.must_be_awaited = self.is_async and not may_run_itself
 
         required, optional = action.optional_and_required_inputs
         names = sorted(required | optional)
@@ -156,15 +163,18 @@ class Plan:
     def commit(self, before: State[Any], returned: State[Any]) -> State[Any]:
         """Check the writes, and give the next state: the action's keys and the runtime's."""
         old, new, writes = before._values, returned._values, self._writes
-        values = old | new
+        values, undeclared = old | new, []
         for key, value in new.items():
             if old.get(key, _ABSENT) is not value and key not in writes:
                 if not is_reserved(key):
-                    self._undeclared(key, old.get(key, _ABSENT), value)
+                    if not is_unchanged(old.get(key, _ABSENT), value):
+                        undeclared.append(key)
                 elif key in old:
                     values[key] = old[key]
                 else:
                     del values[key]
+        if undeclared:
+            self._report_undeclared(undeclared, adds_a_key=not old.keys() >= {*undeclared})
         if not new.keys() >= old.keys():
             for key in old.keys() - new.keys():
                 if not is_reserved(key):
@@ -177,16 +187,20 @@ class Plan:
         values[PRIOR_STEP] = self.name
         return before._holding(values)
 
-    def _undeclared(self, key: str, old: Any, new: Any) -> None:
-        if _is_unchanged(old, new):
-            return
-        message = f"Action {self.name!r} wrote {key!r}, which is not in its `writes`. Declare it."
-        if old is _ABSENT and not self.single_step:
-            raise ContractError(message)
+    def _report_undeclared(self, keys: list[str], adds_a_key: bool) -> None:
+        """Raise `ContractError`, or under the contract `warn` log each key once."""
+        if adds_a_key and not self.single_step:
+            raise ContractError(self._describe_undeclared(keys))
         if self._contract != "warn":
-            raise ContractError(
-                f'{message} While you port a program, with_contract("warn") lets such writes pass.'
-            )
-        if not self._warned:
-            self._warned = True
-            logger().warning(message)
+            advice = 'While you port a program, with_contract("warn") lets such writes pass.'
+            raise ContractError(f"{self._describe_undeclared(keys)} {advice}")
+        new_keys = [key for key in keys if key not in self._warned_keys]
+        if new_keys:
+            self._warned_keys.update(new_keys)
+            logger().warning(self._describe_undeclared(new_keys))
+
+    def _describe_undeclared(self, keys: list[str]) -> str:
+        wrote = f"Action {self.name!r} wrote {', '.join(map(repr, keys))}"
+        if len(keys) == 1:
+            return f"{wrote}, which is not in its `writes`. Declare it."
+        return f"{wrote}, which are not in its `writes`. Declare them."

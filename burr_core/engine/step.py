@@ -9,10 +9,10 @@ from typing import Any, cast
 from burr_core.action.driver import Carried, Closed, Driver, carried, uninterrupted
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.deadline import Deadline
-from burr_core.engine.plan import Plan
+from burr_core.engine.plan import Plan, is_unchanged
 from burr_core.engine.recovery import Trial
 from burr_core.engine.stream import Stream
-from burr_core.errors import CheckpointConflictError, ErrorStandIn
+from burr_core.errors import CheckpointConflictError, ContractError, ErrorStandIn
 from burr_core.graph import Choice, Graph
 from burr_core.lifecycle.events import (
     AppInfo,
@@ -35,7 +35,7 @@ from burr_core.lifecycle.internal import (
     prevailing,
 )
 from burr_core.state import SEQUENCE_ID, State
-from burr_core.state.copying import own_copy
+from burr_core.state.copying import copy_for_undo, own_copy
 from burr_core.types import Attempt
 from burr_core.visibility.blocks import TracerFactory, running_step
 
@@ -160,6 +160,11 @@ class Step:
                 self.recovery, self._call.failure, self._error = trial.recovery, self._error, None
         if self._error is None and self._hook_error is None:
             return self._result
+        if isinstance(self._error, Exception) and isinstance(
+            self._refusal, CheckpointConflictError
+        ):
+            # The caller must build the app again, which the action's error would not tell it.
+            self._refusal.__cause__, self._error = self._error, None
         raise carried(cast(BaseException, first_of(self._error, self._hook_error)))
 
     def _begin(self) -> None:
@@ -168,7 +173,9 @@ class Step:
         state = self._untouched = app.state
         # A failed step's edits in place must reach neither the store nor the next attempt.
         if self._call.hooks[COMMIT] or self._plan.can_recover:
-            self._untouched = state._holding(own_copy(state._values, stored=True))
+            self._untouched = state._holding(copy_for_undo(state._values))
+        if self._plan.can_recover:
+            self._untouched_inputs = own_copy(self._inputs, records=True)
         self._sequence_id = state._values.get(SEQUENCE_ID, -1) + 1
         self._first_attempt = app.unfinished.get(self._plan.name, self._sequence_id)
         self._state = state._holding({**state._values, SEQUENCE_ID: self._sequence_id})
@@ -177,6 +184,11 @@ class Step:
         self._call.failure = None
         if self._streams:
             self._streaming = Streaming(app.info, self._plan.name, self._sequence_id)
+
+    def inputs_to_restore(self) -> dict[str, Any]:
+        """Return the inputs that this failed attempt edited in place, as they were before it."""
+        before = self._untouched_inputs.items()
+        return {name: copy for name, copy in before if not is_unchanged(copy, self._inputs[name])}
 
     async def _announce(self, choice: Choice, fresh: bool) -> None:
         """Tell the hooks that the step starts. One that raises fails it."""
@@ -212,10 +224,10 @@ class Step:
                 elif plan.timeout is not None:
                     deadline = Deadline(plan.name, plan.timeout)
                     output = await deadline.within(plan.run, seen, **arguments)
-                elif plan.is_async:
-                    output = await plan.run(seen, **arguments)
                 else:
                     output = plan.run(seen, **arguments)
+                    if hasattr(type(output), "__await__"):
+                        output = await self._awaited(output)
                 result, returned = plan.unpack(output, state)
                 self._app.state, self._result = plan.commit(state, returned), result
                 return
@@ -229,9 +241,20 @@ class Step:
         self._status = "failed"
         self._undo_but_count()
 
+    async def _awaited(self, output: Any) -> Any:
+        """Await what the action returned. A decorator may have hidden that it is async."""
+        if self._call.is_async:
+            return await output
+        if hasattr(output, "close"):
+            output.close()
+        raise ContractError(
+            f"Action {self._plan.name!r} returned an awaitable, so {self._call.method.value}() "
+            f"cannot run it. Use a{self._call.kind}()."
+        )
+
     async def _read(self, generator: Any) -> Any:
         call = self._call
-        stream = Stream(self._plan, call.hooks["post_stream_item"], self._streaming)
+        stream = Stream(self._plan, call.hooks["post_stream_item"], self._streaming, self._trial)
         self._stream = stream.summary
         opens = self._streaming is not None and not call.has_reader
         call.has_reader |= opens

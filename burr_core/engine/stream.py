@@ -10,6 +10,7 @@ from typing import Any
 from burr_core.action.driver import Handover, carried
 from burr_core.engine.deadline import Deadline
 from burr_core.engine.plan import Plan
+from burr_core.engine.recovery import Trial
 from burr_core.errors import ContractError
 from burr_core.lifecycle.events import ItemStreamed, Streaming, StreamSummary
 from burr_core.lifecycle.internal import Hook, dispatch
@@ -21,8 +22,10 @@ _END: Any = object()
 class Stream:
     """One run of a generator. With `streaming`, its items go to the hooks and to the caller."""
 
-    def __init__(self, plan: Plan, hooks: tuple[Hook, ...], streaming: Streaming | None) -> None:
-        self._plan, self._hooks, self._streaming = plan, hooks, streaming
+    def __init__(
+        self, plan: Plan, hooks: tuple[Hook, ...], streaming: Streaming | None, trial: Trial | None
+    ) -> None:
+        self._plan, self._hooks, self._streaming, self._trial = plan, hooks, streaming, trial
         self.summary = StreamSummary()
 
     async def read(self, generator: Any, opens: bool) -> Any:
@@ -49,6 +52,8 @@ class Stream:
                     )
                 except Exception as error:
                     if streaming is None or not plan.single_step or not last or last[1] is None:
+                        raise
+                    if self._trial and self._trial.recovery_from(error, not summary.items):
                         raise
                     logger().warning(
                         "Action %r raised after its final state.", plan.name, exc_info=error

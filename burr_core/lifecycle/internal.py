@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from burr_core.action.wrappers import returns_coroutine
 from burr_core.lifecycle.base import LifecycleAdapter
 from burr_core.lifecycle.events import as_keywords, from_keywords
 from burr_core.log import logger
@@ -101,7 +102,7 @@ def _hook(adapter: LifecycleAdapter, name: str, named: list[str] | None) -> Hook
     # A decorator of the user's copies the mark with `functools.wraps`, and must not be skipped.
     if written is None or wrapper is not function:
         call = functools.partial(_spread, method, named)
-        return Hook(call, False, False, inspect.iscoroutinefunction(method), adapter.encloses)
+        return Hook(call, False, False, returns_coroutine(method), adapter.encloses)
     is_async = inspect.iscoroutinefunction(written)
     return Hook(written.__get__(adapter), wants_event, not wants_event, is_async, adapter.encloses)
 

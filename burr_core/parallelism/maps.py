@@ -10,6 +10,7 @@ from typing import Any
 from burr_core.action import Action, SingleStepAction
 from burr_core.action.base import Inputs
 from burr_core.action.driver import run_now
+from burr_core.action.wrappers import returns_coroutine
 from burr_core.application import ApplicationContext
 from burr_core.parallelism.ids import ChildIds
 from burr_core.parallelism.tasks import (
@@ -51,7 +52,7 @@ class TaskBasedParallelAction(SingleStepAction):
         return ["__context"]
 
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.reduce)
+        return returns_coroutine(self.reduce)
 
     def run_and_update(self, state: State[Any], **run_kwargs: Any) -> Any:
         context = run_kwargs.get("__context") or ApplicationContext.get()
@@ -199,7 +200,7 @@ class PassThroughMapActionsAndStates(MapActionsAndStates):
         return ["__context", *self._inputs]
 
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self._reducer)
+        return returns_coroutine(self._reducer)
 
     def actions(self, *arguments: Any) -> Any:
         return _expand(self._action, *arguments)

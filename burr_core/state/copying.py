@@ -6,10 +6,10 @@ import contextlib
 import copy
 from array import array
 from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from burr_core.serde import serialize
+from burr_core.serde import has_field_serde, serialize
 from burr_core.serde.attributes import attributes_of, set_attributes
 from burr_core.serde.flat import flat_copy
 from burr_core.serde.kinds import has_fields, kind_of
@@ -61,7 +61,7 @@ def own_copy(
             made = from_parts(kind, *parts_of(value)) if base_of(kind) else copy.copy(value)
             unfilled.append(made)
         elif records and kind_of(kind) == "array":
-            made = value.copy()
+            made = _copy_array(value, shell)
         elif records and serialize.is_registered(kind):
             made = value
             with contextlib.suppress(TypeError):  # it holds a lock, or the like
@@ -93,6 +93,31 @@ def own_copy(
             set_attributes(made, shell_inside(attributes_of(made)))
     copies.clear()  # `shell` refers to itself, so it would hold these until a collection
     return result
+
+
+def copy_for_undo(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy everything in a state that a checkpoint would hold, so that a step can be undone."""
+    copied = own_copy(values, stored=True)
+    for key in filter(has_field_serde, values):
+        # The key's own serializer may look into an object of any class.
+        with contextlib.suppress(Exception):  # The value holds a lock, or the like.
+            copied[key] = copy.deepcopy(values[key])
+    return copied
+
+
+def _copy_array(array: Any, copy_cell: Callable[[Any], Any]) -> Any:
+    """Copy an array, a series or a data frame. Its own `copy` shares the objects in its cells."""
+    made = array.copy()
+    if hasattr(made, "isetitem"):  # a data frame
+        for position, dtype in enumerate(made.dtypes):
+            if str(dtype) == "object":
+                made.isetitem(position, _copy_array(made.iloc[:, position], copy_cell))
+    elif str(getattr(made, "dtype", None)) == "object" and not hasattr(made, "get_loc"):
+        # An index, which has `get_loc`, is immutable. For the others this is a view of the cells.
+        cells = getattr(made, "array", made).reshape(-1)
+        for index, cell in enumerate(cells):
+            cells[index] = copy_cell(cell)
+    return made
 
 
 def _is_editable(kind: type) -> bool:

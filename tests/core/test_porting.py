@@ -163,3 +163,12 @@ def test_an_error_that_does_not_pickle_leaves_a_process_map(kind, arrives_as, me
     with pytest.raises(arrives_as) as caught:
         looping(work).with_parallel_executor(ProcessPoolExecutor).build().step()
     assert str(caught.value) == message and "fail_in_a_child" in str(caught.value.__cause__)
+
+
+def test_every_undeclared_write_is_named_once(caplog):
+    updates = [{"a": 1, "b": 1}, {"a": 2, "c": 1}, {"a": 3, "b": 2}]
+    work = action([], [])(lambda state: state.update(**updates[state["__SEQUENCE_ID"]]))
+    with pytest.raises(ContractError, match="wrote 'a', 'b', which are not"):
+        looping(work).build().step()
+    steps(looping(work).with_contract("warn").build(), 3)
+    assert [re.findall(r"'(\w)'", message) for message in caplog.messages] == [["a", "b"], ["c"]]

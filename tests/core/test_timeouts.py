@@ -1,7 +1,9 @@
 """`timeout`, and cancelling a wait, on a real event loop whose clock jumps."""
 
 import asyncio
+import contextlib
 import sys
+import time
 
 import pytest
 
@@ -139,3 +141,26 @@ def test_a_stream_that_answers_its_timeout_with_a_final_state_has_dealt_with_it(
 
     assert run_skipping_time(read()) == ("cut short", [])
     assert burr_spans.steps[0].attributes["error.type"] == "TimeoutError"
+
+
+@pytest.mark.parametrize("awaits_afterwards", [False, True])
+def test_an_action_that_blocks_the_loop_past_its_timeout_is_named(caplog, awaits_afterwards):
+    @action([], [])
+    async def fetch(state):
+        time.sleep(0.3)
+        if awaits_afterwards:
+            await asyncio.sleep(60)
+        return state
+
+    app = chain(fetch=fetch).with_policy("fetch", timeout=0.05).build()
+    with pytest.raises(TimeoutError) if awaits_afterwards else contextlib.nullcontext():
+        asyncio.run(app.arun())
+    [warning] = caplog.messages
+    assert "'fetch'" in warning and "blocked the event loop" in warning
+
+
+def test_a_timeout_that_is_on_time_is_not_warned_of(caplog):
+    app = chain(work=taking(60)).with_policy("work", timeout=10).build()
+    with pytest.raises(TimeoutError):
+        run_skipping_time(app.arun())
+    assert caplog.messages == []
