@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import base64
+import contextlib
 import datetime as dt
 import ipaddress
 import json
@@ -61,12 +62,29 @@ def _base64(data: bytes) -> str:
 
 
 def _clock_parts(value: dt.datetime | dt.time) -> list[Any]:
-    zone, offset = value.tzinfo, value.utcoffset()
-    if zone is not None and offset is not None and type(zone) not in (dt.timezone, ZoneInfo):
-        zone = dt.timezone(offset)
-        if value.replace(tzinfo=zone) != value:
-            raise SerdeError("this time is ambiguous in its zone; use zoneinfo.ZoneInfo")
-    return [value.replace(tzinfo=None).isoformat(), zone, value.fold]
+    zone = value.tzinfo
+    if zone is not None and type(zone) not in (dt.timezone, ZoneInfo):
+        value = _in_a_standard_zone(value, zone)
+    return [value.replace(tzinfo=None).isoformat(), value.tzinfo, value.fold]
+
+
+def _in_a_standard_zone(value: dt.datetime | dt.time, zone: dt.tzinfo) -> dt.datetime | dt.time:
+    """Return the same time in a `timezone` or a `ZoneInfo` that has the rules of its own zone."""
+    # pytz keeps a zone's name, and dateutil the path of its file.
+    name = getattr(zone, "zone", None) or getattr(zone, "_filename", "")
+    name = str(name).rpartition("zoneinfo/")[2]
+    with contextlib.suppress(NotImplementedError, AttributeError):  # It needs a date.
+        if (fixed_offset := zone.utcoffset(None)) is not None:
+            return value.replace(tzinfo=dt.timezone(fixed_offset))
+    with contextlib.suppress(LookupError, ValueError, OSError):  # No zone has that name.
+        for fold in (value.fold, 1 - value.fold):  # pytz tells a repeated hour by its offset.
+            standard = value.replace(tzinfo=ZoneInfo(name), fold=fold)
+            if standard.utcoffset() == value.utcoffset():
+                return standard
+    raise SerdeError(
+        f"the daylight-saving rules of its {type(zone).__name__} zone cannot be stored; convert it "
+        "with astimezone() to a zoneinfo.ZoneInfo or to UTC"
+    )
 
 
 def _clock(kind: Any) -> Callable[[list[Any]], Any]:

@@ -7,6 +7,7 @@ import burr.core
 import numpy as np
 import pandas as pd
 import pytest
+import pytz
 from dateutil import tz
 from langchain_core.documents import Document
 from langchain_core.messages import HumanMessage
@@ -170,8 +171,32 @@ def test_a_wide_structured_array():
     assert round_trip(wide).dtype == wide.dtype
 
 
-def test_a_foreign_time_zone_comes_back_equal_or_is_refused():
-    paris = tz.gettz("Europe/Paris")
-    assert round_trip(summer := datetime(2021, 7, 1, tzinfo=paris)) == summer
-    with pytest.raises(SerdeError, match="ambiguous"):
-        round_trip(datetime(2021, 10, 31, 2, 30, tzinfo=paris))
+@pytest.mark.parametrize(
+    "moment",
+    [
+        datetime(2021, 7, 1, tzinfo=tz.gettz("Europe/Paris")),
+        datetime(2021, 10, 31, 2, 30, tzinfo=tz.gettz("Europe/Paris"), fold=1),
+        pytz.timezone("Europe/Paris").localize(datetime(2021, 7, 1)),
+        pytz.timezone("Europe/Paris").localize(datetime(2021, 10, 31, 2, 30), is_dst=False),
+    ],
+)
+def test_a_foreign_time_zone_keeps_its_daylight_saving_rules(moment):
+    loaded = round_trip(moment)
+    assert (loaded.timestamp(), loaded.isoformat()) == (moment.timestamp(), moment.isoformat())
+    assert [loaded.replace(month=month).utcoffset().seconds for month in (1, 8)] == [3600, 7200]
+
+
+@pytest.mark.parametrize("zone", [tz.UTC, tz.tzoffset("X", 1800), pytz.UTC, pytz.FixedOffset(30)])
+def test_a_foreign_fixed_offset_is_kept(zone):
+    moment = datetime(2021, 7, 1, tzinfo=zone)
+    assert round_trip(moment).isoformat() == moment.isoformat()
+
+
+@pytest.mark.parametrize(
+    "zone",
+    [tz.tzstr("CET-1CEST"), pytz.timezone("Europe/Paris")],
+    ids=["a rule with no name", "pytz without localize"],
+)
+def test_a_time_zone_whose_rules_would_be_lost_is_refused(zone):
+    with pytest.raises(SerdeError, match="daylight-saving rules"):
+        round_trip(datetime(2021, 7, 1, tzinfo=zone))
