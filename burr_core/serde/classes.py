@@ -12,6 +12,7 @@ from burr_core.errors import SerdeError
 from burr_core.serde.attributes import data_of, set_attributes, storable
 from burr_core.serde.dispatch import Encoder, deserialize, serialize, tagged
 from burr_core.serde.evolving import Field, fit, pydantic_fields
+from burr_core.serde.field_types import check_field_types, checksums
 from burr_core.serde.kinds import field_names, kind_of
 from burr_core.serde.naming import class_name, loaded_class
 from burr_core.serde.subclasses import base_of, from_parts, parts_of
@@ -43,7 +44,9 @@ def _decode_enum(stored: dict[str, Any], **kwargs: Any) -> Any:
 
 def _encode_named_tuple(value: Any, **kwargs: Any) -> dict[str, Any]:
     fields = serialize(dict(zip(value._fields, value, strict=True)), **kwargs)
-    stored = tagged("py.namedtuple", cls=class_name(type(value)), value=fields)
+    kind: type = type(value)
+    types = checksums(kind, value._fields)
+    stored = tagged("py.namedtuple", cls=class_name(kind), value=fields, types=types)
     return stored | {"others": others} if (others := storable(data_of(value), **kwargs)) else stored
 
 
@@ -54,6 +57,7 @@ def _decode_named_tuple(stored: dict[str, Any], **kwargs: Any) -> Any:
         raise SerdeError(f"{stored['cls']} has the fields {kind._fields}, not {tuple(values)}")
     instance = tuple.__new__(kind, [values[name] for name in kind._fields])
     set_attributes(instance, deserialize(stored.get("others", {}), **kwargs))
+    check_field_types(instance, tuple(stored["value"]), stored)
     return instance
 
 
@@ -123,7 +127,8 @@ def _encode_record(value: Any, **kwargs: Any) -> dict[str, Any]:
     in_slots = {name: others.pop(name) for name in others.keys() - getattr(value, "__dict__", {})}
     data = serialize(fields | others, **kwargs) | storable(dict(sorted(in_slots.items())), **kwargs)
     tag = "py.dataclass" if kind_of(kind) == "dataclass" else "py.record"
-    return tagged(tag, cls=class_name(kind), value=data, others=sorted(data.keys() - fields.keys()))
+    other_names, types = sorted(data.keys() - fields.keys()), checksums(kind, tuple(fields))
+    return tagged(tag, cls=class_name(kind), value=data, others=other_names, types=types)
 
 
 def _decode_record(stored: dict[str, Any], **kwargs: Any) -> Any:
@@ -136,6 +141,8 @@ def _decode_record(stored: dict[str, Any], **kwargs: Any) -> Any:
     if hasattr(kind, "__attrs_attrs__") and _caches_its_hash(kind):
         values["_attrs_cached_hash"] = None
     set_attributes(instance, values | left)
+    stored_fields = tuple(name for name in attributes if name not in stored.get("others", ()))
+    check_field_types(instance, stored_fields, stored)
     return instance
 
 

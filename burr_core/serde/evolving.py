@@ -64,10 +64,11 @@ def fit(
         )
         if no_fields is not None:
             raise SerdeError(problem)
-        _warn_once(f"{problem}. The old values stay on it as attributes.")
+        warn_once(f"{problem}. The old values stay on it as attributes.")
     return values, left
 
 
 @functools.lru_cache(maxsize=256)
-def _warn_once(message: str) -> None:
+def warn_once(message: str) -> None:
+    """Log a warning, unless the same one was logged a short while ago."""
     logger().warning(message)

@@ -65,7 +65,7 @@ def serialize_field(field_name: str, value: Any, /, **kwargs: Any) -> Any:
 
 def _culprit(path: str, value: Any, options: dict[str, Any]) -> tuple[str, Any]:
     """The innermost value that cannot be stored, and where it is."""
-    for step, item in () if serialize.is_registered(type(value)) else _parts(value):
+    for step, item in () if serialize.is_registered(type(value)) else parts_of_value(value):
         try:
             serialize(item, **options)
         except Exception:
@@ -73,7 +73,8 @@ def _culprit(path: str, value: Any, options: dict[str, Any]) -> tuple[str, Any]:
     return path, value
 
 
-def _parts(value: Any) -> list[tuple[str, Any]]:
+def parts_of_value(value: Any) -> list[tuple[str, Any]]:
+    """Return the values directly inside a container or a record, each with its place."""
     kind = kind_of(type(value))  # type: ignore[arg-type]
     if kind == "mapping":
         keys = [(f" (the key {key!r:.40})", key) for key in value]

@@ -116,7 +116,8 @@ def rebuilt(
 
 
 def _tag(tag: str, value: Any, **parts: Any) -> dict[str, Any]:
-    return {serde.KEY: tag, "value": value, **parts}
+    """Write a tagged value. Its fields are not checked against their types: some may be unknown."""
+    return {serde.KEY: tag, "value": value, "types": None, **parts}
 
 
 class _Tagger:

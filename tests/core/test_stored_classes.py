@@ -14,6 +14,7 @@ import pytest
 
 from burr_core import State, action, serde
 from burr_core.errors import ErrorStandIn, SerdeError
+from burr_core.integrations.pydantic import PydanticTypingSystem
 from burr_core.persistence import SQLitePersister
 from tests.core.test_serde import round_trip
 from tests.fixtures import stored_records
@@ -312,3 +313,70 @@ def test_what_is_no_part_of_a_record_does_not_stop_its_save():
     assert list(map(repr, round_trip(values))) == list(map(repr, values))
     with pytest.raises(SerdeError, match="stat_result"):
         State({"a": os.stat(".")}).serialize()
+
+
+def resumed(store, **options):
+    return looping(count, store, **options).build().state
+
+
+def save_order(store, order):
+    looping(count, store, state={"n": 0, "orders": [order]}).build().step()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_field_of_another_type_is_converted_or_refused_by_name(deploy, store, kind):
+    save_order(store, deploy(KINDS[kind], "cost: str", "tags: list[str]")(cost="3", tags=["1"]))
+    order = deploy(KINDS[kind], "cost: int", "tags: list[int]")
+    for load in (lambda: resumed(store), lambda: store.load(None, "app")["state"]):
+        if kind in ("model", "pydantic dataclass"):
+            assert load()["orders"] == [order(cost=3, tags=[1])]
+        else:
+            with pytest.raises(ValueError, match=r"Order\.(cost|tags) was stored as a"):
+                load()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_migrate_gets_the_old_value_of_such_a_field_first(deploy, store, mode, kind):
+    save_order(store, deploy(KINDS[kind], "cost: str")(cost="3 euros"))
+    order = deploy(KINDS[kind], "cost: int")
+
+    def migrate(state):
+        return state.update(orders=[order(cost=int(state["orders"][0].cost.split()[0]))])
+
+    app = mode.build(looping(count, mode.store(store), migrate=migrate))
+    assert app.state["orders"] == [order(cost=3)]
+    with pytest.raises(SerdeError, match=r"Order\.cost was stored as a str") as refusal:
+        resumed(store, migrate=lambda state: state)
+    assert "euros" not in str(refusal.value)
+
+
+def test_a_conversion_shows_in_the_next_span(deploy, store, burr_spans):
+    save_order(store, deploy(KINDS["model"], "cost: str")(cost="3"))
+    deploy(KINDS["model"], "price: int = Field(validation_alias=AliasChoices('cost'))")
+    looping(count, store, hooks=[burr_spans.hook()]).build().step()
+    edit = {"op": "replace", "path": "/orders/0/price", "value": 3, "old": "3"}
+    assert json.loads(burr_spans.steps[0].attributes["burr.state.edits"]) == [edit]
+
+
+@pytest.mark.parametrize("kind", ["model", "dataclass"])
+def test_a_value_that_never_fitted_its_unchanged_field_stays_as_it_is(deploy, store, kind):
+    order = deploy(KINDS[kind], "cost: int", "note: str")(cost=3, note="")
+    order.cost = "3"
+    save_order(store, order)
+    deploy(KINDS[kind], "cost: int", "note: str | None")
+    assert resumed(store)["orders"][0].cost == "3"
+
+
+def test_an_older_row_does_not_say_the_types_and_always_opens(deploy, caplog):
+    old = deploy(KINDS["model"], "cost: str", "note: str", "items: list")
+    row = serde.serialize(old(cost="3", note="gift", items=["a"]))
+    del row["types"]
+    deploy(KINDS["model"], "cost: int", "note: int", "items: list[int]")
+    assert vars(serde.deserialize(row)) == {"cost": 3, "note": "gift", "items": ["a"]}
+    assert ["Order.note" in message for message in caplog.messages] == [True]
+
+
+def test_a_key_of_a_typed_state_that_became_a_number(deploy, store):
+    looping(count, store, state={"n": 0, "qty": "3"}).build().step()
+    typing = PydanticTypingSystem(deploy(KINDS["model"], "n: int", "qty: int"))
+    assert looping(count, store).with_typing(typing).build().state["qty"] * 2 == 6

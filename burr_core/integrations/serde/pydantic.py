@@ -16,6 +16,7 @@ from burr_core.errors import SerdeError
 from burr_core.serde.attributes import data_of, set_attributes, storable
 from burr_core.serde.dispatch import KEY, Encoder, deserialize, serialize, tagged
 from burr_core.serde.evolving import fit, pydantic_fields
+from burr_core.serde.field_types import check_field_types, checksums
 from burr_core.serde.naming import class_name, loaded_class
 
 _CONTAINERS = {kind.__name__: kind for kind in (list, dict, set, frozenset, tuple)}
@@ -100,7 +101,11 @@ def encode_model(model: BaseModel, **kwargs: Any) -> dict[str, Any]:
     no_fields = given.difference(fields)
     removed = {name: item for name, item in vars(model).items() if name in no_fields}
     data = serialize(parts, **kwargs) | {"removed": storable(removed, **kwargs)}
-    return tagged("pydantic.model", **_named(type(model)), value=data)
+    kind: type = type(model)
+    stored = tagged("pydantic.model", **_named(kind), value=data)
+    if not kind.__module__.startswith(_CLIENTS):  # A client does not validate its replies.
+        stored["types"] = checksums(kind, tuple(data["fields"]))
+    return stored
 
 
 def decode_model(stored: dict[str, Any], **kwargs: Any) -> BaseModel:
@@ -130,6 +135,8 @@ def decode_model(stored: dict[str, Any], **kwargs: Any) -> BaseModel:
             "__pydantic_private__": _private(kind, parts["private"]),
         }
     )
+    if not kind.__module__.startswith(_CLIENTS):
+        check_field_types(model, tuple(parts["fields"]), stored)
     return model
 
 
