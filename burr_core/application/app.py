@@ -42,6 +42,7 @@ class Background(NamedTuple):
     first_attempt: int | None = None
     spawn_annotations: Mapping[str, str] | None = None
     next_attempt: Attempt | None = None
+    upgrade_id: str = ""
 
 
 class Application(Generic[DataT]):
@@ -93,6 +94,7 @@ class Application(Generic[DataT]):
             lineage=past.lineage,
             inherited_hooks=tuple(hook for hook in adapters.adapters if hook.inherited),
             contract=contract,
+            upgrade_id=past.upgrade_id,
         )
         if sequence_id is not None:
             state = state.update(**{SEQUENCE_ID: sequence_id})

@@ -12,6 +12,7 @@ from burr_core.application.upgrade import Upgrade
 from burr_core.errors import ResumeError
 from burr_core.graph import Graph
 from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
+from burr_core.serde.field_types import postponing_checks
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State, TypingSystem
 from burr_core.state.copying import own_copy
 from burr_core.types import Lineage, Origin, ParentPointer
@@ -52,6 +53,13 @@ class Resume:
     ) -> Start:
         """The first state, and where it came from."""
         self.upgrade.check(graph)
+        with postponing_checks():
+            values, background = await self._start(own, graph, saver, typing)
+        return values, background._replace(upgrade_id=self.upgrade.identity())
+
+    async def _start(
+        self, own: ParentPointer, graph: Graph, saver: Any, typing: TypingSystem[Any] | None
+    ) -> Start:
         restore = partial(self._restore, graph, typing)
         if self.fork_from is not None:
             return await self._fork(own, self.fork_from, saver, restore)

@@ -50,6 +50,8 @@ class ApplicationContext(ApplicationIdentifiers):
     contract: str = "writes"
     error: ErrorStandIn | None = None
     """In an action that `on_error` led to: the `type_name` and `message` of that error."""
+    upgrade_id: str = ""
+    """A checksum of the app's `migrate` and `renamed`. A map runs children again if it changes."""
 
     @staticmethod
     def get() -> ApplicationContext | None:

@@ -114,9 +114,7 @@ def _fault_in(retry: object) -> str | None:
     kinds = retry.on if isinstance(retry.on, tuple) else (retry.on,)
     is_function = callable(retry.on) and not isinstance(retry.on, type)
     if not is_function and not (kinds and are_error_types(kinds)):
-        return (
-            f"its `on` is {retry.on!r}, not an Exception class, a tuple of them or a function"
-        )
+        return f"its `on` is {retry.on!r}, not an Exception class, a tuple of them or a function"
     return None
 
 

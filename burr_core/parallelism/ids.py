@@ -12,33 +12,64 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from burr_core.action import Action
+from burr_core.application import ApplicationContext
 from burr_core.errors import SerdeError
 from burr_core.parallelism.tasks import RunnableGraph
 from burr_core.serde import serialize_field
+from burr_core.serde.fields import parts_of_value
 from burr_core.state import State, is_reserved
+
+_MAX_DEPTH = 4
 
 
 class ChildIds:
+    """Gives the ids of one map step's children their last part, which is a digest of their work."""
+
     def __init__(
-        self, map_: Action, state: State[Any], inputs: dict[str, Any], saver: Any, loader: Any
+        self,
+        map_: Action,
+        state: State[Any],
+        context: ApplicationContext,
+        inputs: dict[str, Any],
+        saver: Any,
+        loader: Any,
     ) -> None:
         self._map, self._state, self._inputs = map_, state, inputs
         self._saver, self._loader = saver, loader
         self._options = getattr(getattr(loader, "sync", loader), "serde_kwargs", {})
+        self._upgrade = [context.upgrade_id] if context.upgrade_id else []
+        self._settings: dict[int, str] = {}
 
     def suffix(self, graph: RunnableGraph, state: State[Any]) -> str:
+        """Return the end of the id of the child that runs this graph on this state."""
         if self._loader is None:
             return "" if self._saver is None else f".{os.urandom(6).hex()}"
         work = [self._map.name, graph.entrypoint, self._storable(state._values)]
         for action in graph.graph.actions:
             held = getattr(action, "bound_params", vars(action))
-            # A list or a dict is as likely to be a cache as a setting, so its source stands for it.
             settings = self._storable({k: v for k, v in held.items() if isinstance(v, Hashable)})
             if len(settings) < len(held) or _may_have_captured_values(action):
+                # A client or a closure cannot be compared, so what it was made from stands for it.
                 work.append(self._source)
+            others = {k: v for k, v in held.items() if k not in settings}
+            if others:
+                work.append(self._digest_of_others(action, others))
             taken = set.union(*action.optional_and_required_inputs) & self._inputs.keys()
             work.append(settings | self._storable({name: self._inputs[name] for name in taken}))
-        return f".{_digest(work)}"
+        return f".{_digest(work + self._upgrade)}"
+
+    def _digest_of_others(self, action: Action, others: dict[str, Any]) -> str:
+        """Digest an action's lists, dicts and models once, since all its children share them."""
+        if id(action) not in self._settings:
+            self._settings[id(action)] = _digest(self._storable_parts(others, _MAX_DEPTH))
+        return self._settings[id(action)]
+
+    def _storable_parts(self, value: Any, depth: int) -> Any:
+        """Return a value as JSON data, with None for each part that cannot be stored."""
+        with contextlib.suppress(SerdeError):
+            return serialize_field("", value, **self._options)
+        parts = parts_of_value(value) if depth else []
+        return [[place, self._storable_parts(part, depth - 1)] for place, part in parts] or None
 
     @functools.cached_property
     def _source(self) -> str:

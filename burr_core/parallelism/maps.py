@@ -118,7 +118,7 @@ class MapActionsAndStates(TaskBasedParallelAction):
             for item in await _listed(self.actions(state, context, inputs))
         ]
         substates = await _listed(self.states(state, context, inputs))
-        ids = ChildIds(self, state, inputs, saver, loader)
+        ids = ChildIds(self, state, context, inputs, saver, loader)
         return [
             SubGraphTask(
                 graph,

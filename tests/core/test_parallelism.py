@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -245,3 +246,68 @@ def test_a_retry_with_one_item_changed_keeps_the_other_results(store, tmp_path):
         looping(Squares(), store, state=start(tmp_path)).build().step()
     looping(Squares(), store, override_state_values={"items": [1, 5, 3]}).build().step()
     assert attempts(tmp_path) == [1, 2, 3, 5]
+
+
+@pytest.mark.parametrize("holder", ["bound", "attribute"])
+@pytest.mark.parametrize("client", [None, threading.Lock()], ids=["plain", "with a client"])
+def test_a_retry_notices_that_a_dict_of_the_action_has_changed(store, holder, client):
+    ran, config = [], {"prices": {0: 10}, "client": client}
+
+    def price(state, config):
+        ran.append(state["i"])
+        return state.update(out=config["prices"][state["i"]])
+
+    class Price(SingleStepAction):
+        reads, writes = ("i",), ("out",)
+
+        def run_and_update(self, state):
+            return {}, price(state, self.config)
+
+    child = action(["i"], ["out"])(price).bind(config=config) if holder == "bound" else Price()
+    child.config = config
+    work = map_reduce_action(
+        child,
+        [State({"i": 0}), State({"i": 1})],
+        lambda state, results: state.update(n=[result["out"] for result in results]),
+        *([], ["n"], []),
+    )
+    app = looping(work, store).build()
+    for _ in range(2):
+        with pytest.raises(KeyError):
+            app.step()
+    assert sorted(ran) == [0, 1, 1]
+    config["prices"] = {0: 11, 1: 21}
+    assert app.step()[2]["n"] == [11, 21]
+
+
+@plain_modes
+def test_a_new_migrate_runs_the_finished_children_again_and_the_same_one_does_not(
+    mode, store, tmp_path
+):
+    def attempt(**deploy):
+        (tmp_path / "fail 2").touch()
+        builder = looping(squares(mode), mode.store(store), state=start(tmp_path), **deploy)
+        with pytest.raises(KeyError):
+            mode.step(mode.build(builder))
+        return attempts(tmp_path).count(1)
+
+    assert attempt() == 1
+    assert attempt(migrate=lambda state: state.update(version=1)) == 2
+    assert attempt(migrate=lambda state: state.update(version=1)) == 2
+    assert attempt(migrate=lambda state: state.update(version=2)) == 3
+
+
+def test_a_migrate_is_recognized_in_another_process(tmp_path):
+    program = """
+        from burr_core.application.upgrade import Upgrade
+
+        RATE = {}
+        def in_cents(amount):
+            return amount * RATE
+        def migrate(state):
+            return state.update(n=in_cents(state["n"])) if state["unit"] in {{"a", "b"}} else state
+        print(Upgrade({{}}, {{}}, migrate).identity())
+    """
+    runs = enumerate([100, 100, 1000])
+    found = [run_python(program.format(r), tmp_path, PYTHONHASHSEED=n).stdout for n, r in runs]
+    assert found[0] == found[1] != found[2]
