@@ -27,6 +27,12 @@ __all__ = ["AsyncPostgreSQLPersister", "PostgreSQLPersister"]
 _MAX_NAME_BYTES = 63 - max(map(len, SUFFIXES.values()))  # the server would cut a longer name
 _ISO = "'YYYY-MM-DD HH24:MI:SS.US'"  # a cast would follow the server's DateStyle
 _LOCK_SPACE = zlib.crc32(b"burr_core") - 2**31
+_CONNECTION_DEFAULTS: dict[str, Any] = {
+    # In a SQL_ASCII database, psycopg would otherwise return text as bytes.
+    "client_encoding": "utf8",
+    # A pooler in transaction mode, such as PgBouncer, mixes up its clients' prepared statements.
+    "prepare_threshold": None,
+}
 
 
 class PostgreSQLPersister(SQLPersister):
@@ -82,6 +88,10 @@ class PostgreSQLPersister(SQLPersister):
         """As `from_values`, from a dict of its arguments."""
         return cls.from_values(**config)
 
+    @property
+    def _address(self) -> tuple[str, ...]:
+        return self.conninfo, repr(self.connect_kwargs), self.table_name
+
     def _reset(self) -> None:
         super()._reset()
         self._opening = threading.Lock()  # not `_lock`: a fork must not wait for a dead server
@@ -104,11 +114,12 @@ class PostgreSQLPersister(SQLPersister):
         with self._opening:
             if os.getpid() not in self._pools:
                 # The pool would hide a wrong address or password behind a time-out.
-                psycopg.connect(self.conninfo, **self.connect_kwargs).close()
+                connect_kwargs = _CONNECTION_DEFAULTS | self.connect_kwargs
+                psycopg.connect(self.conninfo, **connect_kwargs).close()
                 options: dict[str, Any] = {"min_size": 1, "max_size": 10, "timeout": 10}
                 self._pools[os.getpid()] = ConnectionPool(
                     self.conninfo,
-                    kwargs=self.connect_kwargs | {"autocommit": True},
+                    kwargs=connect_kwargs | {"autocommit": True},
                     open=True,
                     **options | self.pool_kwargs,
                 )
@@ -151,7 +162,7 @@ class PostgreSQLPersister(SQLPersister):
                 pool.putconn(connection)
             pool.check()  # one dead connection means a restart, so replace them all at once
 
-    def cleanup(self) -> None:
+    def _close(self) -> None:
         if (pool := self._pools.pop(os.getpid(), None)) is not None:
             pool.close()
 

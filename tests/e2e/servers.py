@@ -220,3 +220,21 @@ class Postgres(Server):
     def _is_up(self):
         check = [program("conda/bin/pg_isready"), "--quiet", "--dbname", self.conninfo]
         return super()._is_up() and subprocess.run(check).returncode == 0
+
+
+class PgBouncer(Server):
+    """A pooler in transaction mode, whose clients all share one connection to the server."""
+
+    stop_signal = signal.SIGINT
+
+    def __init__(self, folder, postgres):
+        port, settings = free_port(), Path(folder) / "pgbouncer.ini"
+        self.conninfo = f"host=127.0.0.1 port={port} user=burr dbname=postgres"
+        settings.write_text(
+            f"[databases]\npostgres = {postgres.conninfo}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        command = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
+        user = ["--user", "nobody"] if os.geteuid() == 0 else []
+        super().__init__(folder, [command, *user, settings], [f"127.0.0.1:{port}"])

@@ -14,6 +14,7 @@ from burr_otel.setup.file_exporter import encode
 from tests.core.conformance import BetweenALoadAndItsSave, Conformance, ready, save
 from tests.core.relay import Relay
 from tests.e2e.conftest import command_line
+from tests.e2e.servers import PgBouncer
 from tests.fixtures import stored
 from tests.otel.captured import capturing
 from tests.support import ROOT, count, free_port, looping, rows, steps, visible
@@ -47,15 +48,37 @@ class TestAnotherWorker(BetweenALoadAndItsSave):
 
 
 def test_a_save_takes_three_round_trips(postgres, compact):
-    unprepared = {"prepare_threshold": None}  # preparing is one more, once for each connection
     with (
         Relay(postgres.conninfo) as relay,
-        ready(PostgreSQLPersister(relay.conninfo, table(), None, unprepared, compact=compact)) as s,
+        ready(PostgreSQLPersister(relay.conninfo, table(), compact=compact)) as s,
     ):
         save(s, "app", 0, n=0)
         assert relay.trips_of(lambda: save(s, "app", 1, n=1)) == 3
         assert relay.trips_of(lambda: s.load(None, "app")) == 4
         assert relay.trips_of(lambda: save(s, "app", 2, n=2)) == 3
+
+
+def test_a_database_in_sql_ascii(postgres, compact):
+    name, state = f"d{uuid.uuid4().hex}", {"n": 0, "said": "é 見"}
+    with psycopg.connect(postgres.conninfo, autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name} ENCODING 'SQL_ASCII' TEMPLATE template0")
+    with ready(PostgreSQLPersister(f"{postgres.conninfo} dbname={name}", compact=compact)) as store:
+        for _ in range(2):
+            looping(count, store, state=state, app_id="café").build().step()
+        assert visible(store.load(None, "café")["state"]) == state | {"n": 2}
+        assert [(app.app_id, app.status) for app in store.list_apps()] == [("café", "completed")]
+
+
+def test_two_workers_behind_pgbouncer_in_transaction_mode(postgres, compact, tmp_path):
+    name = table()
+    with (
+        PgBouncer(tmp_path, postgres) as pooler,
+        ready(PostgreSQLPersister(pooler.conninfo, name, compact=compact)) as one,
+        ready(PostgreSQLPersister(pooler.conninfo, name, compact=compact)) as other,
+    ):
+        for worker in [one, other] * 10:
+            steps(looping(count, worker).build(), 2)
+        assert one.load(None, "app")["state"]["n"] == 40
 
 
 def test_the_command_reads_a_state_by_url(postgres, compact, tmp_path):
