@@ -34,7 +34,15 @@ class ResumeError(BurrError):
 
 
 class CheckpointConflictError(BurrError):
-    """Another writer has already saved this step of this app."""
+    """Another writer has already saved this step of this app, or has deleted the app."""
+
+    @classmethod
+    def after_deletion(cls, app_id: str, sequence_id: int) -> "CheckpointConflictError":
+        return cls(
+            f"Step {sequence_id} of app {app_id!r} was not saved: the checkpoint that it goes on "
+            "from has been deleted, and saving would bring its state back. Building the app again "
+            "starts it afresh."
+        )
 
     @classmethod
     def at(cls, app_id: str, sequence_id: int, newest: int) -> "CheckpointConflictError":

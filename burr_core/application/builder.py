@@ -292,13 +292,15 @@ class ApplicationBuilder(Generic[DataT]):
         hooks = list(self.lifecycle_adapters)
         if current_stand_in():  # a replayed action may build apps of its own
             saver, hooks = None, [hook for hook in hooks if not hook.commits]
+        saving_hook: Any = None
         if isinstance(saver, LifecycleAdapter):
             hooks.append(saver)
         elif saver is not None:
             from burr_core.persistence import PersisterHook, PersisterHookAsync
 
             await _check_store(saver, is_async)
-            hooks.append(PersisterHookAsync(saver) if is_async else PersisterHook(saver))
+            saving_hook = PersisterHookAsync(saver) if is_async else PersisterHook(saver)
+            hooks.append(saving_hook)
         if loader is not None and loader is not saver:
             await _check_store(loader, is_async)
 
@@ -310,6 +312,8 @@ class ApplicationBuilder(Generic[DataT]):
             background = Background(Lineage(own.app_id))
         else:
             values, background = await self._resume.start(own, graph, saver, self.typing_system)
+            if saving_hook is not None and _database_of(loader) == _database_of(saver):
+                saving_hook.starts_from = _loaded_row(background, own)
         if self._spawned_by is not None:
             background, inherited = _as_child(background, self._spawned_by)
             hooks += inherited
@@ -350,6 +354,20 @@ async def _check_store(store: Any, is_async: bool) -> None:
         with contextlib.suppress(NotImplementedError):
             if not (await store.is_initialized() if is_async else store.is_initialized()):
                 raise NotInitializedError.of(store)
+
+
+def _database_of(store: Any) -> object:
+    """Return a value that is equal for two stores that hold the same rows."""
+    store = getattr(store, "sync", store)
+    return getattr(store, "_address", None) or id(store)
+
+
+def _loaded_row(background: Background, own: ParentPointer) -> ParentPointer | None:
+    """Return the row that the app goes on from, unless it is a fork into another partition."""
+    if background.origin is None:
+        return None
+    row = background.origin.pointer
+    return row if (row.partition_key or "") == (own.partition_key or "") else None
 
 
 def _as_child(

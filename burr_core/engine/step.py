@@ -160,11 +160,10 @@ class Step:
                 self.recovery, self._call.failure, self._error = trial.recovery, self._error, None
         if self._error is None and self._hook_error is None:
             return self._result
-        if isinstance(self._error, Exception) and isinstance(
-            self._refusal, CheckpointConflictError
-        ):
+        refusal = self._refusal
+        if isinstance(refusal, CheckpointConflictError) and isinstance(self._error, Exception):
             # The caller must build the app again, which the action's error would not tell it.
-            self._refusal.__cause__, self._error = self._error, None
+            refusal.__cause__, self._error = self._error, None
         raise carried(cast(BaseException, first_of(self._error, self._hook_error)))
 
     def _begin(self) -> None:

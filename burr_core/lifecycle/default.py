@@ -21,6 +21,10 @@ def safe_json(obj: Any) -> str:
     return json.dumps(obj, default=str)
 
 
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
 def _now() -> str:
     from datetime import datetime
 
@@ -39,7 +43,7 @@ class StateAndResultsFullLogger(PreRunStepHook, PostRunStepHook):
         if mode not in ("append", "w"):
             raise ValueError(f"mode must be 'append' or 'w', not {mode!r}.")
         self.jsonl_path, self.json_dump = jsonl_path, json_dump
-        open(jsonl_path, mode[0]).close()
+        open(jsonl_path, mode[0], opener=_open_private).close()
 
     @takes_event(StepStarted)
     def pre_run_step(self, started: StepStarted) -> None:
@@ -55,7 +59,7 @@ class StateAndResultsFullLogger(PreRunStepHook, PostRunStepHook):
             "start_time": ended.step.step_storage[self],
             "end_time": _now(),
         }
-        with open(self.jsonl_path, "a", encoding="utf-8") as log:
+        with open(self.jsonl_path, "a", encoding="utf-8", opener=_open_private) as log:
             log.write(self.json_dump(line) + "\n")
 
 

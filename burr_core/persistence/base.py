@@ -65,7 +65,11 @@ class BaseStateSaver(abc.ABC):
         status: Status,
         **kwargs: Any,
     ) -> None:
-        """Store the whole row, or raise and store none of it."""
+        """Store the whole row, or raise and store none of it.
+
+        The keyword `follows` is a `ParentPointer` to the row in this store that the step started
+        from, if there is one. A store should refuse the save if that app has since been deleted.
+        """
 
     def is_async(self) -> bool:
         return False

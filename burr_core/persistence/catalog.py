@@ -5,8 +5,9 @@ from __future__ import annotations
 import abc
 from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
+from burr_core.errors import CheckpointConflictError
 from burr_core.persistence.base import BaseStatePersister, PersistedStateData, as_key
 
 App = tuple[str, str]
@@ -40,6 +41,12 @@ class Catalog(BaseStatePersister):
     @abc.abstractmethod
     def _delete(self, app: App, unless_active_since: str | None = None) -> int:
         """With its sub-applications, all or nothing."""
+
+    def _refuse_after_deletion(self, app: App, sequence_id: int) -> NoReturn:
+        """Refuse the save of a deleted app, and remove what its step's children saved meanwhile."""
+        if not self._sequence_ids(app):
+            self._delete(app)
+        raise CheckpointConflictError.after_deletion(app[1], sequence_id)
 
     def list_apps(self, *partition_keys: str | None) -> list[AppSummary]:
         """The apps of these partitions, or else of all, the last one written first."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from burr_core.lifecycle import PostRunStepHook, PostRunStepHookAsync
 from burr_core.lifecycle.stamp import Stamp
 from burr_core.persistence.base import AsyncBaseStateSaver, BaseStateSaver
 from burr_core.state import State
-from burr_core.types import Attempt, Lineage
+from burr_core.types import Attempt, Lineage, ParentPointer
 
 
 def _row(
@@ -35,7 +36,31 @@ def _row(
     return partition_key, app_id, sequence_id, action.name, stamped, status
 
 
-class PersisterHook(PostRunStepHook):
+def _takes_any_keyword(save: Any) -> bool:
+    """Return whether a store's `save` method has `**kwargs`, as the base class declares."""
+    code = getattr(inspect.unwrap(save), "__code__", None)
+    return code is not None and bool(code.co_flags & inspect.CO_VARKEYWORDS)
+
+
+class _Saving:
+    """Remembers each app's last row, so that the store can tell when the app has been deleted."""
+
+    persister: Any
+    starts_from: ParentPointer | None = None
+    """The row in this store that the builder loaded the app from."""
+
+    def _keywords(self, details: Mapping[str, Any]) -> dict[str, Any]:
+        follows = details.get("app_storage", {}).get(self, self.starts_from)
+        if follows is None or not _takes_any_keyword(self.persister.save):
+            return {}
+        return {"follows": follows}
+
+    def _note_saved(self, row: tuple[Any, ...], details: Mapping[str, Any]) -> None:
+        partition_key, app_id, sequence_id = row[:3]
+        details.get("app_storage", {})[self] = ParentPointer(app_id, partition_key, sequence_id)
+
+
+class PersisterHook(_Saving, PostRunStepHook):
     """Saves each step to a store. `with_state_persister` adds it."""
 
     commits = True
@@ -44,10 +69,12 @@ class PersisterHook(PostRunStepHook):
         self.persister = persister
 
     def post_run_step(self, *args: Any, **details: Any) -> None:
-        self.persister.save(*_row(*args, **details))
+        row = _row(*args, **details)
+        self.persister.save(*row, **self._keywords(details))
+        self._note_saved(row, details)
 
 
-class PersisterHookAsync(PostRunStepHookAsync):
+class PersisterHookAsync(_Saving, PostRunStepHookAsync):
     """`PersisterHook` for an async store."""
 
     commits = True
@@ -56,4 +83,6 @@ class PersisterHookAsync(PostRunStepHookAsync):
         self.persister = persister
 
     async def post_run_step(self, *args: Any, **details: Any) -> None:
-        await self.persister.save(*_row(*args, **details))
+        row = _row(*args, **details)
+        await self.persister.save(*row, **self._keywords(details))
+        self._note_saved(row, details)

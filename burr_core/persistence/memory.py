@@ -12,6 +12,7 @@ from burr_core.persistence.forks import ForkSafe
 from burr_core.persistence.threaded import ThreadedPersister
 from burr_core.state import State
 from burr_core.state.copying import own_copy
+from burr_core.types import ParentPointer
 
 
 class DevNullPersister(Catalog):
@@ -85,6 +86,8 @@ class InMemoryPersister(Catalog, ForkSafe):
         position: str,
         state: State[Any],
         status: Status,
+        *,
+        follows: ParentPointer | None = None,
         **kwargs: Any,
     ) -> None:
         app = as_key(partition_key), as_key(app_id)
@@ -102,6 +105,10 @@ class InMemoryPersister(Catalog, ForkSafe):
             rows = self._apps.get(app, {})
             if rows and (newest := next(reversed(rows))) >= sequence_id:
                 raise CheckpointConflictError.at(app_id, sequence_id, newest)
+            if follows is not None:
+                earlier = self._apps.get((as_key(follows.partition_key), follows.app_id), {})
+                if next(reversed(earlier), -1) < (follows.sequence_id or 0):
+                    self._refuse_after_deletion(app, sequence_id)
             rows[sequence_id] = row
             self._apps[app] = self._apps.pop(app, rows)
             if spawner is not None:

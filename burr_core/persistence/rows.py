@@ -6,9 +6,10 @@ import json
 from typing import Any, NamedTuple
 
 from burr_core.persistence import compact
-from burr_core.persistence.base import utc_now
+from burr_core.persistence.base import as_key, utc_now
 from burr_core.persistence.catalog import App
 from burr_core.persistence.tables import Session
+from burr_core.types import ParentPointer
 
 OF_APP = "partition_key = ? AND app_id = ?"
 OF_STEP = f"{OF_APP} AND sequence_id = ?"
@@ -69,9 +70,18 @@ def read(db: Session, app: App, head: Head) -> compact.Replayed:
     return stored
 
 
-def insert_plain(db: Session, app: App, row: compact.Row, if_newest: bool) -> bool:
-    """Says whether a row was added. `if_newest` adds none if the app has that step or a later."""
+def insert_plain(
+    db: Session, app: App, row: compact.Row, if_newest: bool, follows: ParentPointer | None = None
+) -> bool:
+    """Insert a row, and return whether it was added.
+
+    With `if_newest`, it is not added if the app has that step or a later one. With `follows`, it
+    is not added if that row's app has been deleted.
+    """
     condition, parameters = _none_from(db, app, row.sequence_id) if if_newest else _ALWAYS
+    if follows is not None:
+        is_deleted, more = _deleted(db, follows)
+        condition, parameters = f"{condition} AND NOT ({is_deleted})", (*parameters, *more)
     inserted = db(
         "INSERT INTO {plain} (partition_key, app_id, sequence_id, position, status, state, "
         f"created_at) SELECT ?, ?, ?, ?, ?, ?, ? WHERE {condition}",
@@ -101,6 +111,16 @@ def insert_compact(
         *(*app, *row, checksum, now, *parameters),
     )
     return Head("compact", app[1], *row[:3], now, checksum), bool(inserted)
+
+
+def has_been_deleted(db: Session, row: ParentPointer) -> bool:
+    """Return whether a row is gone. One that was pruned does not count, since later ones remain."""
+    condition, parameters = _deleted(db, row)
+    return bool(db(f"SELECT 1 WHERE {condition}", *parameters))
+
+
+def _deleted(db: Session, row: ParentPointer) -> tuple[str, tuple[Any, ...]]:
+    return _none_from(db, (as_key(row.partition_key), row.app_id), int(row.sequence_id or 0))
 
 
 def _none_from(db: Session, app: App, sequence_id: int) -> tuple[str, tuple[Any, ...]]:

@@ -17,6 +17,7 @@ from burr_core.persistence.rows import OF_APP, OF_STEP, Head
 from burr_core.persistence.tables import Session, Tables
 from burr_core.serde.plain import as_plain
 from burr_core.state import State
+from burr_core.types import ParentPointer
 
 _WRITERS_KEPT = 128
 _LOADS_KEPT = 16  # a process may load many apps, and save none
@@ -27,6 +28,10 @@ _Done = TypeVar("_Done")
 
 class _NotAdded(BurrError):
     pass
+
+
+class _Deleted(BurrError):
+    """The row that a save goes on from is gone."""
 
 
 class _Following(NamedTuple):
@@ -43,6 +48,11 @@ class SQLPersister(Tables):
     def _reset(self) -> None:
         super()._reset()
         self._writers: dict[App, _Following] = {}
+
+    def cleanup(self) -> None:
+        """Close the connections and free the cached states. The persister can be used again."""
+        self._writers.clear()
+        self._close()
 
     def set_serde_kwargs(self, serde_kwargs: dict[str, Any]) -> None:
         self.serde_kwargs = serde_kwargs
@@ -151,30 +161,41 @@ class SQLPersister(Tables):
         position: str,
         state: State[Any],
         status: Status,
+        *,
+        follows: ParentPointer | None = None,
         **kwargs: Any,
     ) -> None:
         app = as_key(partition_key), as_key(app_id)
         row = compact.Row(int(sequence_id), position, status, None, "")  # it may be NumPy's
-        (self._save_compact if self.compact else self._save_plain)(app, row, state)
+        with contextlib.suppress(_Deleted):
+            (self._save_compact if self.compact else self._save_plain)(app, row, state, follows)
+            return
+        self._refuse_after_deletion(app, row.sequence_id)
 
-    def _save_plain(self, app: App, row: compact.Row, state: State[Any]) -> None:
+    def _save_plain(
+        self, app: App, row: compact.Row, state: State[Any], follows: ParentPointer | None
+    ) -> None:
         document = state.serialize(**self.serde_kwargs)
         body = compact.dumps(document)
 
         def insert(db: Session, if_newest: bool = True) -> bool:
             text = compact.dumps(jsonb.protected(document)) if db.layout.is_jsonb else body
-            return rows.insert_plain(db, app, row._replace(body=text), if_newest)
+            required = follows if if_newest else None
+            return rows.insert_plain(db, app, row._replace(body=text), if_newest, required)
 
         def write(db: Session) -> None:
-            _admit(db, app, row, state)
+            _admit(db, app, row, state, follows)
             insert(db, if_newest=False)
 
         if _names_a_spawner(state) or not self._at_once(app, insert):
             self._in_session(app, write)
 
-    def _save_compact(self, app: App, row: compact.Row, state: State[Any]) -> None:
+    def _save_compact(
+        self, app: App, row: compact.Row, state: State[Any], follows: ParentPointer | None
+    ) -> None:
         known = self._writers.pop(app, None)
-        if known is not None and known.head.sequence_id < row.sequence_id:
+        earliest = -1 if follows is None else follows.sequence_id or 0
+        if known is not None and earliest <= known.head.sequence_id < row.sequence_id:
             builds_on = known.head, known.writer.snapshot_id
             guess = known.writer.filled(row._replace(base=known.head.sequence_id), state)
 
@@ -186,7 +207,7 @@ class SQLPersister(Tables):
                 return self._keep(app, _Following(written, known.writer))
 
         def write(db: Session) -> _Following:
-            head, stored = _admit(db, app, row, state), None
+            head, stored = _admit(db, app, row, state, follows), None
             if head is not None and head.table == "compact":
                 with contextlib.suppress(ValueError, TypeError, RecursionError):  # damaged rows
                     stored = rows.read(db, app, head)
@@ -280,9 +301,13 @@ def _steps(db: Session, app: App) -> list[int]:
     return sorted({step for (step,) in found})
 
 
-def _admit(db: Session, app: App, row: compact.Row, state: State[Any]) -> Head | None:
-    """The newest row, which this one must come after. An app's first row links it."""
+def _admit(
+    db: Session, app: App, row: compact.Row, state: State[Any], follows: ParentPointer | None
+) -> Head | None:
+    """Check that a row may be added, and return the app's newest. Its first row links it."""
     head = rows.find(db, *app)
+    if follows is not None and rows.has_been_deleted(db, follows):
+        raise _Deleted
     if head is None:
         _link_to_spawner(db, app, Stamp.read(state, app[1], row.sequence_id))
     elif head.sequence_id >= row.sequence_id:

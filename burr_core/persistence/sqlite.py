@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import sqlite3
+import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any, ClassVar
+from urllib.parse import unquote, urlsplit
 
 from burr_core.persistence.catalog import App
 from burr_core.persistence.sql import SQLPersister
@@ -22,6 +24,7 @@ _ADVICE_WHEN_BUSY = (
 )
 
 _never_closed: list[sqlite3.Connection] = []
+_creating = threading.Lock()
 
 
 class SQLitePersister(SQLPersister):
@@ -65,6 +68,10 @@ class SQLitePersister(SQLPersister):
     def from_config(cls, config: dict[str, Any]) -> SQLitePersister:
         return cls(**config)
 
+    @property
+    def _address(self) -> tuple[str, ...] | None:
+        return None if self.in_memory else (self.location, self.table_name)
+
     def _reset(self) -> None:
         super()._reset()
         self._connection = None
@@ -83,6 +90,8 @@ class SQLitePersister(SQLPersister):
         self._connection, self._closer = connection, None
 
     def _connect(self) -> sqlite3.Connection:
+        if not self.in_memory:
+            _create_private_file(self.location)
         try:
             options: dict[str, Any] = {"check_same_thread": False, **self.connect_kwargs}
             connection: sqlite3.Connection = sqlite3.connect(self.location, **options)
@@ -146,7 +155,7 @@ class SQLitePersister(SQLPersister):
                     error.args = (f"{self.db_path}: {error}. {_ADVICE_WHEN_BUSY}",)
                 raise
 
-    def cleanup(self) -> None:
+    def _close(self) -> None:
         with self._lock:
             if self._connection is not None:
                 self._connection.close()
@@ -181,6 +190,21 @@ class AsyncSQLitePersister(ThreadedPersister):
     def from_config(cls, config: dict[str, Any]) -> Opening[AsyncSQLitePersister]:
         """As `from_values`, from a dict of its arguments."""
         return cls.from_values(**config)
+
+
+def _create_private_file(location: str) -> None:
+    """Create a missing database so that only its owner can read it, since it will hold secrets.
+
+    SQLite gives its other files the same mode. If this fails, connecting reports why.
+    """
+    if location.startswith("file:"):
+        uri = urlsplit(location)
+        if not {"mode=ro", "mode=rw"}.isdisjoint(uri.query.split("&")) or ":memory:" in location:
+            return
+        location = unquote(uri.path)
+    # Closing the file would drop the locks of a thread that had connected to it in the meantime.
+    with _creating, contextlib.suppress(OSError, ValueError):
+        os.close(os.open(os.path.realpath(location), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
 
 def _close(connection: sqlite3.Connection) -> None:

@@ -100,8 +100,12 @@ class Tables(Catalog, BaseCopyable, ForkSafe):
         """Find the tables."""
 
     @abc.abstractmethod
-    def cleanup(self) -> None:
+    def _close(self) -> None:
         """Close the connections. Using the persister again reopens them."""
+
+    @abc.abstractmethod
+    def cleanup(self) -> None:
+        """Close the connections, and free whatever is cached."""
 
     def _render(self, sql: str, layout: Layout) -> str:
         return sql.replace("?", self._placeholder).format(**layout.names, **self._words)

@@ -11,6 +11,7 @@ import pytest
 
 from burr_core import State
 from burr_core.errors import CheckpointConflictError, SerdeError
+from burr_core.parallelism import map_reduce_action
 from tests.support import count, looping, rows, steps
 
 
@@ -224,6 +225,42 @@ class Conformance:
             with pytest.raises(ValueError, match="time zone"):
                 persister.delete_idle(wrong)
         assert persister.delete_idle(timedelta(0)) == 5
+
+    @pytest.mark.parametrize("start", ["saved", "resumed", "forked"])
+    def test_a_request_in_flight_cannot_bring_a_deleted_user_back(self, persister, start):
+        app = steps(looping(count, persister).build(), 2)
+        if start == "resumed":
+            app = looping(count, persister).build()
+        elif start == "forked":
+            app = looping(count, persister, app_id="fork", fork_from_app_id="app").build()
+        persister.delete_partition(None)
+        for _ in range(2):
+            with pytest.raises(CheckpointConflictError, match="has been deleted"):
+                app.step()
+        assert persister.list_apps() == [] and app.state["n"] == 2
+
+    def test_nor_can_it_write_into_the_users_new_conversation(self, persister):
+        stale = steps(looping(count, persister).build(), 3)
+        persister.delete(None, "app")
+        looping(count, persister, state={"n": 100}).build().step()
+        with pytest.raises(CheckpointConflictError, match="has been deleted"):
+            stale.step()
+        assert rows(persister) == [(0, "completed", {"n": 101})]
+
+    def test_nor_do_the_children_of_its_map_stay(self, persister):
+        work = map_reduce_action(count, [State({"n": 0})] * 2, lambda state, _: state, [], [], [])
+        app = steps(looping(work, persister).build(), 1)
+        persister.delete_partition(None)
+        with pytest.raises(CheckpointConflictError, match="has been deleted"):
+            app.step()
+        assert persister.list_apps() == []
+
+    def test_pruning_does_not_stop_an_app_or_a_fork_in_flight(self, persister):
+        app = steps(looping(count, persister).build(), 3)
+        source = {"fork_from_app_id": "app", "fork_from_sequence_id": 0}
+        fork = looping(count, persister, app_id="fork", **source).build()
+        persister.prune(None, "app", keep_last=1)
+        assert (app.step()[2]["n"], fork.step()[2]["n"]) == (4, 2)
 
 
 class BetweenALoadAndItsSave:

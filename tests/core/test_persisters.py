@@ -1,7 +1,9 @@
 import asyncio
+import gc
 import pickle
 import shutil
 import sqlite3
+import tracemalloc
 from contextlib import closing
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import burr.core.persistence
 import pytest
 
 from burr_core import State
-from burr_core.errors import CorruptCheckpointError
+from burr_core.errors import CheckpointConflictError, CorruptCheckpointError
 from burr_core.persistence import (
     AsyncDevNullPersister,
     AsyncInMemoryPersister,
@@ -148,3 +150,55 @@ def test_an_erased_partition_is_not_left_in_the_file(store):
     store.delete_partition("user")
     store.cleanup()
     assert not any(b"private" in path.read_bytes() for path in Path(store.db_path).parent.iterdir())
+
+
+def test_a_deleted_app_is_refused_in_every_mode_and_through_a_second_persister(store, mode):
+    looping(count, store).build().step()
+    builder = looping(mode.action(count, ["n"], ["n"]), mode.store(store))
+    app = mode.build(builder.with_state_persister(mode.store(store.copy())))
+    store.delete_partition(None)
+    with pytest.raises(CheckpointConflictError, match="has been deleted"):
+        mode.step(app)
+    assert store.list_apps() == []
+
+
+def test_an_app_may_move_to_another_store(store):
+    looping(count, store).build().step()
+    other = InMemoryPersister()
+    looping(count, store).with_state_persister(other).build().step()
+    assert rows(other) == [(1, "completed", {"n": 2})]
+
+
+def test_a_store_whose_save_takes_no_keywords_still_works():
+    class Plain(InMemoryPersister):
+        def save(self, partition_key, app_id, sequence_id, position, state, status):
+            super().save(partition_key, app_id, sequence_id, position, state, status)
+
+    steps(looping(count, store := Plain()).build(), 2)
+    assert len(rows(store)) == 2
+
+
+@pytest.mark.parametrize("as_uri", [False, True])
+def test_only_its_owner_can_read_a_new_database(tmp_path, as_uri):
+    path = tmp_path / "new state.db"
+    place = {"db_path": path.as_uri(), "connect_kwargs": {"uri": True}} if as_uri else {}
+    with ready(SQLitePersister(**{"db_path": path} | place)) as store:
+        looping(count, store).build().step()
+        modes = {file.name: file.stat().st_mode & 0o777 for file in tmp_path.iterdir()}
+    assert modes == {f"new state.db{suffix}": 0o600 for suffix in ("", "-wal", "-shm")}
+    path.chmod(0o660)
+    ready(SQLitePersister(path)).cleanup()
+    assert path.stat().st_mode & 0o777 == 0o660
+
+
+def test_cleanup_frees_the_cached_states(tmp_path):
+    store = ready(SQLitePersister(tmp_path / "db", compact=True))
+    tracemalloc.start()
+    for n in range(20):
+        store.save(None, f"app {n}", 0, "work", State({"text": str(n) * 100_000}), "completed")
+    held = tracemalloc.get_traced_memory()[0]
+    store.cleanup()
+    gc.collect()
+    left = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held > 2_000_000 and left < held / 10

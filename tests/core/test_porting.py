@@ -88,6 +88,7 @@ def test_the_ready_made_hooks(tmp_path, monkeypatch):
     monkeypatch.setattr("time.sleep", (slept := []).append)
     hooks = [StateAndResultsFullLogger(path := tmp_path / "log.jsonl"), SlowDownHook(1, 2)]
     steps(looping(state={"n": 0, "odd": {1}}, hooks=hooks).build(), 2)
+    assert path.stat().st_mode & 0o777 == 0o600
     lines = [json.loads(line) for line in path.read_text().splitlines()]
     assert [(line["action"], line["state"]["n"]) for line in lines] == [("work", 1), ("work", 2)]
     assert slept == [1, 2, 1, 2]
