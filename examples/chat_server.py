@@ -23,7 +23,7 @@ from burr_core import ApplicationBuilder, GraphBuilder, State, action
 from burr_core.action import streaming_action
 from burr_core.persistence import AsyncSQLitePersister
 
-provider = burr_otel.configure(service_name="chat-server")
+burr_otel.configure(service_name="chat-server")
 HTTPXClientInstrumentor().instrument()
 OpenAIInstrumentor().instrument()
 
@@ -62,7 +62,6 @@ async def lifespan(api: FastAPI):
     async with store:
         await store.initialize()
         yield
-    provider.force_flush()  # uvicorn ends by a signal, which skips the flush at exit
 
 
 api = FastAPI(lifespan=lifespan)

@@ -22,7 +22,7 @@ from burr_otel.reading import TraceError, checkpoints
 from burr_otel.reading.paths import trace_files
 from burr_otel.replay import Review
 from burr_otel.replay.agent import Agent
-from burr_otel.setup.components import otlp_endpoint
+from burr_otel.setup.components import config_file, otlp_endpoint
 from burr_otel.setup.file_exporter import encode
 from burr_otel.views import as_json
 from burr_otel.views import review as wording
@@ -179,7 +179,7 @@ def _value(key: str, text: str, current: Any) -> Any:
 def _provider(asked: Asked, app: App) -> TracerProvider:
     """The agent's own, else one for the `OTEL_*` variables, else one for the file that was read."""
     options, path = asked.options, None
-    is_told = otlp_endpoint() or os.environ.get("OTEL_TRACES_EXPORTER")
+    is_told = otlp_endpoint() or config_file() or os.environ.get("OTEL_TRACES_EXPORTER")
     is_set_up = not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
     if not (is_told or is_set_up or options.jaeger or asked.source.is_a_stream):
         files = trace_files(options.traces[:1])

@@ -19,6 +19,7 @@ from burr_otel.payload.settings import Settings, read_settings
 from burr_otel.recorder import metrics
 from burr_otel.recorder.app import App
 from burr_otel.recorder.spans import Run, Step
+from burr_otel.setup.delivery import routine_flush
 
 _APP = "burr_otel.app"
 
@@ -138,7 +139,8 @@ class TracingHook(
             run.end(ended)
         if self._home_pid is not None and self._home_pid != os.getpid():
             # A worker may be killed at any time.
-            getattr(self._provider(), "force_flush", lambda: None)()
+            with routine_flush():
+                getattr(self._provider(), "force_flush", lambda: None)()
 
     @takes_event(lifecycle.StepStarted)
     @faults.containing

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import random
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
@@ -27,6 +28,23 @@ class _SystemIds(RandomIdGenerator):
 
     def generate_trace_id(self) -> int:
         return self._source.getrandbits(128) or 1
+
+
+@contextlib.contextmanager
+def without_empty_variables() -> Iterator[None]:
+    """Hide the empty `OTEL_*` variables. The specification calls them unset; the SDK does not."""
+    empty = {k: v for k, v in os.environ.items() if k.startswith("OTEL_") and not v.strip()}
+    for name in empty:
+        os.environ.pop(name, None)
+    try:
+        yield
+    finally:
+        os.environ.update(empty)
+
+
+def config_file() -> str:
+    """Return the SDK's configuration file, which takes the place of the variables, or ""."""
+    return os.environ.get("OTEL_CONFIG_FILE", "").strip()
 
 
 def _installed(variable: str, name: str, group: str) -> EntryPoint:

@@ -1,24 +1,45 @@
-"""Batching that stays out of the way: one warning an outage, a quick exit, and child processes."""
+"""Sends spans in batches: it rides out a short outage, warns once of a long one, and flushes."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
+import math
 import multiprocessing
 import multiprocessing.util
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from burr_otel import names
 from burr_otel.faults import logger
+from burr_otel.setup.components import without_empty_variables
 
 _QUEUE_SIZE = 16_384
-_SECONDS_TO_DRAIN = 4.0
-_SECONDS_WITHOUT_FLUSHES = 30.0  # after a failure
+_SECONDS_OF_RETRIES = 30.0  # at the start of an outage, while the queue holds the later spans
+_SECONDS_BETWEEN_RETRIES = 0.5
+_SECONDS_WITHOUT_ROUTINE_FLUSHES = 30.0  # after a failure
+_SECONDS_BETWEEN_CHECKS = 0.05
+
+_is_routine = ContextVar("burr_otel_routine_flush", default=False)
+
+
+@contextlib.contextmanager
+def routine_flush() -> Iterator[None]:
+    """Within this, a flush does not wait for a destination that failed a short while ago.
+
+    A worker flushes after every run, and a collector that is down must not slow each of them.
+    """
+    token = _is_routine.set(True)
+    try:
+        yield
+    finally:
+        _is_routine.reset(token)
 
 
 class _Complaints(logging.Filter, threading.local):
@@ -35,39 +56,53 @@ class _Complaints(logging.Filter, threading.local):
 _complaints = _Complaints()
 
 
-class _Courier(SpanExporter):
+class _RetryingExporter(SpanExporter):
+    """Wraps an exporter, of which each process gets its own."""
+
     def __init__(self, make: Callable[[], SpanExporter], destination: str) -> None:
         self._make, self._destination = make, destination
         self._exporters = {os.getpid(): make()}  # a connection does not survive a fork
-        self.failed_at: float | None = None
-        self.hurried_at: float | None = None
+        self.failed_at = -math.inf
+        self.exit_began_at = math.inf
+        self.down_since: float | None = None
         for name, source in list(logging.root.manager.loggerDict.items()):
             if name.startswith("opentelemetry.exporter") and isinstance(source, logging.Logger):
                 source.addFilter(_complaints)
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        hurried_at = self.hurried_at
-        if hurried_at is not None and (self.failed_at or 0) > hurried_at:
-            return SpanExportResult.FAILURE
+        # After one failure at exit, the rest is dropped, so that the process can end.
+        while self.failed_at < self.exit_began_at:
+            reason = self._send(spans)
+            if reason is None:
+                self.down_since = None
+                return SpanExportResult.SUCCESS
+            if self.down_since is None:
+                self.down_since = time.monotonic()
+                logger.warning(
+                    "Spans could not be sent to %s. They are kept for %d s or until exit, and "
+                    "then dropped until it recovers: %s",
+                    *(self._destination, _SECONDS_OF_RETRIES, reason),
+                )
+            self.failed_at = time.monotonic()
+            if self.failed_at > min(self.down_since + _SECONDS_OF_RETRIES, self.exit_began_at):
+                break
+            time.sleep(_SECONDS_BETWEEN_RETRIES)
+        return SpanExportResult.FAILURE
+
+    def _send(self, spans: Sequence[ReadableSpan]) -> str | None:
+        """Make one attempt, and return why it failed, or None."""
         heard = _complaints.heard = []
         try:
-            if hurried_at is not None and time.monotonic() > hurried_at + _SECONDS_TO_DRAIN:
-                raise TimeoutError("it was too slow to wait for")
             if os.getpid() not in self._exporters:
-                self._exporters[os.getpid()] = self._make()
-            result = self._exporters[os.getpid()].export(spans)
+                with without_empty_variables():
+                    self._exporters[os.getpid()] = self._make()
+            if self._exporters[os.getpid()].export(spans) is not SpanExportResult.FAILURE:
+                return None
         except Exception as error:
-            heard, result = [str(error)], SpanExportResult.FAILURE
+            return str(error)
         finally:
             _complaints.heard = None
-        if result is SpanExportResult.FAILURE and self.failed_at is None:
-            logger.warning(
-                "Spans could not be sent to %s, and are dropped until it recovers: %s",
-                self._destination,
-                heard[0] if heard else "no reason given",
-            )
-        self.failed_at = None if result is SpanExportResult.SUCCESS else time.monotonic()
-        return result
+        return heard[0] if heard else "no reason given"
 
     def shutdown(self) -> None:
         if (exporter := self._exporters.get(os.getpid())) is not None:
@@ -75,25 +110,30 @@ class _Courier(SpanExporter):
 
 
 class Delivery(BatchSpanProcessor):
+    """The span processor that `configure()` installs for each destination."""
+
     def __init__(
         self, make: Callable[[], SpanExporter], destination: str, delay_ms: int | None = None
     ) -> None:
-        self._courier = _Courier(make, destination)
+        self._retrying = _RetryingExporter(make, destination)
         self._watched_pid = 0
         self._may_be_killed = False
         is_sized = "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ
         is_timed = "OTEL_BSP_SCHEDULE_DELAY" in os.environ
         super().__init__(
-            self._courier, None if is_sized else _QUEUE_SIZE, None if is_timed else delay_ms
+            self._retrying, None if is_sized else _QUEUE_SIZE, None if is_timed else delay_ms
         )
 
     def on_end(self, span: ReadableSpan) -> None:
+        if self._retrying.exit_began_at != math.inf:  # or a busy thread could keep the exit waiting
+            return
         super().on_end(span)
         if self._watched_pid != os.getpid():
             self._watch_process()
         is_outermost = span.parent is None or span.parent.is_remote
         if self._may_be_killed and (is_outermost or names.METHOD in (span.attributes or ())):
-            self.force_flush()
+            with routine_flush():
+                self.force_flush()
 
     def _watch_process(self) -> None:
         """A `multiprocessing` child skips `atexit`, and a pool's worker is ended by a signal."""
@@ -103,16 +143,28 @@ class Delivery(BatchSpanProcessor):
         self._may_be_killed = multiprocessing.current_process().daemon  # Celery's children too
 
     def force_flush(self, timeout_millis: int | None = None) -> bool:
-        courier, now = self._courier, time.monotonic()
-        if courier.failed_at is not None and now < courier.failed_at + _SECONDS_WITHOUT_FLUSHES:
+        """Wait until every queued span is sent, and return whether that happened.
+
+        The wait ends early at the time-out, or when an export fails. No span is dropped for that.
+        """
+        exporter, start = self._retrying, time.monotonic()
+        is_down = exporter.down_since is not None
+        has_just_failed = start < exporter.failed_at + _SECONDS_WITHOUT_ROUTINE_FLUSHES
+        if _is_routine.get() and is_down and has_just_failed:
             return False
-        courier.hurried_at = now
+        # The SDK's own flush ignores its time-out, so it runs in a thread that can be left behind.
+        sender = threading.Thread(target=super().force_flush, name="burr-otel flush", daemon=True)
         try:
-            super().force_flush()
-        finally:
-            courier.hurried_at = None
-        return courier.failed_at is None
+            sender.start()
+        except RuntimeError:  # From Python 3.12, no thread starts at exit. `shutdown` follows.
+            return False
+        deadline = start + (30_000 if timeout_millis is None else timeout_millis) / 1000
+        while sender.is_alive() and exporter.failed_at < start and time.monotonic() < deadline:
+            sender.join(min(_SECONDS_BETWEEN_CHECKS, deadline - time.monotonic()))
+        return not sender.is_alive() and exporter.failed_at < start
 
     def shutdown(self) -> None:
-        self._courier.hurried_at = time.monotonic()
+        """Send what is queued, for as long as the exports succeed."""
+        self._retrying.exit_began_at = min(self._retrying.exit_began_at, time.monotonic())
+        super().force_flush()  # The SDK's own shutdown would give up after 30 s.
         super().shutdown()  # type: ignore[no-untyped-call]

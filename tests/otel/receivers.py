@@ -13,6 +13,8 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as ser
 class Received(service.TraceServiceServicer):
     def __init__(self):
         self.spans, self.resources, self.paths, self.variables = [], [], [], {}
+        self.before_each = lambda: 200
+        """Called for each HTTP request. It returns the status, and may take its time."""
 
     def Export(self, request, context=None):
         for resource in request.resource_spans:
@@ -41,9 +43,10 @@ def receiver(protocol):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             received.paths.append(self.path)
-            if self.path.endswith("/v1/traces"):
+            status = received.before_each()
+            if status == 200 and self.path.endswith("/v1/traces"):
                 received.Export(messages.ExportTraceServiceRequest.FromString(body))
-            self.send_response(200)
+            self.send_response(status)
             self.send_header("Content-Length", "0")
             self.end_headers()
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import socket
+import sys
 import textwrap
 from collections import Counter
 
@@ -15,7 +16,7 @@ from burr_otel import OTelHook
 from burr_otel.reading import read_file
 from burr_otel.setup.file_exporter import encode
 from tests.otel.receivers import receiver
-from tests.support import free_port, looping, run_python, spans_in, steps
+from tests.support import free_port, looping, run, run_python, spans_in, steps
 
 PROTOCOLS = ["grpc", "http/protobuf"]
 PRELUDE = """
@@ -170,3 +171,61 @@ def test_spans_of_a_multiprocessing_child_arrive(tmp_path, method):
     """
     program(tmp_path, body)
     assert len(spans_in(tmp_path / "burr-traces.jsonl")) == 4
+
+
+@pytest.mark.parametrize("name", ["there", "new/"])
+def test_a_folder_gets_a_file_inside_it(tmp_path, name):
+    (tmp_path / "there").mkdir()
+    program(tmp_path, "burr_otel.configure()\ntake(1)", BURR_OTEL_TRACES_FILE=name)
+    assert len(spans_in(tmp_path / name / "burr-traces.jsonl")) == 2
+    run([sys.executable, "-m", "burr_otel", "demo"], tmp_path, BURR_OTEL_TRACES_FILE=name)
+    assert len(spans_in(tmp_path / name / "burr-traces.jsonl")) > 10
+
+
+def test_an_empty_variable_is_as_if_unset(tmp_path):
+    body = """
+        import os
+        *_, delivery = burr_otel.configure()._active_span_processor._span_processors
+        print(delivery._batch_processor._max_queue_size, repr(os.environ["OTEL_TRACES_SAMPLER"]))
+        take(1)
+    """
+    names = """BSP_MAX_QUEUE_SIZE BSP_SCHEDULE_DELAY BSP_MAX_EXPORT_BATCH_SIZE TRACES_SAMPLER
+        EXPORTER_OTLP_TRACES_ENDPOINT EXPORTER_OTLP_COMPRESSION CONFIG_FILE"""
+    empty = {f"OTEL_{name}": "" for name in names.split()}
+    with receiver("http/protobuf") as collector:
+        done = program(tmp_path, body, **empty, **collector.variables)
+    assert (done.stdout, done.stderr, len(collector.spans)) == ("16384 ''\n", "", 2)
+
+
+CONFIG = """
+file_format: "1.0"
+resource:
+  attributes: [{name: service.name, value: from-the-file}]
+tracer_provider:
+  processors:
+    - batch: {exporter: {otlp_http: {endpoint: "${COLLECTOR}/v1/traces"}}}
+"""
+
+
+def test_the_sdks_configuration_file_decides_where_spans_go(tmp_path):
+    (tmp_path / "otel.yaml").write_text(CONFIG)
+    with receiver("http/protobuf") as collector:
+        url = collector.variables["OTEL_EXPORTER_OTLP_ENDPOINT"]
+        body = "burr_otel.configure('ignored')\ntake(1)"
+        done = program(tmp_path, body, OTEL_CONFIG_FILE="otel.yaml", COLLECTOR=url)
+    assert (len(collector.spans), done.stderr) == (2, "")
+    assert collector.resources[0]["service.name"] == "from-the-file"
+    assert not (tmp_path / "burr-traces.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    ("first", "words"),
+    [
+        ("", "OTEL_CONFIG_FILE cannot be used"),
+        ("sys.modules['opentelemetry.configuration'] = None", "pip install"),
+    ],
+)
+def test_a_configuration_file_that_cannot_be_used_is_an_error(tmp_path, first, words):
+    body = f"import sys\n{first}\nburr_otel.configure()"
+    done = program(tmp_path, body, check=False, OTEL_CONFIG_FILE="absent.yaml")
+    assert done.returncode == 1 and words in done.stderr.splitlines()[-1]
