@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import quote, quote_plus, unquote
 
 MAX_LABEL_BYTES = 256
 _CHARACTERS_AT_ONCE = 1 << 20
@@ -72,3 +73,12 @@ def pointer_keys(pointer: str) -> list[str]:
 def without_credentials(url: str) -> str:
     """The URL without its user and password."""
     return re.sub(r"//[^/]*@", "//", url)
+
+
+def spellings(secret: str) -> set[str]:
+    """Return the ways in which another text may repeat a secret: bare, in a URL, or escaped."""
+    url_safe = escaped(secret)
+    quoted = {quote(url_safe, safe=""), quote_plus(url_safe), unquote(secret)}
+    scheme, _, token = secret.partition(" ")
+    bare = token if scheme.lower() in ("bearer", "basic", "token") else secret.strip()
+    return {secret, bare, repr(secret)[1:-1], json.dumps(secret)[1:-1], *quoted}

@@ -106,14 +106,14 @@ class Calls:
     """Those of one step, in the order in which they began."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._endings = settings, itertools.count()
+        self._endings = itertools.count()
         self._calls: list[Call] = []
         self._ended: dict[Call, int] = {}
         redactor = settings.redactor
         self.sources = references.Sources(lambda key: redactor.scrub_name(key) == key)
 
-    def begin(self, function: str, arguments: Arguments) -> Call:
-        self._calls.append(call := Call(self._settings, function, arguments))
+    def begin(self, settings: Settings, function: str, arguments: Arguments) -> Call:
+        self._calls.append(call := Call(settings, function, arguments))
         return call
 
     def end(self, call: Call) -> None:

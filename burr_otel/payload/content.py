@@ -59,7 +59,7 @@ def _changed(redactor: Redactor, keys: frozenset[Any]) -> tuple[tuple[str, ...],
 
 
 class Content:
-    """The parts of one span that hold user data."""
+    """The parts of one span that hold user data. Each obeys `settings` as it is added."""
 
     is_incomplete = False
     _diff: Patch | None = None
@@ -69,26 +69,26 @@ class Content:
     _types: Mapping[str, Any] = {}
 
     def __init__(self, settings: Settings, max_logged: int) -> None:
-        self._settings, self._max_logged = settings, max_logged
+        self.settings, self._max_logged = settings, max_logged
         self._parts: dict[str, Patch | Document] = {}
 
     def add_edits(self, changes: list[Change], are_overrides: bool) -> None:
         """Overrides can be searched for by value. An app's initial state cannot."""
-        self._parts[names.EDITS] = edits = Patch(self._settings, changes)
+        self._parts[names.EDITS] = edits = Patch(self.settings, changes)
         self._overrides = edits.operations if are_overrides else ()
         if edits.has_types:
             self._note_types("edits", edits.types())
 
     def add_diff(self, changes: list[Change]) -> None:
-        self._parts[names.DIFF] = self._diff = Patch(self._settings, changes)
+        self._parts[names.DIFF] = self._diff = Patch(self.settings, changes)
         self._changed_keys = frozenset([change.path[0] for change in changes])
         if self._diff.has_types:
             self._note_types("diff", self._diff.types())
 
     def add_inputs(self, inputs: Mapping[str, Any]) -> None:
         types = {"": f"{UNKNOWN} keys only"}
-        if not self._settings.keys_only:
-            self._parts[names.INPUTS] = document = Document(self._settings, inputs)
+        if not self.settings.keys_only:
+            self._parts[names.INPUTS] = document = Document(self.settings, inputs)
             types = document.types(inputs)
         if types:
             self._note_types("inputs", grouped(types))
@@ -107,39 +107,39 @@ class Content:
             self._note_types("inputs_at", places)
 
     def _place_of(self, text: str, state: Mapping[str, Any]) -> str | None:
-        redactor = self._settings.redactor
+        redactor = self.settings.redactor
         changed = {key: state.get(key) for key in sorted(map(str, self._changed_keys))}
         return place_of(text, changed, view, lambda key: redactor.scrub_name(key) == key)
 
     def add_error(self, error: BaseException) -> None:
         """`error.type` has no module, and libraries have a `ConnectionError` of their own."""
         self._note_types("error", f"{type(error).__module__}:{type(error).__qualname__}")
-        if self._settings.keys_only:
+        if self.settings.keys_only:
             self._note_types("message", f"{UNKNOWN} keys only")
 
     def add_calls(self, calls: Calls, state: Mapping[str, Any]) -> None:
         record = calls.record(lambda text: self._place_of(text, state))
-        self._parts[names.CALLS] = Verbatim(self._settings, record, calls.is_redacted)
+        self._parts[names.CALLS] = Verbatim(self.settings, record, calls.is_redacted)
 
     def _note_types(self, of: str, types: Any) -> None:
         self._types = {**self._types, of: types}
-        self._parts[names.TYPES] = Verbatim(self._settings, self._types)
+        self._parts[names.TYPES] = Verbatim(self.settings, self._types)
 
     def add_unused_inputs(self, inputs: Mapping[str, Any]) -> None:
-        shown = dict.fromkeys(inputs, HIDDEN) if self._settings.keys_only else inputs
-        self._parts[names.UNUSED_INPUTS] = Document(self._settings, shown)
+        shown = dict.fromkeys(inputs, HIDDEN) if self.settings.keys_only else inputs
+        self._parts[names.UNUSED_INPUTS] = Document(self.settings, shown)
 
     def add_result(self, result: Any, state: Mapping[str, Any]) -> None:
-        if not self._settings.keys_only:
-            self._parts[names.RESULT] = Result(self._settings, result, state)
+        if not self.settings.keys_only:
+            self._parts[names.RESULT] = Result(self.settings, result, state)
 
     def add_graph(self, graph: Document) -> None:
         self._parts[names.GRAPH] = graph
 
     def log(self, attributes: Mapping[Any, Any], are_on_the_step: bool = False) -> None:
         """Of values that the step's record of calls has whole, only the start is kept."""
-        for key, value in conceal(self._settings.redactor.grade, dict(attributes)).items():
-            name = _TRACE_DETAILS.get(key, _name(self._settings.redactor, str(key)) or "_")
+        for key, value in conceal(self.settings.redactor.grade, dict(attributes)).items():
+            name = _TRACE_DETAILS.get(key, _name(self.settings.redactor, str(key)) or "_")
             if name is None:
                 continue
             if name.startswith(_RESERVED_NAMES):
@@ -148,8 +148,8 @@ class Content:
                 self._left_out += 1
                 continue
             self._logged |= {name}
-            is_private = self._settings.keys_only and key not in _TRACE_DETAILS
-            part = Document(self._settings, HIDDEN if is_private else value, str(key))
+            is_private = self.settings.keys_only and key not in _TRACE_DETAILS
+            part = Document(self.settings, HIDDEN if is_private else value, str(key))
             if are_on_the_step:
                 part.shorten(_START_OF_A_CALLS_VALUE)
             self._parts[name] = part
@@ -208,12 +208,12 @@ class Content:
 
         `found` learns of them. The state comes first, and the other values share what it leaves.
         """
-        parts, budget = self._parts, self._settings.max_bytes
+        parts, budget = self._parts, self.settings.max_bytes
         cut = [name for name, part in parts.items() if part.is_cut and part.can_continue]
         if not cut or limit < _SHORTEST_PIECE:
             return []
         spent = budget - room + weigh(found | {names.CONTINUED: tuple(cut), names.REDACTED: True})
-        splitter = Splitter(identity, budget, limit, self._settings.max_step_bytes - spent)
+        splitter = Splitter(identity, budget, limit, self.settings.max_step_bytes - spent)
         continued = []
         for name in sorted(
             cut, key=lambda n: (isinstance(parts[n], Document), parts[n].least_size)
@@ -231,7 +231,7 @@ class Content:
 
     def _add_summary(self, found: Attributes, diff: Patch, room: int) -> int:
         """Add the changed keys and their searchable values, and return the bytes spent."""
-        redactor = self._settings.redactor
+        redactor = self.settings.redactor
         keys, spent = _changed(redactor, self._changed_keys)
         if spent > room:
             keys = leading(keys, room - weigh({names.CHANGED: ()}))
@@ -253,7 +253,7 @@ class Content:
 
     def _cut(self, room: int, limit: int) -> None:
         """A part that will be continued anyway needs only a preview, and leaves room to others."""
-        is_continued = self._settings.max_step_bytes > min(self._settings.max_bytes, limit)
+        is_continued = self.settings.max_step_bytes > min(self.settings.max_bytes, limit)
         overheads = {name: size(name) + ENTRY_OVERHEAD for name in self._parts}
         wants = {}
         for name, part in self._parts.items():

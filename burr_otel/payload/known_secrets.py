@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
-from urllib.parse import quote, quote_plus, unquote
 
 from burr_core.state.diff import MAX_DEPTH
-from burr_otel.notation.text import escaped
+from burr_otel.notation.text import spellings
 from burr_otel.payload.render import Renderer
 from burr_otel.payload.secrets.containers import conceal
 from burr_otel.payload.settings import Settings
@@ -60,7 +58,7 @@ def known_secrets(settings: Settings, nearby: Iterable[Any], hidden: list[Any]) 
             search.secrets = hidden
             search.render({str(key): value})
     texts = {text[:_LONGEST_SECRET] for value in hidden for text in _texts(value)}
-    return {one for text in texts for one in _spellings(text) if len(one) >= _SHORTEST_SECRET}
+    return {one for text in texts for one in spellings(text) if len(one) >= _SHORTEST_SECRET}
 
 
 def _concealed(settings: Settings, values: Mapping[Any, Any]) -> Any:
@@ -89,11 +87,3 @@ def _texts(secret: Any) -> Iterator[str]:
             pending += [
                 (item, depth + 1) for item in (seen if type(seen) is list else seen.values())
             ]
-
-
-def _spellings(text: str) -> set[str]:
-    url_safe = escaped(text)
-    quoted = {quote(url_safe, safe=""), quote_plus(url_safe), unquote(text)}
-    scheme, _, token = text.partition(" ")
-    bare = token if scheme.lower() in ("bearer", "basic", "token") else text.strip()
-    return {text, bare, repr(text)[1:-1], json.dumps(text)[1:-1], *quoted}

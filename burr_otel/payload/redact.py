@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import fnmatch
 import re
 from collections.abc import Callable, Iterable
@@ -9,16 +10,22 @@ from typing import Any
 
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.payload.secrets.names import Grade, grade_of, words_of
-from burr_otel.payload.secrets.scan import find_secrets
+from burr_otel.payload.secrets.scan import find_secrets, merged
 
 RedactFunction = Callable[[str, Any], Any]
 """Gets a JSON pointer and the scalar there, and returns what to export in its place."""
 
 _SHORTEST_SECRET_TEXT = 7
 _NAMES_REMEMBERED = 1024
+_LONGEST_SECRET_IN_A_WORD = 7
+SCRUB_MARGIN = 2048
+"""How far past a cut a text is read, so that a secret that straddles the cut is recognized."""
 
 
 class Redactor:
+    secrets: tuple[str, ...] = ()
+    """Values that are hidden wherever they are repeated, the longest first."""
+
     def __init__(
         self,
         names: Iterable[str] = (),
@@ -48,6 +55,13 @@ class Redactor:
             [*self._names, *names], self._patterns + patterns, allowed, *self.functions, *functions
         )
 
+    def knowing(self, secrets: Iterable[str]) -> Redactor:
+        """Return a redactor with the same rules that also hides these values."""
+        twin = copy.copy(self)
+        twin.secrets, twin._clean_names = tuple(sorted(secrets, key=len, reverse=True)), set()
+        twin.needs_whole_texts |= any(len(secret) > SCRUB_MARGIN for secret in twin.secrets[:1])
+        return twin
+
     def grade(self, name: str) -> Grade:
         return grade_of(name[-256:], self._names)
 
@@ -75,13 +89,26 @@ class Redactor:
         return [text[start:end] for start, end in find_secrets(text, self._names)]
 
     def scrub(self, text: str) -> str:
-        if len(text) >= _SHORTEST_SECRET_TEXT and (places := find_secrets(text, self._names)):
+        """Return the text with a marker in the place of each secret in it."""
+        places = find_secrets(text, self._names) if len(text) >= _SHORTEST_SECRET_TEXT else []
+        if self.secrets:
+            places = merged(places + self._copies_in(text))
+        if places:
             starts, ends = zip(*places, strict=True)
             kept = zip((0, *ends), (*starts, None), strict=True)
             text = HIDDEN.join(text[start:end] for start, end in kept)
         for pattern in self._patterns:
             text = pattern.sub(HIDDEN, text)
         return text
+
+    def _copies_in(self, text: str) -> list[tuple[int, int]]:
+        places = []
+        for secret in filter(text.__contains__, self.secrets):
+            pattern = re.escape(secret)
+            if len(secret) <= _LONGEST_SECRET_IN_A_WORD:  # It may be inside a word by chance.
+                pattern = f"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])"
+            places += [found.span() for found in re.finditer(pattern, text)]
+        return places
 
 
 class NoRedactor(Redactor):

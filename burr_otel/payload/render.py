@@ -18,13 +18,12 @@ from burr_core.state.diff import (
 )
 from burr_otel.notation import markers
 from burr_otel.notation.text import clip, escaped, pointer_step
-from burr_otel.payload.redact import NoRedactor, Redactor
+from burr_otel.payload.redact import SCRUB_MARGIN, NoRedactor, Redactor
 from burr_otel.payload.secrets.containers import CONCEALED, conceal, is_concealed
 from burr_otel.payload.view import describe, view
 
 _MAX_INT_BITS = 10_000  # Python refuses to print an integer of over 4,300 digits
 _MAX_EXACT_INT = 2**53
-_SCRUB_MARGIN = 2048  # so that a secret that straddles a cut is still recognized
 _LONGEST_SHORT_TEXT = 1024
 _MOST_SCRUBBED_AT_ONCE = 8192
 _ITEMS_OF_A_CUT_CONTAINER = 2048
@@ -59,13 +58,13 @@ class LongText:
         if self._renderer.redactor.needs_whole_texts:
             length = len(self.raw)
         # A preview tries several lengths, and one reading serves them all.
-        wanted = min(len(self.raw), max(length, _LONGEST_SHORT_TEXT) + _SCRUB_MARGIN)
+        wanted = min(len(self.raw), max(length, _LONGEST_SHORT_TEXT) + SCRUB_MARGIN)
         if self._read < wanted or not self._read:
             self._shown = self._renderer.scrubbed(self.raw[:wanted], self._pointer)
             self._read = wanted  # last, since threads share a graph's texts
         if self._read == len(self.raw) or type(self._shown) is not str:
             return self._shown, 0
-        kept = self._shown[:-_SCRUB_MARGIN]
+        kept = self._shown[:-SCRUB_MARGIN]
         return kept, len(self.raw) - len(kept)
 
 
@@ -102,6 +101,9 @@ class Renderer:
             if value.bit_length() > _MAX_INT_BITS:
                 return self._marker(f"<int of {value.bit_length()} bits>")
             self.characters += value.bit_length() // 4
+            is_a_copy = self.redactor.secrets and str(value) in self.redactor.secrets
+            if is_a_copy and not self.redactor.is_allowed(pointer):
+                return self.hidden(value)
         elif kind is float:
             if not math.isfinite(value):
                 self.has_types = True
@@ -192,7 +194,7 @@ class Renderer:
     def key(self, key: str) -> str:
         """A key of a dict, redacted."""
         if len(key) > markers.MAX_KEY_LENGTH:
-            scrubbed = self.redactor.scrub(key[: markers.MAX_KEY_LENGTH + _SCRUB_MARGIN])
+            scrubbed = self.redactor.scrub(key[: markers.MAX_KEY_LENGTH + SCRUB_MARGIN])
             return self._marker(clip(scrubbed, markers.MAX_KEY_LENGTH))
         shown = self.redactor.scrub_name(key)
         if shown != key:

@@ -9,6 +9,7 @@ from typing import Any
 from burr_core.state import is_reserved
 from burr_core.state.diff import MAX_NODES, OPAQUE, Change, Number, Opaque, Shadow, Viewed
 from burr_otel.payload import stored
+from burr_otel.payload.copied_secrets import CopiedSecrets
 from burr_otel.payload.exclude import without_excluded
 from burr_otel.payload.secrets.containers import conceal, must_stay_whole
 from burr_otel.payload.settings import Settings
@@ -44,8 +45,10 @@ def private_values(state: Any) -> list[Any]:
 class StateFollower:
     """Says what changed since the state that it saw last."""
 
-    def __init__(self, settings: Settings, baseline: Mapping[str, Any] | None) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, baseline: Mapping[str, Any] | None, secrets: CopiedSecrets
+    ) -> None:
+        self._settings, self._secrets = settings, secrets
         self._shadow: Shadow | None = None
         self._baseline = baseline
         self._serializers: dict[str, stored.Serializer] = {}
@@ -71,11 +74,13 @@ class StateFollower:
         values = self.shown(state)
         if shadow is not None:
             found = shadow.update(values)
+            self._secrets.search_changes(found)
         else:
             is_whole = functools.partial(must_stay_whole, self._settings.redactor.grade)
             shadow = Shadow(view, is_whole=is_whole)
-            shadow.update(self.shown(baseline or {}))
+            self._secrets.search_changes(shadow.update(self.shown(baseline or {})))
             found = shadow.update(values)
+            self._secrets.search_changes(found)
             if baseline is None:
                 found = [Change("replace", (), values, {c.path[0]: c.new for c in found})]
         self._shadow = shadow
@@ -98,9 +103,14 @@ class StateFollower:
             if key in values:
                 values[key] = _stored_by(serialize, values[key])
         if private := private_fields(_model_of(state)):
+            self._secrets.search_hidden((key, values[key]) for key in private if key in values)
             values |= {key: NOT_SHOWN for key in private if key in values}
         values = conceal(self._settings.redactor.grade, values)
-        return without_excluded(self._settings, values) if self._settings.excluded else values
+        if self._settings.excluded:
+            excluded_secrets: list[Any] = []
+            values = without_excluded(self._settings, values, excluded_secrets)
+            self._secrets.search_hidden(("", secret) for secret in excluded_secrets)
+        return values
 
 
 def in_stored_form(key: str, value: Any) -> Any:

@@ -13,6 +13,7 @@ from burr_core.graph import Choice
 from burr_core.lifecycle import AppCreated
 from burr_otel import names
 from burr_otel.payload.budget import Attributes, weigh
+from burr_otel.payload.copied_secrets import CopiedSecrets
 from burr_otel.payload.document import Document
 from burr_otel.payload.settings import Settings
 from burr_otel.payload.state import StateFollower
@@ -46,6 +47,7 @@ class App:
             # Phoenix files a whole trace under the session of the first span that arrives.
             self._session = (created.spawn_annotations or {}).get(_SESSION, spawner.app_id)
             self.annotations[_SESSION] = self._session
+        self.secrets = CopiedSecrets(settings)
         self._adopt(settings)
         self.spawning_span = links.span_in(created.spawn_annotations)
         self._graph = created.application_graph
@@ -59,10 +61,16 @@ class App:
             span = links.span_in(origin.annotations)
             self.previous = Previous(origin.kind, app_id, origin.pointer.sequence_id, span)
             baseline = None if links.WRONG_STATE in origin.annotations else origin.state
-        self.state = StateFollower(settings, baseline)
+        self.state = StateFollower(settings, baseline, self.secrets)
+
+    @property
+    def settings(self) -> Settings:
+        """The app's `rules`, which also hide copies of the secrets that it has met so far."""
+        return self.secrets.settings
 
     def _adopt(self, settings: Settings) -> None:
-        self.settings = self._tightened_by = settings
+        self.rules = self._tightened_by = settings
+        self.secrets.use(settings)
         self.identity = Identity(settings, self._workflow, self._info, self._session)
         self.run_attributes = self.identity.of_run()
         self.run_room = settings.max_bytes - weigh(self.run_attributes) - _RUN_ENDING_ROOM
@@ -78,8 +86,8 @@ class App:
         """From now on, hide also what those settings hide."""
         if other is None or other is self._tightened_by:
             return
-        tightened = self.settings.tightened_by(other)
-        if replace(tightened, must_redact=self.settings.must_redact) != self.settings:
+        tightened = self.rules.tightened_by(other)
+        if replace(tightened, must_redact=self.rules.must_redact) != self.rules:
             self._adopt(tightened)
             self.state.adopt(tightened)
         self._tightened_by = other

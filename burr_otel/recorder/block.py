@@ -28,9 +28,11 @@ class Block(Scope):
     """A replay answers the outer call, so an external function that it calls needs no record."""
 
     def __init__(self, step: Step, started: BlockStarted) -> None:
-        self._step, app = step, step.app
+        app = self.app = step.app
+        self._step = step
         self.content = Content(app.settings, _MAX_LOGGED_ON_BLOCK)
-        name, attributes = app.identity.scrubbed(started.span.name), app.identity.of_work
+        name = app.identity.label(app.settings.redactor.scrub_name(str(started.span.name)[:1024]))
+        attributes = app.identity.of_work
         if needs := started.span_dependencies:
             attributes = attributes | {names.DEPENDENCIES: app.identity.listed(needs)}
         self._room = app.settings.max_bytes - weigh(attributes) - len(name.encode())
@@ -47,8 +49,10 @@ class Block(Scope):
 
     def log(self, logged: AttributesLogged) -> None:
         tags, attributes = logged.tags, logged.attributes
+        self.app.secrets.search((tags or {}).get("arguments") or attributes)
+        settings = self.content.settings = self.app.settings
         if tags and "external" in tags and not self._is_within_a_call:
-            self._call = self._step.calls.begin(tags["external"], tags["arguments"])
+            self._call = self._step.calls.begin(settings, tags["external"], tags["arguments"])
             self._recorded = {"return", *(tags["arguments"] or ())}
         elif tags and self._call is not None:
             self._call.note(tags)
@@ -58,7 +62,7 @@ class Block(Scope):
 
     def end(self, error: BaseException | None) -> None:
         try:
-            app, room = self._step.app, self._room
+            app, room = self.app, self._room
             if error is not None:
                 room -= self.fail(app.settings, error, self._step.nearby, room)
             if self._call is not None:

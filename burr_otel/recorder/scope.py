@@ -18,6 +18,7 @@ from burr_otel.payload.errors import Failure
 from burr_otel.payload.glimpses import glimpse
 from burr_otel.payload.known_secrets import known_secrets
 from burr_otel.payload.settings import Settings
+from burr_otel.recorder.app import App
 from burr_otel.recorder.kinds import logged_kind
 
 INPUT, OUTPUT = (names.INPUT, names.INPUT_TYPE), (names.OUTPUT, names.OUTPUT_TYPE)
@@ -36,6 +37,7 @@ class Scope:
     """What the handles of a run, a step and a block have in common."""
 
     is_recording = False
+    app: App
     span: Span
     context: Context | None = None
     outer: Scope | None = None

@@ -20,6 +20,7 @@ from burr_core.lifecycle import (
     StepEnded,
     StepStarted,
 )
+from burr_core.state.copying import own_copy
 from burr_core.visibility import ActionSpan
 from burr_core.visibility.external import current_stand_in
 from burr_otel import names
@@ -87,9 +88,12 @@ class Run(Scope):
         """Say what the caller asked for."""
         if not self.is_recording:
             return
-        app, self.output, self._settings = self.app, Output(), self.app.settings
+        app, self.output, self._rules = self.app, Output(), self.app.rules
+        if self.outer is not None:
+            app.secrets.inherit(self.outer.app.secrets)
         self._room = app.run_room
         self.unused_inputs: dict[str, Any] = {}
+        self.inputs: dict[str, Any] = {}
         halts = (names.HALT_BEFORE, started.halt_before), (names.HALT_AFTER, started.halt_after)
         if found := {name: app.identity.listed(listed) for name, listed in halts if listed}:
             self.span.set_attributes(found)
@@ -98,9 +102,8 @@ class Run(Scope):
             # Concealed now, since an action may take a name and leave its value.
             given = user_values(dict(started.call_inputs))
             self.unused_inputs = conceal(app.settings.redactor.grade, given)
-            if not app.settings.keys_only:
-                shown = rendered(app.settings, self.unused_inputs)
-                self._room -= self.show(INPUT, shown, app.run_input_room)
+            self.inputs = own_copy(self.unused_inputs)  # An action may edit them.
+            app.secrets.search(self.inputs)
 
     def end(self, ended: CallEnded) -> None:
         """End the span, and count the call in the metrics."""
@@ -126,7 +129,10 @@ class Run(Scope):
             found[names.NEXT_ACTION] = label(ended.next_action.name)
         self.span.set_attributes(found)
         room = self._room - weigh(found)
-        if app.settings is self._settings and not app.settings.keys_only:  # not tightened since
+        if self.inputs and not app.settings.keys_only:
+            # Only now is it known whether a step has stored an input under a secret name.
+            room -= self.show(INPUT, rendered(app.settings, self.inputs), app.run_input_room)
+        if app.rules is self._rules and not app.settings.keys_only:  # not tightened since
             room -= self.show(OUTPUT, self.output.tree(), app.run_output_room)
         if isinstance(ended.exception, Exception):
             nearby = [ended.state, self.last_inputs, ended.call.call_inputs or {}]
@@ -146,6 +152,7 @@ class Step(Scope):
     content: Content
     _ids: SpanContext | None = None
     _calls: Calls | None = None
+    _inputs: Mapping[str, Any] = {}
 
     def __init__(self, run: Run) -> None:
         self._run, self.app, self._started_at = run, run.app, perf_counter()
@@ -164,9 +171,15 @@ class Step(Scope):
         if self.is_recording:
             self.content.is_incomplete = True  # stays so if a fault interrupts the next lines
             may_be_edited = started.fresh or not follower.is_following
-            if may_be_edited and (edits := follower.changes(started.state)):
+            edits = follower.changes(started.state) if may_be_edited else []
+            inputs = user_values(started.inputs) if started.inputs else {}
+            if not inputs.keys() <= self._run.inputs.keys():  # Apache Burr may not have told them.
+                self.app.secrets.search(inputs)
+            self.content.settings = self._settings_at_start = self.app.settings
+            if edits:
                 self.content.add_edits(edits, are_overrides=self.app.previous is not None)
-            if started.inputs and (inputs := user_values(started.inputs)):
+            if inputs:
+                self._inputs = own_copy(inputs)  # The action may edit them.
                 self.content.add_inputs(inputs)
             if self.app.has_glimpses:
                 values = follower.shown(started.state)
@@ -249,7 +262,11 @@ class Step(Scope):
             action = ended.step.action
             self._calls.sources.add(app.state.last_seen(action.reads), "before")
         if app.state.is_following:
-            self.content.add_diff(changes := app.state.changes(ended.state))
+            changes = app.state.changes(ended.state)
+            self.content.settings = app.settings
+            if self._inputs and self._settings_at_start is not app.settings:
+                self.content.add_inputs(self._inputs)  # The step has shown one to be a secret.
+            self.content.add_diff(changes)
             if self._calls is not None:
                 keys = dict.fromkeys(change.path[0] for change in changes if change.path)
                 self._calls.sources.add(app.state.last_seen(keys), "after")
@@ -295,4 +312,6 @@ class Step(Scope):
             if (block := self.block(logged.span)) is not None:
                 block.log(logged)
             else:
+                self.app.secrets.search(logged.attributes)
+                self.content.settings = self.app.settings
                 self.content.log(logged.attributes)

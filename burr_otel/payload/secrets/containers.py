@@ -43,6 +43,12 @@ def conceal(grade: Grader, container: _Container) -> _Container:
     return _in_list(grade, container) if len(container) <= _MOST_ARGUMENTS else container
 
 
+def may_conceal(keys: tuple[Any, ...]) -> bool:
+    """Return whether a dict with these keys could hold a name beside a value."""
+    names, values, rows = _roles(keys)
+    return bool(names and (values or rows))
+
+
 def is_concealed(value: Any) -> bool:
     """Whether `conceal` made it."""
     return type(value) is dict and CONCEALED in value

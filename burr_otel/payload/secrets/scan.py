@@ -79,7 +79,7 @@ def find_secrets(text: str, extra: tuple[str, ...]) -> list[Place]:
     for literal, pattern, rule in _clues(extra):
         if literal in text and (found := pattern.search(text, text.find(literal))):
             places += _follow(text, pattern.finditer(text, found.start()), rule)
-    return _merged(places) if len(places) > 1 else places
+    return merged(places) if len(places) > 1 else places
 
 
 def _follow(text: str, clues: Iterator[re.Match[str]], rule: _Rule) -> Iterator[Place]:
@@ -92,11 +92,12 @@ def _follow(text: str, clues: Iterator[re.Match[str]], rule: _Rule) -> Iterator[
                     yield start, end
 
 
-def _merged(places: list[Place]) -> list[Place]:
-    merged: list[Place] = []
+def merged(places: list[Place]) -> list[Place]:
+    """Sort the places, and join those that overlap or touch."""
+    joined: list[Place] = []
     for start, end in sorted(places):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
         else:
-            merged.append((start, end))
-    return merged
+            joined.append((start, end))
+    return joined
