@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.types import Types
 from burr_otel.payload.arguments import in_words
+from burr_otel.payload.copied_secrets import CopiedSecrets
 from burr_otel.payload.errors import Failure
+from burr_otel.payload.exclude import without_excluded
 from burr_otel.payload.known_secrets import known_secrets
 from burr_otel.payload.redact import NoRedactor
 from burr_otel.payload.render import Renderer, whole
@@ -50,3 +53,22 @@ def described(settings: Settings, error: BaseException, *nearby: Mapping[str, An
 def redacted(settings: Settings, values: dict[str, Any]) -> dict[str, Any]:
     """Plain JSON, without what a hook with these settings would hide."""
     return dict(whole(Renderer(settings.redactor).render(values)))
+
+
+def exported(settings: Settings, key: str, value: Any) -> Shown:
+    """Return a key's value as a hook with these settings would export it."""
+    if settings.keys_only or key in settings.private_keys:
+        return Shown(HIDDEN, {}, True)
+    value = in_stored_form(key, value)
+    renderer = Renderer(settings.redactor)
+    [plain] = whole(renderer.render(without_excluded(settings, {key: value}))).values()
+    return Shown(plain, types_in(value, plain), not renderer.truncated)
+
+
+def hiding_copies(settings: Settings, *states: Mapping[str, Any]) -> Settings:
+    """Return settings that also hide every copy of a secret that is in one of these states."""
+    secrets = CopiedSecrets(settings)
+    for state in states:
+        secrets.search(state)
+        secrets.search_hidden((key, state.get(key)) for key in settings.private_keys)
+    return secrets.settings

@@ -55,6 +55,14 @@ class Redactor:
             [*self._names, *names], self._patterns + patterns, allowed, *self.functions, *functions
         )
 
+    def as_data(self) -> dict[str, list[Any]]:
+        """Return the rules as JSON data. A user's function cannot be part of that."""
+        return {
+            "names": list(self._names),
+            "patterns": [[pattern.pattern, int(pattern.flags)] for pattern in self._patterns],
+            "allow_paths": ["/".join(path) for path in self._allowed],
+        }
+
     def knowing(self, secrets: Iterable[str]) -> Redactor:
         """Return a redactor with the same rules that also hides these values."""
         twin = copy.copy(self)

@@ -29,6 +29,8 @@ class Settings:
     openinference: bool = False
     must_redact: bool = False
     """Redaction was asked for, as against being on by default."""
+    private_keys: frozenset[str] = frozenset()
+    """Keys of the state that are not shown, for a state that has lost the model which says so."""
 
     def tightened_by(self, other: Settings) -> Settings:
         """These, hiding also what the other was told to hide. Its defaults change nothing."""
@@ -40,6 +42,7 @@ class Settings:
             redactor=redactor.with_rules_of(other.redactor),
             must_redact=self.must_redact or other.must_redact,
             excluded=tuple(dict.fromkeys(self.excluded + other.excluded)),
+            private_keys=self.private_keys | other.private_keys,
         )
         return self if tightened == self else tightened
 

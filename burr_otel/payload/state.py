@@ -37,9 +37,14 @@ def _model_of(state: Any) -> type:
     return dict if typing is None else typing.state_type()
 
 
+def private_keys(state: Any) -> frozenset[str]:
+    """Return the keys that a typed state's model marks as private."""
+    return private_fields(_model_of(state))
+
+
 def private_values(state: Any) -> list[Any]:
-    """Those that a typed state's model marks as private."""
-    return [state.get(key) for key in private_fields(_model_of(state))]
+    """Return the values of a typed state's private keys."""
+    return [state.get(key) for key in private_keys(state)]
 
 
 class StateFollower:
@@ -102,7 +107,7 @@ class StateFollower:
         for key, serialize in self._serializers.items():
             if key in values:
                 values[key] = _stored_by(serialize, values[key])
-        if private := private_fields(_model_of(state)):
+        if private := private_keys(state) | self._settings.private_keys:
             self._secrets.search_hidden((key, values[key]) for key in private if key in values)
             values |= {key: NOT_SHOWN for key in private if key in values}
         values = conceal(self._settings.redactor.grade, values)

@@ -16,7 +16,8 @@ from burr_otel.payload.budget import Attributes, weigh
 from burr_otel.payload.copied_secrets import CopiedSecrets
 from burr_otel.payload.document import Document
 from burr_otel.payload.settings import Settings
-from burr_otel.payload.state import StateFollower
+from burr_otel.payload.state import StateFollower, private_keys
+from burr_otel.payload.stored_rules import ANNOTATION, as_annotation
 from burr_otel.recorder import links
 from burr_otel.recorder.identity import Identity
 from burr_otel.recorder.links import Previous
@@ -42,12 +43,13 @@ class App:
         self._workflow, self._info = workflow, created.app
         self._session = created.app.app_id
         self.annotations: dict[str, str] = {}
-        """What each step passes on to its sub-applications, beside its span."""
+        """What each step stores and passes on to its sub-applications, beside its span's ids."""
         if settings.openinference and (spawner := created.app.lineage.spawned_by):
             # Phoenix files a whole trace under the session of the first span that arrives.
             self._session = (created.spawn_annotations or {}).get(_SESSION, spawner.app_id)
             self.annotations[_SESSION] = self._session
         self.secrets = CopiedSecrets(settings)
+        self._private_keys = private_keys(created.state)
         self._adopt(settings)
         self.spawning_span = links.span_in(created.spawn_annotations)
         self._graph = created.application_graph
@@ -71,6 +73,7 @@ class App:
     def _adopt(self, settings: Settings) -> None:
         self.rules = self._tightened_by = settings
         self.secrets.use(settings)
+        self.annotations[ANNOTATION] = as_annotation(settings, self._private_keys)
         self.identity = Identity(settings, self._workflow, self._info, self._session)
         self.run_attributes = self.identity.of_run()
         self.run_room = settings.max_bytes - weigh(self.run_attributes) - _RUN_ENDING_ROOM

@@ -163,6 +163,7 @@ class Step(Scope):
 
     def start(self, started: StepStarted) -> None:
         """Open the span and make it current. Its ids go into the step's annotations."""
+        started.annotations.update(self.app.annotations)
         if not self._run.is_recording:  # children in other processes must hear of that
             started.annotations.update(self._run.annotations)
             return
@@ -219,7 +220,6 @@ class Step(Scope):
         )
         self.enter(span, parent, current)
         self._ids = span.get_span_context()
-        started.annotations.update(app.annotations)
         started.annotations[links.TRACEPARENT] = links.traceparent(self._ids)
 
     def end(self, ended: StepEnded) -> None:

@@ -1,0 +1,69 @@
+"""Works out what a command may export of an app: no more than the app's own hook would."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from burr_otel.hook import OTelHook
+from burr_otel.notation.markers import HIDDEN
+from burr_otel.payload.redact import Redactor
+from burr_otel.payload.settings import Settings as Settings
+from burr_otel.payload.stored_rules import rules_in
+
+
+def combined_rules(
+    hooks: Sequence[OTelHook], checkpoints: Iterable[Mapping[str, str]]
+) -> tuple[Settings, bool]:
+    """Return the strictest of all the rules at hand, and whether the app's are among them.
+
+    Args:
+        hooks: The hooks of today's agent.
+        checkpoints: The annotations of some of the app's checkpoints.
+    """
+    stored = [rules for rules in map(rules_in, checkpoints) if rules is not None]
+    found = [hook.settings for hook in hooks] + [rules.settings for rules in stored]
+    settings, *others = [*found, OTelHook().settings]  # The last has the `BURR_OTEL_*` variables.
+    for other in others:
+        settings = settings.tightened_by(other)
+    if found:
+        settings = replace(settings, max_step_bytes=min(one.max_step_bytes for one in found))
+    lacks_function = any(rules.has_function for rules in stored) and not settings.redactor.functions
+    return settings, bool(found) and not lacks_function
+
+
+def hiding_all_but(settings: Settings, shown: Iterable[tuple[str, Any]]) -> Settings:
+    """Return settings that hide every value but those which spans already show in the clear.
+
+    Args:
+        settings: The rules that are known.
+        shown: Plain JSON values from the spans, each with its pointer.
+    """
+    return settings.tightened_by(replace(settings, redactor=_AllowList(shown), must_redact=True))
+
+
+class _AllowList(Redactor):
+    """A text may be exported wherever it was shown. A number may only under the same name."""
+
+    def __init__(self, shown: Iterable[tuple[str, Any]]) -> None:
+        super().__init__((), (), (), self._hide_unless_shown)
+        self._shown: set[Any] = {None}
+        pending = list(shown)
+        for pointer, value in pending:
+            if type(value) is dict:
+                pending += [(f"{pointer}/{key}", item) for key, item in value.items()]
+            elif type(value) is list:
+                pending += [(pointer, item) for item in value]
+            else:
+                self._shown.add(_identity(pointer, value))
+
+    def _hide_unless_shown(self, pointer: str, value: Any) -> Any:
+        return value if _identity(pointer, value) in self._shown else HIDDEN
+
+
+def _identity(pointer: str, scalar: Any) -> Any:
+    if scalar is None or type(scalar) is str:
+        return scalar
+    names = [step for step in pointer.split("/") if step != "-" and not step.isdecimal()]
+    return names[-1], repr(scalar)
