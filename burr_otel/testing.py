@@ -128,17 +128,18 @@ class CapturedSpans(SpanProcessor):
         return [node(root) for root in children.get(None, [])]
 
 
-def assert_case(graph: Any, path: str | os.PathLike[str]) -> None:
+def assert_case(graph: Any, path: str | os.PathLike[str], *, guard: bool = True) -> None:
     """Fail with the difference, unless the graph's action does what the case expects.
 
     `graph` may also be an unbuilt builder, or a function that returns either. A case that cannot
-    be run exactly fails too. `burr-otel case` saves one.
+    be run exactly fails too, as does one with a side effect, unless `guard` is False.
+    `burr-otel case` saves a case.
     """
     __tracebackhide__ = True
     from burr_otel.replay import replay_case  # most tests need none of this
     from burr_otel.views.review import in_words
 
-    found = replay_case(graph, path)
+    found = replay_case(graph, path, guard=guard)
     if found.verdict != "same":
         lines = [*map(in_words, found.differences)] or found.reasons
         said = "has changed" if found.differences else "cannot be checked"

@@ -15,6 +15,7 @@ from burr_otel.analysis.calls import INSTALL_PRICES, prices_version
 from burr_otel.analysis.export import family_spans
 from burr_otel.cli.source import Source
 from burr_otel.reading import TraceError, checkpoints
+from burr_otel.reading.output import write_output
 from burr_otel.views import as_json, lists, turns
 from burr_otel.views.selection import Selection
 from burr_otel.views.terminal import Terminal
@@ -152,8 +153,8 @@ def export(asked: Asked) -> Answer:
     if target == "-":
         whole = {"resourceSpans": found.resources}
         return Answer(lambda out: print(text, end=""), lambda: whole, found.gaps)
-    with open(target, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-        file.write(gzip.compress(text.encode()) if target.endswith(".gz") else text.encode())
+    data = gzip.compress(text.encode()) if target.endswith(".gz") else text.encode()
+    write_output(target, data, "export")
     told = f"Wrote {counted(found.spans, 'span')} of {counted(len(found.apps), 'app')} to {target}."
     named = ", ".join(app.app_id for app in found.apps if app.spawned_by is None)
     return Answer(

@@ -139,7 +139,7 @@ def _port(command: ArgumentParser) -> None:
 def _replay(command: ArgumentParser) -> None:
     add = command.add_argument
     add("apps", metavar="APP", nargs="*", help="default: all that pass the filters")
-    words = "run this action again; its unmarked side effects happen. May be repeated"
+    words = "run this action again; may be repeated"
     add("--run", metavar="ACTION", action="append", default=[], help=words)
     add(
         "--case",
@@ -149,6 +149,8 @@ def _replay(command: ArgumentParser) -> None:
         help="run saved cases, and read no spans",
     )
     add("--accept", action="store_true", help="make today's outcome the one that a case expects")
+    words = "let side effects outside @trace(external=True) functions really happen"
+    add("--no-guard", dest="guard", action="store_false", help=words)
 
 
 def _case(command: ArgumentParser) -> None:
@@ -156,6 +158,8 @@ def _case(command: ArgumentParser) -> None:
     command.add_argument(
         "--full", action="store_true", help="keep long keys that it did not declare"
     )
+    words = "with --db: the agent, for the classes in the state and the rules of its hook"
+    command.add_argument("--agent", help=words)
 
 
 def _fork(command: ArgumentParser) -> None:

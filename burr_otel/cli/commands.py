@@ -118,7 +118,12 @@ def run_and_exit() -> None:
     gc.freeze()
     gc.disable()  # little that is read becomes garbage, and looking for it would double the time
     if sys.argv[1:2] == ["replay"]:
+        from burr_otel.replay.guard import guard_until_exit
+
         refuse_until_exit()  # a thread that an action started may outlive the replay
-    status = main()
+        with guard_until_exit():
+            status = main()
+    else:
+        status = main()
     gc.freeze()  # nor is there a need to look at exit
     raise SystemExit(status)

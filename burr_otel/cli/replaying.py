@@ -70,7 +70,9 @@ def replay(asked: Asked) -> Answer:
     apps: Any = search(archive, **asked.filters()) if not options.apps else _named(asked)
     with _store(options) as store, _users_code(without_telemetry=True):
         progress = asked.source.progress("Replaying apps")
-        review = library.replay(options.agent, apps, options.run, store=store, progress=progress)
+        review = library.replay(
+            options.agent, apps, options.run, store=store, progress=progress, guard=options.guard
+        )
     for warning in review.warnings:
         asked.warn(warning)
     return _reviewed(review, wording.totals(review))
@@ -87,7 +89,7 @@ def _named(asked: Asked) -> list[App]:
 def replay_cases(options: Namespace) -> Answer:
     judge = library.accept_case if options.accept else library.replay_case
     with _users_code(without_telemetry=True):
-        review = Review([judge(options.agent, path) for path in options.case])
+        review = Review([judge(options.agent, path, guard=options.guard) for path in options.case])
     if not options.accept:
         return _reviewed(review, wording.counts(review))
     accepted = [
@@ -100,15 +102,13 @@ def replay_cases(options: Namespace) -> Answer:
 def case(asked: Asked) -> Answer:
     options, app = asked.options, asked.apps()[1]
     asked.source.refuse_as_output(options.output, "case")
-    with _store(options) as store:
-        if store and os.path.realpath(options.db) == os.path.realpath(options.output):
-            raise TraceError("The case would overwrite the database. Name another file.")
-        gaps = library.save_case(app, options.at, options.output, store=store, full=options.full)
+    with _store(options) as store, _users_code(without_telemetry=True):
+        gaps = library.save_case(
+            app, options.at, options.output, store=store, full=options.full, agent=options.agent
+        )
 
     def as_text(out: Terminal) -> None:
         out.line(f"Wrote {options.output}. It is redacted, but may hold personal data: read it.")
-        if options.db is not None:
-            out.line("What came from the database has not been through your hook's own rules.")
         out.line(f"To run it: burr-otel replay AGENT --case {shlex.quote(options.output)}")
 
     return Answer(as_text, lambda: {"file": options.output}, gaps)
@@ -148,7 +148,7 @@ def fork(asked: Asked) -> Answer:
         asked.warn(note)
     if (ran := history.apps.get((done.partition_key, done.app_id))) is None or not ran.steps:
         if done.error is not None:
-            raise TraceError(f"The fork failed with {type(done.error).__name__}: {done.error}")
+            raise TraceError(f"The fork failed with {type(done.error).__name__}, and left no span.")
         raise TraceError(f"{done.app_id} ran, but left no span to compare. Is sampling on?")
     original = history.apps[app.partition_key, app.app_id]
     [until] = [step for step in original.line() if step.span.key == done.until.span.key]

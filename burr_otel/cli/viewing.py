@@ -10,6 +10,7 @@ from burr_otel.cli import values
 from burr_otel.cli.answers import Answer, Asked
 from burr_otel.notation.text import without_credentials
 from burr_otel.reading import TraceError
+from burr_otel.reading.output import write_output
 from burr_otel.views.pages import drawing
 from burr_otel.views.pages.commands import Commands, Variable, option
 from burr_otel.views.report import pack
@@ -38,11 +39,8 @@ def _commands(asked: Asked) -> Commands:
 def report(asked: Asked) -> Answer:
     target = os.path.expanduser(asked.options.output)
     asked.source.refuse_as_output(target, "report")
-    if asked.options.db and os.path.realpath(asked.options.db) == os.path.realpath(target):
-        raise TraceError("The report would overwrite the database. Name another file.")
     written = pack(*asked.apps(), asked.urls, _commands(asked))
-    with open(target, "w", encoding="utf-8") as file:
-        file.write(written.html)
+    write_output(target, written.html.encode(), "report")
     named = [app.app_id for app in written.apps if app.spawned_by is None or app is written.apps[0]]
     others = f" and {counted(len(named) - 4, 'other')}" if named[4:] else ""
 

@@ -27,8 +27,11 @@ from burr_core.visibility.external import standing_in
 from burr_otel import OTelHook
 from burr_otel.analysis.known import Doubtful, NotKnown
 from burr_otel.analysis.wording import nearest
+from burr_otel.export_rules import Settings
 from burr_otel.notation import markers
 from burr_otel.reading import TraceError
+from burr_otel.replay import remedies
+from burr_otel.replay.guard import Stop
 from burr_otel.replay.rebuilding import Classes, classes_in, hints_of
 from burr_otel.replay.recording import Recording
 from burr_otel.replay.stand_in import refuse
@@ -105,17 +108,25 @@ class Agent:
             hint = nearest(name, self.actions) or f" It has: {', '.join(self.actions)}."
             raise TraceError(f"The graph has no action {name!r}.{hint}")
 
-    @functools.cached_property
-    def hook(self) -> OTelHook:
-        return self.new_hook()
+    @property
+    def hooks(self) -> list[OTelHook]:
+        """The `OTelHook`s of its builder, which say what to hide."""
+        adapters = getattr(self.builder, "lifecycle_adapters", ())
+        return [hook for hook in adapters if isinstance(hook, OTelHook)]
 
-    def new_hook(self, workflow: str | None = None) -> OTelHook:
-        """One that hides what those of its builder hide."""
-        hook = OTelHook(workflow)
-        for other in getattr(self.builder, "lifecycle_adapters", ()):
-            if isinstance(other, OTelHook):
-                hook.settings = hook.settings.tightened_by(other.settings)
-        return hook
+    @property
+    def packages(self) -> set[str]:
+        """The top-level packages that its actions are written in."""
+        written = (getattr(one, "originating_fn", type(one)) for one in self.actions.values())
+        found = {str(getattr(code, "__module__", "")).partition(".")[0] for code in written}
+        return found - {"burr", "burr_core", "functools"}
+
+    def reason_for(self, stop: Stop, settings: Settings) -> str:
+        """Say why a step that the guard stopped is skipped, and what to do about it."""
+        place = f", at {stop.line}" if stop.line else ""
+        remedy = remedies.NO_GUARD if self.is_apache else remedies.MARK_IT
+        effect = settings.redactor.scrub(stop.effect)  # A file may be named after a secret.
+        return f"The guard stopped an attempt to {effect}{place}. {remedy}"
 
     @functools.cached_property
     def classes(self) -> Classes:

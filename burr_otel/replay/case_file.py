@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from burr_otel.notation.text import escaped, pointer_step
 from burr_otel.notation.types import Types, ungrouped
 from burr_otel.reading import TraceError
+from burr_otel.reading.output import write_output
+from burr_otel.replay.guard import unguarded
 from burr_otel.replay.recording import Recording
 from burr_otel.replay.values import ABSENT, Known, Value, split
 
@@ -93,15 +94,10 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def write(path: str | os.PathLike[str], recording: Recording) -> None:
-    """All or nothing, since `--accept` writes over a test."""
-    target = Path(path).expanduser().resolve()
+    """Write the case. It is replaced whole or not at all, since `--accept` rewrites a test."""
     text = escaped(json.dumps(as_data(recording), ensure_ascii=False, indent=2)) + "\n"
-    if target.is_dir():
-        raise TraceError(f"{os.fspath(path)} is a folder. Name a file for the case.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        (draft := Path(folder, "case")).write_text(text, encoding="utf-8")
-        draft.replace(target)
+    with unguarded():
+        write_output(path, text.encode(), "case")
 
 
 def read(path: str | os.PathLike[str], as_written: bool = False) -> Recording:

@@ -6,30 +6,30 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from burr_core import serde
-from burr_otel import OTelHook, names
+from burr_otel import names
 from burr_otel.analysis import App, Step
-from burr_otel.analysis import remedies as of_spans
 from burr_otel.analysis.known import NotKnown
 from burr_otel.analysis.operations import texts
+from burr_otel.export_rules import Settings
 from burr_otel.notation.text import dumps
 from burr_otel.reading import TraceError
-from burr_otel.replay import case_file, matching, remedies, running
+from burr_otel.replay import case_file, remedies, running
 from burr_otel.replay.agent import Agent, sealed
+from burr_otel.replay.case_values import SECRETS, CaseValues
+from burr_otel.replay.guard import Guard
+from burr_otel.replay.privacy import Privacy
 from burr_otel.replay.rebuilding import Inexact
 from burr_otel.replay.recording import Recording, inputs_of, recording_of
 from burr_otel.replay.states import States
-from burr_otel.replay.values import ABSENT, Known, Value, is_excluded, texts_in
+from burr_otel.replay.values import ABSENT, Known, Value
 from burr_otel.replay.verdicts import Verdict
-from burr_otel.values import shown
+from burr_otel.values import hiding_copies, redacted, shown
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
 
 _LONGEST_UNDECLARED = 1024  # characters of JSON
 _LEFT_OUT = "Key {!r} was left out of the case, for its size. Save the case again with --full."
-_SECRETS = of_spans.REDACTED, of_spans.REDACTED_KEY
-_PRIVATE = (*_SECRETS, of_spans.REWRITTEN, of_spans.KEYS_ONLY, remedies.KEEP_OUT)
 
 
 def step_at(app: App, sequence_id: int) -> Step:
@@ -43,13 +43,6 @@ def step_at(app: App, sequence_id: int) -> Step:
     )
 
 
-def _is_better_from_spans(value: Value) -> bool:
-    """They are easier to read, and a case must not show what the hook was told to hide."""
-    is_hidden = any(why.endswith(_PRIVATE) for why in value.doubts.values())
-    is_marked = any(text == "<not shown>" or is_excluded(text) for _, text in texts_in(value.plain))
-    return not value.doubts or is_hidden or is_marked
-
-
 def save_case(
     app: App,
     sequence_id: int,
@@ -57,13 +50,20 @@ def save_case(
     *,
     store: Store | None = None,
     full: bool = False,
+    agent: Any = None,
 ) -> list[str]:
     """Write one step as a case, and return the reasons why replaying it would be skipped.
 
-    A `store` supplies the values that the spans lost. Unless `full`, a long value is left out if
-    the action did not declare its key.
+    Args:
+        store: It supplies the values that the spans lost, without what the app's hook hides.
+        full: Keep a long value even if the action did not declare its key.
+        agent: As for `replay`. With a store, it supplies the state's classes and its hook's rules.
     """
-    step, states = step_at(app, sequence_id), States(store, keeps=_is_better_from_spans)
+    with sealed():
+        today = None if agent is None else Agent(agent)
+    step = step_at(app, sequence_id)
+    privacy = Privacy(today.hooks if today else [], app, store, step)
+    states = States(store, choose=CaseValues(privacy, today.classes if today else {}))
     [around] = states.of(step.app, lambda one: one is step)
     try:
         recording = recording_of(around, states, {})
@@ -75,11 +75,9 @@ def save_case(
         is_long = value.plain is not ABSENT and len(dumps(value.plain)) > _LONGEST_UNDECLARED
         if is_long and not full and key not in declared:
             before[key] = Value(key, ABSENT, {}, {"": _LEFT_OUT.format(key)})
-        else:
-            before[key] = _without_secrets(value)
     for key, value in around.after.values.items():
         is_same = key in before and (key not in step.changed or value is around.before.values[key])
-        after[key] = before[key] if is_same else _as_expected(_without_secrets(value))
+        after[key] = before[key] if is_same else _as_expected(value)
     recording.before = around.before._replace(values=before)
     recording.after = around.after._replace(values=after)
     recording.inputs = inputs_of(step)  # as the span has them, redacted
@@ -98,77 +96,74 @@ def _tidied(call: dict[str, Any]) -> dict[str, Any]:
     return {name: part for name, part in call.items() if name not in dropped}
 
 
-def _without_secrets(value: Value) -> Value:
-    """One from the spans has none. One from a checkpoint is redacted here."""
-    if not value.is_stored:
-        return value
-    plain = matching.redacted({value.key: value.plain}).get(value.key, ABSENT)
-    if plain == value.plain:
-        is_plain = type(plain) is not dict and serde.KEY not in dumps(plain)
-        return Value(value.key, plain, {} if is_plain else value.types)
-    return Value(
-        value.key, plain, value.types, {"": f"Key {value.key!r} is redacted. {remedies.ALLOW}"}
-    )
-
-
 def _as_expected(value: Value) -> Value:
     """In an outcome a secret is no doubt: it stands for any text."""
-    hidden = (*_SECRETS, remedies.ALLOW)
+    hidden = (*SECRETS, remedies.ALLOW)
     doubts = {at: why for at, why in value.doubts.items() if not why.endswith(hidden)}
     return Value(value.key, value.plain, value.types, doubts)
 
 
-def replay_case(agent: Any, path: str | os.PathLike[str]) -> Verdict:
-    """Run a case's action, as `replay` would.
+def replay_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True) -> Verdict:
+    """Run a case's action, as `replay` would. If `guard` is False, its side effects happen.
 
     Raises:
         TraceError: The file is missing or damaged, or the graph lacks its action.
     """
     recording = case_file.read(path)
+    place = recording.app_id, recording.partition_key, recording.sequence_id
+    verdict = Verdict(*place, recording.action)
     with sealed():
         today = Agent(agent)
         today.check_action(recording.action)
-        place = recording.app_id, recording.partition_key, recording.sequence_id
-        running.judge(today, recording, verdict := Verdict(*place, recording.action), is_case=True)
+        rules = Privacy(today.hooks).for_step(recording.before, today.classes, False)
+        with Guard(today.packages, guard) as running_guard:
+            running.judge(today, running_guard, recording, rules, verdict, is_case=True)
     return verdict
 
 
-def accept_case(agent: Any, path: str | os.PathLike[str]) -> Verdict:
+def accept_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True) -> Verdict:
     """Make today's outcome the one that the case expects, and return how it differed.
 
     An external call with other arguments keeps its recorded answer.
 
     Raises:
-        TraceError: As `replay_case`; or the action cannot run, or makes a call that has no answer.
+        TraceError: As `replay_case`; or the action cannot run, is stopped by the guard, or makes a
+            call that has no answer.
     """
-    verdict, recording = replay_case(agent, path), case_file.read(path)
+    verdict, recording = replay_case(agent, path, guard=guard), case_file.read(path)
     if verdict.verdict == "same":
         return verdict
     with sealed():
-        try:
-            outcome = running.run(today := Agent(agent), recording, accepts=True)
-        except (Inexact, NotKnown) as reason:
-            raise TraceError(f"The case cannot be run. {reason}") from None
+        today = Agent(agent)
+        rules = Privacy(today.hooks).for_step(recording.before, today.classes, False)
+        with Guard(today.packages, guard) as running_guard, running_guard.step() as stops:
+            try:
+                outcome = running.run(today, recording, rules, accepts=True)
+            except (Inexact, NotKnown) as reason:
+                raise TraceError(f"The case cannot be run. {reason}") from None
+    if stops:
+        raise TraceError(f"The case cannot be run. {today.reason_for(stops[0], rules())}")
     for difference in outcome.calls.differences:
         raise TraceError(f"Today's action {difference.subject}. Save a case from a new run.")
-    case_file.write(path, _with_outcome(case_file.read(path, as_written=True), outcome, today.hook))
+    settings = hiding_copies(rules(), outcome.live)
+    case_file.write(path, _with_outcome(case_file.read(path, as_written=True), outcome, settings))
     return verdict
 
 
-def _with_outcome(recording: Recording, outcome: running.Outcome, hook: OTelHook) -> Recording:
+def _with_outcome(recording: Recording, outcome: running.Outcome, settings: Settings) -> Recording:
     after = dict(recording.before.values)
     for key, today in outcome.state.items():
         if today is None:
             del after[key]
         elif key not in after or dumps(after[key].as_recorded[:2]) != dumps(today[:2]):
-            value = Value(key, matching.redacted({key: today.plain}, hook)[key], today.types)
+            value = Value(key, redacted(settings, {key: today.plain})[key], today.types)
             after[key] = value.with_unknown_types_as_doubts(f"Key {key!r}")
-    result = matching.redacted({"result": shown(outcome.result).plain or None}, hook)["result"]
+    result = redacted(settings, {"result": shown(outcome.result).plain or None})["result"]
     calls = outcome.calls.made
     return replace(
         recording,
         after=Known(after),
         result=result and Value("result", result),
         error=outcome.error_text,
-        calls=[c | {"arguments": matching.redacted(c["arguments"], hook)} for c in calls],
+        calls=[c | {"arguments": redacted(settings, c["arguments"])} for c in calls],
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -11,13 +12,14 @@ from burr_core import ApplicationBuilder, State
 from burr_core.errors import StepLimitError
 from burr_core.state import is_reserved
 from burr_core.state.copying import own_copy
-from burr_otel import names
+from burr_otel import OTelHook, names
 from burr_otel.analysis import App, Step, Turn
 from burr_otel.analysis.operations import texts
 from burr_otel.analysis.wording import nearest
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent, finish
 from burr_otel.replay.cases import step_at
+from burr_otel.replay.privacy import RULES_NOT_KNOWN, Privacy
 from burr_otel.replay.recording import inputs_of_turn
 
 if TYPE_CHECKING:
@@ -39,7 +41,7 @@ class Fork:
     error: Exception | None = None
     """What its last turn raised."""
     notes: list[str] = field(default_factory=list)
-    """Why it ran less than was asked for."""
+    """Why it ran less than was asked for, or why its spans hide more than usual."""
 
     def __repr__(self) -> str:
         return f"<Fork {self.app_id!r}, next {self.next_action!r}>"
@@ -67,7 +69,7 @@ def fork(
         store: It has the app's checkpoints, and gets the fork's.
         halt_before: The fork stops for good before any of these.
         max_steps: The most for one turn, since other values may lead into a loop.
-        hooks: By default an `OTelHook`, which hides what those of the agent's builder hide.
+        hooks: By default an `OTelHook`. Any such hook hides what the app's own hook hid.
 
     Raises:
         TraceError: A key, an action or the step is unknown, the new id is taken, the inputs of
@@ -89,9 +91,14 @@ def fork(
     inputs = [_inputs(today, turn, steps) for turn, steps in stretch]
     builder = ApplicationBuilder[Any]().with_graph(today.graph).with_contract(today.contract)
     builder.with_identifiers(new_id, app.partition_key or None).with_state_persister(store)
-    builder.with_hooks(
-        *([today.new_hook(stretch[0][0][names.WORKFLOW])] if hooks is None else hooks)
-    )
+    given_hooks = [] if hooks is None else list(hooks)
+    tracing = [hook for hook in given_hooks if isinstance(hook, OTelHook)]
+    privacy = Privacy([*today.hooks, *tracing], app, store, step)
+    builder.with_hooks(*given_hooks)
+    if hooks is None or tracing:  # Of several such hooks, the first traces and obeys them all.
+        hook = OTelHook(stretch[0][0][names.WORKFLOW])
+        hook.settings = privacy.for_any_values
+        builder.with_hooks(hook)
     source = step.app.app_id, step.app.partition_key or None, at
     builder.initialize_from(store, True, {}, today.graph.actions[0].name, *source, overrides)
     live = (builder.with_typing(today.typing) if today.typing else builder).build()
@@ -111,6 +118,8 @@ def fork(
     if live.sequence_id == at and done.error is None:
         why = done.notes[-1] if done.notes else f"Step {at} ends its turn. Pass --turns 1."
         raise TraceError(f"Nothing would run, so no fork was made. {why}")
+    if hooks is None and not privacy.are_rules_known:
+        done.notes.append(RULES_NOT_KNOWN)
     done.state = live.state
     upcoming = None if done.error else live.get_next_action()
     done.next_action = upcoming.name if upcoming else None
@@ -131,7 +140,9 @@ def _typed(agent: Agent, state: State[Any], values: Mapping[str, Any]) -> dict[s
             data = agent.state(state.get_all() | found).data
             found = {key: getattr(data, key, value) for key, value in found.items()}
     except ValueError as error:
-        raise TraceError(f"The state's type refuses that: {' '.join(str(error).split())}") from None
+        # Pydantic quotes the value, which may be the whole state.
+        words = re.sub(r" input_value=.*?,(?= input_type=)", "", " ".join(str(error).split()))
+        raise TraceError(f"The state's type refuses that: {words}") from None
     return found
 
 

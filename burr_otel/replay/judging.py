@@ -13,6 +13,8 @@ from burr_otel.analysis.known import NotKnown
 from burr_otel.reading import TraceError
 from burr_otel.replay import remedies, running
 from burr_otel.replay.agent import Agent, sealed
+from burr_otel.replay.guard import Guard
+from burr_otel.replay.privacy import RULES_NOT_KNOWN, Privacy, Rules
 from burr_otel.replay.rebuilding import Inexact
 from burr_otel.replay.recording import inputs_of_turn, recording_of
 from burr_otel.replay.routing import Router
@@ -57,11 +59,12 @@ def replay(
     *,
     store: Store | None = None,
     progress: Callable[[int, int], None] | None = None,
+    guard: bool = True,
 ) -> Review:
     """Check the routing of every step of these apps, and run again those of the actions named.
 
-    Meanwhile no external function is called anywhere in this process. Other side effects of the
-    actions that run do happen.
+    Meanwhile no external function is called anywhere in this process, and the guard stops other
+    side effects. A step that it stops is skipped.
 
     Args:
         agent: A graph, an unbuilt builder, a function that returns either, or its `module:name`.
@@ -69,6 +72,7 @@ def replay(
         run: Names of actions, or `@tag:<name>`.
         store: A SQLite or PostgreSQL persister to take the states from. It is only read.
         progress: Hears how many apps are done, and how many there are.
+        guard: If False, side effects outside external functions really happen.
 
     Raises:
         TraceError: The agent is not one, lacks an action in `run`, or fits none of the apps.
@@ -84,11 +88,14 @@ def replay(
         else:
             chosen = [chosen] if isinstance(chosen, App) else list(chosen)
             review.gaps = [gap for app in chosen for gap in Summary.of(app).gaps]
-        judge = _Judge(today, named, States(store, today.is_apache))
-        for number, app in enumerate(chosen, 1):
-            review.steps += sorted(judge.of_app(app), key=lambda step: step.sequence_id)
-            if progress is not None:
-                progress(number, len(chosen))
+        with Guard(today.packages, guard) as running_guard:
+            judge = _Judge(today, running_guard, named, States(store, today.is_apache))
+            for number, app in enumerate(chosen, 1):
+                review.steps += sorted(judge.of_app(app), key=lambda step: step.sequence_id)
+                if progress is not None:
+                    progress(number, len(chosen))
+    if judge.has_hidden_more:
+        review.warnings.append(RULES_NOT_KNOWN)
     if judge.states.rows_sought and not judge.states.rows_found:
         review.warnings.append("The database has none of these steps, so the spans were used.")
     unseen = named - {step.action for step in review.steps}
@@ -130,33 +137,50 @@ def _of_this_agent(agent: Agent, found: Found, warnings: list[str]) -> Found:
 
 
 class _Judge:
-    def __init__(self, agent: Agent, named: set[str], states: States) -> None:
-        self._agent, self._named, self.states, self._router = agent, named, states, Router(agent)
+    def __init__(self, agent: Agent, guard: Guard, named: set[str], states: States) -> None:
+        self._agent, self._guard, self._named, self.states = agent, guard, named, states
+        self._router = Router(agent)
+        self.has_hidden_more = False
+        """Whether a difference was shown without values, because an app's rules are not known."""
 
     def of_app(self, app: App) -> Iterator[Verdict]:
         turns = {step: turn for turn in app.turns for step in turn.steps}
         following = {step.previous: step for step in reversed(app.steps) if not step.gap}
+        privacy = Privacy(self._agent.hooks, app, self.states.store)
+        self._router.errors_of_today.clear()
         for around in self.states.of(app, will_run=lambda step: step.action in self._named):
             step, turn = around.step, turns[around.step]
+            rules = privacy.for_step(around.before, self._agent.classes, around.has_more_than_spans)
             verdict = Verdict(app.app_id, app.partition_key, step.sequence_id, step.action)
-            self._check(verdict, self._router.way_in, around)
-            if step is turn.steps[-1]:
-                self._check(verdict, self._router.way_out, around, turn, following.get(step))
+            self._check(verdict, rules, self._router.way_in, around)
             if step.action in self._named:
-                self._run(around, turn, verdict)
+                self._run(around, turn, rules, verdict)
+            if step is turn.steps[-1]:
+                self._check(verdict, rules, self._router.way_out, around, turn, following.get(step))
+            verdict.differences.sort(key=lambda difference: difference.kind != "route")
             verdict.reasons = list(dict.fromkeys(map(self._with_remedy, verdict.reasons)))
+            if verdict.differences and around.has_more_than_spans:
+                self.has_hidden_more |= not privacy.are_rules_known
             yield verdict
 
-    @staticmethod
-    def _check(verdict: Verdict, check: Callable[..., str | None], *arguments: Any) -> None:
-        try:
-            words = check(*arguments)
-            if words is not None and Difference("route", words) not in verdict.differences:
-                verdict.differences.append(Difference("route", words))
-        except NotKnown as doubt:
-            verdict.reasons.append(str(doubt))
+    def _check(
+        self, verdict: Verdict, rules: Rules, check: Callable[..., str | None], *arguments: Any
+    ) -> None:
+        """Check one routing decision. The user's conditions run, so they are guarded too."""
+        words = reason = None
+        with self._guard.step() as stops:
+            try:
+                words = check(*arguments, rules)
+            except NotKnown as doubt:
+                reason = str(doubt)
+        if stops:
+            reason = self._agent.reason_for(stops[0], rules())
+        if reason is not None:
+            verdict.reasons.append(reason)
+        elif words is not None and Difference("route", words) not in verdict.differences:
+            verdict.differences.append(Difference("route", words))
 
-    def _run(self, around: Around, turn: Turn, verdict: Verdict) -> None:
+    def _run(self, around: Around, turn: Turn, rules: Rules, verdict: Verdict) -> None:
         try:
             recording = recording_of(around, self.states, self._agent.classes)
         except Inexact as doubt:
@@ -167,7 +191,9 @@ class _Judge:
         if new := {name for name in taken - recording.inputs.values.keys() if "__" not in name}:
             offered = inputs_of_turn(turn).values
             recording.inputs.values.update({name: offered[name] for name in new & offered.keys()})
-        running.judge(self._agent, recording, verdict)
+        error = running.judge(self._agent, self._guard, recording, rules, verdict)
+        if error is not None and all(one.kind != "error" for one in verdict.differences):
+            self._router.errors_of_today[around.step] = error
 
     def _with_remedy(self, reason: str) -> str:
         is_of_the_state = reason.startswith("Key ") or "Only keys set since" in reason

@@ -10,16 +10,9 @@ from burr_otel import OTelHook
 from burr_otel.analysis.compare import differences
 from burr_otel.analysis.operations import Operation
 from burr_otel.notation import markers
-from burr_otel.notation.text import pointer_keys
-from burr_otel.replay.verdicts import Difference
-from burr_otel.values import redacted as redacted_by
+from burr_otel.values import redacted
 
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]+")
-
-
-def redacted(values: dict[str, Any], hook: OTelHook | None = None) -> dict[str, Any]:
-    """As this hook would export them, or one that has only the `BURR_OTEL_*` variables."""
-    return redacted_by((hook or OTelHook()).settings, values)
 
 
 def may_be(recorded: Any, today: Any) -> bool:
@@ -55,7 +48,7 @@ def _fits(recorded: str, today: str) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _redacted_text(text: str) -> Any:
-    return redacted({"text": text})["text"]
+    return redacted(OTelHook().settings, {"text": text})["text"]
 
 
 def are_one_error(recorded: str, today: str) -> bool | None:
@@ -74,19 +67,3 @@ def changes(recorded: dict[str, Any], today: dict[str, Any]) -> list[Operation]:
     """From one to the other, but for what a secret accounts for."""
     found = differences(recorded, today)
     return [op for op in found if op["op"] != "replace" or not may_be(op["old"], op["value"])]
-
-
-def for_people(difference: Difference, hook: OTelHook) -> Difference:
-    """Without secrets, since the answer of a replay often ends up in a log."""
-    if difference.change is None:
-        return difference
-    shown, keys = dict(difference.change), pointer_keys(difference.subject) or ["value"]
-    for part in {"old", "value"} & shown.keys():
-        value = shown[part]
-        for key in reversed(keys):
-            value = {key: value}
-        value = redacted(value, hook)
-        for _ in keys:
-            value = next(iter(value.values())) if type(value) is dict else value
-        shown[part] = value
-    return difference._replace(change=shown)

@@ -50,7 +50,7 @@ class Recording:
 
 def recording_of(around: Around, states: States, classes: Classes) -> Recording:
     """Raises Inexact if the step did not come to an end of its own."""
-    step, before, after = around
+    step, before, after = around.step, around.before, around.after
     if step.status == "unsaved" or step.error_type in _CANCELLATIONS:
         what = (
             "was undone, since it could not be saved"

@@ -1,6 +1,19 @@
 """Why a step cannot be replayed, beyond the reasons why a state is incomplete."""
 
 FROM_THE_DATABASE = "Pass --db to take it from the checkpoint."
+NAME_THE_AGENT = "Pass --agent with a builder that has the app's OTelHook."
+MARK_IT = (
+    "Move that into a function marked @trace(external=True), and record the step again. "
+    "With --no-guard it really happens."
+)
+NO_GUARD = (
+    "Apache Burr's actions have no recorded calls, so give the agent a fake client for replays. "
+    "With --no-guard it really happens."
+)
+RETRY_DEPENDS_ON_THE_ERROR = (
+    "Whether it is retried or caught depends on the error itself, and not only on its class. "
+    "Name the action that failed in --run."
+)
 RECORD_AGAIN = "Record it again with this release."
 PLAIN_DATA = "Use plain data, a model or a dataclass; give a client to the action with .bind()."
 IMPORT_IT = "Import its class in the agent's module, or name it in an annotation."

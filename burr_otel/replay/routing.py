@@ -11,7 +11,9 @@ from burr_core.state.copying import own_copy
 from burr_otel import names
 from burr_otel.analysis import Step, Turn
 from burr_otel.analysis.known import Doubtful, NotKnown
+from burr_otel.replay import remedies
 from burr_otel.replay.agent import Agent
+from burr_otel.replay.privacy import Rules
 from burr_otel.replay.stand_in import error_classes
 from burr_otel.replay.states import Around
 from burr_otel.replay.typed_states import recorded_types
@@ -35,8 +37,10 @@ class Router:
             if not getattr(edge.condition, "errors", ()):
                 self._edges.setdefault(edge.from_.name, []).append(edge)
         self._error_classes = functools.cache(error_classes)
+        self.errors_of_today: dict[Step, BaseException] = {}
+        """For each failed step that was run again and failed alike, the error itself."""
 
-    def way_in(self, around: Around) -> str | None:
+    def way_in(self, around: Around, rules: Rules) -> str | None:
         step, entrypoint = around.step, self._agent.entrypoint
         source = step[names.TRANSITION_FROM]
         if step.action not in self._agent.actions:
@@ -54,9 +58,11 @@ class Router:
             source = step.previous and not step.gap and step.previous.action
         if not source or source not in self._agent.actions:  # that step has the difference
             return None
-        return self._after(source, step.sequence_id - 1, around.before, _goes(step.action))
+        return self._after(source, step.sequence_id - 1, around.before, _goes(step.action), rules)
 
-    def way_out(self, around: Around, turn: Turn, following: Step | None) -> str | None:
+    def way_out(
+        self, around: Around, turn: Turn, following: Step | None, rules: Rules
+    ) -> str | None:
         """For a turn's last step. `following` is the step that starts from it, if any."""
         step, stop, upcoming = around.step, turn[names.STOP_REASON], turn[names.NEXT_ACTION]
         if (
@@ -72,16 +78,18 @@ class Router:
         is_checked_there = following is not None and following[names.EDITS] is None
         if following is not None and is_checked_there and following[names.TRANSITION_FROM]:
             return None
-        return self._after(step.action, step.sequence_id, around.after, _goes(upcoming))
+        return self._after(step.action, step.sequence_id, around.after, _goes(upcoming), rules)
 
-    def _after(self, source: str, sequence_id: int, state: Known, recorded: str) -> str | None:
+    def _after(
+        self, source: str, sequence_id: int, state: Known, recorded: str, rules: Rules
+    ) -> str | None:
         edges = self._edges.get(source, [])
         doubts: list[str] = []
         try:
             today = _goes(self._choose(edges, source, sequence_id, state, doubts))
         except Exception as error:
             nearby = state.without_doubts(self._agent.classes)
-            today = f"fails with {described(self._agent.hook.settings, error, nearby)}"
+            today = f"fails with {described(rules(), error, nearby)}"
         if today == recorded:
             return None
         if doubts:  # a test such as `is None` passes over a value that is not known
@@ -140,19 +148,31 @@ class Router:
         return f"{what} it {options[0]}, where it {_in_the_past(recorded)}"
 
     def _recoveries(self, failed: Step) -> Iterator[str]:
-        graph, name = self._agent.graph, failed.error_type or ""
+        graph = self._agent.graph
         retry, edges = graph.policy_of(failed.action).retry, graph.error_transitions(failed.action)
+        if retry is not None and failed.attempt >= retry.attempts:
+            retry = None
         caught = [kind for edge in edges for kind in edge.condition.errors]
         caught += [] if retry is None else retry.on if isinstance(retry.on, tuple) else [retry.on]
-        if not (kinds := self._classes_of(failed)) and set(caught) - {Exception}:
-            raise NotKnown(f"The class {name} is not loaded. Import it in the agent's module.")
-        for kind in kinds or [Exception]:
-            error = _blank(kind)
+        for error in self._errors_like(failed, set(caught) - {Exception}):
             if retry is not None and retry.allows(error, failed.attempt):
                 yield _RETRY
                 if not failed[names.STREAM_ITEMS]:  # one that has delivered is not tried again
                     continue
             yield _goes(next((e.to.name for e in edges if e.condition.catches(error)), None))
+
+    def _errors_like(self, failed: Step, tests: set[Any]) -> list[Any]:
+        """Return errors that the recorded one may have been, as far as these tests can tell."""
+        if failed in self.errors_of_today:
+            return [self.errors_of_today[failed]]
+        kinds = self._classes_of(failed)
+        if tests and not kinds:
+            name = failed.error_type
+            raise NotKnown(f"The class {name} is not loaded. Import it in the agent's module.")
+        is_group = any(b.__name__ == "BaseExceptionGroup" for kind in kinds for b in kind.__mro__)
+        if (tests and is_group) or not all(isinstance(test, type) for test in tests):
+            raise NotKnown(remedies.RETRY_DEPENDS_ON_THE_ERROR)
+        return [_blank(kind) for kind in kinds or [Exception]]
 
 
 def _blank(kind: Any) -> Any:

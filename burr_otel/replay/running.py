@@ -18,6 +18,8 @@ from burr_otel.notation.text import dumps, pointer_step
 from burr_otel.notation.types import UNKNOWN, TypeName
 from burr_otel.replay import matching, remedies
 from burr_otel.replay.agent import Agent
+from burr_otel.replay.guard import Guard
+from burr_otel.replay.privacy import Rules, without_secrets
 from burr_otel.replay.rebuilding import Inexact
 from burr_otel.replay.recording import Recording
 from burr_otel.replay.stand_in import Diverged, StandIn
@@ -40,8 +42,8 @@ class Outcome:
     """The keys that it may have changed. None for one that it removed."""
 
 
-def run(agent: Agent, recording: Recording, accepts: bool = False) -> Outcome:
-    """Raises Inexact if something that the action needs is not known exactly."""
+def run(agent: Agent, recording: Recording, rules: Rules, accepts: bool = False) -> Outcome:
+    """Run the recorded step's action. Raises Inexact if something that it needs is not known."""
     action, before, classes = agent.actions[recording.action], recording.before, agent.classes
     declared = [*action.reads, *action.writes]
     for key in declared:
@@ -66,7 +68,7 @@ def run(agent: Agent, recording: Recording, accepts: bool = False) -> Outcome:
         outcome.calls.doubts.append(f"{error} {remedies.IN_THE_STEP}")
     except (Exception, SystemExit) as error:
         nearby = before.without_doubts(classes), inputs
-        outcome.error, outcome.error_text = error, described(agent.hook.settings, error, *nearby)
+        outcome.error, outcome.error_text = error, described(rules(), error, *nearby)
     except Diverged:
         pass
     except BaseException as error:
@@ -99,14 +101,44 @@ def _is_edited(original: Any, copy: Any) -> bool:
     return True
 
 
-def judge(agent: Agent, recording: Recording, verdict: Verdict, is_case: bool = False) -> None:
-    """Add to the verdict. In a case, what is redacted in the outcome may be any text."""
-    try:
-        outcome = run(agent, recording)
-    except (Inexact, NotKnown) as doubt:
-        verdict.reasons.append(str(doubt))
-        return
-    verdict.was_run = True
+def judge(
+    agent: Agent,
+    guard: Guard,
+    recording: Recording,
+    rules: Rules,
+    verdict: Verdict,
+    is_case: bool = False,
+) -> BaseException | None:
+    """Run the step under the guard, add what is found to the verdict, and return today's error.
+
+    In a case, what is redacted in the outcome may be any text.
+    """
+    found, error = Verdict(verdict.app_id, "", verdict.sequence_id, verdict.action), None
+    with guard.step() as stops:
+        try:
+            outcome = run(agent, recording, rules)
+            _compare(agent, recording, outcome, rules, found, is_case)
+            found.was_run, error = True, outcome.error
+        except (Inexact, NotKnown) as doubt:
+            found.reasons.append(str(doubt))
+    if stops:  # Whatever the action did after that, it would not have done in production.
+        verdict.was_run = True
+        verdict.reasons.append(agent.reason_for(stops[0], rules()))
+        return None
+    verdict.was_run = found.was_run
+    verdict.differences += found.differences
+    verdict.reasons += found.reasons
+    return error
+
+
+def _compare(
+    agent: Agent,
+    recording: Recording,
+    outcome: Outcome,
+    rules: Rules,
+    verdict: Verdict,
+    is_case: bool,
+) -> None:
     comparison = _Comparison(agent, recording, outcome, is_case)
     found = outcome.calls.differences or list(comparison.of_outcomes())
     if not outcome.calls.differences and not (found and outcome.error_text):
@@ -117,7 +149,7 @@ def judge(agent: Agent, recording: Recording, verdict: Verdict, is_case: bool = 
         unknown = (why for v in recording.before.values.values() for why in v.doubts.values())
         verdict.reasons.append(recording.before.lacks_keys or next(unknown, remedies.PLAIN_DATA))
     else:
-        found = [matching.for_people(difference, agent.hook) for difference in found]
+        found = [without_secrets(difference, rules()) for difference in found]
         verdict.differences += dict(zip(map(dumps, found), found, strict=True)).values()
         verdict.reasons += comparison.doubts
 

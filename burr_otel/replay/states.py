@@ -10,6 +10,7 @@ from burr_core.state import is_reserved
 from burr_otel import names
 from burr_otel.analysis import App, Step
 from burr_otel.analysis.operations import top_level_key
+from burr_otel.replay.guard import unguarded
 from burr_otel.replay.typed_states import TypedReplay
 from burr_otel.replay.values import Known, Value
 
@@ -24,18 +25,24 @@ class Around(NamedTuple):
     before: Known
     """With the edits that were made just before it."""
     after: Known
+    has_more_than_spans: bool = False
+    """Whether a checkpoint supplied something that the spans do not show."""
+
+
+Choose = Callable[[dict[str, Value], Known], dict[str, Value]]
+"""Gets a state from the checkpoints and the same state from the spans, and gives the one to use."""
 
 
 class States:
-    """`keeps` says of a value from the spans that the checkpoint's is not to take its place."""
+    """Gives the states around recorded steps. By default a checkpoint wins over the spans."""
 
     def __init__(
         self,
         store: Store | None = None,
         is_apache: bool = False,
-        keeps: Callable[[Value], bool] = lambda value: False,
+        choose: Choose = lambda stored, from_spans: stored,
     ) -> None:
-        self.store, self._is_apache, self._keeps = store, is_apache, keeps
+        self.store, self._is_apache, self._choose = store, is_apache, choose
         self._rows: dict[Any, dict[str, Value] | None] = {}
         self._latest: dict[str, Value] = {}
         self.rows_sought = self.rows_found = 0
@@ -59,11 +66,13 @@ class States:
                     continue
                 del pending[step]
                 (edits, before), (_, after) = ((ops, replay.typed()) for ops in replay.stages(step))
-                if self.store is not None and (
-                    will_run(step) or before.has_doubt or after.has_doubt
-                ):
+                if self.store is None:
+                    yield Around(step, before, after)
+                    continue
+                lacks_values = before.has_doubt or after.has_doubt
+                if lacks_values or will_run(step):
                     before, after = self._with_rows(step, edits, before, after)
-                yield Around(step, before, after)
+                yield Around(step, before, after, lacks_values and self.rows_found > 0)
 
     def _with_rows(
         self, step: Step, edits: Any, before: Known, after: Known
@@ -79,12 +88,8 @@ class States:
                 if (own := before.values.get(key or "")) is not None:
                     is_as_later = later is not None and key in later and key not in step.changed
                     values[own.key] = later[own.key] if later and is_as_later else own
-            before = self._but_for_kept(values, before)
-        return before, after if later is None else self._but_for_kept(later, after)
-
-    def _but_for_kept(self, stored: dict[str, Value], shown: Known) -> Known:
-        kept = {k: v for k, v in shown.values.items() if k in stored and self._keeps(v)}
-        return Known(stored | kept)
+            before = Known(self._choose(values, before))
+        return before, after if later is None else Known(self._choose(later, after))
 
     def _row_before(self, step: Step) -> dict[str, Value] | None:
         app, previous = step.app, None if step.gap else step.previous
@@ -101,7 +106,8 @@ class States:
         """None if there is none, or if it is of another span, as when an app id was used again."""
         if place not in self._rows and self.store is not None:
             self.rows_sought += 1
-            row = self.store.peek(*place[:3], tagged=True)
+            with unguarded():
+                row = self.store.peek(*place[:3], tagged=True)
             notes = row["state"].get(STAMP_KEY, {}).get("annotations", {}) if row else {}
             values = None
             if row is not None and place[3] in notes.get("traceparent", place[3]):

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import json
 import signal
@@ -5,7 +6,9 @@ import threading
 import uuid
 
 import psycopg
+import psycopg2
 import pytest
+from psycopg_pool import ConnectionPool
 
 from burr_core import action
 from burr_core.errors import CheckpointConflictError, NotInitializedError
@@ -17,6 +20,8 @@ from tests.e2e.conftest import command_line
 from tests.e2e.servers import PgBouncer
 from tests.fixtures import stored
 from tests.otel.captured import capturing
+from tests.replay.recorded import again, record
+from tests.replay.test_guard import doing
 from tests.support import ROOT, count, free_port, looping, rows, steps, visible
 
 
@@ -185,3 +190,41 @@ def test_the_stored_fixture_still_opens(postgres, name):
         assert [(n, status, state["n"]) for n, status, state in rows(store)] == stored.STEPS
         stored.assert_same(visible(store.load(None, "app", 0)["state"]), {"n": 1} | stored.values())
         assert looping(count, store, app_id="fork").build().step()[2]["n"] == 102
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "pool", "async", "psycopg2"])
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_replay_does_not_reach_the_database(postgres, driver, is_open):
+    name = f"t{uuid.uuid4().hex}"
+    insert = f"INSERT INTO {name} VALUES (5)"
+    with (
+        psycopg.connect(postgres.conninfo, autocommit=True) as connection,
+        ConnectionPool(postgres.conninfo, min_size=1) as pool,
+        contextlib.closing(psycopg2.connect(postgres.conninfo)) as old,
+    ):
+        connection.execute(f"CREATE TABLE {name} (amount int)")
+        old.autocommit, cursor = True, old.cursor()
+        opened = asyncio.run(psycopg.AsyncConnection.connect(postgres.conninfo, autocommit=True))
+
+        async def pay_async():
+            own = opened if is_open else await psycopg.AsyncConnection.connect(postgres.conninfo)
+            await own.execute(insert)
+
+        def pay():
+            if driver == "psycopg":
+                (connection if is_open else psycopg.connect(postgres.conninfo)).execute(insert)
+            elif driver == "pool":
+                with pool.connection() as pooled:
+                    pooled.execute(insert)
+            elif driver == "async":
+                asyncio.run(pay_async())
+            else:
+                (cursor if is_open else psycopg2.connect(postgres.conninfo).cursor()).execute(
+                    insert
+                )
+
+        [words] = again(doing(pay), record(doing(int)))
+        assert "The guard stopped an attempt to use PostgreSQL" in words and "in pay" in words
+        cursor.execute(f"SELECT COUNT(*) FROM {name}")
+        assert cursor.fetchall() == [(0,)]
+        asyncio.run(opened.close())

@@ -1,7 +1,5 @@
 """Records a small app, and says in words what a replay makes of it."""
 
-import contextlib
-
 from burr_otel.replay import replay
 from burr_otel.views.review import in_words
 from tests.hosts import CORE
@@ -9,15 +7,23 @@ from tests.otel.captured import capturing, history_of
 from tests.support import MODES, looping
 
 
-def record(work, state=None, *, times=1, inputs=None, mode=MODES[0], app=None, **hook_options):
-    """The history of `work` following itself. `app` has further arguments for `looping`."""
+def record(
+    work, state=None, *, times=1, inputs=None, mode=MODES[0], app=None, fails=(), **hook_options
+):
+    """Return the history of `work` following itself.
+
+    `app` has further arguments for `looping`. `fails` is the error that the action is meant to
+    raise, at least once. Any other error is raised here, or a broken action would replay as `same`.
+    """
     spans = capturing()
     builder = looping(work, state=state, hooks=[spans.hook(**hook_options)], **app or {})
-    running = builder.build()
+    running, failures = builder.build(), 0
     for _ in range(times):
-        with contextlib.suppress(Exception):
+        try:
             mode.step(running, **inputs or {})
-    assert len(spans.steps) >= times
+        except fails:
+            failures += 1
+    assert len(spans.steps) >= times and bool(failures) == bool(fails)
     return history_of(spans.finished)
 
 

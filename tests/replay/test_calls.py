@@ -257,7 +257,7 @@ def test_a_recorded_error_is_raised_again(error):
 
     careless = calling(lambda state: fetch())
     assert again(calling(careful), record(calling(careful))) == ["same"]
-    assert again(careless, history := record(careless)) == ["same"]
+    assert again(careless, history := record(careless, fails=type(error))) == ["same"]
     assert again(calling(careful), history)[0].startswith("no longer fails")
 
 
@@ -454,6 +454,6 @@ def test_a_map_that_was_tried_again_has_the_answers_of_its_first_attempt(store):
             raise failures.pop()
         return text
 
-    history = record(fanning_out(fetch), times=2, app={"store": store})
+    history = record(fanning_out(fetch), times=2, app={"store": store}, fails=ConnectionError)
     assert [step.status for step in history.app("app").steps] == ["failed", "completed"]
     assert again(fanning_out(fetch), history) == ["same", "same"]

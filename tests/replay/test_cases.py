@@ -96,7 +96,7 @@ def test_a_call_with_no_answer_cannot_be_accepted(case):
 
 def test_a_failure_is_kept_and_its_cure_accepted(tmp_path, mode):
     broken, path = mode.action(raises(KeyError("n"))), tmp_path / "case.json"
-    save_case(record(broken, mode=mode).app("app"), 0, path)
+    save_case(record(broken, mode=mode, fails=KeyError).app("app"), 0, path)
     assert_case(looping(broken), path)
     with pytest.raises(AssertionError, match="no longer fails"):
         assert_case(looping(), path)

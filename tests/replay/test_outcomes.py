@@ -81,7 +81,7 @@ def test_failures(mode):
         return mode.action(raises(error))
 
     fine = mode.action(lambda state: state)
-    history = record(failing(KeyError("order")), mode=mode)
+    history = record(failing(KeyError("order")), mode=mode, fails=KeyError)
     assert again(failing(KeyError("order")), history) == ["same"]
     assert again(fine, history) == ["no longer fails with KeyError: 'order'"]
     assert again(failing(ValueError("no")), history) == [
@@ -96,9 +96,12 @@ def test_an_error_s_message_counts_as_far_as_it_is_known():
     def failing(*message):
         return action([], [])(raises(ValueError(*message)))
 
-    assert "fails with ValueError: no" in again(failing("no"), record(failing()))[0]
-    assert again(failing(object()), record(failing(object()))) == ["same"]
-    for history in (record(failing("long " * 99)), record(failing("long"), capture="keys")):
+    def failed(*message, **options):
+        return record(failing(*message), fails=ValueError, **options)
+
+    assert "fails with ValueError: no" in again(failing("no"), failed())[0]
+    assert again(failing(object()), failed(object())) == ["same"]
+    for history in (failed("long " * 99), failed("long", capture="keys")):
         assert again(failing("long " * 98), history)[0].startswith("skipped: It fails as it did")
 
 
@@ -196,7 +199,11 @@ def test_what_spans_lack_is_skipped_and_the_database_has_it(store, value, option
         assert words.startswith("skipped: ") and reason in words and "--db" in words
     assert again(work, history, store=store) == ["same", "same"]
     longer = action(["text"], ["n"])(lambda state: state.update(n=len(state["text"]) + 1))
-    assert again(longer, history, store=store)[1] == f"/n {len(value)} → {len(value) + 1}"
+    today = looping(longer, hooks=[OTelHook(**options)])
+    shown = f"{len(value)} → {len(value) + 1}"
+    if "capture" in options:
+        shown = '"[REDACTED]" → "[REDACTED]"'
+    assert findings(replay(today, history, "work", store=store))[1] == f"/n {shown}"
 
 
 def test_a_key_in_doubt_matters_only_to_an_action_that_uses_it():

@@ -1,6 +1,7 @@
 """Today's graph picks the recorded action, and stops where the recording did."""
 
 import contextlib
+import sys
 import threading
 
 import pytest
@@ -13,7 +14,10 @@ from tests.flaky import Desk, down
 from tests.hosts import CORE
 from tests.otel.captured import history_of
 from tests.replay.recorded import findings
-from tests.support import looping
+from tests.support import chain, looping
+
+if sys.version_info < (3, 11):
+    from exceptiongroup import ExceptionGroup
 
 
 def counting(host, limit=2, *more, state=None, start="count"):
@@ -139,3 +143,23 @@ def test_the_apps_of_another_agent_are_left_out(played):
     stranger = CORE.GraphBuilder().with_actions(strange=action([], [])(lambda state: state))
     with pytest.raises(TraceError, match="No app ran any action of this graph"):
         replay(stranger, history)
+
+
+@pytest.mark.parametrize("kind", ["function", "group"])
+def test_a_retry_that_depends_on_the_error_itself_needs_the_action_to_run(burr_spans, kind):
+    def today(least):
+        @action([], [])
+        def fetch(state, __context):
+            if __context.sequence_id == 0:
+                raise OSError(503) if kind == "function" else ExceptionGroup("", [OSError(503)])
+            return state
+
+        worth_it = {"function": lambda error: error.args[0] >= least, "group": (OSError,)}[kind]
+        retry = Retry(wait=0, on=KeyError if least > 503 and kind == "group" else worth_it)
+        return chain(fetch=fetch).with_policy("fetch", retry=retry)
+
+    today(500).with_hooks(OTelHook()).build().run()
+    history = history_of(burr_spans.finished)
+    assert "Name the action that failed in --run" in findings(replay(today(500), history))[1]
+    assert findings(replay(today(500), history, "fetch")) == ["same", "same"]
+    assert "it stops, where it retried" in findings(replay(today(600), history, "fetch"))[1]

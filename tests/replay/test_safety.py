@@ -113,7 +113,7 @@ def test_nor_from_another_process_or_an_import(burr_spans, export, tmp_path, mod
     export()
     (tmp_path / "agent.py").write_text(AGENT + ending)
     command = [sys.executable, "-m", "burr_otel", "replay", "agent:graph", "--run", "work"]
-    done = run(command, tmp_path, check=False, MODEL_URL=model.url)
+    done = run([*command, "--no-guard"], tmp_path, check=False, MODEL_URL=model.url)
     expected = (1, "ask() is called") if ending else (4, "a replay led to this call")
     assert done.returncode == expected[0] and expected[1] in done.stderr
     assert model.requests == []
@@ -122,7 +122,7 @@ def test_nor_from_another_process_or_an_import(burr_spans, export, tmp_path, mod
 def test_nor_from_a_timer_that_outlives_the_command(burr_spans, export, tmp_path, model):
     looping(hooks=[OTelHook()]).build().step()
     export()
-    later = "import threading; threading.Timer(1, ask, ['Hello']).start(); print"
+    later = "import threading; threading.Timer(2, ask, ['Hello']).start(); print"
     (tmp_path / "agent.py").write_text(
         AGENT.replace("subprocess.run", later).replace(", check=True", "")
     )
@@ -151,7 +151,7 @@ def test_a_call_in_a_forked_process_is_refused_and_skipped():
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
             return state.update(paid=pool.submit(pay, 5).result())
 
-    assert again(work, record(work))[0].startswith("skipped: pay() is external")
+    assert again(work, record(work), guard=False)[0].startswith("skipped: pay() is external")
 
 
 def test_an_app_in_a_plain_thread_records_no_span(burr_spans):

@@ -36,7 +36,9 @@ class Commands(NamedTuple):
     def case(self, step: Step) -> str:
         name = re.sub(r"[^\w.]+", "-", step.app.app_id)[:48].strip(".-") or "case"
         options = ["--at", str(step.sequence_id), "-o", f"{name}-{step.sequence_id}.json"]
-        store = () if isinstance(self.database, Variable) else self._store
+        store = [] if isinstance(self.database, Variable) else self._store
+        if store and not isinstance(self.agent, Variable):
+            store += option("--agent", self.agent)
         return self._line("case", [], step.app, [*options, *store])
 
     def show(self, step: Step) -> str:

@@ -1,0 +1,91 @@
+"""Stops writes to files and pipes that were open before the replay, which no audit hook sees."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import io
+import itertools
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from burr_otel.replay.guard.patching import check_before
+from burr_otel.replay.guard.stops import guarding_session, stop
+
+_FILE_TYPES = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO})
+_WRITING_METHODS = "write", "truncate"
+_STANDARD_DESCRIPTORS = 1, 2
+
+_watched: dict[int, tuple[str, os.stat_result]] = {}
+"""The descriptors of the files that are guarded, each with the file's name and identity."""
+
+
+def install() -> None:
+    """Guard `os.write`, through which asyncio writes to a child process."""
+    check_before(os, "write", _write_to_descriptor)
+
+
+def _write_to_descriptor(descriptor: int, *arguments: Any) -> None:
+    if descriptor in _watched:
+        name, status = _watched[descriptor]
+        if os.path.samestat(status, os.fstat(descriptor)):  # The number may have been reused.
+            stop(f"write to {name}")
+
+
+@contextlib.contextmanager
+def guarding_open_files() -> Iterator[None]:
+    """Guard every file object that is open for writing, except the standard streams."""
+    objects = gc.get_objects()
+    files = list(itertools.compress(objects, map(_FILE_TYPES.__contains__, map(type, objects))))
+    del objects
+    with contextlib.ExitStack() as undo:
+        for file in files:
+            with contextlib.suppress(OSError, ValueError):  # It is closed.
+                if file.writable() and not _is_for_output(file.fileno()):
+                    _guard(file, undo)
+        yield
+
+
+def _is_for_output(descriptor: int) -> bool:
+    """Return whether this is a standard stream, a terminal, or a temporary file with no name."""
+    own, standard = os.fstat(descriptor), set(_STANDARD_DESCRIPTORS)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            standard.add(stream.fileno())
+    is_nameless = stat.S_ISREG(own.st_mode) and own.st_nlink == 0
+    if is_nameless or stat.S_ISCHR(own.st_mode):
+        return True
+    return any(os.path.samestat(own, os.fstat(other)) for other in standard)
+
+
+def _guard(file: Any, undo: contextlib.ExitStack) -> None:
+    name = "an open pipe or file" if isinstance(file.name, int) else os.fsdecode(file.name)
+    if type(file) is io.TextIOWrapper:
+        # A `csv.writer` holds the file's own `write`. So the text goes straight on to the binary
+        # file below, which is guarded, and is not left in a buffer that is flushed later.
+        undo.callback(_restore_buffering, file, file.write_through)
+        file.reconfigure(write_through=True)
+        return
+    if type(file) is not io.FileIO:
+        file.flush()  # Earlier data is not the replay's, and must not be stopped with its own.
+    _watched[file.fileno()] = name, os.fstat(file.fileno())
+    undo.callback(_watched.pop, file.fileno(), None)
+    for method in _WRITING_METHODS:
+        if method not in vars(file):
+            setattr(file, method, functools.partial(_write, getattr(file, method), name))
+            undo.callback(delattr, file, method)
+
+
+def _write(original: Callable[..., Any], name: str, *arguments: Any) -> Any:
+    if guarding_session() is not None:
+        stop(f"write to {name}")
+    return original(*arguments)
+
+
+def _restore_buffering(file: io.TextIOWrapper, write_through: bool) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        file.reconfigure(write_through=write_through)

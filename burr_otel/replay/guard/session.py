@@ -1,0 +1,106 @@
+"""Turns the guard on for a replay, and watches one step at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import tempfile
+from collections.abc import Collection, Iterator
+
+from burr_otel.replay.guard import audit, connections, handing_on, open_files
+from burr_otel.replay.guard.stops import Owner, Session, Step, Stop, owned_by, sessions, unguarded
+
+_until_exit: list[contextlib.ExitStack] | None = None
+
+
+@contextlib.contextmanager
+def guard_until_exit() -> Iterator[None]:
+    """Keep each guard that this block turns on until the process ends.
+
+    An action may have left work for a background thread or for an exit handler.
+    """
+    global _until_exit
+    _until_exit = []
+    with unguarded():
+        yield
+
+
+@functools.cache
+def _install() -> None:
+    """Install the checks, once. An audit hook cannot be removed, so they stay, and do nothing."""
+    sys.addaudithook(audit.on_audit_event)
+    connections.install()
+    handing_on.install()
+    open_files.install()
+
+
+class Guard:
+    """Within `with Guard(...)`, no other thread has side effects, nor does code within `step()`.
+
+    Args:
+        agent_packages: The top-level packages of the agent's actions.
+        is_on: If False, nothing is stopped.
+    """
+
+    def __init__(self, agent_packages: Collection[str], is_on: bool = True) -> None:
+        self._agent_packages, self._is_on = agent_packages, is_on
+        self._session: Session | None = None
+
+    def __enter__(self) -> Guard:
+        if not self._is_on:
+            return self
+        _install()
+        with contextlib.ExitStack() as undo, contextlib.ExitStack() as own_work:
+            own_work.enter_context(unguarded())
+            scratch = tempfile.TemporaryDirectory(prefix="burr-otel-", ignore_cleanup_errors=True)
+            undo.enter_context(scratch)
+            undo.enter_context(_setting(tempfile, "tempdir", scratch.name))
+            undo.enter_context(_setting(sys, "dont_write_bytecode", True))
+            undo.enter_context(open_files.guarding_open_files())
+            self._session = Session(os.path.realpath(scratch.name), self._agent_packages)
+            sessions.append(self._session)
+            undo.callback(sessions.remove, self._session)
+            self._undo, self._own_work = undo.pop_all(), own_work.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._session is None:
+            return
+        with self._own_work:
+            if _until_exit is None:
+                self._undo.close()
+            else:
+                _until_exit.append(self._undo)
+
+    @contextlib.contextmanager
+    def step(self) -> Iterator[list[Stop]]:
+        """Guard a block of the user's code, and give the list of what is stopped in it.
+
+        The verdict must come from that list, since any code may catch or wrap the exception.
+        """
+        if self._session is None:
+            yield []
+            return
+        step = self._session.step = Step(self._session)
+        try:
+            try:
+                with owned_by(Owner(step)):
+                    yield step.stops
+            except BaseException as error:  # Ours may come inside a group, or as another class.
+                if isinstance(error, KeyboardInterrupt) or not step.stops:
+                    raise
+            handing_on.wait_for_unfinished_work(step)
+        finally:
+            self._session.step = None
+
+
+@contextlib.contextmanager
+def _setting(module: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(module, name)
+    setattr(module, name, value)
+    try:
+        yield
+    finally:
+        setattr(module, name, before)

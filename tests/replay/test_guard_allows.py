@@ -1,0 +1,145 @@
+"""Code that has no side effects does not trip the guard."""
+
+import asyncio
+import logging
+import logging.handlers
+import os
+import shutil
+import sqlite3
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import pytest
+from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as OverGrpc
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as OverHttp
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+from burr_otel import OTelHook
+from tests.e2e.servers import eventually
+from tests.otel.captured import capturing
+from tests.otel.receivers import receiver
+from tests.replay.bank import bank
+from tests.replay.recorded import again, record
+from tests.replay.test_guard import doing
+from tests.support import looping, run
+
+
+def temporary_files():
+    with tempfile.TemporaryFile() as nameless, tempfile.NamedTemporaryFile("w") as named:
+        nameless.write(b"a"), named.write("a")
+    with tempfile.TemporaryDirectory() as folder:
+        (inner := Path(folder, "a", "b")).mkdir(parents=True)
+        shutil.copy(__file__, inner)
+        sqlite3.connect(inner / "db").execute("CREATE TABLE t (a)").connection.close()
+        shutil.rmtree(inner.parent.rename(Path(folder, "c")))
+    descriptor, path = tempfile.mkstemp()
+    os.write(descriptor, b"a"), os.close(descriptor), os.remove(path)
+
+
+async def threads_and_tasks():
+    await asyncio.gather(asyncio.to_thread(int), asyncio.sleep(0))
+
+
+HARMLESS = {
+    "reading": lambda: (Path(__file__).read_text(), os.listdir()),
+    "printing": lambda: (print("a"), print("a", file=sys.stderr), Path(os.devnull).write_text("a")),
+    "a folder that exists": lambda: os.makedirs(Path(__file__).parent, exist_ok=True),
+    "tempfile": temporary_files,
+    "in-memory SQLite": lambda: sqlite3.connect(":memory:").execute("CREATE TABLE t (a)"),
+    "asyncio": lambda: asyncio.run(threads_and_tasks()),
+    "a pool": lambda: list(ThreadPoolExecutor(2).map(abs, [1, 2])),
+}
+
+
+@pytest.mark.parametrize("effect", HARMLESS)
+def test_harmless_code_is_the_same(effect, host):
+    work = doing(HARMLESS[effect], host=host)
+    assert again(work, record(work, app={"host": host}), host) == ["same"]
+
+
+def test_temporary_files_are_removed_and_tempfile_is_as_before():
+    made, before = [], tempfile.gettempdir()
+    assert again(doing(lambda: made.append(tempfile.mkdtemp())), record(doing(int))) == ["same"]
+    assert not os.path.exists(made[0]) and tempfile.gettempdir() == before
+
+
+def test_an_in_memory_database_that_is_open_already():
+    connection = sqlite3.connect(":memory:")
+    work = doing(lambda: connection.execute("SELECT 1"))
+    assert again(work, record(work)) == ["same"]
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_logging(tmp_path, is_open):
+    log = logging.Logger("agent")
+    log.addHandler(
+        logging.handlers.RotatingFileHandler(tmp_path / "log", "a", 9, 1, delay=not is_open)
+    )
+    assert again(doing(lambda: [log.warning("paying") for _ in "ab"]), record(doing(int))) == [
+        "same"
+    ]
+    log.handlers[0].close()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["paying\n"] * 2
+
+
+@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+def test_spans_of_earlier_work_are_still_exported(protocol):
+    with receiver(protocol) as collector:
+        url = collector.variables["OTEL_EXPORTER_OTLP_ENDPOINT"]
+        exporter = OverGrpc(url) if protocol == "grpc" else OverHttp(f"{url}/v1/traces")
+        spans = capturing(None, BatchSpanProcessor(exporter, schedule_delay_millis=10))
+        span = spans.tracer.start_span("earlier work")
+        work = doing(lambda: (span.end(), eventually(lambda: collector.spans)))
+        assert again(work, record(doing(int))) == ["same"]
+        spans.provider.shutdown()
+
+
+def test_an_unknown_background_thread_is_stopped_and_does_not_count():
+    errors, in_the_step = [], threading.Event()
+
+    def heartbeat():
+        in_the_step.wait(60)
+        try:
+            httpx.post(server.url)
+        except httpx.TransportError as error:
+            errors.append(str(error))
+
+    with bank() as server:
+        (thread := threading.Thread(target=heartbeat)).start()
+        work = doing(lambda: (in_the_step.set(), thread.join()))
+        assert again(work, record(doing(int))) == ["same"]
+    assert server.payments == [] and "A replay is running" in errors[0]
+
+
+FIRST_USE = """
+from burr_core import GraphBuilder, action
+
+@action([], [])
+async def work(state):
+    import ctypes.util, platform, uuid
+    import helper, httpx, openai, urllib3
+
+    ctypes.util.find_library("c"), platform.processor(), uuid.getnode()
+    in_memory = httpx.MockTransport(lambda request: httpx.Response(200, json={"data": []}))
+    client = httpx.AsyncClient(transport=in_memory)
+    model = openai.AsyncOpenAI(base_url="http://127.0.0.1:1", api_key="x", http_client=client)
+    await model.models.list()
+    return state
+
+graph = GraphBuilder().with_actions(work).with_transitions(("work", "work")).build()
+"""
+
+
+def test_lazy_imports_and_a_clients_first_request(burr_spans, export, tmp_path):
+    looping(doing(int), hooks=[OTelHook()]).build().step()
+    export()
+    (tmp_path / "agent.py").write_text(FIRST_USE)
+    (tmp_path / "helper.py").touch()
+    command = [sys.executable, "-m", "burr_otel", "replay", "agent:graph", "--run", "work"]
+    done = run(command, tmp_path, PYTHONDONTWRITEBYTECODE="")
+    assert "1 same" in done.stdout and done.stderr == ""
+    assert not list(tmp_path.glob("__pycache__/helper*"))
