@@ -39,7 +39,7 @@ def viewing():
         long_ones = {f"long-{number}": STEPS for number in range(6)}
         write_conversations(traces, long_ones | {"half": STEPS // 2, "quarter": STEPS // 4})
         with viewer(folder, "--traces", traces) as url, chromium() as page:
-            page.goto(url)
+            page.goto(url.printed)
             page.locator(".apps").wait_for(timeout=600_000)
             opened(page, "k0-c001", 3)  # the templates are compiled at first use
             first = []

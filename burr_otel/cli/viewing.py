@@ -57,7 +57,7 @@ def report(asked: Asked) -> Answer:
 def serve(asked: Asked) -> None:
     """Until it is interrupted."""
     try:
-        from burr_otel.web import server
+        from burr_otel.web import access, server
     except ModuleNotFoundError as error:
         raise TraceError(f"The viewer needs {error.name}: {INSTALL_UI}") from None
     from burr_otel.web.routes import Routes
@@ -68,7 +68,8 @@ def serve(asked: Asked) -> None:
     watch = Watch(asked.source, is_remote=bool(options.jaeger), warn=asked.warn)
     routes = Routes(watch, asked.urls, _commands(asked), options.partition)
     with server.listening(options.port, values.DEFAULT_PORT) as socket, watch:
-        url = f"http://{server.LOOPBACK}:{socket.getsockname()[1]}/"
+        port, token = socket.getsockname()[1], access.new_token()
+        url = f"http://{server.LOOPBACK}:{port}/?{access.PARAMETER}={token}"
         told = json.dumps({"url": url}) if options.json else f"The viewer is at {url}"
         print(told if options.json else f"{told}\nCtrl-C stops it.", flush=True)
-        server.run(server.application(routes), socket)
+        server.run(server.application(routes, token, port), socket)

@@ -1,4 +1,4 @@
-"""The HTTP side of the viewer. It only reads, and only for a browser on this machine."""
+"""The HTTP side of the viewer. It only reads, and only for the user who started it."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from starlette.routing import Route
 
 from burr_otel.reading import TraceError
 from burr_otel.views.pages.rendering import asset
+from burr_otel.web.access import PARAMETER, TokenRequired
 from burr_otel.web.routes import Routes
 
 LOOPBACK = "127.0.0.1"
@@ -32,10 +33,13 @@ _HEADERS = {
 _TYPES = {"viewer.css": "text/css", "viewer.js": "text/javascript"}
 
 
-def application(routes: Routes) -> Starlette:
+def application(routes: Routes, token: str, port: int) -> Starlette:
+    """Return the viewer's web application, which answers only requests that have the token."""
+
     def page(request: Request) -> Response:
         path = f"/{request.path_params['path']}"
-        return HTMLResponse(*routes.html(path, request.query_params.multi_items()))
+        pairs = [pair for pair in request.query_params.multi_items() if pair[0] != PARAMETER]
+        return HTMLResponse(*routes.html(path, pairs))
 
     async def version(request: Request) -> Response:
         return PlainTextResponse(routes.watch.version())
@@ -48,7 +52,7 @@ def application(routes: Routes) -> Starlette:
     hosts = Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"])
     return Starlette(
         routes=[*assets, Route("/version", version), Route("/{path:path}", page)],
-        middleware=[hosts],
+        middleware=[hosts, Middleware(TokenRequired, token, port)],
     )
 
 

@@ -99,7 +99,7 @@ def show(request, fleet, watched):
         app = fleet.history.app(app_id)
         address = f"{path}?{urlencode({'app': name_of(app)} | query)}"
         if request.param == "served":
-            watched.goto(fleet.url + address)
+            watched.goto(fleet.url.with_token(address))
         else:
             file = fleet.folder / f"{uuid.uuid5(uuid.NAMESPACE_URL, app_id)}.html"
             if not file.exists():
@@ -335,7 +335,8 @@ def test_from_a_search_to_the_command(fleet, watched):
     page = watched
     page.set_viewport_size({"width": 1280, "height": 800})
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    page.goto(fleet.url)
+    page.goto(fleet.url.printed)
+    expect(page).to_have_url(f"{fleet.url}/")
     page.get_by_label("Last state").fill('order.currency == "JPY" and 0 < amount < 100')
     page.keyboard.press("Enter")
     expect(page).to_have_url(re.compile("where="))
@@ -352,7 +353,7 @@ def test_from_a_search_to_the_command(fleet, watched):
     app = fleet.history.app("c020")
     failed = next(step for step in app.steps if step.error and step.sequence_id > 20)
     step = next(s for s in app.steps if s.action == "answer" and s.order > failed.order)
-    page.goto(f"{fleet.url}/step?app=c020&at={step.sequence_id}")
+    page.goto(fleet.url.with_token(f"/step?app=c020&at={step.sequence_id}"))
     title_is(page, step)
     screenshot(page, "viewer")
 
@@ -365,7 +366,7 @@ def test_new_steps_appear_and_the_reader_keeps_their_place(tmp_path, watched):
             return desk.request(app_id, {"message": "How does a list work?"}).sequence_id
 
     with viewer(tmp_path) as url:
-        page.goto(url)
+        page.goto(url.printed)
         expect(page.locator("#view")).to_contain_text("Waiting for traces")
         last = turn("first")
         page.get_by_label("Text").fill("half typed")
@@ -390,7 +391,7 @@ def test_a_message_that_grows_is_renewed(tmp_path, watched):
     spans = capturing(None, SimpleSpanProcessor(FileExporter(tmp_path / "burr-traces.jsonl")))
     app = looping(odd_apps.put, hooks=[spans.hook()]).build()
     with viewer(tmp_path) as url:
-        watched.goto(f"{url}/chat?app=app")
+        watched.goto(url.with_token("/chat?app=app"))
         for words in ("Hel", "Hello, world"):
             app.step({"value": [{"role": "assistant", "content": words}]})
             expect(watched.locator(".message .prose")).to_have_text([words], timeout=30_000)
@@ -401,7 +402,7 @@ def test_a_long_list_of_steps_stays_where_it_was_scrolled(tmp_path, watched):
     with help_desk(traces, tmp_path / "state.db") as desk:
         talk(desk, "long", 300)
     with viewer(tmp_path) as url:
-        page.goto(f"{url}/step?app=long&at=0")
+        page.goto(url.with_token("/step?app=long&at=0"))
         row = page.locator("#rail .row").nth(200)
         row.scroll_into_view_if_needed()
         page.wait_for_timeout(300)
@@ -415,7 +416,7 @@ def test_a_long_list_of_steps_stays_where_it_was_scrolled(tmp_path, watched):
 def test_the_viewer_on_jaeger(tmp_path, jaeger, collector, watched):
     with viewer(tmp_path, "--jaeger", jaeger.url, "--limit", 5000) as url:
         demo = send_demo(tmp_path, jaeger, **collector.variables())
-        watched.goto(f"{url}/family?app={demo.fork['app_id']}")
+        watched.goto(url.with_token(f"/family?app={demo.fork['app_id']}"))
         expect(watched.locator(".lane circle")).to_have_count(9, timeout=120_000)
         watched.locator(".lane a.failed").click()
         expect(watched.locator(".failure")).to_contain_text("ConnectionError")

@@ -19,9 +19,19 @@ from examples.reference.tools import Index
 from tests.support import environment
 
 
+class Address(str):
+    """A viewer's URL without a path. `printed` is the one with the token."""
+
+    printed: str
+
+    def with_token(self, path):
+        """Return the URL of a page, for a client that has no cookie yet."""
+        return f"{self}{path}{'&' if '?' in path else '?'}{self.printed.partition('?')[2]}"
+
+
 @contextlib.contextmanager
 def viewer(folder, *options, **variables):
-    """Its URL, without the last slash. It must end at Ctrl-C, and print no traceback."""
+    """Give its `Address`. It must end at Ctrl-C, and print no traceback."""
     command = [sys.executable, "-m", "burr_otel", "ui", "--port", "0", "--json", *map(str, options)]
     with (
         open(folder / "viewer.log", "w+") as log,
@@ -36,7 +46,10 @@ def viewer(folder, *options, **variables):
         ) as process,
     ):
         try:
-            yield json.loads(process.stdout.readline())["url"].rstrip("/")
+            printed = json.loads(process.stdout.readline())["url"]
+            address = Address(printed.partition("/?")[0])
+            address.printed = printed
+            yield address
             process.send_signal(signal.SIGINT)
             assert process.wait(30) == 130
         finally:

@@ -14,6 +14,12 @@ const parsed = (address) => new URL(address.replace(/^#/, ""), "http://localhost
 
 class Server {
   constructor() {
+    // The token is a cookie by now. It must not stay in an address that someone may copy.
+    const address = new URL(location);
+    if (address.searchParams.has("token")) {
+      address.searchParams.delete("token");
+      history.replaceState(null, "", address);
+    }
     this.first = this.read(document);
     this.version = this.first.version;
   }
@@ -36,8 +42,19 @@ class Server {
   }
 
   async load(address) {
+    return this.read(new DOMParser().parseFromString(await this.ask(address), "text/html"));
+  }
+
+  async ask(address) {
     const answer = await fetch(address);
-    return this.read(new DOMParser().parseFromString(await answer.text(), "text/html"));
+    this.isRefused = answer.status === 403;
+    if (this.isRefused) throw new Error("The token was refused.");
+    return answer.text();
+  }
+
+  sayWhatIsWrong() {
+    const refused = "The viewer was restarted. Open the address that it printed";
+    say(this.isRefused ? refused : "The viewer is not running", "bad");
   }
 
   /** Shows the page anew whenever the traces change. */
@@ -45,12 +62,12 @@ class Server {
     for (;;) {
       if (!document.hidden) {
         try {
-          const version = await (await fetch("/version")).text();
+          const version = await this.ask("/version");
           const isIdle = shownVisit === latestVisit && document.getSelection().isCollapsed;
           if (version !== this.version && isIdle) await visit({ isUpdate: true });
           else if (shownVisit === latestVisit) say("Live", "live");
         } catch {
-          say("The viewer is not running", "bad");
+          this.sayWhatIsWrong();
         }
       }
       await new Promise((wake) => setTimeout(wake, MILLISECONDS_BETWEEN_LOOKS));
@@ -238,7 +255,7 @@ async function visit({ isUpdate = false, scrolled } = {}) {
   } catch (error) {
     if (contents) throw error;
     origin.version = null; // so that it is tried again
-    say("The viewer is not running", "bad");
+    origin.sayWhatIsWrong();
   } finally {
     clearTimeout(slow);
     if (number === latestVisit) shownVisit = number;
