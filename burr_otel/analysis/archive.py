@@ -50,6 +50,10 @@ class Archive(abc.ABC):
     def close(self) -> None:  # noqa: B027
         """Let go of any files."""
 
+    def reopen(self) -> bool:
+        """After `close`, go on answering. Return False if the traces must be read again first."""
+        return True
+
 
 class Held(Archive):
     def __init__(self, history: History) -> None:
@@ -113,6 +117,9 @@ class Indexed(Archive):
 
     def close(self) -> None:
         self._index.close()
+
+    def reopen(self) -> bool:
+        return self._index.reopen()
 
 
 def _annotate(spans: Spans) -> Iterator[tuple[str, AppKey, Any]]:

@@ -36,8 +36,9 @@ class Routes:
         version = watch.version()
         if watch.lock.acquire(timeout=-1 if watch.is_ready else _SECONDS_FOR_THE_FIRST_READ):
             try:
-                version = watch.version()
-                page = self._guarded(site, path, Query(pairs))
+                with watch.reading():
+                    version = watch.version()
+                    page = self._guarded(site, path, Query(pairs))
             finally:
                 watch.lock.release()
         else:

@@ -6,7 +6,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from burr_otel.analysis import App, History, Summary
@@ -32,7 +32,10 @@ class Source(Protocol):
 
 
 class Watch:
-    """Hold `lock` while using the archive or a conversation."""
+    """Use the archive or a conversation only while you hold `lock`, and within `reading()`.
+
+    In between, the index is closed, so that another command can erase a deleted file's values.
+    """
 
     def __init__(self, source: Source, is_remote: bool, warn: Callable[[str], None]) -> None:
         self.source, self.lock = source, threading.Lock()
@@ -74,15 +77,33 @@ class Watch:
         # An index changes in place. Spans in memory are replaced whole, so pages need not wait.
         is_held = self.is_ready and isinstance(self.source.archive, Held)
         with contextlib.nullcontext() if is_held else self.lock:
-            try:
-                has_changed, trouble = self.source.refresh(), None
-            except (TraceError, OSError, Unavailable) as error:  # a file or a server may come
-                has_changed, trouble = False, str(error)
-            if trouble != self.trouble and trouble and not self._stopped.is_set():
-                self._warn(trouble)
-            is_news = has_changed or trouble != self.trouble or not (self.is_ready or trouble)
-            self.is_ready, self.trouble = is_held or trouble is None, trouble
-            self._changes += is_news
+            self._refresh(is_held)
+            if hasattr(self.source, "archive"):  # There is none until something has been read.
+                self.source.archive.close()
+
+    def _refresh(self, is_held: bool) -> None:
+        try:
+            has_changed, trouble = self.source.refresh(), None
+        except (TraceError, OSError, Unavailable) as error:  # a file or a server may come
+            has_changed, trouble = False, str(error)
+        if trouble != self.trouble and trouble and not self._stopped.is_set():
+            self._warn(trouble)
+        is_news = has_changed or trouble != self.trouble or not (self.is_ready or trouble)
+        self.is_ready, self.trouble = is_held or trouble is None, trouble
+        self._changes += is_news
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Open the archive for one page."""
+        if not self.is_ready:
+            yield
+            return
+        try:
+            if not self.source.archive.reopen():
+                self._refresh(is_held=False)
+            yield
+        finally:
+            self.source.archive.close()
 
     def conversation(self, key: AppKey) -> Conversation:
         """Raises TraceError if there is no such app."""

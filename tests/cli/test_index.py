@@ -1,9 +1,12 @@
 """The index is only a cache."""
 
+import contextlib
+import errno
 import gzip
 import json
 import os
 import random
+import sqlite3
 import stat
 import subprocess
 import sys
@@ -19,7 +22,7 @@ from burr_otel.reading.index import cache as cache_module
 from burr_otel.reading.index import fingerprint, tables, updating
 from burr_otel.setup.file_exporter import encode
 from tests.cli.family import add, play
-from tests.support import environment, looping, steps
+from tests.support import environment, looping, raises, steps
 
 QUESTIONS = [
     ["runs", "--sort", "tokens"],
@@ -243,3 +246,25 @@ def test_commands_at_once(sent, traces, ask):
     ]
     expected = ask("runs", "--json", "--no-index")
     assert {one.communicate() for one in running} == {(expected.out, "")}
+
+
+def test_it_holds_nothing_of_a_deleted_file_even_if_a_reader_is_stuck(
+    burr_spans, export, traces, ask, cache
+):
+    for name in ("zebra", "kept"):
+        burr_spans.clear()
+        looping(state={"n": 0, "a": name}, app_id=name, hooks=[OTelHook()]).build().step()
+        export()
+        traces.rename(f"{name}.json")
+    ask("runs", "--traces", ".")
+    with contextlib.closing(sqlite3.connect(next(cache.glob("*.sqlite")))) as reader:
+        reader.execute("BEGIN").execute("SELECT * FROM files").fetchall()
+        os.remove("zebra.json")
+        assert "kept" in ask("runs", "--traces", ".").out and b"zebra" not in held_in(cache)
+
+
+def test_on_a_file_system_without_locks_the_files_are_read_whole(sent, traces, ask, monkeypatch):
+    traces.write_bytes(b"".join(sent))
+    monkeypatch.setattr("fcntl.flock", raises(OSError(errno.ENOLCK, "No locks available")))
+    answer = ask("runs")
+    assert answer.out == ask("runs", "--no-index").out != "" and "No locks" in answer.err

@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import socket
 import sys
@@ -17,9 +18,8 @@ from tests.support import run
 from tests.viewer import odd_apps
 from tests.viewer.serving import help_desk, viewer
 
-
-def get(url, **options):
-    return httpx.get(url, trust_env=False, timeout=60, **options)
+browser = httpx.Client(trust_env=False, timeout=60)
+get = browser.get
 
 
 def once(url, words):
@@ -47,7 +47,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def url(folder):
     with viewer(folder) as address:
-        once(address, "conversations")
+        once(address.printed, "conversations")
         yield address
 
 
@@ -59,9 +59,39 @@ def test_it_serves_this_machine_only_and_only_reads(url):
         for host in ("rebound.test", f"localhost.rebound.test:{port}"):
             refused = get(url + path, headers={"Host": host})
             assert refused.status_code == 400 and "root" not in refused.text
-        assert httpx.post(url + path, trust_env=False).status_code == 405
+        assert browser.post(url + path).status_code == 405
         policy = get(url + path).headers["Content-Security-Policy"]
         assert policy.startswith("default-src 'none'") and not re.search("unsafe|\\*", policy)
+
+
+def test_another_user_of_the_machine_is_refused(url):
+    cookie = f"burr-otel-{url.rpartition(':')[2]}"
+    for path in ("/", "/version", "/viewer.js", "/step?app=root", "/?token=", "/?token=é"):
+        for cookies in ({}, {cookie: ""}, {cookie: "guess"}):
+            refused = httpx.get(url + path, cookies=cookies, trust_env=False)
+            assert refused.status_code == 403 and "root" not in refused.text
+    admitted = httpx.get(url.with_token("/step?app=root"), trust_env=False)
+    assert admitted.status_code == 200 and "HttpOnly" in admitted.headers["Set-Cookie"]
+    assert admitted.cookies[cookie] not in admitted.text
+
+
+def test_an_idle_viewer_keeps_nothing_of_a_deleted_file_in_the_index(tmp_path):
+    (folder := tmp_path / "traces").mkdir()
+    for name in ("zebra", "kept"):
+        with help_desk(folder / f"{name}.jsonl") as fleet:
+            fleet.request(name, {"message": f"Please refund order A-1000 for {name}."})
+    with viewer(tmp_path, "--traces", "traces") as url:
+        assert len(listed(once(url.printed, "zebra"))) == 2
+        time.sleep(1)  # so that it has taken its last look
+        [index] = (tmp_path / "cache" / "index").glob("*.sqlite")
+        identity = os.open(index, os.O_RDONLY)
+        (folder / "zebra.jsonl").unlink()
+        command = [sys.executable, "-m", "burr_otel", "runs", "--traces", "traces"]
+        run(command, tmp_path, BURR_OTEL_CACHE_DIR=tmp_path / "cache")
+        assert not any(b"zebra" in file.read_bytes() for file in index.parent.iterdir())
+        assert os.fstat(identity).st_nlink == 1  # It did not have to wait, and build a new index.
+        os.close(identity)
+        assert listed(get(url)) == ["kept"]
 
 
 def test_every_link_leads_to_a_page(url):
@@ -132,7 +162,7 @@ def test_a_page_says_what_is_going_on(url, path, status, words):
 def test_it_waits_for_a_file_follows_it_and_outlives_it(tmp_path, options):
     traces = tmp_path / "burr-traces.jsonl"
     with viewer(tmp_path, *options) as url:
-        assert once(url, "Waiting for traces").status_code == 503
+        assert once(url.printed, "Waiting for traces").status_code == 503
         traces.touch()
         once(url, "No conversations yet")
         for count, app_id in enumerate(("first", "second"), 1):

@@ -36,6 +36,7 @@ CREATE INDEX notes_by_app ON notes (app);
 PRAGMA user_version = {edition};
 COMMIT;
 """
+_MILLISECONDS_FOR_READERS = 500
 _LISTED = "(SELECT value FROM json_each(?))"
 _BELOW = f"""
 WITH RECURSIVE below (id, key, app) AS (
@@ -80,6 +81,11 @@ class Tables:
             self.db.executescript(_SCHEMA.format(edition=edition))
         elif found != edition:
             raise sqlite3.DatabaseError("another release made it")
+
+    def purge_log(self) -> bool:
+        """Overwrite what was deleted, and empty the log. Return False if a reader prevents that."""
+        self.db.execute(f"PRAGMA busy_timeout = {_MILLISECONDS_FOR_READERS}")
+        return not self._column("PRAGMA wal_checkpoint(TRUNCATE)")[0]
 
     def _column(self, sql: str, *parameters: Any) -> list[Any]:
         return [row[0] for row in self.db.execute(sql, parameters)]

@@ -78,6 +78,15 @@ class Index:
         report(self._places, self._files, marks, self.gaps, self.warnings)
         return self._known != before
 
+    def reopen(self) -> bool:
+        """After `close`, go on answering, and return False if it takes a `refresh` to do that."""
+        self.close()
+        with contextlib.suppress(sqlite3.Error, OSError):
+            if self._path.exists():
+                self._tables.db.execute("BEGIN")
+                return self._tables.files() == self._known
+        return False
+
     def _mending(self, work: Callable[[], _Found], again: Callable[[], _Found]) -> _Found:
         """If `work` finds the index damaged, build a new one and call `again`."""
         try:
@@ -128,10 +137,11 @@ class Index:
             self._read(due, kept)
             self._renew_notes()
             db.execute("COMMIT")
-            if had_traces:
-                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            is_clean = not had_traces or self._tables.purge_log()
             db.execute("BEGIN")
             self._known = self._tables.files()  # the first read fixes the moment
+        if not is_clean:  # Another command is reading the old pages, so they cannot be erased.
+            self._update(from_nothing=True)
 
     def _state(self, path: str, known: Known) -> str:
         if all(file.path != path for file in self._files):
