@@ -11,7 +11,7 @@ fleet: $(VENV)/.has-reference
 	$(BIN)/python -m examples.reference $(ARGS)
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -20,7 +20,8 @@ lint: $(VENV)/.has-lint
 	$(BIN)/lint-imports
 
 e2e: $(VENV)/.has-e2e
-	servers=$$(bash tests/e2e/install.sh) && E2E_SERVERS=$$servers $(BIN)/pytest tests/e2e
+	servers=$$(bash tests/e2e/install.sh) && E2E_SERVERS=$$servers \
+		$(BIN)/pytest tests/e2e --numprocesses 2 --dist loadfile
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -21,6 +21,12 @@ for name in [name for name in os.environ if name.startswith(("OTEL_", "BURR_OTEL
 os.environ["NO_PROXY"] = "127.0.0.1,localhost"
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """Many tests wait for a time-out, so one more worker than cores keeps the cores busy."""
+    return min((os.cpu_count() or 1) + 1, 8)
+
+
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
     """Where this test's commands keep their indexes."""

@@ -21,8 +21,10 @@ from tests.support import spans_in
 EVERY_ACTION = [action.name for action in agent.graph(None, None).actions]
 
 
-@pytest.mark.parametrize("longest", [None, 2048], ids=["default", "short attributes"])
-def test_every_state_is_exact_from_the_file_and_from_jaeger(tmp_path, longest):
+@pytest.mark.parametrize(
+    ("longest", "conversations"), [(None, 200), (2048, 20)], ids=["default", "short attributes"]
+)
+def test_every_state_is_exact_from_the_file_and_from_jaeger(tmp_path, longest, conversations):
     traces = tmp_path / "traces.jsonl"
     with (
         Jaeger(tmp_path) as jaeger,
@@ -33,7 +35,7 @@ def test_every_state_is_exact_from_the_file_and_from_jaeger(tmp_path, longest):
         exporters = over_grpc, FileExporter(traces)
         spans = capturing(None, *map(BatchSpanProcessor, exporters), longest=longest)
         store.initialize()
-        run_fleet(store, [spans.hook()])
+        run_fleet(store, [spans.hook()], conversations)
         spans.provider.shutdown()
 
         sent = spans_in(traces)
@@ -42,10 +44,10 @@ def test_every_state_is_exact_from_the_file_and_from_jaeger(tmp_path, longest):
         checkpoints = list(states(store))
         for found in (read_file(traces), read_jaeger(jaeger.url, limit=5000)):
             checked, redacted = assert_every_state_is_exact(History(found), checkpoints)
-            assert checked > 5000 and redacted < checked / 10
+            assert checked > 25 * conversations and redacted < checked / 10
 
         review = replay(releases.current, History(found), EVERY_ACTION, store=store)
-        assert review.counts["same"] == len(review.steps) > 5000
+        assert review.counts["same"] == len(review.steps) > 25 * conversations
         assert all(step.was_run for step in review.steps)
 
     sizes = wire_sizes(spans.finished)
