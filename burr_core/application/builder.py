@@ -313,7 +313,7 @@ class ApplicationBuilder(Generic[DataT]):
         else:
             values, background = await self._resume.start(own, graph, saver, self.typing_system)
             if saving_hook is not None and _database_of(loader) == _database_of(saver):
-                saving_hook.starts_from = _loaded_row(background, own)
+                saving_hook._starts_from = _loaded_row(background, own)
         if self._spawned_by is not None:
             background, inherited = _as_child(background, self._spawned_by)
             hooks += inherited

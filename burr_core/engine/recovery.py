@@ -37,7 +37,8 @@ class Trial:
         """Wait, if this is a retry. `error` is what the attempt before it raised."""
         if self._retry is None or self._own.number == 1:
             return
-        self._own = self._own._replace(waited=self._retry.wait_after(self._own.number - 1, error))
+        wait = max(self._retry.wait_after(self._own.number - 1), self._retry.wait_asked_by(error))
+        self._own = self._own._replace(waited=wait)
         interrupted = interruption.get()
         if is_async:
             import asyncio

@@ -59,18 +59,22 @@ class Retry:
             )
             return False
 
-    def wait_after(self, attempts_made: int, error: BaseException | None = None) -> float:
-        """Return the seconds until the next attempt. `error` is what the last attempt raised."""
-        wait = in_seconds(self.wait)
-        first = 1.25 * wait
-        ceiling = max(first, _DEFAULT_MAX_WAIT)
-        if self.max_wait is not None:
-            ceiling = in_seconds(self.max_wait)
-        longest = min(ceiling, first * 2.0 ** min(attempts_made - 1, 64))
+    def wait_after(self, attempts_made: int) -> float:
+        """Return the seconds until the next attempt, if the error does not ask for more."""
+        wait, ceiling = in_seconds(self.wait), self._longest_wait()
+        longest = min(ceiling, 1.25 * wait * 2.0 ** min(attempts_made - 1, 64))
         # Not from `random`: that would move a seeded program's sequence, and workers may share one.
         jittered = longest * (1 - 0.2 * int.from_bytes(os.urandom(2), "big") / 0xFFFF)
-        shortest = max(wait, requested_wait(error))
-        return float(max(jittered, min(shortest, ceiling)))
+        return float(max(jittered, min(wait, ceiling)))
+
+    def wait_asked_by(self, error: BaseException | None) -> float:
+        """Return the seconds that an error's `Retry-After` header asks for, up to `max_wait`."""
+        return min(requested_wait(error), self._longest_wait())
+
+    def _longest_wait(self) -> float:
+        if self.max_wait is None:
+            return float(max(1.25 * in_seconds(self.wait), _DEFAULT_MAX_WAIT))
+        return float(in_seconds(self.max_wait))
 
 
 def in_seconds(duration: Any) -> Any:

@@ -46,11 +46,11 @@ class _Saving:
     """Remembers each app's last row, so that the store can tell when the app has been deleted."""
 
     persister: Any
-    starts_from: ParentPointer | None = None
+    _starts_from: ParentPointer | None = None
     """The row in this store that the builder loaded the app from."""
 
     def _keywords(self, details: Mapping[str, Any]) -> dict[str, Any]:
-        follows = details.get("app_storage", {}).get(self, self.starts_from)
+        follows = details.get("app_storage", {}).get(self, self._starts_from)
         if follows is None or not _takes_any_keyword(self.persister.save):
             return {}
         return {"follows": follows}

@@ -93,6 +93,11 @@ class Content:
         if types:
             self._note_types("inputs", grouped(types))
 
+    def hide_copies_in_inputs(self) -> None:
+        """Hide an input that the step has since stored under a secret name."""
+        if isinstance(part := self._parts.get(names.INPUTS), Document):
+            part.hide_copies(self.settings)
+
     def locate_hidden_inputs(self, inputs: Mapping[str, Any], state: Mapping[str, Any]) -> None:
         """Say where the state has a text that the inputs redact. A checkpoint has it whole."""
         part = self._parts.get(names.INPUTS)

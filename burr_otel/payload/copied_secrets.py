@@ -121,6 +121,8 @@ def _parts(redactor: Redactor, value: Any, grade: Grade, pointer: str) -> list[_
     kind: type = type(value)
     if is_concealed(value):
         return [(value[CONCEALED], max(grade, Grade.LIKELY), pointer)]
+    if (kind is list or kind is dict) and len(value) > MAX_NODES:
+        return []
     if kind is list:
         return _items(redactor, value, grade, pointer)
     if kind is dict and has_text_keys(value):

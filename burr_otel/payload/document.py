@@ -44,6 +44,16 @@ class Document:
         else:
             value = without_excluded(settings, {name: value}, self.secrets)[name]
             self.tree = renderer.named(name, value, pointer_step(name))
+        self._measure(settings)
+
+    def hide_copies(self, settings: Settings) -> None:
+        """Hide also the secrets that these settings have come to know since it was rendered."""
+        self._renderer.redactor = settings.redactor
+        self.tree = self._renderer.hide_copies(self.tree)
+        self._measure(settings)
+
+    def _measure(self, settings: Settings) -> None:
+        renderer = self._renderer
         self.value: Any = None
         self.size = self.least_size = renderer.characters
         if self.size <= settings.max_bytes:

@@ -102,12 +102,15 @@ class Redactor:
         if self.secrets:
             places = merged(places + self._copies_in(text))
         if places:
-            starts, ends = zip(*places, strict=True)
-            kept = zip((0, *ends), (*starts, None), strict=True)
-            text = HIDDEN.join(text[start:end] for start, end in kept)
+            text = _hidden_at(text, places)
         for pattern in self._patterns:
             text = pattern.sub(HIDDEN, text)
         return text
+
+    def scrub_copies(self, text: str) -> str:
+        """Return the text with a marker in the place of each of `secrets`, and nothing else."""
+        places = merged(self._copies_in(text))
+        return _hidden_at(text, places) if places else text
 
     def _copies_in(self, text: str) -> list[tuple[int, int]]:
         places = []
@@ -117,6 +120,12 @@ class Redactor:
                 pattern = f"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])"
             places += [found.span() for found in re.finditer(pattern, text)]
         return places
+
+
+def _hidden_at(text: str, places: list[tuple[int, int]]) -> str:
+    starts, ends = zip(*places, strict=True)
+    kept = zip((0, *ends), (*starts, None), strict=True)
+    return HIDDEN.join(text[start:end] for start, end in kept)
 
 
 class NoRedactor(Redactor):

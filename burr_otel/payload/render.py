@@ -43,10 +43,10 @@ class MoreItems(str):
 class LongText:
     """A text that is redacted only once it is known how much of it will be exported."""
 
-    __slots__ = ("_pointer", "_read", "_renderer", "_shown", "raw")
+    __slots__ = ("_read", "_renderer", "_shown", "pointer", "raw")
 
     def __init__(self, renderer: Renderer, raw: str, pointer: str) -> None:
-        self._renderer, self.raw, self._pointer = renderer, raw, pointer
+        self._renderer, self.raw, self.pointer = renderer, raw, pointer
         self._read = 0
 
     def whole(self) -> Any:
@@ -60,7 +60,7 @@ class LongText:
         # A preview tries several lengths, and one reading serves them all.
         wanted = min(len(self.raw), max(length, _LONGEST_SHORT_TEXT) + SCRUB_MARGIN)
         if self._read < wanted or not self._read:
-            self._shown = self._renderer.scrubbed(self.raw[:wanted], self._pointer)
+            self._shown = self._renderer.scrubbed(self.raw[:wanted], self.pointer)
             self._read = wanted  # last, since threads share a graph's texts
         if self._read == len(self.raw) or type(self._shown) is not str:
             return self._shown, 0
@@ -216,6 +216,22 @@ class Renderer:
         if shown != text:
             self.redacted = True
         return self._ask_user(shown, pointer) if self.redactor.functions else shown
+
+    def hide_copies(self, tree: Any) -> Any:
+        """Go over a value that was rendered before the redactor knew all of its `secrets`."""
+        kind = type(tree)
+        if kind is list:
+            return [self.hide_copies(item) for item in tree]
+        if kind is dict:
+            return {self.hide_copies(key): self.hide_copies(item) for key, item in tree.items()}
+        if kind is LongText:
+            return LongText(self, tree.raw, tree.pointer)
+        if kind is str or kind is int:
+            shown = self.redactor.scrub_copies(str(tree))
+            if shown != str(tree):
+                self.redacted = True
+                return shown
+        return tree
 
     def _marker(self, text: str) -> str:
         self.truncated = True

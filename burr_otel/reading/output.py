@@ -19,7 +19,7 @@ def write_output(path: str | os.PathLike[str], data: bytes, what: str) -> None:
         what: What the file is, for messages.
 
     Raises:
-        TraceError: The path is a folder, or is part of a SQLite database.
+        TraceError: The path is a folder, is in none, or is part of a SQLite database.
     """
     given = Path(path).expanduser()
     if given.is_dir():
@@ -35,7 +35,8 @@ def write_output(path: str | os.PathLike[str], data: bytes, what: str) -> None:
                 raise TraceError(
                     f"The {what} would overwrite the database {database.name}. Name another file."
                 )
-    target.parent.mkdir(parents=True, exist_ok=True)
+    if not target.parent.is_dir():
+        raise TraceError(f"Cannot write {os.fspath(path)}: its folder does not exist.")
     with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
         draft = Path(folder, "draft")
         draft.touch(0o600)

@@ -20,7 +20,6 @@ from burr_core.lifecycle import (
     StepEnded,
     StepStarted,
 )
-from burr_core.state.copying import own_copy
 from burr_core.visibility import ActionSpan
 from burr_core.visibility.external import current_stand_in
 from burr_otel import names
@@ -28,6 +27,7 @@ from burr_otel.payload.budget import Attributes, weigh
 from burr_otel.payload.calls import Calls
 from burr_otel.payload.content import Content
 from burr_otel.payload.glimpses import Output, rendered
+from burr_otel.payload.render import Renderer
 from burr_otel.payload.secrets.containers import conceal
 from burr_otel.payload.state import user_values
 from burr_otel.recorder import links
@@ -93,7 +93,8 @@ class Run(Scope):
             app.secrets.inherit(self.outer.app.secrets)
         self._room = app.run_room
         self.unused_inputs: dict[str, Any] = {}
-        self.inputs: dict[str, Any] = {}
+        self.input_names = frozenset(started.call_inputs or ())
+        self._input: Any = None
         halts = (names.HALT_BEFORE, started.halt_before), (names.HALT_AFTER, started.halt_after)
         if found := {name: app.identity.listed(listed) for name, listed in halts if listed}:
             self.span.set_attributes(found)
@@ -102,8 +103,9 @@ class Run(Scope):
             # Concealed now, since an action may take a name and leave its value.
             given = user_values(dict(started.call_inputs))
             self.unused_inputs = conceal(app.settings.redactor.grade, given)
-            self.inputs = own_copy(self.unused_inputs)  # An action may edit them.
-            app.secrets.search(self.inputs)
+            app.secrets.search(self.unused_inputs)
+            if not app.settings.keys_only:
+                self._input = rendered(app.settings, self.unused_inputs)
 
     def end(self, ended: CallEnded) -> None:
         """End the span, and count the call in the metrics."""
@@ -129,10 +131,10 @@ class Run(Scope):
             found[names.NEXT_ACTION] = label(ended.next_action.name)
         self.span.set_attributes(found)
         room = self._room - weigh(found)
-        if self.inputs and not app.settings.keys_only:
-            # Only now is it known whether a step has stored an input under a secret name.
-            room -= self.show(INPUT, rendered(app.settings, self.inputs), app.run_input_room)
         if app.rules is self._rules and not app.settings.keys_only:  # not tightened since
+            if app.settings.redactor.secrets:  # A step may have stored an input as a password.
+                self._input = Renderer(app.settings.redactor).hide_copies(self._input)
+            room -= self.show(INPUT, self._input, app.run_input_room)
             room -= self.show(OUTPUT, self.output.tree(), app.run_output_room)
         if isinstance(ended.exception, Exception):
             nearby = [ended.state, self.last_inputs, ended.call.call_inputs or {}]
@@ -152,7 +154,6 @@ class Step(Scope):
     content: Content
     _ids: SpanContext | None = None
     _calls: Calls | None = None
-    _inputs: Mapping[str, Any] = {}
 
     def __init__(self, run: Run) -> None:
         self._run, self.app, self._started_at = run, run.app, perf_counter()
@@ -174,13 +175,12 @@ class Step(Scope):
             may_be_edited = started.fresh or not follower.is_following
             edits = follower.changes(started.state) if may_be_edited else []
             inputs = user_values(started.inputs) if started.inputs else {}
-            if not inputs.keys() <= self._run.inputs.keys():  # Apache Burr may not have told them.
+            if not inputs.keys() <= self._run.input_names:  # Apache Burr may not have told them.
                 self.app.secrets.search(inputs)
             self.content.settings = self._settings_at_start = self.app.settings
             if edits:
                 self.content.add_edits(edits, are_overrides=self.app.previous is not None)
             if inputs:
-                self._inputs = own_copy(inputs)  # The action may edit them.
                 self.content.add_inputs(inputs)
             if self.app.has_glimpses:
                 values = follower.shown(started.state)
@@ -264,8 +264,8 @@ class Step(Scope):
         if app.state.is_following:
             changes = app.state.changes(ended.state)
             self.content.settings = app.settings
-            if self._inputs and self._settings_at_start is not app.settings:
-                self.content.add_inputs(self._inputs)  # The step has shown one to be a secret.
+            if self._settings_at_start is not app.settings:
+                self.content.hide_copies_in_inputs()
             self.content.add_diff(changes)
             if self._calls is not None:
                 keys = dict.fromkeys(change.path[0] for change in changes if change.path)

@@ -97,6 +97,7 @@ def write(path: str | os.PathLike[str], recording: Recording) -> None:
     """Write the case. It is replaced whole or not at all, since `--accept` rewrites a test."""
     text = escaped(json.dumps(as_data(recording), ensure_ascii=False, indent=2)) + "\n"
     with unguarded():
+        Path(path).expanduser().parent.mkdir(parents=True, exist_ok=True)
         write_output(path, text.encode(), "case")
 
 

@@ -179,25 +179,26 @@ def test_a_retry_waits_as_long_as_the_server_asks(client, clock):
 
 
 @pytest.mark.parametrize(
-    ("headers", "least", "most"),
+    ("headers", "seconds"),
     [
-        ({"retry-after": "3600"}, 30, 30),
-        ({"retry-after": "2", "retry-after-ms": "1500"}, 1.5, 1.5),
-        ({"retry-after": "0"}, 0.5, 0.625),
-        ({"retry-after": "soon"}, 0.5, 0.625),
-        ({"retry-after": "nan"}, 0.5, 0.625),
-        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0.5, 0.625),
+        ({"retry-after": "3600"}, 30),
+        ({"retry-after": "2", "retry-after-ms": "1500"}, 1.5),
+        ({"retry-after": "-1"}, 0),
+        ({"retry-after": "soon"}, 0),
+        ({"retry-after": "nan"}, 0),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
     ],
 )
-def test_the_forms_of_retry_after(headers, least, most):
+def test_the_forms_of_retry_after(headers, seconds):
     error = refusal("httpx", headers)
-    assert least <= Retry().wait_after(1, error) <= most
-    assert least <= Retry().wait_after(1, group(KeyError(), error)) <= most
+    assert (
+        Retry().wait_asked_by(error) == Retry().wait_asked_by(group(KeyError(), error)) == seconds
+    )
 
 
 def test_retry_after_may_be_a_date():
     error = refusal("httpx", {"Retry-After": formatdate(time.time() + 1000, usegmt=True)})
-    assert 900 < Retry(max_wait=timedelta(hours=1)).wait_after(1, error) <= 1000
+    assert 900 < Retry(max_wait=timedelta(hours=1)).wait_asked_by(error) <= 1000
 
 
 def test_waits_and_timeouts_may_be_timedeltas():

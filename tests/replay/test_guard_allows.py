@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import httpx
@@ -51,6 +52,7 @@ HARMLESS = {
     "tempfile": temporary_files,
     "in-memory SQLite": lambda: sqlite3.connect(":memory:").execute("CREATE TABLE t (a)"),
     "asyncio": lambda: asyncio.run(threads_and_tasks()),
+    "a ThreadPool": lambda: (pool := ThreadPool(1), pool.map(abs, [1]), pool.close(), pool.join()),
     "a pool": lambda: list(ThreadPoolExecutor(2).map(abs, [1, 2])),
 }
 

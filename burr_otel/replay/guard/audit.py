@@ -13,10 +13,17 @@ from burr_otel.replay.guard.stops import guarding_session, is_scratch, stop, sto
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _SOCKET_PAIRS = "socketpair", "_fallback_socketpair"  # Windows connects the two ends by loopback.
 
+files_opened_for_writing = 0
+
 
 def on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
     """Check an event. Python calls this very often, and for the rest of the process's life."""
-    if event in _CHECKS and guarding_session() is not None:
+    global files_opened_for_writing
+    if event not in _CHECKS:
+        return
+    if event == "open" and arguments[2] & _WRITING:
+        files_opened_for_writing += 1
+    if guarding_session() is not None:
         _CHECKS[event](*arguments)
 
 

@@ -58,6 +58,12 @@ def _hand_to_a_process(channel: Any, *arguments: Any) -> None:
         stop_if_for_a_step("hand work to another process")
 
 
+def _write_to_a_process(channel: Any, *arguments: Any) -> None:
+    # A pool's work is checked when it is submitted. Even a pool of threads has such a pipe.
+    if all(module != "multiprocessing.pool." for module, _ in callers.stack()):
+        _hand_to_a_process(channel)
+
+
 def _patch_sqlite(module: Any) -> None:
     statements = "execute executemany executescript"
     check_before(module.Connection, f"{statements} backup blobopen", _use_sqlite)
@@ -107,7 +113,7 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "grpc.aio._channel": _patch_grpc,
     "uvloop": _patch_uvloop,
     "multiprocessing.process": _methods("BaseProcess", "start", _always("start a process")),
-    "multiprocessing.connection": _methods("Connection", "send send_bytes", _hand_to_a_process),
+    "multiprocessing.connection": _methods("Connection", "send send_bytes", _write_to_a_process),
     "multiprocessing.queues": _methods("Queue", "put", _hand_to_a_process),
     "multiprocessing.pool": _methods(
         "Pool", "apply_async _map_async imap imap_unordered", _hand_to_a_process

@@ -10,9 +10,11 @@ import itertools
 import os
 import stat
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from burr_otel.replay.guard import audit
 from burr_otel.replay.guard.patching import check_before
 from burr_otel.replay.guard.stops import guarding_session, stop
 
@@ -20,6 +22,8 @@ _FILE_TYPES = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom,
 _WRITING_METHODS = "write", "truncate"
 _STANDARD_DESCRIPTORS = 1, 2
 
+_found: weakref.WeakSet[Any] = weakref.WeakSet()
+_files_opened_at_last_search = -1
 _watched: dict[int, tuple[str, os.stat_result]] = {}
 """The descriptors of the files that are guarded, each with the file's name and identity."""
 
@@ -36,14 +40,22 @@ def _write_to_descriptor(descriptor: int, *arguments: Any) -> None:
             stop(f"write to {name}")
 
 
+def _file_objects() -> list[Any]:
+    """Find them among all objects. That is slow, so it is done only after a file was opened."""
+    global _files_opened_at_last_search
+    if _files_opened_at_last_search != audit.files_opened_for_writing:
+        _files_opened_at_last_search = audit.files_opened_for_writing
+        objects = gc.get_objects()
+        are_files = map(_FILE_TYPES.__contains__, map(type, objects))
+        _found.update(itertools.compress(objects, are_files))
+    return list(_found)
+
+
 @contextlib.contextmanager
 def guarding_open_files() -> Iterator[None]:
     """Guard every file object that is open for writing, except the standard streams."""
-    objects = gc.get_objects()
-    files = list(itertools.compress(objects, map(_FILE_TYPES.__contains__, map(type, objects))))
-    del objects
     with contextlib.ExitStack() as undo:
-        for file in files:
+        for file in _file_objects():
             with contextlib.suppress(OSError, ValueError):  # It is closed.
                 if file.writable() and not _is_for_output(file.fileno()):
                     _guard(file, undo)
