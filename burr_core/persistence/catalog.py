@@ -45,7 +45,7 @@ class Catalog(BaseStatePersister):
     def _refuse_after_deletion(self, app: App, sequence_id: int) -> NoReturn:
         """Refuse the save of a deleted app, and remove what its step's children saved meanwhile."""
         if not self._sequence_ids(app):
-            self._delete(app)
+            self._delete_all([app])
         raise CheckpointConflictError.after_deletion(app[1], sequence_id)
 
     def list_apps(self, *partition_keys: str | None) -> list[AppSummary]:
@@ -62,11 +62,11 @@ class Catalog(BaseStatePersister):
 
     def delete(self, partition_key: str | None, app_id: str) -> int:
         """Remove the app and its sub-applications, and return how many steps went."""
-        return self._delete((as_key(partition_key), as_key(app_id)))
+        return self._delete_all([(as_key(partition_key), as_key(app_id))])
 
     def delete_partition(self, partition_key: str | None) -> int:
         """Remove each of its apps, as `delete` does, and return how many steps went."""
-        return sum(self._delete(summary[:2]) for summary in self.list_apps(partition_key))
+        return self._delete_all([summary[:2] for summary in self.list_apps(partition_key)])
 
     def delete_idle(self, since: datetime | timedelta) -> int:
         """Remove the apps with no step since then, or for that long. Returns the steps removed.
@@ -79,7 +79,10 @@ class Catalog(BaseStatePersister):
         limit, apps = _as_stored(since), self.list_apps()
         known = {summary[:2] for summary in apps}
         idle = [one for one in apps if one.created_at < limit and one.spawned_by not in known]
-        return sum(self._delete(summary[:2], limit) for summary in idle)
+        return self._delete_all([summary[:2] for summary in idle], limit)
+
+    def _delete_all(self, apps: list[App], unless_active_since: str | None = None) -> int:
+        return sum(self._delete(app, unless_active_since) for app in apps)
 
 
 def _as_stored(since: datetime | timedelta) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 from urllib.parse import unquote, urlsplit
 
+from burr_core.log import logger
 from burr_core.persistence.catalog import App
 from burr_core.persistence.sql import SQLPersister
 from burr_core.persistence.tables import SUFFIXES, Execute, Layout, quoted
@@ -154,6 +155,20 @@ class SQLitePersister(SQLPersister):
                 if isinstance(error, sqlite3.OperationalError) and "is locked" in str(error):
                     error.args = (f"{self.db_path}: {error}. {_ADVICE_WHEN_BUSY}",)
                 raise
+
+    def _delete_all(self, apps: list[App], unless_active_since: str | None = None) -> int:
+        """Delete the apps, and then empty the write-ahead log, which still has their rows."""
+        steps = super()._delete_all(apps, unless_active_since)
+        with self._lock:
+            if steps and not self.connection.in_transaction:
+                is_busy = self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+                if is_busy:
+                    logger().warning(
+                        "Another connection is reading %s, so its write-ahead log still has the "
+                        "deleted rows. Later, run PRAGMA wal_checkpoint(TRUNCATE).",
+                        self.db_path,
+                    )
+        return steps
 
     def _close(self) -> None:
         with self._lock:

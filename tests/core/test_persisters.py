@@ -202,3 +202,12 @@ def test_cleanup_frees_the_cached_states(tmp_path):
     left = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held > 2_000_000 and left < held / 10
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_no_byte_of_an_erased_user_stays_in_the_files(tmp_path, compact):
+    with ready(SQLitePersister(tmp_path / "db", compact=compact)) as store:
+        steps(looping(count, store, state={"n": 0, "name": "zebra"}).build(), 3)
+        assert any(b"zebra" in file.read_bytes() for file in tmp_path.iterdir())
+        store.delete_partition(None)
+        assert not any(b"zebra" in file.read_bytes() for file in tmp_path.iterdir())
