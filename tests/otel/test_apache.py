@@ -13,7 +13,7 @@ from burr.tracking import LocalTrackingClient
 import burr_core
 from burr_otel import BurrInstrumentor, OTelHook
 from burr_otel.hosts.apache import inference
-from tests.hosts import APACHE
+from tests.hosts import ANY_THREAD, APACHE
 from tests.otel.captured import rebuilt
 from tests.otel.receivers import receiver
 from tests.support import MODES, apply_span, looping, patch_of, raises, run_python, steps
@@ -29,6 +29,17 @@ def test_a_stale_checkpoint_is_not_passed_off_as_the_steps_state(burr_spans):
     assert apply_span({}, first) == {"n": 1}
     assert patch_of(second, "edits") == [{"op": "replace", "path": "", "value": {"n": 0}}]
     assert apply_span({"n": 1}, second) == {"n": resumed.state["n"]} == {"n": 1}
+
+
+def test_a_value_that_is_stored_as_text_is_shown_as_it_was_loaded(burr_spans, tmp_path):
+    store = APACHE.SQLitePersister(str(tmp_path / "db"), connect_kwargs=ANY_THREAD)
+    store.initialize()
+    state = {"n": 0, "order": {"sizes": [(1, 2)]}, "log": [{"said": "hi"}]}
+    for _ in range(2):
+        builder = looping(work, store, state=state, host=APACHE, hooks=[OTelHook()])
+        builder.with_identifiers(partition_key="user").build().step()
+    edit = {"op": "add", "path": "/order", "value": {"sizes": ["(1, 2)"]}}
+    assert patch_of(burr_spans.steps[1], "edits") == [edit]
 
 
 def test_links_with_an_async_persister(burr_spans):

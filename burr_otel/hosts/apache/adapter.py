@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import inspect
+import json
 import sys
 import time
 import weakref
@@ -128,7 +129,10 @@ class Adapter:
     def stamp_for(self, state: Any, sequence_id: int) -> dict[str, Any]:
         app = self._app()
         is_wrong = app is not None and state is not app.state
-        return checkpoints.stamp(self.info, sequence_id, self.annotations, is_wrong)
+        notes = dict(self.annotations)
+        if keys := serde.keys_stored_as_text(state):
+            notes[checkpoints.STORED_AS_TEXT] = json.dumps(keys)
+        return checkpoints.stamp(self.info, sequence_id, notes, is_wrong)
 
     def begin_call(
         self, method: Any, arguments: dict[str, Any], is_wrapped: bool = False

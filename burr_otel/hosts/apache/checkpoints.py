@@ -15,6 +15,9 @@ from burr_core.types import Lineage, Origin, ParentPointer
 from burr_otel import faults
 from burr_otel.recorder import links
 
+STORED_AS_TEXT = "burr_otel.stored_as_text"
+"""The annotation that lists the keys which will not come back as the step's span shows them."""
+
 StampFor = Callable[[Any, int], dict[str, Any]]
 OnError = Callable[[BaseException], None]
 
@@ -99,6 +102,8 @@ def read_background(
             found.lineage._replace(parent=pointer, spawned_by=None) if is_fork else found.lineage
         )
         before = _before_overrides(app, pointer)
+        for key in json.loads(found.annotations.get(STORED_AS_TEXT, "[]")):
+            before.pop(key, None)  # so that the next span shows what was really loaded
         is_retry = app.builder.resume_at_next_action and PRIOR_STEP not in state
         kind: Any = "fork" if is_fork else "retry" if is_retry else "resume"
         origin = Origin(kind, pointer, found.annotations, before)
