@@ -7,9 +7,9 @@ import pytest
 
 from burr_core import action
 from burr_otel import OTelHook, names
-from tests.support import ROOT, looping, run
+from tests.support import ROOT, looping, run, run_python
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("[RC]*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def code_of(page):
@@ -45,6 +45,40 @@ def test_the_story_of_a_fix(tmp_path):
             pattern = ".*".join(map(re.escape, re.split(r"\.\.\.\n", expected)))
             assert re.fullmatch(pattern, done.stdout, re.DOTALL), done.stdout + done.stderr
             assert done.returncode in (0, 4), done.stderr
+
+
+KILLED_WHILE_PAYING = """
+import os, signal, sys
+from burr_core import ApplicationBuilder, action
+from burr_core.persistence import SQLitePersister
+
+class bank:
+    def charge(amount, idempotency_key):
+        print(idempotency_key, flush=True)
+        if "kill" in sys.argv:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+{action}
+
+store = SQLitePersister("state.db")
+store.initialize()
+builder = ApplicationBuilder().with_identifiers("chat", "user").with_state_persister(store)
+builder.with_actions(pay, listen=action([], [])(lambda state: state))
+builder.with_transitions(("listen", "pay"))
+builder.initialize_from(store, sys.argv[2] == "True", {{"amount": 5}}, "listen")
+builder.build().run(inputs={{"request_id": sys.argv[1]}})
+"""
+
+
+@pytest.mark.parametrize("resume_at_next_action", [False, True])
+def test_the_idempotency_key_survives_a_kill(tmp_path, resume_at_next_action):
+    failures = (ROOT / "docs" / "production.md").read_text().partition("## Failures")[2]
+    [shown] = re.findall(r"^```py\n(.*?)^```", failures, re.DOTALL | re.MULTILINE)
+    program = KILLED_WHILE_PAYING.format(action=shown)
+    killed = run_python(program, tmp_path, "r1", resume_at_next_action, "kill", check=False)
+    assert killed.returncode == -9 and killed.stdout
+    assert run_python(program, tmp_path, "r1", resume_at_next_action).stdout == killed.stdout
+    assert run_python(program, tmp_path, "r2", False).stdout not in ("", killed.stdout)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

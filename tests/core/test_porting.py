@@ -84,6 +84,12 @@ def test_every_module_that_the_guide_maps_to_exists():
     assert len(ours) > 8 and all(importlib.util.find_spec(module) for module in ours)
 
 
+def test_the_guide_covers_each_package_of_apache_burr_that_programs_import():
+    table = GUIDE.partition("## Imports")[2].partition("\n## ")[0]
+    for module in ("burr.common.async_utils", "burr.tracking", "burr.testing"):
+        assert importlib.util.find_spec(module) and f"| `{module}` |" in table
+
+
 def test_the_ready_made_hooks(tmp_path, monkeypatch):
     monkeypatch.setattr("time.sleep", (slept := []).append)
     hooks = [StateAndResultsFullLogger(path := tmp_path / "log.jsonl"), SlowDownHook(1, 2)]
