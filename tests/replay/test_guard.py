@@ -163,6 +163,17 @@ def test_in_a_context_of_its_own(bank):
     assert bank.payments == []
 
 
+@pytest.mark.parametrize("module", ["opentelemetry.instrumentation.threading", "weave.trace.util"])
+def test_work_that_a_telemetry_library_has_wrapped(bank, module):
+    def wrapper():
+        requests.post(bank.url)
+
+    wrapper.__module__ = module
+    stopped(doing(lambda: ThreadPoolExecutor(1).submit(wrapper).result()))
+    stopped(doing(lambda: threading.Thread(target=wrapper).start()))
+    assert bank.payments == []
+
+
 def test_the_verdict_does_not_depend_on_what_the_action_catches(bank):
     def stubborn():
         for _ in range(3):

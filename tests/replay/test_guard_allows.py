@@ -9,11 +9,13 @@ import sqlite3
 import sys
 import tempfile
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import httpx
+import langsmith
 import pytest
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as OverGrpc
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as OverHttp
@@ -98,6 +100,19 @@ def test_spans_of_earlier_work_are_still_exported(protocol):
         work = doing(lambda: (span.end(), eventually(lambda: collector.spans)))
         assert again(work, record(doing(int))) == ["same"]
         spans.provider.shutdown()
+
+
+def test_a_telemetry_thread_that_the_step_starts():
+    def trace_a_call():
+        client = langsmith.Client(server.url, api_key="x", info={})
+        client.create_run("call", {}, "llm", id=(run_id := uuid.uuid4()), **ordered(run_id))
+        eventually(lambda: server.payments)
+
+    def ordered(run_id):
+        return {"trace_id": run_id, "dotted_order": f"20260101T000000000000Z{run_id}"}
+
+    with bank() as server:
+        assert again(doing(trace_a_call), record(doing(int))) == ["same"]
 
 
 def test_an_unknown_background_thread_is_stopped_and_does_not_count():

@@ -22,6 +22,7 @@ _ALWAYS_ALLOWED = (
     "platform.",
     "ctypes.util.",
     "uuid.",
+    "langsmith.env.",
     # A debugger at a breakpoint.
     "bdb.",
     "pdb.",
@@ -32,14 +33,19 @@ _ALLOWED_FOR_LIBRARIES = (
     "importlib._bootstrap_external.",
     "burr_core.application.builder.",  # An app that an action builds only reads its store.
 )
-# The threads of these packages do no work for an action. Most of them send telemetry.
-_BACKGROUND_PACKAGES = frozenset(
+_TELEMETRY = frozenset(
     """
     agentops analytics braintrust bugsnag datadog ddtrace elasticapm langfuse langsmith logfire
     mixpanel mlflow newrelic opentelemetry opik posthog prometheus_client rollbar segment
     sentry_sdk statsd traceloop wandb weave
-    _pydev_bundle _pydevd_bundle debugpy execnet ipykernel psycopg_pool pydevd
-    socketserver
+    """.split()  # noqa: SIM905
+)
+# In these parts of a telemetry library, functions wrap other people's work.
+_WRAPPERS = frozenset({"instrumentation", "integrations", "contrib"})
+# Debuggers, notebooks, test runners, servers, and the pool through which a replay reads `--db`.
+_SURROUNDINGS = frozenset(
+    """
+    _pydev_bundle _pydevd_bundle debugpy execnet ipykernel psycopg_pool pydevd socketserver
     """.split()  # noqa: SIM905
 )
 _OUR_PACKAGES = "burr_core", "burr_otel"
@@ -88,11 +94,21 @@ def is_user_code(frame: FrameType, agent_packages: Collection[str]) -> bool:
     return package not in _OUR_PACKAGES and not _is_library_file(frame.f_code.co_filename)
 
 
-def is_background_work(worker: Any) -> bool:
-    """Return whether a thread, or a function for an executor, belongs to a background library."""
+def is_telemetry(worker: Any) -> bool:
+    """Return whether a thread, or a function for an executor, is a telemetry library's own."""
+    package, *parts = _module_of(worker).split(".")
+    return package in _TELEMETRY and _WRAPPERS.isdisjoint(parts)
+
+
+def is_bystander(thread: Any) -> bool:
+    """Return whether a thread that no step has started is known to do no work for one."""
+    return is_telemetry(thread) or _package(_module_of(thread)) in _SURROUNDINGS
+
+
+def _module_of(worker: Any) -> str:
     function = getattr(worker, "_target", None) or getattr(worker, "function", None) or worker
     function = getattr(function, "func", function)  # It may be a `functools.partial`.
-    return _package(getattr(function, "__module__", None)) in _BACKGROUND_PACKAGES
+    return str(getattr(function, "__module__", None))
 
 
 def _package(module: object) -> str:

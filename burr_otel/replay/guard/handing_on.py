@@ -50,23 +50,22 @@ def _only_with_an_owner(original: Any, wrapper: Callable[..., Any]) -> Callable[
     return method
 
 
-def _with_line(current: Owner) -> Owner:
+def _heir(current: Owner, work: Any = None) -> Owner | None:
+    """Return the owner of work that the current code hands on. Only a step is inherited."""
     if current.step is None:
-        return current
+        return None
     line = callers.users_line(current.step.session.agent_packages)
-    return current._replace(line=line or current.line)
+    is_telemetry = callers.is_telemetry(work) or (current.is_telemetry and line is None)
+    return Owner(current.step, line or current.line, is_telemetry)
 
 
 def _start_thread(start: Any, current: Owner, thread: Any) -> None:
     # A pool's thread serves others later, so it has no owner. Each piece of its work has one.
     target = getattr(thread, "_target", None)
     is_a_pools = str(getattr(target, "__module__", "")).startswith(_POOLS)
-    heir: Owner | None = None
-    if callers.is_background_work(thread):
-        heir = UNGUARDED
-    elif current.step is not None and not is_a_pools:
-        heir = _with_line(current)
-        current.step.threads.append(thread)
+    heir = None if is_a_pools else _heir(current, thread)
+    if heir is not None and heir.step is not None and not heir.is_telemetry:
+        heir.step.threads.append(thread)
     run = thread.run
 
     def run_for_its_owner() -> None:
@@ -84,25 +83,22 @@ def _start_thread(start: Any, current: Owner, thread: Any) -> None:
 
 
 def _submit(submit: Any, current: Owner, pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
-    step, heir = current.step, None
-    if callers.is_background_work(work):
+    step, heir = current.step, _heir(current, work)
+    if step is not None and callers.is_allowed_caller(step.session.agent_packages):
         heir = UNGUARDED
-    elif step is not None:
-        is_allowed = callers.is_allowed_caller(step.session.agent_packages)
-        heir = UNGUARDED if is_allowed else _with_line(current)
 
     def run_for_its_owner() -> Any:
         with owned_by(heir):
             return work(*args, **kwargs)
 
     future = submit(pool, run_for_its_owner)
-    if step is not None:
-        step.futures.append(future)
+    if heir is not None and heir.step is not None and not heir.is_telemetry:
+        heir.step.futures.append(future)
     return future
 
 
 def _create_task(create_task: Any, current: Owner, *args: Any, **kwargs: Any) -> Any:
-    with owned_by(_with_line(current)):  # The task copies the context.
+    with owned_by(_heir(current) or current):  # The task copies the context.
         return create_task(*args, **kwargs)
 
 

@@ -58,6 +58,8 @@ class Owner(NamedTuple):
     """None for code that is not guarded, such as the replay itself."""
     line: str | None = None
     """The user's line that handed the work on, for a stack that has no code of the user's."""
+    is_telemetry: bool = False
+    """A telemetry library's own work is let through, unless it calls the user's code."""
 
 
 UNGUARDED = Owner(None)
@@ -76,7 +78,7 @@ def current_owner() -> Owner | None:
     if own is None or carried is None:
         return own or carried
     # `asyncio.to_thread` copies the context before the line that handed the work on is known.
-    return own if own is UNGUARDED or carried.line is None else carried
+    return own if own is UNGUARDED or own.is_telemetry or carried.line is None else carried
 
 
 @contextlib.contextmanager
@@ -131,10 +133,12 @@ def stop(effect: str) -> None:
         return
     line = callers.users_line(session.agent_packages)
     if current is not None and current.step is not None:
+        if current.is_telemetry and line is None:
+            return
         # A thread that an earlier step started may be working for the one that is running.
         (session.step or current.step).stops.append(Stop(effect, line or current.line))
         raise SideEffectStopped(f"A replay does not let its code {effect}.")
-    if callers.is_background_work(threading.current_thread()):
+    if callers.is_bystander(threading.current_thread()):
         return
     step = session.step
     if step is not None and step.queues:  # The thread is likely to be doing what the step asked.
