@@ -18,7 +18,7 @@ from burr_otel.notation.text import dumps, pointer_step
 from burr_otel.notation.types import UNKNOWN, TypeName
 from burr_otel.replay import matching, remedies
 from burr_otel.replay.agent import Agent
-from burr_otel.replay.guard import Guard
+from burr_otel.replay.guard import Guard, stop_behind
 from burr_otel.replay.privacy import Rules, without_secrets
 from burr_otel.replay.rebuilding import Inexact
 from burr_otel.replay.recording import Recording
@@ -121,6 +121,8 @@ def judge(
             found.was_run, error = True, outcome.error
         except (Inexact, NotKnown) as doubt:
             found.reasons.append(str(doubt))
+    if (stopped_elsewhere := stop_behind(error)) is not None:
+        stops.append(stopped_elsewhere)
     if stops:  # Whatever the action did after that, it would not have done in production.
         verdict.was_run = True
         verdict.reasons.append(agent.reason_for(stops[0], rules()))

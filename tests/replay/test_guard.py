@@ -14,7 +14,7 @@ import subprocess
 import sys
 import threading
 import urllib.request
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
@@ -23,6 +23,7 @@ import aiosqlite
 import anthropic
 import grpc
 import httpx
+import numpy as np
 import openai
 import pytest
 import requests
@@ -163,14 +164,73 @@ def test_in_a_context_of_its_own(bank):
     assert bank.payments == []
 
 
-@pytest.mark.parametrize("module", ["opentelemetry.instrumentation.threading", "weave.trace.util"])
-def test_work_that_a_telemetry_library_has_wrapped(bank, module):
+TELEMETRY = """
+def in_a_closure(function, *arguments):
     def wrapper():
-        requests.post(bank.url)
+        function(*arguments)
+    return [wrapper]
 
-    wrapper.__module__ = module
-    stopped(doing(lambda: ThreadPoolExecutor(1).submit(wrapper).result()))
-    stopped(doing(lambda: threading.Thread(target=wrapper).start()))
+def call(function, *arguments):
+    function(*arguments)
+"""
+
+
+@pytest.mark.parametrize("how", ["in a closure", "as an argument"])
+def test_work_that_a_telemetry_library_has_wrapped(bank, how):
+    library = {"__name__": "braintrust.logger"}
+    exec(compile(TELEMETRY, "site-packages/braintrust/logger.py", "exec"), library)
+    work, *arguments = library["call"], requests.post, bank.url
+    if how == "in a closure":
+        work, *arguments = library["in_a_closure"](*arguments)
+    stopped(doing(lambda: ThreadPoolExecutor(1).submit(work, *arguments).result()))
+    stopped(doing(lambda: threading.Thread(target=work, args=arguments).start()))
+    assert bank.payments == []
+
+
+def test_an_action_that_waits_for_the_work_that_was_stopped(bank):
+    def in_a_thread():
+        answers = queue.Queue()
+        threading.Thread(target=lambda: answers.put(requests.post(bank.url))).start()
+        answers.get()
+
+    async def in_a_task():
+        async def pay():
+            await answers.put(requests.post(bank.url))
+
+        answers, task = asyncio.Queue(), asyncio.create_task(pay())
+        await answers.get(), await task
+
+    stopped(doing(in_a_thread)), stopped(awaiting(in_a_task))
+    assert bank.payments == []
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_steps_that_wait_for_a_worker_which_the_stop_has_ended(bank):
+    orders = queue.Queue()
+    put = orders.put
+
+    def serve():
+        while True:
+            requests.post(orders.get())
+            orders.task_done()
+
+    threading.Thread(target=serve, daemon=True).start()
+    words = again(doing(lambda: (put(bank.url), orders.join())), record(doing(int), times=3))
+    assert all("The guard stopped" in one for one in words) and bank.payments == []
+
+
+def test_an_older_thread_that_reports_its_error_to_the_action(bank):
+    asked, answer = threading.Event(), Future()
+
+    def serve():
+        asked.wait(60)
+        try:
+            requests.post(bank.url)
+        except OSError as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=serve).start()
+    stopped(doing(lambda: (asked.set(), answer.result(60))))
     assert bank.payments == []
 
 
@@ -309,6 +369,29 @@ def test_aiosqlite(tmp_path):
 
     stopped(awaiting(pay))
     assert os.listdir(tmp_path) == []
+
+
+def test_an_aiosqlite_connection_that_is_open_already(tmp_path):
+    async def connect():
+        return await aiosqlite.connect(tmp_path / "bank.db")
+
+    async def pay():
+        await connection.execute("CREATE TABLE payments (amount)")
+
+    connection = asyncio.run(connect())
+    try:
+        assert "in pay" in stopped(awaiting(pay))
+    finally:
+        asyncio.run(connection.close())
+    assert (tmp_path / "bank.db").stat().st_size == 0
+
+
+def test_a_descriptor_that_is_open_already(tmp_path):
+    descriptor = os.open(path := tmp_path / "ledger", os.O_CREAT | os.O_WRONLY)
+    assert "ledger" in stopped(doing(lambda: os.write(descriptor, b"5")))
+    with open(descriptor, "wb") as file:
+        stopped(doing(lambda: np.ones(1).tofile(file)))
+    assert path.read_text() == ""
 
 
 def test_an_apache_burr_app_within_an_action_does_not_save(tmp_path):

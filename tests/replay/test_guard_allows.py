@@ -1,9 +1,11 @@
 """Code that has no side effects does not trip the guard."""
 
 import asyncio
+import functools
 import logging
 import logging.handlers
 import os
+import queue
 import shutil
 import sqlite3
 import sys
@@ -65,10 +67,38 @@ def test_harmless_code_is_the_same(effect, host):
     assert again(work, record(work, app={"host": host}), host) == ["same"]
 
 
-def test_temporary_files_are_removed_and_tempfile_is_as_before():
-    made, before = [], tempfile.gettempdir()
-    assert again(doing(lambda: made.append(tempfile.mkdtemp())), record(doing(int))) == ["same"]
-    assert not os.path.exists(made[0]) and tempfile.gettempdir() == before
+def test_a_temporary_folder_that_the_agent_keeps_serves_a_second_replay():
+    folder, before = functools.cache(tempfile.mkdtemp), tempfile.gettempdir()
+    notes = functools.cache(lambda: open(Path(folder(), "notes"), "w"))  # noqa: SIM115
+    work = doing(lambda: (Path(folder(), "cache").write_text("a"), notes().write("a")))
+    assert [again(work, record(doing(int))) for _ in "ab"] == [["same"]] * 2
+    assert tempfile.gettempdir() == before != os.path.dirname(folder())
+    notes().close()
+
+
+def test_a_loop_that_a_step_started_serves_the_program_afterwards():
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever)
+    assert again(doing(thread.start), record(doing(int))) == ["same"]
+    with bank() as server:
+        asyncio.run_coroutine_threadsafe(httpx.AsyncClient().post(server.url), loop).result(60)
+    loop.call_soon_threadsafe(loop.stop), thread.join(), loop.close()
+    assert len(server.payments) == 1
+
+
+def test_a_log_handler_with_a_thread_of_its_own(tmp_path):
+    class Queued(logging.Handler):
+        def emit(self, record):
+            lines.put(record.getMessage())
+
+        def write(self):
+            (tmp_path / "log").write_text(lines.get())
+
+    lines, log = queue.Queue(), logging.Logger("agent")
+    log.addHandler(handler := Queued())
+    (writer := threading.Thread(target=handler.write)).start()
+    assert again(doing(lambda: (log.warning("a"), writer.join())), record(doing(int))) == ["same"]
+    assert (tmp_path / "log").read_text() == "a"
 
 
 def test_an_in_memory_database_that_is_open_already():
@@ -140,6 +170,8 @@ async def work(state):
     import ctypes.util, platform, uuid
     import helper, httpx, openai, urllib3
 
+    import tempfile
+    tempfile.mkdtemp()
     ctypes.util.find_library("c"), platform.processor(), uuid.getnode()
     in_memory = httpx.MockTransport(lambda request: httpx.Response(200, json={"data": []}))
     client = httpx.AsyncClient(transport=in_memory)
@@ -157,6 +189,8 @@ def test_lazy_imports_and_a_clients_first_request(burr_spans, export, tmp_path):
     (tmp_path / "agent.py").write_text(FIRST_USE)
     (tmp_path / "helper.py").touch()
     command = [sys.executable, "-m", "burr_otel", "replay", "agent:graph", "--run", "work"]
-    done = run(command, tmp_path, PYTHONDONTWRITEBYTECODE="")
+    (temporary := tmp_path / "temporary").mkdir()
+    done = run(command, tmp_path, PYTHONDONTWRITEBYTECODE="", TMPDIR=temporary)
+    assert os.listdir(temporary) == []
     assert "1 same" in done.stdout and done.stderr == ""
     assert not list(tmp_path.glob("__pycache__/helper*"))

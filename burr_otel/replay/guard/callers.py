@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import logging
 import os
 import sys
 import sysconfig
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -40,8 +42,6 @@ _TELEMETRY = frozenset(
     sentry_sdk statsd traceloop wandb weave
     """.split()  # noqa: SIM905
 )
-# In these parts of a telemetry library, functions wrap other people's work.
-_WRAPPERS = frozenset({"instrumentation", "integrations", "contrib"})
 # Debuggers, notebooks, test runners, servers, and the pool through which a replay reads `--db`.
 _SURROUNDINGS = frozenset(
     """
@@ -94,21 +94,38 @@ def is_user_code(frame: FrameType, agent_packages: Collection[str]) -> bool:
     return package not in _OUR_PACKAGES and not _is_library_file(frame.f_code.co_filename)
 
 
-def is_telemetry(worker: Any) -> bool:
-    """Return whether a thread, or a function for an executor, is a telemetry library's own."""
-    package, *parts = _module_of(worker).split(".")
-    return package in _TELEMETRY and _WRAPPERS.isdisjoint(parts)
+def is_telemetry(module: object) -> bool:
+    """Return whether the module of this name belongs to a telemetry library."""
+    return _package(module) in _TELEMETRY
+
+
+def work_of(thread: Any) -> Any:
+    """Return the function that a thread or a timer runs."""
+    target = getattr(thread, "_target", None) or getattr(thread, "function", None)
+    return target or type(thread).run
+
+
+def is_own_work_of_telemetry(function: Any, arguments: Iterable[Any]) -> bool:
+    """Return whether a call that is handed to another thread only does a telemetry library's work.
+
+    These libraries also wrap other people's work, in a closure or as an argument.
+    """
+    if isinstance(function, functools.partial):
+        held = [*function.args, *function.keywords.values()]
+        return is_own_work_of_telemetry(function.func, [*held, *arguments])
+    is_a_closure = "<locals>" in getattr(function, "__qualname__", "")
+    carries_work = any(inspect.isroutine(a) or isinstance(a, functools.partial) for a in arguments)
+    is_theirs = is_telemetry(getattr(function, "__module__", None))
+    return is_theirs and not (is_a_closure or carries_work)
 
 
 def is_bystander(thread: Any) -> bool:
     """Return whether a thread that no step has started is known to do no work for one."""
-    return is_telemetry(thread) or _package(_module_of(thread)) in _SURROUNDINGS
-
-
-def _module_of(worker: Any) -> str:
-    function = getattr(worker, "_target", None) or getattr(worker, "function", None) or worker
-    function = getattr(function, "func", function)  # It may be a `functools.partial`.
-    return str(getattr(function, "__module__", None))
+    function = work_of(thread)
+    if isinstance(getattr(function, "__self__", thread), logging.Handler):
+        return True
+    modules = getattr(function, "__module__", None), type(thread).__module__
+    return any(is_telemetry(module) or _package(module) in _SURROUNDINGS for module in modules)
 
 
 def _package(module: object) -> str:

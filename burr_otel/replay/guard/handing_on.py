@@ -20,10 +20,13 @@ from burr_otel.replay.guard.stops import (
     Step,
     current_owner,
     owned_by,
+    stop,
+    stopped_readers,
 )
 
 _SECONDS_FOR_UNFINISHED_WORK = 1.0
 _SECONDS_FOR_A_CONSUMER = 0.05
+_QUEUE_MODULES = "queue.", "burr_otel.replay.guard."
 _POOLS = "concurrent.futures.", "multiprocessing.pool"
 
 
@@ -35,8 +38,9 @@ def install() -> None:
         (asyncio.BaseEventLoop, "create_task", _create_task),
     ):
         replace(kind, name, _only_with_an_owner(getattr(kind, name), wrapper))
-    for queue_kind in (queue.Queue, queue.SimpleQueue):
-        check_before(queue_kind, "put put_nowait", _note_queue)
+    check_before(queue.SimpleQueue, "put put_nowait", _note_queue)
+    for queue_kind in (queue.Queue, queue.PriorityQueue, queue.LifoQueue):
+        check_before(queue_kind, "_put", _note_queue)  # The agent may hold the original `put`.
 
 
 def _only_with_an_owner(original: Any, wrapper: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,20 +54,21 @@ def _only_with_an_owner(original: Any, wrapper: Callable[..., Any]) -> Callable[
     return method
 
 
-def _heir(current: Owner, work: Any = None) -> Owner | None:
+def _heir(current: Owner, is_telemetry: bool = False) -> Owner | None:
     """Return the owner of work that the current code hands on. Only a step is inherited."""
     if current.step is None:
         return None
     line = callers.users_line(current.step.session.agent_packages)
-    is_telemetry = callers.is_telemetry(work) or (current.is_telemetry and line is None)
+    is_telemetry |= current.is_telemetry and line is None
     return Owner(current.step, line or current.line, is_telemetry)
 
 
 def _start_thread(start: Any, current: Owner, thread: Any) -> None:
     # A pool's thread serves others later, so it has no owner. Each piece of its work has one.
-    target = getattr(thread, "_target", None)
-    is_a_pools = str(getattr(target, "__module__", "")).startswith(_POOLS)
-    heir = None if is_a_pools else _heir(current, thread)
+    work = callers.work_of(thread)
+    is_a_pools = str(getattr(work, "__module__", "")).startswith(_POOLS)
+    arguments = [*getattr(thread, "_args", ()), *getattr(thread, "_kwargs", {}).values()]
+    heir = None if is_a_pools else _heir(current, callers.is_own_work_of_telemetry(work, arguments))
     if heir is not None and heir.step is not None and not heir.is_telemetry:
         heir.step.threads.append(thread)
     run = thread.run
@@ -83,7 +88,8 @@ def _start_thread(start: Any, current: Owner, thread: Any) -> None:
 
 
 def _submit(submit: Any, current: Owner, pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
-    step, heir = current.step, _heir(current, work)
+    is_telemetry = callers.is_own_work_of_telemetry(work, [*args, *kwargs.values()])
+    step, heir = current.step, _heir(current, is_telemetry)
     if step is not None and callers.is_allowed_caller(step.session.agent_packages):
         heir = UNGUARDED
 
@@ -103,21 +109,30 @@ def _create_task(create_task: Any, current: Owner, *args: Any, **kwargs: Any) ->
 
 
 def _note_queue(target: Any, *arguments: Any) -> None:
-    """Note a queue that the user's own code fills, since an older thread may be reading it."""
+    """Note a queue that a step fills, since an older thread may be reading it."""
     current = current_owner()
-    if current is not None and current.step is not None:
-        packages = current.step.session.agent_packages
-        for module, caller in callers.stack():
-            if module == "multiprocessing.pool." or callers.is_user_code(caller, packages):
-                current.step.queues[target] = callers.users_line(packages)
-            if ".guard." not in module:  # Only the direct caller counts.
-                break
+    if current is None or current.step is None or current.is_telemetry:
+        return
+    step = current.step.session.step or current.step
+    packages = step.session.agent_packages
+    outside = (pair for pair in callers.stack() if not pair[0].startswith(_QUEUE_MODULES))
+    module, caller = next(outside, ("", None))
+    if caller is None or module.startswith("concurrent.futures.") or callers.is_telemetry(module):
+        return
+    if callers.is_allowed_caller(packages):
+        return
+    reader, effect = stopped_readers.get(target, (None, ""))
+    if reader is not None and not reader.is_alive():  # The step would wait for it for ever.
+        stop(effect)
+    step.queues[target] = callers.users_line(packages) or current.line
+    if module == "multiprocessing.pool." or callers.is_user_code(caller, packages):
+        step.own_queues.add(target)
 
 
 def wait_for_unfinished_work(step: Step) -> None:
     """Give the work that a step did not wait for a moment, so that its effects are on the list."""
     deadline = time.monotonic() + _SECONDS_FOR_UNFINISHED_WORK
-    for target in list(step.queues):
+    for target in list(step.own_queues):
         threading.Event().wait(_SECONDS_FOR_A_CONSUMER)
         while not target.empty() and time.monotonic() < deadline:
             threading.Event().wait(_SECONDS_FOR_A_CONSUMER)

@@ -21,6 +21,7 @@ from burr_otel.replay.guard.stops import guarding_session, stop
 _FILE_TYPES = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO})
 _WRITING_METHODS = "write", "truncate"
 _STANDARD_DESCRIPTORS = 1, 2
+_DESCRIPTORS = "/dev/fd"
 
 _found: weakref.WeakSet[Any] = weakref.WeakSet()
 _files_opened_at_last_search = -1
@@ -29,8 +30,8 @@ _watched: dict[int, tuple[str, os.stat_result]] = {}
 
 
 def install() -> None:
-    """Guard `os.write`, through which asyncio writes to a child process."""
-    check_before(os, "write", _write_to_descriptor)
+    """Guard the functions that write to a descriptor. NumPy writes to a duplicate of one."""
+    check_before(os, "write writev pwrite pwritev sendfile ftruncate dup", _write_to_descriptor)
 
 
 def _write_to_descriptor(descriptor: int, *arguments: Any) -> None:
@@ -52,12 +53,20 @@ def _file_objects() -> list[Any]:
 
 
 @contextlib.contextmanager
-def guarding_open_files() -> Iterator[None]:
-    """Guard every file object that is open for writing, except the standard streams."""
+def guarding_open_files(scratch: str) -> Iterator[None]:
+    """Guard every file that is open, except the standard streams and those in `scratch`."""
     with contextlib.ExitStack() as undo:
+        for descriptor in os.listdir(_DESCRIPTORS) if os.path.isdir(_DESCRIPTORS) else ():
+            with contextlib.suppress(OSError):  # It is closed by now.
+                name = os.path.realpath(os.path.join(_DESCRIPTORS, descriptor))
+                is_a_file = stat.S_ISREG(os.fstat(int(descriptor)).st_mode)
+                if is_a_file and not (name.startswith(scratch) or _is_for_output(int(descriptor))):
+                    _watch(int(descriptor), name, undo)
         for file in _file_objects():
-            with contextlib.suppress(OSError, ValueError):  # It is closed.
-                if file.writable() and not _is_for_output(file.fileno()):
+            # It may be closed, or a wrapper around bytes in memory.
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                is_exempt = str(file.name).startswith(scratch) or _is_for_output(file.fileno())
+                if file.writable() and not is_exempt:
                     _guard(file, undo)
         yield
 
@@ -84,12 +93,16 @@ def _guard(file: Any, undo: contextlib.ExitStack) -> None:
         return
     if type(file) is not io.FileIO:
         file.flush()  # Earlier data is not the replay's, and must not be stopped with its own.
-    _watched[file.fileno()] = name, os.fstat(file.fileno())
-    undo.callback(_watched.pop, file.fileno(), None)
+    _watch(file.fileno(), name, undo)
     for method in _WRITING_METHODS:
         if method not in vars(file):
             setattr(file, method, functools.partial(_write, getattr(file, method), name))
             undo.callback(delattr, file, method)
+
+
+def _watch(descriptor: int, name: str, undo: contextlib.ExitStack) -> None:
+    _watched[descriptor] = name, os.fstat(descriptor)
+    undo.callback(_watched.pop, descriptor, None)
 
 
 def _write(original: Callable[..., Any], name: str, *arguments: Any) -> Any:

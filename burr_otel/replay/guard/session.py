@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Collection, Iterator
 
 from burr_otel.replay.guard import audit, connections, handing_on, open_files
+from burr_otel.replay.guard.interrupting import interrupting_stopped_steps
 from burr_otel.replay.guard.stops import Owner, Session, Step, Stop, owned_by, sessions, unguarded
 
 _until_exit: list[contextlib.ExitStack] | None = None
@@ -23,6 +24,7 @@ def guard_until_exit() -> Iterator[None]:
     """
     global _until_exit
     _until_exit = []
+    _install()  # before the agent is imported, since it may keep a function that is patched
     with unguarded():
         yield
 
@@ -34,6 +36,12 @@ def _install() -> None:
     connections.install()
     handing_on.install()
     open_files.install()
+
+
+@functools.cache
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """Return the folder for temporary files. It lasts until exit, since code may cache a path."""
+    return tempfile.TemporaryDirectory(prefix="burr-otel-", ignore_cleanup_errors=True)
 
 
 class Guard:
@@ -54,12 +62,12 @@ class Guard:
         _install()
         with contextlib.ExitStack() as undo, contextlib.ExitStack() as own_work:
             own_work.enter_context(unguarded())
-            scratch = tempfile.TemporaryDirectory(prefix="burr-otel-", ignore_cleanup_errors=True)
-            undo.enter_context(scratch)
-            undo.enter_context(_setting(tempfile, "tempdir", scratch.name))
+            scratch = os.path.realpath(_scratch_folder().name)
+            undo.enter_context(_setting(tempfile, "tempdir", scratch))
             undo.enter_context(_setting(sys, "dont_write_bytecode", True))
-            undo.enter_context(open_files.guarding_open_files())
-            self._session = Session(os.path.realpath(scratch.name), self._agent_packages)
+            undo.enter_context(open_files.guarding_open_files(scratch))
+            self._session = Session(scratch, self._agent_packages)
+            own_work.enter_context(interrupting_stopped_steps(self._session))
             sessions.append(self._session)
             undo.callback(sessions.remove, self._session)
             self._undo, self._own_work = undo.pop_all(), own_work.pop_all()
@@ -91,6 +99,7 @@ class Guard:
             except BaseException as error:  # Ours may come inside a group, or as another class.
                 if isinstance(error, KeyboardInterrupt) or not step.stops:
                     raise
+            step.is_running = False
             handing_on.wait_for_unfinished_work(step)
         finally:
             self._session.step = None

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from burr_otel.replay.guard import callers
 
@@ -28,6 +29,14 @@ class Stop(NamedTuple):
     """The line of the user's code that led to it, if that is known."""
 
 
+class StoppedInAnotherThread(PermissionError):
+    """Refuses a side effect in a thread that no step has started, and that should carry on."""
+
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(f"A replay is running, and does not let any thread {stop.effect}.")
+        self.stop = stop
+
+
 @dataclass(eq=False)
 class Session:
     """What holds for a whole replay."""
@@ -44,11 +53,14 @@ class Step:
     """What the guard knows of one replayed step, and of the work that it has handed on."""
 
     session: Session
+    is_running: bool = True
     stops: list[Stop] = field(default_factory=list)
     threads: list[threading.Thread] = field(default_factory=list)
     futures: list[Any] = field(default_factory=list)
     queues: dict[Any, str | None] = field(default_factory=dict)
-    """The queues that the user's code put something into, each with that line."""
+    """The queues that the step put something into, each with the user's line that led to it."""
+    own_queues: set[Any] = field(default_factory=set)
+    """Those of them that the user's code filled itself, and not through a library."""
 
 
 class Owner(NamedTuple):
@@ -67,6 +79,9 @@ UNGUARDED = Owner(None)
 sessions: list[Session] = []
 """The replays that are running."""
 
+stopped_readers: WeakKeyDictionary[Any, tuple[threading.Thread, str]] = WeakKeyDictionary()
+"""For a queue, the thread that was stopped after a step had filled it, and what that tried."""
+
 _of_context: ContextVar[Owner | None] = ContextVar("burr_otel_guard_owner", default=None)
 _of_thread = threading.local()
 
@@ -75,6 +90,8 @@ def current_owner() -> Owner | None:
     """Return None for code that neither the replay nor a step has started."""
     own: Owner | None = getattr(_of_thread, "owner", None)
     carried = _of_context.get()
+    if not sessions and own is not UNGUARDED:  # A step's thread may now be serving other callers.
+        return carried
     if own is None or carried is None:
         return own or carried
     # `asyncio.to_thread` copies the context before the line that handed the work on is known.
@@ -126,7 +143,7 @@ def stop(effect: str) -> None:
 
     Raises:
         SideEffectStopped: The code runs on behalf of a step.
-        PermissionError: The code runs in some other thread, which should survive the replay.
+        StoppedInAnotherThread: The code runs in some other thread.
     """
     session, current = guarding_session(), current_owner()
     if session is None or callers.is_allowed_caller(session.agent_packages):
@@ -136,14 +153,31 @@ def stop(effect: str) -> None:
         if current.is_telemetry and line is None:
             return
         # A thread that an earlier step started may be working for the one that is running.
-        (session.step or current.step).stops.append(Stop(effect, line or current.line))
+        _count(session.step or current.step, Stop(effect, line or current.line))
         raise SideEffectStopped(f"A replay does not let its code {effect}.")
     if callers.is_bystander(threading.current_thread()):
         return
     step = session.step
     if step is not None and step.queues:  # The thread is likely to be doing what the step asked.
-        step.stops.append(Stop(effect, line or [*step.queues.values()][-1]))
-    raise PermissionError(f"A replay is running, and does not let any thread {effect}.")
+        _count(step, Stop(effect, line or [*step.queues.values()][-1]))
+    raise StoppedInAnotherThread(Stop(effect, line))
+
+
+def _count(step: Step, stopped: Stop) -> None:
+    step.stops.append(stopped)
+    for queue in list(step.queues):
+        stopped_readers[queue] = threading.current_thread(), stopped.effect
+
+
+def stop_behind(error: BaseException | None) -> Stop | None:
+    """Return the stop in another thread that led to this error, if there was one."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, StoppedInAnotherThread):
+            return error.stop
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def stop_if_for_a_step(effect: str) -> None:
