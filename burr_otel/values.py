@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.types import Types
 from burr_otel.payload.arguments import in_words
 from burr_otel.payload.copied_secrets import CopiedSecrets
+from burr_otel.payload.copied_secrets import stored_secrets as stored_secrets
 from burr_otel.payload.errors import Failure
 from burr_otel.payload.exclude import without_excluded
 from burr_otel.payload.known_secrets import known_secrets
@@ -65,10 +66,12 @@ def exported(settings: Settings, key: str, value: Any) -> Shown:
     return Shown(plain, types_in(value, plain), not renderer.truncated)
 
 
-def hiding_copies(settings: Settings, *states: Mapping[str, Any]) -> Settings:
-    """Return settings that also hide every copy of a secret that is in one of these states."""
+def hiding_copies(
+    settings: Settings, state: Mapping[str, Any], others: Iterable[str] = ()
+) -> Settings:
+    """Return settings that also hide every copy of the state's secrets, and of the `others`."""
     secrets = CopiedSecrets(settings)
-    for state in states:
-        secrets.search(state)
-        secrets.search_hidden((key, state.get(key)) for key in settings.private_keys)
+    secrets.add([*settings.redactor.secrets, *others])
+    secrets.search(state)
+    secrets.search_hidden((key, state.get(key)) for key in settings.private_keys)
     return secrets.settings

@@ -281,6 +281,8 @@ class Step:
                 hook.call, ended if hook.wants_event else keywords_in(self._keywords, ended)
             )
             try:
+                for adapter in () if is_stored else self._app.adapters.adapters:
+                    self._annotations |= adapter.annotate_checkpoint(self._app.info, ended.state)
                 # If a save could be cancelled, nobody would know whether it happened.
                 if not hook.is_async:
                     store()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec
 
 from burr_core.action import Action
 from burr_core.graph import Choice, Graph
-from burr_core.lifecycle.events import ExecuteMethod, StepStatus, Storage, StreamSummary
+from burr_core.lifecycle.events import AppInfo, ExecuteMethod, StepStatus, Storage, StreamSummary
 from burr_core.lifecycle.spans import ActionSpan
 from burr_core.state import State
 from burr_core.types import Attempt, Lineage, Origin, ParentPointer
@@ -42,6 +42,10 @@ class LifecycleAdapter(abc.ABC):  # noqa: B024
 
     commits: ClassVar[bool] = False
     """Its `post_run_step` runs before any other, and if that raises, the step is undone."""
+
+    def annotate_checkpoint(self, app: AppInfo, state: State[Any]) -> Mapping[str, str]:
+        """Return more annotations for a step that is about to be saved with this state."""
+        return {}
 
 
 class PostApplicationCreateHook(LifecycleAdapter):

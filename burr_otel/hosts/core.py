@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from opentelemetry import trace
 from opentelemetry.metrics import MeterProvider
 
-from burr_core import lifecycle
+from burr_core import State, lifecycle
 from burr_core.lifecycle import takes_event
 from burr_otel import faults, names
 from burr_otel.payload.redact import RedactFunction
 from burr_otel.payload.settings import Settings, read_settings
+from burr_otel.payload.state import user_values
 from burr_otel.recorder import metrics
 from burr_otel.recorder.app import App
 from burr_otel.recorder.spans import Run, Step
@@ -150,6 +151,14 @@ class TracingHook(
             # Stored first, so that its span is ended even if `start` fails halfway.
             step = started.step_storage[self] = Step(run)
             step.start(started)
+
+    def annotate_checkpoint(self, app: lifecycle.AppInfo, state: State[Any]) -> Mapping[str, str]:
+        """Store the secrets of which the state has only copies, so that a resume can hide those."""
+        traced: App | None = app.app_storage.get(self)
+        if traced is not None and traced.settings.redactor.secrets:
+            with faults.contained():
+                return traced.secrets.annotations_for(user_values(state))
+        return {}
 
     @takes_event(lifecycle.StepEnded)
     @faults.containing

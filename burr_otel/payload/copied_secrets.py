@@ -9,11 +9,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import json
+import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from burr_core import serde
 from burr_core.state.diff import MAX_NODES, Change, Path, has_text_keys
 from burr_otel.notation.markers import EXCLUDED, HIDDEN
 from burr_otel.notation.text import pointer_step, spellings
@@ -27,6 +30,7 @@ from burr_otel.payload.view import NOT_SHOWN, private_fields, view
 MAX_SECRETS = 1000
 """The most that one app remembers. The oldest are forgotten first."""
 
+_ANNOTATION = "burr_otel.copied_secrets_v1"
 _SHORTEST_SECRET = 4
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
@@ -53,7 +57,7 @@ class CopiedSecrets:
 
     def inherit(self, other: CopiedSecrets) -> None:
         """Add the secrets of the app in whose step this one runs."""
-        self._add(list(other._secrets))
+        self.add(list(other._secrets))
 
     def search(self, values: Mapping[str, Any]) -> None:
         """Add the secrets in a state, in inputs or in logged attributes."""
@@ -74,16 +78,55 @@ class CopiedSecrets:
         redactor = self._rules.redactor
         self._search([(v, max(redactor.grade(name), Grade.LIKELY), "") for name, v in values])
 
+    def annotations_for(self, state: Mapping[str, Any]) -> dict[str, str]:
+        """Return the annotation that lists the secrets of which this state has only copies.
+
+        Such a secret came from an input, or has been removed. The checkpoint has it in the clear
+        anyway, inside the copy. Any other secret is left out, so that it is not stored.
+        """
+        redactor = self._rules.redactor
+        named = set(_secrets_in(redactor, [(dict(state), Grade.NO, "")]))
+        unnamed = [secret for secret in self._secrets if secret not in named]
+        if not unnamed:
+            return {}
+        text = "\0".join(_texts_stored_plainly(state))
+        copied = [secret for secret in unnamed if any(map(text.__contains__, spellings(secret)))]
+        return {_ANNOTATION: json.dumps(copied)} if copied else {}
+
     def _search(self, pending: list[_Pending]) -> None:
         if not self._is_off:
-            self._add(list(_secrets_in(self._rules.redactor, pending)))
+            self.add(list(_secrets_in(self._rules.redactor, pending)))
 
-    def _add(self, found: list[str]) -> None:
+    def add(self, found: list[str]) -> None:
+        """Add texts that are known to be secrets."""
         if any(secret not in self._secrets for secret in found):
             with self._lock:
                 secrets = list(self._secrets | dict.fromkeys(found))
                 self._secrets = dict.fromkeys(secrets[-MAX_SECRETS:])
                 self.use(self._rules)
+
+
+def stored_secrets(annotations: Mapping[str, str]) -> list[str]:
+    """Return the secrets that a checkpoint's annotations list."""
+    return list(map(str, json.loads(annotations.get(_ANNOTATION, "[]"))))
+
+
+def _texts_stored_plainly(state: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the texts in a state, but for those that a user's serializer may encrypt."""
+    pending = [value for key, value in state.items() if not serde.has_field_serde(key)]
+    seen = set()
+    for value in pending:
+        kind = type(value)
+        if kind is str or (kind is int and value.bit_length() < 256):
+            yield str(value)
+        elif kind not in _SCALARS and id(value) not in seen:
+            seen.add(id(value))
+            if kind is list:
+                pending += value
+            elif kind is dict:
+                pending += [*value, *value.values()]
+            elif not serde.serialize.is_registered(kind):
+                pending.append(view(value))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -169,5 +212,7 @@ def _is_recognizable(value: Any, grade: Grade) -> bool:
         return not texts.is_no_secret(value)
     last_word = value[-256:].rpartition(" ")[2]  # A header has its scheme first.
     if grade is Grade.LIKELY and value.count(" ") <= 1:
-        return texts.looks_chosen(last_word) or "://" in value
+        if "://" in value:  # A link is a secret only if a part of it cannot be guessed.
+            return any(map(texts.looks_random, re.split("[/?&=#]", value[:2048])))
+        return texts.looks_chosen(last_word)
     return value.count(" ") <= 1 and texts.looks_random(last_word)

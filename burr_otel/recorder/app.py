@@ -13,7 +13,7 @@ from burr_core.graph import Choice
 from burr_core.lifecycle import AppCreated
 from burr_otel import names
 from burr_otel.payload.budget import Attributes, weigh
-from burr_otel.payload.copied_secrets import CopiedSecrets
+from burr_otel.payload.copied_secrets import CopiedSecrets, stored_secrets
 from burr_otel.payload.document import Document
 from burr_otel.payload.settings import Settings
 from burr_otel.payload.state import StateFollower, private_keys
@@ -61,6 +61,7 @@ class App:
         if (origin := created.origin) is not None:
             app_id = self.identity.label(origin.pointer.app_id)
             span = links.span_in(origin.annotations)
+            self.secrets.add(stored_secrets(origin.annotations))
             self.previous = Previous(origin.kind, app_id, origin.pointer.sequence_id, span)
             baseline = None if links.WRONG_STATE in origin.annotations else origin.state
         self.state = StateFollower(settings, baseline, self.secrets)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from burr_core import serde
@@ -27,10 +28,12 @@ class CaseValues:
         self._privacy, self._classes = privacy, classes
         self._exportable: dict[Value, Value] = {}
 
-    def __call__(self, stored: dict[str, Value], from_spans: Known) -> dict[str, Value]:
+    def __call__(
+        self, stored: dict[str, Value], from_spans: Known, secrets: Iterable[str]
+    ) -> dict[str, Value]:
         """Return the state to write into the case."""
         live = {key: self._searchable(value) for key, value in stored.items() if value.is_stored}
-        settings = hiding_copies(self._privacy.for_span_values, live)
+        settings = hiding_copies(self._privacy.for_span_values, live, secrets)
         chosen = {}
         for key, value in stored.items():
             own = from_spans.values.get(key)

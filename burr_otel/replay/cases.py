@@ -115,7 +115,7 @@ def replay_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
     with sealed():
         today = Agent(agent)
         today.check_action(recording.action)
-        rules = Privacy(today.hooks).for_step(recording.before, today.classes, False)
+        rules = Privacy(today.hooks).for_step(recording.before, today.classes)
         with Guard(today.packages, guard) as running_guard:
             running.judge(today, running_guard, recording, rules, verdict, is_case=True)
     return verdict
@@ -135,7 +135,7 @@ def accept_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
         return verdict
     with sealed():
         today = Agent(agent)
-        rules = Privacy(today.hooks).for_step(recording.before, today.classes, False)
+        rules = Privacy(today.hooks).for_step(recording.before, today.classes)
         with Guard(today.packages, guard) as running_guard, running_guard.step() as stops:
             try:
                 outcome = running.run(today, recording, rules, accepts=True)

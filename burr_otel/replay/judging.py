@@ -150,7 +150,9 @@ class _Judge:
         self._router.errors_of_today.clear()
         for around in self.states.of(app, will_run=lambda step: step.action in self._named):
             step, turn = around.step, turns[around.step]
-            rules = privacy.for_step(around.before, self._agent.classes, around.has_more_than_spans)
+            rules = privacy.for_step(
+                around.before, self._agent.classes, around.has_more_than_spans, self.states.secrets
+            )
             verdict = Verdict(app.app_id, app.partition_key, step.sequence_id, step.action)
             self._check(verdict, rules, self._router.way_in, around)
             if step.action in self._named:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from burr_core.lifecycle import STAMP_KEY
@@ -74,12 +74,18 @@ class Privacy:
             return self.for_span_values
         return hiding_all_but(self.for_span_values, _shown_in_spans(self._app))
 
-    def for_step(self, known: Known, classes: Classes, has_more_than_spans: bool) -> Rules:
-        """Return the rules for what today's code makes of this state."""
+    def for_step(
+        self,
+        known: Known,
+        classes: Classes,
+        has_more_than_spans: bool = False,
+        secrets: Iterable[str] = (),
+    ) -> Rules:
+        """Return the rules for what today's code makes of this state. `secrets` are hidden too."""
 
         def settings() -> Settings:
             found = self.for_any_values if has_more_than_spans else self.for_span_values
-            return hiding_copies(found, known.without_doubts(classes))
+            return hiding_copies(found, known.without_doubts(classes), secrets)
 
         return functools.cache(settings)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from burr_core.lifecycle import STAMP_KEY
@@ -13,6 +13,7 @@ from burr_otel.analysis.operations import top_level_key
 from burr_otel.replay.guard import unguarded
 from burr_otel.replay.typed_states import TypedReplay
 from burr_otel.replay.values import Known, Value
+from burr_otel.values import stored_secrets
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
@@ -29,8 +30,8 @@ class Around(NamedTuple):
     """Whether a checkpoint supplied something that the spans do not show."""
 
 
-Choose = Callable[[dict[str, Value], Known], dict[str, Value]]
-"""Gets a state from the checkpoints and the same state from the spans, and gives the one to use."""
+Choose = Callable[[dict[str, Value], Known, Iterable[str]], dict[str, Value]]
+"""Gets a state from the checkpoints, the same from the spans and `secrets`, and picks one."""
 
 
 class States:
@@ -40,12 +41,14 @@ class States:
         self,
         store: Store | None = None,
         is_apache: bool = False,
-        choose: Choose = lambda stored, from_spans: stored,
+        choose: Choose = lambda stored, from_spans, secrets: stored,
     ) -> None:
         self.store, self._is_apache, self._choose = store, is_apache, choose
         self._rows: dict[Any, dict[str, Value] | None] = {}
         self._latest: dict[str, Value] = {}
         self.rows_sought = self.rows_found = 0
+        self.secrets: dict[str, None] = {}
+        """The secrets of which the rows that were read have only copies, the latest last."""
 
     def of(
         self,
@@ -88,8 +91,8 @@ class States:
                 if (own := before.values.get(key or "")) is not None:
                     is_as_later = later is not None and key in later and key not in step.changed
                     values[own.key] = later[own.key] if later and is_as_later else own
-            before = Known(self._choose(values, before))
-        return before, after if later is None else Known(self._choose(later, after))
+            before = Known(self._choose(values, before, self.secrets))
+        return before, after if later is None else Known(self._choose(later, after, self.secrets))
 
     def _row_before(self, step: Step) -> dict[str, Value] | None:
         app, previous = step.app, None if step.gap else step.previous
@@ -112,6 +115,8 @@ class States:
             values = None
             if row is not None and place[3] in notes.get("traceparent", place[3]):
                 self.rows_found += 1
+                for secret in stored_secrets(notes):
+                    self.secrets[secret] = self.secrets.pop(secret, None)
                 data = row["state"].items()
                 values = {key: self._value(key, one) for key, one in data if not is_reserved(key)}
             self._rows = dict([*self._rows.items()][-_ROWS_KEPT:]) | {place: values}

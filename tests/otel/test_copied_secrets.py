@@ -12,6 +12,7 @@ from burr_core.integrations.pydantic import PydanticTypingSystem
 from burr_core.parallelism import map_reduce_action
 from burr_core.visibility import trace
 from burr_otel.payload.redact import Redactor
+from tests.hosts import ANY_THREAD, APACHE
 from tests.otel.captured import assert_exact, exported, prose, rebuilt, through
 from tests.support import count, looping, patch_of
 
@@ -101,6 +102,27 @@ def test_a_secret_that_was_stored_by_an_earlier_request(burr_spans, store):
     assert "plum7" not in exported(burr_spans)
 
 
+def test_a_copy_stays_hidden_in_later_requests_for_as_long_as_the_state_has_one(
+    burr_spans, store, host, tmp_path
+):
+    if host is APACHE:
+        store = APACHE.SQLitePersister(str(tmp_path / "theirs.db"), connect_kwargs=ANY_THREAD)
+        store.initialize()
+
+    def request(change, **inputs):
+        """Take one step in a new app, and return whether its checkpoint has the secret."""
+        work = host.action([], ["said"])(lambda state, password=None: change(state, password))
+        builder = looping(work, store, state={"said": ""}, host=host, hooks=[burr_spans.hook()])
+        builder.with_identifiers(partition_key="user").build().step(inputs)
+        return "plum7" in str(store.load("user", "app")["state"].get_all())
+
+    assert not request(lambda state, password: state, password=SECRET)
+    assert request(lambda state, password: state.update(said=f"Use {password}"), password=SECRET)
+    assert request(lambda state, password: state.update(said=f"Hello. {state['said']}"))
+    assert not request(lambda state, password: state.update(said=""))
+    assert len(burr_spans.steps) == 4 and "plum7" not in exported(burr_spans)
+
+
 class Account(pydantic.BaseModel):
     password: str = pydantic.Field(repr=False)
 
@@ -119,9 +141,10 @@ def test_ordinary_words_under_a_secret_name_do_not_hide_ordinary_text(burr_spans
         "auth": {"scope": "read", "user": "customer-1001"},
         "password": "none",
         "passcode": "1234",
+        "page": Login("https://127.0.0.1/help/refunds"),
         "logprobs": [{"token": "refund", "p": 0.5}],
     }
-    said = "customer-1001 can read order 912345, and none gets a refund"
+    said = "customer-1001 can read order 912345, and none gets a refund: https://127.0.0.1/help/refunds"
     through(burr_spans, {"said": said}, state=state)
     assert rebuilt(burr_spans).state["said"] == said
 
@@ -146,6 +169,7 @@ def test_one_app_does_not_hide_the_secrets_of_another(burr_spans):
         "Your password was reset to {}. Change it soon.",
         "The password for a.b@example.com has now been changed to '{}'.",
         "Your new password will be {}",
+        "We've reset your password. It is now {}",
         "The password you can use from today is:\n\n{}",
         "Your password has been set to: **{}**",
         "Your API key has been rotated and is now {}",
@@ -163,5 +187,7 @@ def test_a_plain_word_is_hidden_only_where_it_is_announced():
         "Your password has been sent to ada@example.com",
         "The password must be changed by this date: 2026-03-01",
         "Your password will be valid for 24 hours.",
+        "I forgot my password and my order number is A-10293",
+        "Your password reset ticket is INC-20931",
     ):
         assert scrub(harmless) == harmless

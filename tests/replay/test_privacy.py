@@ -13,6 +13,7 @@ from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook
 from burr_otel.export_rules import combined_rules
 from burr_otel.replay import fork, replay, save_case
+from burr_otel.values import stored_secrets
 from tests.fixtures import customer
 from tests.otel.captured import exported, history_of, prose
 from tests.replay.recorded import findings
@@ -146,6 +147,28 @@ def test_a_case_has_no_private_field_and_no_copy_of_a_secret(burr_spans, store, 
     assert "1990" not in text and "plum7" not in text
 
 
+def test_a_copy_of_a_secret_that_was_only_ever_an_input(burr_spans, store, tmp_path):
+    def mailing(greeting):
+        @action(["note"], ["note"])
+        def work(state, password=None):
+            return state.update(note=f"{greeting} {password or state['note']}")
+
+        return work
+
+    turns = []
+    for inputs in ({"password": "plum7harbor"}, {}, {}):
+        builder = looping(mailing("Hello"), store, state={"note": ""}, hooks=[OTelHook()])
+        builder.build().step(inputs)
+        turns.append(burr_spans.finished)
+        burr_spans.clear()
+    today = looping(mailing("Bye")).graph_builder.build()
+    told = findings(replay(today, app_in(*turns), "work", store=store))[1]
+    fork(today, app_in(*turns), 0, "twig", store, turns=1)
+    save_case(app_in(turns[2]), 2, path := tmp_path / "case.json", store=store)
+    for text in (told, exported(burr_spans), path.read_text()):
+        assert "Hello [REDACTED]" in text and "plum7" not in text
+
+
 def test_a_fork_exports_no_more_bytes_than_the_app(burr_spans, store):
     work = action([], ["text"])(lambda state: state.update(text=prose(40_000, state["n"])))
     app = looping(work, store, hooks=[OTelHook(max_step_bytes=0)]).build()
@@ -177,6 +200,7 @@ def test_the_stored_fixture_still_has_its_rules_and_its_field_types(tmp_path, mo
         state = store.load(None, "app")["state"]
         assert state["customer"] == customer.Customer(ssn=SSN, visits="3")
         settings, are_known = combined_rules([], [state["__CHECKPOINT"]["annotations"]])
+        assert stored_secrets(state["__CHECKPOINT"]["annotations"]) == ["plum7harbor"]
         assert are_known and settings.excluded == (("notes", "*"),)
         assert (
             settings.redactor.is_secret("ssn") and settings.redactor.scrub("A-17") == "[REDACTED]"

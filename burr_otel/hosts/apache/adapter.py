@@ -129,7 +129,7 @@ class Adapter:
     def stamp_for(self, state: Any, sequence_id: int) -> dict[str, Any]:
         app = self._app()
         is_wrong = app is not None and state is not app.state
-        notes = dict(self.annotations)
+        notes = {**self.annotations, **self.hook.annotate_checkpoint(self.info, state)}
         if keys := serde.keys_stored_as_text(state):
             notes[checkpoints.STORED_AS_TEXT] = json.dumps(keys)
         return checkpoints.stamp(self.info, sequence_id, notes, is_wrong)

@@ -38,8 +38,15 @@ _TYPE_OR_SYMBOL = re.compile(
 _TOPICS = re.compile("(?:[Aa]uth|[Cc]ookies?|credentials|bearer|jwt) [A-Za-z][a-z]{1,15}")
 _ANOTHER_FIELD = re.compile("(?:(?:new|old|confirm|api|access|refresh)_)(?:password|key|token)")
 _MOST_WORDS_BEFORE_A_VALUE = 12
-_NEXT_WORD = re.compile(r" (?P<word>[\w@'-]{1,40}(?:\.\w{1,40}){0,3})(?P<colon>:)?")
+_NEXT_WORD = re.compile(r"(?:\.(?= It ))? (?P<word>[\w@'-]{1,40}(?:\.\w{1,40}){0,3})(?P<colon>:)?")
 _LEADS_TO_A_VALUE = frozenset({"is", "was", "be", "now", "to", "as"})
+_ABOUT_SETTING_IT = _LEADS_TO_A_VALUE | frozenset(
+    """
+    has have had been will just successfully temporarily automatically again already reset set
+    changed updated rotated generated regenerated renewed restored created and it that we you can
+    should use from today follows below
+    """.split()  # noqa: SIM905
+)
 _BEFORE_A_VALUE = re.compile(r"\s{0,16}(?:\*\*|<(?:b|strong|code)>)?")
 _WAS_SET_TO = re.compile(r"(?:set|changed|updated) to:?\Z")
 _FIRST_OF_TWO = re.compile(r"""(?:"[^"\n]{0,128}"|'[^'\n]{0,128}'|\w{1,64}),\s{0,16}(?=["'])""")
@@ -213,12 +220,18 @@ def _later_in_the_sentence(name: Name, start: re.Match[str]) -> Iterator[Place]:
     """Find the value in "your password has been reset to: x" and in similar sentences."""
     if name.grade is Grade.MAYBE:
         return
-    text, at = name.text, start.end()
+    text, at, free_words = name.text, start.end(), 0
     for _ in range(_MOST_WORDS_BEFORE_A_VALUE):
         if (word := _NEXT_WORD.match(text, at)) is None:
             return
-        at = word.end()
-        if word["colon"] or word["word"].lower() in _LEADS_TO_A_VALUE:
+        at, said = word.end(), word["word"].lower()
+        if said in ("for", "of", "on"):  # What the password is for may be any few words.
+            free_words = 4
+        elif said in _ABOUT_SETTING_IT:
+            free_words = 0
+        elif (free_words := free_words - 1) < 0:  # The sentence has turned to something else.
+            return
+        if word["colon"] or said in _LEADS_TO_A_VALUE:
             value_at = _BEFORE_A_VALUE.match(text, at).end()  # type: ignore[union-attr]
             value = values.glance(text, value_at)
             is_announced = _WAS_SET_TO.search(text, start.end(), at) and (
@@ -279,7 +292,7 @@ _SPELLINGS: list[tuple[re.Pattern[str], _Reader]] = [
             |\ (?:is\ now|is|was|to):?|[ ]{1,64}[|–—-])?[ \t]{1,64}""",  # noqa: RUF001
             _after_a_space,
         ),
-        (r"[*`]{0,2}(?=\ [a-z])", _later_in_the_sentence),
+        (r"[*`]{0,2}(?=\ [a-z]|\.\ It\ )", _later_in_the_sentence),
         (rf"""["*`]{{0,2}}(?-x:{_ALONE_BELOW.pattern})""", _below),
         (r"""["*`]{0,2}[ ]{0,64}(?:[|,;\t][^\n]{0,512})?\r?\n""", _heading_a_column),
     ]
