@@ -25,6 +25,7 @@ def test_an_install_outside_the_checkout_runs_the_demo(tmp_path, source):
     assert "burr-otel[ui]" in told and "burr-otel[ui]" in refusal.stderr and refusal.returncode == 1
     assert 'class="transitions"' in (tmp_path / "page.html").read_text(encoding="utf-8")
     [installed] = tmp_path.glob("env/lib/*/site-packages")
+    assert not list(installed.glob("opentelemetry_instrumentation*"))  # It pins the SDK exactly.
     assert (
         len([*installed.glob("burr_*/py.typed"), *installed.glob("burr_otel-*/licenses/LICENSE")])
         == 3
