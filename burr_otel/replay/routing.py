@@ -38,7 +38,7 @@ class Router:
                 self._edges.setdefault(edge.from_.name, []).append(edge)
         self._error_classes = functools.cache(error_classes)
         self.errors_of_today: dict[Step, BaseException] = {}
-        """For each failed step that was run again and failed alike, the error itself."""
+        """Today's error of each failed step that was run again and failed in the same way."""
 
     def way_in(self, around: Around, rules: Rules) -> str | None:
         step, entrypoint = around.step, self._agent.entrypoint

@@ -60,7 +60,7 @@ class Step:
     queues: dict[Any, str | None] = field(default_factory=dict)
     """The queues that the step put something into, each with the user's line that led to it."""
     own_queues: set[Any] = field(default_factory=set)
-    """Those of them that the user's code filled itself, and not through a library."""
+    """The queues that the user's code filled itself, and not through a library."""
 
 
 class Owner(NamedTuple):
@@ -80,7 +80,7 @@ sessions: list[Session] = []
 """The replays that are running."""
 
 stopped_readers: WeakKeyDictionary[Any, tuple[threading.Thread, str]] = WeakKeyDictionary()
-"""For a queue, the thread that was stopped after a step had filled it, and what that tried."""
+"""Maps a queue that a step filled to the thread that was then stopped, and to what it tried."""
 
 _of_context: ContextVar[Owner | None] = ContextVar("burr_otel_guard_owner", default=None)
 _of_thread = threading.local()
@@ -181,6 +181,6 @@ def stop_behind(error: BaseException | None) -> Stop | None:
 
 
 def stop_if_for_a_step(effect: str) -> None:
-    """As `stop`, but other threads may go on: they have child processes to manage and to end."""
+    """Refuse an effect of a step only. Other threads have child processes to manage and to end."""
     if current_owner() is not None:
         stop(effect)
