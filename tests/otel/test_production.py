@@ -99,6 +99,7 @@ def test_the_hook_keeps_nothing_of_apps_that_are_dropped():
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
+    held_after(1100)  # Python 3.10 gives a function its caches once it has run 1,024 times.
     tracemalloc.start()
     growth = -held_after(100) + held_after(1000)
     tracemalloc.stop()
