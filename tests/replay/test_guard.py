@@ -406,15 +406,21 @@ def test_an_apache_burr_app_within_an_action_does_not_save(tmp_path):
     assert store.list_app_ids("user") == []
 
 
-def test_a_worker_thread_that_reads_a_queue(bank):
+def paying_worker(bank, survives):
+    """Return a queue, and a thread that pays for each order in it until it gets None."""
     orders = queue.Queue()
 
     def serve():
         while orders.get():
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(survives):
                 requests.post(bank.url)
 
-    (worker := threading.Thread(target=serve)).start()
+    return orders, threading.Thread(target=serve)
+
+
+def test_a_worker_thread_that_reads_a_queue(bank):
+    orders, worker = paying_worker(bank, survives=OSError)
+    worker.start()
     stopped(doing(lambda: orders.put(5)))
     assert bank.payments == []
     orders.put(5), orders.put(None), worker.join()
@@ -422,14 +428,7 @@ def test_a_worker_thread_that_reads_a_queue(bank):
 
 
 def test_a_worker_thread_that_an_earlier_step_started(bank):
-    orders = queue.Queue()
-
-    def serve():
-        while orders.get():
-            with contextlib.suppress(BaseException):
-                requests.post(bank.url)
-
-    worker = threading.Thread(target=serve)
+    orders, worker = paying_worker(bank, survives=BaseException)
     work = doing(lambda: orders.put(5) if worker.is_alive() else worker.start())
     first, second = again(work, record(doing(int), times=2))
     orders.put(None), worker.join()
