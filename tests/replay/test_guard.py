@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import csv
+import mmap
 import multiprocessing
 import os
 import queue
@@ -530,3 +531,11 @@ def test_the_command(burr_spans, export, tmp_path, bank):
     assert bank.payments == [b"hello"] * 2
     run([*command, "--run", "work", "--no-guard"], tmp_path, BANK=bank.url)
     assert bank.payments[2:] == [b"hello", b"5", b"receipt"]
+
+
+@pytest.mark.parametrize("access", [mmap.ACCESS_DEFAULT, mmap.ACCESS_WRITE])
+def test_mapping_an_open_file_into_memory_to_write_it(tmp_path, access):
+    (path := tmp_path / "ledger").write_bytes(b"0")
+    with path.open("r+b") as file:
+        words = stopped(doing(lambda: mmap.mmap(file.fileno(), 0, access=access).write(b"5")))
+    assert f"write to {path}" in words and path.read_bytes() == b"0"

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import logging
 import logging.handlers
+import mmap
 import os
 import queue
 import shutil
@@ -105,6 +106,17 @@ def test_an_in_memory_database_that_is_open_already():
     connection = sqlite3.connect(":memory:")
     work = doing(lambda: connection.execute("SELECT 1"))
     assert again(work, record(work)) == ["same"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"access": mmap.ACCESS_READ}, {"access": mmap.ACCESS_COPY}, {"prot": mmap.PROT_READ}],
+)
+def test_a_mapping_that_cannot_change_its_file(tmp_path, options):
+    (path := tmp_path / "index").write_bytes(b"0")
+    with path.open("r+b") as file:
+        work = doing(lambda: mmap.mmap(file.fileno(), 0, **options).read())
+        assert again(work, record(work)) == ["same"]
 
 
 @pytest.mark.parametrize("is_open", [False, True])

@@ -19,12 +19,12 @@ files_opened_for_writing = 0
 def on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
     """Check an event. Python calls this very often, and for the rest of the process's life."""
     global files_opened_for_writing
-    if event not in _CHECKS:
+    if event not in CHECKS:
         return
     if event == "open" and arguments[2] & _WRITING:
         files_opened_for_writing += 1
     if guarding_session() is not None:
-        _CHECKS[event](*arguments)
+        CHECKS[event](*arguments)
 
 
 def address_in_words(address: Any) -> str:
@@ -106,7 +106,7 @@ def _signal(process: int, number: int) -> None:
         stop_if_for_a_step(f"send a signal to process {process}")
 
 
-_CHECKS: dict[str, Callable[..., None]] = {
+CHECKS: dict[str, Callable[..., None]] = {
     "open": _open,
     "os.mkdir": _make_folder,
     "os.rename": _move,

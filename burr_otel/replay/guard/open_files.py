@@ -7,6 +7,7 @@ import functools
 import gc
 import io
 import itertools
+import mmap
 import os
 import stat
 import sys
@@ -32,6 +33,13 @@ _watched: dict[int, tuple[str, os.stat_result]] = {}
 def install() -> None:
     """Guard the functions that write to a descriptor. NumPy writes to a duplicate of one."""
     check_before(os, "write writev pwrite pwritev sendfile ftruncate dup", _write_to_descriptor)
+    audit.CHECKS["mmap.__new__"] = _map_into_memory
+
+
+def _map_into_memory(descriptor: int, length: int, access: int, *arguments: Any) -> None:
+    """Refuse a writable mapping, because the writes to its memory cannot be seen later."""
+    if access not in (mmap.ACCESS_READ, mmap.ACCESS_COPY):
+        _write_to_descriptor(descriptor)
 
 
 def _write_to_descriptor(descriptor: int, *arguments: Any) -> None:
