@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import gc
+import shutil
 import sys
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from burr_otel.hosts.apache import inference
 from tests.hosts import ANY_THREAD, APACHE
 from tests.otel.captured import rebuilt
 from tests.otel.receivers import receiver
-from tests.support import MODES, apply_span, looping, patch_of, raises, run_python, steps
+from tests.support import MODES, ROOT, apply_span, looping, patch_of, raises, run_python, steps
 
 work = burr.core.action(["n"], ["n"])(lambda state: state.increment(n=1))
 
@@ -40,6 +41,15 @@ def test_a_value_that_is_stored_as_text_is_shown_as_it_was_loaded(burr_spans, tm
         builder.with_identifiers(partition_key="user").build().step()
     edit = {"op": "add", "path": "/order", "value": {"sizes": ["(1, 2)"]}}
     assert patch_of(burr_spans.steps[1], "edits") == [edit]
+
+
+def test_the_stored_fixture_still_names_the_keys_that_were_stored_as_text(burr_spans, tmp_path):
+    path = shutil.copy(ROOT / "tests/fixtures/apache_stored_as_text_v1.sqlite", tmp_path)
+    store = APACHE.SQLitePersister(path, connect_kwargs=ANY_THREAD)
+    builder = looping(work, store, host=APACHE, hooks=[OTelHook()])
+    builder.with_identifiers(partition_key="user").build().step()
+    edit = {"op": "add", "path": "/order", "value": {"sizes": ["(1, 2)"]}}
+    assert patch_of(burr_spans.steps[0], "edits") == [edit]
 
 
 def test_links_with_an_async_persister(burr_spans):
