@@ -12,7 +12,7 @@ from burr_core.action.base import Inputs
 from burr_core.action.driver import run_now
 from burr_core.action.wrappers import returns_coroutine
 from burr_core.application import ApplicationContext
-from burr_core.parallelism.ids import ChildIds
+from burr_core.parallelism.child_ids import ChildIds
 from burr_core.parallelism.tasks import (
     RunnableGraph,
     SubGraphTask,

@@ -17,7 +17,7 @@ from burr_core.engine.context import default_executor
 from burr_core.engine.recovery import interruption
 from burr_core.graph import Graph, GraphBuilder
 from burr_core.lifecycle import LifecycleAdapter
-from burr_core.parallelism.shipping import Shipped, can_travel
+from burr_core.parallelism.child_errors import Shipped, can_travel
 from burr_core.persistence.base import Loader, Saver
 from burr_core.state import PRIOR_STEP, State, is_reserved
 from burr_core.visibility.external import current_stand_in

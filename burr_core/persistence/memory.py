@@ -8,7 +8,7 @@ from burr_core.errors import CheckpointConflictError
 from burr_core.lifecycle.stamp import Stamp
 from burr_core.persistence.base import PersistedStateData, Status, as_key, check_keep_last, utc_now
 from burr_core.persistence.catalog import App, AppSummary, Catalog
-from burr_core.persistence.forks import ForkSafe
+from burr_core.persistence.fork_safety import ForkSafe
 from burr_core.persistence.threaded import ThreadedPersister
 from burr_core.state import State
 from burr_core.state.copying import own_copy

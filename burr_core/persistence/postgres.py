@@ -16,7 +16,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg_pool import ConnectionPool
 
 from burr_core.errors import BurrError
-from burr_core.persistence import postgres_names
+from burr_core.persistence import postgres_tables
 from burr_core.persistence.catalog import App
 from burr_core.persistence.sql import SQLPersister
 from burr_core.persistence.tables import SUFFIXES, Execute, Layout, Session
@@ -133,7 +133,7 @@ class PostgreSQLPersister(SQLPersister):
         return min(utc, str(db(sql, utc)[0][0]))
 
     def _survey(self, execute: Execute, table_name: str) -> Layout:
-        return postgres_names.survey(execute, table_name)
+        return postgres_tables.survey(execute, table_name)
 
     @contextlib.contextmanager
     def _transaction(self, writes_to: App | None) -> Iterator[Execute]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from burr_core.errors import NotInitializedError
 from burr_core.persistence.catalog import App, Catalog
-from burr_core.persistence.forks import ForkSafe
+from burr_core.persistence.fork_safety import ForkSafe
 from burr_core.types import BaseCopyable
 
 Execute = Callable[[str, tuple[Any, ...]], list[tuple[Any, ...]]]
