@@ -19,7 +19,8 @@ from burr_otel.payload.settings import Settings, read_settings
 from burr_otel.payload.state import user_values
 from burr_otel.recorder import metrics
 from burr_otel.recorder.app import App
-from burr_otel.recorder.spans import Run, Step
+from burr_otel.recorder.run import Run
+from burr_otel.recorder.step import Step
 from burr_otel.setup.delivery import routine_flush
 
 _APP = "burr_otel.app"

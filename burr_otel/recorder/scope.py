@@ -9,6 +9,7 @@ from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, StatusCode, Tracer
 
+from burr_core.visibility.external import current_stand_in
 from burr_otel import names
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.text import clip, size
@@ -31,6 +32,11 @@ _NO_LIMIT = 1 << 30
 def current_scope(within: Context | None = None) -> Scope | None:
     scope = context.get_value(_SCOPE, within)
     return scope if isinstance(scope, Scope) else None
+
+
+def is_suppressed(current: Context) -> bool:
+    """Whether this is within OpenTelemetry's `suppress_instrumentation()`, or a replay."""
+    return bool(current.get("suppress_instrumentation") or current_stand_in())
 
 
 class Scope:
