@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 from opentelemetry import context
+from opentelemetry.context import Context
 
 from burr_core.lifecycle import AttributesLogged, BlockStarted
 from burr_otel import names
 from burr_otel.payload.budget import MAX_ATTRIBUTES, Attributes, weigh
-from burr_otel.payload.calls import Call
+from burr_otel.payload.calls import Call, Calls
 from burr_otel.payload.content import Content
+from burr_otel.recorder.app import App
 from burr_otel.recorder.scope import INPUT, OUTPUT, Scope
 
-if TYPE_CHECKING:
-    from burr_otel.recorder.spans import Step
-
 _MAX_LOGGED_ON_BLOCK = MAX_ATTRIBUTES - 8
+
+
+class EnclosingStep(Protocol):
+    """The parts of a step that its blocks use."""
+
+    app: App
+    nearby: list[Mapping[str, Any]]
+
+    @property
+    def shared(self) -> Attributes: ...
+
+    @property
+    def calls(self) -> Calls: ...
+
+    def context_for_child(self, current: Context) -> Context: ...
 
 
 class Block(Scope):
@@ -27,7 +42,7 @@ class Block(Scope):
     _is_within_a_call = False
     """A replay answers the outer call, so an external function that it calls needs no record."""
 
-    def __init__(self, step: Step, started: BlockStarted) -> None:
+    def __init__(self, step: EnclosingStep, outer: Block | None, started: BlockStarted) -> None:
         app = self.app = step.app
         self._step = step
         self.content = Content(app.settings, _MAX_LOGGED_ON_BLOCK)
@@ -37,7 +52,6 @@ class Block(Scope):
             attributes = attributes | {names.DEPENDENCIES: app.identity.listed(needs)}
         self._room = app.settings.max_bytes - weigh(attributes) - len(name.encode())
         current = context.get_current()
-        outer = step.block(started.span.parent)
         if outer is not None:
             self._is_within_a_call = outer._is_within_a_call or outer._call is not None
         parent = (outer or step).context_for_child(current)

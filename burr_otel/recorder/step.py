@@ -181,7 +181,8 @@ class Step(Scope):
     def start_block(self, started: BlockStarted) -> None:
         """Open a block's span, and make it current."""
         if self.is_recording and not is_suppressed(context.get_current()):
-            self._blocks[id(started.span)] = Block(self, started)
+            outer = self.block(started.span.parent)
+            self._blocks[id(started.span)] = Block(self, outer, started)
 
     def block(self, span: ActionSpan | None) -> Block | None:
         """The handle of that block, while it is open."""
