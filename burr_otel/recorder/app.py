@@ -51,7 +51,7 @@ class App:
         self.secrets = CopiedSecrets(settings)
         self._private_keys = private_keys(created.state)
         self._adopt(settings)
-        self.spawning_span = links.span_in(created.spawn_annotations)
+        self.spawning_span = links.read_span(created.spawn_annotations)
         self._graph = created.application_graph
         self._labels: dict[str, Attributes] = {}
 
@@ -60,7 +60,7 @@ class App:
         baseline: Mapping[str, Any] | None = {}
         if (origin := created.origin) is not None:
             app_id = self.identity.label(origin.pointer.app_id)
-            span = links.span_in(origin.annotations)
+            span = links.read_span(origin.annotations)
             self.secrets.add(stored_secrets(origin.annotations))
             self.previous = Previous(origin.kind, app_id, origin.pointer.sequence_id, span)
             baseline = None if links.WRONG_STATE in origin.annotations else origin.state

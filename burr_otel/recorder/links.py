@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from opentelemetry.trace import Link, SpanContext, TraceFlags
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import Link, SpanContext
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from burr_otel import names
 from burr_otel.payload.budget import Attributes
@@ -15,19 +17,26 @@ TRACEPARENT = "traceparent"
 WRONG_STATE = "burr_otel.wrong_state"
 """Set when the host stored a state other than the one that the step's span shows."""
 
-_TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})")
+# The global propagator is not used, because a checkpoint's format must not depend on a setting.
+_PROPAGATOR = TraceContextTextMapPropagator()
 
 
-def traceparent(span: SpanContext) -> str:
-    ids = span.trace_id.to_bytes(16, "big").hex(), span.span_id.to_bytes(8, "big").hex()
-    return f"00-{ids[0]}-{ids[1]}-{'01' if span.trace_flags & 1 else '00'}"
+def write_span(annotations: dict[str, str], within: Context | None, is_sampled: bool) -> None:
+    """Write the ids of the current span of `within` into `annotations`, unless they are invalid."""
+    # The propagator gets a dict of its own, because it may also write a `tracestate`.
+    headers: dict[str, str] = {}
+    _PROPAGATOR.inject(headers, within)
+    if headers:
+        # The last two digits are flags. Newer SDKs set a second flag, which a link does not need.
+        annotations[TRACEPARENT] = headers[TRACEPARENT][:-2] + ("01" if is_sampled else "00")
 
 
-def span_in(annotations: Mapping[str, str] | None) -> SpanContext | None:
-    found = _TRACEPARENT.fullmatch(str((annotations or {}).get(TRACEPARENT)))
-    if found is None:
+def read_span(annotations: Mapping[str, str] | None) -> SpanContext | None:
+    """Return the ids of the span that `annotations` name, or None if they name no valid span."""
+    if not annotations or TRACEPARENT not in annotations:
         return None
-    span = SpanContext(int(found[1], 16), int(found[2], 16), True, TraceFlags(int(found[3], 16)))
+    extracted = _PROPAGATOR.extract({TRACEPARENT: str(annotations[TRACEPARENT])}, Context())
+    span = trace.get_current_span(extracted).get_within()
     return span if span.is_valid else None
 
 

@@ -51,10 +51,12 @@ class Run(Scope):
             if is_suppressed(current)
             else app.tracer.start_span(name, parent, attributes=attributes)
         )
-        own = span.get_span_context()
-        self.annotations = {links.TRACEPARENT: links.traceparent(own)} if own.is_valid else {}
-        """For steps that have no span of their own."""
         self.enter(span, parent, current)
+        self.annotations: dict[str, str] = {}
+        """For steps that have no span of their own."""
+        if not self.is_recording:
+            is_sampled = span.get_span_context().trace_flags.sampled
+            links.write_span(self.annotations, self.context, is_sampled)
 
     def start(self, started: CallStarted) -> None:
         """Say what the caller asked for."""

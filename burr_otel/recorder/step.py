@@ -106,7 +106,7 @@ class Step(Scope):
         )
         self.enter(span, parent, current)
         self._ids = span.get_span_context()
-        started.annotations[links.TRACEPARENT] = links.traceparent(self._ids)
+        links.write_span(started.annotations, self.context, self._ids.trace_flags.sampled)
 
     def end(self, ended: StepEnded) -> None:
         """End the span, and count the step in the metrics."""

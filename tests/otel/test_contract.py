@@ -7,7 +7,10 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from opentelemetry import propagate, trace
+from opentelemetry.propagators.composite import CompositePropagator
 
+from burr_core.lifecycle import PreRunStepHook
 from burr_otel import BurrInstrumentor, OTelHook
 from tests.hosts import ANY_THREAD, CORE
 from tests.strategies import KEYS, edit_in_place, trees
@@ -309,6 +312,39 @@ def test_an_untraced_step_is_not_linked_to(host, store, burr_spans):
         "resume",
         1,
     )
+
+
+def test_the_stored_ids_depend_on_no_propagator_flag_or_trace_state(burr_spans, monkeypatch):
+    monkeypatch.setattr(propagate, "_HTTP_TEXT_FORMAT", CompositePropagator([]))
+    store, vendor_state = CORE.InMemoryPersister(), trace.TraceState([("vendor", "1")])
+    request = trace.SpanContext(1, 2, True, trace.TraceFlags(3), vendor_state)
+    stored = []
+
+    class Reader(PreRunStepHook):
+        def pre_run_step(self, annotations, **_):
+            stored.append(annotations)
+
+    with trace.use_span(trace.NonRecordingSpan(request)):
+        for _ in range(2):
+            looping(counter(CORE), store, hooks=[OTelHook(), Reader()]).build().step()
+    first, second = burr_spans.steps
+    assert stored[0]["traceparent"] == f"00-{1:032x}-{first.context.span_id:016x}-01"
+    assert "tracestate" not in stored[0]
+    assert second.links[0].context.span_id == first.context.span_id
+
+
+@pytest.mark.parametrize("text", ["", "junk", f"00-{0:032x}-{1:016x}-01", 7, None])
+def test_invalid_stored_ids_are_not_linked_to(burr_spans, text):
+    class Spoiler(PreRunStepHook):
+        def pre_run_step(self, annotations, **_):
+            annotations["traceparent"] = text
+
+    store = CORE.InMemoryPersister()
+    with burr_spans.tracer.start_as_current_span("request"):
+        for _ in range(2):
+            looping(counter(CORE), store, hooks=[OTelHook(), Spoiler()]).build().step()
+    resumed = burr_spans.steps[1]
+    assert not resumed.links and resumed.attributes["burr.origin.sequence_id"] == 0
 
 
 def test_a_failed_save_is_an_error_on_the_step(host, store, burr_spans):
