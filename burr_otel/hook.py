@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from burr_core.graph import Graph
 from burr_otel import faults
 from burr_otel.hosts import workers
 from burr_otel.hosts.apache import adapter
 from burr_otel.hosts.core import TracingHook
+
+
+def _is_built_by_burr_core(graph: object) -> bool:
+    """Tell the two runtimes apart. Each gives its hooks a graph of its own class."""
+    return isinstance(graph, Graph)
 
 
 class OTelHook(TracingHook):
@@ -23,8 +29,8 @@ class OTelHook(TracingHook):
         """Start to trace an application of either runtime."""
         with faults.contained():
             workers.flush_when_celery_exits(self)
-        if "app_storage" in details:
-            workers.remember(self)
+        workers.remember(self)
+        if _is_built_by_burr_core(details.get("application_graph")):
             super().post_application_create(**details)
         else:
             with faults.contained():

@@ -347,6 +347,18 @@ def test_invalid_stored_ids_are_not_linked_to(burr_spans, text):
     assert not resumed.links and resumed.attributes["burr.origin.sequence_id"] == 0
 
 
+def test_a_subclass_hears_once_that_an_app_was_built(host, burr_spans):
+    built = []
+
+    class Listening(OTelHook):
+        def post_application_create(self, **details):
+            built.append(details["app_id"])
+            super().post_application_create(**details)
+
+    looping(counter(host), host=host, hooks=[Listening()]).build().step()
+    assert built == ["app"] and burr_spans.outline() == ["invoke_workflow app", "  work"]
+
+
 def test_a_failed_save_is_an_error_on_the_step(host, store, burr_spans):
     store.save = raises(OSError("disk"))
     with pytest.raises(OSError, match="disk"):

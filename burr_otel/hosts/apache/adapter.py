@@ -118,7 +118,8 @@ class Adapter:
         created = lifecycle.AppCreated(
             self.info, details["state"], graph, parent, spawned_by, origin, inherited
         )
-        hook.post_application_create(**as_keywords(created))
+        # Apache Burr has called the hook's own method already, and that call led here.
+        TracingHook.post_application_create(hook, **as_keywords(created))
         if spawner is not None and (spawning := app_of(spawner.info)) is not None:
             self.tighten(spawning.settings)
 
