@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace import Span, SpanProcessor
 
 from burr_otel import faults, names
 from burr_otel.recorder.kinds import is_model_call
-from burr_otel.recorder.scope import current_scope
+from burr_otel.recorder.scope import innermost_open_span
 
 
 class StepAttributesProcessor(SpanProcessor):
@@ -21,7 +21,7 @@ class StepAttributesProcessor(SpanProcessor):
         if source is not None and source.name == names.SCOPE:
             return
         with faults.contained():
-            if (scope := current_scope(parent_context)) is not None:
+            if (scope := innermost_open_span(parent_context)) is not None:
                 own, shared = span.attributes or {}, scope.shared
                 # Langfuse and Jaeger would take any span that has it for a model's.
                 if shared and is_model_call(span.name, source.name if source else "", own):

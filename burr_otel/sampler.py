@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.sampling import (
 )
 
 from burr_otel import names
-from burr_otel.recorder.scope import current_scope
+from burr_otel.recorder.scope import innermost_open_span
 
 
 class LineageSampler(Sampler):
@@ -47,7 +47,10 @@ class LineageSampler(Sampler):
         links: Any = None,
         trace_state: Any = None,
     ) -> SamplingResult:
-        if names.METHOD not in (attributes or ()) or current_scope(parent_context) is not None:
+        if (
+            names.METHOD not in (attributes or ())
+            or innermost_open_span(parent_context) is not None
+        ):
             return self._others.should_sample(
                 parent_context, trace_id, name, kind, attributes, links
             )

@@ -18,9 +18,9 @@ from burr_otel.payload.redact import RedactFunction
 from burr_otel.payload.settings import Settings, read_settings
 from burr_otel.payload.state import user_values
 from burr_otel.recorder import metrics
-from burr_otel.recorder.app import App
-from burr_otel.recorder.run import Run
-from burr_otel.recorder.step import Step
+from burr_otel.recorder.app import TracedApp
+from burr_otel.recorder.run import RunSpan
+from burr_otel.recorder.step import StepSpan
 from burr_otel.setup.delivery import routine_flush
 
 _APP = "burr_otel.app"
@@ -123,7 +123,7 @@ class TracingHook(
         if _APP in storage:  # of several such hooks the first traces, and the strictest wins
             storage[_APP].tighten(self.settings)
         else:
-            app = App(self._tracer, self._instruments, self.settings, self.name, created)
+            app = TracedApp(self._tracer, self._instruments, self.settings, self.name, created)
             storage[_APP] = storage[self] = app
 
     @takes_event(lifecycle.CallStarted)
@@ -131,7 +131,7 @@ class TracingHook(
     def pre_run_execute_call(self, started: lifecycle.CallStarted) -> None:
         if (app := started.app.app_storage.get(self)) is not None:
             app.tighten(self._of_the_process)
-            run = started.call_storage[self] = Run(app, started)
+            run = started.call_storage[self] = RunSpan(app, started)
             run.start(started)
 
     @takes_event(lifecycle.CallEnded)
@@ -150,12 +150,12 @@ class TracingHook(
         if (run := started.call_storage.get(self)) is not None:
             run.app.tighten(self._of_the_process)
             # Stored first, so that its span is ended even if `start` fails halfway.
-            step = started.step_storage[self] = Step(run)
+            step = started.step_storage[self] = StepSpan(run)
             step.start(started)
 
     def annotate_checkpoint(self, app: lifecycle.AppInfo, state: State[Any]) -> Mapping[str, str]:
         """Store the secrets of which the state has only copies, so that a resume can hide those."""
-        traced: App | None = app.app_storage.get(self)
+        traced: TracedApp | None = app.app_storage.get(self)
         if traced is not None and traced.settings.redactor.secrets:
             with faults.contained():
                 return traced.secrets.annotations_for(user_values(state))
@@ -186,16 +186,16 @@ class TracingHook(
             step.log(logged)
 
 
-def app_of(info: lifecycle.AppInfo) -> App | None:
+def app_of(info: lifecycle.AppInfo) -> TracedApp | None:
     """What the recorder knows of an app, if it is traced."""
     return info.app_storage.get(_APP)
 
 
-def run_of(hook: TracingHook, call: lifecycle.CallStarted) -> Run | None:
+def run_of(hook: TracingHook, call: lifecycle.CallStarted) -> RunSpan | None:
     """The handle of a call, if that hook traces it."""
     return call.call_storage.get(hook)
 
 
-def step_of(hook: TracingHook, step: lifecycle.StepStarted | lifecycle.Tracing) -> Step | None:
+def step_of(hook: TracingHook, step: lifecycle.StepStarted | lifecycle.Tracing) -> StepSpan | None:
     """The handle of a step, if that hook traces it."""
     return step.step_storage.get(hook)

@@ -20,7 +20,7 @@ from burr_otel.payload.state import StateFollower, private_keys
 from burr_otel.payload.stored_rules import ANNOTATION, as_annotation
 from burr_otel.recorder import links
 from burr_otel.recorder.identity import Identity
-from burr_otel.recorder.links import Previous
+from burr_otel.recorder.links import PreviousStep
 from burr_otel.recorder.metrics import Instruments
 
 _RUN_ENDING_ROOM = 200
@@ -28,7 +28,7 @@ _GLIMPSE_BYTES = 512
 _SESSION = "session"
 
 
-class App:
+class TracedApp:
     """What is remembered of an application between steps. It lives and dies with it."""
 
     def __init__(
@@ -55,14 +55,14 @@ class App:
         self._graph = created.application_graph
         self._labels: dict[str, Attributes] = {}
 
-        self.previous: Previous | None = None
+        self.previous: PreviousStep | None = None
         """The step that the next one starts from."""
         baseline: Mapping[str, Any] | None = {}
         if (origin := created.origin) is not None:
             app_id = self.identity.label(origin.pointer.app_id)
             span = links.read_span(origin.annotations)
             self.secrets.add(stored_secrets(origin.annotations))
-            self.previous = Previous(origin.kind, app_id, origin.pointer.sequence_id, span)
+            self.previous = PreviousStep(origin.kind, app_id, origin.pointer.sequence_id, span)
             baseline = None if links.WRONG_STATE in origin.annotations else origin.state
         self.state = StateFollower(settings, baseline, self.secrets)
 

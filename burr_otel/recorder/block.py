@@ -13,8 +13,8 @@ from burr_otel import names
 from burr_otel.payload.budget import MAX_ATTRIBUTES, Attributes, weigh
 from burr_otel.payload.calls import Call, Calls
 from burr_otel.payload.content import Content
-from burr_otel.recorder.app import App
-from burr_otel.recorder.scope import INPUT, OUTPUT, Scope
+from burr_otel.recorder.app import TracedApp
+from burr_otel.recorder.scope import INPUT, OUTPUT, OpenSpan
 
 _MAX_LOGGED_ON_BLOCK = MAX_ATTRIBUTES - 8
 
@@ -22,7 +22,7 @@ _MAX_LOGGED_ON_BLOCK = MAX_ATTRIBUTES - 8
 class EnclosingStep(Protocol):
     """The parts of a step that its blocks use."""
 
-    app: App
+    app: TracedApp
     nearby: list[Mapping[str, Any]]
 
     @property
@@ -34,7 +34,7 @@ class EnclosingStep(Protocol):
     def context_for_child(self, current: Context) -> Context: ...
 
 
-class Block(Scope):
+class BlockSpan(OpenSpan):
     """The handle of one `__tracer` block."""
 
     content: Content
@@ -42,7 +42,7 @@ class Block(Scope):
     _is_within_a_call = False
     """A replay answers the outer call, so an external function that it calls needs no record."""
 
-    def __init__(self, step: EnclosingStep, outer: Block | None, started: BlockStarted) -> None:
+    def __init__(self, step: EnclosingStep, outer: BlockSpan | None, started: BlockStarted) -> None:
         app = self.app = step.app
         self._step = step
         self.content = Content(app.settings, _MAX_LOGGED_ON_BLOCK)

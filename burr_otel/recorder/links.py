@@ -41,7 +41,7 @@ def read_span(annotations: Mapping[str, str] | None) -> SpanContext | None:
 
 
 @dataclass(slots=True)
-class Previous:
+class PreviousStep:
     """The step whose state the next one starts from."""
 
     kind: str

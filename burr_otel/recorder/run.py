@@ -19,9 +19,9 @@ from burr_otel.payload.render import Renderer
 from burr_otel.payload.secrets.containers import conceal
 from burr_otel.payload.state import user_values
 from burr_otel.recorder import links
-from burr_otel.recorder.app import App
-from burr_otel.recorder.links import Previous
-from burr_otel.recorder.scope import INPUT, OUTPUT, Scope, is_suppressed
+from burr_otel.recorder.app import TracedApp
+from burr_otel.recorder.links import PreviousStep
+from burr_otel.recorder.scope import INPUT, OUTPUT, OpenSpan, is_suppressed
 
 
 def _unsampled() -> NonRecordingSpan:
@@ -30,12 +30,12 @@ def _unsampled() -> NonRecordingSpan:
     return NonRecordingSpan(SpanContext(trace_id, span_id, is_remote=False))
 
 
-class Run(Scope):
+class RunSpan(OpenSpan):
     """The handle of one call, such as `run` or `step`. Its span is open and current at once."""
 
-    def __init__(self, app: App, started: CallStarted) -> None:
+    def __init__(self, app: TracedApp, started: CallStarted) -> None:
         self.app, self._started_at = app, perf_counter()
-        self.last_step: Previous | None = None
+        self.last_step: PreviousStep | None = None
         self.last_inputs: Mapping[str, Any] = {}
         parent = current = context.get_current()
         spawner = app.spawning_span

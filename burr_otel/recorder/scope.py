@@ -19,7 +19,7 @@ from burr_otel.payload.errors import Failure
 from burr_otel.payload.glimpses import glimpse
 from burr_otel.payload.known_secrets import known_secrets
 from burr_otel.payload.settings import Settings
-from burr_otel.recorder.app import App
+from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.kinds import logged_kind
 
 INPUT, OUTPUT = (names.INPUT, names.INPUT_TYPE), (names.OUTPUT, names.OUTPUT_TYPE)
@@ -29,9 +29,9 @@ _EVENT_OVERHEAD = 96
 _NO_LIMIT = 1 << 30
 
 
-def current_scope(within: Context | None = None) -> Scope | None:
+def innermost_open_span(within: Context | None = None) -> OpenSpan | None:
     scope = context.get_value(_SCOPE, within)
-    return scope if isinstance(scope, Scope) else None
+    return scope if isinstance(scope, OpenSpan) else None
 
 
 def is_suppressed(current: Context) -> bool:
@@ -39,14 +39,14 @@ def is_suppressed(current: Context) -> bool:
     return bool(current.get("suppress_instrumentation") or current_stand_in())
 
 
-class Scope:
+class OpenSpan:
     """What the handles of a run, a step and a block have in common."""
 
     is_recording = False
-    app: App
+    app: TracedApp
     span: Span
     context: Context | None = None
-    outer: Scope | None = None
+    outer: OpenSpan | None = None
     content: Content | None = None
     failure: Failure | None = None
     _shown: tuple[BaseException, ...] = ()
@@ -78,7 +78,7 @@ class Scope:
 
     def is_current(self) -> bool:
         """Whether the current span is this one or lies within it."""
-        scope = current_scope()
+        scope = innermost_open_span()
         while scope is not None and scope is not self:
             scope = scope.outer
         return scope is self

@@ -18,10 +18,10 @@ from burr_otel.payload.content import Content
 from burr_otel.payload.glimpses import Output, rendered
 from burr_otel.payload.state import user_values
 from burr_otel.recorder import links
-from burr_otel.recorder.block import Block
-from burr_otel.recorder.links import Previous
-from burr_otel.recorder.run import Run
-from burr_otel.recorder.scope import INPUT, OUTPUT, Scope, is_suppressed
+from burr_otel.recorder.block import BlockSpan
+from burr_otel.recorder.links import PreviousStep
+from burr_otel.recorder.run import RunSpan
+from burr_otel.recorder.scope import INPUT, OUTPUT, OpenSpan, is_suppressed
 
 _STEP_NUMBERS_ROOM = 240  # its sequence id, status and stream figures
 _LINK_ROOM = 64
@@ -34,14 +34,14 @@ def _fallback(ended: StepEnded) -> str | None:
     return None if due is None or due.action == ended.step.action.name else due.action
 
 
-class Step(Scope):
+class StepSpan(OpenSpan):
     """The handle of one step. In a run that is not sampled it has metrics, and no span."""
 
     content: Content
     _ids: SpanContext | None = None
     _calls: Calls | None = None
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunSpan) -> None:
         self._run, self.app, self._started_at = run, run.app, perf_counter()
 
     @property
@@ -94,7 +94,7 @@ class Step(Scope):
         self.content = Content(app.settings, _MAX_LOGGED_ON_STEP)
         self.nearby: list[Mapping[str, Any]] = [started.state, started.inputs]
         """Where to look for the secrets that an error might repeat."""
-        self._blocks: dict[int, Block] = {}
+        self._blocks: dict[int, BlockSpan] = {}
         run.last_inputs = started.inputs
         for name in started.inputs:
             run.unused_inputs.pop(name, None)
@@ -114,7 +114,7 @@ class Step(Scope):
         if stream is not None and error is None:
             error = stream.suppressed
         kind = "resume" if ended.status == "completed" or _fallback(ended) else "retry"
-        this = Previous(kind, app.identity.app_id, ended.step.sequence_id, self._ids)
+        this = PreviousStep(kind, app.identity.app_id, ended.step.sequence_id, self._ids)
         app.previous = self._run.last_step = this
         if not self.is_recording:
             app.state.skip_to(ended.state)
@@ -182,9 +182,9 @@ class Step(Scope):
         """Open a block's span, and make it current."""
         if self.is_recording and not is_suppressed(context.get_current()):
             outer = self.block(started.span.parent)
-            self._blocks[id(started.span)] = Block(self, outer, started)
+            self._blocks[id(started.span)] = BlockSpan(self, outer, started)
 
-    def block(self, span: ActionSpan | None) -> Block | None:
+    def block(self, span: ActionSpan | None) -> BlockSpan | None:
         """The handle of that block, while it is open."""
         return self._blocks.get(id(span)) if self.is_recording else None
 
