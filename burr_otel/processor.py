@@ -6,8 +6,8 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Span, SpanProcessor
 
 from burr_otel import faults, names
-from burr_otel.recorder.kinds import is_model_call
-from burr_otel.recorder.scope import innermost_open_span
+from burr_otel.recorder.open_span import innermost_open_span
+from burr_otel.recorder.span_kinds import is_model_call
 
 
 class StepAttributesProcessor(SpanProcessor):

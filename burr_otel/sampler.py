@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.sampling import (
 )
 
 from burr_otel import names
-from burr_otel.recorder.scope import innermost_open_span
+from burr_otel.recorder.open_span import innermost_open_span
 
 
 class LineageSampler(Sampler):

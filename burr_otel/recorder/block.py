@@ -14,7 +14,7 @@ from burr_otel.payload.budget import MAX_ATTRIBUTES, Attributes, weigh
 from burr_otel.payload.calls import Call, Calls
 from burr_otel.payload.content import Content
 from burr_otel.recorder.app import TracedApp
-from burr_otel.recorder.scope import INPUT, OUTPUT, OpenSpan
+from burr_otel.recorder.open_span import INPUT, OUTPUT, OpenSpan
 
 _MAX_LOGGED_ON_BLOCK = MAX_ATTRIBUTES - 8
 

@@ -16,7 +16,7 @@ from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.payload.budget import Attributes, leading
 from burr_otel.payload.document import Document, Verbatim
 from burr_otel.payload.settings import Settings
-from burr_otel.recorder.kinds import CHAIN
+from burr_otel.recorder.span_kinds import CHAIN
 
 _ENTRY_POINTS = ("stream_run_and_update", "stream_run", "run_and_update", "run", "tasks", "reduce")
 

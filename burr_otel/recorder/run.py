@@ -21,7 +21,7 @@ from burr_otel.payload.state import user_values
 from burr_otel.recorder import links
 from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.links import PreviousStep
-from burr_otel.recorder.scope import INPUT, OUTPUT, OpenSpan, is_suppressed
+from burr_otel.recorder.open_span import INPUT, OUTPUT, OpenSpan, is_suppressed
 
 
 def _unsampled() -> NonRecordingSpan:

@@ -20,8 +20,8 @@ from burr_otel.payload.state import user_values
 from burr_otel.recorder import links
 from burr_otel.recorder.block import BlockSpan
 from burr_otel.recorder.links import PreviousStep
+from burr_otel.recorder.open_span import INPUT, OUTPUT, OpenSpan, is_suppressed
 from burr_otel.recorder.run import RunSpan
-from burr_otel.recorder.scope import INPUT, OUTPUT, OpenSpan, is_suppressed
 
 _STEP_NUMBERS_ROOM = 240  # its sequence id, status and stream figures
 _LINK_ROOM = 64

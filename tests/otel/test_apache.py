@@ -13,7 +13,7 @@ from burr.tracking import LocalTrackingClient
 
 import burr_core
 from burr_otel import BurrInstrumentor, OTelHook
-from burr_otel.hosts.apache import inference
+from burr_otel.hosts.apache import call_stack
 from tests.hosts import ANY_THREAD, APACHE
 from tests.otel.captured import rebuilt
 from tests.otel.receivers import receiver
@@ -89,7 +89,7 @@ def test_a_stream_that_nobody_reads_still_ends(burr_spans, goes_on):
 
 
 def test_an_unknown_version_is_never_silently_ignored(monkeypatch, caplog):
-    monkeypatch.setattr(inference, "caller_locals", lambda name: None)
+    monkeypatch.setattr(call_stack, "caller_locals", lambda name: None)
     for _ in range(2):
         looping(work, host=APACHE, hooks=[OTelHook()]).build().step()
     assert caplog.text.count("cannot trace") == 1

@@ -16,7 +16,9 @@ from typing import Any
 from burr_core import State, lifecycle
 from burr_core.lifecycle import as_keywords
 from burr_otel import faults
-from burr_otel.hosts.apache import cautions, checkpoints, inference, serde
+from burr_otel.hosts.apache import call_stack, cautions, checkpoints, serde
+from burr_otel.hosts.apache.open_call import OpenCall, asked
+from burr_otel.hosts.apache.routes import Routes
 from burr_otel.hosts.core import TracingHook, app_of, run_of, step_of
 from burr_otel.payload import stored
 from burr_otel.payload.settings import Settings
@@ -46,7 +48,7 @@ def spawner_at(pointer: Any) -> Adapter | None:
 def attach(hook: TracingHook, details: dict[str, Any]) -> None:
     """Give the application under construction an adapter, as its outermost hook."""
     cautions.about_the_version()
-    app: Any = (inference.caller_locals("adapter_set") or {}).get("self")
+    app: Any = (call_stack.caller_locals("adapter_set") or {}).get("self")
     hook_set: Any = getattr(app, "_adapter_set", None)
     if not hasattr(hook_set, "sync_hooks"):
         faults.warn_once("OTelHook does not know this version of Apache Burr, and cannot trace it.")
@@ -99,14 +101,14 @@ class _OpenBlock:
 class Adapter:
     """One application's. It goes through the hook's methods, so that a subclass hears them."""
 
-    call: inference.OpenCall | None = None
+    call: OpenCall | None = None
     stream_context: contextvars.Context | None = None
     _step: _OpenStep | None = None
 
     def __init__(self, hook: TracingHook, app: Any, details: dict[str, Any]) -> None:
         self.hook, self._app = hook, weakref.ref(app, self._on_collected)
         graph, parent = details["application_graph"], details["parent_pointer"]
-        self._routes = inference.Routes(graph)
+        self._routes = Routes(graph)
         spawner = spawner_at(spawned_by := details["spawning_parent_pointer"])
         family = spawner.info.lineage if spawner else None
         lineage, origin = checkpoints.read_background(app, parent, spawned_by, family)
@@ -137,13 +139,11 @@ class Adapter:
 
     def begin_call(
         self, method: Any, arguments: dict[str, Any], is_wrapped: bool = False
-    ) -> inference.OpenCall:
+    ) -> OpenCall:
         """The run span is not left current, since Apache Burr does not end every call."""
         self.close()
-        started = lifecycle.CallStarted(
-            self.info, method, self._state(), {}, *inference.asked(arguments)
-        )
-        call = self.call = inference.OpenCall(started, is_wrapped, sys.exc_info()[1])
+        started = lifecycle.CallStarted(self.info, method, self._state(), {}, *asked(arguments))
+        call = self.call = OpenCall(started, is_wrapped, sys.exc_info()[1])
         self.hook.pre_run_execute_call(**as_keywords(started))
         if (run := run_of(self.hook, started)) is not None:
             run.leave()
@@ -190,17 +190,17 @@ class Adapter:
             self.end_call(error)
 
     def pre_run_execute_call(self, method: Any, **details: Any) -> None:
-        if method.value in inference.LAZY_METHODS:
+        if method.value in call_stack.LAZY_METHODS:
             return
-        if not (self.call and self.call.is_wrapped and inference.is_called_by_iterator()):
+        if not (self.call and self.call.is_wrapped and call_stack.is_called_by_iterator()):
             local = "halt_after" if method.value == "stream_result" else "app_self"
-            caller = inference.caller_locals(local) or {}
+            caller = call_stack.caller_locals(local) or {}
             positional = dict(zip(["inputs"], caller.get("args", ()), strict=False))
             self.begin_call(method, positional | caller.get("kwargs", caller))
 
     def post_run_execute_call(self, exception: Any, **details: Any) -> None:
         if self.call is not None and not self.call.is_wrapped:
-            self.end_call(exception or inference.in_flight(self.call.handled))
+            self.end_call(exception or call_stack.in_flight(self.call.handled))
 
     def pre_run_step(
         self, action: Any, state: Any, inputs: Any, sequence_id: int, **_: Any
@@ -235,7 +235,7 @@ class Adapter:
         if app is not None and app.state is not step.started.state:
             exception = None  # it completed, whatever the caller happens to be handling
         else:
-            exception = exception or inference.in_flight(step.handled)
+            exception = exception or call_stack.in_flight(step.handled)
         self._end_step(step, result, exception)
         is_over = exception is not None or step.stream is not None
         if step.ends_call or (is_over and call.started.method.value == "stream_result"):
@@ -295,7 +295,9 @@ class Adapter:
     def post_end_span(self, span: Any, **_: Any) -> None:
         if (block := self._blocks.pop(id(span), None)) is None:
             return
-        ended = as_keywords(lifecycle.BlockEnded(block.started, inference.in_flight(block.handled)))
+        ended = as_keywords(
+            lifecycle.BlockEnded(block.started, call_stack.in_flight(block.handled))
+        )
         if block.generator is None or self._step is None:
             self.hook.post_end_span(**ended)
         else:  # nothing tells of its last item, so the block ends with the generator or the step

@@ -20,7 +20,7 @@ from burr_otel.payload.glimpses import glimpse
 from burr_otel.payload.known_secrets import known_secrets
 from burr_otel.payload.settings import Settings
 from burr_otel.recorder.app import TracedApp
-from burr_otel.recorder.kinds import logged_kind
+from burr_otel.recorder.span_kinds import logged_kind
 
 INPUT, OUTPUT = (names.INPUT, names.INPUT_TYPE), (names.OUTPUT, names.OUTPUT_TYPE)
 
