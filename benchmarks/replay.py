@@ -14,7 +14,7 @@ from burr_otel.analysis import History, search
 from burr_otel.reading import read_file
 from burr_otel.replay import replay
 from burr_otel.replay.agent import Agent
-from burr_otel.replay.stand_in import StandIn
+from burr_otel.replay.recorded_answers import StandIn
 from examples.reference import releases
 
 ROUNDS = 3

@@ -7,10 +7,10 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from burr_otel.analysis.calls import prices_version
-from burr_otel.analysis.history import History
-from burr_otel.analysis.model import App
 from burr_otel.analysis.notes import NOTES
+from burr_otel.history.apps import App
+from burr_otel.history.calls import prices_version
+from burr_otel.history.history import History
 from burr_otel.reading.otlp import AppKey, Spans
 from burr_otel.reading.paths import Place
 

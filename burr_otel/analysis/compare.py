@@ -8,9 +8,9 @@ from itertools import takewhile, zip_longest
 from typing import Any
 
 from burr_core.state.diff import OPAQUE, Shadow
-from burr_otel.analysis.model import App, Step, gaps_in
-from burr_otel.analysis.operations import Operation, is_exact
-from burr_otel.analysis.rebuild import replayed
+from burr_otel.history.apps import App, Step, gaps_in
+from burr_otel.history.patches import Operation, is_exact
+from burr_otel.history.state_builder import replayed
 from burr_otel.notation.text import pointer_step
 
 

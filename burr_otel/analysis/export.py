@@ -6,9 +6,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from burr_otel import names
-from burr_otel.analysis.family import lineage
-from burr_otel.analysis.history import History
-from burr_otel.analysis.model import App
+from burr_otel.analysis.lineage import lineage
+from burr_otel.history.apps import App
+from burr_otel.history.history import History
 from burr_otel.reading.formats import Resource
 from burr_otel.reading.otlp import SpanKey
 

@@ -6,11 +6,11 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from burr_otel.analysis import remedies
-from burr_otel.analysis.model import App, Step
-from burr_otel.analysis.operations import Operation, flaws, is_exact
-from burr_otel.analysis.rebuild import Replay, replayed
 from burr_otel.analysis.summary import Summary
+from burr_otel.history import remedies
+from burr_otel.history.apps import App, Step
+from burr_otel.history.patches import Operation, flaws, is_exact
+from burr_otel.history.state_builder import Replay, replayed
 
 
 def folded(text: str) -> bytes:

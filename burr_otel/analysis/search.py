@@ -9,14 +9,15 @@ from typing import Any, TypedDict
 from typing_extensions import Unpack
 
 from burr_otel.analysis.archive import Archive, Held
-from burr_otel.analysis.history import History
-from burr_otel.analysis.known import KnownState, Outcome, Question, Truth
-from burr_otel.analysis.model import App
 from burr_otel.analysis.notes import folded, own_states
-from burr_otel.analysis.operations import top_level_key
+from burr_otel.analysis.questions import Outcome, Question, Truth
+from burr_otel.analysis.suggestions import nearest
 from burr_otel.analysis.summary import Summary
-from burr_otel.analysis.times import Moment, nanoseconds
-from burr_otel.analysis.wording import nearest
+from burr_otel.history.apps import App
+from burr_otel.history.history import History
+from burr_otel.history.patches import top_level_key
+from burr_otel.history.state_builder import KnownState
+from burr_otel.history.times import Moment, nanoseconds
 from burr_otel.reading.otlp import AppKey, TraceError
 
 Texts = str | Sequence[str] | None

@@ -7,9 +7,9 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from burr_otel import names
-from burr_otel.analysis.calls import Spending
-from burr_otel.analysis.model import App, Branch, Turn
-from burr_otel.analysis.times import local_time
+from burr_otel.history.apps import App, Branch, Turn
+from burr_otel.history.calls import Spending
+from burr_otel.history.times import local_time
 from burr_otel.reading.otlp import AppKey
 
 _PAUSES = "halt_before", "halt_after", "step"

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, cast
 
 from burr_otel import analysis
 from burr_otel.analysis import App, Filters, History
-from burr_otel.analysis.calls import INSTALL_PRICES, prices_version
 from burr_otel.analysis.export import family_spans
 from burr_otel.cli.source import Source
+from burr_otel.history.calls import INSTALL_PRICES, prices_version
 from burr_otel.reading import TraceError, checkpoints
 from burr_otel.reading.output import write_output
 from burr_otel.views import as_json, lists, turns

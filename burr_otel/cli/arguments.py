@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
 
-from burr_otel.analysis.figures import GROUPINGS
 from burr_otel.analysis.search import SORTS
-from burr_otel.cli import values
+from burr_otel.analysis.statistics import GROUPINGS
+from burr_otel.cli import parsers
 from burr_otel.reading import jaeger
 from burr_otel.reading.checkpoints import DEFAULT_TABLE
 from burr_otel.setup.configure import default_traces_file
@@ -26,24 +26,24 @@ def _sources(command: ArgumentParser) -> None:
         help=f"a file, a folder or -; may be repeated (default: {_default_for_help()})",
     )
     add("--no-index", action="store_true", help="read the files whole, and keep no index of them")
-    either("--jaeger", metavar="URL", type=values.url, help="read from Jaeger")
+    either("--jaeger", metavar="URL", type=parsers.url, help="read from Jaeger")
     add("--service", help="with --jaeger: search only this service")
     add(
         "--header",
         metavar="'NAME: VALUE'",
-        type=values.header,
+        type=parsers.header,
         action="append",
         default=[],
         help="with --jaeger: send this header; may be repeated",
     )
     add(
         "--days",
-        type=values.up_to(3650, float),
+        type=parsers.up_to(3650, float),
         help=f"with --jaeger: how far back (default: {jaeger.DEFAULT_DAYS:g}, or to --since)",
     )
     add(
         "--limit",
-        type=values.up_to(100_000, int),
+        type=parsers.up_to(100_000, int),
         help=f"with --jaeger: traces a search (default: {jaeger.DEFAULT_LIMIT})",
     )
     add("--partition", metavar="KEY", help="the app's partition key")
@@ -55,7 +55,7 @@ def _default_for_help() -> str:
 
 def _filters(command: ArgumentParser) -> None:
     add = command.add_argument_group("filters", "An app is kept if all of them hold.").add_argument
-    expression: dict[str, Any] = {"metavar": "EXPR", "type": values.expression, "action": "append"}
+    expression: dict[str, Any] = {"metavar": "EXPR", "type": parsers.expression, "action": "append"}
     add("--where", **expression, help="its last state satisfies this, as in 'amount > 100'")
     add("--ever", **expression, help="any of its states does")
     add("--error", metavar="TYPE", nargs="?", const=True, action="append", help="a step failed")
@@ -65,11 +65,11 @@ def _filters(command: ArgumentParser) -> None:
     add(
         "--repeats",
         metavar="N",
-        type=values.up_to(10**9, int),
+        type=parsers.up_to(10**9, int),
         help="an action ran N times in a turn",
     )
-    add("--since", metavar="TIME", type=values.moment, help="it was active since: 2h, 7d, a date")
-    add("--until", metavar="TIME", type=values.moment, help="it was active before then")
+    add("--since", metavar="TIME", type=parsers.moment, help="it was active since: 2h, 7d, a date")
+    add("--until", metavar="TIME", type=parsers.moment, help="it was active before then")
     add("--top-level", action="store_true", help="it is not a map's child")
 
 
@@ -94,7 +94,7 @@ def _stats(command: ArgumentParser) -> None:
 
 def _show(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("--steps", metavar="N:M", type=values.step_range, help="only these, both ends included")
+    add("--steps", metavar="N:M", type=parsers.step_range, help="only these, both ends included")
     add("--errors", action="store_true", help="only the steps that failed")
     add("--hide", metavar="KEY", action="append", default=[], help="a key or pointer to leave out")
     add("--chat", action="store_true", help="the transcript of the longest list of messages")
@@ -132,8 +132,8 @@ def _in_commands(command: ArgumentParser) -> None:
 
 
 def _port(command: ArgumentParser) -> None:
-    words = f"0 picks a free one (default: {values.DEFAULT_PORT}, or a free one if that is taken)"
-    command.add_argument("--port", metavar="N", type=values.port, help=words)
+    words = f"0 picks a free one (default: {parsers.DEFAULT_PORT}, or a free one if that is taken)"
+    command.add_argument("--port", metavar="N", type=parsers.port, help=words)
 
 
 def _replay(command: ArgumentParser) -> None:
@@ -168,11 +168,17 @@ def _fork(command: ArgumentParser) -> None:
     add("--as", metavar="NEW_ID", dest="new_id", required=True, help="the fork's app id")
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add(
-        "--set", metavar="KEY=JSON", type=values.assignment, **several, help="a value for the state"
+        "--set",
+        metavar="KEY=JSON",
+        type=parsers.assignment,
+        **several,
+        help="a value for the state",
     )
     add("--halt-before", metavar="ACTION", action="append", default=[], help="stop there for good")
-    add("--turns", metavar="N", type=values.count, default=0, help="feed it N more recorded turns")
-    add("--max-steps", metavar="N", type=values.count, default=100, help="in a turn (default: 100)")
+    add("--turns", metavar="N", type=parsers.count, default=0, help="feed it N more recorded turns")
+    add(
+        "--max-steps", metavar="N", type=parsers.count, default=100, help="in a turn (default: 100)"
+    )
     _database(command, required=True)
 
 
@@ -232,9 +238,9 @@ def _parser() -> ArgumentParser:
         command.add_argument(
             "--jaeger-ui",
             metavar="URL",
-            type=values.url,
+            type=parsers.url,
             default=os.environ.get("BURR_OTEL_JAEGER_UI") or None,
-            help=f"where links point (default: --jaeger, or {values.DEFAULT_JAEGER})",
+            help=f"where links point (default: --jaeger, or {parsers.DEFAULT_JAEGER})",
         )
         for add_part in parts:
             add_part(command)

@@ -13,9 +13,9 @@ from types import ModuleType
 
 from burr_core.errors import BurrError
 from burr_core.visibility.external import refuse_until_exit
-from burr_otel.cli import answers, arguments, demo, values
+from burr_otel.cli import answers, arguments, demo, parsers
 from burr_otel.cli.answers import Answer, Asked
-from burr_otel.cli.follow import Follower
+from burr_otel.cli.follower import Follower
 from burr_otel.cli.source import Source
 from burr_otel.reading.index import Unavailable
 from burr_otel.views.terminal import Terminal
@@ -25,19 +25,17 @@ FAILED, INCOMPLETE = 1, 3
 _GAPS_LISTED = 20
 
 
-def _replaying() -> ModuleType:
-    from burr_otel.cli import replaying  # the other commands start sooner without it
+def _replay_commands() -> ModuleType:
 
     gc.enable()  # a user's code may make any amount of garbage
-    return replaying
+    return replay_commands
 
 
-def _viewing() -> ModuleType:
-    from burr_otel.cli import viewing  # Jinja is slow to import
+def _viewer_commands() -> ModuleType:
 
     gc.set_threshold(100_000)  # a server lives long, but most of what it reads stays in use
     gc.enable()
-    return viewing
+    return viewer_commands
 
 
 def _ask(asked: Asked) -> Answer:
@@ -68,12 +66,12 @@ def _run(options: Namespace, urls: JaegerUrls, errors: Terminal) -> int:
     elif options.command == "state" and options.db is not None:
         answer = answers.stored_state(options)
     elif options.command == "replay" and options.case:
-        answer = _replaying().replay_cases(options)
+        answer = _replay_commands().replay_cases(options)
     else:
         with contextlib.closing(Source(options, warn)) as source:
             asked = Asked(options, source, urls, warn)
             if options.command == "ui":
-                _viewing().serve(asked)
+                _viewer_commands().serve(asked)
                 return 0
             if options.follow:
                 Follower(asked, out, errors).run()
@@ -96,7 +94,7 @@ def _run(options: Namespace, urls: JaegerUrls, errors: Terminal) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the `burr-otel` command with these arguments, and return its exit status."""
     options = arguments.parse(argv)
-    urls = JaegerUrls(options.jaeger_ui or options.jaeger or values.DEFAULT_JAEGER)
+    urls = JaegerUrls(options.jaeger_ui or options.jaeger or parsers.DEFAULT_JAEGER)
     errors = Terminal(urls, stderr=True)
     try:
         return _run(options, urls, errors)

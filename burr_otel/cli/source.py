@@ -13,7 +13,7 @@ from rich.console import Console
 
 from burr_otel.analysis import History
 from burr_otel.analysis.archive import Archive, Held, Indexed
-from burr_otel.analysis.times import nanoseconds
+from burr_otel.history.times import nanoseconds
 from burr_otel.reading import Spans, TraceError, jaeger, read_files, read_jaeger
 from burr_otel.reading.files import size_of
 from burr_otel.reading.index import Unavailable

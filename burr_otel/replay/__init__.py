@@ -1,8 +1,8 @@
 """Holds recorded steps against today's code, keeps one as a test, and forks an app to run live."""
 
 from burr_otel.replay.cases import accept_case, replay_case, save_case
-from burr_otel.replay.forking import Fork, fork
-from burr_otel.replay.judging import Review, replay
+from burr_otel.replay.forks import Fork, fork
+from burr_otel.replay.review import Review, replay
 from burr_otel.replay.verdicts import Difference, Verdict
 
 __all__ = [

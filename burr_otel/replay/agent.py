@@ -25,17 +25,17 @@ from burr_core.state import PRIOR_STEP, SEQUENCE_ID
 from burr_core.types import Attempt, Cause, Lineage
 from burr_core.visibility.external import standing_in
 from burr_otel import OTelHook
-from burr_otel.analysis.known import Doubtful, NotKnown
-from burr_otel.analysis.wording import nearest
+from burr_otel.analysis.suggestions import nearest
 from burr_otel.export_rules import Settings
+from burr_otel.history import skip_remedies as remedies
+from burr_otel.history.live_values import Classes, classes_in, hints_of
+from burr_otel.history.recorded_values import is_cut
+from burr_otel.history.recordings import Recording
+from burr_otel.history.unknown_values import Doubtful, NotKnown
 from burr_otel.notation import markers
 from burr_otel.reading import TraceError
-from burr_otel.replay import remedies
 from burr_otel.replay.guard import Stop
-from burr_otel.replay.rebuilding import Classes, classes_in, hints_of
-from burr_otel.replay.recording import Recording
-from burr_otel.replay.stand_in import refuse
-from burr_otel.replay.values import is_cut
+from burr_otel.replay.recorded_answers import refuse
 
 _EXPECTED = "a Graph, or a function of no arguments that returns one or an unbuilt builder"
 _NO_HOOKS = LifecycleAdapterSet()

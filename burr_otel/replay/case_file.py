@@ -7,13 +7,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+from burr_otel.history.recorded_values import ABSENT, Known, Value, split
+from burr_otel.history.recordings import Recording
 from burr_otel.notation.text import escaped, pointer_step
 from burr_otel.notation.types import Types, ungrouped
 from burr_otel.reading import TraceError
 from burr_otel.reading.output import write_output
 from burr_otel.replay.guard import unguarded
-from burr_otel.replay.recording import Recording
-from burr_otel.replay.values import ABSENT, Known, Value, split
 
 VERSION = 1
 MAX_BYTES = 64 * 1024**2

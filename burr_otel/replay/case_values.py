@@ -7,14 +7,14 @@ from typing import Any
 
 from burr_core import serde
 from burr_core.serde.plain import as_plain
-from burr_otel.analysis import remedies as of_spans
 from burr_otel.export_rules import Settings
+from burr_otel.history import remedies as of_spans
+from burr_otel.history import skip_remedies as remedies
+from burr_otel.history.live_values import Classes
+from burr_otel.history.recorded_values import ABSENT, Known, Value, is_excluded, texts_in
 from burr_otel.notation.text import dumps
 from burr_otel.notation.types import UNKNOWN
-from burr_otel.replay import remedies
 from burr_otel.replay.privacy import Privacy
-from burr_otel.replay.rebuilding import Classes
-from burr_otel.replay.values import ABSENT, Known, Value, is_excluded, texts_in
 from burr_otel.values import exported, hiding_copies, redacted, shown
 
 SECRETS = of_spans.REDACTED, of_spans.REDACTED_KEY

@@ -7,21 +7,23 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from burr_otel import names
-from burr_otel.analysis import App, Step
-from burr_otel.analysis.known import NotKnown
-from burr_otel.analysis.operations import texts
 from burr_otel.export_rules import Settings
+from burr_otel.history import skip_remedies as remedies
+from burr_otel.history.apps import App
+from burr_otel.history.live_values import Inexact
+from burr_otel.history.patches import texts
+from burr_otel.history.recorded_values import ABSENT, Known, Value
+from burr_otel.history.recordings import Recording, inputs_of, recording_of
+from burr_otel.history.snapshots import step_at
+from burr_otel.history.step_states import States
+from burr_otel.history.unknown_values import NotKnown
 from burr_otel.notation.text import dumps
 from burr_otel.reading import TraceError
-from burr_otel.replay import case_file, remedies, running
+from burr_otel.replay import case_file, step_runner
 from burr_otel.replay.agent import Agent, sealed
 from burr_otel.replay.case_values import SECRETS, CaseValues
-from burr_otel.replay.guard import Guard
+from burr_otel.replay.guard import Guard, unguarded
 from burr_otel.replay.privacy import Privacy
-from burr_otel.replay.rebuilding import Inexact
-from burr_otel.replay.recording import Recording, inputs_of, recording_of
-from burr_otel.replay.states import States
-from burr_otel.replay.values import ABSENT, Known, Value
 from burr_otel.replay.verdicts import Verdict
 from burr_otel.values import hiding_copies, redacted, shown
 
@@ -30,17 +32,6 @@ if TYPE_CHECKING:
 
 _LONGEST_UNDECLARED = 1024  # characters of JSON
 _LEFT_OUT = "Key {!r} was left out of the case, for its size. Save the case again with --full."
-
-
-def step_at(app: App, sequence_id: int) -> Step:
-    """A fork's early steps are its parent's."""
-    line = app.line()
-    if found := [step for step in line if step.sequence_id == sequence_id]:
-        return found[-1]
-    raise TraceError(
-        f"Step {sequence_id} of {app.app_id!r} is not in the traces, which run from step "
-        f"{line[0].sequence_id} to step {line[-1].sequence_id}."
-    )
 
 
 def save_case(
@@ -63,7 +54,8 @@ def save_case(
         today = None if agent is None else Agent(agent)
     step = step_at(app, sequence_id)
     privacy = Privacy(today.hooks if today else [], app, store, step)
-    states = States(store, choose=CaseValues(privacy, today.classes if today else {}))
+    case_values = CaseValues(privacy, today.classes if today else {})
+    states = States(store, choose=case_values, reading_context=unguarded)
     [around] = states.of(step.app, lambda one: one is step)
     try:
         recording = recording_of(around, states, {})
@@ -117,7 +109,7 @@ def replay_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
         today.check_action(recording.action)
         rules = Privacy(today.hooks).for_step(recording.before, today.classes)
         with Guard(today.packages, guard) as running_guard:
-            running.judge(today, running_guard, recording, rules, verdict, is_case=True)
+            step_runner.judge(today, running_guard, recording, rules, verdict, is_case=True)
     return verdict
 
 
@@ -138,7 +130,7 @@ def accept_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
         rules = Privacy(today.hooks).for_step(recording.before, today.classes)
         with Guard(today.packages, guard) as running_guard, running_guard.step() as stops:
             try:
-                outcome = running.run(today, recording, rules, accepts=True)
+                outcome = step_runner.run(today, recording, rules, accepts=True)
             except (Inexact, NotKnown) as reason:
                 raise TraceError(f"The case cannot be run. {reason}") from None
     if stops:
@@ -150,7 +142,9 @@ def accept_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
     return verdict
 
 
-def _with_outcome(recording: Recording, outcome: running.Outcome, settings: Settings) -> Recording:
+def _with_outcome(
+    recording: Recording, outcome: step_runner.Outcome, settings: Settings
+) -> Recording:
     after = dict(recording.before.values)
     for key, today in outcome.state.items():
         if today is None:

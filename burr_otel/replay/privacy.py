@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from burr_core.lifecycle import STAMP_KEY
 from burr_otel import OTelHook, names
-from burr_otel.analysis import App, Step, state_at
 from burr_otel.export_rules import Settings, combined_rules, hiding_all_but
+from burr_otel.history.apps import App, Step
+from burr_otel.history.live_values import Classes
+from burr_otel.history.recorded_values import Known
+from burr_otel.history.snapshots import state_at
 from burr_otel.notation.text import pointer_keys
 from burr_otel.replay.guard import unguarded
-from burr_otel.replay.rebuilding import Classes
-from burr_otel.replay.values import Known
 from burr_otel.replay.verdicts import Difference
 from burr_otel.values import exported, hiding_copies
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.analysis import App, Blame, Comparison, Family, Found, Side, Stats, Step, Summary
-from burr_otel.analysis.chat import Message, role_of, text_of
-from burr_otel.analysis.times import local_time
+from burr_otel.history.messages import Message, role_of, text_of
+from burr_otel.history.times import local_time
 from burr_otel.views.selection import EVERYTHING, Selection
 from burr_otel.views.text import JaegerUrls
 

@@ -13,19 +13,19 @@ from markupsafe import Markup
 
 from burr_otel.analysis import App, Found, History, Step, compare
 from burr_otel.analysis.archive import Held
-from burr_otel.analysis.chat import message_lists
-from burr_otel.analysis.figures import GROUPINGS
-from burr_otel.analysis.model import Branch, gaps_in
+from burr_otel.analysis.statistics import GROUPINGS
+from burr_otel.history.apps import Branch, gaps_in
+from burr_otel.history.messages import message_lists
 from burr_otel.notation.text import pointer_step
 from burr_otel.reading import TraceError
 from burr_otel.views.pages.addresses import name_of
 from burr_otel.views.pages.commands import Commands
 from burr_otel.views.pages.conversation import Conversation
-from burr_otel.views.pages.listing import Query
-from burr_otel.views.pages.rendering import asset, render
+from burr_otel.views.pages.packed_values import script_data
+from burr_otel.views.pages.queries import Query
+from burr_otel.views.pages.renderer import asset, render
 from burr_otel.views.pages.site import Page, Site
 from burr_otel.views.pages.transitions import path_of
-from burr_otel.views.pages.values import script_data
 from burr_otel.views.text import JaegerUrls
 
 MAX_STEPS = 5000

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from burr_otel.analysis import App, Step, Turn
-from burr_otel.analysis.operations import Operation
+from burr_otel.history.patches import Operation
 from burr_otel.notation.text import as_pointer
 
 

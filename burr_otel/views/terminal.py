@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.style import Style
 
 from burr_otel.analysis import App, Blame, Comparison, Family, Snapshot
-from burr_otel.analysis.operations import Operation
+from burr_otel.history.patches import Operation
 from burr_otel.reading.checkpoints import Checkpoint
 from burr_otel.views import text
 from burr_otel.views.text import JaegerUrls, counted, duration

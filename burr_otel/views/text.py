@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 from burr_otel import names
 from burr_otel.analysis import Comparison, Row, Spending, Summary
-from burr_otel.analysis.model import App, Step
-from burr_otel.analysis.operations import Operation
+from burr_otel.history.apps import App, Step
+from burr_otel.history.patches import Operation
 from burr_otel.notation import markers
 from burr_otel.notation.splices import describe_splices, find_splices
 from burr_otel.notation.text import without_credentials

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from burr_otel import names
 from burr_otel.analysis import App, Step, Turn
-from burr_otel.analysis.chat import Message, role_of, text_of
-from burr_otel.analysis.times import local_time
+from burr_otel.history.messages import Message, role_of, text_of
+from burr_otel.history.times import local_time
 from burr_otel.views import text
 from burr_otel.views.selection import EVERYTHING, Selection
 from burr_otel.views.terminal import Terminal

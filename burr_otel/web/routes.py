@@ -11,8 +11,8 @@ from burr_otel.reading.index import Unavailable
 from burr_otel.views.pages.addresses import key_in
 from burr_otel.views.pages.commands import Commands
 from burr_otel.views.pages.conversation import Conversation
-from burr_otel.views.pages.listing import Query
-from burr_otel.views.pages.rendering import render
+from burr_otel.views.pages.queries import Query
+from burr_otel.views.pages.renderer import render
 from burr_otel.views.pages.site import Page, Site
 from burr_otel.views.text import JaegerUrls
 from burr_otel.web.watch import Watch

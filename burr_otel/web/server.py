@@ -14,7 +14,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from burr_otel.reading import TraceError
-from burr_otel.views.pages.rendering import asset
+from burr_otel.views.pages.renderer import asset
 from burr_otel.web.access import PARAMETER, TokenRequired
 from burr_otel.web.routes import Routes
 

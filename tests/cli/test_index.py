@@ -19,7 +19,7 @@ from burr_core import action
 from burr_core.persistence import InMemoryPersister
 from burr_otel import OTelHook
 from burr_otel.reading.index import cache as cache_module
-from burr_otel.reading.index import fingerprint, tables, updating
+from burr_otel.reading.index import file_index, fingerprint, tables
 from burr_otel.setup.file_exporter import encode
 from tests.cli.family import add, play
 from tests.support import environment, looping, raises, steps
@@ -142,7 +142,7 @@ def test_of_two_copies_that_differ_the_same_one_counts(sent, traces, ask):
 
 def test_an_interrupted_build_is_taken_up(sent, traces, ask, read, monkeypatch):
     traces.write_bytes(b"".join(sent))
-    monkeypatch.setattr(updating, "_BYTES_A_COMMIT", 1)
+    monkeypatch.setattr(file_index, "_BYTES_A_COMMIT", 1)
     with monkeypatch.context() as patch:
         add_batch = tables.Tables.add
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from burr_core import action
 from burr_core.persistence import InMemoryPersister
 from burr_otel import OTelHook
-from burr_otel.analysis import blame, compare, remedies, state_at
+from burr_otel.analysis import blame, compare, state_at
+from burr_otel.history import remedies
 from burr_otel.reading import TraceError
 from tests.hosts import CORE
 from tests.otel.captured import history_of, prose

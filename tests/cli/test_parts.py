@@ -21,8 +21,8 @@ from burr_core import action
 from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook
 from burr_otel.analysis import blame, chat
-from burr_otel.analysis.chat import role_of, text_of
-from burr_otel.cli import follow
+from burr_otel.cli import follower
+from burr_otel.history.messages import role_of, text_of
 from tests.cli.family import play
 from tests.cli.test_search import KEY, write
 from tests.otel.captured import history_of, prose
@@ -279,8 +279,8 @@ def test_following_prints_each_step_once_and_whole(burr_spans, export, ask, monk
             raise KeyboardInterrupt
         export(sent[:count])
 
-    monkeypatch.setattr(follow.time, "sleep", wait)
-    monkeypatch.setattr(follow, "_SECONDS_FOR_STRAGGLERS", 600)
+    monkeypatch.setattr(follower.time, "sleep", wait)
+    monkeypatch.setattr(follower, "_SECONDS_FOR_STRAGGLERS", 600)
     answer = ask("show", "a", "--follow", "--full", *how)
     assert answer.out.count(prose(9000)) == answer.out.count("+ /n: 1") == 1
     assert answer.out.count("step → step, next work") == 2
@@ -304,8 +304,8 @@ def test_following_through_rotation(burr_spans, export, ask, traces, monkeypatch
             raise KeyboardInterrupt
         events.pop(0)()
 
-    monkeypatch.setattr(follow.time, "sleep", wait)
-    monkeypatch.setattr(follow, "_SECONDS_FOR_STRAGGLERS", 0)
+    monkeypatch.setattr(follower.time, "sleep", wait)
+    monkeypatch.setattr(follower, "_SECONDS_FOR_STRAGGLERS", 0)
     answer = ask("show", "a", "--follow", "--traces", place)
     assert re.findall(r"^turn (\d)", answer.out, re.MULTILINE) == ["1", "2", "3", "4"]
     assert "missing" not in answer.out + answer.err
@@ -315,8 +315,8 @@ def test_following_a_chat_says_what_is_missing(burr_spans, export, ask, monkeypa
     said = [{"role": "user", "content": str(n)} for n in range(3)]
     write("a", *({"log": said[: n + 1]} for n in range(3)))
     export([span for span in burr_spans.finished if span is not burr_spans.steps[1]])
-    monkeypatch.setattr(follow.time, "sleep", raises(KeyboardInterrupt))
-    monkeypatch.setattr(follow, "_SECONDS_FOR_STRAGGLERS", 0)
+    monkeypatch.setattr(follower.time, "sleep", raises(KeyboardInterrupt))
+    monkeypatch.setattr(follower, "_SECONDS_FOR_STRAGGLERS", 0)
     assert "Step 1 of a is missing" in ask("show", "a", "-f", "--chat-key", "log").err
 
 

@@ -7,8 +7,9 @@ import pytest
 from burr_core import Retry, action
 from burr_core.parallelism import map_reduce_action
 from burr_otel import OTelHook
-from burr_otel.analysis import blame, calls, chat, compare, lineage, search, state_at, stats
-from burr_otel.analysis.times import nanoseconds
+from burr_otel.analysis import blame, chat, compare, lineage, search, state_at, stats
+from burr_otel.history import calls
+from burr_otel.history.times import nanoseconds
 from tests.cli.family import play
 from tests.otel.captured import history_of, prose
 from tests.support import chain, looping, raises, steps

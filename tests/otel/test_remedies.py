@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from burr_otel.analysis import remedies
+from burr_otel.history import remedies
 from tests.otel.captured import assert_exact, prose, rebuilt, through
 
 API_KEY = "sk-" + "a1B2" * 12

@@ -1,5 +1,5 @@
 """An index of trace files in the user's cache, so that a question reads only what it needs."""
 
-from burr_otel.reading.index.updating import Index, Unavailable
+from burr_otel.reading.index.file_index import Index, Unavailable
 
 __all__ = ["Index", "Unavailable"]

@@ -34,7 +34,7 @@ def edition(salt: str) -> int:
     """Changes with the code that fills an index, so that no upgrade reads an older one."""
     package = Path(__file__).parents[2]
     crc = zlib.crc32(f"{salt} {sys.version_info[:2]}".encode())
-    for part in ("reading", "analysis", "notation"):
+    for part in ("reading", "history", "analysis", "notation"):
         for source in sorted((package / part).rglob("*.py")):
             crc = zlib.crc32(source.read_bytes(), crc)
     return crc >> 1 | 1  # SQLite takes 31 bits, and 0 stands for an empty file

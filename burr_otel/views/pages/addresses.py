@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from burr_otel import names
 from burr_otel.analysis import App, Step, Summary
-from burr_otel.analysis.model import Branch
+from burr_otel.history.apps import Branch
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.reading.otlp import AppKey
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from burr_otel.analysis import App, Step
-from burr_otel.analysis.model import Branch
+from burr_otel.history.apps import Branch
 from burr_otel.views.text import printable
 
 

@@ -10,9 +10,9 @@ from markupsafe import Markup
 
 from burr_otel import names
 from burr_otel.analysis import App, Blame, Family, History, Step, Summary, Turn, lineage
-from burr_otel.analysis.operations import Operation, flaws, has_cuts, is_exact
-from burr_otel.analysis.rebuild import Replay
-from burr_otel.analysis.replay import blame, blame_by_key
+from burr_otel.analysis.blame import blame, blame_by_key
+from burr_otel.history.patches import Operation, flaws, has_cuts, is_exact
+from burr_otel.history.state_builder import Replay
 from burr_otel.notation.text import pointer_keys
 from burr_otel.reading import TraceError
 from burr_otel.views.pages.addresses import branch_point

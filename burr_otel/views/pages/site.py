@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from burr_otel.analysis import App, Found, chat, compare
-from burr_otel.analysis.calls import INSTALL_PRICES, prices_version
-from burr_otel.analysis.figures import GROUPINGS, stats_of
+from burr_otel.analysis.statistics import GROUPINGS, stats_of
+from burr_otel.history.calls import INSTALL_PRICES, prices_version
 from burr_otel.reading import TraceError
-from burr_otel.views.pages import drawing
+from burr_otel.views.pages import graph_layout
 from burr_otel.views.pages.addresses import Addresses
 from burr_otel.views.pages.commands import Commands
 from burr_otel.views.pages.conversation import Conversation, Moment
 from burr_otel.views.pages.lanes import lanes
-from burr_otel.views.pages.listing import Query
-from burr_otel.views.pages.rendering import render
+from burr_otel.views.pages.packed_values import Values
+from burr_otel.views.pages.queries import Query
+from burr_otel.views.pages.renderer import render
 from burr_otel.views.pages.transitions import path_of
-from burr_otel.views.pages.values import Values
 from burr_otel.views.text import JaegerUrls
 
 APPS_A_PAGE = 100
@@ -106,7 +106,7 @@ class Site:
 
     def graph(self, talk: Conversation) -> Page:
         path = path_of(talk.app)
-        picture = drawing.draw(path) if path.taken and drawing.can_draw() else None
+        picture = graph_layout.draw(path) if path.taken and graph_layout.can_draw() else None
         return self._about(talk, "Graph", lambda: render("graph.view", self, path, picture))
 
     def family(self, talk: Conversation) -> Page:

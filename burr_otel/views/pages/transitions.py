@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from burr_otel import names
 from burr_otel.analysis import App, Step
-from burr_otel.analysis.operations import texts
+from burr_otel.history.patches import texts
 
 
 class Transition(NamedTuple):

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from burr_core.serde.plain import as_plain
-from burr_otel.analysis.known import Doubtful
+from burr_otel.history import skip_remedies as remedies
+from burr_otel.history.live_values import Classes, Inexact, rebuilt
+from burr_otel.history.unknown_values import Doubtful
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import FIELD, UNKNOWN, TypeName, Types
-from burr_otel.replay import remedies
-from burr_otel.replay.rebuilding import Classes, Inexact, rebuilt
 from burr_otel.values import Shown, shown
 
 ABSENT: Any = object()

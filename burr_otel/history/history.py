@@ -6,9 +6,9 @@ import bisect
 from typing import Any
 
 from burr_otel import names
-from burr_otel.analysis import remedies
-from burr_otel.analysis.calls import MAX_NESTING, Call, counted_calls
-from burr_otel.analysis.model import App, Branch, Step, Turn
+from burr_otel.history import remedies
+from burr_otel.history.apps import App, Branch, Step, Turn
+from burr_otel.history.calls import MAX_NESTING, Call, counted_calls
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.reading.otlp import AppKey, Span, SpanKey, Spans, TraceError
 

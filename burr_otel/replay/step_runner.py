@@ -13,17 +13,18 @@ from burr_core.state import is_reserved
 from burr_core.state.copying import own_copy
 from burr_core.visibility.external import ExternalCallRefused, standing_in
 from burr_otel.analysis.compare import differences
-from burr_otel.analysis.known import Doubtful, NotKnown
+from burr_otel.history import skip_remedies as remedies
+from burr_otel.history.live_values import Inexact
+from burr_otel.history.recorded_values import ABSENT, Value
+from burr_otel.history.recordings import Recording
+from burr_otel.history.unknown_values import Doubtful, NotKnown
 from burr_otel.notation.text import dumps, pointer_step
 from burr_otel.notation.types import UNKNOWN, TypeName
-from burr_otel.replay import matching, remedies
+from burr_otel.replay import matchers
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.guard import Guard, stop_behind
 from burr_otel.replay.privacy import Rules, without_secrets
-from burr_otel.replay.rebuilding import Inexact
-from burr_otel.replay.recording import Recording
-from burr_otel.replay.stand_in import Diverged, StandIn
-from burr_otel.replay.values import ABSENT, Value
+from burr_otel.replay.recorded_answers import Diverged, StandIn
 from burr_otel.replay.verdicts import Difference, Verdict
 from burr_otel.values import Shown, described, shown
 
@@ -160,14 +161,14 @@ class _Comparison:
     def __init__(self, agent: Agent, recording: Recording, outcome: Outcome, is_case: bool) -> None:
         self._agent, self._recording, self._outcome = agent, recording, outcome
         self._is_case = is_case
-        self._changes = matching.changes if is_case else differences
+        self._changes = matchers.changes if is_case else differences
         self.doubts = [recording.calls_doubt] if recording.calls_doubt and is_case else []
 
     def _of_errors(self) -> Iterator[Difference]:
         then, error, now = self._recording.error, self._outcome.error, self._outcome.error_text
         is_same = then is not None and error is not None
         if then is not None and error is not None:
-            found = matching.are_one_error(then, _whole_text(error))
+            found = matchers.are_one_error(then, _whole_text(error))
             is_same, is_replayed = found is not False, error in self._outcome.calls.raised
             if found is None and not is_replayed and not self._is_case:
                 self.doubts.append(remedies.PART_OF_A_MESSAGE)
@@ -205,7 +206,7 @@ class _Comparison:
             value
             and today
             and today == value.as_recorded
-            and matching.may_be(value.plain, today.plain)
+            and matchers.may_be(value.plain, today.plain)
         ):
             self.doubts += value.doubts.values()
             return

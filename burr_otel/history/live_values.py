@@ -23,10 +23,10 @@ from burr_core import serde
 from burr_core.errors import SerdeError
 from burr_core.serde.kinds import kind_of
 from burr_core.serde.naming import loaded_class
-from burr_otel.analysis.known import Doubtful
+from burr_otel.history import skip_remedies as remedies
+from burr_otel.history.unknown_values import Doubtful
 from burr_otel.notation.text import pointer_step
 from burr_otel.notation.types import FIELD, STORED, TypeName, Types
-from burr_otel.replay import remedies
 
 Classes = Mapping[str, type]
 """By their own names, those that the agent's annotations mention."""

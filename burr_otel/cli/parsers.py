@@ -6,8 +6,8 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 
-from burr_otel.analysis.known import Question
-from burr_otel.analysis.times import nanoseconds
+from burr_otel.analysis.questions import Question
+from burr_otel.history.times import nanoseconds
 
 DEFAULT_JAEGER = "http://localhost:16686"
 DEFAULT_PORT = 7341

@@ -9,15 +9,15 @@ from typing import Any
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
 from burr_core.state.copying import own_copy
 from burr_otel import names
-from burr_otel.analysis import Step, Turn
-from burr_otel.analysis.known import Doubtful, NotKnown
-from burr_otel.replay import remedies
+from burr_otel.history import skip_remedies as remedies
+from burr_otel.history.apps import Step, Turn
+from burr_otel.history.recorded_errors import error_classes
+from burr_otel.history.recorded_values import Known
+from burr_otel.history.step_states import Around
+from burr_otel.history.typed_state_builder import recorded_types
+from burr_otel.history.unknown_values import Doubtful, NotKnown
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.privacy import Rules
-from burr_otel.replay.stand_in import error_classes
-from burr_otel.replay.states import Around
-from burr_otel.replay.typed_states import recorded_types
-from burr_otel.replay.values import Known
 from burr_otel.values import described
 
 _STOP, _RETRY = "stops", "retries"

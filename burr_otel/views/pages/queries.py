@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from burr_otel.analysis import Filters, Found, search
 from burr_otel.analysis.archive import Archive
-from burr_otel.analysis.calls import INSTALL_PRICES, prices_version
+from burr_otel.history.calls import INSTALL_PRICES, prices_version
 
 ANY_ERROR = "any"
 _REPEATABLE = "where", "ever", "error", "action", "text"

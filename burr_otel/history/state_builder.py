@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from burr_core.state.copying import own_copy
 from burr_otel import names
-from burr_otel.analysis import remedies
-from burr_otel.analysis.known import KnownState
-from burr_otel.analysis.operations import (
+from burr_otel.history import remedies
+from burr_otel.history.patches import (
     UNKNOWN_EDIT,
     Operation,
     Path,
@@ -25,10 +24,19 @@ from burr_otel.notation.splices import apply_splices
 from burr_otel.notation.text import checksum, pointer_keys
 
 if TYPE_CHECKING:
-    from burr_otel.analysis.model import Recorded, Step
+    from burr_otel.history.apps import Recorded, Step
 
 ABSENT: Any = object()
 """What `Replay.value_at` gives where the state has nothing."""
+
+
+class KnownState(NamedTuple):
+    """A rebuilt state, with what is in doubt."""
+
+    values: dict[str, Any]
+    doubts: Mapping[str, Mapping[Path, str]]
+    """By top-level key, the reason for each place that is not exact."""
+    lacks_keys: str | None
 
 
 class Replay:

@@ -9,11 +9,11 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from burr_otel import names
-from burr_otel.analysis import remedies
-from burr_otel.analysis.calls import Call, Spending
-from burr_otel.analysis.operations import Operation, flaws, is_exact, parsed, parsed_patch, texts
-from burr_otel.analysis.rebuild import Replay
-from burr_otel.analysis.times import local_time
+from burr_otel.history import remedies
+from burr_otel.history.calls import Call, Spending
+from burr_otel.history.patches import Operation, flaws, is_exact, parsed, parsed_patch, texts
+from burr_otel.history.state_builder import Replay
+from burr_otel.history.times import local_time
 from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.otlp import Span, TraceError
 

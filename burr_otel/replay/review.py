@@ -9,16 +9,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from burr_otel.analysis import App, Found, History, Summary, Turn, search
-from burr_otel.analysis.known import NotKnown
+from burr_otel.history import skip_remedies as remedies
+from burr_otel.history.live_values import Inexact
+from burr_otel.history.recordings import inputs_of_turn, recording_of
+from burr_otel.history.step_states import Around, States
+from burr_otel.history.unknown_values import NotKnown
 from burr_otel.reading import TraceError
-from burr_otel.replay import remedies, running
+from burr_otel.replay import step_runner
 from burr_otel.replay.agent import Agent, sealed
-from burr_otel.replay.guard import Guard
+from burr_otel.replay.guard import Guard, unguarded
 from burr_otel.replay.privacy import RULES_NOT_KNOWN, Privacy, Rules
-from burr_otel.replay.rebuilding import Inexact
-from burr_otel.replay.recording import inputs_of_turn, recording_of
-from burr_otel.replay.routing import Router
-from burr_otel.replay.states import Around, States
+from burr_otel.replay.route_checks import Router
 from burr_otel.replay.verdicts import Difference, Verdict
 
 if TYPE_CHECKING:
@@ -89,7 +90,8 @@ def replay(
             chosen = [chosen] if isinstance(chosen, App) else list(chosen)
             review.gaps = [gap for app in chosen for gap in Summary.of(app).gaps]
         with Guard(today.packages, guard) as running_guard:
-            judge = _Judge(today, running_guard, named, States(store, today.is_apache))
+            states = States(store, today.is_apache, reading_context=unguarded)
+            judge = _Judge(today, running_guard, named, states)
             for number, app in enumerate(chosen, 1):
                 review.steps += sorted(judge.of_app(app), key=lambda step: step.sequence_id)
                 if progress is not None:
@@ -193,7 +195,7 @@ class _Judge:
         if new := {name for name in taken - recording.inputs.values.keys() if "__" not in name}:
             offered = inputs_of_turn(turn).values
             recording.inputs.values.update({name: offered[name] for name in new & offered.keys()})
-        error = running.judge(self._agent, self._guard, recording, rules, verdict)
+        error = step_runner.judge(self._agent, self._guard, recording, rules, verdict)
         if error is not None and all(one.kind != "error" for one in verdict.differences):
             self._router.errors_of_today[around.step] = error
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from burr_core.lifecycle import STAMP_KEY
 from burr_core.state import is_reserved
 from burr_otel import names
-from burr_otel.analysis import App, Step
-from burr_otel.analysis.operations import top_level_key
-from burr_otel.replay.guard import unguarded
-from burr_otel.replay.typed_states import TypedReplay
-from burr_otel.replay.values import Known, Value
+from burr_otel.history.apps import App, Step
+from burr_otel.history.patches import top_level_key
+from burr_otel.history.recorded_values import Known, Value
+from burr_otel.history.typed_state_builder import TypedReplay
 from burr_otel.values import stored_secrets
 
 if TYPE_CHECKING:
@@ -35,15 +35,20 @@ Choose = Callable[[dict[str, Value], Known, Iterable[str]], dict[str, Value]]
 
 
 class States:
-    """Gives the states around recorded steps. By default a checkpoint wins over the spans."""
+    """Gives the states around recorded steps. By default a checkpoint wins over the spans.
+
+    Each read of the store runs within `reading_context()`, so a replay can lift its guard for it.
+    """
 
     def __init__(
         self,
         store: Store | None = None,
         is_apache: bool = False,
         choose: Choose = lambda stored, from_spans, secrets: stored,
+        reading_context: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         self.store, self._is_apache, self._choose = store, is_apache, choose
+        self._reading_context = reading_context
         self._rows: dict[Any, dict[str, Value] | None] = {}
         self._latest: dict[str, Value] = {}
         self.rows_sought = self.rows_found = 0
@@ -109,7 +114,7 @@ class States:
         """None if there is none, or if it is of another span, as when an app id was used again."""
         if place not in self._rows and self.store is not None:
             self.rows_sought += 1
-            with unguarded():
+            with self._reading_context():
                 row = self.store.peek(*place[:3], tagged=True)
             notes = row["state"].get(STAMP_KEY, {}).get("annotations", {}) if row else {}
             values = None

@@ -8,7 +8,7 @@ from typing import Any
 
 from burr_otel import OTelHook
 from burr_otel.analysis.compare import differences
-from burr_otel.analysis.operations import Operation
+from burr_otel.history.patches import Operation
 from burr_otel.notation import markers
 from burr_otel.values import redacted
 

@@ -10,15 +10,16 @@ from typing import Any
 
 from burr_core import ApplicationContext
 from burr_core.errors import SerdeError
-from burr_core.serde.naming import loaded_class
 from burr_core.state.copying import own_copy
 from burr_core.visibility.external import name_of
-from burr_otel.analysis.known import Doubtful, NotKnown
+from burr_otel.history import skip_remedies as remedies
+from burr_otel.history.live_values import Classes, Inexact, classes_in, hints_of, rebuilt
+from burr_otel.history.recorded_errors import rebuilt_error
+from burr_otel.history.recorded_values import is_excluded, texts_in
+from burr_otel.history.unknown_values import Doubtful, NotKnown
 from burr_otel.notation.text import dumps
 from burr_otel.notation.types import UNKNOWN, TypeName, ungrouped
-from burr_otel.replay import matching, remedies
-from burr_otel.replay.rebuilding import Classes, Inexact, classes_in, hints_of, rebuilt
-from burr_otel.replay.values import is_excluded, texts_in
+from burr_otel.replay import matchers
 from burr_otel.replay.verdicts import Difference
 from burr_otel.values import shown_arguments
 
@@ -82,7 +83,7 @@ class StandIn:
 
     def _take(self, name: str, arguments: dict[str, Any]) -> int:
         own = {n: call for n, call in self._unused.items() if call["function"] == name}
-        matches = (n for n, call in own.items() if matching.may_be(call["arguments"], arguments))
+        matches = (n for n, call in own.items() if matchers.may_be(call["arguments"], arguments))
         if (number := next(matches, None)) is None:
             number = self._nearest(name, arguments, own)
             own[number]["arguments"] = arguments
@@ -104,7 +105,7 @@ class StandIn:
             words = f"makes a call of {name}() that was not recorded"
             self.differences.append(Difference("call", words, None, name))
             raise Diverged
-        found = {n: matching.changes(call["arguments"], arguments) for n, call in own.items()}
+        found = {n: matchers.changes(call["arguments"], arguments) for n, call in own.items()}
         number = min(found, key=lambda n: len(found[n]))
         if not self._accepts:
             self.differences += [Difference("call", op["path"], op, name) for op in found[number]]
@@ -186,7 +187,7 @@ class _Answer:
             raise self._give_up(f"{self._what} was not recorded. {remedies.UNFINISHED}")
         raised = self._value(self._call["raised"], "/raised")
         try:
-            error = _error(raised)
+            error = rebuilt_error(raised)
         except (SerdeError, TypeError, ValueError, LookupError, AttributeError, NotKnown):
             raise self._give_up(
                 f"The error of {self._call['function']}(), {raised.get('type')}, cannot be made "
@@ -204,30 +205,3 @@ class _Answer:
     async def async_items(self) -> AsyncIterator[Any]:
         for item in self.items():
             yield item
-
-
-def error_classes(name: str) -> list[type[BaseException]]:
-    """Those that are loaded, and have this qualified name."""
-    pending: list[type[BaseException]] = [BaseException]
-    for kind in pending:
-        pending += type.__subclasses__(kind)
-    return [kind for kind in dict.fromkeys(pending) if kind.__qualname__ == name]
-
-
-def _error(raised: dict[str, Any]) -> BaseException:
-    """With no constructor of the user's, which may want a response or the like."""
-    try:
-        kind = loaded_class(raised["type"], lambda found: issubclass(found, Exception))
-    except SerdeError:
-        kind = error_classes(raised["type"].partition(":")[2].partition("@")[0])[-1]
-    base: Any = next(one for one in kind.__mro__ if one.__module__ == "builtins")
-    error: BaseException = base.__new__(kind, *raised["args"])
-    base.__init__(error, *raised["args"])
-    reason = (
-        "{!r} of the recorded " + f"{kind.__name__} was not recorded. Use its plain attributes."
-    )
-    lost = {name: Doubtful(reason.format(name)) for name in raised.get("lost", ())}
-    vars(error).update(raised.get("attributes", {}), **lost)
-    if not isinstance(error, Exception) or str(error) != raised.get("message", str(error)):
-        raise ValueError
-    return error

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from burr_otel import names
-from burr_otel.analysis import remedies
-from burr_otel.analysis.history import History
-from burr_otel.analysis.model import App, Step
-from burr_otel.analysis.operations import Operation, flaws
+from burr_otel.history import remedies
+from burr_otel.history.apps import App, Step
+from burr_otel.history.history import History
+from burr_otel.history.patches import Operation, flaws
 from burr_otel.reading.otlp import AppKey
 
 

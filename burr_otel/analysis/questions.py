@@ -8,19 +8,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from burr_core import Condition, State, safe_expr
-from burr_otel.analysis.operations import Path
+from burr_otel.history.patches import Path
+from burr_otel.history.state_builder import KnownState
+from burr_otel.history.unknown_values import Doubtful, NotKnown
 from burr_otel.notation import markers
 
 _EXCLUDED = "It is named in exclude. Load the checkpoint."
-
-
-class KnownState(NamedTuple):
-    """A rebuilt state, with what is in doubt."""
-
-    values: dict[str, Any]
-    doubts: Mapping[str, Mapping[Path, str]]
-    """By top-level key, the reason for each place that is not exact."""
-    lacks_keys: str | None
 
 
 class Truth(enum.IntEnum):
@@ -36,29 +29,6 @@ class Truth(enum.IntEnum):
 class Outcome(NamedTuple):
     truth: Truth
     reason: str = ""
-
-
-class NotKnown(BaseException):
-    """A value that is not known was used. A user's `except Exception` must not hide that."""
-
-
-class Doubtful:
-    """Stands for a value that is not known. Any use of it ends the evaluation."""
-
-    def __init__(self, reason: str) -> None:
-        self.__dict__[" reason"] = reason
-
-    def _refuse(self, *arguments: Any) -> Any:
-        raise NotKnown(self.__dict__[" reason"])
-
-    __getattr__ = _refuse
-
-
-_USES = "bool len iter contains getitem eq ne lt le gt ge hash repr str int float index neg pos abs"
-_USES += " call format setitem delitem reversed round enter"
-_OPERATORS = "add sub mul truediv floordiv mod pow"
-for _use in (*_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))):
-    setattr(Doubtful, f"__{_use}__", Doubtful._refuse)
 
 
 class _Record(dict[str, Any]):

@@ -6,12 +6,12 @@ import json
 import os
 from argparse import Namespace
 
-from burr_otel.cli import values
+from burr_otel.cli import parsers
 from burr_otel.cli.answers import Answer, Asked
 from burr_otel.notation.text import without_credentials
 from burr_otel.reading import TraceError
 from burr_otel.reading.output import write_output
-from burr_otel.views.pages import drawing
+from burr_otel.views.pages import graph_layout
 from burr_otel.views.pages.commands import Commands, Variable, option
 from burr_otel.views.report import pack
 from burr_otel.views.terminal import Terminal
@@ -47,7 +47,7 @@ def report(asked: Asked) -> Answer:
     def as_text(out: Terminal) -> None:
         out.line(f"Wrote {target}")
         out.line(f"It holds values of {', '.join(named[:4])}{others}, which may be personal data.")
-        if not drawing.can_draw():
+        if not graph_layout.can_draw():
             out.line(f"Its graph is a table. For the picture: {INSTALL_UI}")
 
     held = [app.app_id for app in written.apps]
@@ -67,7 +67,7 @@ def serve(asked: Asked) -> None:
     asked.source.stop_showing_progress()
     watch = Watch(asked.source, is_remote=bool(options.jaeger), warn=asked.warn)
     routes = Routes(watch, asked.urls, _commands(asked), options.partition)
-    with server.listening(options.port, values.DEFAULT_PORT) as socket, watch:
+    with server.listening(options.port, parsers.DEFAULT_PORT) as socket, watch:
         port, token = socket.getsockname()[1], access.new_token()
         url = f"http://{server.LOOPBACK}:{port}/?{access.PARAMETER}={token}"
         told = json.dumps({"url": url}) if options.json else f"The viewer is at {url}"

@@ -13,14 +13,14 @@ from burr_core.errors import StepLimitError
 from burr_core.state import is_reserved
 from burr_core.state.copying import own_copy
 from burr_otel import OTelHook, names
-from burr_otel.analysis import App, Step, Turn
-from burr_otel.analysis.operations import texts
-from burr_otel.analysis.wording import nearest
+from burr_otel.analysis.suggestions import nearest
+from burr_otel.history.apps import App, Step, Turn
+from burr_otel.history.patches import texts
+from burr_otel.history.recordings import inputs_of_turn
+from burr_otel.history.snapshots import step_at
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent, finish
-from burr_otel.replay.cases import step_at
 from burr_otel.replay.privacy import RULES_NOT_KNOWN, Privacy
-from burr_otel.replay.recording import inputs_of_turn
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store

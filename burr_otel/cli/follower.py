@@ -10,8 +10,9 @@ from collections import Counter
 from collections.abc import Hashable
 
 from burr_otel import names
-from burr_otel.analysis import App, Step, chat, remedies
+from burr_otel.analysis import App, Step, chat
 from burr_otel.cli.answers import Asked
+from burr_otel.history import remedies
 from burr_otel.reading import TraceError
 from burr_otel.views import as_json, turns
 from burr_otel.views.terminal import Terminal

@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from burr_otel import names
-from burr_otel.analysis import Step, Turn
-from burr_otel.analysis import remedies as of_spans
+from burr_otel.history import remedies as of_spans
+from burr_otel.history import skip_remedies as remedies
+from burr_otel.history.apps import Step, Turn
+from burr_otel.history.live_values import Classes, Inexact
+from burr_otel.history.recorded_values import Known, Value, is_cut, is_excluded, split, texts_in
+from burr_otel.history.step_states import Around, States
+from burr_otel.history.typed_state_builder import recorded_types
 from burr_otel.notation import markers, references
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import UNKNOWN, TypeName, ungrouped
-from burr_otel.replay import remedies
-from burr_otel.replay.rebuilding import Classes, Inexact
-from burr_otel.replay.states import Around, States
-from burr_otel.replay.typed_states import recorded_types
-from burr_otel.replay.values import Known, Value, is_cut, is_excluded, split, texts_in
 
 _CANCELLATIONS = "CancelledError", "KeyboardInterrupt", "GeneratorExit", "SystemExit"
 

@@ -15,12 +15,12 @@ from markupsafe import Markup, escape
 
 from burr_otel import names
 from burr_otel.analysis import App, Spending
-from burr_otel.analysis.chat import message_lists, role_of, text_of
-from burr_otel.analysis.operations import has_cuts, texts
-from burr_otel.analysis.times import local_time
+from burr_otel.history.messages import message_lists, role_of, text_of
+from burr_otel.history.patches import has_cuts, texts
+from burr_otel.history.times import local_time
 from burr_otel.notation.text import pointer_step
 from burr_otel.views import text
-from burr_otel.views.pages import drawing
+from burr_otel.views.pages import graph_layout
 from burr_otel.views.pages.addresses import name_of
 from burr_otel.views.pages.conversation import caveats
 from burr_otel.views.pages.edits import marked_words
@@ -104,7 +104,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {helper.__name__: helper for helper in _HELPERS}
-    environment.globals |= {"names": names, "text": text, "drawing": drawing}
+    environment.globals |= {"names": names, "text": text, "graph_layout": graph_layout}
     environment.filters |= {"prose": _prose, "visible": _visible, "grouped": "{:,}".format}
     environment.filters |= {"gist": _gist, "by_function": _by_function, "in_order": _in_order}
     environment.tests["brief"] = _is_brief

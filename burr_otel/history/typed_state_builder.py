@@ -9,12 +9,12 @@ from typing import Any
 
 from burr_core.state.copying import own_copy
 from burr_otel import names
-from burr_otel.analysis.model import Recorded, Step
-from burr_otel.analysis.operations import Operation, Path, top_level_key
-from burr_otel.analysis.rebuild import Replay
+from burr_otel.history.apps import Recorded, Step
+from burr_otel.history.patches import Operation, Path, top_level_key
+from burr_otel.history.recorded_values import ABSENT, Known, Value, is_cut, is_excluded, texts_in
+from burr_otel.history.state_builder import Replay
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import UNKNOWN, Types, ungrouped
-from burr_otel.replay.values import ABSENT, Known, Value, is_cut, is_excluded, texts_in
 
 _KEPT_BY_APACHE_BURR = "model", UNKNOWN
 

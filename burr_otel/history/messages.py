@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from burr_core.state.copying import own_copy
-from burr_otel.analysis.model import App, Step
-from burr_otel.analysis.operations import top_level_key
-from burr_otel.analysis.rebuild import Replay, replayed
+from burr_otel.history.apps import App, Step
+from burr_otel.history.patches import top_level_key
+from burr_otel.history.state_builder import Replay, replayed
 from burr_otel.notation.text import as_pointer, pointer_keys, pointer_step
 from burr_otel.reading.otlp import TraceError
 

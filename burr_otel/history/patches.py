@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from burr_otel.analysis import remedies
+from burr_otel.history import remedies
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, size
 

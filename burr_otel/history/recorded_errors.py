@@ -1,0 +1,36 @@
+"""Rebuilds the exceptions that recorded calls raised."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from burr_core.errors import SerdeError
+from burr_core.serde.naming import loaded_class
+from burr_otel.history.unknown_values import Doubtful
+
+
+def error_classes(name: str) -> list[type[BaseException]]:
+    """Those that are loaded, and have this qualified name."""
+    pending: list[type[BaseException]] = [BaseException]
+    for kind in pending:
+        pending += type.__subclasses__(kind)
+    return [kind for kind in dict.fromkeys(pending) if kind.__qualname__ == name]
+
+
+def rebuilt_error(raised: dict[str, Any]) -> BaseException:
+    """With no constructor of the user's, which may want a response or the like."""
+    try:
+        kind = loaded_class(raised["type"], lambda found: issubclass(found, Exception))
+    except SerdeError:
+        kind = error_classes(raised["type"].partition(":")[2].partition("@")[0])[-1]
+    base: Any = next(one for one in kind.__mro__ if one.__module__ == "builtins")
+    error: BaseException = base.__new__(kind, *raised["args"])
+    base.__init__(error, *raised["args"])
+    reason = (
+        "{!r} of the recorded " + f"{kind.__name__} was not recorded. Use its plain attributes."
+    )
+    lost = {name: Doubtful(reason.format(name)) for name in raised.get("lost", ())}
+    vars(error).update(raised.get("attributes", {}), **lost)
+    if not isinstance(error, Exception) or str(error) != raised.get("message", str(error)):
+        raise ValueError
+    return error
