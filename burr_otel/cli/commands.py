@@ -26,12 +26,14 @@ _GAPS_LISTED = 20
 
 
 def _replay_commands() -> ModuleType:
+    from burr_otel.cli import replay_commands  # The other commands start sooner without it.
 
     gc.enable()  # a user's code may make any amount of garbage
     return replay_commands
 
 
 def _viewer_commands() -> ModuleType:
+    from burr_otel.cli import viewer_commands  # Jinja is slow to import.
 
     gc.set_threshold(100_000)  # a server lives long, but most of what it reads stays in use
     gc.enable()
@@ -43,7 +45,7 @@ def _ask(asked: Asked) -> Answer:
     for warning in asked.source.archive.warnings:
         asked.warn(warning)
     name = asked.options.command
-    module = _viewing if name == "report" else _replaying
+    module = _viewer_commands if name == "report" else _replay_commands
     answer: Answer = (answers.QUESTIONS.get(name) or getattr(module(), name))(asked)
     return answer._replace(gaps=[*asked.source.archive.gaps, *answer.gaps])
 

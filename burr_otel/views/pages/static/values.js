@@ -1,4 +1,4 @@
-// Unfolds the values that `values.py` packed. Users' text reaches the page only as text nodes.
+// Unfolds the values that `packed_values.py` packed. Users' text reaches the page only as text nodes.
 "use strict";
 
 const ITEMS_AT_ONCE = 100;
