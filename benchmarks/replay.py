@@ -14,7 +14,7 @@ from burr_otel.analysis import History, search
 from burr_otel.reading import read_file
 from burr_otel.replay import replay
 from burr_otel.replay.agent import Agent
-from burr_otel.replay.recorded_answers import StandIn
+from burr_otel.replay.recorded_answers import RecordedAnswers
 from examples.reference import releases
 
 ROUNDS = 3
@@ -36,7 +36,7 @@ def _timing(owner, name, seconds):
 def _rates(apps, run, store):
     """Steps a second: in all, and beyond the time in the untraced steps themselves."""
     in_steps, in_answers, start = [], [], time.perf_counter()
-    with _timing(Agent, "step", in_steps), _timing(StandIn, "__call__", in_answers):
+    with _timing(Agent, "step", in_steps), _timing(RecordedAnswers, "__call__", in_answers):
         review = replay(releases.buggy, apps, run, store=store)
     seconds, own = time.perf_counter() - start, sum(in_steps) - sum(in_answers)
     assert not review.changed

@@ -11,7 +11,7 @@ from burr_otel.analysis.compare import differences
 from burr_otel.analysis.suggestions import nearest
 from burr_otel.history.apps import App, Step, gaps_in
 from burr_otel.history.patches import Operation, is_exact, top_level_key
-from burr_otel.history.state_builder import ABSENT, Replay, replayed
+from burr_otel.history.state_builder import ABSENT, StateBuilder, builder_after
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.reading import TraceError
 
@@ -49,7 +49,7 @@ def blame(app: App, key: str) -> Blame:
     changes, gaps = _within(line, key) if keys[1:] else _of_key(_patches(line), keys[0])
     gaps += app.gaps_at_end()
     if not changes and not gaps:
-        known = list(_pointers(replayed(line).state, 3))
+        known = list(_pointers(builder_after(line).state, 3))
         hint = nearest(key, known if is_pointer or "." in key else (one[1:] for one in known))
         raise TraceError(f"The state of {app.app_id!r} never had the key {key!r}.{hint}")
     return Blame(key, changes, gaps)
@@ -63,14 +63,14 @@ def _pointers(value: Any, levels: int) -> Iterator[str]:
 
 def _within(line: list[Step], pointer: str) -> tuple[list[Touch], list[str]]:
     """Compares values, since a place also changes with what holds it, or by a shift in a list."""
-    keys, replay, changes, gaps = pointer_keys(pointer), Replay(), [], []
+    keys, builder, changes, gaps = pointer_keys(pointer), StateBuilder(), [], []
     before: dict[str, Any] = {}
     for step in line:
-        for is_diff, applied in enumerate(replay.stages(step)):
-            value, doubts = replay.value_at(keys), replay.doubts_about(keys)
-            gaps += doubts
+        for is_diff, applied in enumerate(builder.stages(step)):
+            value, value_gaps = builder.value_at(keys), builder.gaps_at(keys)
+            gaps += value_gaps
             is_touched = any(top_level_key(op) in (keys[0], None) for op in applied or ())
-            if is_touched and not (doubts and value is ABSENT):
+            if is_touched and not (value_gaps and value is ABSENT):
                 now = {} if value is ABSENT else {"": copy.deepcopy(value)}
                 found = [op | {"path": pointer + op["path"][1:]} for op in differences(before, now)]
                 changes += [Touch(step, not is_diff, found)] if found else []
@@ -100,10 +100,10 @@ def _patches(line: list[Step]) -> _Patches:
 
 def _of_key(patches: _Patches, key: str) -> tuple[list[Touch], list[str]]:
     changes, gaps = [], []
-    for step, is_doubtful, both in patches:
+    for step, is_inexact, both in patches:
         for outside_step, patch in zip((True, False), both, strict=True):
             if operations := [op for top, op in patch if top in (key, None)]:
                 changes.append(Touch(step, outside_step, operations))
-                is_doubtful = is_doubtful or not all(map(is_exact, operations))
-        gaps += gaps_in([step]) if is_doubtful else [step.gap] if step.gap else []
+                is_inexact = is_inexact or not all(map(is_exact, operations))
+        gaps += gaps_in([step]) if is_inexact else [step.gap] if step.gap else []
     return changes, gaps

@@ -10,7 +10,7 @@ from typing import Any
 from burr_core.state.diff import OPAQUE, Shadow
 from burr_otel.history.apps import App, Step, gaps_in
 from burr_otel.history.patches import Operation, is_exact
-from burr_otel.history.state_builder import replayed
+from burr_otel.history.state_builder import builder_after
 from burr_otel.notation.text import pointer_step
 
 
@@ -116,21 +116,23 @@ def compare(a: App, b: App, until: Step | None = None) -> Comparison:
     shared = sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1], zip(*lines, strict=False)))
     since = lines[0][shared:], lines[1][shared:]
     differing = _first_difference(*since)
-    common = replayed(lines[0][:shared])
-    replays = replayed(since[0], common), replayed(since[1], common)
+    common = builder_after(lines[0][:shared])
+    builders = builder_after(since[0], common), builder_after(since[1], common)
     sides = [
-        Side(app, since[n], differing and differing[n], replays[n].state)
+        Side(app, since[n], differing and differing[n], builders[n].state)
         for n, app in enumerate((a, b))
     ]
 
-    doubtful = replays[0].doubtful_keys | replays[1].doubtful_keys
-    for mine, other in (replays, replays[::-1]):
+    inexact = builders[0].inexact_keys | builders[1].inexact_keys
+    for mine, other in (builders, builders[::-1]):
         if mine.lacks_keys:
-            doubtful |= other.state.keys() - mine.state.keys()
-    old, new = ({k: v for k, v in replay.state.items() if k not in doubtful} for replay in replays)
+            inexact |= other.state.keys() - mine.state.keys()
+    old, new = (
+        {k: v for k, v in builder.state.items() if k not in inexact} for builder in builders
+    )
     gaps = [
         *gaps_in(since[0] + since[1]),
-        *(gap for replay in replays for gap in replay.gaps),
+        *(gap for builder in builders for gap in builder.gaps),
         *(() if until else a.gaps_at_end()),
         *b.gaps_at_end(),
     ]
@@ -141,6 +143,6 @@ def compare(a: App, b: App, until: Step | None = None) -> Comparison:
         sides[0],
         sides[1],
         differences(old, new),
-        sorted(doubtful),
+        sorted(inexact),
         list(dict.fromkeys(gaps)),
     )

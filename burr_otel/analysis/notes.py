@@ -10,7 +10,7 @@ from burr_otel.analysis.summary import Summary
 from burr_otel.history import remedies
 from burr_otel.history.apps import App, Step
 from burr_otel.history.patches import Operation, flaws, is_exact
-from burr_otel.history.state_builder import Replay, replayed
+from burr_otel.history.state_builder import StateBuilder, builder_after
 
 
 def folded(text: str) -> bytes:
@@ -19,23 +19,23 @@ def folded(text: str) -> bytes:
     return plain.encode(errors="backslashreplace")
 
 
-def own_states(app: App) -> Iterator[tuple[Step, Replay, list[Operation]]]:
+def own_states(app: App) -> Iterator[tuple[Step, StateBuilder, list[Operation]]]:
     """The state before and after each of the app's own steps, with the operations that led there.
 
-    The replay is one object, which moves on.
+    The builder is one object, which moves on.
     """
     pending = dict.fromkeys(app.steps)
     while pending:
-        replay = Replay()
+        builder = StateBuilder()
         for step in next(reversed(pending)).line():
-            for operations in replay.stages(step):
+            for operations in builder.stages(step):
                 if step in pending:
-                    yield step, replay, operations or []
+                    yield step, builder, operations or []
             pending.pop(step, None)
 
 
 def _last_state(app: App) -> Any:
-    return tuple(replayed(app.line() if app.steps else ()).known())
+    return tuple(builder_after(app.line() if app.steps else ()).known())
 
 
 def _steps(app: App) -> Any:
@@ -58,9 +58,9 @@ def _words(app: App) -> Any:
     texts: dict[str, None] = {}
     last_at: dict[str, str] = {}
     gap = None
-    for step, replay, operations in own_states(app):
+    for step, builder, operations in own_states(app):
         if not texts:  # a fork begins with its parent's values
-            texts.update(dict.fromkeys(_scalars(replay.state)))
+            texts.update(dict.fromkeys(_scalars(builder.state)))
         for operation in operations:
             if type(value := operation.get("value")) is str:
                 earlier, last_at[operation["path"]] = last_at.get(operation["path"], ""), value

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from burr_core import Condition, State, safe_expr
 from burr_otel.history.patches import Path
 from burr_otel.history.state_builder import KnownState
-from burr_otel.history.unknown_values import Doubtful, NotKnown
+from burr_otel.history.unknown_values import NotKnown, UnknownValue
 from burr_otel.notation import markers
 
 _EXCLUDED = "It is named in exclude. Load the checkpoint."
@@ -26,7 +26,7 @@ class Truth(enum.IntEnum):
     YES = 3
 
 
-class Outcome(NamedTuple):
+class Evaluation(NamedTuple):
     truth: Truth
     reason: str = ""
 
@@ -48,7 +48,7 @@ class _List(list[Any]):
 
 def _usable(value: Any) -> Any:
     """Refused as soon as it is named, since `is None` would not ask it."""
-    return value._refuse() if type(value) is Doubtful else value
+    return value._refuse() if type(value) is UnknownValue else value
 
 
 class Question:
@@ -67,28 +67,28 @@ class Question:
         self.keys = _names(self._tree)
         self._parts: dict[ast.expr, tuple[Condition, set[str]]] = {}
 
-    def ask(self, state: KnownState) -> Outcome:
+    def ask(self, state: KnownState) -> Evaluation:
         return self._ask(self._tree, state)
 
-    def _ask(self, node: ast.expr, state: KnownState) -> Outcome:
+    def _ask(self, node: ast.expr, state: KnownState) -> Evaluation:
         if isinstance(node, ast.BoolOp):
             pick = min if isinstance(node.op, ast.And) else max
             return pick(self._ask(part, state) for part in node.values)
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             truth, reason = self._ask(node.operand, state)
-            return Outcome({Truth.YES: Truth.NO, Truth.NO: Truth.YES}.get(truth, truth), reason)
+            return Evaluation({Truth.YES: Truth.NO, Truth.NO: Truth.YES}.get(truth, truth), reason)
         if node not in self._parts:
             self._parts[node] = safe_expr(ast.unparse(node)), _names(node)
         condition, keys = self._parts[node]
         try:
             values = {key: _top_level(state, key) for key in keys}
-            return Outcome(Truth.YES if condition.resolver(State(values)) else Truth.NO)
+            return Evaluation(Truth.YES if condition.resolver(State(values)) else Truth.NO)
         except NotKnown as doubt:
-            return Outcome(Truth.UNKNOWN, str(doubt))
+            return Evaluation(Truth.UNKNOWN, str(doubt))
         except KeyError as error:
-            return Outcome(Truth.UNASKABLE, f"there is no key {error}")
+            return Evaluation(Truth.UNASKABLE, f"there is no key {error}")
         except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
-            return Outcome(Truth.UNASKABLE, str(error))
+            return Evaluation(Truth.UNASKABLE, str(error))
 
 
 def _names(tree: ast.expr) -> set[str]:
@@ -97,19 +97,19 @@ def _names(tree: ast.expr) -> set[str]:
 
 
 def _top_level(state: KnownState, key: str) -> Any:
-    doubts = state.doubts.get(key, {})
-    if reason := doubts.get((key,)) or (key not in state.values and state.lacks_keys):
+    gaps = state.gaps.get(key, {})
+    if reason := gaps.get((key,)) or (key not in state.values and state.lacks_keys):
         raise NotKnown(reason)
-    return _usable(_guarded(state.values[key], (key,), doubts))
+    return _usable(_guarded(state.values[key], (key,), gaps))
 
 
-def _guarded(value: Any, place: Path, doubts: Mapping[Path, str]) -> Any:
-    if place in doubts:
-        return Doubtful(doubts[place])
+def _guarded(value: Any, place: Path, gaps: Mapping[Path, str]) -> Any:
+    if place in gaps:
+        return UnknownValue(gaps[place])
     if type(value) is dict:
-        return _Record({key: _guarded(v, (*place, key), doubts) for key, v in value.items()})
+        return _Record({key: _guarded(v, (*place, key), gaps) for key, v in value.items()})
     if type(value) is list:
-        return _List(_guarded(item, (*place, n), doubts) for n, item in enumerate(value))
+        return _List(_guarded(item, (*place, n), gaps) for n, item in enumerate(value))
     if type(value) is str and value.startswith(markers.EXCLUDED[:-1]) and value.endswith(">"):
-        return Doubtful(f"Key {place[0]!r} is not exported whole. {_EXCLUDED}")
+        return UnknownValue(f"Key {place[0]!r} is not exported whole. {_EXCLUDED}")
     return value

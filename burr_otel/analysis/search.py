@@ -10,7 +10,7 @@ from typing_extensions import Unpack
 
 from burr_otel.analysis.archive import Archive, Held
 from burr_otel.analysis.notes import folded, own_states
-from burr_otel.analysis.questions import Outcome, Question, Truth
+from burr_otel.analysis.questions import Evaluation, Question, Truth
 from burr_otel.analysis.suggestions import nearest
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App
@@ -196,33 +196,33 @@ def _with_text(found: Found, phrase: str) -> Iterator[AppKey]:
             found.gaps.append(gap)
 
 
-def _in_last_states(found: Found, question: Question) -> dict[AppKey, Outcome]:
+def _in_last_states(found: Found, question: Question) -> dict[AppKey, Evaluation]:
     keys = [app.key for app in found.summaries]
     return found.archive.notes("last state", keys, lambda note: question.ask(KnownState(*note)))
 
 
-def _in_any_state(app: App, question: Question) -> Outcome:
-    outcomes: list[Outcome] = []
-    for _, replay, operations in own_states(app):
-        touched = {top_level_key(operation) for operation in operations} | replay.doubtful_keys
-        if not outcomes or replay.lacks_keys or touched & {None, *question.keys}:
-            outcomes.append(question.ask(replay.known()))
-            if outcomes[-1].truth is Truth.YES:
-                return outcomes[-1]
+def _in_any_state(app: App, question: Question) -> Evaluation:
+    evaluations: list[Evaluation] = []
+    for _, builder, operations in own_states(app):
+        touched = {top_level_key(operation) for operation in operations} | builder.inexact_keys
+        if not evaluations or builder.lacks_keys or touched & {None, *question.keys}:
+            evaluations.append(question.ask(builder.known()))
+            if evaluations[-1].truth is Truth.YES:
+                return evaluations[-1]
     order = Truth.UNASKABLE, Truth.NO, Truth.UNKNOWN
-    return max(outcomes, key=lambda one: order.index(one.truth), default=Outcome(Truth.NO))
+    return max(evaluations, key=lambda one: order.index(one.truth), default=Evaluation(Truth.NO))
 
 
-def _keep_by_state(found: Found, question: Question, outcomes: dict[AppKey, Outcome]) -> None:
-    asked = [(app, outcomes[app.key]) for app in found.summaries]
+def _keep_by_state(found: Found, question: Question, evaluations: dict[AppKey, Evaluation]) -> None:
+    asked = [(app, evaluations[app.key]) for app in found.summaries]
     found.gaps += [
         f"Whether {app.app_id} has {question.source} is not known. {reason}"
         for app, (truth, reason) in asked
         if truth is Truth.UNKNOWN
     ]
-    if asked and all(outcome.truth is Truth.UNASKABLE for _, outcome in asked):
+    if asked and all(evaluation.truth is Truth.UNASKABLE for _, evaluation in asked):
         found.warnings.append(
             f"No state could be asked {question.source}: in {asked[0][0].app_id}, "
             f"{asked[0][1].reason}."
         )
-    _keep(found, (app.key for app, outcome in asked if outcome.truth is Truth.YES))
+    _keep(found, (app.key for app, evaluation in asked if evaluation.truth is Truth.YES))

@@ -6,26 +6,24 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from burr_otel import names
 from burr_otel.history import remedies
 from burr_otel.history.calls import Call, Spending
-from burr_otel.history.patches import Operation, flaws, is_exact, parsed, parsed_patch, texts
-from burr_otel.history.state_builder import Replay
+from burr_otel.history.patches import (
+    Operation,
+    Recorded,
+    flaws,
+    is_exact,
+    parsed,
+    parsed_patch,
+    texts,
+)
+from burr_otel.history.state_builder import StateBuilder
 from burr_otel.history.times import local_time
 from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.otlp import Span, TraceError
-
-
-class Recorded(NamedTuple):
-    """A patch as the spans give it."""
-
-    operations: list[Operation] | None
-    """None if it is unreadable."""
-    loss: str | None = None
-    """The remedy, if this is only a preview because the rest was lost on the way."""
-    is_continued: bool = False
 
 
 def _whole(span: Span, pieces: Mapping[str, Pieces] | None, name: str) -> tuple[Any, str | None]:
@@ -356,10 +354,10 @@ class App:
         """Give each step that was cut the old values, and the edited texts, from its state."""
         for last in reversed(self.steps):  # so that one pass serves a whole line
             if last[names.TRUNCATED] and last._completed is None:
-                replay = Replay()
+                builder = StateBuilder()
                 for step in last.line():
                     is_due = bool(step[names.TRUNCATED]) and step._completed is None
-                    done = replay.advance(step, complete=is_due)
+                    done = builder.advance(step, complete=is_due)
                     step._completed = done if is_due else step._completed
 
     def gaps_at_end(self) -> Iterator[str]:

@@ -24,7 +24,7 @@ from burr_core.errors import SerdeError
 from burr_core.serde.kinds import kind_of
 from burr_core.serde.naming import loaded_class
 from burr_otel.history import skip_remedies as remedies
-from burr_otel.history.unknown_values import Doubtful
+from burr_otel.history.unknown_values import UnknownValue
 from burr_otel.notation.text import pointer_step
 from burr_otel.notation.types import FIELD, STORED, TypeName, Types
 
@@ -93,21 +93,21 @@ def hints_of(thing: Any) -> dict[str, Any]:
 
 
 def rebuilt(
-    plain: Any, known: Types, classes: Classes, doubts: Mapping[str, str] = {}, key: str = ""
+    plain: Any, known: Types, classes: Classes, gaps: Mapping[str, str] = {}, key: str = ""
 ) -> Any:
-    """The value, with a `Doubtful` at each pointer in `doubts`. It may share parts with `plain`.
+    """The value, with a `UnknownValue` at each pointer in `gaps`. It may share parts with `plain`.
 
     Raises:
         Inexact: A class is not loaded, or no longer takes the value.
     """
-    if not known and not doubts:
+    if not known and not gaps:
         return plain
-    if "" in doubts:
-        return Doubtful(doubts[""])
+    if "" in gaps:
+        return UnknownValue(gaps[""])
     try:
         if known.get("") == FIELD:
             return serde.deserialize_field(key, plain)
-        return serde.deserialize(_Tagger(known, classes, doubts).tagged(plain, ""))
+        return serde.deserialize(_Tagger(known, classes, gaps).tagged(plain, ""))
     except SerdeError as error:
         remedy = f" {remedies.IMPORT_IT}" if "not loaded" in str(error) else ""
         raise Inexact(f"{str(error).partition('; import')[0].rstrip('.')}.{remedy}") from None
@@ -123,12 +123,12 @@ def _tag(tag: str, value: Any, **parts: Any) -> dict[str, Any]:
 class _Tagger:
     """Writes a value as a checkpoint would hold it. A leaf is made at once, and passes as it is."""
 
-    def __init__(self, known: Types, classes: Classes, doubts: Mapping[str, str]) -> None:
-        self._known, self._classes, self._doubts = known, classes, doubts
+    def __init__(self, known: Types, classes: Classes, gaps: Mapping[str, str]) -> None:
+        self._known, self._classes, self._gaps = known, classes, gaps
 
     def tagged(self, value: Any, pointer: str) -> Any:
-        if pointer in self._doubts:
-            return Doubtful(self._doubts[pointer])
+        if pointer in self._gaps:
+            return UnknownValue(self._gaps[pointer])
         name = TypeName.parse(self._known[pointer]) if pointer in self._known else None
         if name is not None and name.kind == STORED:
             return value
@@ -208,7 +208,7 @@ def _is_default(field: Any, value: Any) -> bool:
     """What a factory makes cannot be told, so a field with one stays unset."""
     if field.is_required():  # a client leaves it None if the server sent none
         return value is None
-    is_comparable = field.default_factory is None and type(value) not in (dict, Doubtful)
+    is_comparable = field.default_factory is None and type(value) not in (dict, UnknownValue)
     return not is_comparable or bool(field.default == value)
 
 

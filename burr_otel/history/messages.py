@@ -9,7 +9,7 @@ from typing import Any
 from burr_core.state.copying import own_copy
 from burr_otel.history.apps import App, Step
 from burr_otel.history.patches import top_level_key
-from burr_otel.history.state_builder import Replay, replayed
+from burr_otel.history.state_builder import StateBuilder, builder_after
 from burr_otel.notation.text import as_pointer, pointer_keys, pointer_step
 from burr_otel.reading.otlp import TraceError
 
@@ -91,33 +91,33 @@ def chat(app: App, key: str | None = None) -> Chat:
     """The messages of the list under this key or pointer; by default, of the longest such list."""
     line = app.line()
     pointer = _longest_list(app, line) if key is None else as_pointer(key)
-    keys, replay = pointer_keys(pointer), Replay()
+    keys, builder = pointer_keys(pointer), StateBuilder()
     messages: list[Message] = []
     before: list[Any] = []
     gaps: list[str] = []
     was_a_list = False
     for step in line:
-        for operations in replay.stages(step):
+        for operations in builder.stages(step):
             is_touched = any(top_level_key(op) in (keys[0], None) for op in operations or ())
-            if is_touched and type(now := replay.value_at(keys)) is list:
-                now = own_copy({"": now})[""]  # the replay edits its own in place
+            if is_touched and type(now := builder.value_at(keys)) is list:
+                now = own_copy({"": now})[""]  # the builder edits its own in place
                 if messages and _has_only_grown(messages[-1].value, before, now):
                     if messages[-1].step.app is not step.app and before[-1] != now[len(before) - 1]:
                         messages[-1].step = step  # the parent never said this
                     messages[-1].value = before[-1] = now[len(before) - 1]
                 messages += [Message(step, item) for item in _added(before, now)]
                 before, was_a_list = now.copy(), True
-        gaps += [*filter(None, [step.gap]), *replay.doubts_about(keys)]
+        gaps += [*filter(None, [step.gap]), *builder.gaps_at(keys)]
     if not was_a_list and not gaps:
         raise TraceError(f"The state of {app.app_id!r} never had a list at {pointer}.")
     return Chat(pointer, messages, list(dict.fromkeys([*gaps, *app.gaps_at_end()])))
 
 
 def _longest_list(app: App, line: list[Step]) -> str:
-    found, replay = message_lists(replayed(line).state), Replay()
+    found, builder = message_lists(builder_after(line).state), StateBuilder()
     for step in () if found else line:  # it may have been emptied at the end
-        replay.advance(step)
-        found |= message_lists(replay.state)
+        builder.advance(step)
+        found |= message_lists(builder.state)
     if not found:
         raise TraceError(
             f"No list in the state of {app.app_id!r} looks like messages, with a role and a "

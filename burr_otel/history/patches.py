@@ -17,6 +17,16 @@ UNKNOWN_EDIT = "<an edited text>"
 _decode = json.JSONDecoder().raw_decode
 
 
+class Recorded(NamedTuple):
+    """A patch as the spans give it."""
+
+    operations: list[Operation] | None
+    """None if it is unreadable."""
+    loss: str | None = None
+    """The remedy, if this is only a preview because the rest was lost on the way."""
+    is_continued: bool = False
+
+
 class Flaw(NamedTuple):
     """A place that is not exact."""
 

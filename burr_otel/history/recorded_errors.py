@@ -6,7 +6,7 @@ from typing import Any
 
 from burr_core.errors import SerdeError
 from burr_core.serde.naming import loaded_class
-from burr_otel.history.unknown_values import Doubtful
+from burr_otel.history.unknown_values import UnknownValue
 
 
 def error_classes(name: str) -> list[type[BaseException]]:
@@ -29,7 +29,7 @@ def rebuilt_error(raised: dict[str, Any]) -> BaseException:
     reason = (
         "{!r} of the recorded " + f"{kind.__name__} was not recorded. Use its plain attributes."
     )
-    lost = {name: Doubtful(reason.format(name)) for name in raised.get("lost", ())}
+    lost = {name: UnknownValue(reason.format(name)) for name in raised.get("lost", ())}
     vars(error).update(raised.get("attributes", {}), **lost)
     if not isinstance(error, Exception) or str(error) != raised.get("message", str(error)):
         raise ValueError

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from burr_core.serde.plain import as_plain
 from burr_otel.history import skip_remedies as remedies
 from burr_otel.history.live_values import Classes, Inexact, rebuilt
-from burr_otel.history.unknown_values import Doubtful
+from burr_otel.history.unknown_values import UnknownValue
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import FIELD, UNKNOWN, TypeName, Types
@@ -26,7 +26,7 @@ class Value:
     key: str
     plain: Any
     types: Types = field(default_factory=dict)
-    doubts: dict[str, str] = field(default_factory=dict)
+    gaps: dict[str, str] = field(default_factory=dict)
     """By a pointer within it, the reason and the remedy."""
     _live: Any = ABSENT
     _viewed: Shown | None = None
@@ -41,39 +41,39 @@ class Value:
         """Whether `plain` is as a checkpoint holds it."""
         return self.types.get("") == FIELD
 
-    def with_unknown_types_as_doubts(self, what: str) -> Value:
+    def with_unknown_types_as_gaps(self, what: str) -> Value:
         for pointer, name in list(self.types.items()):
             if name.startswith(UNKNOWN):
                 reason = remedies.for_unknown_type(what, TypeName.parse(name).cls)
-                self.doubts.setdefault(pointer, reason)
+                self.gaps.setdefault(pointer, reason)
                 del self.types[pointer]
         return self
 
     def live(self, classes: Classes) -> Any:
-        """As the action had it, with a `Doubtful` for what is in doubt. Copy it before use."""
+        """As the action had it, with a `UnknownValue` for what is in doubt. Copy it before use."""
         if self._live is ABSENT:
             try:
-                self._live = rebuilt(self.plain, self.types, classes, self.doubts, self.key)
+                self._live = rebuilt(self.plain, self.types, classes, self.gaps, self.key)
             except Inexact as error:
-                self.doubts = {"": f"{self.key!r} cannot be rebuilt: {error}"}
-                self._live = Doubtful(self.doubts[""])
+                self.gaps = {"": f"{self.key!r} cannot be rebuilt: {error}"}
+                self._live = UnknownValue(self.gaps[""])
         return self._live
 
-    def doubt(self, classes: Classes) -> str | None:
+    def first_gap(self, classes: Classes) -> str | None:
         """Why `live` is not exact."""
         self.live(classes)
-        return next(iter(self.doubts.values()), None)
+        return next(iter(self.gaps.values()), None)
 
     def viewed(self, classes: Classes) -> Shown:
         """As a span would show it today, when its classes may have gained a field."""
-        if self.types and self.doubt(classes) is None:
+        if self.types and self.first_gap(classes) is None:
             self._viewed = self._viewed or shown(self.live(classes), self.key)
             return self._viewed
         return Shown(as_plain(self.plain), {}, False) if self.is_stored else self.as_recorded
 
     @property
     def as_recorded(self) -> Shown:
-        return Shown(self.plain, self.types, not self.doubts)
+        return Shown(self.plain, self.types, not self.gaps)
 
 
 class Known(NamedTuple):
@@ -83,26 +83,28 @@ class Known(NamedTuple):
     lacks_keys: str | None = None
     """Why it may have more keys than these."""
 
-    def without_doubts(self, classes: Classes) -> dict[str, Any]:
+    def searchable_values(self, classes: Classes) -> dict[str, Any]:
         """Values that can be searched for secrets: one that is in doubt is as it was recorded."""
         values = self.values.items()
-        return {key: one.plain if one.doubt(classes) else one.live(classes) for key, one in values}
+        return {
+            key: one.plain if one.first_gap(classes) else one.live(classes) for key, one in values
+        }
 
     @property
-    def has_doubt(self) -> bool:
-        return bool(self.lacks_keys) or any(value.doubts for value in self.values.values())
+    def has_gaps(self) -> bool:
+        return bool(self.lacks_keys) or any(value.gaps for value in self.values.values())
 
 
 def split(
-    plain: Mapping[str, Any], types: Types, doubts: Mapping[str, str], prefix: str = ""
+    plain: Mapping[str, Any], types: Types, gaps: Mapping[str, str], prefix: str = ""
 ) -> dict[str, Value]:
     """A value for each key, from tables whose pointers begin with `prefix` and the key."""
     values = {key: Value(key, item) for key, item in plain.items()}
-    for table, name in ((types, "types"), (doubts, "doubts")):
+    for table, name in ((types, "types"), (gaps, "gaps")):
         for pointer, entry in table.items():
             if pointer.startswith(prefix + "/"):
                 key = pointer_keys(pointer := pointer.removeprefix(prefix))[0]
-                if key in values or name == "doubts":
+                if key in values or name == "gaps":
                     value = values.setdefault(key, Value(key, ABSENT))
                     getattr(value, name)[pointer.removeprefix(pointer_step(key))] = entry
     return values

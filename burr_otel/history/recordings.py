@@ -40,7 +40,7 @@ class Recording:
 
     `stored` is a redacted answer, as the checkpoint has it.
     """
-    calls_doubt: str | None = None
+    calls_gap: str | None = None
     """Why it may have made more."""
     previous_action: str | None = None
     first_attempt: int | None = None
@@ -82,7 +82,7 @@ def recording_of(around: Around, states: States, classes: Classes) -> Recording:
                         c | {"spare": True} for c in _calls_within(child, states, classes)
                     ]
     except Inexact as doubt:
-        found.calls, found.calls_doubt = [], str(doubt)
+        found.calls, found.calls_gap = [], str(doubt)
     return found
 
 
@@ -126,8 +126,8 @@ def _with_hidden_ones(inputs: Known, around: Around, classes: Classes) -> Known:
         for name, pointer in recorded.get("inputs_at", {}).items():  # type: ignore[union-attr]
             if (text := _stored_text(around, pointer, classes)) is not None:
                 inputs.values[name] = Value(name, text)
-            elif doubts := inputs.values[name].doubts:
-                doubts[""] = f"{next(iter(doubts.values()))} {remedies.FROM_THE_DATABASE}"
+            elif gaps := inputs.values[name].gaps:
+                gaps[""] = f"{next(iter(gaps.values()))} {remedies.FROM_THE_DATABASE}"
     return inputs
 
 
@@ -154,8 +154,8 @@ def _inputs(owner: Step | Turn, plain: Any, types: dict[str, str], loss: str | N
         return Known({}, f"The inputs are truncated. {loss or of_spans.TOO_LARGE}")
     values = split(plain, types, {})
     for key, value in values.items():
-        value.with_unknown_types_as_doubts(f"Input {key!r}")
-        value.doubts |= _doubts_in(owner, value.plain, f"Input {key!r}")
+        value.with_unknown_types_as_gaps(f"Input {key!r}")
+        value.gaps |= _gaps_in(owner, value.plain, f"Input {key!r}")
     return Known(values)
 
 
@@ -167,7 +167,7 @@ def inputs_of_turn(turn: Turn) -> Known:
     return Known(values, next((one.lacks_keys for one in found if one.lacks_keys), None))
 
 
-def _doubts_in(owner: Step | Turn, plain: Any, what: str) -> dict[str, str]:
+def _gaps_in(owner: Step | Turn, plain: Any, what: str) -> dict[str, str]:
     found = {}
     for pointer, text in texts_in(plain):
         if owner[names.REDACTED] and markers.HIDDEN in text:
@@ -186,13 +186,13 @@ def _result(around: Around, classes: Classes) -> Value | None:
         is_unreadable = step[names.RESULT] is not None
         reason = f"The result is truncated. {loss or of_spans.DAMAGED}"
         return Value("result", {}, {}, {"": reason}) if is_unreadable else None
-    doubts = _doubts_in(step, plain, "The result")
+    gaps = _gaps_in(step, plain, "The result")
     for key, item in plain.items() if type(plain) is dict else ():
         same = type(item) is str and re.fullmatch(r"<as (/[^/]*) in the state>", item)
         if same and (value := around.after.values.get(pointer_keys(same[1])[0])):
             plain[key] = value.viewed(classes).plain
-            doubts |= {pointer_step(key) + at: why for at, why in value.doubts.items()}
-    return Value("result", plain, {}, doubts)
+            gaps |= {pointer_step(key) + at: why for at, why in value.gaps.items()}
+    return Value("result", plain, {}, gaps)
 
 
 def _of_children(step: Step, states: States) -> Iterator[Around]:
@@ -235,6 +235,6 @@ def _own_calls(around: Around, classes: Classes) -> list[dict[str, Any]]:
                 call | {"step": step.span_id, "stored": text}
                 for call, text in zip(calls, texts, strict=True)
             ]
-    doubts = [*(why for value in views for why in value.doubts.values()), around.before.lacks_keys]
-    reason = loss or next(filter(None, doubts), None) or of_spans.TOO_LARGE
+    gaps = [*(why for value in views for why in value.gaps.values()), around.before.lacks_keys]
+    reason = loss or next(filter(None, gaps), None) or of_spans.TOO_LARGE
     raise Inexact(f"The record of its external calls is incomplete. {reason}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from burr_otel.history.apps import App, Step
-from burr_otel.history.state_builder import replayed
+from burr_otel.history.state_builder import builder_after
 from burr_otel.reading import TraceError
 
 
@@ -47,10 +47,10 @@ def state_at(app: App, sequence_id: int | None = None) -> Snapshot:
                 f"{line[0].sequence_id} to step {line[-1].sequence_id}."
             )
         line = line[: places[-1] + 1]
-    replay = replayed(line)
-    gaps = [*replay.gaps, *(app.gaps_at_end() if sequence_id is None else ())]
+    builder = builder_after(line)
+    gaps = [*builder.gaps, *(app.gaps_at_end() if sequence_id is None else ())]
     saved = [step for step in line if step.status != "unsaved"]  # the others left no checkpoint
-    return Snapshot(saved[-1] if saved else line[-1], replay.state, gaps)
+    return Snapshot(saved[-1] if saved else line[-1], builder.state, gaps)
 
 
 def step_at(app: App, sequence_id: int) -> Step:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from burr_core.state.copying import own_copy
 from burr_otel import names
@@ -14,6 +14,7 @@ from burr_otel.history.patches import (
     UNKNOWN_EDIT,
     Operation,
     Path,
+    Recorded,
     flaws,
     inexact_step,
     is_exact,
@@ -23,23 +24,34 @@ from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.splices import apply_splices
 from burr_otel.notation.text import checksum, pointer_keys
 
-if TYPE_CHECKING:
-    from burr_otel.history.apps import Recorded, Step
-
 ABSENT: Any = object()
-"""What `Replay.value_at` gives where the state has nothing."""
+"""What `StateBuilder.value_at` gives where the state has nothing."""
+
+
+class RecordedStep(Protocol):
+    """The part of `apps.Step` that a `StateBuilder` needs. That class documents each member."""
+
+    gap: str | None
+
+    def __getitem__(self, attribute: str) -> Any: ...
+
+    def document(self, attribute: str) -> tuple[Any, str | None]: ...
+
+    def recorded(self) -> tuple[Recorded, Recorded]: ...
+
+    def why_changes_are_missing(self, patches: tuple[Recorded, Recorded]) -> str | None: ...
 
 
 class KnownState(NamedTuple):
     """A rebuilt state, with what is in doubt."""
 
     values: dict[str, Any]
-    doubts: Mapping[str, Mapping[Path, str]]
+    gaps: Mapping[str, Mapping[Path, str]]
     """By top-level key, the reason for each place that is not exact."""
     lacks_keys: str | None
 
 
-class Replay:
+class StateBuilder:
     """A key whose value is unknown is left out. One with a cut or hidden part keeps its marker.
 
     A doubt belongs to one place. It moves with that place in a list, and ends when the place is
@@ -50,27 +62,29 @@ class Replay:
         self.state: dict[str, Any] = {}
         self.lacks_keys: str | None = None
         """Why keys may be missing altogether."""
-        self._doubts: dict[Any, dict[Path, str]] = {}
+        self._gaps: dict[Any, dict[Path, str]] = {}
 
     @property
-    def doubtful_keys(self) -> set[str]:
+    def inexact_keys(self) -> set[str]:
         """The top-level keys that are left out, or not exact."""
-        return {key for key, places in self._doubts.items() if places}
+        return {key for key, places in self._gaps.items() if places}
 
     @property
     def gaps(self) -> list[str]:
         """Every reason why the state is not exact, each with its remedy."""
-        reasons = (reason for places in self._doubts.values() for reason in places.values())
+        reasons = (reason for places in self._gaps.values() for reason in places.values())
         return list(dict.fromkeys(filter(None, (self.lacks_keys, *reasons))))
 
-    def advance(self, step: Step, complete: bool = False) -> list[list[Operation] | None]:
+    def advance(self, step: RecordedStep, complete: bool = False) -> list[list[Operation] | None]:
         """Apply the step's edits and its diff.
 
         With `complete` it returns them, with the whole values that the state before supplies.
         """
         return list(self.stages(step, complete))
 
-    def stages(self, step: Step, complete: bool = False) -> Iterator[list[Operation] | None]:
+    def stages(
+        self, step: RecordedStep, complete: bool = False
+    ) -> Iterator[list[Operation] | None]:
         """As `advance`, with a stop after the edits, at the state that the action got."""
         if step.gap:
             self._forget(step.gap)
@@ -94,44 +108,44 @@ class Replay:
                     self._leave_out(key, f"its changes in {step} are truncated. {remedy}")
         yield diff
 
-    def branched(self) -> Replay:
+    def branched(self) -> StateBuilder:
         """A copy that can go its own way."""
         other = copy.copy(self)
         other.state = own_copy(self.state)
-        other._doubts = {key: places.copy() for key, places in self._doubts.items()}
+        other._gaps = {key: places.copy() for key, places in self._gaps.items()}
         return other
 
     def known(self) -> KnownState:
-        """The state and its doubts, not copied."""
-        return KnownState(self.state, self._doubts, self.lacks_keys)
+        """The state and its gaps, not copied."""
+        return KnownState(self.state, self._gaps, self.lacks_keys)
 
     def value_at(self, keys: list[str]) -> Any:
         """The value that these keys lead to, or `ABSENT`."""
         return _item(*self._locate(keys)) if keys else self.state
 
-    def doubts_about(self, keys: list[str]) -> list[str]:
+    def gaps_at(self, keys: list[str]) -> list[str]:
         """Why the value that these keys lead to is not exact."""
         if self.lacks_keys and keys[0] not in self.state:
             return [self.lacks_keys]
         return [
             reason
-            for place, reason in self._doubts.get(keys[0], {}).items()
+            for place, reason in self._gaps.get(keys[0], {}).items()
             if list(map(str, place[: len(keys)])) == keys[: len(place)]
         ]
 
-    def _patches(self, step: Step) -> tuple[Recorded, Recorded]:
+    def _patches(self, step: RecordedStep) -> tuple[Recorded, Recorded]:
         return step.recorded()
 
     def _forget(self, reason: str) -> None:
-        self.state, self._doubts = {}, {}
+        self.state, self._gaps = {}, {}
         self.lacks_keys = f"{reason} Only keys set since then are known."
 
     def _leave_out(self, key: str, reason: str) -> None:
         self.state.pop(key, None)
-        self._doubts[key] = {(key,): f"Key {key!r} is left out: {reason}"}
+        self._gaps[key] = {(key,): f"Key {key!r} is left out: {reason}"}
 
     def _apply(
-        self, operation: Operation, step: Step, loss: str | None, complete: bool
+        self, operation: Operation, step: RecordedStep, loss: str | None, complete: bool
     ) -> Operation:
         keys = pointer_keys(operation["path"])
         holder, path = self._locate(keys)
@@ -143,7 +157,7 @@ class Replay:
             shown["old"] = old
         if not keys:
             whole = operation.get("value")
-            self.state, self._doubts = whole if isinstance(whole, dict) else {}, {}
+            self.state, self._gaps = whole if isinstance(whole, dict) else {}, {}
             self.lacks_keys = None
             self._note_change((), operation, False)
         elif is_spliced and operation["value"] == UNKNOWN_EDIT and not self._has_text(old, path):
@@ -173,7 +187,7 @@ class Replay:
         return holder, path
 
     def _is_known(self, path: Path) -> bool:
-        places = self._doubts.get(path[0], ())
+        places = self._gaps.get(path[0], ())
         return not any(place[: len(path)] == path[: len(place)] for place in places)
 
     def _has_text(self, old: Any, path: Path) -> bool:
@@ -181,8 +195,8 @@ class Replay:
         return type(old) is str and (self._is_known(path) or HIDDEN in old)
 
     def _note_change(self, path: Path, operation: Operation, is_in_list: bool) -> None:
-        """Move or drop the doubts about the place that has changed."""
-        if not path or not (places := self._doubts.get(path[0])):
+        """Move or drop the gaps about the place that has changed."""
+        if not path or not (places := self._gaps.get(path[0])):
             return
         depth, kept = len(path) - 1, {}
         shift = {"add": 1, "remove": -1}.get(operation["op"], 0) if is_in_list else 0
@@ -194,22 +208,24 @@ class Replay:
                 if index >= int(path[depth]):
                     place = (*place[:depth], index + shift, *place[depth + 1 :])
             kept[place] = reason
-        self._doubts[path[0]] = kept
+        self._gaps[path[0]] = kept
 
-    def _note_flaws(self, operation: Operation, path: Path, step: Step, loss: str | None) -> None:
+    def _note_flaws(
+        self, operation: Operation, path: Path, step: RecordedStep, loss: str | None
+    ) -> None:
         depth = inexact_step(operation)
         for below, word, remedy in flaws(operation, loss):
             # Keys that are cut or hidden may collide, so the doubt is about what holds them.
             place = (*path, *below) if depth is None else path[: max(depth, 1)]
             if place:
                 reason = f"Key {place[0]!r} is {word} in {step}. {remedy}"
-                self._doubts.setdefault(place[0], {}).setdefault(place, reason)
+                self._gaps.setdefault(place[0], {}).setdefault(place, reason)
             else:
                 self.lacks_keys = f"The state is {word} in {step}. {remedy}"
 
-    def _note_unapplied(self, keys: list[str], step: Step) -> None:
+    def _note_unapplied(self, keys: list[str], step: RecordedStep) -> None:
         """A change to what is unknown anyway needs no reason of its own."""
-        places = self._doubts.get(keys[0], ())
+        places = self._gaps.get(keys[0], ())
         if any(list(map(str, place)) == keys[: len(place)] for place in places):
             return
         if keys[0] in self.state or self.lacks_keys is None:
@@ -249,9 +265,9 @@ def _change(holder: Any, path: Path, operation: Operation) -> bool:
     return True
 
 
-def replayed(steps: Iterable[Step], after: Replay | None = None) -> Replay:
+def builder_after(steps: Iterable[RecordedStep], after: StateBuilder | None = None) -> StateBuilder:
     """The state after these steps, from nothing or from a copy of `after`."""
-    replay = after.branched() if after else Replay()
+    builder = after.branched() if after else StateBuilder()
     for step in steps:
-        replay.advance(step)
-    return replay
+        builder.advance(step)
+    return builder

@@ -12,7 +12,7 @@ from burr_otel import names
 from burr_otel.history.apps import App, Step
 from burr_otel.history.patches import top_level_key
 from burr_otel.history.recorded_values import Known, Value
-from burr_otel.history.typed_state_builder import TypedReplay
+from burr_otel.history.typed_state_builder import TypedStateBuilder
 from burr_otel.values import stored_secrets
 
 if TYPE_CHECKING:
@@ -67,17 +67,19 @@ class States:
         """
         pending = dict.fromkeys(filter(wanted, app.steps))
         while pending:
-            replay = TypedReplay(self._is_apache)
+            builder = TypedStateBuilder(self._is_apache)
             for step in next(reversed(pending)).line():
                 if step not in pending:
-                    replay.advance(step)
+                    builder.advance(step)
                     continue
                 del pending[step]
-                (edits, before), (_, after) = ((ops, replay.typed()) for ops in replay.stages(step))
+                (edits, before), (_, after) = (
+                    (ops, builder.typed()) for ops in builder.stages(step)
+                )
                 if self.store is None:
                     yield Around(step, before, after)
                     continue
-                lacks_values = before.has_doubt or after.has_doubt
+                lacks_values = before.has_gaps or after.has_gaps
                 if lacks_values or will_run(step):
                     before, after = self._with_rows(step, edits, before, after)
                 yield Around(step, before, after, lacks_values and self.rows_found > 0)

@@ -9,10 +9,9 @@ from typing import Any
 
 from burr_core.state.copying import own_copy
 from burr_otel import names
-from burr_otel.history.apps import Recorded, Step
-from burr_otel.history.patches import Operation, Path, top_level_key
+from burr_otel.history.patches import Operation, Path, Recorded, top_level_key
 from burr_otel.history.recorded_values import ABSENT, Known, Value, is_cut, is_excluded, texts_in
-from burr_otel.history.state_builder import Replay
+from burr_otel.history.state_builder import RecordedStep, StateBuilder
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import UNKNOWN, Types, ungrouped
 
@@ -39,7 +38,7 @@ class _Node:
             yield from node.listed(pointer + pointer_step(key))
 
 
-def recorded_types(step: Step) -> dict[str, Any] | str:
+def recorded_types(step: RecordedStep) -> dict[str, Any] | str:
     """Its `burr.types`, or else why they are not known."""
     if step[names.FORMAT] is None:
         return "old"
@@ -50,7 +49,7 @@ def recorded_types(step: Step) -> dict[str, Any] | str:
     return found if type(found) is dict and is_whole and loss is None else "lost"
 
 
-class TypedReplay(Replay):
+class TypedStateBuilder(StateBuilder):
     """With `is_apache`, a value that its stores do not keep is in doubt after a resume."""
 
     def __init__(self, is_apache: bool = False) -> None:
@@ -63,26 +62,26 @@ class TypedReplay(Replay):
         """The state as it stands. It is not changed by later steps."""
         if self._seen_state is not self.state:  # it was forgotten, or replaced whole
             self._values, self._seen_state = {}, self.state
-        keys = {*self.state, *self.doubtful_keys}
+        keys = {*self.state, *self.inexact_keys}
         for key in keys - self._values.keys():
             self._values[key] = self._value(key)
         values = {key: self._values[key] for key in (*self.state, *keys - self.state.keys())}
         return Known(values, self.lacks_keys)
 
     def _value(self, key: str) -> Value:
-        doubts = {
+        gaps = {
             "".join(pointer_step(str(part)) for part in place[1:]): reason
-            for place, reason in self._doubts.get(key, {}).items()
+            for place, reason in self._gaps.get(key, {}).items()
         }
         if key not in self.state:
-            return Value(key, ABSENT, {}, doubts)
+            return Value(key, ABSENT, {}, gaps)
         types = dict(self._types.below[key].listed()) if key in self._types.below else {}
-        value = Value(key, own_copy({"": self.state[key]})[""], types, doubts)
-        return value.with_unknown_types_as_doubts(f"Key {key!r}")
+        value = Value(key, own_copy({"": self.state[key]})[""], types, gaps)
+        return value.with_unknown_types_as_gaps(f"Key {key!r}")
 
-    def _patches(self, step: Step) -> tuple[Recorded, Recorded]:
+    def _patches(self, step: RecordedStep) -> tuple[Recorded, Recorded]:
         if self._is_apache and step[names.ORIGIN_KIND]:
-            self._doubt_what_was_stored()
+            self._forget_stored_types()
         patches, recorded = step.recorded(), recorded_types(step)
         for part, patch in zip(("edits", "diff"), patches, strict=True):
             try:
@@ -99,7 +98,7 @@ class TypedReplay(Replay):
                     operation["types"] = _all_unknown(operation, recorded)
         return patches
 
-    def _doubt_what_was_stored(self) -> None:
+    def _forget_stored_types(self) -> None:
         for key, node in self._types.below.items():
             outermost = (node.name,) if node.name else (one.name for one in node.below.values())
             if not all(str(name).startswith(_KEPT_BY_APACHE_BURR) for name in outermost):

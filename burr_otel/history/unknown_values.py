@@ -9,7 +9,7 @@ class NotKnown(BaseException):
     """A value that is not known was used. A user's `except Exception` must not hide that."""
 
 
-class Doubtful:
+class UnknownValue:
     """Stands for a value that is not known. Any use of it ends the evaluation."""
 
     def __init__(self, reason: str) -> None:
@@ -25,4 +25,4 @@ _USES = "bool len iter contains getitem eq ne lt le gt ge hash repr str int floa
 _USES += " call format setitem delitem reversed round enter"
 _OPERATORS = "add sub mul truediv floordiv mod pow"
 for _use in (*_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))):
-    setattr(Doubtful, f"__{_use}__", Doubtful._refuse)
+    setattr(UnknownValue, f"__{_use}__", UnknownValue._refuse)

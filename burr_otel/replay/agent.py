@@ -31,7 +31,7 @@ from burr_otel.history import skip_remedies as remedies
 from burr_otel.history.live_values import Classes, classes_in, hints_of
 from burr_otel.history.recorded_values import is_cut
 from burr_otel.history.recordings import Recording
-from burr_otel.history.unknown_values import Doubtful, NotKnown
+from burr_otel.history.unknown_values import NotKnown, UnknownValue
 from burr_otel.notation import markers
 from burr_otel.reading import TraceError
 from burr_otel.replay.guard import Stop
@@ -191,7 +191,7 @@ def _fallback(action: str, caught: str | None) -> Attempt | None:
     kind, _, message = caught.partition(": ")
     if markers.HIDDEN in message or is_cut(message):
         reason = "The message of the error before it is redacted or cut. Replay another such step."
-        return Attempt(action, cause=Cause("", "", kind, Doubtful(reason)))  # type: ignore[arg-type]
+        return Attempt(action, cause=Cause("", "", kind, UnknownValue(reason)))  # type: ignore[arg-type]
     return Attempt(action, cause=Cause("", "", kind, message))
 
 

@@ -52,7 +52,7 @@ def as_data(recording: Recording) -> dict[str, Any]:
         for key, value in values.items():
             prefix = f"/{place}{pointer_step(key)}"
             types.update({prefix + pointer: name for pointer, name in value.types.items()})
-            unknown.update({prefix + pointer: why for pointer, why in value.doubts.items()})
+            unknown.update({prefix + pointer: why for pointer, why in value.gaps.items()})
         return {key: value.plain for key, value in values.items() if value.plain is not ABSENT}
 
     before, after = recording.before.values, recording.after.values
@@ -66,11 +66,11 @@ def as_data(recording: Recording) -> dict[str, Any]:
     expected |= {"removed": [key for key in before if key not in after], "error": recording.error}
     if recording.result is not None:
         expected["result"] = recording.result.plain
-        unknown |= {f"/result{at}": why for at, why in recording.result.doubts.items()}
+        unknown |= {f"/result{at}": why for at, why in recording.result.gaps.items()}
     for place, why in (
         ("/state", recording.before.lacks_keys),
         ("/inputs", recording.inputs.lacks_keys),
-        ("/calls", recording.calls_doubt),
+        ("/calls", recording.calls_gap),
         ("/expected", recording.after.lacks_keys),
     ):
         unknown |= {place: why} if why else {}

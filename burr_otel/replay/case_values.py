@@ -48,11 +48,13 @@ class CaseValues:
         return chosen
 
     def _searchable(self, value: Value) -> Any:
-        return as_plain(value.plain) if value.doubt(self._classes) else value.live(self._classes)
+        return (
+            as_plain(value.plain) if value.first_gap(self._classes) else value.live(self._classes)
+        )
 
     def _from_checkpoint(self, value: Value, own: Value | None, settings: Settings) -> Value:
         key = value.key
-        if value.doubt(self._classes):  # Only its class says which of its fields are private.
+        if value.first_gap(self._classes):  # Only its class says which of its fields are private.
             return _left_out(key, own, "its class is not loaded")
         live = value.live(self._classes)
         whole, safe = shown(live, key), exported(settings, key, live)
@@ -76,6 +78,6 @@ def _left_out(key: str, own: Value | None, why: str) -> Value:
 
 def _is_better_from_spans(value: Value) -> bool:
     """Spans are easier to read, and a case must not show what the hook was told to hide."""
-    is_hidden = any(why.endswith(_PRIVATE) for why in value.doubts.values())
+    is_hidden = any(why.endswith(_PRIVATE) for why in value.gaps.values())
     is_marked = any(text == "<not shown>" or is_excluded(text) for _, text in texts_in(value.plain))
-    return not value.doubts or is_hidden or is_marked
+    return not value.gaps or is_hidden or is_marked

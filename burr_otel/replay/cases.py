@@ -77,9 +77,9 @@ def save_case(
     recording.calls = [_tidied(call) for call in recording.calls]
     case_file.write(path, recording)
     needed = [*filter(None, map(before.get, sorted(declared))), *recording.inputs.values.values()]
-    reasons = [why for value in needed for why in value.doubts.values()]
+    reasons = [why for value in needed for why in value.gaps.values()]
     reasons += [recording.before.lacks_keys or "", recording.inputs.lacks_keys or ""]
-    return list(dict.fromkeys(filter(None, [*reasons, recording.calls_doubt])))
+    return list(dict.fromkeys(filter(None, [*reasons, recording.calls_gap])))
 
 
 def _tidied(call: dict[str, Any]) -> dict[str, Any]:
@@ -91,8 +91,8 @@ def _tidied(call: dict[str, Any]) -> dict[str, Any]:
 def _as_expected(value: Value) -> Value:
     """In an outcome a secret is no doubt: it stands for any text."""
     hidden = (*SECRETS, remedies.ALLOW)
-    doubts = {at: why for at, why in value.doubts.items() if not why.endswith(hidden)}
-    return Value(value.key, value.plain, value.types, doubts)
+    gaps = {at: why for at, why in value.gaps.items() if not why.endswith(hidden)}
+    return Value(value.key, value.plain, value.types, gaps)
 
 
 def replay_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True) -> Verdict:
@@ -143,7 +143,7 @@ def accept_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
 
 
 def _with_outcome(
-    recording: Recording, outcome: step_runner.Outcome, settings: Settings
+    recording: Recording, outcome: step_runner.ActionOutcome, settings: Settings
 ) -> Recording:
     after = dict(recording.before.values)
     for key, today in outcome.state.items():
@@ -151,7 +151,7 @@ def _with_outcome(
             del after[key]
         elif key not in after or dumps(after[key].as_recorded[:2]) != dumps(today[:2]):
             value = Value(key, redacted(settings, {key: today.plain})[key], today.types)
-            after[key] = value.with_unknown_types_as_doubts(f"Key {key!r}")
+            after[key] = value.with_unknown_types_as_gaps(f"Key {key!r}")
     result = redacted(settings, {"result": shown(outcome.result).plain or None})["result"]
     calls = outcome.calls.made
     return replace(

@@ -167,7 +167,7 @@ def _inputs(agent: Agent, turn: Turn, steps: list[Step]) -> dict[str, Any]:
     needed = {name for step in steps for name in step.inputs or ()}
     doubt = known.lacks_keys if steps else None
     for key, value in known.values.items():
-        if (reason := value.doubt(agent.classes)) is None:
+        if (reason := value.first_gap(agent.classes)) is None:
             values[key] = value.live(agent.classes)
         elif key in needed:
             doubt = reason

@@ -86,7 +86,7 @@ class Privacy:
 
         def settings() -> Settings:
             found = self.for_any_values if has_more_than_spans else self.for_span_values
-            return hiding_copies(found, known.without_doubts(classes), secrets)
+            return hiding_copies(found, known.searchable_values(classes), secrets)
 
         return functools.cache(settings)
 

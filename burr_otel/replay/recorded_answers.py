@@ -16,7 +16,7 @@ from burr_otel.history import skip_remedies as remedies
 from burr_otel.history.live_values import Classes, Inexact, classes_in, hints_of, rebuilt
 from burr_otel.history.recorded_errors import rebuilt_error
 from burr_otel.history.recorded_values import is_excluded, texts_in
-from burr_otel.history.unknown_values import Doubtful, NotKnown
+from burr_otel.history.unknown_values import NotKnown, UnknownValue
 from burr_otel.notation.text import dumps
 from burr_otel.notation.types import UNKNOWN, TypeName, ungrouped
 from burr_otel.replay import matchers
@@ -39,7 +39,7 @@ def refuse(function: Callable[..., Any], arguments: dict[str, Any] | None) -> An
     )
 
 
-class StandIn:
+class RecordedAnswers:
     """A call gets the first unused record with its function and arguments, so order is free.
 
     If it `accepts`, a call with other arguments gets the nearest record, which takes them over.
@@ -48,11 +48,11 @@ class StandIn:
     def __init__(
         self, calls: list[Record], doubt: str | None, classes: Classes, accepts: bool = False
     ) -> None:
-        self._calls, self._doubt, self._classes, self._accepts = calls, doubt, classes, accepts
+        self._calls, self._calls_gap, self._classes, self._accepts = calls, doubt, classes, accepts
         self._unused, self._answered = dict(enumerate(calls)), set[int]()
         self._lock = threading.Lock()
         self.differences: list[Difference] = []
-        self.doubts: list[str] = []
+        self.gaps: list[str] = []
         self.raised: list[BaseException] = []
 
     @property
@@ -71,7 +71,7 @@ class StandIn:
             with self._lock:
                 number = self._take(name_of(function), shown_arguments(arguments or {}))
         except NotKnown as doubt:
-            self.doubts.append(str(doubt))
+            self.gaps.append(str(doubt))
             raise
         answer = _Answer(self._calls[number], function, self._classes, self)
         if inspect.isasyncgenfunction(function):
@@ -93,11 +93,11 @@ class StandIn:
         return number
 
     def _nearest(self, name: str, arguments: dict[str, Any], own: dict[int, Record]) -> int:
-        if doubt := self._doubt or next(
-            filter(None, map(_doubt_about_arguments, own.values())), None
+        if doubt := self._calls_gap or next(
+            filter(None, map(_gap_in_arguments, own.values())), None
         ):
             raise NotKnown(doubt)
-        if f"<{Doubtful.__name__}>" in dumps(arguments):
+        if f"<{UnknownValue.__name__}>" in dumps(arguments):
             raise NotKnown(
                 f"{name}() is given a value that is not known. {remedies.FROM_THE_DATABASE}"
             )
@@ -139,7 +139,7 @@ def _unknown_in_arguments(call: Record) -> str | None:
     return remedies.for_unknown_type(what, TypeName.parse(name).cls) if name else None
 
 
-def _doubt_about_arguments(call: Record) -> str | None:
+def _gap_in_arguments(call: Record) -> str | None:
     if any(is_excluded(text) for _, text in texts_in(call["arguments"])):
         return remedies.for_unknown_type(f"An argument of {call['function']}()", "excluded")
     return _unknown_in_arguments(call)
@@ -147,7 +147,7 @@ def _doubt_about_arguments(call: Record) -> str | None:
 
 class _Answer:
     def __init__(
-        self, call: Record, function: Callable[..., Any], classes: Classes, owner: StandIn
+        self, call: Record, function: Callable[..., Any], classes: Classes, owner: RecordedAnswers
     ) -> None:
         self._call, self._function, self._classes, self._owner = call, function, classes, owner
         self._what = f"The answer of {call['function']}()"
@@ -158,7 +158,7 @@ class _Answer:
             self._types.setdefault(place, {})[pointer.removeprefix(place)] = name
 
     def _give_up(self, reason: str) -> NotKnown:
-        self._owner.doubts.append(reason)
+        self._owner.gaps.append(reason)
         return NotKnown(reason)
 
     def _value(self, plain: Any, place: str) -> Any:

@@ -15,7 +15,7 @@ from burr_otel.history.recorded_errors import error_classes
 from burr_otel.history.recorded_values import Known
 from burr_otel.history.step_states import Around
 from burr_otel.history.typed_state_builder import recorded_types
-from burr_otel.history.unknown_values import Doubtful, NotKnown
+from burr_otel.history.unknown_values import NotKnown, UnknownValue
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.privacy import Rules
 from burr_otel.values import described
@@ -84,20 +84,20 @@ class Router:
         self, source: str, sequence_id: int, state: Known, recorded: str, rules: Rules
     ) -> str | None:
         edges = self._edges.get(source, [])
-        doubts: list[str] = []
+        gaps: list[str] = []
         try:
-            today = _goes(self._choose(edges, source, sequence_id, state, doubts))
+            today = _goes(self._choose(edges, source, sequence_id, state, gaps))
         except Exception as error:
-            nearby = state.without_doubts(self._agent.classes)
+            nearby = state.searchable_values(self._agent.classes)
             today = f"fails with {described(rules(), error, nearby)}"
         if today == recorded:
             return None
-        if doubts:  # a test such as `is None` passes over a value that is not known
-            raise NotKnown(doubts[0])
+        if gaps:  # a test such as `is None` passes over a value that is not known
+            raise NotKnown(gaps[0])
         return f"after {source} it {today}, where it {_in_the_past(recorded)}"
 
     def _choose(
-        self, edges: list[Any], source: str, sequence_id: int, state: Known, doubts: list[str]
+        self, edges: list[Any], source: str, sequence_id: int, state: Known, gaps: list[str]
     ) -> str | None:
         values: dict[str, Any] | None = None
         for edge in edges:
@@ -110,17 +110,17 @@ class Router:
             for key in reads:
                 if key not in values and state.lacks_keys:
                     raise NotKnown(state.lacks_keys)
-                if type(values.get(key)) is Doubtful:
-                    raise NotKnown(state.values[key].doubt(classes))
+                if type(values.get(key)) is UnknownValue:
+                    raise NotKnown(state.values[key].first_gap(classes))
             read = own_copy({key: values[key] for key in reads if key in values}, records=True)
             try:
                 holds = edge.condition.run(self._agent.state(values | read))["PROCEED"]
             except Exception:
-                doubts += [
+                gaps += [
                     why
                     for key in read
                     if key in state.values
-                    for why in state.values[key].doubts.values()
+                    for why in state.values[key].gaps.values()
                 ]
                 raise
             if holds:

@@ -17,23 +17,23 @@ from burr_otel.history import skip_remedies as remedies
 from burr_otel.history.live_values import Inexact
 from burr_otel.history.recorded_values import ABSENT, Value
 from burr_otel.history.recordings import Recording
-from burr_otel.history.unknown_values import Doubtful, NotKnown
+from burr_otel.history.unknown_values import NotKnown, UnknownValue
 from burr_otel.notation.text import dumps, pointer_step
 from burr_otel.notation.types import UNKNOWN, TypeName
 from burr_otel.replay import matchers
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.guard import Guard, stop_behind
 from burr_otel.replay.privacy import Rules, without_secrets
-from burr_otel.replay.recorded_answers import Diverged, StandIn
+from burr_otel.replay.recorded_answers import Diverged, RecordedAnswers
 from burr_otel.replay.verdicts import Difference, Verdict
 from burr_otel.values import Shown, described, shown
 
 
 @dataclass
-class Outcome:
+class ActionOutcome:
     """What the action did today."""
 
-    calls: StandIn
+    calls: RecordedAnswers
     result: Any = None
     error: BaseException | None = None
     error_text: str | None = None
@@ -43,7 +43,7 @@ class Outcome:
     """The keys that it may have changed. None for one that it removed."""
 
 
-def run(agent: Agent, recording: Recording, rules: Rules, accepts: bool = False) -> Outcome:
+def run(agent: Agent, recording: Recording, rules: Rules, accepts: bool = False) -> ActionOutcome:
     """Run the recorded step's action. Raises Inexact if something that it needs is not known."""
     action, before, classes = agent.actions[recording.action], recording.before, agent.classes
     declared = [*action.reads, *action.writes]
@@ -51,31 +51,31 @@ def run(agent: Agent, recording: Recording, rules: Rules, accepts: bool = False)
         if key not in before.values and before.lacks_keys:
             raise Inexact(before.lacks_keys)
     needed = [*filter(None, map(before.values.get, declared)), *recording.inputs.values.values()]
-    for doubt in (recording.inputs.lacks_keys, *(value.doubt(classes) for value in needed)):
+    for doubt in (recording.inputs.lacks_keys, *(value.first_gap(classes) for value in needed)):
         if doubt:
             raise Inexact(doubt)
     originals = {
-        key: Doubtful(doubt) if (doubt := value.doubt(classes)) else value.live(classes)
+        key: UnknownValue(doubt) if (doubt := value.first_gap(classes)) else value.live(classes)
         for key, value in before.values.items()
     }
     inputs = {key: value.live(classes) for key, value in recording.inputs.values.items()}
     given = own_copy(originals, stored=True)
-    outcome = Outcome(StandIn(recording.calls, recording.calls_doubt, classes, accepts))
+    outcome = ActionOutcome(RecordedAnswers(recording.calls, recording.calls_gap, classes, accepts))
     app, inputs = agent.app_for(recording, dict(given)), own_copy(inputs, stored=True)
     try:
         with standing_in(outcome.calls):
             outcome.result, state = agent.step(app, recording.action, inputs)
     except ExternalCallRefused as error:
-        outcome.calls.doubts.append(f"{error} {remedies.IN_THE_STEP}")
+        outcome.calls.gaps.append(f"{error} {remedies.IN_THE_STEP}")
     except (Exception, SystemExit) as error:
-        nearby = before.without_doubts(classes), inputs
+        nearby = before.searchable_values(classes), inputs
         outcome.error, outcome.error_text = error, described(rules(), error, *nearby)
     except Diverged:
         pass
     except BaseException as error:
-        if not (isinstance(error, NotKnown) or outcome.calls.differences or outcome.calls.doubts):
+        if not (isinstance(error, NotKnown) or outcome.calls.differences or outcome.calls.gaps):
             raise
-        outcome.calls.doubts += [str(error)] if isinstance(error, NotKnown) else []
+        outcome.calls.gaps += [str(error)] if isinstance(error, NotKnown) else []
     else:
         outcome.live = state
         for key in (key for key in {**given, **state} if not is_reserved(key)):
@@ -83,8 +83,8 @@ def run(agent: Agent, recording: Recording, rules: Rules, accepts: bool = False)
                 outcome.state[key] = None
             elif state[key] is not given.get(key, ABSENT) or _is_edited(originals[key], state[key]):
                 outcome.state[key] = shown(state[key], key)
-    if outcome.calls.doubts and not outcome.calls.differences:
-        raise Inexact(outcome.calls.doubts[0])
+    if outcome.calls.gaps and not outcome.calls.differences:
+        raise Inexact(outcome.calls.gaps[0])
     return outcome
 
 
@@ -137,7 +137,7 @@ def judge(
 def _compare(
     agent: Agent,
     recording: Recording,
-    outcome: Outcome,
+    outcome: ActionOutcome,
     rules: Rules,
     verdict: Verdict,
     is_case: bool,
@@ -147,22 +147,24 @@ def _compare(
     if not outcome.calls.differences and not (found and outcome.error_text):
         found += outcome.calls.not_made()
     # It may have passed over a value that is not known, or looked for a key that was lost.
-    is_tainted = found and Doubtful.__name__ in dumps(found)
+    is_tainted = found and UnknownValue.__name__ in dumps(found)
     if is_tainted or (found and recording.before.lacks_keys):
-        unknown = (why for v in recording.before.values.values() for why in v.doubts.values())
+        unknown = (why for v in recording.before.values.values() for why in v.gaps.values())
         verdict.reasons.append(recording.before.lacks_keys or next(unknown, remedies.PLAIN_DATA))
     else:
         found = [without_secrets(difference, rules()) for difference in found]
         verdict.differences += dict(zip(map(dumps, found), found, strict=True)).values()
-        verdict.reasons += comparison.doubts
+        verdict.reasons += comparison.gaps
 
 
 class _Comparison:
-    def __init__(self, agent: Agent, recording: Recording, outcome: Outcome, is_case: bool) -> None:
+    def __init__(
+        self, agent: Agent, recording: Recording, outcome: ActionOutcome, is_case: bool
+    ) -> None:
         self._agent, self._recording, self._outcome = agent, recording, outcome
         self._is_case = is_case
         self._changes = matchers.changes if is_case else differences
-        self.doubts = [recording.calls_doubt] if recording.calls_doubt and is_case else []
+        self.gaps = [recording.calls_gap] if recording.calls_gap and is_case else []
 
     def _of_errors(self) -> Iterator[Difference]:
         then, error, now = self._recording.error, self._outcome.error, self._outcome.error_text
@@ -171,7 +173,7 @@ class _Comparison:
             found = matchers.are_one_error(then, _whole_text(error))
             is_same, is_replayed = found is not False, error in self._outcome.calls.raised
             if found is None and not is_replayed and not self._is_case:
-                self.doubts.append(remedies.PART_OF_A_MESSAGE)
+                self.gaps.append(remedies.PART_OF_A_MESSAGE)
         if not is_same:
             words = f"fails with {now}" if now else "no longer fails"
             past = f", where it failed with {then}" if now else f" with {then}"
@@ -184,7 +186,7 @@ class _Comparison:
             return
         before, after = recording.before.values, recording.after.values
         if recording.after.lacks_keys and not recording.before.lacks_keys:
-            self.doubts.append(recording.after.lacks_keys)
+            self.gaps.append(recording.after.lacks_keys)
             return
         changed = [key for key in {**before, **after} if before.get(key) is not after.get(key)]
         for key in dict.fromkeys([*changed, *outcome.state]):
@@ -208,24 +210,24 @@ class _Comparison:
             and today == value.as_recorded
             and matchers.may_be(value.plain, today.plain)
         ):
-            self.doubts += value.doubts.values()
+            self.gaps += value.gaps.values()
             return
         recorded, prefix = self._viewed(value), pointer_step(key)
-        doubts = {prefix + at + "/": why for at, why in (value.doubts if value else {}).items()}
-        self.doubts += doubts.values()
-        if prefix + "/" in doubts:
+        gaps = {prefix + at + "/": why for at, why in (value.gaps if value else {}).items()}
+        self.gaps += gaps.values()
+        if prefix + "/" in gaps:
             return
         sides = ({} if side is None else {key: side.plain} for side in (recorded, today))
         found = [
             operation
             for operation in self._changes(*sides)
             for path in [operation["path"].removesuffix("/-") + "/"]
-            if not any(path.startswith(at) or at.startswith(path) for at in doubts)
+            if not any(path.startswith(at) or at.startswith(path) for at in gaps)
         ]
         for operation in found:
             path = operation["path"].removeprefix(prefix if kind == "result" else "")
             yield Difference(kind, path, operation | {"path": path})
-        if recorded is not None and today is not None and not found and not doubts:
+        if recorded is not None and today is not None and not found and not gaps:
             yield from _of_types(prefix, recorded, today)
             if value and value.is_stored and (_is_partial(recorded) or _is_partial(today)):
                 yield from self._of_stored_forms(key, value)
@@ -236,7 +238,7 @@ class _Comparison:
         try:
             then, now = (dumps(serde.serialize_field(key, side)) for side in sides)
         except SerdeError as error:
-            self.doubts.append(f"Key {key!r} cannot be compared. {error}")
+            self.gaps.append(f"Key {key!r} cannot be compared. {error}")
             return
         if then != now:
             yield Difference("state", f"{pointer_step(key)} differs where spans do not show it")

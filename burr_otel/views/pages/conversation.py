@@ -12,7 +12,7 @@ from burr_otel import names
 from burr_otel.analysis import App, Blame, Family, History, Step, Summary, Turn, lineage
 from burr_otel.analysis.blame import blame, blame_by_key
 from burr_otel.history.patches import Operation, flaws, has_cuts, is_exact
-from burr_otel.history.state_builder import Replay
+from burr_otel.history.state_builder import StateBuilder
 from burr_otel.notation.text import pointer_keys
 from burr_otel.reading import TraceError
 from burr_otel.views.pages.addresses import branch_point
@@ -27,7 +27,7 @@ class Moment(NamedTuple):
     edits: list[Operation] | None
     diff: list[Operation] | None
     state: dict[str, Any]
-    doubts: list[str]
+    gaps: list[str]
     unknown_keys: list[str]
 
 
@@ -38,8 +38,8 @@ class Conversation:
         self.rail: Markup | None = None
         self.only: set[Step] | None = None
         """If only some of its steps may be shown, those."""
-        self._copies: dict[Step, Replay] = {}
-        self._last: tuple[Step, Replay] | None = None
+        self._copies: dict[Step, StateBuilder] = {}
+        self._last: tuple[Step, StateBuilder] | None = None
         self._places = {step: number for number, step in enumerate(app.steps)}
         self._turns = {
             step: (number, turn) for number, turn in enumerate(app.turns, 1) for step in turn.steps
@@ -101,23 +101,23 @@ class Conversation:
 
     def moment(self, step: Step) -> Moment:
         if self._last is not None and self._last[0] is step.previous:
-            replay = self._last[1]
+            builder = self._last[1]
         else:
-            replay = self._replayed(step.line()[:-1])
-        self._last = None  # the replay is about to move on
-        edits, diff = replay.advance(step, complete=True)
-        self._last = step, replay
-        unknown = sorted(replay.doubtful_keys - replay.state.keys())
-        return Moment(step, edits, diff, replay.state, replay.gaps, unknown)
+            builder = self._builder_after(step.line()[:-1])
+        self._last = None  # the builder is about to move on
+        edits, diff = builder.advance(step, complete=True)
+        self._last = step, builder
+        unknown = sorted(builder.inexact_keys - builder.state.keys())
+        return Moment(step, edits, diff, builder.state, builder.gaps, unknown)
 
-    def _replayed(self, line: list[Step]) -> Replay:
+    def _builder_after(self, line: list[Step]) -> StateBuilder:
         start = next((n for n in range(len(line), 0, -1) if line[n - 1] in self._copies), 0)
-        replay = self._copies[line[start - 1]].branched() if start else Replay()
+        builder = self._copies[line[start - 1]].branched() if start else StateBuilder()
         for number, step in enumerate(line[start:], start + 1):
-            replay.advance(step)
+            builder.advance(step)
             if number % _STEPS_BETWEEN_COPIES == 0:
-                self._copies[step] = replay.branched()
-        return replay
+                self._copies[step] = builder.branched()
+        return builder
 
 
 def caveats(step: Step | None, operation: Operation) -> Iterator[str]:
