@@ -36,7 +36,7 @@ def read_span(annotations: Mapping[str, str] | None) -> SpanContext | None:
     if not annotations or TRACEPARENT not in annotations:
         return None
     extracted = _PROPAGATOR.extract({TRACEPARENT: str(annotations[TRACEPARENT])}, Context())
-    span = trace.get_current_span(extracted).get_within()
+    span = trace.get_current_span(extracted).get_span_context()
     return span if span.is_valid else None
 
 
