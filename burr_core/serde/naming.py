@@ -42,6 +42,20 @@ _LOADED_LAZILY = (
 )
 
 
+class ClassNotLoadedError(SerdeError):
+    """A stored value names a class that this process has not imported."""
+
+    def __init__(self, class_name: str) -> None:
+        super().__init__(class_name)
+        self.class_name = class_name
+
+    def __str__(self) -> str:
+        return (
+            f"class {self.class_name} is not loaded; import it before loading the checkpoint, and "
+            "if it was moved or renamed, leave its old name behind as an alias"
+        )
+
+
 def class_name(kind: type) -> str:
     """A name that `loaded_class` resolves to this class, or to its redefinition."""
     module, qualified = kind.__module__, kind.__qualname__
@@ -93,10 +107,7 @@ def loaded_class(name: str, is_expected: Callable[[type], bool]) -> Any:
     """The class that a row names. Raises a SerdeError unless `is_expected` holds for it."""
     found = _look_up(name)
     if found is None:
-        raise SerdeError(
-            f"class {name} is not loaded; import it before loading the checkpoint, and if it was "
-            "moved or renamed, leave its old name behind as an alias"
-        )
+        raise ClassNotLoadedError(name)
     if not (isinstance(found, type) and is_expected(found)):
         raise SerdeError(f"{name} is not the kind of class that the row says it is")
     return found
