@@ -1,4 +1,18 @@
-"""Secrets whose name is not their key: in pairs, records, tables and lists of arguments."""
+"""Marks the secrets in a list or dict whose names are stored next to them, and not as their keys.
+
+A secret like the x in `{"password": x}` is recognized by its key. This module handles the shapes in
+which the name is itself a value:
+
+- a pair or a list of arguments: `["password", x]`, `["login", "--password", x]`
+- a record: `{"name": "password", "value": x}`
+- a table: `[["user", "password"], ["ann", x]]`, `{"columns": ["password"], "rows": [[x]]}`
+
+`conceal` replaces each such secret with the wrapper `{CONCEALED: x}`. Later stages then know that
+the value is a secret without seeing its neighbours.
+
+A container may come from the copy of the state that is kept for diffs. Some values there are boxed
+in a `Viewed`, whose `mirror` attribute holds the content.
+"""
 
 from __future__ import annotations
 
@@ -12,189 +26,290 @@ from burr_otel.payload.secrets.assignments import is_value_of
 from burr_otel.payload.secrets.names import Grade, words_of
 
 Grader = Callable[[str], Grade]
+"""A function that returns how strongly a name suggests a secret."""
 _Container = TypeVar("_Container", list[Any], dict[Any, Any])
 
 CONCEALED = "\0concealed"
-"""The one key of a dict that is put around a secret, and that is never exported."""
+"""The only key of the dict that wraps a secret. This key is never exported."""
 
-_LONGEST_NAME = 64
-_MOST_FIELDS = 24
-_MOST_ARGUMENTS = 64
-_NAMES = {"name", "key", "header", "field", "label", "variable", "var", "param", "parameter"}
-_NAMES |= {"setting", "option", "property", "env", "id", "k", "index", "column", "type", "path"}
-_VALUES = {"value", "val", "v", "default", "current", "old", "new"}
-_KINDS = {"type", "label"}  # as a lexer's token has, and a classifier's topic
-_IS_A_PHRASE_OR_A_FILE = re.compile(r" |\.(?!token|auth|jwt)[a-z]{1,4}$")
-_ROWS = {"data", "row", "record", "result", "value"}
+_MAX_NAME_LENGTH = 64
+_MAX_RECORD_FIELDS = 24
+_MAX_LIST_LENGTH = 64
+_MAX_SPACES_IN_LABEL = 3  # A heading or a record's name may be a few words, like "Admin API key".
+
+# The last word of a key, in the singular, says whether it holds a name, a value or a table's rows.
+_NAME_WORDS = frozenset(
+    """
+    name key header field label variable var param parameter setting option property env id k index
+    column type path
+    """.split()  # noqa: SIM905
+)
+_VALUE_WORDS = {"value", "val", "v", "default", "current", "old", "new"}
+_ROWS_WORDS = {"data", "row", "record", "result", "value"}
+# These keys often hold a category, such as a lexer's "token" or a classifier's "auth". The name
+# under them therefore counts only if its grade is SURE.
+_CATEGORY_KEYS = {"type", "label"}
+
+# This finds a space or a file extension: `chocolate cookie`, `secrets.yaml`.
+_PHRASE_OR_FILE_NAME = re.compile(r" |\.(?!token|auth|jwt)[a-z]{1,4}$")
+# This matches a plain word that could be a column's heading: `role`, `created_at`.
+_PLAIN_HEADING = re.compile("[a-z_]{1,16}")
 
 
-def conceal(grade: Grader, container: _Container) -> _Container:
-    """A list or a dict with each such secret wrapped. If it has none, the container itself."""
+def conceal(grader: Grader, container: _Container) -> _Container:
+    """Return a copy of `container` in which each secret with a name next to it is wrapped.
+
+    If there is no such secret, return `container` itself, so callers can compare by identity.
+    Only the shapes in the module's docstring are examined. The caller walks nested containers.
+    """
     if isinstance(container, dict):
-        return _in_dict(grade, container) if 1 < len(container) <= _MOST_FIELDS else container
+        if 1 < len(container) <= _MAX_RECORD_FIELDS:
+            return _conceal_in_dict(grader, container)
+        return container
     if len(container) < 2 or type(container[0]) is dict:
         return container
-    if (header := _items(container[0])) is not None:
-        if not _is_header(grade, header):
-            return container
-        rows = container[1:]
-        safe: list[Any] = _in_rows(grade, header, rows)
-        return container if safe is rows else [container[0], *safe]
-    return _in_list(grade, container) if len(container) <= _MOST_ARGUMENTS else container
+
+    first_row = _as_list(container[0])
+    if first_row is None:
+        if len(container) <= _MAX_LIST_LENGTH:
+            return _conceal_in_flat_list(grader, container)
+        return container
+
+    if not _is_table_header(grader, first_row):
+        return container
+    rows = container[1:]
+    concealed_rows: list[Any] = _conceal_in_rows(grader, first_row, rows)
+    if concealed_rows is rows:
+        return container
+    return [container[0], *concealed_rows]
 
 
 def may_conceal(keys: tuple[Any, ...]) -> bool:
-    """Return whether a dict with these keys could hold a name beside a value."""
-    names, values, rows = _roles(keys)
-    return bool(names and (values or rows))
+    """Return whether a dict with these keys could hold a name next to a value."""
+    name_indexes, value_indexes, rows_indexes = _classify_keys(keys)
+    return bool(name_indexes and (value_indexes or rows_indexes))
 
 
 def is_concealed(value: Any) -> bool:
-    """Whether `conceal` made it."""
+    """Return whether `value` is a wrapper that `conceal` has put around a secret."""
     return type(value) is dict and CONCEALED in value
 
 
-def must_stay_whole(grade: Grader, container: Any) -> bool:
-    """A patch inside it could show a value without the name that hides it."""
-    return is_concealed(container) or conceal(grade, container) is not container
+def must_stay_whole(grader: Grader, container: Any) -> bool:
+    """Return whether a diff must replace `container` as a whole when part of it changes.
+
+    A patch for that part alone could carry a secret without the name that gets it redacted.
+    """
+    return is_concealed(container) or conceal(grader, container) is not container
 
 
-def _wrapped(container: _Container, places: Sequence[Any]) -> _Container:
-    if not places:
+def _wrap_items(container: _Container, keys: Sequence[Any]) -> _Container:
+    """Return a copy with the items at these keys or indexes wrapped, or `container` if none are."""
+    if not keys:
         return container
     copy = container.copy()
-    for place in places:
-        if not is_concealed(copy[place]):
-            copy[place] = {CONCEALED: copy[place]}
+    for key in keys:
+        if not is_concealed(copy[key]):
+            copy[key] = {CONCEALED: copy[key]}
     return copy
 
 
-def _text(value: Any) -> str | None:
-    """Names also come as bytes and as enums, and in a mirror they are boxed."""
-    value = value.mirror if type(value) is Viewed else value
+def _as_text(value: Any) -> str | None:
+    """Return a string, a string enum or bytes as a plain `str`, and None for any other value."""
+    if type(value) is Viewed:
+        value = value.mirror
     if type(value) is bytes:
-        value = repr(value[: 2 * _LONGEST_NAME])
+        value = repr(value[: 2 * _MAX_NAME_LENGTH])
     if not isinstance(value, str):
         return None
-    text = str.__str__(value)
-    return text[2:-1] if text.startswith("b'") else text
+    text = str.__str__(value)  # For an enum, `str(value)` could give the member's name instead.
+    if text.startswith("b'"):
+        return text[2:-1]
+    return text
 
 
-def _items(value: Any) -> list[Any] | None:
-    value = value.mirror if type(value) is Viewed else value
-    return value if type(value) is list else list(value) if type(value) is tuple else None
+def _as_list(value: Any) -> list[Any] | None:
+    """Return a list or a tuple as a list, and None for any other value."""
+    if type(value) is Viewed:
+        value = value.mirror
+    if type(value) is list:
+        return value
+    if type(value) is tuple:
+        return list(value)
+    return None
 
 
-def _grade(grade: Grader, value: Any, most_spaces: int) -> Grade:
-    name = _text(value)
-    if name is None or len(name) > _LONGEST_NAME or name.count(" ") > most_spaces or "=" in name:
+def _grade_as_name(grader: Grader, value: Any, max_spaces: int = _MAX_SPACES_IN_LABEL) -> Grade:
+    """Grade `value` as a name. Return NO if it does not look like a name at all."""
+    name = _as_text(value)
+    if name is None or len(name) > _MAX_NAME_LENGTH or name.count(" ") > max_spaces or "=" in name:
         return Grade.NO
-    found = grade(name)
-    if found is Grade.LIKELY and _IS_A_PHRASE_OR_A_FILE.search(name):
+    grade = grader(name)
+    if grade is Grade.LIKELY and _PHRASE_OR_FILE_NAME.search(name):
         return Grade.NO
-    return found
+    return grade
 
 
-def _is_followed_by_its_value(grade: Grader, items: list[Any], index: int) -> bool:
-    found = _grade(grade, items[index], 0)
-    if found < Grade.LIKELY:
+def _is_name_before_secret(grader: Grader, items: list[Any], index: int) -> bool:
+    """Return whether `items[index]` is a secret name and the next item is its value."""
+    grade = _grade_as_name(grader, items[index], max_spaces=0)
+    if grade < Grade.LIKELY:
         return False
-    name, value = _text(items[index]) or "", _text(items[index + 1])
-    return value is None or (is_value_of(name, found, value) and not value.startswith("--"))
+    name = _as_text(items[index]) or ""
+    value = _as_text(items[index + 1])
+    return value is None or (is_value_of(name, grade, value) and not value.startswith("--"))
 
 
-def _in_list(grade: Grader, items: list[Any]) -> list[Any]:
-    places = [i + 1 for i in range(len(items) - 1) if _is_followed_by_its_value(grade, items, i)]
-    if len(items) > 2:  # most longer lists with such a word in them only name fields or topics
-        places = [i for i in places if _is_option(items[i - 1]) or not _is_name(items[i])]
-    return _wrapped(items, places)
+def _conceal_in_flat_list(grader: Grader, items: list[Any]) -> list[Any]:
+    """Wrap each item that follows a secret name, as in a pair or a command's arguments."""
+    indexes = [i + 1 for i in range(len(items) - 1) if _is_name_before_secret(grader, items, i)]
+    # A list that is longer than a pair usually just names fields or topics. So an item that looks
+    # like another name is wrapped only after an option like "--password".
+    if len(items) > 2:
+        indexes = [i for i in indexes if _is_option(items[i - 1]) or not _looks_like_name(items[i])]
+    return _wrap_items(items, indexes)
 
 
 def _is_option(value: Any) -> bool:
-    return (_text(value) or "").startswith("--")
+    return (_as_text(value) or "").startswith("--")
 
 
-def _is_name(value: Any) -> bool:
-    text = _text(value)
+def _looks_like_name(value: Any) -> bool:
+    text = _as_text(value)
     return (
         text is not None
-        and len(text) <= _LONGEST_NAME
+        and len(text) <= _MAX_NAME_LENGTH
         and words_of(text) != ""
         and all(character.isalpha() or character in "_-. " for character in text)
     )
 
 
-def _is_header(grade: Grader, row: list[Any]) -> bool:
-    """A first row such as `("password", x)` is a pair. With a plain word for x it may be both."""
-    is_pair = len(row) == 2 and _is_followed_by_its_value(grade, row, 0)
-    is_pair = is_pair and not re.fullmatch("[a-z_]{1,16}", _text(row[1]) or "")
+def _is_table_header(grader: Grader, row: list[Any]) -> bool:
+    """Return whether the first row of a list of rows holds the headings of columns.
+
+    A row like `("password", "hunter2")` is a name and its value, so it is no header. A row like
+    `("password", "role")` could be either, and counts as a header.
+    """
+    is_name_and_value = (
+        len(row) == 2
+        and _is_name_before_secret(grader, row, 0)
+        and not _PLAIN_HEADING.fullmatch(_as_text(row[1]) or "")
+    )
     return (
-        1 < len(row) <= _MOST_ARGUMENTS
+        1 < len(row) <= _MAX_LIST_LENGTH
         and type(row[0]) is str
-        and not is_pair
-        and all(type(cell) is str and len(cell) <= _LONGEST_NAME for cell in row)
+        and not is_name_and_value
+        and all(type(cell) is str and len(cell) <= _MAX_NAME_LENGTH for cell in row)
     )
 
 
-def _heading(column: Any) -> str:
-    """A column is a name, a dict that has one, or a tuple, as in a cursor's description."""
-    column = column.mirror if type(column) is Viewed else column
-    parts = [column.get("name")] if type(column) is dict else _items(column) or [column]
-    return "_".join(filter(None, map(_text, parts[:4])))
+def _column_name(column: Any) -> str:
+    """Return the name of a column.
+
+    A column is described by a string, by a dict with a "name", or by a tuple such as those in a
+    database cursor's `description`. The strings at the start of a tuple are joined.
+    """
+    if type(column) is Viewed:
+        column = column.mirror
+    if type(column) is dict:
+        return _as_text(column.get("name")) or ""
+    parts = _as_list(column) or [column]
+    return "_".join(filter(None, map(_as_text, parts[:4])))
 
 
-def _in_rows(grade: Grader, columns: list[Any], rows: list[Any]) -> list[Any]:
-    headings = tuple(map(_heading, columns))
-    secret = [i for i, name in enumerate(headings) if _grade(grade, name, 3) >= Grade.LIKELY]
-    names, values, _ = _roles(headings)
-    if not secret and not (names and values):
+def _conceal_in_rows(grader: Grader, columns: list[Any], rows: list[Any]) -> list[Any]:
+    """Wrap the secret cells of a table. Return `rows` itself if there are none.
+
+    A cell is secret if its column has a secret name. In a table with columns like "name" and
+    "value", the value is also secret in each row whose name is a secret name.
+    """
+    headings = tuple(map(_column_name, columns))
+    secret_columns = [
+        i for i, heading in enumerate(headings) if _grade_as_name(grader, heading) >= Grade.LIKELY
+    ]
+    name_columns, value_columns, _ = _classify_keys(headings)
+    if not secret_columns and not (name_columns and value_columns):
         return rows
-    concealed = rows
-    for number, row in enumerate(rows):
-        cells = _items(row) or []
-        is_named = any(i < len(cells) and _grade(grade, cells[i], 3) >= Grade.LIKELY for i in names)
-        places = [i for i in (*secret, *(values if is_named else ())) if i < len(cells)]
-        if places:
-            concealed = rows.copy() if concealed is rows else concealed
-            is_pair = len(cells) == 2  # it would lose its name here
-            concealed[number] = _wrapped(_in_list(grade, cells) if is_pair else cells, places)
-    return concealed
+
+    concealed_rows = rows
+    for row_index, row in enumerate(rows):
+        cells = _as_list(row) or []
+        columns_to_wrap = secret_columns
+        if any(
+            i < len(cells) and _grade_as_name(grader, cells[i]) >= Grade.LIKELY
+            for i in name_columns
+        ):
+            columns_to_wrap = secret_columns + value_columns
+        indexes = [i for i in columns_to_wrap if i < len(cells)]
+        if not indexes:
+            continue
+        if concealed_rows is rows:
+            concealed_rows = rows.copy()
+        # A row of two cells may also be a name and its value. That must be checked now, because
+        # the name cannot be recognized once it is wrapped.
+        if len(cells) == 2:
+            cells = _conceal_in_flat_list(grader, cells)
+        concealed_rows[row_index] = _wrap_items(cells, indexes)
+    return concealed_rows
 
 
 @functools.lru_cache(maxsize=1024)
-def _roles(keys: tuple[Any, ...]) -> tuple[list[int], list[int], list[int]]:
-    """Which of the keys may hold a name, a value, and the rows of a table."""
-    words = [
-        words_of(str(key)[:_LONGEST_NAME]).rpartition("_")[2].removesuffix("s") for key in keys
-    ]
-    names, values, rows = (
-        [index for index, word in enumerate(words) if word in role]
-        for role in (_NAMES, _VALUES, _ROWS)
-    )
-    return names, values, rows
+def _classify_keys(keys: tuple[Any, ...]) -> tuple[list[int], list[int], list[int]]:
+    """Return the indexes of the keys that may hold a name, a value, and the rows of a table."""
+    name_indexes, value_indexes, rows_indexes = [], [], []
+    for index, key in enumerate(keys):
+        snake_key = words_of(str(key)[:_MAX_NAME_LENGTH])
+        last_word = snake_key.rpartition("_")[2].removesuffix("s")
+        if last_word in _NAME_WORDS:
+            name_indexes.append(index)
+        if last_word in _VALUE_WORDS:
+            value_indexes.append(index)
+        if last_word in _ROWS_WORDS:
+            rows_indexes.append(index)
+    return name_indexes, value_indexes, rows_indexes
 
 
-def _in_dict(grade: Grader, fields: dict[Any, Any]) -> dict[Any, Any]:
+def _conceal_in_dict(grader: Grader, fields: dict[Any, Any]) -> dict[Any, Any]:
+    """Wrap the secrets in a dict that has a name, or a list of names, in one of its fields."""
     keys = tuple(fields)
-    names, values, rows = _roles(keys)
-    if not names or not (values or rows):
+    name_indexes, value_indexes, rows_indexes = _classify_keys(keys)
+    if not name_indexes or not (value_indexes or rows_indexes):
         return fields
-    for name_key in (keys[index] for index in names):
-        if (listed := _items(fields[name_key])) is None:
-            least = Grade.SURE if name_key in _KINDS else Grade.LIKELY
-            if _grade(grade, fields[name_key], 3) >= least:
-                fields = _wrapped(fields, [keys[i] for i in values or rows if keys[i] != "result"])
+    for name_index in name_indexes:
+        name_key = keys[name_index]
+        names = _as_list(fields[name_key])
+        if names is None:
+            # The dict is a record like {"name": "password", "value": x}.
+            min_grade = Grade.SURE if name_key in _CATEGORY_KEYS else Grade.LIKELY
+            if _grade_as_name(grader, fields[name_key]) >= min_grade:
+                secret_indexes = value_indexes or rows_indexes
+                secret_keys = [keys[i] for i in secret_indexes if keys[i] != "result"]
+                fields = _wrap_items(fields, secret_keys)
             continue
-        for key in (keys[index] for index in {*values, *rows}):
-            if cells := _items(fields[key]):
-                concealed = _beside(grade, str(name_key), listed, cells)
-                fields = fields if concealed is cells else fields | {key: concealed}
+        # The dict is a table like {"columns": ["user", "password"], "rows": [["ann", x]]}.
+        for index in {*value_indexes, *rows_indexes}:
+            items = _as_list(fields[keys[index]])
+            if not items:
+                continue
+            concealed_items = _conceal_by_names(grader, str(name_key), names, items)
+            if concealed_items is not items:
+                fields = fields | {keys[index]: concealed_items}
     return fields
 
 
-def _beside(grade: Grader, key: str, names: list[Any], cells: list[Any]) -> list[Any]:
-    """`cells` are rows under these names, or else each has the name at its own index."""
-    if key != "index" and _items(cells[0]) is not None:
-        return _in_rows(grade, names, cells)
-    secret = (i for i, name in enumerate(names) if _grade(grade, _heading(name), 3) >= Grade.LIKELY)
-    return _wrapped(cells, [index for index in secret if index < len(cells)])
+def _conceal_by_names(
+    grader: Grader, name_key: str, names: list[Any], items: list[Any]
+) -> list[Any]:
+    """Wrap the secrets in `items`, whose names are in the separate list `names`.
+
+    If the items are rows, `names` are their columns. Otherwise `names[i]` is the name of
+    `items[i]`. That also holds for rows if `name_key` is "index", as pandas calls its row labels.
+    """
+    if name_key != "index" and _as_list(items[0]) is not None:
+        return _conceal_in_rows(grader, names, items)
+    indexes = [
+        index
+        for index, name in enumerate(names)
+        if index < len(items) and _grade_as_name(grader, _column_name(name)) >= Grade.LIKELY
+    ]
+    return _wrap_items(items, indexes)

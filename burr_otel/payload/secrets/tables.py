@@ -1,41 +1,62 @@
-"""Reads a column of a table in text: Markdown, CSV or tab-separated."""
+"""Reads one column of a table that is written as text: Markdown, CSV or tab-separated values."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-from burr_otel.payload.secrets.values import Place, is_no_secret
+from burr_otel.payload.secrets.values import TextRange, is_no_secret
 
-_LONGEST_HEADER = 1024
-_CELLS = {
-    divider: re.compile(
-        rf'(?:^|(?<=[{divider}])) *(?P<value>"[^"\n]*"(?=[{divider}]|$)|[^\n{divider}]*)', re.M
+_MAX_HEADER_LENGTH = 1024
+# Each delimiter has a pattern that matches one cell. For the comma, the line ann,"a,b" has the
+# two cells ann and "a,b".
+_CELL_BY_DELIMITER = {
+    delimiter: re.compile(
+        rf'(?:^|(?<=[{delimiter}])) *(?P<value>"[^"\n]*"(?=[{delimiter}]|$)|[^\n{delimiter}]*)',
+        re.MULTILINE,
     )
-    for divider in "|\t,;"
+    for delimiter in "|\t,;"
 }
+# This matches a column heading of up to three words: `user`, `**API key**`, `"Last login time"`.
 _HEADING = re.compile(r'["*`]{0,2}(?:\w[\w.-]{0,40}(?: [\w.-]{1,40}){0,2})?["*`]{0,2}')
+# This matches one line, such as `ann,abc`. At a blank line the match is empty.
 _LINE = re.compile(r"(?P<cells>[^\r\n]+)\r?\n?|")
 
 
-def cells_below(text: str, heading_at: int, rows_at: int) -> Iterator[Place]:
-    """The cells under the heading at that place, if its line is the header of a table."""
-    start = text.rfind("\n", max(heading_at - _LONGEST_HEADER, 0), heading_at) + 1
-    if heading_at - start > _LONGEST_HEADER:
+def secrets_in_column(text: str, heading_start: int, rows_start: int) -> Iterator[TextRange]:
+    """Yield the range of each cell below a heading, except blank cells and placeholders.
+
+    Nothing is yielded if the heading's line does not look like the header of a table. The table
+    ends at the first line that has a different number of cells.
+
+    Args:
+        text: The text that is being scanned.
+        heading_start: The index of the secret name that may be a column's heading.
+        rows_start: The index at which the next line starts.
+    """
+    line_start = text.rfind("\n", max(heading_start - _MAX_HEADER_LENGTH, 0), heading_start) + 1
+    if heading_start - line_start > _MAX_HEADER_LENGTH:
         return
-    header = text[start:rows_at].rstrip("\r\n")
-    divider = max(_CELLS, key=header.count)
-    headings = [found["value"].rstrip() for found in _CELLS[divider].finditer(header)]
-    is_sentence = divider != "|" and f"{divider} " in header
+    header = text[line_start:rows_start].rstrip("\r\n")
+    delimiter = max(_CELL_BY_DELIMITER, key=header.count)
+    cell_pattern = _CELL_BY_DELIMITER[delimiter]
+    headings = [cell["value"].rstrip() for cell in cell_pattern.finditer(header)]
+    # Prose has a space after each comma or semicolon, and CSV does not.
+    is_sentence = delimiter != "|" and f"{delimiter} " in header
     if is_sentence or len(headings) < 2 or not all(map(_HEADING.fullmatch, headings)):
         return
-    column = header.count(divider, 0, heading_at - start)
-    for row in _LINE.finditer(text, rows_at):
-        cells = list(_CELLS[divider].finditer(text, *row.span("cells"))) if row[0] else []
+
+    column = header.count(delimiter, 0, heading_start - line_start)
+    for row in _LINE.finditer(text, rows_start):
+        if not row[0]:
+            return
+        cells = list(cell_pattern.finditer(text, *row.span("cells")))
         if len(cells) != len(headings):
             return
-        at, value = cells[column].start("value"), cells[column]["value"].rstrip()
-        if value == headings[column]:  # the next table begins
+        value = cells[column]["value"].rstrip()
+        if value == headings[column]:  # This line is the header of another table.
             return
+        # Stripping skips the row of hyphens and colons under a Markdown header.
         if value.strip("-: ") and not is_no_secret(value.strip('"`')):
-            yield at, at + len(value)
+            start = cells[column].start("value")
+            yield start, start + len(value)
