@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
-from burr_core.action import expressions, rehearsal
+from burr_core.action import expressions, purity
 from burr_core.action.base import Function
 from burr_core.errors import BurrError
 from burr_core.state import State
@@ -122,7 +122,7 @@ class Condition(Function):
     def can_repeat(self, state: State[Any]) -> bool:
         """Whether asking it of this state calls no function of the user's and uses nothing up."""
         return self.repeatable and all(
-            rehearsal.is_harmless(*expression, state.get_all()) for expression in self._expressions
+            purity.is_harmless(*expression, state.get_all()) for expression in self._expressions
         )
 
     def catches(self, error: Exception) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol, TypeVar, cast, get_type_hints
 
 from burr_core.action.base import DEFAULT_SCHEMA, Action, SingleStepAction
 from burr_core.action.streaming import SingleStepStreamingAction
-from burr_core.action.typed import Typed
+from burr_core.action.typed_functions import Typed
 from burr_core.action.wrappers import returns_async_generator, returns_coroutine
 from burr_core.log import logger
 from burr_core.state import State
