@@ -1,4 +1,9 @@
-"""The classes that actions are written from."""
+"""The base classes of actions, and the two ready-made actions `Result` and `Input`.
+
+An action is a node of the graph. Subclass `Action` or `SingleStepAction` to write one as a class.
+`functions.py` makes actions from decorated functions, and `streaming.py` has the base classes of
+actions that stream.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +18,14 @@ from burr_core.state import State
 from burr_core.typing import ActionSchema
 
 Inputs = list[str] | tuple[list[str], list[str]]
+"""The names of an action's required inputs, or a pair of lists: (required, optional)."""
+
 _ActionT = TypeVar("_ActionT", bound="Action")
 
 
-class _Untyped(ActionSchema[Any, Any, Any]):
+class _UntypedSchema(ActionSchema[Any, Any, Any]):
+    """The schema of an action that declares no types. Such an action's result must be a dict."""
+
     def state_input_type(self) -> type[Any]:
         raise NotImplementedError("This action declares no state type.")
 
@@ -27,63 +36,78 @@ class _Untyped(ActionSchema[Any, Any, Any]):
         return dict
 
 
-DEFAULT_SCHEMA: ActionSchema[Any, Any, Any] = _Untyped()
+DEFAULT_SCHEMA: ActionSchema[Any, Any, Any] = _UntypedSchema()
 
 
 class Function(abc.ABC):
-    """Computes a result from part of the state and the caller's inputs."""
+    """An object that computes a result from some keys of the state and the caller's inputs.
+
+    Both `Action` and `Condition` derive from this class.
+    """
 
     @property
     @abc.abstractmethod
     def reads(self) -> list[str]:
-        """The keys of the state that it needs."""
+        """Return the state keys that `run` reads."""
 
     @abc.abstractmethod
     def run(self, state: State[Any], *args: Any, **run_kwargs: Any) -> Any:
-        """Compute the result. The inputs come as keywords."""
+        """Compute the result from `state` and the inputs, which arrive as keyword arguments."""
 
     @property
     def inputs(self) -> Inputs:
-        """The required inputs, or a pair: (required, optional)."""
+        """Return the names of the required inputs, or a pair of lists: (required, optional).
+
+        An input is a value that the caller passes in, as in `app.run(inputs={...})`.
+        """
         return []
 
     @property
     def optional_and_required_inputs(self) -> tuple[set[str], set[str]]:
-        """(required, optional), in that order."""
+        """Return the names of the inputs as (required, optional), in spite of the name's order."""
         declared = self.inputs
-        required, optional = declared if isinstance(declared, tuple) else (declared, [])
-        return set(required), set(optional)
+        if isinstance(declared, tuple):
+            required, optional = declared
+            return set(required), set(optional)
+        return set(declared), set()
 
     def validate_inputs(self, inputs: Mapping[str, Any] | None) -> None:
-        """Raise ValueError if a required input is missing, or an unknown one is given."""
+        """Check the names in `inputs` against the declared inputs.
+
+        Raises:
+            ValueError: A required input is missing, or an undeclared one is given.
+        """
         required, optional = self.optional_and_required_inputs
         given = set(inputs or ())
-        if not required <= given <= required | optional:
+        if required - given or given - required - optional:
             raise ValueError(
                 f"{self!r} needs the inputs {sorted(required)} and may take {sorted(optional)}, "
                 f"but got {sorted(given)}."
             )
 
     def is_async(self) -> bool:
-        """Whether only async calls can run it."""
+        """Return whether running this needs an async call, such as `arun()` or `astep()`."""
         return returns_coroutine(self.run)
 
 
 class Reducer(abc.ABC):
-    """Folds a result into the state."""
+    """An object that writes a computed result into the state."""
 
     @property
     @abc.abstractmethod
     def writes(self) -> list[str]:
-        """The keys of the state that it sets."""
+        """Return the state keys that `update` writes."""
 
     @abc.abstractmethod
     def update(self, result: Any, state: State[Any]) -> State[Any]:
-        """The new state, with the result written into it."""
+        """Return a new state that is `state` with `result` written into it."""
 
 
 class Action(Function, Reducer):
-    """A node of the graph: `run` computes a result and `update` writes it."""
+    """A node of the graph. `run` computes a result, and `update` writes it into the state.
+
+    A subclass defines `reads`, `writes`, `run` and `update`.
+    """
 
     _name: str | None = None
 
@@ -91,10 +115,17 @@ class Action(Function, Reducer):
         self._name = None
 
     def with_name(self: _ActionT, name: str) -> _ActionT:
-        """A named copy, so that one action can stand in a graph several times."""
+        """Return a shallow copy of this action that is called `name`.
+
+        The original stays unnamed, so it can be added to a graph several times.
+
+        Raises:
+            ValueError: This action already has a name.
+        """
         if self._name is not None:
             raise ValueError(
-                f"Action {self._name!r} has a name already; it cannot be {name!r} too."
+                f"Action {self._name!r} already has a name, so it cannot be named {name!r}. "
+                "Use an instance that has no name yet."
             )
         named = copy.copy(self)
         named._name = name
@@ -102,46 +133,54 @@ class Action(Function, Reducer):
 
     @property
     def name(self) -> str:
-        """None until the action is added to a graph."""
+        """Return the action's name, which is None until a graph or `with_name` gives it one."""
         return self._name  # type: ignore[return-value]
 
     @property
     def single_step(self) -> bool:
-        """Whether one call gives both the result and the new state."""
+        """Return whether one method call gives both the result and the new state."""
         return False
 
     @property
     def streaming(self) -> bool:
-        """Whether it yields items before its result."""
+        """Return whether the action yields items before its result."""
         return False
 
     @property
     def schema(self) -> ActionSchema[Any, Any, Any]:
-        """The types that it takes and gives."""
+        """Return the types of the action's input state, output state and result."""
         return DEFAULT_SCHEMA
 
     @property
     def tags(self) -> list[str]:
-        """Labels that a halt can name as `@tag:<name>`."""
+        """Return the action's tags.
+
+        `halt_before`, `halt_after` and `with_policy` select actions by tag with `@tag:<name>`.
+        """
         return []
 
     def get_source(self) -> str:
-        """The source code of its function or class."""
+        """Return the source code of the action's function or class, or a comment if it has none."""
         try:
             return inspect.getsource(getattr(self, "originating_fn", type(self)))
         except (OSError, TypeError):
             return f"# The source of {self.name} is not on disk."
 
     def input_schema(self) -> Any:
+        """Return None. Apache Burr's API has this method, and the runtime does not use it."""
         return None
 
     def __repr__(self) -> str:
-        reads, writes = (", ".join(keys) or "{}" for keys in (self.reads, self.writes))
+        reads = ", ".join(self.reads) or "{}"
+        writes = ", ".join(self.writes) or "{}"
         return f"{self.name}: {reads} -> {writes}"
 
 
 class SingleStepAction(Action):
-    """An action that computes its result and the new state in one call."""
+    """An action that computes its result and the new state in one call.
+
+    A subclass defines `run_and_update` in place of `run` and `update`, which raise `ValueError`.
+    """
 
     @property
     def single_step(self) -> bool:
@@ -149,20 +188,24 @@ class SingleStepAction(Action):
 
     @abc.abstractmethod
     def run_and_update(self, state: State[Any], *args: Any, **run_kwargs: Any) -> Any:
-        """Return the new state, or (result, new state)."""
+        """Return the new state, or (result, new state). The inputs arrive as keyword arguments."""
 
     def run(self, state: State[Any], *args: Any, **run_kwargs: Any) -> Any:
-        raise ValueError(f"Action {self.name!r} has no run() of its own; call run_and_update().")
+        raise ValueError(f"Action {self.name!r} has no run() of its own. Call run_and_update().")
 
     def update(self, result: Any, state: State[Any]) -> State[Any]:
-        raise ValueError(f"Action {self.name!r} has no update() of its own; call run_and_update().")
+        raise ValueError(f"Action {self.name!r} has no update() of its own. Call run_and_update().")
 
     def is_async(self) -> bool:
         return returns_coroutine(self.run_and_update)
 
 
 class Result(Action):
-    """Returns some keys of the state as its result, and writes nothing."""
+    """An action that returns some values of the state as its result, and writes nothing.
+
+    Args:
+        *fields: The state keys to put in the result.
+    """
 
     def __init__(self, *fields: str) -> None:
         super().__init__()
@@ -184,7 +227,11 @@ class Result(Action):
 
 
 class Input(Action):
-    """Writes the caller's inputs to the keys of the same names."""
+    """An action that copies the caller's inputs into the state.
+
+    Args:
+        *fields: The names of the required inputs. Each is written to the state key of that name.
+    """
 
     def __init__(self, *fields: str) -> None:
         super().__init__()

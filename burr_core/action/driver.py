@@ -1,7 +1,12 @@
-"""Runs the engine's coroutines for sync and async callers alike.
+"""Runs the engine's coroutines for both sync and async callers.
 
-The engine hands a value to its caller by awaiting a `Handover`. A driver advances the coroutine
-to the next one. Under a sync call nothing else is ever awaited, so no event loop is needed.
+The engine is written once, as coroutines. A call that gives one answer, such as `run()`, goes
+through `run_now` or `run_async`. A call that yields, such as `iterate()` or `stream_result()`, gets
+a `Driver`: the engine passes each value to its caller by awaiting a `Handover`, and the driver
+advances the coroutine from one handover to the next. During a sync call the engine awaits nothing
+else that suspends, so it needs no event loop.
+
+`asyncio` is imported inside functions, so that a sync program does not pay for loading it.
 """
 
 from __future__ import annotations
@@ -10,17 +15,24 @@ import contextvars
 import types
 from _thread import allocate_lock
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from burr_core.log import logger
 
 T = TypeVar("T")
 
-_closing_tasks: set[Any] = set()  # the loop holds tasks only weakly
+# An event loop holds only weak references to its tasks, so this set keeps them alive.
+_closing_tasks: set[Any] = set()
 
 
 class Handover:
-    """A value for the caller. `final` marks an outcome, as against a streamed item."""
+    """A value that the engine passes to its caller. Awaiting it pauses the engine.
+
+    Attributes:
+        value: The value for the caller.
+        final: True if the value is the (action, result, state) of a finished step or call. False if
+            it is a streamed item, or the action whose stream is about to start.
+    """
 
     __slots__ = ("final", "value")
 
@@ -33,81 +45,128 @@ class Handover:
 
 
 class Closed(BaseException):
-    """The caller has left. Unlike GeneratorExit, this lets the engine await on its way out."""
+    """The exception that ends the engine's coroutine when its caller stops early.
+
+    `GeneratorExit` would not do, because the engine must still await hooks and persisters while it
+    unwinds.
+    """
 
 
 class Carried(BaseException):
-    """Takes a user's StopIteration through a coroutine, which would make it a RuntimeError."""
+    """A wrapper that takes a user's `StopIteration` out through the engine's coroutines.
+
+    Python turns a `StopIteration` that leaves a coroutine into a `RuntimeError`. `run_now` and
+    `run_async` unwrap the original error.
+    """
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
 
 
 def carried(error: BaseException) -> BaseException:
-    return Carried(error) if isinstance(error, StopIteration) else error
+    """Wrap `error` if it is a `StopIteration`, so that a coroutine can raise it."""
+    if isinstance(error, StopIteration):
+        return Carried(error)
+    return error
 
 
 def run_now(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that never suspends."""
+    """Run a coroutine to its end without an event loop, and return its result.
+
+    Raises:
+        RuntimeError: The coroutine suspended, so it does need an event loop.
+    """
     try:
         coroutine.send(None)
     except StopIteration as finished:
         return finished.value  # type: ignore[no-any-return]
-    except Carried as carrier:
-        error = carrier.error
+    except Carried as wrapper:
+        error = wrapper.error
     else:
         coroutine.close()
-        error = RuntimeError("A sync call met async code. Use the call's async twin.")
+        error = RuntimeError(
+            "A sync call reached async code, which it cannot await. Use the async version of the "
+            "call, such as arun() in place of run()."
+        )
+    # Raising outside the `except` block keeps the wrapper out of the error's `__context__`.
     raise error
 
 
 async def run_async(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Await one of the engine's coroutines, and unwrap a `StopIteration` that it carries out."""
     try:
         return await coroutine
-    except Carried as carrier:
-        raise carrier.error from None
+    except Carried as wrapper:
+        raise wrapper.error from None
 
 
 async def wait_out(future: Any) -> BaseException | None:
-    """Wait until the future is done even if cancelled, and return the cancellation put off."""
+    """Wait until `future` is done, even if the current task is cancelled meanwhile.
+
+    If the future fails, its error is raised. If the task was cancelled too, the cancellation is
+    raised instead, with that error as its cause.
+
+    Returns:
+        The `CancelledError` that arrived during the wait, which the caller must raise later, or
+        None if there was none.
+    """
     import asyncio
 
-    postponed = None
+    postponed_cancellation = None
     while not future.done():
         try:
             await asyncio.wait([future])
         except asyncio.CancelledError as cancellation:
-            postponed = cancellation
-    if not future.cancelled() and (error := future.exception()) is not None:
-        if postponed is None:
-            raise error
-        raise postponed from error
-    return postponed
+            postponed_cancellation = cancellation
+    if future.cancelled():
+        return postponed_cancellation
+    error = future.exception()
+    if error is None:
+        return postponed_cancellation
+    if postponed_cancellation is None:
+        raise error
+    raise postponed_cancellation from error
 
 
 async def uninterrupted(work: Callable[[], Awaitable[Any]]) -> BaseException | None:
-    """As `wait_out`, for work that runs in a task of its own."""
+    """Run `work()` to its end in a new task, even if the current task is cancelled meanwhile.
+
+    Returns:
+        The `CancelledError` that arrived during the wait, which the caller must raise later, or
+        None if there was none.
+    """
     import asyncio
 
-    has_begun, postponed = False, None
+    has_started = False
+    postponed_cancellation = None
 
-    async def begin() -> None:
-        nonlocal has_begun
-        has_begun = True
+    async def start_work() -> None:
+        nonlocal has_started
+        has_started = True
         await work()
 
-    while not has_begun:  # a stopping loop cancels every task, even one yet to start
-        task = asyncio.ensure_future(begin())
-        postponed = await wait_out(task) or postponed
+    # An event loop that shuts down cancels every task, even one that has not started yet. In that
+    # case the work gets another task.
+    while not has_started:
+        task = asyncio.ensure_future(start_work())
+        postponed_cancellation = await wait_out(task) or postponed_cancellation
     task.result()
-    return postponed
+    return postponed_cancellation
 
 
 class Driver:
-    """Advances one call inside a private context.
+    """An object that advances the engine's coroutine for one call, one `Handover` at a time.
 
-    So the call's spans stay current within it, never leak to the consumer, and survive a move
-    to another thread or task.
+    The coroutine runs in its own `contextvars` context. The call's spans therefore stay current
+    inside it, never leak into the code that reads its values, and survive a move to another thread
+    or task.
+
+    Attributes:
+        is_async: True if the call is async, so that the coroutine may wait on the event loop.
+        finished: True once the coroutine has returned or raised.
+        closing: True once something has asked to end the call early.
+        cut_short: The error to raise to the stream's reader if other code closed the call, as a
+            later call on the same app does.
     """
 
     def __init__(self, is_async: bool, coroutine: Coroutine[Any, Any, Any]) -> None:
@@ -116,40 +175,52 @@ class Driver:
         self.finished = False
         self.closing = False
         self.cut_short: Exception | None = None
-        """For the reader, if something other than the reader's own code closed the call."""
-        self._advancing = allocate_lock()
+        self._advance_lock = allocate_lock()
         self._context = contextvars.copy_context()
-        self._loop: Any = None
-        self._guard: Any = None
-        self._awaited: Any = None
-        self._interrupted = False
+        self._event_loop: Any = None
+        self._shutdown_watcher: Any = None
+        """The async generator from `_close_at_loop_shutdown`, once an async call has started."""
+        self._pending_future: Any = None
+        """The future that the coroutine is waiting for, which `close` cancels."""
+        self._was_cancelled_by_close = False
 
     @property
     def running(self) -> bool:
-        return self._advancing.locked()
+        """Return whether some thread or task is inside `advance` right now."""
+        return self._advance_lock.locked()
 
     @types.coroutine
     def advance(self) -> Generator[Any, Any, Handover]:
-        """The next handover. The last is final: the coroutine's result, or None after a close."""
-        if not self._advancing.acquire(False):
+        """Run the coroutine up to its next handover, and return that handover. Await this method.
+
+        When the coroutine ends, the handover is final. It holds the coroutine's return value, or
+        None if the call was closed.
+
+        Raises:
+            ValueError: Another thread or task is already advancing the coroutine.
+        """
+        if not self._advance_lock.acquire(False):
             raise ValueError("This stream is already being read by another thread or task.")
-        sent, error = None, cast(BaseException | None, Closed() if self.closing else None)
+        to_send = None
+        to_throw: BaseException | None = Closed() if self.closing else None
         try:
-            if self.is_async and self._guard is None:
-                self._join_loop()
+            if self.is_async and self._shutdown_watcher is None:
+                self._attach_to_event_loop()
             while True:
-                if error is None:
-                    awaited = self._context.run(self._coroutine.send, sent)
+                if to_throw is None:
+                    awaited = self._context.run(self._coroutine.send, to_send)
                 else:
-                    awaited = self._context.run(self._coroutine.throw, error)
+                    awaited = self._context.run(self._coroutine.throw, to_throw)
                 if type(awaited) is not Handover:
-                    self._awaited = awaited
+                    # The coroutine is waiting for the event loop. Pass its future up to the loop,
+                    # and pass the loop's answer or exception back down.
+                    self._pending_future = awaited
                     try:
-                        sent, error = (yield awaited), None
+                        to_send, to_throw = (yield awaited), None
                     except BaseException as thrown:
-                        error = thrown
+                        to_throw = thrown
                 elif self.closing:
-                    error = Closed()
+                    to_throw = Closed()
                 else:
                     return awaited
         except StopIteration as returned:
@@ -157,62 +228,75 @@ class Driver:
             return Handover(returned.value, final=True)
         except BaseException as raised:
             self.finished = True
-            is_our_cancellation = self._interrupted and type(raised).__name__ == "CancelledError"
-            if isinstance(raised, Closed) or is_our_cancellation:
+            is_cancellation = type(raised).__name__ == "CancelledError"
+            if isinstance(raised, Closed) or (is_cancellation and self._was_cancelled_by_close):
                 return Handover(None, final=True)
             raise
         finally:
-            self._awaited = None
-            self._advancing.release()
-            if self.finished and self._guard is not None and not self._guard.ag_running:
-                run_now(self._guard.aclose())
+            self._pending_future = None
+            self._advance_lock.release()
+            # The watcher is running if the watcher itself is closing this call.
+            watcher = self._shutdown_watcher
+            if self.finished and watcher is not None and not watcher.ag_running:
+                run_now(watcher.aclose())
 
-    def _join_loop(self) -> None:
+    def _attach_to_event_loop(self) -> None:
+        """Remember the running event loop, and have it close this call when it shuts down."""
         import asyncio
 
-        self._loop = asyncio.get_running_loop()
-        self._guard = self._close_at_loop_shutdown()
-        run_now(self._guard.asend(None))
+        self._event_loop = asyncio.get_running_loop()
+        self._shutdown_watcher = self._close_at_loop_shutdown()
+        run_now(self._shutdown_watcher.asend(None))
 
     async def _close_at_loop_shutdown(self) -> AsyncIterator[None]:
-        """A stopping loop cancels tasks, but waits for its async generators to close."""
+        """Stay suspended until this generator is closed, and then close the call.
+
+        This is an async generator because an event loop that shuts down waits for those to close.
+        It would cancel a task.
+        """
         try:
             yield
         finally:
             await self.close()
 
     async def next(self) -> Handover:
+        """Await `advance` in a native coroutine, the type that `run_now` and `run_async` take."""
         return await self.advance()
 
     async def close(self) -> None:
-        """End the call where it stands. A step under way fails.
+        """End the call early. A step that is in progress fails.
 
-        A thread that is reading cannot be interrupted. It ends the call at the next item.
+        A task that is reading the stream is interrupted, and this method waits for it. A thread
+        cannot be interrupted, so it ends the call itself when it reaches the next item.
         """
-        is_first, self.closing = not self.closing, True
-        if is_first and self._awaited is not None:
-            self._interrupted = self._awaited.cancel()
+        is_first_close, self.closing = not self.closing, True
+        if is_first_close and self._pending_future is not None:
+            self._was_cancelled_by_close = self._pending_future.cancel()
         while self.running and self.is_async:
             import asyncio
 
             await asyncio.sleep(0.001)
         if not (self.finished or self.running):
-            await self.advance()
+            await self.advance()  # This throws `Closed` into the coroutine.
 
     def abandon(self) -> None:
-        """Close from a finalizer, which can neither await nor raise."""
+        """Close the call from a finalizer, which can neither await nor raise.
+
+        The closing is scheduled on the call's event loop if that is still open. Otherwise it is
+        done at once, and any error is logged.
+        """
         if self.finished:
             return
         self.closing = True
-        if self._loop is not None and not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._close_on_loop)
+        if self._event_loop is not None and not self._event_loop.is_closed():
+            self._event_loop.call_soon_threadsafe(self._start_closing_task)
             return
         try:
             run_now(self.close())
         except Exception:
             logger().exception("A stream that was dropped could not be closed cleanly.")
 
-    def _close_on_loop(self) -> None:
-        task = self._loop.create_task(self.close())
+    def _start_closing_task(self) -> None:
+        task = self._event_loop.create_task(self.close())
         _closing_tasks.add(task)
         task.add_done_callback(_closing_tasks.discard)

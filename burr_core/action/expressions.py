@@ -1,4 +1,9 @@
-"""Python expressions over the state's keys."""
+"""Parses, compiles and evaluates the Python expressions of `expr` and `safe_expr` conditions.
+
+The variables of an expression are the keys of the state. Throughout this module, `safe=True` means
+that the expression comes from `safe_expr`. It may then use only the syntax and the built-ins that
+are listed below, and `**` and `*` refuse to build huge values.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +15,7 @@ from typing import Any
 
 from burr_core.state import State
 
-_MAX_RESULT_SIZE = 1_000_000  # bits of a number, or items of a sequence
+_MAX_RESULT_SIZE = 1_000_000  # This counts the bits of an integer, or the items of a sequence.
 _SAFE_CALLS = ("abs", "all", "any", "bool", "float", "int", "len", "max", "min", "str", "sum")
 _SAFE_NODES = (
     *(ast.Expression, ast.Constant, ast.Name, ast.Load, ast.Attribute, ast.Subscript, ast.Slice),
@@ -20,30 +25,36 @@ _SAFE_NODES = (
 )
 
 
-def _refuse_past_limit(size: int) -> None:
+def _check_result_size(size: int) -> None:
     if size > _MAX_RESULT_SIZE:
-        raise ValueError(f"safe_expr builds no value of over {_MAX_RESULT_SIZE:,} bits or items.")
+        raise ValueError(
+            f"safe_expr cannot build a value of more than {_MAX_RESULT_SIZE:,} bits or items. "
+            "Use smaller operands for `**` and `*`."
+        )
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def _limited_power(base: Any, exponent: Any) -> Any:
     if isinstance(base, int) and isinstance(exponent, int):
-        _refuse_past_limit((base.bit_length() - 1) * exponent)
+        _check_result_size((base.bit_length() - 1) * exponent)
     return base**exponent
 
 
-def _product(left: Any, right: Any) -> Any:
+def _limited_product(left: Any, right: Any) -> Any:
     for sequence, times in ((left, right), (right, left)):
         if isinstance(sequence, str | list | tuple) and isinstance(times, int):
-            _refuse_past_limit(len(sequence) * times)
+            _check_result_size(len(sequence) * times)
     return left * right
 
 
-# The space makes these names unspellable, so no state key can shadow them.
-SAFE_NAMES: dict[str, Any] = {f" {name}": getattr(builtins, name) for name in _SAFE_CALLS}
-SAFE_NAMES |= {" Pow": _power, " Mult": _product, "__builtins__": {}}
+# These are the globals of a safe expression. Each function's name starts with a space, which no
+# Python identifier can, so a state key such as `len` cannot shadow the function.
+SAFE_GLOBALS: dict[str, Any] = {f" {name}": getattr(builtins, name) for name in _SAFE_CALLS}
+SAFE_GLOBALS |= {" Pow": _limited_power, " Mult": _limited_product, "__builtins__": {}}
 
 
-class _Confine(ast.NodeTransformer):
+class _UseSafeGlobals(ast.NodeTransformer):
+    """A transformer that redirects calls, `**` and `*` to the functions in `SAFE_GLOBALS`."""
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         node.func = ast.Name(f" {ast.unparse(node.func)}", ast.Load())
@@ -53,12 +64,11 @@ class _Confine(ast.NodeTransformer):
         self.generic_visit(node)
         if not isinstance(node.op, ast.Pow | ast.Mult):
             return node
-        return ast.Call(
-            ast.Name(f" {type(node.op).__name__}", ast.Load()), [node.left, node.right], []
-        )
+        function = ast.Name(f" {type(node.op).__name__}", ast.Load())
+        return ast.Call(function, [node.left, node.right], [])
 
 
-def _is_safe(node: ast.AST) -> bool:
+def _is_allowed_in_safe_expr(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
         return isinstance(node.func, ast.Name) and node.func.id in _SAFE_CALLS
     if isinstance(node, ast.Attribute):
@@ -68,29 +78,40 @@ def _is_safe(node: ast.AST) -> bool:
     return isinstance(node, _SAFE_NODES)
 
 
-def parsed(source: str, safe: bool) -> ast.Expression:
-    """The expression's tree. A safe one is checked, and confined to `SAFE_NAMES`."""
+def parse_expression(source: str, safe: bool) -> ast.Expression:
+    """Return the syntax tree of `source`. A safe expression is rewritten to use `SAFE_GLOBALS`.
+
+    Raises:
+        ValueError: A safe expression uses something that is not allowed.
+    """
     tree = ast.parse(source, mode="eval")
-    for node in ast.walk(tree) if safe else ():
-        if not _is_safe(node):
+    if not safe:
+        return tree
+    for node in ast.walk(tree):
+        if not _is_allowed_in_safe_expr(node):
             raise ValueError(
                 f"safe_expr({source!r}) may not use {ast.unparse(node) or type(node).__name__}."
                 f" It allows keys, literals, operators and calls of {', '.join(_SAFE_CALLS)}."
             )
-    return ast.fix_missing_locations(_Confine().visit(tree)) if safe else tree
+    rewritten: ast.Expression = _UseSafeGlobals().visit(tree)
+    return ast.fix_missing_locations(rewritten)
 
 
 @functools.lru_cache(maxsize=1024)
-def compiled(source: str, safe: bool) -> tuple[CodeType, tuple[str, ...]]:
-    """The expression's code, and the state keys that it needs."""
+def compile_expression(source: str, safe: bool) -> tuple[CodeType, tuple[str, ...]]:
+    """Return the compiled code of `source`, and the state keys that it reads."""
     nodes = list(ast.walk(ast.parse(source, mode="eval")))
     names = [node for node in nodes if isinstance(node, ast.Name)]
-    local = {name.id for name in names if isinstance(name.ctx, ast.Store)}
-    local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    keys = sorted({name.id for name in names} - local - vars(builtins).keys())
-    return compile(parsed(source, safe), "<condition>", "eval"), tuple(keys)
+    # Comprehensions, `:=` and lambdas bind names of their own, which are not state keys.
+    local_names = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    local_names |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    keys = sorted({name.id for name in names} - local_names - vars(builtins).keys())
+    return compile(parse_expression(source, safe), "<condition>", "eval"), tuple(keys)
 
 
 def evaluate(source: str, safe: bool, state: State[Any]) -> Any:
-    code = compiled(source, safe)[0]
-    return bool(eval(code, state.get_all() | SAFE_NAMES)) if safe else eval(code, state.get_all())
+    """Return the value of the expression `source` on `state`. A safe expression gives a bool."""
+    code, _ = compile_expression(source, safe)
+    if safe:
+        return bool(eval(code, state.get_all() | SAFE_GLOBALS))
+    return eval(code, state.get_all())

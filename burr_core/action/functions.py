@@ -1,4 +1,8 @@
-"""Actions written as decorated functions."""
+"""The `@action` and `@streaming_action` decorators, which make actions from functions.
+
+A decorator returns a function that can still be called directly, and attaches the `Action` to it
+as the attribute `action_function`. The graph builder calls `create_action` to get that action back.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +15,8 @@ from typing import Any, ClassVar, Protocol, TypeVar, cast, get_type_hints
 
 from burr_core.action.base import DEFAULT_SCHEMA, Action, SingleStepAction
 from burr_core.action.streaming import SingleStepStreamingAction
-from burr_core.action.typed_functions import Typed
-from burr_core.action.wrappers import returns_async_generator, returns_coroutine
+from burr_core.action.typed_functions import TypedFunction
+from burr_core.action.wrappers import returns_async_generator, returns_coroutine, wrap_like
 from burr_core.log import logger
 from burr_core.state import State
 from burr_core.typing import ActionSchema
@@ -21,36 +25,55 @@ _FunctionActionT = TypeVar("_FunctionActionT", bound="_FunctionAction")
 
 
 class ActionFunction(Protocol):
-    """A decorated function. It can still be called directly."""
+    """A function decorated with `@action` or `@streaming_action`. It can still be called."""
 
     action_function: Any
+    """The `Action` that runs this function."""
     __name__: str
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
     def bind(self, **kwargs: Any) -> ActionFunction:
-        """A copy with these parameters fixed, so that they are no longer inputs."""
+        """Return a copy whose action always gets these arguments, so they are no longer inputs."""
 
 
-def _names(keys: Iterable[str]) -> list[str]:
-    return [keys] if isinstance(keys, str) else list(keys)
+def _as_list(names: Iterable[str]) -> list[str]:
+    """Return `names` as a list. A single string counts as one name."""
+    if isinstance(names, str):
+        return [names]
+    return list(names)
 
 
-def _inputs_of(fn: Callable[..., Any]) -> tuple[list[str], list[str]]:
-    """Required and optional inputs: the named parameters after the state."""
-    named = [
-        parameter
-        for parameter in list(inspect.signature(fn).parameters.values())[1:]
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-    ]
-    return (
-        [parameter.name for parameter in named if parameter.default is parameter.empty],
-        [parameter.name for parameter in named if parameter.default is not parameter.empty],
-    )
+def _find_inputs(fn: Callable[..., Any]) -> tuple[list[str], list[str]]:
+    """Return the names of the parameters of `fn` after the state, as (required, optional)."""
+    required, optional = [], []
+    for parameter in list(inspect.signature(fn).parameters.values())[1:]:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        if parameter.default is parameter.empty:
+            required.append(parameter.name)
+        else:
+            optional.append(parameter.name)
+    return required, optional
 
 
 class _FunctionAction(SingleStepAction):
+    """An action that calls a function. This is the base of the plain and the streaming version.
+
+    Args:
+        fn: The function to call, with the state first and the inputs as keyword arguments.
+        reads: The state keys that the function reads.
+        writes: The state keys that the function writes.
+        bound_params: Keyword arguments to pass in every call.
+        input_spec: The names of the inputs, as (required, optional). By default they come from the
+            signature of `originating_fn`.
+        originating_fn: The function that the user wrote, if `fn` is an adapter around it.
+        schema: The types of the action's states and result.
+        tags: The action's tags.
+    """
+
     ACTION_FUNCTION = "action_function"
+    """The name of the attribute in which a decorated function holds its action."""
 
     def __init__(
         self,
@@ -66,9 +89,11 @@ class _FunctionAction(SingleStepAction):
         super().__init__()
         self.fn = fn
         self.originating_fn = originating_fn or fn
-        self._reads, self._writes, self._tags = _names(reads), _names(writes), _names(tags or ())
+        self._reads = _as_list(reads)
+        self._writes = _as_list(writes)
+        self._tags = _as_list(tags or ())
         self.bound_params = bound_params or {}
-        self._parameters = input_spec or _inputs_of(self.originating_fn)
+        self._input_spec = input_spec or _find_inputs(self.originating_fn)
         self._schema = schema
 
     @property
@@ -89,25 +114,29 @@ class _FunctionAction(SingleStepAction):
 
     @property
     def inputs(self) -> tuple[list[str], list[str]]:
-        required, optional = (
-            [name for name in names if name not in self.bound_params] for names in self._parameters
+        """Return the names of the inputs that are not bound, as (required, optional)."""
+        required, optional = self._input_spec
+        return (
+            [name for name in required if name not in self.bound_params],
+            [name for name in optional if name not in self.bound_params],
         )
-        return required, optional
 
     def with_params(self: _FunctionActionT, /, **kwargs: Any) -> _FunctionActionT:
+        """Return a copy of this action that passes `kwargs` to its function in every call."""
         bound = copy.copy(self)
         bound.bound_params = self.bound_params | kwargs
         return bound
 
-    def _of_instance(self: _FunctionActionT, instance: object) -> _FunctionActionT:
-        method = copy.copy(self)
-        method.fn = types.MethodType(self.fn, instance)
-        method._parameters = _inputs_of(method.fn)
-        return method
+    def _as_method_of(self: _FunctionActionT, instance: object) -> _FunctionActionT:
+        """Return a copy of this action that passes `instance` to its function as `self`."""
+        bound = copy.copy(self)
+        bound.fn = types.MethodType(self.fn, instance)
+        bound._input_spec = _find_inputs(bound.fn)
+        return bound
 
 
 class FunctionBasedAction(_FunctionAction):
-    """The action that `@action` makes of a function."""
+    """The action that `@action` makes from a function."""
 
     def run_and_update(self, state: State[Any], **run_kwargs: Any) -> Any:
         return self.fn(state, **self.bound_params, **run_kwargs)
@@ -117,7 +146,7 @@ class FunctionBasedAction(_FunctionAction):
 
 
 class FunctionBasedStreamingAction(_FunctionAction, SingleStepStreamingAction):
-    """The action that `@streaming_action` makes of a generator."""
+    """The action that `@streaming_action` makes from a generator function."""
 
     def stream_run_and_update(self, state: State[Any], **run_kwargs: Any) -> Any:
         return self.fn(state, **self.bound_params, **run_kwargs)
@@ -126,61 +155,86 @@ class FunctionBasedStreamingAction(_FunctionAction, SingleStepStreamingAction):
         return returns_async_generator(self.fn)
 
 
-def as_action_function(fn: Any, made: _FunctionAction) -> ActionFunction:
-    """Mark `fn` as standing for an action. One that already stands for another is copied."""
-    if hasattr(fn, made.ACTION_FUNCTION) or not inspect.isfunction(fn):
+def _attach_action(fn: Any, function_action: _FunctionAction) -> ActionFunction:
+    """Attach an action and a `bind` method to `fn`, and return it.
+
+    If `fn` already has an action, or is not a plain function, a new wrapper around it gets the
+    attributes and is returned instead.
+    """
+    if hasattr(fn, function_action.ACTION_FUNCTION) or not inspect.isfunction(fn):
         fn = type_eraser(fn)
-    fn.action_function, fn._decorated = made, fn
+    fn.action_function = function_action
+    fn._decorated = fn  # `_warn_if_wrapped` uses this to tell `fn` from a later wrapper around it.
     fn.bind = functools.partial(_bind, fn)
     return cast(ActionFunction, fn)
 
 
 def _bind(fn: ActionFunction, /, **kwargs: Any) -> ActionFunction:
-    # A wrapper has a copy of this `bind`, so it is found only by the name that it took over.
-    named = getattr(fn, "__globals__", {}).get(fn.__name__)
-    if getattr(named, "_decorated", None) is fn:
-        _warn_if_wrapped(named, fn.__name__)
-    return as_action_function(fn, fn.action_function.with_params(**kwargs))
+    """Implement `ActionFunction.bind` for the decorated function `fn`."""
+    # A wrapper from a decorator above `@action` has a copy of `bind`, which still passes the inner
+    # function as `fn`. The wrapper can be found only under the function's name in its module.
+    module_attribute = getattr(fn, "__globals__", {}).get(fn.__name__)
+    if getattr(module_attribute, "_decorated", None) is fn:
+        _warn_if_wrapped(module_attribute, fn.__name__)
+    return _attach_action(fn, fn.action_function.with_params(**kwargs))
 
 
-def _warn_if_wrapped(given: Any, name: str) -> None:
-    """`functools.wraps` copies the action onto a wrapper, which the action knows nothing of."""
-    function = getattr(given, "__func__", given)
+def _warn_if_wrapped(candidate: Any, action_name: str) -> None:
+    """Log a warning, once, if `candidate` is a wrapper from a decorator above `@action`.
+
+    `functools.wraps` copies the action onto such a wrapper. The action still calls the inner
+    function, so the decorator would silently have no effect.
+    """
+    function = getattr(candidate, "__func__", candidate)
     decorated: Any = getattr(function, "_decorated", function)
-    if decorated is not function and not vars(decorated).get("_is_warned_of"):
-        decorated._is_warned_of = True
+    if decorated is not function and not vars(decorated).get("_has_warned"):
+        decorated._has_warned = True
         logger().warning(
             "Action %r has a decorator above @action, which is not applied when the action runs. "
             "Put it below @action.",
-            name,
+            action_name,
         )
 
 
-class _Decorator:
-    _makes: ClassVar[type[FunctionBasedAction | FunctionBasedStreamingAction]]
+class _ActionDecorator:
+    """The base of the two decorators, which differ in the class of action that they make."""
+
+    _action_class: ClassVar[type[FunctionBasedAction | FunctionBasedStreamingAction]]
 
     def __init__(
         self, reads: Iterable[str], writes: Iterable[str], tags: Iterable[str] | None = None
     ) -> None:
-        self.reads, self.writes, self.tags = reads, writes, tags
+        self.reads = reads
+        self.writes = writes
+        self.tags = tags
 
     def __call__(self, fn: Callable[..., Any]) -> ActionFunction:
-        return as_action_function(fn, self._makes(fn, self.reads, self.writes, tags=self.tags))
+        return _attach_action(fn, self._action_class(fn, self.reads, self.writes, tags=self.tags))
 
     @classmethod
-    def _typed(
-        cls, typed: Typed, entry: Callable[..., Any], tags: list[str] | None
+    def _decorate_typed(
+        cls, typed: TypedFunction, adapter: Callable[..., Any], tags: list[str] | None
     ) -> ActionFunction:
-        made = cls._makes(
-            entry, typed.reads, typed.writes, originating_fn=typed.fn, schema=typed, tags=tags
+        """Attach an action to `typed.fn`. The action calls `adapter`, a method of `typed`."""
+        function_action = cls._action_class(
+            adapter, typed.reads, typed.writes, originating_fn=typed.fn, schema=typed, tags=tags
         )
-        return as_action_function(typed.fn, made)
+        return _attach_action(typed.fn, function_action)
 
 
-class action(_Decorator):
-    """Make an action of a function that returns the new state, or (result, new state)."""
+class action(_ActionDecorator):
+    """A decorator that makes an action from a sync or async function.
 
-    _makes = FunctionBasedAction
+    The function takes the state first, and its other parameters are the action's inputs. It returns
+    the new state, or (result, new state) where the result is a dict.
+
+    Args:
+        reads: The state keys that the function reads.
+        writes: The state keys that the function writes.
+        tags: Labels by which halts and policies can select the action, as `@tag:<name>`.
+    """
+
+    _action_class = FunctionBasedAction
 
     @staticmethod
     def pydantic(
@@ -190,27 +244,49 @@ class action(_Decorator):
         state_output_type: type | None = None,
         tags: list[str] | None = None,
     ) -> Callable[[Callable[..., Any]], ActionFunction]:
-        """The same for a function that takes and returns a pydantic model.
+        """Return a decorator for a function that takes and returns the state as a pydantic model.
 
-        The types default to the annotations of the `state` parameter and of the return.
+        Pass both models or neither. With neither, they come from the annotations of the function's
+        `state` parameter and of its return value.
+
+        Args:
+            reads: The fields that the function reads.
+            writes: The fields that the function writes.
+            state_input_type: The model that the function takes.
+            state_output_type: The model that the function returns.
+            tags: Labels by which halts and policies can select the action, as `@tag:<name>`.
+
+        Raises:
+            ValueError: The decorator raises this if a type is not a pydantic model, or lacks a
+                field in `reads` or `writes`.
         """
 
         def decorate(fn: Callable[..., Any]) -> ActionFunction:
-            takes, gives = state_input_type, state_output_type
-            if takes is None and gives is None:
+            input_model, output_model = state_input_type, state_output_type
+            if input_model is None and output_model is None:
                 hints = get_type_hints(fn)
-                takes, gives = hints.get("state"), hints.get("return")
-            typed = Typed(fn, tuple(reads), tuple(writes), takes, gives, dict)
-            entry = typed.run_async if returns_coroutine(fn) else typed.run
-            return action._typed(typed, entry, tags)
+                input_model, output_model = hints.get("state"), hints.get("return")
+            typed = TypedFunction(fn, tuple(reads), tuple(writes), input_model, output_model, dict)
+            if returns_coroutine(fn):
+                return action._decorate_typed(typed, typed.run_async, tags)
+            return action._decorate_typed(typed, typed.run, tags)
 
         return decorate
 
 
-class streaming_action(_Decorator):
-    """Make an action of a generator that yields (item, None), and last (result, new state)."""
+class streaming_action(_ActionDecorator):
+    """A decorator that makes a streaming action from a sync or async generator function.
 
-    _makes = FunctionBasedStreamingAction
+    The generator takes the state first, and its other parameters are the action's inputs. It yields
+    (item, None) for each item, and finally (result, new state).
+
+    Args:
+        reads: The state keys that the generator reads.
+        writes: The state keys that the generator writes.
+        tags: Labels by which halts and policies can select the action, as `@tag:<name>`.
+    """
+
+    _action_class = FunctionBasedStreamingAction
 
     @staticmethod
     def pydantic(
@@ -221,44 +297,72 @@ class streaming_action(_Decorator):
         stream_type: type,
         tags: list[str] | None = None,
     ) -> Callable[[Callable[..., Any]], ActionFunction]:
-        """The same for a generator that takes, and last yields, a pydantic model."""
+        """Return a decorator for a generator that takes and yields the state as a pydantic model.
+
+        Args:
+            reads: The fields that the generator reads.
+            writes: The fields that the generator writes.
+            state_input_type: The model that the generator takes.
+            state_output_type: The model that the generator yields in its last pair.
+            stream_type: The type of the items. The final result must be an instance of it.
+            tags: Labels by which halts and policies can select the action, as `@tag:<name>`.
+
+        Raises:
+            ValueError: The decorator raises this if a state type is not a pydantic model, or lacks
+                a field in `reads` or `writes`.
+        """
 
         def decorate(fn: Callable[..., Any]) -> ActionFunction:
-            models = state_input_type, state_output_type, stream_type
-            typed = Typed(fn, tuple(reads), tuple(writes), *models)
-            entry = typed.stream_async if returns_async_generator(fn) else typed.stream
-            return streaming_action._typed(typed, entry, tags)
+            typed = TypedFunction(
+                fn, tuple(reads), tuple(writes), state_input_type, state_output_type, stream_type
+            )
+            if returns_async_generator(fn):
+                return streaming_action._decorate_typed(typed, typed.stream_async, tags)
+            return streaming_action._decorate_typed(typed, typed.stream, tags)
 
         return decorate
 
 
 def create_action(action_: Callable[..., Any] | Action, name: str) -> Action:
-    """A decorated function, or an `Action`, as an action with this name."""
-    made = getattr(action_, FunctionBasedAction.ACTION_FUNCTION, action_)
-    if not isinstance(made, Action):
+    """Return a named action that is ready to be added to a graph.
+
+    Args:
+        action_: A function or bound method decorated with `@action` or `@streaming_action`, or an
+            `Action` that has no name yet.
+        name: The name that the action has in the graph.
+
+    Raises:
+        ValueError: `action_` is not an action, or already has a name.
+    """
+    unnamed = getattr(action_, FunctionBasedAction.ACTION_FUNCTION, action_)
+    if not isinstance(unnamed, Action):
         raise ValueError(
             f"{name!r} is not an action. Decorate it with @action(reads=..., writes=...), "
             "or pass an instance of an Action subclass."
         )
     _warn_if_wrapped(action_, name)
-    if inspect.ismethod(action_) and isinstance(made, _FunctionAction):
-        made = made._of_instance(action_.__self__)
-    return made.with_name(name)
+    if inspect.ismethod(action_) and isinstance(unnamed, _FunctionAction):
+        unnamed = unnamed._as_method_of(action_.__self__)
+    return unnamed.with_name(name)
 
 
 def type_eraser(func: Callable[..., Any]) -> Callable[..., Any]:
-    """Hide a signature from type checkers, so that an override may name its own inputs."""
+    """Return a wrapper around `func` that hides its signature from type checkers.
 
-    def plain(*args: Any, **kwargs: Any) -> Any:
+    Use it on an override of `run` that names its own inputs, which a type checker would otherwise
+    reject. The wrapper is async, or a generator, if `func` is.
+    """
+
+    def function_wrapper(*args: Any, **kwargs: Any) -> Any:
         return func(*args, **kwargs)
 
-    def generator(*args: Any, **kwargs: Any) -> Any:
+    def generator_wrapper(*args: Any, **kwargs: Any) -> Any:
         return (yield from func(*args, **kwargs))
 
-    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+    async def coroutine_wrapper(*args: Any, **kwargs: Any) -> Any:
         return await func(*args, **kwargs)
 
-    async def async_generator(*args: Any, **kwargs: Any) -> Any:
+    async def async_generator_wrapper(*args: Any, **kwargs: Any) -> Any:
         items = func(*args, **kwargs)
         try:
             async for item in items:
@@ -266,9 +370,6 @@ def type_eraser(func: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             await items.aclose()
 
-    kinds = (
-        (inspect.isasyncgenfunction, async_generator),
-        (inspect.iscoroutinefunction, coroutine),
-        (inspect.isgeneratorfunction, generator),
+    return wrap_like(
+        func, function_wrapper, generator_wrapper, coroutine_wrapper, async_generator_wrapper
     )
-    return functools.wraps(func)(next((wrap for fits, wrap in kinds if fits(func)), plain))

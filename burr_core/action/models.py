@@ -1,4 +1,8 @@
-"""Between a state and a pydantic model. Pydantic is imported only once one is used."""
+"""Converts between a state's values and a pydantic model, and runs the model's validators.
+
+Typed actions (`typed_functions.py`) and typed states (`integrations/pydantic.py`) both use these
+functions. Importing this module does not import pydantic.
+"""
 
 from __future__ import annotations
 
@@ -18,79 +22,117 @@ if TYPE_CHECKING:
 
 ModelT = TypeVar("ModelT", bound="BaseModel")
 
-_LONGEST_ITERABLE = 1_000_000
-_NO_FAULTS = ("missing", "frozen")
+_MAX_ITERABLE_ITEMS = 1_000_000
+# Pydantic errors whose types start with these words do not mean that a value is invalid. A state
+# may lack some of its fields, and a frozen model refuses every assignment.
+_IGNORED_ERROR_TYPES = ("missing", "frozen")
 
 
 @functools.lru_cache(maxsize=1024)
 def former_keys(model: type[BaseModel]) -> dict[str, str]:
-    """Each alias that the model accepts, with the field's name."""
+    """Map each alias that `model` accepts to the name of its field.
+
+    An alias is how a renamed field still finds the value that was stored under its former name. An
+    alias that is also the name of a field is left out.
+    """
     fields = model.model_fields
-    aliases = {old: name for name, field in fields.items() for old in aliases_of(field)}
-    return {old: name for old, name in aliases.items() if old not in fields}
+    aliases = {alias: name for name, field in fields.items() for alias in aliases_of(field)}
+    return {alias: name for alias, name in aliases.items() if alias not in fields}
 
 
 def from_state(model: type[ModelT], values: Mapping[str, Any]) -> ModelT:
-    """The model gets copies, so that editing it leaves the state alone."""
-    present = {name: values[old] for old, name in former_keys(model).items() if old in values}
-    present |= {name: values[name] for name in model.model_fields if name in values}
-    return validated(model, own_copy(present, records=True))
+    """Return a validated instance of `model`, made from those state values that are its fields.
+
+    The instance gets copies of the values, so that editing it leaves the state unchanged.
+    """
+    fields = {name: values[alias] for alias, name in former_keys(model).items() if alias in values}
+    fields |= {name: values[name] for name in model.model_fields if name in values}
+    return validate_model(model, own_copy(fields, records=True))
 
 
-def validated(model: type[ModelT], values: dict[str, Any]) -> ModelT:
+def validate_model(model: type[ModelT], values: dict[str, Any]) -> ModelT:
+    """Return a validated instance of `model`. The keys of `values` are field names, not aliases."""
     return with_lists(model.model_validate(values, by_name=True, by_alias=False))
 
 
 def with_lists(model: ModelT) -> ModelT:
-    """Pydantic makes each `Iterable`, as in OpenAI's message types, an iterator that reads once."""
-    if _has_iterables(type(model)):
-        _read_iterators(model)
+    """Replace pydantic's lazy iterators inside `model` with lists, in place, and return `model`.
+
+    Pydantic turns each field that is typed `Iterable`, as in OpenAI's message types, into an
+    iterator that can be read only once.
+    """
+    if _has_iterable_fields(type(model)):
+        _replace_iterators(model)
     return model
 
 
 @functools.lru_cache(maxsize=1024)
-def _has_iterables(model: type[BaseModel]) -> bool:
-    pending, seen = [model.__pydantic_core_schema__], set()
-    for part in pending:
+def _has_iterable_fields(model: type[BaseModel]) -> bool:
+    """Search the model's schema, at any depth, for a field that is typed `Iterable`."""
+    schema_parts = [model.__pydantic_core_schema__]
+    seen_ids = set()
+    for part in schema_parts:  # The list grows as the loop finds nested parts.
         if isinstance(part, dict) and part.get("type") == "generator":
             return True
-        if isinstance(part, dict | list | tuple) and id(part) not in seen:
-            seen.add(id(part))
-            pending += part.values() if isinstance(part, dict) else part
+        if isinstance(part, dict | list | tuple) and id(part) not in seen_ids:
+            seen_ids.add(id(part))
+            schema_parts += part.values() if isinstance(part, dict) else part
     return False
 
 
-def _read_iterators(value: Any) -> Any:
+def _replace_iterators(value: Any) -> Any:
+    """Return `value` with each of pydantic's iterators in it read into a list.
+
+    Lists, dicts and objects with fields are edited in place.
+    """
     if type(value).__name__ == "ValidatorIterator":
-        value = list(itertools.islice(value, _LONGEST_ITERABLE + 1))
-        if len(value) > _LONGEST_ITERABLE:
-            raise ValueError(f"An Iterable in a typed state has over {_LONGEST_ITERABLE:,} items.")
+        value = list(itertools.islice(value, _MAX_ITERABLE_ITEMS + 1))
+        if len(value) > _MAX_ITERABLE_ITEMS:
+            raise ValueError(
+                f"An Iterable in a typed state has over {_MAX_ITERABLE_ITEMS:,} items. The state "
+                "keeps it as a list, so it must be finite and shorter than that."
+            )
     if type(value) is tuple:
-        return tuple(map(_read_iterators, value))
-    holder: Any = getattr(value, "__dict__", None) if has_fields(type(value)) else value
-    if type(holder) is list or type(holder) is dict:
-        for key, item in list(holder.items() if type(holder) is dict else enumerate(holder)):
-            if type(item) is not str:
-                holder[key] = _read_iterators(item)
+        return tuple(map(_replace_iterators, value))
+
+    container: Any = value
+    if has_fields(type(value)):
+        container = getattr(value, "__dict__", None)
+    if type(container) is dict:
+        entries = list(container.items())
+    elif type(container) is list:
+        entries = list(enumerate(container))
+    else:
+        return value
+    for key, item in entries:
+        if type(item) is not str:
+            container[key] = _replace_iterators(item)
     return value
 
 
 def to_values(model: BaseModel) -> dict[str, Any]:
+    """Return the model's fields as a dict. Unlike `model_dump`, this converts no nested value."""
     return {name: getattr(model, name) for name in type(model).model_fields}
 
 
 @functools.lru_cache(maxsize=1024)
 def part_of(
-    model: type[BaseModel], needed: tuple[str, ...], spare: tuple[str, ...]
+    model: type[BaseModel], needed: tuple[str, ...], optional: tuple[str, ...]
 ) -> type[BaseModel]:
-    """A model with only these fields. The spare ones may be missing."""
+    """Return a new model class with only some of the fields of `model`, and none of its validators.
+
+    Args:
+        model: The model to take the fields and the configuration from.
+        needed: The fields to keep as they are.
+        optional: More fields to keep. One that has no default gets the default None.
+    """
     from pydantic import create_model
 
     fields: dict[str, Any] = {}
     for name, field in model.model_fields.items():
-        if name in spare and name not in needed and field.is_required():
+        if name in optional and name not in needed and field.is_required():
             fields[name] = (typing.Optional[field.annotation], None)  # noqa: UP045
-        elif name in needed or name in spare:
+        elif name in needed or name in optional:
             fields[name] = (field.annotation, field)
     return create_model(model.__name__, __config__=model.model_config, **fields)
 
@@ -98,43 +140,64 @@ def part_of(
 def check_writes(
     model: Any, before: Mapping[str, Any], after: Mapping[str, Any], keys: tuple[str, ...]
 ) -> None:
-    """Raise the error with which the model's validators reject these keys' new values, if any.
+    """Raise pydantic's error if the validators of `model` reject the values that an action wrote.
 
-    A state may be partial, and may have been invalid before. Neither is this write's fault.
+    Only new problems count. A state may lack some fields, or may have been invalid already, and
+    neither is the action's fault.
+
+    Args:
+        model: The model of the whole state. A type that is not a pydantic model is not checked.
+        before: The state's values before the action.
+        after: The state's values after the action.
+        keys: The keys that the action wrote.
     """
     if not _has_validators_for(model, keys):
         return
-    if (quick := _error_of(_assign, model, after, keys)) is None:
+    # Validating only the written keys is quick, and usually finds nothing.
+    assignment_error = _catch_error(_validate_assignments, model, after, keys)
+    if assignment_error is None:
         return
-    whole = _error_of(from_state, model, after)
-    if not hasattr(whole, "errors"):  # `State.data` would work, or fail for another reason
-        return
-    error = whole if _faults(whole) else quick
-    earlier = _error_of(from_state, model, before), _error_of(_assign, model, before, keys)
-    if _faults(error).difference(*map(_faults, earlier)):
+
+    # Confirm the problem on the whole state, as `State.data` would validate it.
+    whole_state_error = _catch_error(from_state, model, after)
+    if not hasattr(whole_state_error, "errors"):
+        return  # The whole state is valid, or it fails with something other than a ValidationError.
+    error = whole_state_error if _problems_in(whole_state_error) else assignment_error
+
+    old_problems = _problems_in(_catch_error(from_state, model, before))
+    old_problems |= _problems_in(_catch_error(_validate_assignments, model, before, keys))
+    if _problems_in(error) - old_problems:
         raise error
 
 
 @functools.lru_cache(maxsize=1024)
 def _has_validators_for(model: Any, keys: tuple[str, ...]) -> bool:
-    if (found := getattr(model, "__pydantic_decorators__", None)) is None:
+    """Return whether `model` has a validator for one of `keys`, or for the model as a whole."""
+    decorators = getattr(model, "__pydantic_decorators__", None)
+    if decorators is None:
         return False
-    of_fields = [*found.field_validators.values(), *found.validators.values()]
-    is_named = any({"*", *keys}.intersection(one.info.fields) for one in of_fields)
-    return bool(is_named or found.model_validators or found.root_validators)
+    if decorators.model_validators or decorators.root_validators:
+        return True
+    field_validators = [*decorators.field_validators.values(), *decorators.validators.values()]
+    return any({"*", *keys}.intersection(validator.info.fields) for validator in field_validators)
 
 
-def _assign(model: Any, values: Mapping[str, Any], keys: tuple[str, ...]) -> None:
-    """Runs the validators of these fields and of the whole, and none of the other fields'."""
-    present = {name: values[name] for name in model.model_fields if name in values}
-    present = {name: copy.copy(v) if type(v) in (list, dict) else v for name, v in present.items()}
-    written = own_copy({key: present[key] for key in keys if key in present}, records=True)
-    instance = model.model_construct(**present | written)
+def _validate_assignments(model: Any, values: Mapping[str, Any], keys: tuple[str, ...]) -> None:
+    """Run the validators of the fields in `keys` and of the whole model, but of no other field."""
+    # A validator may edit what it is given, so it gets copies: deep ones of the written values, and
+    # shallow ones of the other lists and dicts.
+    fields = {name: values[name] for name in model.model_fields if name in values}
+    for name, value in fields.items():
+        if type(value) in (list, dict):
+            fields[name] = copy.copy(value)
+    written = own_copy({key: fields[key] for key in keys if key in fields}, records=True)
+    instance = model.model_construct(**fields | written)
     for key, value in written.items():
         model.__pydantic_validator__.validate_assignment(instance, key, value)
 
 
-def _error_of(check: Callable[..., Any], *arguments: Any) -> Any:
+def _catch_error(check: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `check`, and return the exception that it raises, or None."""
     try:
         check(*arguments)
     except Exception as error:
@@ -142,6 +205,12 @@ def _error_of(check: Callable[..., Any], *arguments: Any) -> Any:
     return None
 
 
-def _faults(error: Any) -> set[Any]:
-    found = error.errors() if hasattr(error, "errors") else ()
-    return {(one["loc"], one["msg"]) for one in found if not one["type"].startswith(_NO_FAULTS)}
+def _problems_in(error: Any) -> set[Any]:
+    """Return a `ValidationError`'s problems as (location, message). Anything else has none."""
+    if not hasattr(error, "errors"):
+        return set()
+    return {
+        (problem["loc"], problem["msg"])
+        for problem in error.errors()
+        if not problem["type"].startswith(_IGNORED_ERROR_TYPES)
+    }

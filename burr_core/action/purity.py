@@ -1,8 +1,9 @@
-"""Finds out whether evaluating an expression could change anything.
+"""Finds out whether a condition's expression can be evaluated without side effects.
 
-Tracing asks a condition again to name the next action, and must not change the run by that.
-So the expression is first tried with a check around each value that it touches, which stops it
-before a call, a computed attribute or an iterator. Operators and truth tests are taken to be pure.
+Tracing evaluates conditions an extra time to report the next action, and that must not change the
+run. So `is_pure` first evaluates the expression with a check around each value that it reads. The
+checks stop it before it calls a user's function, reads a computed attribute or consumes an
+iterator. Operators and truth tests are assumed to have no side effects.
 """
 
 from __future__ import annotations
@@ -16,15 +17,15 @@ from collections.abc import ItemsView, KeysView, ValuesView
 from types import BuiltinFunctionType, CodeType
 from typing import Any
 
-from burr_core.action.expressions import SAFE_NAMES, parsed
+from burr_core.action.expressions import SAFE_GLOBALS, parse_expression
 from burr_core.serde.kinds import kind_of
 
-_PURE_FUNCTIONS = (
+_PURE_BUILTINS = (
     "abs all any bool dict float frozenset int isinstance len list max min range round set "
     "sorted str sum tuple type"
 )
-_PURE_IDS = {id(getattr(builtins, name)) for name in _PURE_FUNCTIONS.split()}
-_READING_METHODS = frozenset(
+_PURE_BUILTIN_IDS = {id(getattr(builtins, name)) for name in _PURE_BUILTINS.split()}
+_READ_ONLY_METHODS = frozenset(
     {
         "count",
         "get",
@@ -42,74 +43,99 @@ _ABSENT = object()
 
 
 class _MayHaveEffects(BaseException):
-    pass
+    """The signal with which a check stops the expression before a possible side effect."""
 
 
-def _checked(value: Any) -> Any:
-    """The value, if using it only reads."""
+def _check_value(value: Any) -> Any:
+    """Return `value`, or raise `_MayHaveEffects` if using it could have a side effect."""
     cls: type = type(value)
     if callable(value):
-        is_harmless = id(value) in _PURE_IDS or (cls is BuiltinFunctionType and _only_reads(value))
-    elif kind_of(cls) in ("object", "dataclass"):  # its items may be used up, or fetched
+        is_harmless = id(value) in _PURE_BUILTIN_IDS or (
+            cls is BuiltinFunctionType and _is_read_only_method(value)
+        )
+    elif kind_of(cls) in ("object", "dataclass"):
+        # Reading the items of an unknown class may consume them, or fetch them from elsewhere.
         has_items = hasattr(cls, "__iter__") or hasattr(cls, "__getitem__")
         is_harmless = not has_items or issubclass(cls, KeysView | ValuesView | ItemsView)
     else:
-        is_harmless = not issubclass(cls, defaultdict)  # reading it adds keys
+        # Reading a missing key of a defaultdict adds that key.
+        is_harmless = not issubclass(cls, defaultdict)
     if not is_harmless:
         raise _MayHaveEffects
     return value
 
 
-def _only_reads(method: Any) -> bool:
-    kind = kind_of(method.__self__.__class__)
-    return kind == "text" or (kind != "object" and method.__name__ in _READING_METHODS)
+def _is_read_only_method(method: Any) -> bool:
+    """Return whether a built-in method leaves its object unchanged, as every `str` method does."""
+    owner_kind = kind_of(method.__self__.__class__)
+    if owner_kind == "text":
+        return True
+    return owner_kind != "object" and method.__name__ in _READ_ONLY_METHODS
 
 
-def _attribute(owner: Any, name: str) -> Any:
-    """The attribute, if it is stored and not computed."""
-    kind = kind_of(owner.__class__)
-    found = inspect.getattr_static(owner, name, _ABSENT)
-    if found is _ABSENT:
-        is_stored = kind == "model"  # as an extra field; any other `__getattr__` is the user's
+def _get_stored_attribute(owner: Any, name: str) -> Any:
+    """Return an attribute of `owner`, or raise `_MayHaveEffects` if user code might compute it."""
+    owner_kind = kind_of(owner.__class__)
+    attribute = inspect.getattr_static(owner, name, _ABSENT)
+    if attribute is _ABSENT:
+        # The attribute comes from `__getattr__`. A pydantic model serves its extra fields that way,
+        # but any other `__getattr__` is user code.
+        is_stored = owner_kind == "model"
     else:
-        getter = getattr(type(found), "__get__", None)
-        is_stored = not isinstance(found, property) and not inspect.isfunction(getter)
-    if not is_stored and kind not in ("enum", "scalar"):
+        descriptor_get = getattr(type(attribute), "__get__", None)
+        is_stored = not isinstance(attribute, property) and not inspect.isfunction(descriptor_get)
+    # The properties of enums and of values such as paths and UUIDs are trusted.
+    if not is_stored and owner_kind not in ("enum", "scalar"):
         raise _MayHaveEffects
-    return _checked(getattr(owner, name))
+    return _check_value(getattr(owner, name))
 
 
-def _calling(name: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(ast.Name(name, ast.Load()), list(arguments), [])
+# Each name starts with a space, which no Python identifier can, so no state key shadows a check.
+_CHECKS = {" check_value": _check_value, " get_stored_attribute": _get_stored_attribute}
+
+
+def _make_call(function_name: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(function_name, ast.Load()), list(arguments), [])
 
 
 class _AddChecks(ast.NodeTransformer):
+    """A transformer that passes each variable, attribute, item and call result to a check."""
+
     def visit(self, node: ast.AST) -> ast.AST:
         self.generic_visit(node)
-        if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+        is_assigned_to = not isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+        if is_assigned_to:
             return node
         if isinstance(node, ast.Attribute):
-            return _calling(" attribute", node.value, ast.Constant(node.attr))
-        if isinstance(node, ast.Name) and node.id in SAFE_NAMES:
+            return _make_call(" get_stored_attribute", node.value, ast.Constant(node.attr))
+        if isinstance(node, ast.Name) and node.id in SAFE_GLOBALS:
             return node
-        is_read = isinstance(node, ast.Name | ast.Subscript | ast.Call)
-        return _calling(" checked", node) if is_read else node  # type: ignore[arg-type]
+        if isinstance(node, ast.Name | ast.Subscript | ast.Call):
+            return _make_call(" check_value", node)
+        return node
 
 
 @functools.lru_cache(maxsize=1024)
-def _with_checks(source: str, safe: bool) -> CodeType:
-    tree: Any = ast.fix_missing_locations(_AddChecks().visit(parsed(source, safe)))
+def _compile_with_checks(source: str, safe: bool) -> CodeType:
+    tree: Any = ast.fix_missing_locations(_AddChecks().visit(parse_expression(source, safe)))
     return compile(tree, "<condition>", "eval")
 
 
-def is_harmless(source: str, safe: bool, values: dict[str, Any]) -> bool:
-    """Whether, on these values, it reads only data and calls only built-ins that read."""
-    # No state key can shadow a name that starts with a space.
-    names = {" checked": _checked, " attribute": _attribute} | (SAFE_NAMES if safe else {})
+def is_pure(source: str, safe: bool, values: dict[str, Any]) -> bool:
+    """Return whether evaluating an expression only reads data and calls read-only built-ins.
+
+    Args:
+        source: The expression.
+        safe: True if the expression comes from `safe_expr`.
+        values: The state's values. The answer holds only for these values.
+    """
+    variables = values | _CHECKS
+    if safe:
+        variables |= SAFE_GLOBALS
     try:
-        eval(_with_checks(source, safe), values | names)
+        eval(_compile_with_checks(source, safe), variables)
     except _MayHaveEffects:
         return False
-    except Exception:  # an error changes nothing
+    except Exception:  # The expression failed before any check did, so it changed nothing.
         pass
     return True

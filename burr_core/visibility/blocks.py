@@ -1,4 +1,11 @@
-"""`__tracer` and its blocks. They only call hooks; what a block becomes is up to those."""
+"""Blocks, which are named sections of an action, and the `__tracer` object that opens them.
+
+An action with a parameter named `__tracer` gets a `TracerFactory`, and opens a block with
+`with __tracer("name"):`. A block only tells the app's hooks when it starts, logs and ends. The
+hooks decide what to make of that: `burr_otel`'s hook records a span.
+
+The logic is written once, as coroutines. A sync `with` runs them without an event loop.
+"""
 
 from __future__ import annotations
 
@@ -16,13 +23,22 @@ from burr_core.lifecycle.events import (
 from burr_core.lifecycle.internal import Hooks, LifecycleAdapterSet, dispatch, prevailing
 from burr_core.lifecycle.spans import ActionSpan
 
-# Anything with a `tracer` and a `context`, so that a step builds them only on demand.
 running_step: ContextVar[Any] = ContextVar("burr_running_step", default=None)
+"""The innermost running step, or None. It is any object with the attributes `tracer` and `context`.
+
+The variable holds the step, and not those two objects, so that a step builds them only on demand.
+"""
+
 _open_block: ContextVar[ActionSpanTracer | None] = ContextVar("burr_open_block", default=None)
 
 
 class ActionSpanTracer:
-    """One block. Use it with `with` or `async with`."""
+    """One block of an action, made by `__tracer(name)`. Enter it with `with` or `async with`.
+
+    Attributes:
+        span_name: The block's name.
+        span_dependencies: The names of the blocks whose results this block uses.
+    """
 
     def __init__(
         self, factory: TracerFactory, span_name: str, span_dependencies: list[str]
@@ -31,55 +47,76 @@ class ActionSpanTracer:
         self.span_name = span_name
         self.span_dependencies = span_dependencies
         self._span: ActionSpan | None = None
-        self._outer: ActionSpanTracer | None = None
+        self._enclosing_block: ActionSpanTracer | None = None
 
     async def _enter(self, hooks: Hooks) -> ActionSpanTracer:
+        """Make this the open block, and tell the hooks. If a hook raises, end the block again."""
         self._span = self._factory.next_span(self.span_name)
-        self._started = BlockStarted(self._factory.tracing, self._span, self.span_dependencies)
-        self._outer = _open_block.get()
+        self._start_event = BlockStarted(self._factory.tracing, self._span, self.span_dependencies)
+        self._enclosing_block = _open_block.get()
         _open_block.set(self)
-        failure = await dispatch(hooks["pre_start_span"], self._started)
-        if failure is not None:
-            await self._exit(hooks, failure)
-            raise carried(failure)
+        hook_error = await dispatch(hooks["pre_start_span"], self._start_event)
+        if hook_error is not None:
+            await self._exit(hooks, hook_error)
+            raise carried(hook_error)
         return self
 
     async def _exit(self, hooks: Hooks, error: BaseException | None) -> None:
-        if _open_block.get() is self:  # a generator may be finalized in another context
-            _open_block.set(self._outer)
-        failure = await self._factory.flush_logs(hooks)
-        ended = BlockEnded(self._started, error)
-        failure = prevailing(failure, await dispatch(hooks["post_end_span"], ended))
-        if failure is not None and prevailing(error, failure) is failure:
-            raise carried(failure)
+        """End the block, and tell the hooks. `error` is the exception that is leaving the block."""
+        # A generator may be finalized in another context, where some other block is the open one.
+        if _open_block.get() is self:
+            _open_block.set(self._enclosing_block)
+        hook_error = await self._factory.flush_logs(hooks)
+        end_event = BlockEnded(self._start_event, error)
+        hook_error = prevailing(hook_error, await dispatch(hooks["post_end_span"], end_event))
+        # A hook's error replaces the block's own only if it is one like KeyboardInterrupt.
+        if hook_error is not None and prevailing(error, hook_error) is hook_error:
+            raise carried(hook_error)
 
     def __enter__(self) -> ActionSpanTracer:
         return run_now(self._enter(self._factory.adapters.for_sync))
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         run_now(self._exit(self._factory.adapters.for_sync, error))
 
     async def __aenter__(self) -> ActionSpanTracer:
         return await run_async(self._enter(self._factory.adapters.for_async))
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    async def __aexit__(
+        self, error_type: object, error: BaseException | None, traceback: object
+    ) -> None:
         await run_async(self._exit(self._factory.adapters.for_async, error))
 
     def log_attribute(self, key: str, value: Any) -> None:
-        """Record one value on this block."""
+        """Record `value` on this block, as an attribute named `key`."""
         self._factory.log(self._span, {key: value})
 
     def log_attributes(self, /, **attributes: Any) -> None:
-        """Record each keyword on this block."""
+        """Record each keyword argument as an attribute of this block."""
         self._factory.log(self._span, attributes)
 
     def tag(self, **tags: Any) -> None:
-        """Tell the hooks something of this block that is no attribute of it."""
+        """Pass data about this block to the hooks, without recording it as attributes.
+
+        `@trace(external=True)` reports a call's arguments and its result this way.
+        """
         self._factory.log(self._span, {}, **tags)
 
 
 class TracerFactory(ActionSpanTracer):
-    """What an action gets as `__tracer`. Call it to make a block."""
+    """The object that an action gets as `__tracer`. Call it with a name to make a block.
+
+    Attributes that are logged on the factory itself go to the innermost open block, or to the step
+    if no block is open.
+
+    Args:
+        action: The name of the running action.
+        sequence_id: The number of the running step.
+        app_id: The application's id.
+        partition_key: The application's partition key.
+        lifecycle_adapters: The hooks to tell about blocks and attributes.
+        **more_details: Further keyword arguments for those hooks, such as `step_storage`.
+    """
 
     def __init__(
         self,
@@ -91,8 +128,10 @@ class TracerFactory(ActionSpanTracer):
         **more_details: Any,
     ) -> None:
         super().__init__(self, "root", [])
-        self.action, self.action_sequence_id = action, sequence_id
-        self.app_id, self.partition_key = app_id, partition_key
+        self.action = action
+        self.action_sequence_id = sequence_id
+        self.app_id = app_id
+        self.partition_key = partition_key
         self.adapters = lifecycle_adapters
         self.details = more_details | {
             "action": action,
@@ -101,42 +140,57 @@ class TracerFactory(ActionSpanTracer):
             "partition_key": partition_key,
         }
         self.tracing = from_keywords(Tracing, self.details)
-        self._outermost_blocks = 0
-        self._logs_to_await: list[AttributesLogged] = []
+        self._top_level_block_count = 0
+        self._logs_for_async_hooks: list[AttributesLogged] = []
 
     def __call__(
         self, span_name: str, span_dependencies: list[str] | None = None
     ) -> ActionSpanTracer:
-        """A block with this name. `span_dependencies` names the blocks whose results it uses."""
+        """Return a new block, which starts when it is entered with `with` or `async with`.
+
+        Args:
+            span_name: The block's name.
+            span_dependencies: The names of the blocks whose results this block uses.
+        """
         return ActionSpanTracer(self, span_name, span_dependencies or [])
 
     def _current_span(self) -> ActionSpan | None:
+        """Return the `ActionSpan` of the innermost open block, if that block is of this step."""
         block = _open_block.get()
-        return block._span if block is not None and block._factory is self else None
+        if block is None or block._factory is not self:
+            return None
+        return block._span
 
     def next_span(self, name: str) -> ActionSpan:
-        """The record of a new block, inside the one that is open."""
+        """Return the `ActionSpan` for a new block, as a child of the open block if there is one."""
         parent = self._current_span()
         if parent is not None:
             return parent.spawn(name)
-        self._outermost_blocks += 1
-        return ActionSpan(
-            self.action, self.action_sequence_id, name, None, self._outermost_blocks - 1
-        )
+        self._top_level_block_count += 1
+        position = self._top_level_block_count - 1
+        return ActionSpan(self.action, self.action_sequence_id, name, None, position)
 
     def log(self, span: ActionSpan | None, attributes: dict[str, Any], **tags: Any) -> None:
-        """Tell the hooks of attributes on that block, else on the open one, else on the step."""
-        logged = AttributesLogged(self.tracing, span or self._current_span(), attributes, tags)
+        """Pass attributes and tags to the sync hooks now, and queue them for the async hooks.
+
+        They belong to the block `span`. If that is None they belong to the innermost open block, or
+        to the step if no block is open.
+        """
+        event = AttributesLogged(self.tracing, span or self._current_span(), attributes, tags)
         if self.adapters.has_async:
-            self._logs_to_await.append(logged)
-        failure = run_now(dispatch(self.adapters.for_sync["do_log_attributes"], logged))
-        if failure is not None:
-            raise failure
+            self._logs_for_async_hooks.append(event)
+        hook_error = run_now(dispatch(self.adapters.for_sync["do_log_attributes"], event))
+        if hook_error is not None:
+            raise hook_error
 
     async def flush_logs(self, hooks: Hooks) -> BaseException | None:
-        """Logging cannot await, so async hooks hear of it when the block or the step ends."""
-        failure = None
-        waiting = tuple(hook for hook in hooks["do_log_attributes"] if hook.is_async)
-        while waiting and self._logs_to_await:
-            failure = prevailing(failure, await dispatch(waiting, self._logs_to_await.pop(0)))
-        return failure
+        """Pass the queued attributes to the async hooks, and return a hook's error if one raised.
+
+        `log` is sync and cannot await those hooks, so this runs when a block or the step ends.
+        """
+        hook_error = None
+        async_hooks = tuple(hook for hook in hooks["do_log_attributes"] if hook.is_async)
+        while async_hooks and self._logs_for_async_hooks:
+            event = self._logs_for_async_hooks.pop(0)
+            hook_error = prevailing(hook_error, await dispatch(async_hooks, event))
+        return hook_error

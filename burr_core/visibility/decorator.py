@@ -1,4 +1,7 @@
-"""`@trace`: a function's calls as blocks."""
+"""The `@trace` decorator, which runs each call of a function in a block of the current action.
+
+A block is a named section of an action that hooks are told about: see `blocks.py`.
+"""
 
 from __future__ import annotations
 
@@ -9,26 +12,31 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar, cast
 
+from burr_core.action.wrappers import wrap_like
 from burr_core.visibility.blocks import ActionSpanTracer, running_step
 from burr_core.visibility.external import current_stand_in, name_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_ITEMS_LOGGED = 100
+_MAX_LOGGED_ITEMS = 100
 
 
 class trace:
-    """Make each call of a function, from within an action, a block of that action.
+    """A decorator that makes each call of a function a block of the action that is running.
 
-    The block of a generator lasts from its first item until it is exhausted or closed.
+    The function may be sync or async, and may be a generator. A generator's block starts when its
+    first item is requested, and lasts until it is exhausted or closed. A call from outside any
+    action makes no block.
 
     Args:
-        capture_inputs: Log the arguments, each under its name.
-        capture_outputs: Log what is returned as `return`. Of a generator, its first 100 items.
-        input_filterlist: The names of arguments not to log.
-        span_name: The block's name, if not the function's.
-        external: It reaches outside the program, as to a model or a tool. Its calls are recorded
-            whole, and a replay answers them from that record and never calls it.
+        capture_inputs: Log each argument as an attribute with the parameter's name.
+        capture_outputs: Log the return value as the attribute `return`. For a generator, log its
+            first 100 items.
+        input_filterlist: The names of parameters whose arguments must not be logged.
+        span_name: The block's name. It defaults to the function's name.
+        external: Mark the function as one that reaches outside the program, for example to a model
+            or a tool. Its calls are recorded in full. A replay never calls the function, and
+            returns the recorded answers instead.
     """
 
     def __init__(
@@ -42,164 +50,207 @@ class trace:
         external: bool = False,
     ) -> None:
         self.external = external
-        self.capture_inputs, self.capture_outputs = capture_inputs, capture_outputs
+        self.capture_inputs = capture_inputs
+        self.capture_outputs = capture_outputs
         self.input_filterlist = input_filterlist or []
         self.span_name = span_name
-        self._step = _context_var
+        self._running_step = _context_var
 
     def __call__(self, fn: _Function) -> _Function:
-        signature, name = inspect.signature(fn), self.span_name or fn.__name__
+        signature = inspect.signature(fn)
+        block_name = self.span_name or fn.__name__
 
-        def new_block() -> ActionSpanTracer | None:
-            tracer = getattr(self._step.get(), "tracer", None)
-            return None if tracer is None else cast(ActionSpanTracer, tracer(name))
+        def make_block() -> ActionSpanTracer | None:
+            """Return a block for one call, or None if no action is running."""
+            tracer = getattr(self._running_step.get(), "tracer", None)
+            if tracer is None:
+                return None
+            return cast(ActionSpanTracer, tracer(block_name))
 
-        def arguments(args: Any, kwargs: Any) -> dict[str, Any] | None:
-            """Those that tell one external call from another. None if they are not to be seen."""
+        def identifying_arguments(args: Any, kwargs: Any) -> dict[str, Any] | None:
+            """Return the arguments, by name, by which a replay matches a call to a recorded one.
+
+            The result is None if there are such arguments but `capture_inputs` is off.
+            """
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             hidden = ("self", "cls", *self.input_filterlist)
-            given = {key: value for key, value in bound.arguments.items() if key not in hidden}
-            return given if self.capture_inputs or not given else None
+            arguments = {key: value for key, value in bound.arguments.items() if key not in hidden}
+            if arguments and not self.capture_inputs:
+                return None
+            return arguments
 
-        def call(args: Any, kwargs: Any) -> Any:
-            if self.external and (stand_in := current_stand_in()) is not None:
-                return stand_in(fn, arguments(args, kwargs))
+        def call_or_replay(args: Any, kwargs: Any) -> Any:
+            """Call the function. During a replay, call the stub in place of an external one."""
+            if self.external:
+                stub = current_stand_in()
+                if stub is not None:
+                    return stub(fn, identifying_arguments(args, kwargs))
             return fn(*args, **kwargs)
 
-        def answered(block: ActionSpanTracer | None, how: str, value: Any) -> Any:
+        def record_answer(block: ActionSpanTracer | None, tag_name: str, value: Any) -> None:
+            """Report a value that an external function `returned` or `yielded`, for replays."""
             if self.external and self.capture_outputs and block is not None:
-                block.tag(**{how: value})
-            return value
+                block.tag(**{tag_name: value})
 
         def log_call(block: ActionSpanTracer, args: Any, kwargs: Any) -> None:
             if self.external:
-                block.tag(external=name_of(fn), arguments=arguments(args, kwargs))
+                block.tag(external=name_of(fn), arguments=identifying_arguments(args, kwargs))
             if self.capture_inputs:
-                given = signature.bind(*args, **kwargs).arguments
+                arguments = signature.bind(*args, **kwargs).arguments
                 hidden = self.input_filterlist
-                block.log_attributes(**{k: v for k, v in given.items() if k not in hidden})
-            block.log_attributes(**_identity(fn))
+                visible = {key: value for key, value in arguments.items() if key not in hidden}
+                block.log_attributes(**visible)
+            block.log_attributes(**_function_attributes(fn))
 
-        def log_return(block: ActionSpanTracer, value: Any) -> Any:
+        def log_return(block: ActionSpanTracer, value: Any) -> None:
             if self.capture_outputs:
                 block.log_attribute("return", value)
-            return value
 
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            if (block := new_block()) is None:
-                return call(args, kwargs)
+        def function_wrapper(*args: Any, **kwargs: Any) -> Any:
+            block = make_block()
+            if block is None:
+                return call_or_replay(args, kwargs)
             with block:
                 log_call(block, args, kwargs)
-                return log_return(block, answered(block, "returned", call(args, kwargs)))
+                result = call_or_replay(args, kwargs)
+                record_answer(block, "returned", result)
+                log_return(block, result)
+                return result
 
-        async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            if (block := new_block()) is None:
-                return await call(args, kwargs)
+        async def coroutine_wrapper(*args: Any, **kwargs: Any) -> Any:
+            block = make_block()
+            if block is None:
+                return await call_or_replay(args, kwargs)
             async with block:
                 log_call(block, args, kwargs)
-                return log_return(block, answered(block, "returned", await call(args, kwargs)))
+                result = await call_or_replay(args, kwargs)
+                record_answer(block, "returned", result)
+                log_return(block, result)
+                return result
 
-        def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            items, consumer = call(args, kwargs), _Consumer()
-            if (block := new_block()) is None:
-                return (yield from items)
-            with consumer, block, contextlib.closing(items):
-                consumer.note_entry()
+        def generator_wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            generator = call_or_replay(args, kwargs)
+            relay = _GeneratorRelay()
+            block = make_block()
+            if block is None:
+                return (yield from generator)
+            with relay, block, contextlib.closing(generator):
+                relay.find_block_variables()
                 log_call(block, args, kwargs)
                 try:
-                    while not consumer.has_left:
-                        item = answered(block, "yielded", consumer.resume(items.send, items.throw))
-                        with consumer.taking(item):
-                            consumer.sent = yield item
+                    while not relay.is_closed:
+                        item = relay.resume(generator.send, generator.throw)
+                        record_answer(block, "yielded", item)
+                        with relay.switch_to_consumer(item):
+                            relay.sent_value = yield item
                 except StopIteration as finished:
-                    return answered(block, "returned", finished.value)
+                    record_answer(block, "returned", finished.value)
+                    return finished.value
                 finally:
-                    log_return(block, consumer.taken)
+                    log_return(block, relay.first_items)
 
-        async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-            items, consumer, block = call(args, kwargs), _Consumer(), new_block()
-            with consumer:
-                async with block or contextlib.nullcontext(), contextlib.aclosing(items):
-                    consumer.note_entry()
+        async def async_generator_wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+            generator = call_or_replay(args, kwargs)
+            relay = _GeneratorRelay()
+            # An async generator cannot use `yield from`, so the loop also runs with no block.
+            block = make_block()
+            with relay:
+                async with block or contextlib.nullcontext(), contextlib.aclosing(generator):
+                    relay.find_block_variables()
                     if block is not None:
                         log_call(block, args, kwargs)
                     try:
-                        while not consumer.has_left:
-                            item = await consumer.resume(items.asend, items.athrow)
-                            answered(block, "yielded", item)
-                            with consumer.taking(item):
-                                consumer.sent = yield item
+                        while not relay.is_closed:
+                            item = await relay.resume(generator.asend, generator.athrow)
+                            record_answer(block, "yielded", item)
+                            with relay.switch_to_consumer(item):
+                                relay.sent_value = yield item
                     except StopAsyncIteration:
-                        answered(block, "returned", None)
+                        record_answer(block, "returned", None)
                     finally:
                         if block is not None:
-                            log_return(block, consumer.taken)
+                            log_return(block, relay.first_items)
 
-        kinds = (
-            (inspect.isasyncgenfunction, async_generator),
-            (inspect.iscoroutinefunction, coroutine),
-            (inspect.isgeneratorfunction, generator),
+        wrapper = wrap_like(
+            fn, function_wrapper, generator_wrapper, coroutine_wrapper, async_generator_wrapper
         )
-        wrapper = next((wrapper for fits, wrapper in kinds if fits(fn)), plain)
-        return cast(_Function, functools.wraps(fn)(wrapper))
+        return cast(_Function, wrapper)
 
 
-class _Consumer:
-    """Stands between a traced generator and the code that reads it.
+class _GeneratorRelay:
+    """A go-between for a traced generator and its consumer, the code that iterates over it.
 
-    The two share one context. So the variables that make the block current are exchanged at
-    each item, and the consumer's own blocks and spans do not land inside it.
+    A generator shares its consumer's context variables. While the generator is suspended inside its
+    block, the consumer's own blocks and spans would therefore become children of that block. The
+    relay prevents this by swapping the variables that make the block current at each `yield`. It
+    also passes on what the consumer sends or throws.
+
+    Enter the relay before the block, and call `find_block_variables` once inside the block.
+
+    Attributes:
+        is_closed: True once the consumer has closed the generator.
+        sent_value: The value that the consumer sent last.
+        first_items: The first items that the generator yielded, which are logged at its end.
     """
 
-    has_left = False
-    sent: Any = None
+    is_closed = False
+    sent_value: Any = None
     _thrown: BaseException | None = None
 
     def __init__(self) -> None:
-        self.taken: list[Any] = []
-        self._others: dict[ContextVar[Any], Any] = {}
+        self.first_items: list[Any] = []
+        self._suspended_values: dict[ContextVar[Any], Any] = {}
+        """The variables to swap, each with its value for the side that is not running now."""
 
     def __enter__(self) -> None:
-        self._before = copy_context()
+        self._context_before_block = copy_context()
 
-    def note_entry(self) -> None:
-        """Find the variables that entering the block has set."""
+    def find_block_variables(self) -> None:
+        """Find the context variables that entering the block changed, and keep their old values."""
         for variable, value in copy_context().items():
-            with contextlib.suppress(LookupError):  # it had no value to go back to
-                if (earlier := self._before.run(variable.get)) is not value:
-                    self._others[variable] = earlier
+            # A variable with no earlier value and no default has nothing to be swapped back to.
+            with contextlib.suppress(LookupError):
+                earlier_value = self._context_before_block.run(variable.get)
+                if earlier_value is not value:
+                    self._suspended_values[variable] = earlier_value
 
     def resume(self, send: Callable[[Any], Any], throw: Callable[[BaseException], Any]) -> Any:
-        """Give the generator what the consumer sent or threw."""
+        """Resume the generator with what the consumer sent or threw, and return its next item.
+
+        For an async generator, the result is an awaitable of that item.
+        """
         thrown, self._thrown = self._thrown, None
-        return send(self.sent) if thrown is None else throw(thrown)
+        if thrown is None:
+            return send(self.sent_value)
+        return throw(thrown)
 
     @contextlib.contextmanager
-    def taking(self, item: Any) -> Iterator[None]:
-        """The consumer's turn."""
-        if len(self.taken) < _ITEMS_LOGGED:
-            self.taken.append(item)
-        self._exchange()
+    def switch_to_consumer(self, item: Any) -> Iterator[None]:
+        """Restore the consumer's variables while `item` is yielded, and catch what it throws."""
+        if len(self.first_items) < _MAX_LOGGED_ITEMS:
+            self.first_items.append(item)
+        self._swap_variables()
         try:
             yield
-        except GeneratorExit:  # leaving early is no failure of the block
-            self.has_left = True
+        except GeneratorExit:  # A consumer that stops early does not make the block fail.
+            self.is_closed = True
         except BaseException as thrown:
             self._thrown = thrown
-        self._exchange()
+        self._swap_variables()
 
     def __exit__(self, *exc_info: object) -> None:
-        self._exchange()
+        self._swap_variables()
 
-    def _exchange(self) -> None:
-        for variable, value in self._others.items():
-            self._others[variable] = variable.get()
+    def _swap_variables(self) -> None:
+        for variable, value in self._suspended_values.items():
+            self._suspended_values[variable] = variable.get()
             variable.set(value)
 
 
 @functools.lru_cache(maxsize=1024)
-def _identity(fn: Callable[..., Any]) -> dict[str, str]:
+def _function_attributes(fn: Callable[..., Any]) -> dict[str, str]:
+    """Return the block attributes that identify `fn`: its name and a hash of its source."""
     import hashlib
 
     try:

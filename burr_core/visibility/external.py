@@ -1,4 +1,9 @@
-"""Lets a replay answer in the place of every `@trace(external=True)` function."""
+"""Lets a replay put a stub in the place of every function marked `@trace(external=True)`.
+
+Such an external function reaches outside the program, for example to a model or a payment service,
+so a replay must never call it. A replay installs a stub that returns the recorded answers. Threads,
+tasks and processes that the stub cannot serve get `ExternalCallRefused` instead.
+"""
 
 from __future__ import annotations
 
@@ -12,64 +17,92 @@ from burr_core.errors import BurrError
 
 __all__ = ["ExternalCallRefused", "current_stand_in", "name_of", "refuse_until_exit", "standing_in"]
 
-StandIn = Callable[[Callable[..., Any], dict[str, Any] | None], Any]
-"""Gets the function and its arguments by name, and returns what calling it would."""
+Stub = Callable[[Callable[..., Any], dict[str, Any] | None], Any]
+"""A function that is called in the place of an external one, and returns what that one would.
 
-_VARIABLE = "BURR_CORE_REPLAYING"
+It gets the external function and its arguments by name, or None if they are not captured.
+"""
+
+# This environment variable tells a child process that a replay started it.
+_REPLAYING_ENV_VAR = "BURR_CORE_REPLAYING"
 
 
 class ExternalCallRefused(BurrError):
-    """A replayed action called an external function in another process, or after its step."""
+    """A replayed action called an external function in another process, or after its step ended."""
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    """Its name in a record of calls: with its class, and without its module, which may move."""
+    """Return the name under which the calls of an external function are recorded.
+
+    The name includes the function's class. It leaves out the module, so that recorded calls still
+    match after the function has moved.
+    """
     return function.__qualname__.rpartition("<locals>.")[2]
 
 
-def _refuse(function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
-    raise ExternalCallRefused(f"{name_of(function)}() is external, and a replay led to this call.")
+def _refuse_call(function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
+    raise ExternalCallRefused(
+        f"{name_of(function)}() is external, and a replay led to this call. A replay can answer it "
+        "only in the replay's own process, while the step is running."
+    )
 
 
-# Not a context variable: a plain thread would not inherit one, and would call the function.
-_stand_in: StandIn | None = _refuse if os.environ.get(_VARIABLE) else None
-_began_in_a_replay = ContextVar("began_in_a_replay", default=False)
+# The stub is a global, and not a context variable, because a plain thread would not inherit a
+# context variable and would call the real function.
+_active_stub: Stub | None = _refuse_call if os.environ.get(_REPLAYING_ENV_VAR) else None
+# A task that starts during a replay inherits True, and keeps it after the stub has been removed.
+_started_during_replay = ContextVar("started_during_replay", default=False)
 
 
-def current_stand_in() -> StandIn | None:
-    """None, unless a replay is running or has started the work that asks."""
-    return _stand_in or (_refuse if _began_in_a_replay.get() else None)
+def current_stand_in() -> Stub | None:
+    """Return the stub to call in the place of external functions, or None to call them for real.
+
+    There is a stub while a replay is running, and in work that a replay started.
+    """
+    if _active_stub:
+        return _active_stub
+    if _started_during_replay.get():
+        return _refuse_call
+    return None
 
 
 def refuse_until_exit() -> None:
-    """From now on an external function raises, except within `standing_in`."""
-    global _stand_in
-    _stand_in, os.environ[_VARIABLE] = _refuse, "1"
+    """Make every external function raise `ExternalCallRefused` for the rest of this process.
+
+    A stub that is installed later still answers while its `with` block lasts.
+    """
+    global _active_stub
+    _active_stub = _refuse_call
+    os.environ[_REPLAYING_ENV_VAR] = "1"
 
 
 @contextlib.contextmanager
-def standing_in(answer: StandIn) -> Iterator[None]:
-    """Within this, in the whole process, no external function is called and no new app saves.
+def standing_in(answer: Stub) -> Iterator[None]:
+    """Call the stub `answer` in the place of every external function, during the `with` block.
 
-    `answer` is called in the function's place. In a process that is started meanwhile, and in
-    work that outlives this with a copy of its context, such a function raises.
+    This holds for the whole process. An app that is built during the block saves no checkpoints.
+
+    An external function raises `ExternalCallRefused` in a process that is started during the block,
+    and in work that outlives the block with a copy of its context, such as an asyncio task.
     """
-    global _stand_in
-    outer, _stand_in, os.environ[_VARIABLE] = _stand_in, answer, "1"
-    token = _began_in_a_replay.set(True)
+    global _active_stub
+    previous_stub, _active_stub = _active_stub, answer
+    os.environ[_REPLAYING_ENV_VAR] = "1"
+    token = _started_during_replay.set(True)
     try:
         yield
     finally:
-        _began_in_a_replay.reset(token)
-        _stand_in = outer
-        if outer is None:
-            os.environ.pop(_VARIABLE, None)
+        _started_during_replay.reset(token)
+        _active_stub = previous_stub
+        if previous_stub is None:
+            os.environ.pop(_REPLAYING_ENV_VAR, None)
 
 
-def _after_fork() -> None:
-    if _stand_in is not None:  # what a copy of it found would never be reported
+def _refuse_in_forked_child() -> None:
+    # A forked process has a copy of the stub, but the replay would never learn of calls to it.
+    if _active_stub is not None:
         refuse_until_exit()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_refuse_in_forked_child)

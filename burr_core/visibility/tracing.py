@@ -1,4 +1,4 @@
-"""Apache Burr's path to the names of this package."""
+"""Re-exports this package's names, because Apache Burr users import them from `tracing`."""
 
 from burr_core.lifecycle.spans import ActionSpan
 from burr_core.visibility.blocks import ActionSpanTracer, TracerFactory, running_step
