@@ -1,4 +1,7 @@
-"""How often and how long an action is tried. A graph holds these, by the action's name."""
+"""An action's policy: how often it is retried, and how long each attempt may take.
+
+`with_policy` on a builder sets the policy, the graph holds it, and the engine applies it.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +20,12 @@ if TYPE_CHECKING:
     from datetime import timedelta
 
 _DEFAULT_MAX_WAIT = 30.0
-_MAX_SECONDS = 365 * 24 * 3600
+_SECONDS_PER_YEAR = 365 * 24 * 3600
 
 
 @dataclass(frozen=True)
 class Retry:
-    """Tries a failed action again, for `with_policy`.
+    """The settings for running a failed action again. Pass an instance to `with_policy`.
 
     Args:
         attempts: The number of attempts, including the first.
@@ -41,7 +44,7 @@ class Retry:
     max_wait: float | timedelta | None = None
 
     def allows(self, error: Exception, attempts_made: int) -> bool:
-        """Return whether this error is followed by another attempt."""
+        """Return whether to try again after attempt number `attempts_made` raised `error`."""
         return attempts_made < self.attempts and matches_error(error, self._is_worth_retrying)
 
     def _is_worth_retrying(self, error: Exception) -> bool:
@@ -51,21 +54,29 @@ class Retry:
             return isinstance(error, self.on)
         try:
             return bool(self.on(error))
-        except Exception as fault:  # The caller needs the action's error, and not this one.
+        except Exception as on_function_error:
+            # The caller needs to see the action's error, so this one is only logged.
             logger().warning(
                 "The `on` function of a Retry raised %s when it was given a %s, which counts as "
                 "False.",
-                *(type(fault).__name__, type(error).__name__),
+                type(on_function_error).__name__,
+                type(error).__name__,
             )
             return False
 
     def wait_after(self, attempts_made: int) -> float:
-        """Return the seconds until the next attempt, if the error does not ask for more."""
-        wait, ceiling = in_seconds(self.wait), self._longest_wait()
-        longest = min(ceiling, 1.25 * wait * 2.0 ** min(attempts_made - 1, 64))
-        # Not from `random`: that would move a seeded program's sequence, and workers may share one.
-        jittered = longest * (1 - 0.2 * int.from_bytes(os.urandom(2), "big") / 0xFFFF)
-        return float(max(jittered, min(wait, ceiling)))
+        """Return the seconds to wait after `attempts_made` attempts, ignoring `Retry-After`."""
+        first_wait = to_seconds(self.wait)
+        max_wait = self._longest_wait()
+        doublings = min(attempts_made - 1, 64)  # The cap keeps the power from overflowing.
+        # Jitter is subtracted from the upper bound, so that waits at `max_wait` still vary. A fifth
+        # off 1.25 times the doubled wait is the doubled wait itself.
+        upper_bound = min(max_wait, 1.25 * first_wait * 2.0**doublings)
+        # The `random` module is avoided. Using it would shift the numbers that a seeded program
+        # gets, and workers with the same seed would all retry at the same moment.
+        random_fraction = int.from_bytes(os.urandom(2), "big") / 0xFFFF
+        jittered_wait = upper_bound * (1 - 0.2 * random_fraction)
+        return float(max(jittered_wait, min(first_wait, max_wait)))
 
     def wait_asked_by(self, error: BaseException | None) -> float:
         """Return the seconds that an error's `Retry-After` header asks for, up to `max_wait`."""
@@ -73,54 +84,65 @@ class Retry:
 
     def _longest_wait(self) -> float:
         if self.max_wait is None:
-            return float(max(1.25 * in_seconds(self.wait), _DEFAULT_MAX_WAIT))
-        return float(in_seconds(self.max_wait))
+            return float(max(1.25 * to_seconds(self.wait), _DEFAULT_MAX_WAIT))
+        return float(to_seconds(self.max_wait))
 
 
-def in_seconds(duration: Any) -> Any:
+def to_seconds(duration: Any) -> Any:
     """Convert a `timedelta` to seconds, and return any other value unchanged."""
     return duration.total_seconds() if hasattr(duration, "total_seconds") else duration
 
 
 class Policy(NamedTuple):
-    """What `with_policy` was told of one action."""
+    """The retry and the timeout, in seconds, of one action. Each is None if it was not set."""
 
     retry: Retry | None = None
     timeout: float | None = None
 
-    def over(self, earlier: Policy) -> Policy:
-        """This policy, with what it leaves unsaid taken from that one."""
+    def with_defaults_from(self, earlier: Policy) -> Policy:
+        """Return a copy of this policy that takes each setting that it lacks from `earlier`."""
         return Policy(self.retry or earlier.retry, self.timeout or earlier.timeout)
 
-    def fault(self, action: Action) -> str | None:
-        """Why this cannot be that action's policy."""
+    def find_problem(self, action: Action) -> str | None:
+        """Return why `action` cannot have this policy, or None if it can.
+
+        The reason is a clause that completes "The policy for ... is refused: ".
+        """
         retry, timeout = self
         if retry is None and timeout is None:
             return "it has neither a retry nor a timeout"
-        if timeout is not None and not (_is_seconds(timeout) and timeout > 0):
-            return f"its timeout is {timeout!r}, not a number of seconds from above 0 to a year"
+        if timeout is not None and not (_is_valid_duration(timeout) and timeout > 0):
+            return f"its timeout is {timeout!r}, but must be more than 0 seconds and at most a year"
         if timeout is not None and not action.is_async():
             return (
                 "a sync action cannot be interrupted, so it takes no timeout. Set the timeout of "
                 "the client that it calls, or make the action async"
             )
-        return None if retry is None else _fault_in(retry)
+        if retry is None:
+            return None
+        return _find_retry_problem(retry)
 
 
-def _fault_in(retry: object) -> str | None:
+def _find_retry_problem(retry: object) -> str | None:
     if not isinstance(retry, Retry):
-        return f"its retry is {retry!r}, not a Retry(...)"
+        return f"its retry is {retry!r}, but must be a Retry(...)"
     if type(retry.attempts) is not int or retry.attempts < 1:
-        return f"its attempts are {retry.attempts!r}, not a whole number from 1 up"
-    for name, seconds in ("wait", retry.wait), ("max_wait", retry.max_wait or 0):
-        if not _is_seconds(in_seconds(seconds)):
-            return f"its {name} is {seconds!r}, not a number of seconds from 0 to a year"
-    kinds = retry.on if isinstance(retry.on, tuple) else (retry.on,)
+        return f"its attempts are {retry.attempts!r}, but must be a whole number of at least 1"
+    for name, duration in ("wait", retry.wait), ("max_wait", retry.max_wait or 0):
+        if not _is_valid_duration(to_seconds(duration)):
+            return f"its {name} is {duration!r}, but must be between 0 seconds and a year"
+    error_types = retry.on if isinstance(retry.on, tuple) else (retry.on,)
     is_function = callable(retry.on) and not isinstance(retry.on, type)
-    if not is_function and not (kinds and are_error_types(kinds)):
-        return f"its `on` is {retry.on!r}, not an Exception class, a tuple of them or a function"
+    if not is_function and not (error_types and are_error_types(error_types)):
+        return (
+            f"its `on` is {retry.on!r}, but must be an Exception class, a tuple of them or a "
+            "function"
+        )
     return None
 
 
-def _is_seconds(value: object) -> bool:
-    return isinstance(value, int | float) and type(value) is not bool and 0 <= value <= _MAX_SECONDS
+def _is_valid_duration(value: object) -> bool:
+    """Return whether `value` is a number of seconds between 0 and a year."""
+    if not isinstance(value, int | float) or type(value) is bool:
+        return False
+    return 0 <= value <= _SECONDS_PER_YEAR
