@@ -1,4 +1,8 @@
-"""A small state-machine runtime for agents. It needs the standard library only."""
+"""A small state-machine runtime for agents, with Apache Burr's API.
+
+An application is a graph of actions that read and write a `State`. Write the actions with
+`@action`, and join them with `ApplicationBuilder`. The runtime needs only the standard library.
+"""
 
 from importlib import import_module
 from types import ModuleType
@@ -47,7 +51,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`burr_core.persistence` loads on first use."""
+    """Import `burr_core.persistence` on first use, so that an app with no store never loads it."""
     if name != "persistence":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return import_module(f"{__name__}.{name}")

@@ -1,4 +1,4 @@
-"""Ready-made actions."""
+"""`Placeholder`, a ready-made action for sketching a graph before its actions are written."""
 
 from typing import Any
 
@@ -9,19 +9,25 @@ __all__ = ["Placeholder"]
 
 
 class Placeholder(Action):
-    """Stands in a graph for an action that is yet to be written, and raises if it is run."""
+    """An action that is not written yet. Running it raises `NotImplementedError`.
+
+    Args:
+        reads: The state keys that the real action will read.
+        writes: The state keys that the real action will write.
+    """
 
     def __init__(self, reads: list[str], writes: list[str]) -> None:
         super().__init__()
-        self._contract = reads, writes
+        self._reads = reads
+        self._writes = writes
 
     @property
     def reads(self) -> list[str]:
-        return self._contract[0]
+        return self._reads
 
     @property
     def writes(self) -> list[str]:
-        return self._contract[1]
+        return self._writes
 
     def run(self, state: State[Any]) -> Any:
         raise NotImplementedError(f"Action {self.name!r} is a placeholder and cannot run.")

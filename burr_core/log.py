@@ -1,4 +1,7 @@
-"""The runtime's logger. `logging` is loaded on first use: it is a sixth of our import time."""
+"""The runtime's logger.
+
+`logging` is imported on first use, because it would be a sixth of the time to import `burr_core`.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def logger() -> logging.Logger:
+    """Return the logger named `burr_core`."""
     import logging
 
     return logging.getLogger("burr_core")

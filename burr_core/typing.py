@@ -1,4 +1,8 @@
-"""How a state, and an action's view of it, map to the user's own types."""
+"""The interfaces that give a state and its actions the user's own types.
+
+A `TypingSystem` types the whole state, and an `ActionSchema` types one action.
+`burr_core.integrations.pydantic` implements both for pydantic models.
+"""
 
 import abc
 from typing import Generic, TypeVar
@@ -13,16 +17,16 @@ ResultT = TypeVar("ResultT")
 
 
 class ActionSchema(abc.ABC, Generic[InputT, OutputT, ResultT]):
-    """The types that one action takes and gives."""
+    """The types of one action's input state, output state and result."""
 
     @abc.abstractmethod
     def state_input_type(self) -> type[InputT]:
-        """The type of the state that it takes."""
+        """Return the type of the state that the action takes."""
 
     @abc.abstractmethod
     def state_output_type(self) -> type[OutputT]:
-        """The type of the state that it gives."""
+        """Return the type of the state that the action returns."""
 
     @abc.abstractmethod
     def intermediate_result_type(self) -> type[ResultT]:
-        """The type that its result must have."""
+        """Return the type that the action's result must have."""
