@@ -11,7 +11,7 @@ from burr_core.action import Action, AsyncStreamingResultContainer, StreamingRes
 from burr_core.action.driver import Driver, Handover, run_async, run_now
 from burr_core.engine.context import ApplicationContext, default_executor
 from burr_core.engine.machine import Machine, Outcome
-from burr_core.engine.step import Call
+from burr_core.engine.progress import Call
 from burr_core.graph import Graph, Halts
 from burr_core.lifecycle import AppCreated, AppInfo, ExecuteMethod, LifecycleAdapter
 from burr_core.lifecycle.internal import COMMIT, LifecycleAdapterSet, dispatch

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
@@ -10,10 +9,11 @@ from burr_core.action import Action
 from burr_core.action.driver import run_now
 from burr_core.application.app import Application, Background
 from burr_core.application.resume import Resume
+from burr_core.application.stores import check_store, database_of
 from burr_core.application.upgrade import Upgrade
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import CONTRACT_LEVELS
-from burr_core.errors import BurrError, NotInitializedError
+from burr_core.errors import BurrError
 from burr_core.graph import Graph, GraphBuilder, Retry, TransitionSpec
 from burr_core.lifecycle import LifecycleAdapter
 from burr_core.lifecycle.internal import LifecycleAdapterSet, check_adapter
@@ -288,7 +288,7 @@ class ApplicationBuilder(Generic[DataT]):
         if self.start is None:
             raise ValueError("There is no entrypoint. Call with_entrypoint() or initialize_from().")
         loader = None if self._resume is None else self._resume.loader
-        saver: Any = self.state_persister  # _check_store tells sync from async
+        saver: Any = self.state_persister  # check_store tells sync from async
         hooks = list(self.lifecycle_adapters)
         if current_stand_in():  # a replayed action may build apps of its own
             saver, hooks = None, [hook for hook in hooks if not hook.commits]
@@ -298,11 +298,11 @@ class ApplicationBuilder(Generic[DataT]):
         elif saver is not None:
             from burr_core.persistence import PersisterHook, PersisterHookAsync
 
-            await _check_store(saver, is_async)
+            await check_store(saver, is_async)
             saving_hook = PersisterHookAsync(saver) if is_async else PersisterHook(saver)
             hooks.append(saving_hook)
         if loader is not None and loader is not saver:
-            await _check_store(loader, is_async)
+            await check_store(loader, is_async)
 
         own = ParentPointer(self.app_id or _new_app_id(), self.partition_key, self.sequence_id)
         given = State[Any]() if self.state is None else self.state
@@ -312,7 +312,7 @@ class ApplicationBuilder(Generic[DataT]):
             background = Background(Lineage(own.app_id))
         else:
             values, background = await self._resume.start(own, graph, saver, self.typing_system)
-            if saving_hook is not None and _database_of(loader) == _database_of(saver):
+            if saving_hook is not None and database_of(loader) == database_of(saver):
                 saving_hook._starts_from = _loaded_row(background, own)
         if self._spawned_by is not None:
             background, inherited = _as_child(background, self._spawned_by)
@@ -334,32 +334,6 @@ class ApplicationBuilder(Generic[DataT]):
             contract=self._contract,
             background=background,
         )
-
-
-async def _check_store(store: Any, is_async: bool) -> None:
-    if any(base.__module__.startswith("burr.tracking") for base in type(store).__mro__):
-        raise BurrError(
-            f"Nothing writes to Apache Burr's {type(store).__name__} here, so every turn would "
-            "start afresh. Give a persister, such as SQLitePersister, to both "
-            "with_state_persister() and initialize_from()."
-        )
-    if not hasattr(store, "is_async"):
-        raise ValueError(f"{type(store).__name__} is not a persister: see burr_core.persistence.")
-    if store.is_async() != is_async:
-        raise ValueError(
-            f"{type(store).__name__} is {'sync' if is_async else 'async'}, so it needs "
-            f"{'build()' if is_async else 'await abuild()'}."
-        )
-    if hasattr(store, "is_initialized"):
-        with contextlib.suppress(NotImplementedError):
-            if not (await store.is_initialized() if is_async else store.is_initialized()):
-                raise NotInitializedError.of(store)
-
-
-def _database_of(store: Any) -> object:
-    """Return a value that is equal for two stores that hold the same rows."""
-    store = getattr(store, "sync", store)
-    return getattr(store, "_address", None) or id(store)
 
 
 def _loaded_row(background: Background, own: ParentPointer) -> ParentPointer | None:

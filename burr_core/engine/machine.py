@@ -10,7 +10,8 @@ from burr_core.action import Action
 from burr_core.action.driver import Driver, Handover, carried
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import Plan
-from burr_core.engine.step import Call, Position, Step, first_of, for_hooks
+from burr_core.engine.progress import Call, Position
+from burr_core.engine.step import Step, first_of, for_hooks
 from burr_core.errors import StepLimitError
 from burr_core.graph import Choice, Graph, Halts
 from burr_core.lifecycle.events import AppInfo, CallEnded, CallStarted
