@@ -1,4 +1,8 @@
-"""Hooks: code that runs around an application's calls, steps, blocks and streams."""
+"""Hooks, which run your code before and after an application's calls, steps, blocks and streams.
+
+To write one, derive from a class such as `PostRunStepHook`, and pass an instance to
+`ApplicationBuilder.with_hooks`. docs/hooks.md lists every hook with its keywords.
+"""
 
 from burr_core.lifecycle.base import (
     DoLogAttributeHook,

@@ -1,4 +1,9 @@
-"""The classes that hooks derive from. A method may name only the keywords that it needs."""
+"""The abstract classes that hooks derive from. Each declares one method.
+
+The runtime calls a method with keywords, which are the fields of an event in `events.py`. Your
+method needs to declare only the keywords that it uses. In the signatures below, `= ...` marks a
+keyword that Apache Burr does not pass.
+"""
 
 from __future__ import annotations
 
@@ -20,36 +25,54 @@ if TYPE_CHECKING:
 _Parameters = ParamSpec("_Parameters")
 
 
-def _async_twin(
+def _async_version(
     method: Callable[_Parameters, None],
 ) -> Callable[_Parameters, Coroutine[Any, Any, None]]:
-    """An abstract `async def` with the method's parameters and help."""
+    """Return an abstract `async def` with the signature and the docstring of `method`."""
 
     @functools.wraps(method)
-    async def twin(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> None: ...
+    async def async_method(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> None: ...
 
-    return twin
+    return async_method
 
 
 class LifecycleAdapter(abc.ABC):  # noqa: B024
-    """What every hook has in common. Derive from one or more of its subclasses."""
+    """The base class of all hooks. Derive from one or more of its subclasses.
+
+    Sync hooks run in the order of registration, and then async ones. Every hook runs even if an
+    earlier one raised. Setting `encloses` or `commits` on a class changes its place in that order.
+    """
 
     encloses: ClassVar[bool] = False
-    """Its pre runs first. Its post runs last, and sees what an inner hook raised."""
+    """If true, this hook wraps the others: its `pre_` methods run first and its `post_` ones last.
+
+    The `post_` methods then receive another hook's error as their `exception`, if there is no
+    other error.
+    """
 
     inherited: ClassVar[bool] = False
-    """Sub-applications get it too."""
+    """If true, the sub-applications that an action spawns get this hook too."""
 
     commits: ClassVar[bool] = False
-    """Its `post_run_step` runs before any other, and if that raises, the step is undone."""
+    """If true, this hook saves steps: its `post_run_step` runs before those of the other hooks.
+
+    If that method raises, the step is undone.
+    """
 
     def annotate_checkpoint(self, app: AppInfo, state: State[Any]) -> Mapping[str, str]:
-        """Return more annotations for a step that is about to be saved with this state."""
+        """Return annotations to add to the checkpoint that is about to be saved.
+
+        Override this for annotations that depend on the state after the step.
+
+        Args:
+            app: The application that is being saved.
+            state: The state that the checkpoint will hold.
+        """
         return {}
 
 
 class PostApplicationCreateHook(LifecycleAdapter):
-    """Hears when an application has been built."""
+    """A hook that runs when an application has been built."""
 
     @abc.abstractmethod
     def post_application_create(
@@ -67,14 +90,14 @@ class PostApplicationCreateHook(LifecycleAdapter):
         spawn_annotations: Mapping[str, str] | None = ...,
         **future_kwargs: Any,
     ) -> None:
-        """The keywords are those of `AppCreated`.
+        """Handle a newly built application. `AppCreated` describes the keywords.
 
-        If this raises, so does the build.
+        If this method raises, the build raises the same error.
         """
 
 
 class PreApplicationExecuteCallHook(LifecycleAdapter):
-    """Hears before a call such as `run` or `step`."""
+    """A hook that runs at the start of a call such as `Application.run` or `step`."""
 
     @abc.abstractmethod
     def pre_run_execute_call(
@@ -92,20 +115,20 @@ class PreApplicationExecuteCallHook(LifecycleAdapter):
         halt_after: tuple[str, ...] = ...,
         **future_kwargs: Any,
     ) -> None:
-        """The keywords are those of `CallStarted`.
+        """Handle the start of a call. `CallStarted` describes the keywords.
 
-        If this raises, the call takes no step.
+        If this method raises, the call runs no step, and the caller gets the error.
         """
 
 
 class PreApplicationExecuteCallHookAsync(LifecycleAdapter):
-    """`PreApplicationExecuteCallHook` with an async method, which sync calls skip."""
+    """The async version of `PreApplicationExecuteCallHook`. Sync calls skip it."""
 
-    pre_run_execute_call = _async_twin(PreApplicationExecuteCallHook.pre_run_execute_call)
+    pre_run_execute_call = _async_version(PreApplicationExecuteCallHook.pre_run_execute_call)
 
 
 class PostApplicationExecuteCallHook(LifecycleAdapter):
-    """Hears after a call, however it ended."""
+    """A hook that runs at the end of a call such as `Application.run`, even if the call failed."""
 
     @abc.abstractmethod
     def post_run_execute_call(
@@ -127,20 +150,20 @@ class PostApplicationExecuteCallHook(LifecycleAdapter):
         next_action: Action | None = ...,
         **future_kwargs: Any,
     ) -> None:
-        """The keywords are those of `CallEnded`.
+        """Handle the end of a call. `CallEnded` describes the keywords.
 
-        If this raises, the caller gets the error.
+        If this method raises, the caller gets the error.
         """
 
 
 class PostApplicationExecuteCallHookAsync(LifecycleAdapter):
-    """`PostApplicationExecuteCallHook` with an async method, which sync calls skip."""
+    """The async version of `PostApplicationExecuteCallHook`. Sync calls skip it."""
 
-    post_run_execute_call = _async_twin(PostApplicationExecuteCallHook.post_run_execute_call)
+    post_run_execute_call = _async_version(PostApplicationExecuteCallHook.post_run_execute_call)
 
 
 class PreRunStepHook(LifecycleAdapter):
-    """Hears before a step."""
+    """A hook that runs before each step."""
 
     @abc.abstractmethod
     def pre_run_step(
@@ -163,20 +186,20 @@ class PreRunStepHook(LifecycleAdapter):
         step_storage: Storage = ...,
         **future_kwargs: Any,
     ) -> None:
-        """The keywords are those of `StepStarted`.
+        """Handle the start of a step. `StepStarted` describes the keywords.
 
-        If this raises, the action is skipped and the step fails.
+        If this method raises, the action is skipped and the step fails.
         """
 
 
 class PreRunStepHookAsync(LifecycleAdapter):
-    """`PreRunStepHook` with an async method, which sync calls skip."""
+    """The async version of `PreRunStepHook`. Sync calls skip it."""
 
-    pre_run_step = _async_twin(PreRunStepHook.pre_run_step)
+    pre_run_step = _async_version(PreRunStepHook.pre_run_step)
 
 
 class PostRunStepHook(LifecycleAdapter):
-    """Hears after a step, however it ended."""
+    """A hook that runs after each step, even if the step failed."""
 
     @abc.abstractmethod
     def post_run_step(
@@ -204,20 +227,21 @@ class PostRunStepHook(LifecycleAdapter):
         next_attempt: Attempt | None = ...,
         **future_kwargs: Any,
     ) -> None:
-        """The keywords are those of `StepEnded`.
+        """Handle the end of a step. `StepEnded` describes the keywords.
 
-        If this raises, the step stands unless the hook `commits`.
+        If this method raises, the caller gets the error. The step keeps its effect on the state,
+        unless this hook sets `commits`.
         """
 
 
 class PostRunStepHookAsync(LifecycleAdapter):
-    """`PostRunStepHook` with an async method, which sync calls skip."""
+    """The async version of `PostRunStepHook`. Sync calls skip it."""
 
-    post_run_step = _async_twin(PostRunStepHook.post_run_step)
+    post_run_step = _async_version(PostRunStepHook.post_run_step)
 
 
 class PreStartSpanHook(LifecycleAdapter):
-    """Hears when a `__tracer` block is entered."""
+    """A hook that runs when an action enters a `with __tracer(...)` block."""
 
     @abc.abstractmethod
     def pre_start_span(
@@ -234,20 +258,20 @@ class PreStartSpanHook(LifecycleAdapter):
         span_dependencies: list[str],
         **future_kwargs: Any,
     ) -> None:
-        """The keywords are those of `BlockStarted`.
+        """Handle the start of a block. `BlockStarted` describes the keywords.
 
-        If this raises, the block's body is skipped.
+        If this method raises, the block's body is skipped, and the action gets the error.
         """
 
 
 class PreStartSpanHookAsync(LifecycleAdapter):
-    """`PreStartSpanHook` with an async method, which sync calls skip."""
+    """The async version of `PreStartSpanHook`. Sync calls skip it."""
 
-    pre_start_span = _async_twin(PreStartSpanHook.pre_start_span)
+    pre_start_span = _async_version(PreStartSpanHook.pre_start_span)
 
 
 class PostEndSpanHook(LifecycleAdapter):
-    """Hears when a `__tracer` block is left."""
+    """A hook that runs when an action leaves a `with __tracer(...)` block."""
 
     @abc.abstractmethod
     def post_end_span(
@@ -265,20 +289,20 @@ class PostEndSpanHook(LifecycleAdapter):
         exception: BaseException | None = ...,
         **future_kwargs: Any,
     ) -> None:
-        """The keywords are those of `BlockEnded`.
+        """Handle the end of a block. `BlockEnded` describes the keywords.
 
-        If this raises, the action gets the error.
+        If this method raises, the action gets the error.
         """
 
 
 class PostEndSpanHookAsync(LifecycleAdapter):
-    """`PostEndSpanHook` with an async method, which sync calls skip."""
+    """The async version of `PostEndSpanHook`. Sync calls skip it."""
 
-    post_end_span = _async_twin(PostEndSpanHook.post_end_span)
+    post_end_span = _async_version(PostEndSpanHook.post_end_span)
 
 
 class DoLogAttributeHook(LifecycleAdapter):
-    """Hears of `log_attribute` and `log_attributes`."""
+    """A hook that runs when an action calls `log_attribute` or `log_attributes` on its tracer."""
 
     @abc.abstractmethod
     def do_log_attributes(
@@ -296,20 +320,20 @@ class DoLogAttributeHook(LifecycleAdapter):
         tags: dict[str, Any],
         **future_kwargs: Any,
     ) -> None:
-        """The keywords are those of `AttributesLogged`.
+        """Handle logged attributes. `AttributesLogged` describes the keywords.
 
-        An async hook hears when the block or the step ends.
+        Logging cannot await, so an async hook is called later, when the block or the step ends.
         """
 
 
 class DoLogAttributeHookAsync(LifecycleAdapter):
-    """`DoLogAttributeHook` with an async method, which sync calls skip."""
+    """The async version of `DoLogAttributeHook`. Sync calls skip it."""
 
-    do_log_attributes = _async_twin(DoLogAttributeHook.do_log_attributes)
+    do_log_attributes = _async_version(DoLogAttributeHook.do_log_attributes)
 
 
 class PreStartStreamHook(LifecycleAdapter):
-    """Hears before a stream that the caller will read."""
+    """A hook that runs before a streaming action starts, if the caller will read its items."""
 
     @abc.abstractmethod
     def pre_start_stream(
@@ -323,20 +347,20 @@ class PreStartStreamHook(LifecycleAdapter):
         sequence_id: int,
         **future_kwargs: Any,
     ) -> None:
-        """The keywords are those of `Streaming`.
+        """Handle the start of a stream. `Streaming` describes the keywords.
 
-        If this raises, the step fails.
+        If this method raises, the step fails.
         """
 
 
 class PreStartStreamHookAsync(LifecycleAdapter):
-    """`PreStartStreamHook` with an async method, which sync calls skip."""
+    """The async version of `PreStartStreamHook`. Sync calls skip it."""
 
-    pre_start_stream = _async_twin(PreStartStreamHook.pre_start_stream)
+    pre_start_stream = _async_version(PreStartStreamHook.pre_start_stream)
 
 
 class PostStreamItemHook(LifecycleAdapter):
-    """Hears of each item of a stream, before the caller gets it."""
+    """A hook that runs for each item of a stream, before the caller receives the item."""
 
     @abc.abstractmethod
     def post_stream_item(
@@ -354,20 +378,20 @@ class PostStreamItemHook(LifecycleAdapter):
         first_stream_item_start_time: datetime,
         **future_kwargs: Any,
     ) -> None:
-        """The keywords are those of `ItemStreamed`.
+        """Handle one streamed item. `ItemStreamed` describes the keywords.
 
-        If this raises, the step fails.
+        If this method raises, the step fails.
         """
 
 
 class PostStreamItemHookAsync(LifecycleAdapter):
-    """`PostStreamItemHook` with an async method, which sync calls skip."""
+    """The async version of `PostStreamItemHook`. Sync calls skip it."""
 
-    post_stream_item = _async_twin(PostStreamItemHook.post_stream_item)
+    post_stream_item = _async_version(PostStreamItemHook.post_stream_item)
 
 
 class PostEndStreamHook(LifecycleAdapter):
-    """Hears after a stream that the caller read, however it ended."""
+    """A hook that runs after a stream that the caller read, even if it failed or was closed."""
 
     @abc.abstractmethod
     def post_end_stream(
@@ -381,13 +405,13 @@ class PostEndStreamHook(LifecycleAdapter):
         sequence_id: int,
         **future_kwargs: Any,
     ) -> None:
-        """The keywords are those of `Streaming`.
+        """Handle the end of a stream. `Streaming` describes the keywords.
 
-        If this raises, the caller gets the error.
+        If this method raises, the caller gets the error.
         """
 
 
 class PostEndStreamHookAsync(LifecycleAdapter):
-    """`PostEndStreamHook` with an async method, which sync calls skip."""
+    """The async version of `PostEndStreamHook`. Sync calls skip it."""
 
-    post_end_stream = _async_twin(PostEndStreamHook.post_end_stream)
+    post_end_stream = _async_version(PostEndStreamHook.post_end_stream)

@@ -1,4 +1,4 @@
-"""Two ready-made hooks, for debugging and for demonstrations."""
+"""Two ready-made hooks: one logs every step to a file, and one slows an application down."""
 
 from __future__ import annotations
 
@@ -15,24 +15,37 @@ __all__ = ["SlowDownHook", "StateAndResultsFullLogger", "safe_json"]
 
 
 def safe_json(obj: Any) -> str:
-    """JSON, with the `str` of each value that JSON lacks."""
+    """Return `obj` as JSON text, using `str(value)` for each value that JSON cannot express."""
     import json
 
     return json.dumps(obj, default=str)
 
 
-def _open_private(path: str, flags: int) -> int:
+def _open_for_owner_only(path: str, flags: int) -> int:
+    """Open a file, and if it is new let only its owner access it, since states may hold secrets."""
     return os.open(path, flags, 0o600)
 
 
-def _now() -> str:
+def _timestamp() -> str:
     from datetime import datetime
 
     return datetime.now().isoformat()
 
 
 class StateAndResultsFullLogger(PreRunStepHook, PostRunStepHook):
-    """Writes each step's whole state and result as a line of JSON. Nothing is redacted."""
+    """A debugging hook that writes each step's whole state and result as a line of JSON.
+
+    Nothing is redacted.
+
+    Args:
+        jsonl_path: The file to write to. It is created if it does not exist.
+        mode: "append" keeps what the file holds already, and "w" empties it first.
+        json_dump: The function that turns one step's record into a line of text.
+
+    Raises:
+        ValueError: `mode` is neither "append" nor "w".
+        OSError: The file cannot be opened.
+    """
 
     def __init__(
         self,
@@ -42,32 +55,41 @@ class StateAndResultsFullLogger(PreRunStepHook, PostRunStepHook):
     ) -> None:
         if mode not in ("append", "w"):
             raise ValueError(f"mode must be 'append' or 'w', not {mode!r}.")
-        self.jsonl_path, self.json_dump = jsonl_path, json_dump
-        open(jsonl_path, mode[0], opener=_open_private).close()
+        self.jsonl_path = jsonl_path
+        self.json_dump = json_dump
+        # Opening the file now creates or empties it, and reports a bad path before any step runs.
+        file_mode = "a" if mode == "append" else "w"
+        open(jsonl_path, file_mode, opener=_open_for_owner_only).close()
 
     @takes_event(StepStarted)
     def pre_run_step(self, started: StepStarted) -> None:
-        started.step_storage[self] = _now()
+        started.step_storage[self] = _timestamp()
 
     @takes_event(StepEnded)
     def post_run_step(self, ended: StepEnded) -> None:
-        line = {
+        record = {
             "state": ended.state.get_all(),
             "action": ended.step.action.name,
             "result": ended.result,
             "exception": str(ended.exception),
             "start_time": ended.step.step_storage[self],
-            "end_time": _now(),
+            "end_time": _timestamp(),
         }
-        with open(self.jsonl_path, "a", encoding="utf-8", opener=_open_private) as log:
-            log.write(self.json_dump(line) + "\n")
+        with open(self.jsonl_path, "a", encoding="utf-8", opener=_open_for_owner_only) as log:
+            log.write(self.json_dump(record) + "\n")
 
 
 class SlowDownHook(PreRunStepHook, PostRunStepHook):
-    """Sleeps for these seconds before and after each step."""
+    """A hook that sleeps before and after each step, so that people can follow a demonstration.
+
+    Args:
+        pre_sleep_time: The seconds to sleep before each step.
+        post_sleep_time: The seconds to sleep after each step.
+    """
 
     def __init__(self, pre_sleep_time: float = 0.5, post_sleep_time: float = 0.5) -> None:
-        self.pre_sleep_time, self.post_sleep_time = pre_sleep_time, post_sleep_time
+        self.pre_sleep_time = pre_sleep_time
+        self.post_sleep_time = post_sleep_time
 
     def pre_run_step(self, **details: Any) -> None:
         time.sleep(self.pre_sleep_time)
