@@ -1,4 +1,9 @@
-"""The application: a thin front on the engine."""
+"""`Application`, whose methods run a graph of actions on a state.
+
+Each method only starts a call on the engine (`burr_core.engine`) and adapts the outcome to its own
+form: a return value, a generator or a stream. The engine is a coroutine, which the sync methods run
+with `run_now`, without an event loop.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +15,8 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from burr_core.action import Action, AsyncStreamingResultContainer, StreamingResultContainer
 from burr_core.action.driver import Driver, Handover, run_async, run_now
 from burr_core.engine.context import ApplicationContext, default_executor
-from burr_core.engine.machine import Machine, Outcome
-from burr_core.engine.progress import Call
+from burr_core.engine.machine import CallResult, StateMachine
+from burr_core.engine.progress import CallProgress
 from burr_core.graph import Graph, Halts
 from burr_core.lifecycle import AppCreated, AppInfo, ExecuteMethod, LifecycleAdapter
 from burr_core.lifecycle.internal import COMMIT, LifecycleAdapterSet, dispatch
@@ -28,28 +33,45 @@ Inputs = Mapping[str, Any] | None
 
 @dataclass
 class ApplicationGraph(Graph):
-    """An application's graph, with the action that it starts at."""
+    """An application's graph, together with the action that the application starts at."""
 
     entrypoint: Action
 
 
 class Background(NamedTuple):
-    """What the builder found out about an application's past."""
+    """The history that an application starts with, which the builder takes from its checkpoint."""
 
     lineage: Lineage
+    """The applications that this one was forked from or spawned by."""
     origin: Origin | None = None
+    """The checkpoint that the application is built from, if any."""
     retry: str | None = None
+    """The action that failed in that checkpoint's step. It replaces the entrypoint."""
     first_attempt: int | None = None
+    """The sequence id of the first attempt at the action in `retry`."""
     spawn_annotations: Mapping[str, str] | None = None
+    """The annotations of the step that spawned this application, if it is a sub-application."""
     next_attempt: Attempt | None = None
+    """The retry or the fallback that was pending when the checkpoint was saved."""
     upgrade_id: str = ""
+    """A checksum of the `migrate` and `renamed` arguments of `initialize_from`."""
 
 
 class Application(Generic[DataT]):
-    """A graph and a state. Make one with `ApplicationBuilder`.
+    """A state machine that runs the actions of a graph, one step at a time, on its state.
 
-    Halts are action names or `@tag:<name>`. `halt_before` never stops a call's first action, and
-    wins over `halt_after`. `inputs` go to every step of the call that declares them.
+    Create one with `ApplicationBuilder`, whose methods describe the constructor's arguments. `run`
+    describes the arguments that the running methods share. Each running method has an async
+    version, whose name starts with `a`.
+
+    Attributes:
+        uid: The app id.
+        partition_key: The group of applications that this one belongs to, or None.
+        entrypoint: The name of the action that a new application starts at.
+        graph: The actions and the transitions.
+        builder: The builder that built this application.
+        parent_pointer: The step that this application was forked from, or None.
+        spawning_parent_pointer: The step that spawned this sub-application, or None.
     """
 
     def __init__(
@@ -72,80 +94,113 @@ class Application(Generic[DataT]):
         contract: str = "writes",
         background: Background | None = None,
     ) -> None:
-        self.uid, self.partition_key, self.entrypoint = uid, partition_key, entrypoint
+        self.uid = uid
+        self.partition_key = partition_key
+        self.entrypoint = entrypoint
         self.builder = builder
         self.graph = ApplicationGraph(
             graph.actions, graph.transitions, graph.get_action(entrypoint), policies=graph.policies
         )
-        root = uid if fork_parent_pointer is None else fork_parent_pointer.app_id
-        past = background or Background(Lineage(root, fork_parent_pointer, spawning_parent_pointer))
-        self.parent_pointer = past.lineage.parent
-        self.spawning_parent_pointer = past.lineage.spawned_by
+        if background is None:
+            root = uid if fork_parent_pointer is None else fork_parent_pointer.app_id
+            background = Background(Lineage(root, fork_parent_pointer, spawning_parent_pointer))
+        self.parent_pointer = background.lineage.parent
+        self.spawning_parent_pointer = background.lineage.spawned_by
 
         adapters = adapter_set or LifecycleAdapterSet()
         context = ApplicationContext(
-            uid,
-            partition_key,
-            None,
-            tracker,
-            parallel_executor_factory or default_executor,
-            state_initializer,
-            state_persister,
-            lineage=past.lineage,
+            app_id=uid,
+            partition_key=partition_key,
+            sequence_id=None,
+            tracker=tracker,
+            parallel_executor_factory=parallel_executor_factory or default_executor,
+            state_initializer=state_initializer,
+            state_persister=state_persister,
+            lineage=background.lineage,
             inherited_hooks=tuple(hook for hook in adapters.adapters if hook.inherited),
             contract=contract,
-            upgrade_id=past.upgrade_id,
+            upgrade_id=background.upgrade_id,
         )
         if sequence_id is not None:
             state = state.update(**{SEQUENCE_ID: sequence_id})
-        info = AppInfo(uid, partition_key, past.lineage, {})
-        self._machine = machine = Machine(info, self.graph, state, entrypoint, adapters, context)
-        machine.retry, machine.next_attempt = past.retry, past.next_attempt
-        if past.retry is not None and past.first_attempt is not None:
-            machine.unfinished = {past.retry: past.first_attempt}
+        info = AppInfo(uid, partition_key, background.lineage, app_storage={})
+        self._machine = StateMachine(info, self.graph, state, entrypoint, adapters, context)
+        self._machine.resume_action = background.retry
+        self._machine.next_attempt = background.next_attempt
+        if background.retry is not None and background.first_attempt is not None:
+            self._machine.first_attempts = {background.retry: background.first_attempt}
         self._built_async = bool(builder and builder.is_async)
 
-        parents = self.parent_pointer, self.spawning_parent_pointer
-        created = AppCreated(info, state, self.graph, *parents, past.origin, past.spawn_annotations)
-        failure = run_now(dispatch(adapters.for_sync["post_application_create"], created))
-        if failure is not None:
-            raise failure
+        created = AppCreated(
+            info,
+            state,
+            self.graph,
+            self.parent_pointer,
+            self.spawning_parent_pointer,
+            background.origin,
+            background.spawn_annotations,
+        )
+        hook_error = run_now(dispatch(adapters.for_sync["post_application_create"], created))
+        if hook_error is not None:
+            raise hook_error
 
     def _execute(
-        self, call: Call, halt_before: Halts, halt_after: Halts, inputs: Inputs
-    ) -> Coroutine[Any, Any, Outcome]:
+        self, call: CallProgress, halt_before: Halts, halt_after: Halts, inputs: Inputs
+    ) -> Coroutine[Any, Any, CallResult]:
+        """Return the engine's coroutine for this call, without starting it."""
         if not call.is_async:
             self.validate_correct_async_use()
         return self._machine.execute(call, halt_before, halt_after, inputs)
 
-    def _drive(self, call: Call, before: Halts, after: Halts, inputs: Inputs) -> Driver:
-        call.driver = Driver(call.is_async, self._execute(call, before, after, inputs))
+    def _create_driver(
+        self, call: CallProgress, halt_before: Halts, halt_after: Halts, inputs: Inputs
+    ) -> Driver:
+        """Return a driver, which advances this call to one step or streamed item at a time."""
+        call.driver = Driver(call.is_async, self._execute(call, halt_before, halt_after, inputs))
         return call.driver
 
-    def _opened(self, handover: Handover, driver: Driver, container: Any) -> tuple[Action, Any]:
-        """The action and its container, from a stream's start or from a finished step."""
+    def _open_container(
+        self, handover: Handover, driver: Driver, container_class: Any
+    ) -> tuple[Action, Any]:
+        """Return the action that the engine has paused at, and a container of its items.
+
+        A final `handover` means that there is nothing to stream, so the container holds only the
+        result and the state. Otherwise the action's stream is about to start.
+        """
         if not handover.final:
-            return handover.value, container(driver, self.state)
+            return handover.value, container_class(driver, self.state)
         action, result, state = handover.value
-        return action, container.pass_through(result, state)
+        return action, container_class.pass_through(result, state)
 
     def step(self, inputs: Inputs = None) -> tuple[Action, Any, State[DataT]] | None:
-        """Run the next action. Returns it, its result and the state, or None if there is none.
+        """Run the next action.
 
-        If it fails, its retries run too, and then its fallback, which is the action returned.
+        If the action fails, this call also runs its retries, and then its fallback (the target of
+        its `on_error` transition). If nothing handles the action's error, that error is raised.
+
+        Args:
+            inputs: Values for the parameters of the action.
+
+        Returns:
+            The action that completed, its result and the new state. None if there is no next
+            action.
 
         Raises:
-            ValueError: An input is missing, the action is async, or another step is under way.
+            ValueError: An input is missing, the action is async, or another step is running.
             ContractError: The action wrote a key that it did not declare.
-            StepLimitError: Its fallbacks failed too, and lead back to an action already tried.
+            StepLimitError: The fallbacks failed too, and lead back to an action that has failed.
         """
-        outcome = run_now(self._execute(Call(ExecuteMethod.step), None, None, inputs))
-        return None if outcome[0] is None else outcome
+        call = CallProgress(ExecuteMethod.step)
+        outcome = run_now(self._execute(call, None, None, inputs))
+        has_run_an_action = outcome[0] is not None
+        return outcome if has_run_an_action else None
 
     async def astep(self, inputs: Inputs = None) -> tuple[Action, Any, State[DataT]] | None:
-        """As `step`, for sync and async actions."""
-        outcome = await run_async(self._execute(Call(ExecuteMethod.astep), None, None, inputs))
-        return None if outcome[0] is None else outcome
+        """Run the next action, which may be sync or async. See `step` for the details."""
+        call = CallProgress(ExecuteMethod.astep)
+        outcome = await run_async(self._execute(call, None, None, inputs))
+        has_run_an_action = outcome[0] is not None
+        return outcome if has_run_an_action else None
 
     def run(
         self,
@@ -155,18 +210,31 @@ class Application(Generic[DataT]):
         inputs: Inputs = None,
         max_steps: int | None = None,
     ) -> tuple[Action, Any, State[DataT]]:
-        """Run to a halt or a dead end. Returns the last action, its result and the state.
+        """Run actions until the call halts or no transition applies.
 
-        If an action raises, the state stays as it was before that step. The error comes here
-        unless a `Retry` or an `on_error` deals with it.
+        If an action raises, the state stays as it was before that step. The error is raised here,
+        unless a `Retry` or an `on_error` transition handles it.
 
         Args:
-            halt_before: Stop when one of these is next, and return it with the result None.
-            halt_after: Stop once one of these has completed.
-            inputs: Values for the parameters of the actions.
-            max_steps: Raise `StepLimitError` in place of taking more. Each attempt counts.
+            halt_before: Stop when one of these actions is next. Give one or several, each as a
+                name or as `@tag:<name>`. This never stops the call's first action, and it takes
+                priority over `halt_after`.
+            halt_after: Stop when one of these actions has completed. Give them in the same way.
+            inputs: Values for the parameters of actions. Every step of this call receives those
+                that its action declares.
+            max_steps: The most steps that this call may take. Each attempt counts as a step.
+
+        Returns:
+            The last action, its result and the state. After `halt_before`, the action is the one
+            that is next, and the result is None.
+
+        Raises:
+            ValueError: A halt names no action, an input is missing, an action is async, or another
+                step is running.
+            ContractError: An action wrote a key that it did not declare.
+            StepLimitError: The call has taken `max_steps` steps and would take another.
         """
-        call = Call(ExecuteMethod.run, max_steps)
+        call = CallProgress(ExecuteMethod.run, max_steps)
         return run_now(self._execute(call, halt_before, halt_after, inputs))
 
     async def arun(
@@ -177,8 +245,8 @@ class Application(Generic[DataT]):
         inputs: Inputs = None,
         max_steps: int | None = None,
     ) -> tuple[Action, Any, State[DataT]]:
-        """As `run`, for sync and async actions."""
-        call = Call(ExecuteMethod.arun, max_steps)
+        """Run sync and async actions until the call halts. See `run` for the details."""
+        call = CallProgress(ExecuteMethod.arun, max_steps)
         return await run_async(self._execute(call, halt_before, halt_after, inputs))
 
     def iterate(
@@ -189,9 +257,16 @@ class Application(Generic[DataT]):
         inputs: Inputs = None,
         max_steps: int | None = None,
     ) -> Generator[tuple[Action, Any, State[DataT]], None, tuple[Action, Any, State[DataT]]]:
-        """As `run`, yielding the action, its result and the state after each completed step."""
-        call = Call(ExecuteMethod.iterate, max_steps)
-        driver = self._drive(call, halt_before, halt_after, inputs)
+        """Run actions as `run` does, with the same arguments and errors, and yield after each.
+
+        Yields:
+            The action, its result and the new state, for each step that completes.
+
+        Returns:
+            The tuple that `run` would return, as the generator's return value.
+        """
+        call = CallProgress(ExecuteMethod.iterate, max_steps)
+        driver = self._create_driver(call, halt_before, halt_after, inputs)
         try:
             while True:
                 outcome: tuple[Action, Any, State[DataT]] = run_now(driver.next()).value
@@ -209,9 +284,9 @@ class Application(Generic[DataT]):
         inputs: Inputs = None,
         max_steps: int | None = None,
     ) -> AsyncGenerator[tuple[Action, Any, State[DataT]], None]:
-        """As `iterate`, for sync and async actions."""
-        call = Call(ExecuteMethod.aiterate, max_steps)
-        driver = self._drive(call, halt_before, halt_after, inputs)
+        """Run sync and async actions, and yield after each. See `iterate` for the details."""
+        call = CallProgress(ExecuteMethod.aiterate, max_steps)
+        driver = self._create_driver(call, halt_before, halt_after, inputs)
         try:
             while not driver.finished:
                 handover = await run_async(driver.next())
@@ -228,13 +303,22 @@ class Application(Generic[DataT]):
         *,
         max_steps: int | None = None,
     ) -> tuple[Action, StreamingResultContainer[DataT, Any]]:
-        """Run up to an action in `halt_after`, and return it with a container of its items.
+        """Run up to the first action in `halt_after`, and return a stream of that action's items.
 
-        That step ends when the container has been read. Its `get()` gives the result and the state.
+        The other arguments and the errors are those of `run`. The streaming step ends only when
+        the container has been read to its end, and closing the container early fails the step.
+
+        Returns:
+            The action and a container. Iterate over the container for the items, and call its
+            `get()` for the result and the new state. The container has no items if the action does
+            not stream, or if the call stops before it.
+
+        Raises:
+            ValueError: There is no next action.
         """
-        call = Call(ExecuteMethod.stream_result, max_steps)
-        driver = self._drive(call, halt_before, halt_after, inputs)
-        return self._opened(run_now(driver.next()), driver, StreamingResultContainer)
+        call = CallProgress(ExecuteMethod.stream_result, max_steps)
+        driver = self._create_driver(call, halt_before, halt_after, inputs)
+        return self._open_container(run_now(driver.next()), driver, StreamingResultContainer)
 
     async def astream_result(
         self,
@@ -244,10 +328,11 @@ class Application(Generic[DataT]):
         *,
         max_steps: int | None = None,
     ) -> tuple[Action, AsyncStreamingResultContainer[DataT, Any]]:
-        """As `stream_result`, with a container to read by `async for`."""
-        call = Call(ExecuteMethod.astream_result, max_steps)
-        driver = self._drive(call, halt_before, halt_after, inputs)
-        return self._opened(await run_async(driver.next()), driver, AsyncStreamingResultContainer)
+        """Do what `stream_result` does, but return a container to read with `async for`."""
+        call = CallProgress(ExecuteMethod.astream_result, max_steps)
+        driver = self._create_driver(call, halt_before, halt_after, inputs)
+        handover = await run_async(driver.next())
+        return self._open_container(handover, driver, AsyncStreamingResultContainer)
 
     def stream_iterate(
         self,
@@ -257,14 +342,21 @@ class Application(Generic[DataT]):
         *,
         max_steps: int | None = None,
     ) -> Generator[tuple[Action, StreamingResultContainer[DataT, Any]], None, None]:
-        """Yield each action with a container. What the caller leaves unread is drained."""
-        call = Call(ExecuteMethod.stream_iterate, max_steps)
-        driver = self._drive(call, halt_before, halt_after, inputs)
+        """Run actions as `run` does, with the same arguments and errors, and stream each of them.
+
+        Yields:
+            Each action with a container of its items, as `stream_result` returns them. Any items
+            that you leave unread are consumed before the next action starts.
+        """
+        call = CallProgress(ExecuteMethod.stream_iterate, max_steps)
+        driver = self._create_driver(call, halt_before, halt_after, inputs)
         try:
             while not driver.finished:
                 handover = run_now(driver.next())
                 if not driver.finished:
-                    action, container = self._opened(handover, driver, StreamingResultContainer)
+                    action, container = self._open_container(
+                        handover, driver, StreamingResultContainer
+                    )
                     yield action, container
                     container.get()
         finally:
@@ -278,14 +370,14 @@ class Application(Generic[DataT]):
         *,
         max_steps: int | None = None,
     ) -> AsyncGenerator[tuple[Action, AsyncStreamingResultContainer[DataT, Any]], None]:
-        """As `stream_iterate`, with containers to read by `async for`."""
-        call = Call(ExecuteMethod.astream_iterate, max_steps)
-        driver = self._drive(call, halt_before, halt_after, inputs)
+        """Do what `stream_iterate` does, but yield containers to read with `async for`."""
+        call = CallProgress(ExecuteMethod.astream_iterate, max_steps)
+        driver = self._create_driver(call, halt_before, halt_after, inputs)
         try:
             while not driver.finished:
                 handover = await run_async(driver.next())
                 if not driver.finished:
-                    action, container = self._opened(
+                    action, container = self._open_container(
                         handover, driver, AsyncStreamingResultContainer
                     )
                     yield action, container
@@ -294,16 +386,24 @@ class Application(Generic[DataT]):
             await driver.close()
 
     def get_next_action(self) -> Action | None:
-        """The action that the next step would run, or None. This evaluates the conditions."""
-        choice = self._machine.choose()
+        """Evaluate the conditions, and return the action that would run next, or None."""
+        choice = self._machine.choose_next()
         return None if choice is None else choice.action
 
     def has_next_action(self) -> bool:
-        """Whether there is a step left to take. This evaluates the conditions."""
-        return self._machine.choose() is not None
+        """Evaluate the conditions, and return whether there is an action to run next."""
+        return self._machine.choose_next() is not None
 
     def update_state(self, new_state: State[DataT]) -> None:
-        """Replace the state between steps. The next step stores it."""
+        """Replace the state between steps. The new state is saved with the next step.
+
+        Args:
+            new_state: The state to continue with. If it has no sequence id, it gets the current
+                one.
+
+        Raises:
+            ValueError: `new_state` is not a `State`, or a stream of this application is open.
+        """
         if not isinstance(new_state, State):
             raise ValueError(f"update_state() takes a State, not a {type(new_state).__name__}.")
         if SEQUENCE_ID not in new_state and self.sequence_id is not None:
@@ -311,43 +411,61 @@ class Application(Generic[DataT]):
         self._machine.replace_state(new_state)
 
     def reset_to_entrypoint(self) -> None:
-        """Have the next step start at the entrypoint. The values in the state stay."""
+        """Make the next step start at the entrypoint, and drop any pending retry or fallback.
+
+        The values in the state are kept.
+
+        Raises:
+            ValueError: A stream of this application is open.
+        """
         self._machine.replace_state(self.state.wipe(delete=[PRIOR_STEP]))
-        self._machine.retry = self._machine.next_attempt = None
-        self._machine.unfinished.clear()
+        self._machine.resume_action = self._machine.next_attempt = None
+        self._machine.first_attempts.clear()
 
     @property
     def state(self) -> State[DataT]:
-        """The state as it stands."""
+        """The current state."""
         return self._machine.state
 
     @property
     def sequence_id(self) -> int | None:
-        """That of the last step that began, or None before the first."""
+        """The sequence id of the last step that began, or None before the first step."""
         return self.state.get(SEQUENCE_ID)  # type: ignore[no-any-return]
 
     @property
     def context(self) -> ApplicationContext:
-        """The app's identifiers and stores, with the name of its next action."""
-        upcoming = self.get_next_action()
-        name = None if upcoming is None else upcoming.name
+        """The app's identifiers and stores. Finding its `action_name` evaluates the conditions."""
+        next_action = self.get_next_action()
+        name = None if next_action is None else next_action.name
         return replace(self._machine.context, sequence_id=self.sequence_id, action_name=name)
 
     def validate_correct_async_use(self) -> None:
-        """Raise if a sync call would go wrong; warn, once, if it would skip async hooks."""
+        """Check that the sync methods can run this application. Each of them calls this first.
+
+        If they would skip async hooks, this logs a warning, once.
+
+        Raises:
+            ValueError: The application was built with `abuild()`, or has an async persister.
+        """
         if self._needs_async_calls:
             raise ValueError(
                 f"App {self.uid!r} was built with abuild() or has an async persister. "
-                "Call arun(), astep() and the other async methods on it."
+                "CallProgress arun(), astep() and the other async methods on it."
             )
 
     @cached_property
     def _needs_async_calls(self) -> bool:
+        """True if sync calls must be refused. It is cached, so the warning is logged once."""
         adapters = self._machine.adapters
-        if self._built_async or adapters.for_async[COMMIT] != adapters.for_sync[COMMIT]:
+        has_async_commit_hook = adapters.for_async[COMMIT] != adapters.for_sync[COMMIT]
+        if self._built_async or has_async_commit_hook:
             return True
         if adapters.has_async:
-            logger().warning("App %r has async hooks, which its sync calls skip.", self.uid)
+            logger().warning(
+                "App %r has async hooks, which its sync calls skip. To run them, use arun() or "
+                "another async method.",
+                self.uid,
+            )
         return False
 
     def visualize(
@@ -360,7 +478,7 @@ class Application(Generic[DataT]):
         write_dot: bool = False,
         **engine_kwargs: Any,
     ) -> Any:
-        """A picture of the graph. `Graph.visualize` explains the arguments."""
+        """Draw the graph. `Graph.visualize` describes the arguments and the return value."""
         options = output_file_path, include_conditions, include_state, view, engine, write_dot
         return self.graph.visualize(*options, **engine_kwargs)
 

@@ -1,4 +1,4 @@
-"""What an action can learn about the step that runs it."""
+"""`ApplicationContext`, which tells an action about the application and the step that run it."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 def default_executor() -> Executor:
+    """Create the thread pool for a parallel action, such as `MapStates`, that has no executor."""
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor()
@@ -26,40 +27,60 @@ def default_executor() -> Executor:
 
 @dataclass
 class ApplicationIdentifiers:
-    """Which application this is, and which of its steps."""
+    """The identifiers of one application and of one of its steps."""
 
     app_id: str
     partition_key: str | None
     sequence_id: int | None
+    """The number of the step, counted from 0. It is None before the first step."""
 
 
 @dataclass
 class ApplicationContext(ApplicationIdentifiers):
-    """What an action gets as `__context`, and what its sub-applications inherit."""
+    """A description of the running step, with the settings that sub-applications inherit.
+
+    An action receives it by declaring a parameter named `__context`. Other code can call `get`.
+    Inside `with context:`, `get` returns that context.
+    """
 
     tracker: Any = None
+    """Unused. The field exists for compatibility with Apache Burr."""
     parallel_executor_factory: Callable[[], Executor] = default_executor
+    """The function that returns the executor for a parallel action's sub-applications."""
     state_initializer: Loader | None = None
+    """The store that was passed to `initialize_from`."""
     state_persister: Saver | LifecycleAdapter | None = None
+    """The store or the hook that was passed to `with_state_persister`."""
     action_name: str | None = None
     first_attempt: int | None = None
-    """The sequence id of the first try at this step. It stays the same through retries."""
+    """The sequence id of the first attempt at this step. It stays the same through retries."""
     lineage: Lineage | None = None
+    """The applications that this one was forked from or spawned by."""
     annotations: dict[str, str] = field(default_factory=dict)
+    """The values that hooks have attached to this step, which are saved with its checkpoint."""
     inherited_hooks: tuple[LifecycleAdapter, ...] = ()
+    """The hooks that sub-applications get too."""
     contract: str = "writes"
+    """The level that was passed to `with_contract`."""
     error: ErrorStandIn | None = None
-    """In an action that `on_error` led to: the `type_name` and `message` of that error."""
+    """The `type_name` and `message` of the error, if an `on_error` transition led to this step."""
     upgrade_id: str = ""
-    """A checksum of the app's `migrate` and `renamed`. A map runs children again if it changes."""
+    """A checksum of the `migrate` and `renamed` arguments of `initialize_from`.
+
+    If it changes, a parallel action runs its sub-applications again instead of reusing their
+    saved results.
+    """
 
     @staticmethod
     def get() -> ApplicationContext | None:
-        """The context of the innermost running step."""
+        """Return the context of the innermost running step, or None outside a step."""
         step = running_step.get()
-        return None if step is None else step.context
+        if step is None:
+            return None
+        return step.context  # type: ignore[no-any-return]
 
     def __enter__(self) -> ApplicationContext:
+        # Readers of `running_step` need only a `context` and a `tracer`, so a namespace will do.
         outer = running_step.get()
         running_step.set(SimpleNamespace(context=self, tracer=outer and outer.tracer, outer=outer))
         return self
@@ -68,5 +89,9 @@ class ApplicationContext(ApplicationIdentifiers):
         running_step.set(running_step.get().outer)
 
     def __getstate__(self) -> dict[str, Any]:
-        """An executor stays in its process. In a worker, a nested map uses threads."""
+        """Return the fields to pickle, with the default executor in place of the user's.
+
+        An executor cannot move to another process, so a parallel action that runs inside a worker
+        process uses threads.
+        """
         return vars(self) | {"parallel_executor_factory": default_executor}

@@ -1,4 +1,8 @@
-"""One application's state machine: a call, and its loop of steps. It does no I/O."""
+"""`StateMachine`, the loop behind `Application.run`, `step`, `iterate` and the streaming methods.
+
+The loop picks each action, has a `StepRunner` run it, and decides when the call stops. It does no
+I/O of its own: hooks do the saving and the tracing.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +13,9 @@ from typing import Any
 from burr_core.action import Action
 from burr_core.action.driver import Driver, Handover, carried
 from burr_core.engine.context import ApplicationContext
-from burr_core.engine.plan import Plan
-from burr_core.engine.progress import Call, Position
-from burr_core.engine.step import Step, first_of, for_hooks
+from burr_core.engine.plan import ActionPlan
+from burr_core.engine.progress import AppProgress, CallProgress
+from burr_core.engine.step import StepRunner, error_for_caller, error_for_hooks
 from burr_core.errors import StepLimitError
 from burr_core.graph import Choice, Graph, Halts
 from burr_core.lifecycle.events import AppInfo, CallEnded, CallStarted
@@ -19,16 +23,18 @@ from burr_core.lifecycle.internal import LifecycleAdapterSet, dispatch
 from burr_core.log import logger
 from burr_core.state import PRIOR_STEP, State, is_reserved
 
-Outcome = tuple[Any, Any, State[Any]]
-"""The action, its result and the state."""
+CallResult = tuple[Any, Any, State[Any]]
+"""The action that a call stopped at, that action's result, and the state."""
 
 
-def _listed(halts: Halts) -> tuple[str, ...]:
-    return (halts,) if isinstance(halts, str) else tuple(halts or ())
+def _as_tuple(halts: Halts) -> tuple[str, ...]:
+    if isinstance(halts, str):
+        return (halts,)
+    return tuple(halts or ())
 
 
-class Machine(Position):
-    """Takes one step at a time from where the application stands."""
+class StateMachine(AppProgress):
+    """The engine of one application. It runs one step at a time."""
 
     def __init__(
         self,
@@ -41,185 +47,257 @@ class Machine(Position):
     ) -> None:
         super().__init__(info, graph, state, adapters, context)
         self.entrypoint = entrypoint
-        self._plans: dict[str, Plan] = {}
-        self._warned_of: set[str] = set()
-        self._one_step_at_a_time = allocate_lock()
-        self._stepping: Driver | None = None
+        self._plans: dict[str, ActionPlan] = {}
+        self._inputs_warned_about: set[str] = set()
+        self._step_lock = allocate_lock()
+        self._active_driver: Driver | None = None
+        """The driver of the call that is in the middle of a step, if that call has a driver."""
 
-    def choose(self) -> Choice | None:
-        if self.next_attempt and (fallback := self.graph.choose_fallback(self.next_attempt)):
-            return fallback
+    def choose_next(self) -> Choice | None:
+        """Return the next action and the transition to it, or None if no transition applies."""
+        if self.next_attempt:
+            fallback = self.graph.choose_fallback(self.next_attempt)
+            if fallback is not None:
+                return fallback
         state = self.state
-        return self.graph.choose(
-            state._values.get(PRIOR_STEP), state, self.retry or self.entrypoint
-        )
+        first_action = self.resume_action or self.entrypoint
+        return self.graph.choose(state._values.get(PRIOR_STEP), state, first_action)
 
     async def execute(
-        self, call: Call, halt_before: Halts, halt_after: Halts, inputs: Mapping[str, Any] | None
-    ) -> Outcome:
-        """A whole call, between its hooks."""
-        if self._stepping is not None:
+        self,
+        call: CallProgress,
+        halt_before: Halts,
+        halt_after: Halts,
+        inputs: Mapping[str, Any] | None,
+    ) -> CallResult:
+        """Run a whole call: the pre-call hooks, the steps, and then the post-call hooks.
+
+        The post-call hooks run even if a step or a pre-call hook raises.
+        """
+        if self._active_driver is not None:
             await self._close_open_stream(call)
-        hooks = call.hooks = self.adapters.for_async if call.is_async else self.adapters.for_sync
-        pre, post = hooks["pre_run_execute_call"], hooks["post_run_execute_call"]
-        before, after = _listed(halt_before), _listed(halt_after)
+        call.hooks = self.adapters.for_async if call.is_async else self.adapters.for_sync
+        pre_hooks = call.hooks["pre_run_execute_call"]
+        post_hooks = call.hooks["post_run_execute_call"]
+        halt_before, halt_after = _as_tuple(halt_before), _as_tuple(halt_after)
         started = CallStarted(
-            self.info, call.method, self.state, call.storage, inputs, before, after
+            self.info, call.method, self.state, call.storage, inputs, halt_before, halt_after
         )
-        error = await dispatch(pre, started) if pre else None
+        error = None
+        if pre_hooks:
+            error = await dispatch(pre_hooks, started)
         if error is None:
             try:
-                outcome = await self._loop(
-                    call, self.graph.resolve(before), self.graph.resolve(after), inputs or {}
-                )
+                names_before = self.graph.resolve(halt_before)
+                names_after = self.graph.resolve(halt_after)
+                result = await self._run_steps(call, names_before, names_after, inputs or {})
             except BaseException as raised:
                 error = raised
-                if call.failure is not None and error.__context__ is None:
-                    error.__context__ = call.failure
+                # If a retry or a fallback could not begin, the traceback shows why it was needed.
+                if call.recovering_from is not None and error.__context__ is None:
+                    error.__context__ = call.recovering_from
             if inputs and (error is None or isinstance(error, Exception)):
-                self._warn_of_unused(inputs, call)
-        if post:
-            seen = for_hooks(error)
-            if seen is not None and call.stop_reason != "max_steps":
-                call.stop_reason = "error" if isinstance(seen, Exception) else "cancelled"
-            upcoming = self._look_ahead(call)
-            ended = CallEnded(started, self.state, seen, call.steps, call.stop_reason, upcoming)
-            error = first_of(error, await dispatch(post, ended))
+                self._warn_of_unused_inputs(inputs, call)
+        if post_hooks:
+            exception = error_for_hooks(error)
+            if exception is not None and call.stop_reason != "max_steps":
+                call.stop_reason = "error" if isinstance(exception, Exception) else "cancelled"
+            next_action = self._peek_next_action(call)
+            ended = CallEnded(
+                started, self.state, exception, call.steps, call.stop_reason, next_action
+            )
+            error = error_for_caller(error, await dispatch(post_hooks, ended))
         if error is not None:
             raise carried(error)
-        return outcome
+        return result
 
-    async def _loop(
-        self, call: Call, halt_before: set[str], halt_after: set[str], inputs: Mapping[str, Any]
-    ) -> Outcome:
+    async def _run_steps(
+        self,
+        call: CallProgress,
+        halt_before: set[str],
+        halt_after: set[str],
+        inputs: Mapping[str, Any],
+    ) -> CallResult:
+        """Run steps until the call should stop, and record the reason in `call.stop_reason`."""
         for name in inputs:
             if is_reserved(name):
                 raise ValueError(f"Input {name!r} starts with '__', which is reserved. Rename it.")
-        kind, action, result = call.kind, None, None
-        hands_over = kind in ("iterate", "stream_iterate")
-        given_up: list[str] = []
-        choice = self.choose()
-        if choice is None and kind == "stream_result":
+        mode, action, result = call.mode, None, None
+        yields_each_step = mode in ("iterate", "stream_iterate")
+        # `step()` has no `max_steps`, so it detects a cycle of failing fallbacks with this list.
+        failed_actions: list[str] = []
+        choice = self.choose_next()
+        if choice is None and mode == "stream_result":
             raise ValueError(f"App {self.context.app_id!r} has no next action to stream.")
+
         while choice is not None:
             action = choice.action
             if call.steps == call.max_steps:
-                raise self._at_limit(
-                    call, choice, f"this call has taken its max_steps={call.steps}"
-                )
-            if action.name in given_up:
-                raise self._at_limit(call, choice, "its fallbacks failed too, and lead back to it")
-            is_last = kind == "step" or (kind == "stream_result" and action.name in halt_after)
-            streams = kind == "stream_iterate" or (is_last and kind == "stream_result")
-            step = self._begin(call, action, inputs, streams)
+                reason = f"this call has reached its limit of max_steps={call.steps}"
+                raise self._stop_at_limit(call, choice, reason)
+            if action.name in failed_actions:
+                reason = "that action failed, and its fallbacks failed too and lead back to it"
+                raise self._stop_at_limit(call, choice, reason)
+
+            is_stream_target = mode == "stream_result" and action.name in halt_after
+            streams_to_caller = is_stream_target or mode == "stream_iterate"
+            caller_had_control = yields_each_step or not call.steps
+            step = self._prepare_step(call, action, inputs, streams_to_caller)
             try:
-                result = await step.run(choice, hands_over or not call.steps)
+                result = await step.run(choice, caller_had_control)
             finally:
-                self._stepping = None
-                self._one_step_at_a_time.release()
+                self._active_driver = None
+                self._step_lock.release()
+
+            # A failed step gets here only if a retry or a fallback follows. Otherwise it raised.
             has_failed = step.recovery is not None
-            if has_failed:
+            if step.recovery is not None:
                 inputs = {**inputs, **step.inputs_to_restore()}
-            if step.recovery is not None and step.recovery.number > 1:
-                continue
-            if has_failed and kind == "step":  # which has no max_steps to end a circle of fallbacks
-                given_up.append(action.name)
-            elif is_last and not has_failed:
-                call.stop_reason = "step" if kind == "step" else "halt_after"
+                is_retry = step.recovery.number > 1
+                if is_retry:
+                    continue
+                if mode == "step":
+                    failed_actions.append(action.name)
+            elif mode == "step":
+                call.stop_reason = "step"
                 break
-            if hands_over and (call.has_reader or not has_failed):
-                call.has_reader = False
+            elif is_stream_target:
+                call.stop_reason = "halt_after"
+                break
+
+            # A failed step is passed to the caller only to end the container that it holds.
+            if yields_each_step and (call.has_open_container or not has_failed):
+                call.has_open_container = False
                 await Handover((action, result, self.state), final=True)
-                if self._stepping is not None:
+                # The caller may have opened another stream on this app in the meantime.
+                if self._active_driver is not None:
                     await self._close_open_stream(call)
-            choice = self.choose()
-            if halt_before and choice is not None and (name := choice.action.name) in halt_before:
-                if kind != "stream_result" or name not in halt_after:
-                    call.stop_reason, call.upcoming = "halt_before", choice
+
+            choice = self.choose_next()
+            if halt_before and choice is not None and choice.action.name in halt_before:
+                # `stream_result` does not halt before an action that it was asked to stream.
+                if mode != "stream_result" or choice.action.name not in halt_after:
+                    call.stop_reason, call.next_choice = "halt_before", choice
                     return choice.action, None, self.state
             elif halt_after and action.name in halt_after and not has_failed:
-                call.stop_reason, call.upcoming = "halt_after", choice
+                call.stop_reason, call.next_choice = "halt_after", choice
                 break
         return action, result, self.state
 
-    def _begin(self, call: Call, action: Action, inputs: Mapping[str, Any], streams: bool) -> Step:
-        """Refuse a step that cannot work before it begins, so that it leaves no trace."""
-        plan = self._plans.get(action.name) or self._plan(action)
-        streams = streams and plan.stream is not None
-        if plan.is_async != call.is_async and (plan.must_be_awaited or streams):
+    def _prepare_step(
+        self, call: CallProgress, action: Action, inputs: Mapping[str, Any], streams_to_caller: bool
+    ) -> StepRunner:
+        """Create the runner of the next step, and take `_step_lock`, which the caller releases.
+
+        A step that cannot work is refused here, before it uses a sequence id or reaches a hook.
+
+        Raises:
+            ValueError: This call cannot run the action, an input is missing, or another step is
+                running.
+        """
+        plan = self._plans.get(action.name) or self._create_plan(action)
+        streams_to_caller = streams_to_caller and plan.stream is not None
+        if plan.is_async != call.is_async and (plan.must_be_awaited or streams_to_caller):
+            if plan.is_async:
+                description, right_method = "async", f"a{call.mode}"
+            else:
+                description, right_method = "a sync stream", call.mode
             raise ValueError(
-                f"Action {plan.name!r} is {'async' if plan.is_async else 'a sync stream'}, so "
-                f"{call.method.value}() cannot run it. Use {'a' * plan.is_async}{call.kind}()."
+                f"Action {plan.name!r} is {description}, so {call.method.value}() cannot run it. "
+                f"Use {right_method}()."
             )
-        step = Step(self, call, plan, taken := plan.pick_inputs(inputs), streams)
-        if not self._one_step_at_a_time.acquire(False):
-            raise self._busy()
-        self._stepping = call.driver
-        if taken:
-            call.inputs_taken.update(taken)
+        step_inputs = plan.select_inputs(inputs)
+        step = StepRunner(self, call, plan, step_inputs, streams_to_caller)
+        if not self._step_lock.acquire(False):
+            raise self._busy_error()
+        self._active_driver = call.driver
+        if step_inputs:
+            call.used_inputs.update(step_inputs)
         return step
 
-    def _plan(self, action: Action) -> Plan:
-        plan = self._plans[action.name] = Plan(action, self.context.contract, self.graph)
+    def _create_plan(self, action: Action) -> ActionPlan:
+        plan = self._plans[action.name] = ActionPlan(action, self.context.contract, self.graph)
         return plan
 
-    def _at_limit(self, call: Call, choice: Choice, why: str) -> StepLimitError:
-        call.stop_reason, call.upcoming = "max_steps", choice
+    def _stop_at_limit(self, call: CallProgress, choice: Choice, reason: str) -> StepLimitError:
+        """Record that the call stops before `choice`, and return the error to raise."""
+        call.stop_reason, call.next_choice = "max_steps", choice
         return StepLimitError(
-            f"App {self.context.app_id!r} stopped before {choice.action.name!r}: {why}. "
-            "Call again to go on from here."
+            f"App {self.context.app_id!r} stopped before {choice.action.name!r}: {reason}. "
+            "Call the app again to continue from there."
         )
 
-    def _warn_of_unused(self, inputs: Mapping[str, Any], call: Call) -> None:
-        unused = inputs.keys() - call.inputs_taken
-        if call.kind == "step":  # a loop of steps passes the same inputs to each
-            unused -= self._warned_of
-            self._warned_of |= unused
-        if unused and self.info.lineage.spawned_by is None:  # a map offers every child every input
+    def _warn_of_unused_inputs(self, inputs: Mapping[str, Any], call: CallProgress) -> None:
+        unused = inputs.keys() - call.used_inputs
+        if call.mode == "step":
+            # A loop around `step()` passes the same inputs each time, so each is reported once.
+            unused -= self._inputs_warned_about
+            self._inputs_warned_about |= unused
+        # A parallel action offers all of its inputs to every sub-application, needed or not.
+        is_sub_application = self.info.lineage.spawned_by is not None
+        if unused and not is_sub_application:
             logger().warning(
-                "No action of app %r took the inputs %s of this call to %s(). They are not kept.",
+                "No action of app %r took the inputs %s of this call to %s(). They are not kept "
+                "for the next call.",
                 self.context.app_id,
                 sorted(unused),
                 call.method.value,
             )
 
-    def _look_ahead(self, call: Call) -> Action | None:
-        """The next action for the hooks, if finding it runs none of the user's functions."""
-        choice = call.upcoming or (
-            self.next_attempt and self.graph.choose_fallback(self.next_attempt)
-        )
+    def _peek_next_action(self, call: CallProgress) -> Action | None:
+        """Return the `next_action` for the post-call hooks.
+
+        Return None if there is no next action, or if finding it would run the user's code, which
+        could have side effects.
+        """
+        choice = call.next_choice
+        if choice is None and self.next_attempt:
+            choice = self.graph.choose_fallback(self.next_attempt)
         if choice is None and self.graph.can_look_ahead(self.state.get(PRIOR_STEP), self.state):
             try:
-                choice = self.choose()
-            except Exception:  # the next call will raise it to the caller
+                choice = self.choose_next()
+            except Exception:  # The next call evaluates the condition again, and raises then.
                 return None
         return None if choice is None else choice.action
 
-    async def _close_open_stream(self, call: Call) -> None:
-        """A new call ends a stream that was left unread, so that it cannot commit later."""
-        driver = self._stepping
+    async def _close_open_stream(self, call: CallProgress) -> None:
+        """Close a stream that an earlier call left unread, so that its step cannot finish later.
+
+        Raises:
+            ValueError: The stream is being read right now, or it is async and `call` is sync.
+        """
+        driver = self._active_driver
         if driver is None:
             return
-        can_wait = driver.is_async and call.is_async
-        if (driver.is_async and not can_wait) or (
-            driver.running and not (can_wait and driver.closing)
-        ):
-            raise self._busy()
+        if driver.is_async and not call.is_async:
+            raise self._busy_error()
+        # An async stream that is already closing will end soon, so an async call waits for it.
+        can_wait_for_it = driver.is_async and driver.closing
+        if driver.running and not can_wait_for_it:
+            raise self._busy_error()
         if not driver.closing:
             driver.cut_short = ValueError(
-                f"This stream was closed by a later call on app {self.context.app_id!r}. "
-                "An application takes one step at a time."
+                f"This stream was closed by a later call on app {self.context.app_id!r}. An "
+                "application takes one step at a time, so finish the stream before the next call."
             )
         await driver.close()
 
     def replace_state(self, state: State[Any]) -> None:
-        if self._stepping is not None and not self._stepping.running:  # its end would undo this
-            raise self._busy()
-        if state.get(PRIOR_STEP) != self.state.get(PRIOR_STEP):  # the caller has moved the app
+        """Replace the application's state.
+
+        Raises:
+            ValueError: A stream is paused in the middle of its step, and its end would overwrite
+                the new state.
+        """
+        if self._active_driver is not None and not self._active_driver.running:
+            raise self._busy_error()
+        if state.get(PRIOR_STEP) != self.state.get(PRIOR_STEP):
+            # The caller has moved the app to another place in the graph, so a pending retry or
+            # fallback no longer applies.
             self.next_attempt = None
         self.state = state
 
-    def _busy(self) -> ValueError:
+    def _busy_error(self) -> ValueError:
         return ValueError(
             f"App {self.context.app_id!r} is in the middle of a step. An application takes one "
             "step at a time: wait for it, close its stream, or build a second application."

@@ -1,4 +1,8 @@
-"""What the engine needs to know of an action, worked out once, and its reads/writes contract."""
+"""`ActionPlan`, which works out how to call an action and enforces the action's contract.
+
+The contract is the action's promise to use only the state keys in its `reads` and `writes`.
+`ApplicationBuilder.with_contract` sets how strictly it is enforced.
+"""
 
 from __future__ import annotations
 
@@ -22,9 +26,12 @@ from burr_core.state.mirror import identical
 
 CONTRACT_LEVELS = ("writes", "strict", "warn")
 
+# The engine supplies these two parameters. Inside a class, Python renames `__context` to
+# `_ClassName__context`, so the pattern allows such a prefix.
+_INJECTED_PARAMETER = re.compile(r"(?:_\w+?)?(__context|__tracer)")
 
-_INJECTED = re.compile(r"(?:_\w+?)?(__context|__tracer)")  # a class mangles these names
-_DRAINERS = (
+# Streaming actions inherit these methods, which only read the action's stream to its end.
+_METHODS_THAT_DRAIN_A_STREAM = (
     StreamingAction.run,
     AsyncStreamingAction.run,
     SingleStepStreamingAction.run_and_update,
@@ -32,49 +39,66 @@ _DRAINERS = (
 _ABSENT: Any = object()
 
 
-class _Guarded(State[Any]):
-    """A state that refuses reads of keys that were neither declared nor written since."""
+class _ReadCheckingState(State[Any]):
+    """The state that an action gets under the `strict` contract.
 
-    _action: str
-    _readable: frozenset[str]
+    Reading a key raises `ContractError`, unless the action declares the key in `reads` or has
+    written it during this step.
+    """
+
+    _action_name: str
+    _readable_keys: frozenset[str]
 
     def _holding(self, values: dict[str, Any]) -> State[Any]:
+        """Return the updated state, in which the keys that were just written are readable too."""
         written = [key for key in values if self._values.get(key, _ABSENT) is not values[key]]
-        return _guard(super()._holding(values), self._action, self._readable.union(written))
+        readable_keys = self._readable_keys.union(written)
+        return _restrict_reads(super()._holding(values), self._action_name, readable_keys)
 
-    def _check(self, key: str) -> None:
-        if key not in self._readable and not is_reserved(key):
+    def _check_readable(self, key: str) -> None:
+        if key not in self._readable_keys and not is_reserved(key):
             raise ContractError(
-                f"Action {self._action!r} read {key!r}, which is not in its `reads`. Declare it."
+                f"Action {self._action_name!r} read {key!r}, which is not in its `reads`. "
+                "Declare it."
             )
 
     def __getitem__(self, key: str) -> Any:
-        self._check(key)
+        self._check_readable(key)
         return super().__getitem__(key)
 
     def get(self, key: str, default: Any = None) -> Any:
-        self._check(key)
+        self._check_readable(key)
         return super().get(key, default)
 
     def get_all(self) -> dict[str, Any]:
         return {key: self[key] for key in self}
 
 
-def _guard(state: State[Any], action: str, readable: frozenset[str]) -> State[Any]:
-    guarded = _Guarded(state._values, state.typing_system)
-    guarded._action, guarded._readable = action, readable
-    return guarded
+def _restrict_reads(
+    state: State[Any], action_name: str, readable_keys: frozenset[str]
+) -> State[Any]:
+    restricted = _ReadCheckingState(state._values, state.typing_system)
+    restricted._action_name = action_name
+    restricted._readable_keys = readable_keys
+    return restricted
 
 
 def is_unchanged(old: Any, new: Any) -> bool:
     """Return whether two values are certainly equal and of the same types."""
     try:
         return identical(old, new) is True
-    except Exception:  # an array's truth value, or a user's __eq__
+    except Exception:  # An array has no truth value, and a user's `__eq__` may raise anything.
         return False
 
 
-class Plan:
+class ActionPlan:
+    """The facts that the engine needs to run one action, worked out once per application.
+
+    Actions come in two forms. A single-step action, such as a function with `@action`, returns the
+    new state itself. A two-step action returns only a result from `run`, and its `update` method
+    then turns that result into the new state.
+    """
+
     def __init__(self, action: Action, contract: str, graph: Graph) -> None:
         self.action = action
         self.name = action.name
@@ -83,124 +107,170 @@ class Plan:
         self.reads = tuple(action.reads)
         self._writes = frozenset(action.writes)
         self._contract = contract
-        self.sees_all = self.single_step and contract != "strict"
+        self.takes_state_as_is = self.single_step and contract != "strict"
+        """True if `state_for_action` would change nothing, so that a step can skip the call."""
         retry, self.timeout = graph.policy_of(self.name)
         self.can_recover = bool(retry or graph.error_transitions(self.name))
+        """True if a retry or a fallback may follow a failure of this action."""
         self._warned_keys: set[str] = set()
         self._result_type = action.schema.intermediate_result_type()
 
-        self.run: Callable[..., Any] = getattr(
-            action, "run_and_update" if self.single_step else "run"
-        )
+        if self.single_step:
+            run_method, stream_method = "run_and_update", "stream_run_and_update"
+        else:
+            run_method, stream_method = "run", "stream_run"
+        self.run: Callable[..., Any] = getattr(action, run_method)
         if type(action) is FunctionBasedAction and not action.bound_params:
-            self.run = action.fn
+            self.run = action.fn  # Calling the user's function directly saves a call per step.
         self.stream: Callable[..., Any] | None = None
+        """The method that returns the action's generator, if the action streams."""
         if action.streaming:
-            self.stream = getattr(
-                action, "stream_run_and_update" if self.single_step else "stream_run"
-            )
-        self.always_streams = getattr(self.run, "__func__", None) in _DRAINERS
+            self.stream = getattr(action, stream_method)
+        self.always_streams = getattr(self.run, "__func__", None) in _METHODS_THAT_DRAIN_A_STREAM
+        """True if `run` would only drain the stream, in which case the engine reads it instead."""
 
-        # A plain wrapper around a coroutine may run it itself, so only its result can tell.
+        # A sync decorator around an async function may run the coroutine itself, as with
+        # `asyncio.run`. Only its return value shows whether there is anything left to await.
         function = getattr(action, "fn", self.run)
-        is_wrapped = hasattr(function, "__wrapped__") and not inspect.iscoroutinefunction(function)
-        may_run_itself = is_wrapped and self.stream is None and self.timeout is None
+        is_decorated = hasattr(function, "__wrapped__")
+        has_sync_wrapper = is_decorated and not inspect.iscoroutinefunction(function)
+        may_run_itself = has_sync_wrapper and self.stream is None and self.timeout is None
         self.must_be_awaited = self.is_async and not may_run_itself
 
         required, optional = action.optional_and_required_inputs
-        names = sorted(required | optional)
+        parameter_names = sorted(required | optional)
         if not hasattr(action, "fn"):
-            names += inspect.signature(self.stream or self.run).parameters
-        self.injected = {found[1]: name for name in names if (found := _INJECTED.fullmatch(name))}
-        """The parameter that takes `__context`, and the one that takes `__tracer`."""
-        self._required = {name for name in required if not _INJECTED.fullmatch(name)}
-        self._accepted = self._required | optional
+            parameter_names += inspect.signature(self.stream or self.run).parameters
+        self.injected_parameters: dict[str, str] = {}
+        """Maps `__context` and `__tracer` to the parameters that take them, if there are any."""
+        for name in parameter_names:
+            if match := _INJECTED_PARAMETER.fullmatch(name):
+                self.injected_parameters[match[1]] = name
+        self._required_inputs = {
+            name for name in required if not _INJECTED_PARAMETER.fullmatch(name)
+        }
+        self._accepted_inputs = self._required_inputs | optional
 
-    def pick_inputs(self, offered: Mapping[str, Any]) -> dict[str, Any]:
-        inputs = {k: v for k, v in offered.items() if k in self._accepted} if offered else {}
-        if self._required and not self._required <= inputs.keys():
+    def select_inputs(self, call_inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the entries of `call_inputs` that the action declares.
+
+        Raises:
+            ValueError: A required input is missing.
+        """
+        if call_inputs:
+            accepted = self._accepted_inputs
+            inputs = {name: value for name, value in call_inputs.items() if name in accepted}
+        else:
+            inputs = {}
+        if self._required_inputs and not self._required_inputs <= inputs.keys():
+            missing = sorted(self._required_inputs - set(inputs))
             raise ValueError(
-                f"Action {self.name!r} lacks the inputs {sorted(self._required - set(inputs))}. "
-                "Pass them in the call's `inputs`, or fix them with .bind()."
+                f"Action {self.name!r} lacks the inputs {missing}. "
+                "Pass them in the call's `inputs`, or bind them to the action with .bind()."
             )
         return inputs
 
-    def view(self, state: State[Any], whole: bool = True) -> State[Any]:
-        """The state to hand to the action."""
-        if not whole:
+    def state_for_action(self, state: State[Any], all_keys: bool = True) -> State[Any]:
+        """Return the state to pass to the action, which checks reads under the `strict` contract.
+
+        If `all_keys` is false, the state is limited to the keys in the action's `reads`.
+        """
+        if not all_keys:
             state = state.subset(*self.reads)
         if self._contract != "strict":
             return state
-        return _guard(state, self.name, frozenset(self.reads))
+        return _restrict_reads(state, self.name, frozenset(self.reads))
 
-    def unpack(self, output: Any, state: State[Any]) -> tuple[Any, State[Any]]:
-        """The result and the state, from what the action returned."""
+    def unpack_output(self, output: Any, state: State[Any]) -> tuple[Any, State[Any]]:
+        """Return the result and the new state, given the `output` that the action returned.
+
+        For a two-step action, this calls its `update` method with `state`.
+
+        Raises:
+            ContractError: The result has the wrong type, or the action produced no state.
+        """
         if not self.single_step:
-            result, returned = output, None
-        elif type(output) is State or isinstance(output, State):  # the first test is far quicker
+            result, new_state = output, None
+        elif type(output) is State or isinstance(output, State):  # The first test is far quicker.
             return {}, output
         elif isinstance(output, tuple) and len(output) == 2:
-            result, returned = output
+            result, new_state = output
         else:
-            raise self._returned_no_state(output)
+            raise self._missing_state_error(output)
         if not isinstance(result, self._result_type):
             raise ContractError(
                 f"The result of action {self.name!r} must be a {self._result_type.__name__}, "
                 f"not a {type(result).__name__}."
             )
         if not self.single_step:
-            returned = self.action.update(result, self.view(state))
-        if not isinstance(returned, State):
-            raise self._returned_no_state(returned)
-        return result, returned
+            new_state = self.action.update(result, self.state_for_action(state))
+        if not isinstance(new_state, State):
+            raise self._missing_state_error(new_state)
+        return result, new_state
 
-    def _returned_no_state(self, instead: Any) -> ContractError:
+    def _missing_state_error(self, returned: Any) -> ContractError:
         return ContractError(
-            f"Action {self.name!r} gave a {type(instead).__name__} where a State was due. Return "
-            "the new state or (result, new state). A stream must yield that pair last."
+            f"Action {self.name!r} returned a {type(returned).__name__} where a State was due. "
+            "Return the new state, or the pair (result, new state). A streaming action must yield "
+            "that pair last."
         )
 
-    def commit(self, before: State[Any], returned: State[Any]) -> State[Any]:
-        """Check the writes, and give the next state: the action's keys and the runtime's."""
+    def apply_writes(self, before: State[Any], returned: State[Any]) -> State[Any]:
+        """Check the action's writes, and return the application's next state.
+
+        The user's keys come from the state that the action `returned`. The runtime's reserved keys
+        come from the state `before` the action, so an action cannot add, change or delete them.
+
+        Raises:
+            ContractError: The action changed a key that is not in its `writes`, or a key in its
+                `writes` is missing.
+        """
         old, new, writes = before._values, returned._values, self._writes
-        values, undeclared = old | new, []
+        merged = old | new
+        undeclared_keys = []
         for key, value in new.items():
-            if old.get(key, _ABSENT) is not value and key not in writes:
-                if not is_reserved(key):
-                    if not is_unchanged(old.get(key, _ABSENT), value):
-                        undeclared.append(key)
-                elif key in old:
-                    values[key] = old[key]
-                else:
-                    del values[key]
-        if undeclared:
-            self._report_undeclared(undeclared, adds_a_key=not old.keys() >= {*undeclared})
-        if not new.keys() >= old.keys():
+            if old.get(key, _ABSENT) is value or key in writes:
+                continue
+            if not is_reserved(key):
+                if not is_unchanged(old.get(key, _ABSENT), value):
+                    undeclared_keys.append(key)
+            elif key in old:
+                merged[key] = old[key]
+            else:
+                del merged[key]
+        if undeclared_keys:
+            adds_a_key = not old.keys() >= {*undeclared_keys}
+            self._report_undeclared_writes(undeclared_keys, adds_a_key)
+        has_deleted_keys = not new.keys() >= old.keys()
+        if has_deleted_keys:
             for key in old.keys() - new.keys():
                 if not is_reserved(key):
-                    del values[key]
+                    del merged[key]
         if not new.keys() >= writes:
             raise ContractError(
                 f"Action {self.name!r} declares the writes {sorted(writes - new.keys())}, which "
                 "are not in the state that it returned. Write them, or drop them from `writes`."
             )
-        values[PRIOR_STEP] = self.name
-        return before._holding(values)
+        merged[PRIOR_STEP] = self.name
+        return before._holding(merged)
 
-    def _report_undeclared(self, keys: list[str], adds_a_key: bool) -> None:
-        """Raise `ContractError`, or under the contract `warn` log each key once."""
+    def _report_undeclared_writes(self, keys: list[str], adds_a_key: bool) -> None:
+        """Raise `ContractError`, or under the `warn` contract log each key once.
+
+        A two-step action that adds an undeclared key raises under every contract.
+        """
         if adds_a_key and not self.single_step:
-            raise ContractError(self._describe_undeclared(keys))
+            raise ContractError(self._describe_undeclared_writes(keys))
         if self._contract != "warn":
-            advice = 'While you port a program, with_contract("warn") lets such writes pass.'
-            raise ContractError(f"{self._describe_undeclared(keys)} {advice}")
+            advice = 'While you port a program, with_contract("warn") allows such writes.'
+            raise ContractError(f"{self._describe_undeclared_writes(keys)} {advice}")
         new_keys = [key for key in keys if key not in self._warned_keys]
         if new_keys:
             self._warned_keys.update(new_keys)
-            logger().warning(self._describe_undeclared(new_keys))
+            logger().warning(self._describe_undeclared_writes(new_keys))
 
-    def _describe_undeclared(self, keys: list[str]) -> str:
-        wrote = f"Action {self.name!r} wrote {', '.join(map(repr, keys))}"
+    def _describe_undeclared_writes(self, keys: list[str]) -> str:
+        opening = f"Action {self.name!r} wrote {', '.join(map(repr, keys))}"
         if len(keys) == 1:
-            return f"{wrote}, which is not in its `writes`. Declare it."
-        return f"{wrote}, which are not in its `writes`. Declare them."
+            return f"{opening}, which is not in its `writes`. Declare it."
+        return f"{opening}, which are not in its `writes`. Declare them."

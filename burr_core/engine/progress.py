@@ -1,4 +1,8 @@
-"""How far an application, and one call on it, have come."""
+"""The mutable records that the engine's loop (`machine.py`) shares with a step (`step.py`).
+
+`AppProgress` lives as long as the application. `CallProgress` lives for one call of a method such
+as `Application.run`.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +17,8 @@ from burr_core.state import State
 from burr_core.types import Attempt
 
 
-class Position:
-    """Where an application stands. A step reads it and moves it."""
+class AppProgress:
+    """An application's current state and pending retry, which each step reads and updates."""
 
     def __init__(
         self,
@@ -24,34 +28,48 @@ class Position:
         adapters: LifecycleAdapterSet,
         context: ApplicationContext,
     ) -> None:
-        self.info, self.state, self.adapters, self.context = info, state, adapters, context
+        self.info = info
         self.graph = graph
-        self.retry: str | None = None
-        """The action to start at, in place of the entrypoint, after a stored failure."""
-        self.unfinished: dict[str, int] = {}
-        """The action of the last step, if that did not complete, with its `first_attempt`."""
+        self.state = state
+        self.adapters = adapters
+        self.context = context
+        self.resume_action: str | None = None
+        """The action that replaces the entrypoint, if the app was loaded from a failed step."""
+        self.first_attempts: dict[str, int] = {}
+        """Maps the last step's action to the sequence id of its first attempt.
+
+        The dict is empty if the last step completed.
+        """
         self.next_attempt: Attempt | None = None
-        """The retry or the fallback that is due."""
+        """The retry or the fallback that runs next, if the last step did not complete."""
 
 
-class Call:
-    """One outermost call of `run`, `step`, `iterate` and the like."""
+class CallProgress:
+    """The progress of one call of an `Application` method such as `run`, `step` or `iterate`."""
 
     hooks: Hooks
+    """The hooks that this call runs. A sync call leaves out the async ones."""
     driver: Driver | None = None
+    """The driver that pauses and resumes this call. `run` and `step` never pause, and have none."""
     steps = 0
+    """The number of steps that have begun, including failed ones."""
     stop_reason = "no_next_action"
-    upcoming: Choice | None = None
-    has_reader = False
-    """Whether the caller holds a container that has not ended."""
-    failure: BaseException | None = None
-    """The error that a retry or a fallback is about to deal with."""
+    next_choice: Choice | None = None
+    """The next action, if the call had already chosen one when it stopped."""
+    has_open_container = False
+    """True while the caller holds a streaming result container that has not ended."""
+    recovering_from: BaseException | None = None
+    """The error of the last step, until its retry or its fallback begins."""
 
     def __init__(self, method: ExecuteMethod, max_steps: int | None = None) -> None:
         if max_steps is not None and (type(max_steps) is not int or max_steps < 0):
             raise ValueError(f"max_steps is a whole number from 0 up, not {max_steps!r}.")
-        self.method, self.max_steps = method, max_steps
+        self.method = method
+        self.max_steps = max_steps
         self.is_async = method.value[0] == "a"
-        self.kind = method.value.removeprefix("a")
+        self.mode = method.value.removeprefix("a")
+        """The name of the method's sync form: "run" for both `run` and `arun`."""
         self.storage: Storage = {}
-        self.inputs_taken: set[str] = set()
+        """The dict that hooks receive as `call_storage`."""
+        self.used_inputs: set[str] = set()
+        """The names of the inputs that some action has accepted."""
