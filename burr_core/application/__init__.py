@@ -1,4 +1,4 @@
-"""Building and running an application."""
+"""`ApplicationBuilder`, which builds an application, and `Application`, which runs it."""
 
 from burr_core.action import Action, Condition
 from burr_core.application.app import Application, ApplicationGraph, Background

@@ -1,4 +1,9 @@
-"""Decides what `initialize_from` starts from: nothing, a resume, a retry or a fork."""
+"""Loads the state that an application starts with when it is built with `initialize_from`.
+
+There are four cases. An app without a checkpoint starts from its default state. An app with one
+resumes after its newest step, or retries that step if it failed. A new fork starts from a
+checkpoint of another app.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +26,8 @@ if TYPE_CHECKING:
     from burr_core.persistence.base import Loader, PersistedStateData
 
 
-Start = tuple[dict[str, Any], Background]
+StartingPoint = tuple[dict[str, Any], Background]
+"""The values of an application's first state, and the history that it starts with."""
 
 
 def _describe(pointer: ParentPointer) -> str:
@@ -29,118 +35,162 @@ def _describe(pointer: ParentPointer) -> str:
     return f"app {pointer.app_id!r}{step} in partition {pointer.partition_key!r}"
 
 
-async def _load(loader: Loader, wanted: ParentPointer) -> PersistedStateData | None:
-    row: Any = loader.load(wanted.partition_key, wanted.app_id, wanted.sequence_id)
-    found: PersistedStateData | None = await row if loader.is_async() else row
-    if found is not None and not isinstance(found["state"], State):
-        raise ResumeError(f"{type(loader).__name__}.load() gave no State for {_describe(wanted)}.")
-    return found
+async def _load_checkpoint(loader: Loader, pointer: ParentPointer) -> PersistedStateData | None:
+    """Load a checkpoint from a sync or async store. With no sequence id, load the newest."""
+    loaded: Any = loader.load(pointer.partition_key, pointer.app_id, pointer.sequence_id)
+    if loader.is_async():
+        loaded = await loaded
+    checkpoint: PersistedStateData | None = loaded
+    if checkpoint is not None and not isinstance(checkpoint["state"], State):
+        raise ResumeError(
+            f"{type(loader).__name__}.load() returned no State for {_describe(pointer)}. "
+            'The "state" entry of its result must be a State.'
+        )
+    return checkpoint
 
 
 @dataclass
-class Resume:
-    """The arguments of `initialize_from`."""
+class ResumeOptions:
+    """The arguments of `ApplicationBuilder.initialize_from`, kept until the app is built."""
 
     loader: Loader
-    at_next_action: bool
+    resume_at_next_action: bool
     default_state: Mapping[str, Any]
     fork_from: ParentPointer | None
     overrides: Mapping[str, Any]
     upgrade: Upgrade
 
-    async def start(
-        self, own: ParentPointer, graph: Graph, saver: Any, typing: TypingSystem[Any] | None
-    ) -> Start:
-        """The first state, and where it came from."""
-        self.upgrade.check(graph)
+    async def load_start(
+        self, this_app: ParentPointer, graph: Graph, saver: Any, typing: TypingSystem[Any] | None
+    ) -> StartingPoint:
+        """Return the application's first state and the history that it starts with.
+
+        Args:
+            this_app: The identifiers of the application that is being built.
+            graph: The application's graph.
+            saver: The store or the hook that the application saves to, or None.
+            typing: The application's typing system, if it has one.
+
+        Raises:
+            ValueError: The `renamed` or `migrate` argument is invalid.
+            ResumeError: The requested checkpoint is missing, or the app cannot continue from it.
+        """
+        self.upgrade.validate(graph)
+        # A stored value may no longer fit its field's type. That is checked only after `migrate`
+        # has had the chance to fix it.
         with postponing_checks():
-            values, background = await self._start(own, graph, saver, typing)
+            values, background = await self._resume_or_fork(this_app, graph, saver, typing)
         return values, background._replace(upgrade_id=self.upgrade.identity())
 
-    async def _start(
-        self, own: ParentPointer, graph: Graph, saver: Any, typing: TypingSystem[Any] | None
-    ) -> Start:
+    async def _resume_or_fork(
+        self, this_app: ParentPointer, graph: Graph, saver: Any, typing: TypingSystem[Any] | None
+    ) -> StartingPoint:
         restore = partial(self._restore, graph, typing)
         if self.fork_from is not None:
-            return await self._fork(own, self.fork_from, saver, restore)
-        row = await _load(self.loader, ParentPointer(own.app_id, own.partition_key, None))
-        if row is None:
-            return own_copy(self.default_state, records=True, stored=saver is not None), Background(
-                Lineage(own.app_id)
-            )
-        if own.sequence_id not in (None, row["sequence_id"]):
+            return await self._fork(this_app, self.fork_from, saver, restore)
+        newest = ParentPointer(this_app.app_id, this_app.partition_key, None)
+        checkpoint = await _load_checkpoint(self.loader, newest)
+        if checkpoint is None:
+            values = own_copy(self.default_state, records=True, stored=saver is not None)
+            return values, Background(Lineage(this_app.app_id))
+        if this_app.sequence_id not in (None, checkpoint["sequence_id"]):
             raise ResumeError(
-                f"Cannot resume {_describe(own)}: its newest step is {row['sequence_id']}. To go "
-                "on from an earlier step, fork: take a new app id and pass fork_from_app_id and "
-                "fork_from_sequence_id to initialize_from()."
+                f"Cannot resume {_describe(this_app)}: its newest step is "
+                f"{checkpoint['sequence_id']}. To continue from an earlier step, fork the app: use "
+                "a new app id, and pass fork_from_app_id and fork_from_sequence_id to "
+                "initialize_from()."
             )
-        return restore(row, own, self.overrides)
+        return restore(checkpoint, this_app, self.overrides)
 
     async def _fork(
-        self, own: ParentPointer, source: ParentPointer, saver: Any, restore: Callable[..., Start]
-    ) -> Start:
-        if source.app_id == own.app_id:
-            raise ResumeError(f"App {own.app_id!r} cannot fork from itself. Give it a new app id.")
-        own_store = saver if hasattr(saver, "load") else self.loader
-        row = await _load(own_store, ParentPointer(own.app_id, own.partition_key, None))
-        if row is not None:
-            parent = Stamp.read(row["state"], own.app_id, row["sequence_id"]).lineage.parent
-            if parent is None or not _matches(parent, source):
+        self,
+        this_app: ParentPointer,
+        source: ParentPointer,
+        saver: Any,
+        restore: Callable[..., StartingPoint],
+    ) -> StartingPoint:
+        """Start a fork from `source`, or resume the fork if it has already saved a step."""
+        if source.app_id == this_app.app_id:
+            raise ResumeError(
+                f"App {this_app.app_id!r} cannot fork from itself. Give the fork a new app id."
+            )
+        fork_store = saver if hasattr(saver, "load") else self.loader
+        newest = ParentPointer(this_app.app_id, this_app.partition_key, None)
+        checkpoint = await _load_checkpoint(fork_store, newest)
+        if checkpoint is not None:
+            stamp = Stamp.read(checkpoint["state"], this_app.app_id, checkpoint["sequence_id"])
+            parent = stamp.lineage.parent
+            if parent is None or not _is_requested_parent(parent, source):
                 raise ResumeError(
-                    f"Cannot fork {_describe(source)} into app {own.app_id!r}, which already has "
-                    "a history of its own. Give the fork a new app id."
+                    f"Cannot fork {_describe(source)} into app {this_app.app_id!r}, which already "
+                    "has a history of its own. Give the fork a new app id."
                 )
-            return restore(row, own, {})  # its rows already hold the overrides
-        row = await _load(self.loader, source)
-        if row is None:
+            # The overrides were applied when the fork began, so they are not applied again.
+            return restore(checkpoint, this_app, {})
+        checkpoint = await _load_checkpoint(self.loader, source)
+        if checkpoint is None:
             raise ResumeError(
                 f"Cannot fork: there is no checkpoint of {_describe(source)}. Check "
                 "fork_from_app_id, fork_from_sequence_id and fork_from_partition_key."
             )
-        return restore(row, source, self.overrides, is_fork=True)
+        return restore(checkpoint, source, self.overrides, is_new_fork=True)
 
     def _restore(
         self,
         graph: Graph,
         typing: TypingSystem[Any] | None,
-        row: PersistedStateData,
-        source: ParentPointer,
+        checkpoint: PersistedStateData,
+        owner: ParentPointer,
         overrides: Mapping[str, Any],
-        is_fork: bool = False,
-    ) -> Start:
-        sequence_id, position = row["sequence_id"], self.upgrade.action_name(row["position"])
-        pointer = ParentPointer(source.app_id, source.partition_key, sequence_id)
-        stamp = Stamp.read(row["state"], source.app_id, sequence_id)
-        loaded = row["state"].wipe(delete=[STAMP_KEY])
+        is_new_fork: bool = False,
+    ) -> StartingPoint:
+        """Turn `checkpoint`, which the app `owner` saved, into this app's starting point."""
+        sequence_id = checkpoint["sequence_id"]
+        last_action = self.upgrade.current_name(checkpoint["position"])
+        pointer = ParentPointer(owner.app_id, owner.partition_key, sequence_id)
+        stamp = Stamp.read(checkpoint["state"], owner.app_id, sequence_id)
+        loaded_state = checkpoint["state"].wipe(delete=[STAMP_KEY])
 
-        retries = self.at_next_action and row["status"] != "completed"
-        if self.at_next_action and all(action.name != position for action in graph.actions):
+        resumes = self.resume_at_next_action
+        resumes_a_failure = resumes and checkpoint["status"] != "completed"
+        if resumes and all(action.name != last_action for action in graph.actions):
             raise ResumeError(
-                f"Cannot go on from {_describe(pointer)}: it stopped at action {position!r}, which "
-                "the graph does not have. Say which action has taken its place: pass "
-                f"renamed={{{position!r}: ...}} to initialize_from()."
+                f"Cannot continue from {_describe(pointer)}: it stopped at action {last_action!r}, "
+                "which the graph does not have. To say which action has replaced it, pass "
+                f"renamed={{{last_action!r}: ...}} to initialize_from()."
             )
-        values = self.upgrade.values(loaded, overrides, typing) | {SEQUENCE_ID: sequence_id}
-        if self.at_next_action and not retries:
-            values[PRIOR_STEP] = position
+        values = self.upgrade.upgrade_state(loaded_state, overrides, typing)
+        values[SEQUENCE_ID] = sequence_id
+        if resumes and not resumes_a_failure:
+            values[PRIOR_STEP] = last_action
         else:
+            # With no prior step, the engine starts at the failed action or at the entrypoint.
             values.pop(PRIOR_STEP, None)
 
-        retry = position if retries else None
-        due = self.upgrade.attempt(stamp.next_attempt) if retries and stamp.next_attempt else None
-        if is_fork:
+        failed_action = first_attempt = next_attempt = None
+        if resumes_a_failure:
+            failed_action, first_attempt = last_action, stamp.first_attempt
+            if stamp.next_attempt is not None:
+                next_attempt = self.upgrade.upgrade_attempt(stamp.next_attempt)
+
+        if is_new_fork:
             lineage = stamp.lineage._replace(parent=pointer, spawned_by=None)
-            origin = Origin("fork", pointer, stamp.annotations, loaded)
-            return values, Background(lineage, origin, retry, next_attempt=due)
-        repeats = retries and (due is None or due.action == position)
-        origin = Origin("retry" if repeats else "resume", pointer, stamp.annotations, loaded)
-        first_attempt = stamp.first_attempt if retries else None
-        return values, Background(stamp.lineage, origin, retry, first_attempt, next_attempt=due)
+            origin = Origin("fork", pointer, stamp.annotations, loaded_state)
+            return values, Background(lineage, origin, failed_action, next_attempt=next_attempt)
+        falls_back = next_attempt is not None and next_attempt.action != last_action
+        if resumes_a_failure and not falls_back:
+            origin = Origin("retry", pointer, stamp.annotations, loaded_state)
+        else:
+            origin = Origin("resume", pointer, stamp.annotations, loaded_state)
+        return values, Background(
+            stamp.lineage, origin, failed_action, first_attempt, next_attempt=next_attempt
+        )
 
 
-def _matches(parent: ParentPointer, asked: ParentPointer) -> bool:
+def _is_requested_parent(parent: ParentPointer, requested: ParentPointer) -> bool:
+    """Return whether a fork's stored `parent` is the step that the `fork_from_` arguments name."""
     return (
-        parent.app_id == asked.app_id
-        and (parent.partition_key or "") == (asked.partition_key or "")
-        and asked.sequence_id in (None, parent.sequence_id)
+        parent.app_id == requested.app_id
+        and (parent.partition_key or "") == (requested.partition_key or "")
+        and requested.sequence_id in (None, parent.sequence_id)
     )

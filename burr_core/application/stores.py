@@ -1,4 +1,4 @@
-"""Checks of the stores that the builder is given."""
+"""Checks of the persisters ("stores") that `ApplicationBuilder` loads from and saves to."""
 
 from __future__ import annotations
 
@@ -9,26 +9,43 @@ from burr_core.errors import BurrError, NotInitializedError
 
 
 async def check_store(store: Any, is_async: bool) -> None:
+    """Check that `store` is a persister that this build can use.
+
+    Args:
+        store: The object that was passed to `with_state_persister` or `initialize_from`.
+        is_async: True under `abuild()`, and false under `build()`.
+
+    Raises:
+        BurrError: The object is one of Apache Burr's trackers.
+        ValueError: The object is not a persister, or it needs the other build method.
+        NotInitializedError: The store has no table yet.
+    """
+    class_name = type(store).__name__
     if any(base.__module__.startswith("burr.tracking") for base in type(store).__mro__):
         raise BurrError(
-            f"Nothing writes to Apache Burr's {type(store).__name__} here, so every turn would "
-            "start afresh. Give a persister, such as SQLitePersister, to both "
+            f"burr_core never writes to Apache Burr's {class_name}, so the app would start from "
+            "its default state every time. Give a persister, such as SQLitePersister, to both "
             "with_state_persister() and initialize_from()."
         )
     if not hasattr(store, "is_async"):
-        raise ValueError(f"{type(store).__name__} is not a persister: see burr_core.persistence.")
-    if store.is_async() != is_async:
         raise ValueError(
-            f"{type(store).__name__} is {'sync' if is_async else 'async'}, so it needs "
-            f"{'build()' if is_async else 'await abuild()'}."
+            f"{class_name} is not a persister. Use or derive from one in burr_core.persistence."
         )
+    if store.is_async() != is_async:
+        if is_async:
+            raise ValueError(f"{class_name} is sync, so build the app with build().")
+        raise ValueError(f"{class_name} is async, so build the app with await abuild().")
     if hasattr(store, "is_initialized"):
+        # A custom store does not have to implement this method.
         with contextlib.suppress(NotImplementedError):
-            if not (await store.is_initialized() if is_async else store.is_initialized()):
+            is_initialized = store.is_initialized()
+            if is_async:
+                is_initialized = await is_initialized
+            if not is_initialized:
                 raise NotInitializedError.of(store)
 
 
 def database_of(store: Any) -> object:
     """Return a value that is equal for two stores that hold the same rows."""
-    store = getattr(store, "sync", store)
+    store = getattr(store, "sync", store)  # An async store may be a wrapper around a sync one.
     return getattr(store, "_address", None) or id(store)

@@ -1,4 +1,8 @@
-"""Brings a checkpoint from an earlier deploy up to today's code. The row stays as it is."""
+"""Adapts a checkpoint that an earlier version of the user's program saved to the current version.
+
+This implements the `renamed`, `fill_defaults` and `migrate` arguments of `initialize_from`. Only
+the loaded copy is changed, never the checkpoint in the store.
+"""
 
 from __future__ import annotations
 
@@ -18,88 +22,123 @@ from burr_core.types import Attempt
 
 @dataclass
 class Upgrade:
-    """What `initialize_from` was told has changed."""
+    """The changes to apply to a checkpoint when it is loaded."""
 
     renamed: dict[str, str]
+    """Maps the old names of actions to their new names."""
     defaults: Mapping[str, Any]
+    """The values for keys that a loaded state lacks."""
     migrate: Callable[[State[Any]], State[Any]] | None
+    """The user's function that converts a loaded state."""
 
-    def check(self, graph: Graph) -> None:
-        """Refuse a mistake at the first build, and not when an old conversation comes back."""
-        names = {action.name for action in graph.actions}
-        for old in self.renamed:
-            if old in names:
+    def validate(self, graph: Graph) -> None:
+        """Raise `ValueError` if `renamed` does not fit `graph`, or `migrate` is not callable.
+
+        Every build checks this, so that a mistake shows at once and not only when an old
+        checkpoint is loaded.
+        """
+        action_names = {action.name for action in graph.actions}
+        for old_name in self.renamed:
+            if old_name in action_names:
                 raise ValueError(
-                    f"`renamed` has {old!r} as a former name, and the graph has such an action. "
-                    "Their checkpoints could not be told apart: give it another name."
+                    f"`renamed` has {old_name!r} as a former name, but the graph still has an "
+                    "action of that name. The checkpoints of the two could not be told apart, so "
+                    "give that action another name."
                 )
-            if (new := self.action_name(old)) not in names:
-                raise ValueError(f"`renamed` leads from {old!r} to {new!r}, which is no action.")
-        if not (self.migrate is None or callable(self.migrate)):
+            new_name = self.current_name(old_name)
+            if new_name not in action_names:
+                raise ValueError(
+                    f"`renamed` maps {old_name!r} to {new_name!r}, which is no action of the graph."
+                )
+        if self.migrate is not None and not callable(self.migrate):
             raise ValueError(f"migrate must be a function of the state, not {self.migrate!r}.")
 
     def identity(self) -> str:
         """Return a checksum of `migrate` and `renamed` that is the same in every process.
 
-        It is empty if there is neither.
+        The checksum is the empty string if neither was given.
         """
         if self.migrate is None and not self.renamed:
             return ""
-        described = repr([sorted(self.renamed.items()), _described(self.migrate, set())])
-        return f"{zlib.crc32(described.encode(errors='replace')):08x}"
+        description = repr([sorted(self.renamed.items()), _fingerprint(self.migrate, set())])
+        return f"{zlib.crc32(description.encode(errors='replace')):08x}"
 
-    def action_name(self, stored: str) -> str:
-        """Today's name, through any number of renames."""
+    def current_name(self, action_name: str) -> str:
+        """Return the current name of an action, following a chain of renames to its end."""
+        # No chain is longer than `renamed`, and this bound also ends a cycle.
         for _ in self.renamed:
-            stored = self.renamed.get(stored, stored)
-        return stored
+            action_name = self.renamed.get(action_name, action_name)
+        return action_name
 
-    def attempt(self, stored: Attempt) -> Attempt:
-        """The same attempt, with today's names."""
-        cause = stored.cause and stored.cause._replace(action=self.action_name(stored.cause.action))
-        return stored._replace(action=self.action_name(stored.action), cause=cause)
+    def upgrade_attempt(self, attempt: Attempt) -> Attempt:
+        """Return a stored retry or fallback with the current names of its actions."""
+        cause = attempt.cause
+        if cause is not None:
+            cause = cause._replace(action=self.current_name(cause.action))
+        return attempt._replace(action=self.current_name(attempt.action), cause=cause)
 
-    def values(
+    def upgrade_state(
         self, loaded: State[Any], overrides: Mapping[str, Any], typing: TypingSystem[Any] | None
     ) -> dict[str, Any]:
-        """A copy of the state to go on with."""
+        """Return a copy of the values in `loaded`, adapted to the current program.
+
+        The steps are, in order: rename the keys that the typed state has renamed, fill in the
+        defaults, apply `overrides`, call `migrate`, and check the values against their types.
+
+        Raises:
+            ResumeError: `migrate` did not return a `State`.
+        """
         values = loaded.get_all()
-        for old, new in typing.former_keys().items() if typing else ():
-            if old in values and new not in values:
-                values[new] = values.pop(old)
-        values |= {key: value for key, value in self.defaults.items() if key not in values}
+        if typing:
+            for old_key, new_key in typing.former_keys().items():
+                if old_key in values and new_key not in values:
+                    values[new_key] = values.pop(old_key)
+        for key, default in self.defaults.items():
+            values.setdefault(key, default)
         values = own_copy({**values, **overrides}, stored=True)
         if self.migrate is not None:
-            values = _migrated(self.migrate, State(values, typing))
+            values = _apply_migration(self.migrate, State(values, typing))
         finish_checks(values)
-        model = typing and typing.state_type()
-        if hasattr(model, "__pydantic_fields__"):
-            values |= converted_keys(model, values)
+        state_class = typing.state_type() if typing else None
+        if hasattr(state_class, "__pydantic_fields__"):
+            values |= converted_keys(state_class, values)
         return values
 
 
-def _migrated(migrate: Callable[[State[Any]], State[Any]], state: State[Any]) -> dict[str, Any]:
+def _apply_migration(
+    migrate: Callable[[State[Any]], State[Any]], state: State[Any]
+) -> dict[str, Any]:
+    """Return the values of `migrate(state)`, with the runtime's reserved keys left as they were."""
     migrated = migrate(state)
     if not isinstance(migrated, State):
         raise ResumeError(f"migrate must return a State, not {type(migrated).__name__}.")
-    own = {key: value for key, value in migrated.items() if not is_reserved(key)}
-    return own_copy(own, stored=True) | {k: v for k, v in state.items() if is_reserved(k)}
+    user_values = {key: value for key, value in migrated.items() if not is_reserved(key)}
+    reserved_values = {key: value for key, value in state.items() if is_reserved(key)}
+    return own_copy(user_values, stored=True) | reserved_values
 
 
-def _described(thing: Any, seen: set[int]) -> Any:
-    """Describe a function by its code, with the constants and helpers that its module gives it."""
-    if isinstance(thing, str | bytes | int | float | None):
-        return thing
-    if isinstance(thing, frozenset):  # Its order differs from process to process.
-        return sorted(map(repr, thing))
-    if isinstance(thing, tuple):
-        return [_described(item, seen) for item in thing]
-    if isinstance(thing, CodeType):
-        return [thing.co_code, thing.co_names, _described(thing.co_consts, seen)]
-    function = getattr(thing, "func", thing)  # It may be a `functools.partial`.
-    if not hasattr(function, "__code__") or id(function) in seen:
-        return type(thing).__qualname__
-    seen.add(id(function))
-    used = [function.__globals__.get(name) for name in function.__code__.co_names]
-    own = [one for one in used if getattr(one, "__module__", None) in (None, function.__module__)]
-    return _described((function.__code__, *own), seen)
+def _fingerprint(value: Any, seen_function_ids: set[int]) -> Any:
+    """Return plain data that describes `value`, and whose `repr` is the same in every process.
+
+    A function is described by its bytecode, and by the constants and the helper functions that it
+    uses from its own module. An object of any other kind is described by the name of its class.
+    """
+    if isinstance(value, str | bytes | int | float | None):
+        return value
+    if isinstance(value, frozenset):  # A set's order differs from process to process.
+        return sorted(map(repr, value))
+    if isinstance(value, tuple):
+        return [_fingerprint(item, seen_function_ids) for item in value]
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, _fingerprint(value.co_consts, seen_function_ids)]
+    function = getattr(value, "func", value)  # The value may be a `functools.partial`.
+    if not hasattr(function, "__code__") or id(function) in seen_function_ids:
+        return type(value).__qualname__
+    seen_function_ids.add(id(function))
+    used_globals = []
+    for name in function.__code__.co_names:
+        global_value = function.__globals__.get(name)
+        # Constants have no `__module__`. Imported functions and classes name another module.
+        if getattr(global_value, "__module__", None) in (None, function.__module__):
+            used_globals.append(global_value)
+    return _fingerprint((function.__code__, *used_globals), seen_function_ids)
