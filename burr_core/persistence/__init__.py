@@ -1,4 +1,9 @@
-"""Checkpoints: the interfaces, the hook that saves, and the built-in stores."""
+"""Persisters, which save an application's state after each step and load it again.
+
+A saved state is called a checkpoint, and a persister is also called a store. `base` defines the
+interfaces, `hook` connects a persister to an application, and `memory`, `sqlite` and `postgres`
+hold the built-in persisters. Import `postgres` directly, because it needs the `postgres` extra.
+"""
 
 from burr_core.errors import CheckpointConflictError, CorruptCheckpointError, NotInitializedError
 from burr_core.persistence.base import (

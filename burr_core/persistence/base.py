@@ -1,4 +1,8 @@
-"""What a store must offer."""
+"""The interfaces that a persister implements, and small helpers for the built-in persisters.
+
+A checkpoint is identified by a partition key (a group of apps, such as one user's), an app id
+and a sequence id (the number of the step).
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,17 @@ Status = Literal["completed", "failed"]
 
 
 class PersistedStateData(TypedDict):
-    """One checkpoint. `position` is the action that ran, and `created_at` is in UTC."""
+    """A checkpoint, as a persister's `load` returns it.
+
+    Attributes:
+        partition_key: The partition that the app belongs to.
+        app_id: The id of the app.
+        sequence_id: The number of the step.
+        position: The name of the action that the step ran.
+        state: The state after the step.
+        created_at: The time of the save, in UTC.
+        status: Either "completed" or "failed".
+    """
 
     partition_key: str
     app_id: str
@@ -24,7 +38,7 @@ class PersistedStateData(TypedDict):
 
 
 class BaseStateLoader(abc.ABC):
-    """A store that `initialize_from` can load from."""
+    """A store that `ApplicationBuilder.initialize_from` can load checkpoints from."""
 
     @abc.abstractmethod
     def load(
@@ -34,24 +48,41 @@ class BaseStateLoader(abc.ABC):
         sequence_id: int | None = None,
         **kwargs: Any,
     ) -> PersistedStateData | None:
-        """That row, else the app's newest, else with no app id the partition's newest."""
+        """Load one checkpoint.
+
+        Args:
+            partition_key: The partition to look in.
+            app_id: The app to load. None loads the newest checkpoint in the whole partition.
+            sequence_id: The step to load. None loads the app's newest step.
+            **kwargs: Options that a subclass defines.
+
+        Returns:
+            The checkpoint, or None if there is no such checkpoint.
+        """
 
     @abc.abstractmethod
     def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
-        """The partition's apps, the last one written first."""
+        """Return the ids of the apps in a partition, with the most recently saved first."""
 
     def is_async(self) -> bool:
+        """Return whether this store's methods must be awaited."""
         return False
 
 
 class BaseStateSaver(abc.ABC):
-    """A store that `with_state_persister` can save to."""
+    """A store that `ApplicationBuilder.with_state_persister` can save checkpoints to."""
 
     def initialize(self) -> None:  # noqa: B027
-        """Create whatever the store needs. It is safe to call again."""
+        """Create whatever the store needs, such as tables. Calling this again is safe."""
 
     def is_initialized(self) -> bool:
-        """If this is implemented, `build()` refuses a store that is not ready."""
+        """Return whether the store is ready for use.
+
+        If a subclass implements this method, `build()` refuses a store that is not ready.
+
+        Raises:
+            NotImplementedError: The store cannot tell. `build()` then skips the check.
+        """
         raise NotImplementedError
 
     @abc.abstractmethod
@@ -65,22 +96,31 @@ class BaseStateSaver(abc.ABC):
         status: Status,
         **kwargs: Any,
     ) -> None:
-        """Store the whole row, or raise and store none of it.
+        """Store a whole checkpoint, or raise an error and store no part of it.
 
-        The keyword `follows` is a `ParentPointer` to the row in this store that the step started
-        from, if there is one. A store should refuse the save if that app has since been deleted.
+        Args:
+            partition_key: The partition that the app belongs to.
+            app_id: The id of the app.
+            sequence_id: The number of the step.
+            position: The name of the action that the step ran.
+            state: The state to store.
+            status: Either "completed" or "failed".
+            **kwargs: May hold `follows`, a `ParentPointer` to the checkpoint in this store that
+                the step started from. A store should refuse the save if that checkpoint's app has
+                since been deleted, because saving would bring the deleted state back.
         """
 
     def is_async(self) -> bool:
+        """Return whether this store's methods must be awaited."""
         return False
 
 
 class BaseStatePersister(BaseStateLoader, BaseStateSaver):
-    """A store that both loads and saves. Derive your own from this."""
+    """A store that both loads and saves checkpoints. Derive your own persister from this class."""
 
 
 class AsyncBaseStateLoader(abc.ABC):
-    """`BaseStateLoader` with async methods, for `abuild()`."""
+    """A `BaseStateLoader` with async methods, for an app that is built with `abuild()`."""
 
     @abc.abstractmethod
     async def load(
@@ -90,23 +130,25 @@ class AsyncBaseStateLoader(abc.ABC):
         sequence_id: int | None = None,
         **kwargs: Any,
     ) -> PersistedStateData | None:
-        """As `BaseStateLoader.load`."""
+        """Load one checkpoint. `BaseStateLoader.load` describes the arguments."""
 
     @abc.abstractmethod
     async def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
-        """As `BaseStateLoader.list_app_ids`."""
+        """Return the ids of the apps in a partition, with the most recently saved first."""
 
     def is_async(self) -> bool:
+        """Return whether this store's methods must be awaited."""
         return True
 
 
 class AsyncBaseStateSaver(abc.ABC):
-    """`BaseStateSaver` with async methods, for `abuild()`."""
+    """A `BaseStateSaver` with async methods, for an app that is built with `abuild()`."""
 
     async def initialize(self) -> None:  # noqa: B027
-        """As `BaseStateSaver.initialize`."""
+        """Create whatever the store needs, such as tables. Calling this again is safe."""
 
     async def is_initialized(self) -> bool:
+        """Return whether the store is ready for use. See `BaseStateSaver.is_initialized`."""
         raise NotImplementedError
 
     @abc.abstractmethod
@@ -120,14 +162,15 @@ class AsyncBaseStateSaver(abc.ABC):
         status: Status,
         **kwargs: Any,
     ) -> None:
-        """As `BaseStateSaver.save`."""
+        """Store a whole checkpoint or no part of it. See `BaseStateSaver.save`."""
 
     def is_async(self) -> bool:
+        """Return whether this store's methods must be awaited."""
         return True
 
 
 class AsyncBaseStatePersister(AsyncBaseStateLoader, AsyncBaseStateSaver):
-    """`BaseStatePersister` with async methods, for `abuild()`."""
+    """A `BaseStatePersister` with async methods, for an app that is built with `abuild()`."""
 
 
 Loader = BaseStateLoader | AsyncBaseStateLoader
@@ -135,18 +178,20 @@ Saver = BaseStateSaver | AsyncBaseStateSaver
 
 
 def check_keep_last(keep_last: int) -> None:
+    """Raise ValueError if the `keep_last` argument of `prune` would keep no checkpoint."""
     if keep_last < 1:
         raise ValueError(
-            f"keep_last must be 1 or more, not {keep_last}. To keep none, use delete()."
+            f"keep_last must be 1 or more, not {keep_last}. "
+            "To remove all of an app's checkpoints, call delete()."
         )
 
 
 def utc_now() -> str:
-    """A row's `created_at`: SQL's timestamp form, to the microsecond."""
+    """Return the current UTC time for `created_at`, as a SQL timestamp with microseconds."""
     seconds, microseconds = divmod(time_ns() // 1000, 1_000_000)
     return f"{strftime('%Y-%m-%d %H:%M:%S', gmtime(seconds))}.{microseconds:06}"
 
 
-def as_key(identifier: object) -> str:
-    """A partition key or an app id as it is stored. None is the empty partition."""
+def id_as_text(identifier: object) -> str:
+    """Return a partition key or an app id as the text that is stored. None is stored as ""."""
     return "" if identifier is None else str(identifier)

@@ -1,7 +1,14 @@
-"""The compact format, version 1: a row is a snapshot, or the edits since the row before.
+"""Writes and reads version 1 of the compact checkpoint format, which `compact=True` selects.
 
-A snapshot is the JSON that the plain table would hold. Edits are a JSON list of
-`[op, path, value]` on that JSON, where op is add, replace, remove or order.
+The plain table holds the whole state in every row. In the compact table, a row's body is one of:
+
+- A snapshot: the whole serialized state, as the same JSON that the plain table would hold.
+- Edits: a JSON list of `[op, path, value]` to apply to the serialized state of the row before.
+  `op` is "add", "replace", "remove" (which has no value) or "order" (which reorders a dict's keys).
+
+A load reads the latest snapshot and applies the edits after it. The bytes that it must read are
+called the read cost, and a new snapshot is written when that cost passes about twice the state's
+size. This module runs no SQL: `rows` and `sql` do that.
 """
 
 from __future__ import annotations
@@ -19,26 +26,32 @@ from burr_core.serde.dispatch import is_plain_dict, is_plain_text
 from burr_core.state import State
 from burr_core.state.diff import Change, Shadow
 
-# A snapshot is due when replay would read over twice the state. Sizes are in bytes.
-_REPLAY_FACTOR = 2
-_REPLAY_ALLOWANCE = 16_384
-_COST_OF_A_ROW = 256
-_MEASURED_EVERY = 1.25  # times the cost
+# A snapshot is due when the read cost exceeds the state's size times the factor, plus the slack.
+_READ_COST_FACTOR = 2
+_READ_COST_SLACK_BYTES = 16_384
+# Each row adds this much to the read cost, beside the length of its body.
+_ROW_OVERHEAD_BYTES = 256
+# Once a snapshot may be due, the state is measured each time the read cost grows by this factor.
+_GROWTH_BETWEEN_SIZE_CHECKS = 1.25
 
 dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-_parse = json.JSONDecoder().raw_decode  # a checksum has vouched for what `loads` would check
+# Unlike `json.loads`, this does not check for stray text around the JSON. The checksum covers that.
+_parse_json = json.JSONDecoder().raw_decode
 
 
 class Row(NamedTuple):
+    """The columns that describe one step. A row of the plain table uses this with no `base`."""
+
     sequence_id: int
     position: str
     status: str
     base: int | None
-    """The sequence id that the edits apply to. None for a snapshot."""
+    """The sequence id of the row that the edits apply to, or None if the body is a snapshot."""
     body: str
+    """The JSON text of the snapshot or of the edits."""
 
     def checksum(self, app_id: str) -> int:
-        """Of the JSON of the app id and the other columns, followed by the body."""
+        """Return the CRC-32 of a JSON list of the app id and the other columns, then the body."""
         sequence_id, position, status, base, body = self
         columns = (
             f"[{dumps(app_id)},{sequence_id},{dumps(position)},{dumps(status)},"
@@ -47,139 +60,202 @@ class Row(NamedTuple):
         return zlib.crc32(body.encode(), zlib.crc32(columns.encode()))
 
 
-class Replayed(NamedTuple):
+class StoredState(NamedTuple):
+    """The serialized state at one step, with the sizes that decide when a snapshot is due."""
+
     document: dict[str, Any]
+    """The state as JSON data, in the form that `State.serialize` returns."""
     snapshot_id: int
+    """The sequence id of the latest snapshot at or before the step."""
     snapshot_size: int
-    cost: int
-    """What a load has to read for it: the snapshot, and the edits since."""
+    read_cost: int
+    """The bytes that a load reads to get this state: the snapshot and the edits after it."""
 
 
-def replay(app_id: str, stored: Iterable[tuple[Any, ...]], sequence_id: int) -> Replayed:
-    """The state's JSON at a step, from the rows since a snapshot, each followed by its checksum."""
+def rebuild_state(app_id: str, rows: Iterable[tuple[Any, ...]], sequence_id: int) -> StoredState:
+    """Rebuild the serialized state at a step by applying edits to a snapshot.
+
+    Args:
+        app_id: The id of the app, which is part of each row's checksum.
+        rows: The rows from the snapshot to the step, in order. Each is a tuple of the fields of
+            `Row`, followed by the stored checksum.
+        sequence_id: The step to rebuild, which must be the last of the rows.
+
+    Raises:
+        ValueError: A row is damaged or missing.
+    """
     document: dict[str, Any] = {}
-    since, size, cost, previous = 0, 0, 0, None
-    for columns in stored:
+    snapshot_id = snapshot_size = read_cost = 0
+    previous_id = None
+    for columns in rows:
         row = Row._make(columns[:-1])
         if not isinstance(row.body, str) or row.checksum(app_id) != columns[-1]:
-            raise ValueError(f"the row of step {row.sequence_id} fails its checksum")
-        if row.base != previous:
-            raise ValueError(f"the row of step {row.base}, which it builds on, is missing")
+            raise ValueError(f"the row of step {row.sequence_id} does not match its checksum")
+        if row.base != previous_id:
+            raise ValueError(
+                f"step {row.sequence_id} is stored as changes to step {row.base}, "
+                "whose row is missing"
+            )
         if row.base is None:
-            document, since, size = _parse(row.body)[0], row.sequence_id, len(row.body)
+            document = _parse_json(row.body)[0]
+            snapshot_id, snapshot_size = row.sequence_id, len(row.body)
         else:
-            for edit in _parse(row.body)[0]:
-                _apply(document, *edit)
-        cost += len(row.body) + _COST_OF_A_ROW
-        previous = row.sequence_id
-    if previous != sequence_id:
-        raise ValueError("its row is missing")
-    return Replayed(document, since, size, cost)
+            for edit in _parse_json(row.body)[0]:
+                _apply_edit(document, *edit)
+        read_cost += len(row.body) + _ROW_OVERHEAD_BYTES
+        previous_id = row.sequence_id
+    if previous_id != sequence_id:
+        raise ValueError("the row of that step is missing")
+    return StoredState(document, snapshot_id, snapshot_size, read_cost)
 
 
-def _apply(target: Any, op: str, path: list[Any], value: Any = None) -> None:
-    for step in path if op == "order" else path[:-1]:
-        target = target[step]
+def _apply_edit(document: Any, op: str, path: list[Any], value: Any = None) -> None:
+    """Apply one edit to `document` in place. In a path, "-" means the end of a list."""
+    # The path of "order" leads to the dict itself. Other paths lead to an item in a container.
+    container_path = path if op == "order" else path[:-1]
+    container = document
+    for key in container_path:
+        container = container[key]
     if op == "order":
         for key in value:
-            target[key] = target.pop(key)
+            container[key] = container.pop(key)
     elif op == "remove":
-        del target[path[-1]]
-    elif op == "add" and isinstance(target, list):
-        target.insert(len(target) if path[-1] == "-" else path[-1], value)
+        del container[path[-1]]
+    elif op == "add" and isinstance(container, list):
+        if path[-1] == "-":
+            container.append(value)
+        else:
+            container.insert(path[-1], value)
     else:
-        target[path[-1]] = value
+        container[path[-1]] = value
 
 
-class _Encoded(NamedTuple):
-    """A value that is JSON data already, to be compared and replaced as a whole."""
+class _AlreadySerialized(NamedTuple):
+    """The JSON data of a state key that has its own serializer, from `register_field_serde`.
+
+    The wrapper keeps the data from being serialized twice, and makes a diff replace it whole.
+    """
 
     data: Any
 
 
-class Writer:
-    """Follows one app, and turns its next state into a row. After an error it is of no use."""
+class RowWriter:
+    """An encoder that turns each new state of one app into the body of a compact row.
 
-    def __init__(self, serde_kwargs: Mapping[str, Any], previous: Replayed | None = None) -> None:
+    It remembers the previous state in a `Shadow`, which finds what has changed. Encoding a state
+    updates that memory, so a writer must be discarded if the encoding or the insert fails.
+
+    Args:
+        serde_kwargs: The keywords to pass to serializers.
+        previous: The app's newest stored state. Without it, the first row is a snapshot.
+    """
+
+    def __init__(
+        self, serde_kwargs: Mapping[str, Any], previous: StoredState | None = None
+    ) -> None:
         self._serde_kwargs = serde_kwargs
         self._shadow: Shadow | None = None
-        self.snapshot_id = self._snapshot_size = self._cost = 0
+        self.snapshot_id = self._snapshot_size = self._read_cost = 0
         if previous is not None:
             self._start_from(previous)
 
-    def _start_from(self, stored: Replayed) -> None:
-        """The mirror is of what is stored, which is not always what a load makes of it."""
+    def _start_from(self, stored: StoredState) -> None:
+        """Make `stored` the state that the next edits are relative to.
+
+        The shadow is filled from the stored JSON data and not from deserialized values. Edits
+        apply to that data, and a loaded value does not always serialize back to the same data.
+        """
+        # A shadow calls its view to compare anything that is not plain JSON. While it is being
+        # filled the values are serialized already, so this first view only turns them into text.
         shadow = Shadow(
-            lambda data: dumps(_bare(data)),
+            lambda data: dumps(_unwrap(data)),
             exact=True,
             is_plain_dict=is_plain_dict,
             view_names_types=True,
         )
         values = {
-            key: _Encoded(data) if serde.has_field_serde(key) else data
+            key: _AlreadySerialized(data) if serde.has_field_serde(key) else data
             for key, data in stored.document.items()
         }
         self._shadow = None
-        _, self.snapshot_id, self._snapshot_size, self._cost = stored
-        with contextlib.suppress(RecursionError):  # then every row is a snapshot
+        _, self.snapshot_id, self._snapshot_size, self._read_cost = stored
+        # A state that is nested too deeply gets no shadow, and then every row is a snapshot.
+        with contextlib.suppress(RecursionError):
             shadow.update(values)
-            # A view that held the writer would keep a whole state alive until a collection.
-            shadow.view = functools.partial(_as_text, self._serde_kwargs)
+            # From now on the view gets live values. It is not a method, because the reference
+            # cycle would keep a whole state in memory until the garbage collector ran.
+            shadow.view = functools.partial(_serialize_to_text, self._serde_kwargs)
             self._shadow = shadow
 
-    def filled(self, row: Row, state: State[Any]) -> Row:
-        """The row with the edits that lead to `state` from its `base`, or else as a snapshot."""
-        cost_before, edits = self._cost, None
-        # A snapshot is always right, and if a value cannot be stored it names the field.
+    def fill_body(self, row: Row, state: State[Any]) -> Row:
+        """Return `row` with a body that stores `state`.
+
+        The body is normally the edits since the step in `row.base`. If a snapshot is due, or the
+        edits cannot be found, the body is a snapshot and the returned row's `base` is None.
+        """
+        previous_cost, edits = self._read_cost, None
+        # If the diff fails, a snapshot is always correct. If a value cannot be stored at all,
+        # serializing the snapshot raises an error that names the key.
         with contextlib.suppress(ValueError, TypeError, RecursionError):
-            edits = self._edits(state)
+            edits = self._encode_edits(state)
         if edits is not None:
-            self._cost += len(edits) + _COST_OF_A_ROW
-            if self._milestone(self._cost) == self._milestone(cost_before):
+            self._read_cost += len(edits) + _ROW_OVERHEAD_BYTES
+            if self._cost_bucket(self._read_cost) == self._cost_bucket(previous_cost):
                 return row._replace(body=edits)
         document = state.serialize(**self._serde_kwargs)
         snapshot = dumps(document)
-        if edits is not None and self._cost <= _most_read(len(snapshot)):
+        if edits is not None and self._read_cost <= _max_read_cost(len(snapshot)):
             return row._replace(body=edits)
         size = len(snapshot)
-        self._start_from(Replayed(document, row.sequence_id, size, size + _COST_OF_A_ROW))
+        self._start_from(StoredState(document, row.sequence_id, size, size + _ROW_OVERHEAD_BYTES))
         return row._replace(base=None, body=snapshot)
 
-    def _milestone(self, cost: int) -> int:
-        """Measuring the state takes a full dump, so it is done only when this number changes.
+    def _cost_bucket(self, read_cost: int) -> int:
+        """Return a number that identifies the range of read costs that `read_cost` falls in.
 
-        It follows from the stored rows alone, so a new process does not measure any more often.
+        To know whether a snapshot is due, the writer must serialize the whole state and measure
+        it. That is slow, so it does so only when the cost enters a new bucket. The bucket depends
+        on the stored rows alone, so a new process does not measure any more often.
         """
-        if cost > _most_read(self._snapshot_size):
-            return -math.floor(math.log(cost, _MEASURED_EVERY))
-        # No snapshot is due unless the state has shrunk, so look only when the edits double.
-        return ((cost - self._snapshot_size) // _REPLAY_ALLOWANCE).bit_length()
+        if read_cost > _max_read_cost(self._snapshot_size):
+            # These buckets are negative to keep them apart from the ones below.
+            return -math.floor(math.log(read_cost, _GROWTH_BETWEEN_SIZE_CHECKS))
+        # No snapshot is due unless the state has shrunk, so measure only when the edits double.
+        cost_of_edits = read_cost - self._snapshot_size
+        return (cost_of_edits // _READ_COST_SLACK_BYTES).bit_length()
 
-    def _edits(self, state: State[Any]) -> str | None:
+    def _encode_edits(self, state: State[Any]) -> str | None:
+        """Return the edits since the previous state as JSON, or None if a snapshot is needed."""
         values = state.get_all()
         if self._shadow is None or not all(map(is_plain_text, values)):
             return None
         for key in filter(serde.has_field_serde, values):
-            values[key] = _Encoded(serde.serialize_field(key, values[key], **self._serde_kwargs))
-        return dumps([self._edit(change) for change in self._shadow.update(values)])
+            data = serde.serialize_field(key, values[key], **self._serde_kwargs)
+            values[key] = _AlreadySerialized(data)
+        return dumps([self._edit_for(change) for change in self._shadow.update(values)])
 
-    def _edit(self, change: Change) -> list[Any]:
+    def _edit_for(self, change: Change) -> list[Any]:
         if change.op == "remove":
             return [change.op, change.path]
-        return [change.op, change.path, _serialized(self._serde_kwargs, change.live)]
+        return [change.op, change.path, _serialize(self._serde_kwargs, change.live)]
 
 
-def _serialized(serde_kwargs: Mapping[str, Any], value: Any) -> Any:
-    return value.data if type(value) is _Encoded else serde.serialize(value, **serde_kwargs)
+def _serialize(serde_kwargs: Mapping[str, Any], value: Any) -> Any:
+    if type(value) is _AlreadySerialized:
+        return value.data
+    return serde.serialize(value, **serde_kwargs)
 
 
-def _as_text(serde_kwargs: Mapping[str, Any], value: Any) -> str:
-    return dumps(_serialized(serde_kwargs, value))
+def _serialize_to_text(serde_kwargs: Mapping[str, Any], value: Any) -> str:
+    return dumps(_serialize(serde_kwargs, value))
 
 
-def _bare(data: Any) -> Any:
-    return data.data if type(data) is _Encoded else data
+def _unwrap(data: Any) -> Any:
+    if type(data) is _AlreadySerialized:
+        return data.data
+    return data
 
 
-def _most_read(state_size: int) -> int:
-    return _REPLAY_FACTOR * state_size + _REPLAY_ALLOWANCE
+def _max_read_cost(state_size: int) -> int:
+    """Return the read cost above which a state of this many bytes needs a new snapshot."""
+    return _READ_COST_FACTOR * state_size + _READ_COST_SLACK_BYTES

@@ -1,4 +1,11 @@
-"""Keeps stores usable in a child process, whatever other threads were doing at the fork."""
+"""Keeps persisters usable in a child process after `os.fork()`.
+
+A child inherits its parent's locks and connections, but not the threads that were using them. So
+before a fork, the handlers here take every persister's lock, which waits for work in progress.
+Afterwards the parent releases the locks. The child gets new locks, and drops the connections.
+
+This module is about operating system forks, and has nothing to do with forking an application.
+"""
 
 from __future__ import annotations
 
@@ -8,46 +15,60 @@ import weakref
 from typing import Any
 
 _stores: weakref.WeakSet[ForkSafe] = weakref.WeakSet()
-_registering = threading.RLock()
-_forking = threading.local()
-"""`held` has the locks that this thread took for its fork. An interrupt may leave some out."""
+_stores_lock = threading.RLock()
+# The attribute `held_locks` lists the locks that this thread has taken for its fork. It lacks
+# some of them if a KeyboardInterrupt ended the wait for a lock.
+_forking_thread = threading.local()
 
 
 class ForkSafe:
-    """A store that a fork waits for, if it is in use under its `_lock`."""
+    """A mixin for a persister that has a `_lock`. A fork waits until no other thread holds it."""
 
     _lock: Any
 
-    def _guard_against_forks(self) -> None:
+    def _create_fork_safe_lock(self) -> None:
+        """Create `_lock`, and register this persister with the fork handlers."""
         self._lock = threading.RLock()
-        with _registering:
+        with _stores_lock:
             _stores.add(self)
 
-    def _leave_the_parents_connections(self, was_idle: bool) -> None:
-        """Runs in the child."""
+    def _drop_inherited_connections(self, was_idle: bool) -> None:
+        """Stop using the parent process's connections, without disturbing the parent.
+
+        This method is called in the child, right after a fork.
+
+        Args:
+            was_idle: Whether the fork held `_lock`, so that no other thread was using the store.
+        """
 
 
-def _before() -> None:
-    held = _forking.held = []
-    _registering.acquire()
-    held.append(_registering)
+def _before_fork() -> None:
+    held_locks = _forking_thread.held_locks = []
+    _stores_lock.acquire()
+    held_locks.append(_stores_lock)
     for store in list(_stores):
         store._lock.acquire()
-        held.append(store._lock)
+        held_locks.append(store._lock)
 
 
-def _in_parent() -> None:
-    for lock in reversed(vars(_forking).pop("held", ())):
+def _after_fork_in_parent() -> None:
+    for lock in reversed(vars(_forking_thread).pop("held_locks", ())):
         lock.release()
 
 
-def _in_child() -> None:
-    global _registering
-    held, _registering = vars(_forking).pop("held", ()), threading.RLock()
+def _after_fork_in_child() -> None:
+    global _stores_lock
+    held_locks = vars(_forking_thread).pop("held_locks", ())
+    _stores_lock = threading.RLock()
     for store in list(_stores):
-        was_idle, store._lock = store._lock in held, threading.RLock()
-        store._leave_the_parents_connections(was_idle)
+        was_idle = store._lock in held_locks
+        store._lock = threading.RLock()
+        store._drop_inherited_connections(was_idle)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )

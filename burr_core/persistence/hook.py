@@ -1,4 +1,4 @@
-"""The hook that saves a checkpoint after each step."""
+"""The lifecycle hooks that save a checkpoint to a persister after each step."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from burr_core.state import State
 from burr_core.types import Attempt, Lineage, ParentPointer
 
 
-def _row(
+def _save_arguments(
     app_id: str,
     partition_key: str | None,
     sequence_id: int,
@@ -29,11 +29,17 @@ def _row(
     next_attempt: Attempt | None = None,
     **future_kwargs: Any,
 ) -> tuple[Any, ...]:
-    attempt = sequence_id if first_attempt is None else first_attempt
-    stamp = Stamp(lineage or Lineage(app_id), annotations or {}, attempt, next_attempt)
-    stamped = state.update(**stamp.stored(app_id, sequence_id))
+    """Convert the arguments of `post_run_step` to the positional arguments of a store's `save`.
+
+    The saved copy of the state gains a reserved key with the app's lineage, the step's annotations
+    and any retry that is due. Keeping those in the state lets any persister store them.
+    """
+    if first_attempt is None:
+        first_attempt = sequence_id
+    stamp = Stamp(lineage or Lineage(app_id), annotations or {}, first_attempt, next_attempt)
+    state_to_save = state.update(**stamp.stored(app_id, sequence_id))
     status = "completed" if exception is None else "failed"
-    return partition_key, app_id, sequence_id, action.name, stamped, status
+    return partition_key, app_id, sequence_id, action.name, state_to_save, status
 
 
 def _takes_any_keyword(save: Any) -> bool:
@@ -42,26 +48,41 @@ def _takes_any_keyword(save: Any) -> bool:
     return code is not None and bool(code.co_flags & inspect.CO_VARKEYWORDS)
 
 
-class _Saving:
-    """Remembers each app's last row, so that the store can tell when the app has been deleted."""
+class _PersisterHookBase:
+    """The part that the sync and async hooks share: remembering each app's last checkpoint.
+
+    The next save passes that checkpoint to the store as `follows`, so that the store can refuse
+    the save if the app has been deleted in the meantime. One hook may serve several apps, so the
+    checkpoint is kept in `app_storage`, a dict that each app passes to its hooks.
+    """
 
     persister: Any
     _starts_from: ParentPointer | None = None
-    """The row in this store that the builder loaded the app from."""
+    """The checkpoint in this store that the app was loaded from. The builder sets it."""
 
-    def _keywords(self, details: Mapping[str, Any]) -> dict[str, Any]:
-        follows = details.get("app_storage", {}).get(self, self._starts_from)
+    def _save_keywords(self, step_details: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the `follows` keyword for `save`, if it is known and the store accepts it."""
+        follows = step_details.get("app_storage", {}).get(self, self._starts_from)
         if follows is None or not _takes_any_keyword(self.persister.save):
             return {}
         return {"follows": follows}
 
-    def _note_saved(self, row: tuple[Any, ...], details: Mapping[str, Any]) -> None:
-        partition_key, app_id, sequence_id = row[:3]
-        details.get("app_storage", {})[self] = ParentPointer(app_id, partition_key, sequence_id)
+    def _remember_save(
+        self, save_arguments: tuple[Any, ...], step_details: Mapping[str, Any]
+    ) -> None:
+        partition_key, app_id, sequence_id = save_arguments[:3]
+        app_storage = step_details.get("app_storage", {})
+        app_storage[self] = ParentPointer(app_id, partition_key, sequence_id)
 
 
-class PersisterHook(_Saving, PostRunStepHook):
-    """Saves each step to a store. `with_state_persister` adds it."""
+class PersisterHook(_PersisterHookBase, PostRunStepHook):
+    """A hook that saves a checkpoint after each step. `with_state_persister` adds it for you.
+
+    The hook sets `commits`, so it runs before other hooks, and the step is undone if it raises.
+
+    Args:
+        persister: The store to save to.
+    """
 
     commits = True
 
@@ -69,13 +90,18 @@ class PersisterHook(_Saving, PostRunStepHook):
         self.persister = persister
 
     def post_run_step(self, *args: Any, **details: Any) -> None:
-        row = _row(*args, **details)
-        self.persister.save(*row, **self._keywords(details))
-        self._note_saved(row, details)
+        """Save the checkpoint of the step that has just ended."""
+        save_arguments = _save_arguments(*args, **details)
+        self.persister.save(*save_arguments, **self._save_keywords(details))
+        self._remember_save(save_arguments, details)
 
 
-class PersisterHookAsync(_Saving, PostRunStepHookAsync):
-    """`PersisterHook` for an async store."""
+class PersisterHookAsync(_PersisterHookBase, PostRunStepHookAsync):
+    """A hook that does the work of `PersisterHook` for an async store.
+
+    Args:
+        persister: The async store to save to.
+    """
 
     commits = True
 
@@ -83,6 +109,7 @@ class PersisterHookAsync(_Saving, PostRunStepHookAsync):
         self.persister = persister
 
     async def post_run_step(self, *args: Any, **details: Any) -> None:
-        row = _row(*args, **details)
-        await self.persister.save(*row, **self._keywords(details))
-        self._note_saved(row, details)
+        """Save the checkpoint of the step that has just ended."""
+        save_arguments = _save_arguments(*args, **details)
+        await self.persister.save(*save_arguments, **self._save_keywords(details))
+        self._remember_save(save_arguments, details)

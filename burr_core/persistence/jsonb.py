@@ -1,4 +1,8 @@
-"""Apache Burr's column on PostgreSQL is JSONB, which refuses some JSON and changes some more."""
+"""Protects the values that PostgreSQL's JSONB type would reject or change.
+
+Our own tables use the JSON type, which keeps the text as it is. But a table that Apache Burr
+created has a JSONB column for the state, and `PostgreSQLPersister` can write to such a table.
+"""
 
 from __future__ import annotations
 
@@ -9,22 +13,32 @@ from burr_core.persistence.compact import dumps
 from burr_core.serde import KEY
 from burr_core.serde.fields import VERBATIM
 
-_REFUSED = re.compile("[\0\ud800-\udfff]")
+# JSONB rejects text that contains NUL or a lone surrogate.
+_REJECTED_CHARACTERS = re.compile("[\0\ud800-\udfff]")
 
 
-def _is_at_risk(data: Any) -> bool:
+def _is_unsafe_in_jsonb(data: Any) -> bool:
+    """Return whether JSONB would reject or change a string or a number anywhere in `data`."""
     if isinstance(data, dict):
-        return any(map(_is_at_risk, [*data, *data.values()]))
+        return any(map(_is_unsafe_in_jsonb, [*data, *data.values()]))
     if isinstance(data, list):
-        return any(map(_is_at_risk, data))
-    if isinstance(data, float):  # 1e16 would come back an int, and -0.0 without its sign
+        return any(map(_is_unsafe_in_jsonb, data))
+    if isinstance(data, float):
+        # A float from 1e16 up would be read back as an int, and -0.0 would lose its sign.
         return abs(data) >= 1e16 or repr(data) == "-0.0"
-    return isinstance(data, str) and bool(_REFUSED.search(data))
+    return isinstance(data, str) and bool(_REJECTED_CHARACTERS.search(data))
 
 
-def protected(document: dict[str, Any]) -> dict[str, Any]:
-    """A serialized state, with each key that JSONB would not give back kept as text."""
-    return {
-        key: {KEY: VERBATIM, "value": dumps(data)} if _is_at_risk(data) else data
-        for key, data in document.items()
-    }
+def escape_unsafe_values(document: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy of a serialized state that JSONB can store without loss.
+
+    If a top-level key holds anything unsafe, its whole value is replaced by a tagged string of
+    JSON. Deserializing the state recognizes the tag and parses the string.
+    """
+    escaped = {}
+    for key, data in document.items():
+        if _is_unsafe_in_jsonb(data):
+            escaped[key] = {KEY: VERBATIM, "value": dumps(data)}
+        else:
+            escaped[key] = data
+    return escaped

@@ -1,4 +1,8 @@
-"""Finds, reads and inserts one checkpoint, each in one statement."""
+"""The SQL statements that find, read and insert a single checkpoint, for `sql.SQLPersister`.
+
+Each function runs one statement, and so takes one round trip to the database. `tables.Session.run`
+explains the names in braces in the SQL.
+"""
 
 from __future__ import annotations
 
@@ -6,83 +10,118 @@ import json
 from typing import Any, NamedTuple
 
 from burr_core.persistence import compact
-from burr_core.persistence.base import as_key, utc_now
-from burr_core.persistence.catalog import App
+from burr_core.persistence.base import id_as_text, utc_now
+from burr_core.persistence.catalog import AppKey
 from burr_core.persistence.tables import Session
 from burr_core.types import ParentPointer
 
-OF_APP = "partition_key = ? AND app_id = ?"
-OF_STEP = f"{OF_APP} AND sequence_id = ?"
-_ALWAYS: tuple[str, tuple[Any, ...]] = "1 = 1", ()
+MATCHES_APP = "partition_key = ? AND app_id = ?"
+MATCHES_STEP = f"{MATCHES_APP} AND sequence_id = ?"
+
+_Condition = tuple[str, tuple[Any, ...]]
+"""The SQL of a WHERE condition, and the values of its parameters."""
+_ALWAYS_TRUE: _Condition = "1 = 1", ()
 
 
-class Head(NamedTuple):
-    """A row without its state."""
+class RowHeader(NamedTuple):
+    """The columns that describe a stored checkpoint, without its state."""
 
     table: str
+    """The role of the table that holds the row, either "plain" or "compact"."""
     app_id: str
     sequence_id: int
     position: str
     status: str
     created_at: str
     checksum: int | None
+    """The stored checksum. A row of the plain table has none."""
 
 
-def find(
-    db: Session, partition_key: str, app_id: str | None, sequence_id: int | None = None
-) -> Head | None:
-    """That row, else the app's newest, else with no app id the partition's newest."""
+def find_header(
+    session: Session, partition_key: str, app_id: str | None, sequence_id: int | None = None
+) -> RowHeader | None:
+    """Find a checkpoint in the plain or the compact table, and return its header or None.
+
+    Without `sequence_id`, find the app's newest checkpoint. Without `app_id`, find the newest
+    checkpoint in the partition.
+    """
     parameters: tuple[Any, ...]
     if app_id is None:
-        where, parameters = "partition_key = ? ORDER BY {written} DESC", (partition_key,)
+        where = "partition_key = ? ORDER BY {write_order} DESC"
+        parameters = (partition_key,)
     elif sequence_id is None:
-        where, parameters = f"{OF_APP} ORDER BY sequence_id DESC", (partition_key, app_id)
+        where = f"{MATCHES_APP} ORDER BY sequence_id DESC"
+        parameters = (partition_key, app_id)
     else:
-        where, parameters = (OF_STEP, (partition_key, app_id, sequence_id))
-    sql = " UNION ALL ".join(
-        f"SELECT * FROM (SELECT '{table}', CAST(app_id AS TEXT), sequence_id, "
-        "CAST(position AS TEXT), CAST(status AS TEXT), {time}, "
-        f"{'checksum' if table == 'compact' else 'CAST(NULL AS BIGINT)'} "
-        f"FROM {{{table}}} WHERE {where} LIMIT 1) AS newest"
-        for table in db.tables
-    )
-    heads = map(Head._make, db(sql, *parameters * len(db.tables)))
-    return max(heads, key=lambda h: h.created_at if app_id is None else h.sequence_id, default=None)
-
-
-def read(db: Session, app: App, head: Head) -> compact.Replayed:
-    """The state's JSON at that row."""
-    if head.table == "compact":
-        chain = db(
-            "SELECT sequence_id, position, status, base, body, checksum FROM {compact} "
-            f"WHERE {OF_APP} AND sequence_id <= ? AND sequence_id >= COALESCE("
-            f"(SELECT sequence_id FROM {{compact}} WHERE {OF_APP} AND sequence_id <= ? "
-            "AND base IS NULL ORDER BY sequence_id DESC LIMIT 1), 0) ORDER BY sequence_id",
-            *(*app, head.sequence_id) * 2,
+        where = MATCHES_STEP
+        parameters = (partition_key, app_id, sequence_id)
+    # The statement returns the best match in each table, and the newer of the two wins.
+    tables = session.checkpoint_tables
+    selects = []
+    for table in tables:
+        checksum = "checksum" if table == "compact" else "CAST(NULL AS BIGINT)"
+        selects.append(
+            f"SELECT * FROM (SELECT '{table}', CAST(app_id AS TEXT), sequence_id, "
+            f"CAST(position AS TEXT), CAST(status AS TEXT), {{created_at_text}}, {checksum} "
+            f"FROM {{{table}}} WHERE {where} LIMIT 1) AS newest"
         )
-        stored = compact.replay(app[1], chain, head.sequence_id)
+    matches = session.run(" UNION ALL ".join(selects), *parameters * len(tables))
+    headers = map(RowHeader._make, matches)
+    if app_id is None:
+        return max(headers, key=lambda header: header.created_at, default=None)
+    return max(headers, key=lambda header: header.sequence_id, default=None)
+
+
+def read_state(session: Session, app: AppKey, header: RowHeader) -> compact.StoredState:
+    """Read the serialized state of the checkpoint that `header` describes.
+
+    Raises:
+        ValueError: A row that the state depends on is damaged or missing.
+    """
+    step = (*app, header.sequence_id)
+    if header.table == "compact":
+        rows_since_snapshot = session.run(
+            "SELECT sequence_id, position, status, base, body, checksum FROM {compact} "
+            f"WHERE {MATCHES_APP} AND sequence_id <= ? AND sequence_id >= COALESCE("
+            f"(SELECT sequence_id FROM {{compact}} WHERE {MATCHES_APP} AND sequence_id <= ? "
+            "AND base IS NULL ORDER BY sequence_id DESC LIMIT 1), 0) ORDER BY sequence_id",
+            *step,
+            *step,
+        )
+        stored = compact.rebuild_state(app[1], rows_since_snapshot, header.sequence_id)
     else:
-        sql = f"SELECT CAST(state AS TEXT) FROM {{plain}} WHERE {OF_STEP} AND position = ?"
-        text = db(sql, *app, head.sequence_id, head.position)[0][0]
-        stored = compact.Replayed(json.loads(text), head.sequence_id, len(text), len(text))
+        sql = f"SELECT CAST(state AS TEXT) FROM {{plain}} WHERE {MATCHES_STEP} AND position = ?"
+        text = session.run(sql, *step, header.position)[0][0]
+        stored = compact.StoredState(json.loads(text), header.sequence_id, len(text), len(text))
     if not isinstance(stored.document, dict):
-        raise ValueError("the row holds no state")
+        raise ValueError("the stored state is not a JSON object")
     return stored
 
 
 def insert_plain(
-    db: Session, app: App, row: compact.Row, if_newest: bool, follows: ParentPointer | None = None
+    session: Session,
+    app: AppKey,
+    row: compact.Row,
+    only_if_newest: bool,
+    follows: ParentPointer | None = None,
 ) -> bool:
-    """Insert a row, and return whether it was added.
+    """Insert a row into the plain table, and return whether it was inserted.
 
-    With `if_newest`, it is not added if the app has that step or a later one. With `follows`, it
-    is not added if that row's app has been deleted.
+    Args:
+        session: The transaction to use.
+        app: The app that the row belongs to.
+        row: The row, whose body is the whole serialized state.
+        only_if_newest: Whether to insert nothing if the app has this step or a later one.
+        follows: If this is given, nothing is inserted if the app it points to has been deleted.
     """
-    condition, parameters = _none_from(db, app, row.sequence_id) if if_newest else _ALWAYS
+    condition, parameters = _ALWAYS_TRUE
+    if only_if_newest:
+        condition, parameters = _no_step_from(session, app, row.sequence_id)
     if follows is not None:
-        is_deleted, more = _deleted(db, follows)
-        condition, parameters = f"{condition} AND NOT ({is_deleted})", (*parameters, *more)
-    inserted = db(
+        is_deleted, deletion_parameters = _deletion_condition(session, follows)
+        condition += f" AND NOT ({is_deleted})"
+        parameters += deletion_parameters
+    inserted = session.run(
         "INSERT INTO {plain} (partition_key, app_id, sequence_id, position, status, state, "
         f"created_at) SELECT ?, ?, ?, ?, ?, ?, ? WHERE {condition}",
         *(*app, row.sequence_id, row.position, row.status, row.body, utc_now(), *parameters),
@@ -91,42 +130,62 @@ def insert_plain(
 
 
 def insert_compact(
-    db: Session, app: App, row: compact.Row, builds_on: tuple[Head, int] | None = None
-) -> tuple[Head, bool]:
-    """Gives the row's head, and whether it was added.
+    session: Session, app: AppKey, row: compact.Row, depends_on: tuple[RowHeader, int] | None = None
+) -> tuple[RowHeader, bool]:
+    """Insert a row into the compact table.
 
-    `builds_on` is a row that must be the app's newest, and a snapshot that must still be there.
+    Args:
+        session: The transaction to use.
+        app: The app that the row belongs to.
+        row: The row to insert.
+        depends_on: The header of the previous row, and the sequence id of the latest snapshot.
+            If this is given, nothing is inserted unless that previous row is unchanged and is
+            still the app's newest, and the snapshot's row still exists.
+
+    Returns:
+        The header of the new row, and whether the row was inserted.
     """
-    condition, parameters = _ALWAYS
-    if builds_on is not None:  # the app may have been cut short, or deleted and written anew
-        after, snapshot_id = builds_on
-        condition, parameters = _none_from(db, app, after.sequence_id + 1)
-        exists = f" AND EXISTS (SELECT 1 FROM {{compact}} WHERE {OF_STEP}"
-        condition += f"{exists} AND checksum = ? AND {{time}} = ?){exists})"
-        parameters += (*app, after.sequence_id, after.checksum, after.created_at, *app, snapshot_id)
+    condition, parameters = _ALWAYS_TRUE
+    if depends_on is not None:
+        # Since the previous row was cached, the app may have been pruned, or deleted and rewritten.
+        previous, snapshot_id = depends_on
+        condition, parameters = _no_step_from(session, app, previous.sequence_id + 1)
+        condition += (
+            f" AND EXISTS (SELECT 1 FROM {{compact}} WHERE {MATCHES_STEP}"
+            " AND checksum = ? AND {created_at_text} = ?)"
+            f" AND EXISTS (SELECT 1 FROM {{compact}} WHERE {MATCHES_STEP})"
+        )
+        previous_row = previous.sequence_id, previous.checksum, previous.created_at
+        parameters += (*app, *previous_row, *app, snapshot_id)
     checksum, now = row.checksum(app[1]), utc_now()
-    inserted = db(
+    inserted = session.run(
         "INSERT INTO {compact} (partition_key, app_id, sequence_id, position, status, base, body, "
         f"checksum, created_at) SELECT ?, ?, ?, ?, ?, ?, ?, ?, ? WHERE {condition}",
         *(*app, *row, checksum, now, *parameters),
     )
-    return Head("compact", app[1], *row[:3], now, checksum), bool(inserted)
+    header = RowHeader("compact", app[1], row.sequence_id, row.position, row.status, now, checksum)
+    return header, bool(inserted)
 
 
-def has_been_deleted(db: Session, row: ParentPointer) -> bool:
-    """Return whether a row is gone. One that was pruned does not count, since later ones remain."""
-    condition, parameters = _deleted(db, row)
-    return bool(db(f"SELECT 1 WHERE {condition}", *parameters))
+def has_been_deleted(session: Session, checkpoint: ParentPointer) -> bool:
+    """Return whether a checkpoint has been deleted along with its app.
+
+    A checkpoint that was only pruned does not count as deleted, because later ones remain.
+    """
+    condition, parameters = _deletion_condition(session, checkpoint)
+    return bool(session.run(f"SELECT 1 WHERE {condition}", *parameters))
 
 
-def _deleted(db: Session, row: ParentPointer) -> tuple[str, tuple[Any, ...]]:
-    return _none_from(db, (as_key(row.partition_key), row.app_id), int(row.sequence_id or 0))
+def _deletion_condition(session: Session, checkpoint: ParentPointer) -> _Condition:
+    """Build the condition that neither this checkpoint nor a later one of its app exists."""
+    app = id_as_text(checkpoint.partition_key), checkpoint.app_id
+    return _no_step_from(session, app, int(checkpoint.sequence_id or 0))
 
 
-def _none_from(db: Session, app: App, sequence_id: int) -> tuple[str, tuple[Any, ...]]:
-    """The condition that the app has no row from that step on, with its parameters."""
-    tests = [
-        f"NOT EXISTS (SELECT 1 FROM {{{table}}} WHERE {OF_APP} AND sequence_id >= ?)"
-        for table in db.tables
+def _no_step_from(session: Session, app: AppKey, sequence_id: int) -> _Condition:
+    """Build the condition that an app has no row with this sequence id or a higher one."""
+    clauses = [
+        f"NOT EXISTS (SELECT 1 FROM {{{table}}} WHERE {MATCHES_APP} AND sequence_id >= ?)"
+        for table in session.checkpoint_tables
     ]
-    return " AND ".join(tests), (*app, sequence_id) * len(tests)
+    return " AND ".join(clauses), (*app, sequence_id) * len(clauses)

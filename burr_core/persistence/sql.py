@@ -1,4 +1,11 @@
-"""Checkpoints as rows of SQL tables."""
+"""Loading, saving, listing and deleting checkpoints, as the SQLite and PostgreSQL stores share it.
+
+`tables` describes the schema, `rows` has the statements on single checkpoints, and `compact`
+encodes the rows of the compact table.
+
+A save first tries a fast path: one INSERT whose WHERE clause checks for conflicts. If that inserts
+nothing, the slow path reads the app's rows, and either raises the right error or inserts the row.
+"""
 
 from __future__ import annotations
 
@@ -11,87 +18,105 @@ from burr_core.errors import BurrError, CheckpointConflictError, CorruptCheckpoi
 from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
 from burr_core.log import logger
 from burr_core.persistence import compact, jsonb, rows
-from burr_core.persistence.base import PersistedStateData, Status, as_key, check_keep_last
-from burr_core.persistence.catalog import App, AppSummary
-from burr_core.persistence.rows import OF_APP, OF_STEP, Head
-from burr_core.persistence.tables import Session, Tables
+from burr_core.persistence.base import PersistedStateData, Status, check_keep_last, id_as_text
+from burr_core.persistence.catalog import AppKey, AppSummary
+from burr_core.persistence.rows import MATCHES_APP, MATCHES_STEP, RowHeader
+from burr_core.persistence.tables import Session, SQLPersisterBase
 from burr_core.serde.plain import as_plain
 from burr_core.state import State
 from burr_core.types import ParentPointer
 
-_WRITERS_KEPT = 128
-_LOADS_KEPT = 16  # a process may load many apps, and save none
+# Each cached writer holds a whole state. A process may load many apps and save none of them, so
+# the writers that have not saved yet have a lower limit.
+_MAX_CACHED_WRITERS = 128
+_MAX_UNUSED_WRITERS = 16
+
+_Result = TypeVar("_Result")
 
 
-_Done = TypeVar("_Done")
+class _NotInsertedError(BurrError):
+    """The signal to roll back a conditional insert that added no row."""
 
 
-class _NotAdded(BurrError):
-    pass
+class _AppDeletedError(BurrError):
+    """The signal that the checkpoint which a step started from has been deleted."""
 
 
-class _Deleted(BurrError):
-    """The row that a save goes on from is gone."""
+class _CachedWriter(NamedTuple):
+    """A compact row writer that is kept for an app's next save, so that it need not read rows."""
 
-
-class _Following(NamedTuple):
-    """A writer, and the row that it starts from. It is of use only while that is the newest."""
-
-    head: Head
-    writer: compact.Writer
+    last_row: RowHeader
+    """The row whose state the writer remembers. The writer is valid while this is the newest."""
+    writer: compact.RowWriter
     has_saved: bool = True
+    """False if a load created the writer, and no save has used it yet."""
 
 
-class SQLPersister(Tables):
-    """It writes to the plain table or to the compact one, and always reads both."""
+class SQLPersister(SQLPersisterBase):
+    """A persister that stores checkpoints as the rows of SQL tables.
 
-    def _reset(self) -> None:
-        super()._reset()
-        self._writers: dict[App, _Following] = {}
+    It writes to the compact table if `compact` is set, and otherwise to the plain table. It always
+    reads both, so the setting can be changed for an existing database.
+    """
+
+    def _init_private_state(self) -> None:
+        super()._init_private_state()
+        self._writers: dict[AppKey, _CachedWriter] = {}  # The most recently used comes last.
 
     def cleanup(self) -> None:
         """Close the connections and free the cached states. The persister can be used again."""
         self._writers.clear()
-        self._close()
+        self._close_connections()
 
     def set_serde_kwargs(self, serde_kwargs: dict[str, Any]) -> None:
+        """Replace the keywords that are passed to serializers and deserializers."""
         self.serde_kwargs = serde_kwargs
         self._writers.clear()
 
     def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
+        """Return the ids of the apps in a partition, with the most recently saved first."""
         sql = (
-            "SELECT app_id, {last_time} FROM {table} "
-            "WHERE partition_key = ? GROUP BY app_id ORDER BY MAX({written}) DESC"
+            "SELECT app_id, {max_created_at_text} FROM {table} "
+            "WHERE partition_key = ? GROUP BY app_id ORDER BY MAX({write_order}) DESC"
         )
-        found = self._in_session(None, lambda db: _from_both(db, sql, as_key(partition_key)))
-        found.sort(key=lambda row: row[1], reverse=True)
-        return list(dict.fromkeys(app_id for app_id, _ in found))
-
-    def _summaries(self, partition_key: str | None) -> list[AppSummary]:
-        where, only = (
-            ("", ()) if partition_key is None else ("WHERE partition_key = ?", (partition_key,))
+        last_saves = self._run_in_session(
+            None, lambda session: _run_on_both_tables(session, sql, id_as_text(partition_key))
         )
+        # Merge the results of the two tables by time. An app may appear in both.
+        last_saves.sort(key=lambda row: row[1], reverse=True)
+        return list(dict.fromkeys(app_id for app_id, _ in last_saves))
 
-        def read(db: Session) -> list[AppSummary]:
-            parents = {}
-            if "children" in db.layout.present:
-                links = db(f"SELECT * FROM {{children}} {where}", *only)
-                parents = {link[:2]: link[2:] for link in links}
-            found = _from_both(
-                db,
+    def _list_summaries(self, partition_key: str | None) -> list[AppSummary]:
+        where, parameters = "", []
+        if partition_key is not None:
+            where, parameters = "WHERE partition_key = ?", [partition_key]
+
+        def read(session: Session) -> list[AppSummary]:
+            # In the results of both queries, the first two columns are the app's key.
+            parent_by_child = {}
+            if "children" in session.tables.existing:
+                links = session.run(f"SELECT * FROM {{children}} {where}", *parameters)
+                parent_by_child = {link[:2]: link[2:] for link in links}
+            newest_rows = _run_on_both_tables(
+                session,
                 "SELECT partition_key, app_id, sequence_id, position, status, "
-                "{time} FROM {table} JOIN (SELECT partition_key, app_id, "
+                "{created_at_text} FROM {table} JOIN (SELECT partition_key, app_id, "
                 f"MAX(sequence_id) AS sequence_id FROM {{table}} {where} GROUP BY 1, 2) AS newest "
                 "USING (partition_key, app_id, sequence_id)",
-                *only,
+                *parameters,
             )
-            newest = {row[:2]: row for row in sorted(found, key=lambda row: row[2])}
-            return [AppSummary._make((*row, parents.get(app))) for app, row in newest.items()]
+            # Sorting by sequence id makes the newer row win when an app is in both tables.
+            newest_rows.sort(key=lambda row: row[2])
+            row_by_app = {row[:2]: row for row in newest_rows}
+            return [
+                AppSummary._make((*row, parent_by_child.get(app)))
+                for app, row in row_by_app.items()
+            ]
 
-        return self._in_session(None, read)
+        return self._run_in_session(None, read)
 
-    def _sequence_ids(self, app: App) -> list[int]:
-        return self._in_session(None, lambda db: _steps(db, app))
+    def _list_sequence_ids(self, app: AppKey) -> list[int]:
+        return self._run_in_session(None, lambda session: _read_sequence_ids(session, app))
 
     def load(
         self,
@@ -100,9 +125,16 @@ class SQLPersister(Tables):
         sequence_id: int | None = None,
         **kwargs: Any,
     ) -> PersistedStateData | None:
-        rebuild = functools.partial(State.deserialize, **self.serde_kwargs)
-        expects_save = self.compact and sequence_id is None
-        return self._load(partition_key, app_id, sequence_id, rebuild, expects_save)
+        """Load one checkpoint. `BaseStateLoader.load` describes the arguments.
+
+        Raises:
+            CorruptCheckpointError: The stored rows cannot be turned back into a state.
+            NotInitializedError: The database has no table yet.
+        """
+        make_state = functools.partial(State.deserialize, **self.serde_kwargs)
+        # Loading an app's newest step usually means that the app will resume and save again.
+        cache_writer = self.compact and sequence_id is None
+        return self._load(partition_key, app_id, sequence_id, make_state, cache_writer)
 
     def peek(
         self,
@@ -112,45 +144,59 @@ class SQLPersister(Tables):
         *,
         tagged: bool = False,
     ) -> PersistedStateData | None:
-        """As `load`, with the values as JSON, so that it needs none of their classes.
+        """Load one checkpoint with its values as JSON data, so that their classes are not needed.
 
-        They are plain, or if `tagged` as `serde.deserialize_field` takes them.
+        The result and the errors are otherwise those of `load`.
+
+        Args:
+            partition_key: The partition to look in.
+            app_id: The app to load.
+            sequence_id: The step to load. None loads the app's newest step.
+            tagged: Whether to keep the tags that record each value's type, so that
+                `serde.deserialize_field` can rebuild the value. By default they are removed.
         """
-        return self._load(partition_key, app_id, sequence_id, State if tagged else _in_plain_values)
+        make_state = State if tagged else _state_without_tags
+        return self._load(partition_key, app_id, sequence_id, make_state)
 
     def _load(
         self,
         partition_key: str | None,
         app_id: str | None,
         sequence_id: int | None,
-        rebuild: Callable[[dict[str, Any]], State[Any]],
-        expects_save: bool = False,
+        make_state: Callable[[dict[str, Any]], State[Any]],
+        cache_writer: bool = False,
     ) -> PersistedStateData | None:
-        partition_key = as_key(partition_key)
-        wanted = None if app_id is None else as_key(app_id)
+        """Read a checkpoint, and turn its JSON data into a state with `make_state`."""
+        partition_key = id_as_text(partition_key)
+        if app_id is not None:
+            app_id = id_as_text(app_id)
 
-        def read(db: Session) -> tuple[Head, compact.Replayed] | None:
-            if (head := rows.find(db, partition_key, wanted, sequence_id)) is None:
+        def read(session: Session) -> tuple[RowHeader, compact.StoredState] | None:
+            header = rows.find_header(session, partition_key, app_id, sequence_id)
+            if header is None:
                 return None
-            with _reported_as_corrupt(head.app_id, head.sequence_id):
-                return head, rows.read(db, (partition_key, head.app_id), head)
+            with _report_errors_as_corruption(header.app_id, header.sequence_id):
+                return header, rows.read_state(session, (partition_key, header.app_id), header)
 
-        if (found := self._in_session(None, read)) is None:
+        checkpoint = self._run_in_session(None, read)
+        if checkpoint is None:
             return None
-        head, stored = found
-        with _reported_as_corrupt(head.app_id, head.sequence_id):
-            if expects_save and head.table == "compact":  # before a deserializer can edit the data
-                writer = compact.Writer(self.serde_kwargs, stored)
-                self._keep((partition_key, head.app_id), _Following(head, writer, has_saved=False))
-            state = rebuild(stored.document)
+        header, stored = checkpoint
+        with _report_errors_as_corruption(header.app_id, header.sequence_id):
+            if cache_writer and header.table == "compact":
+                # The writer copies the data first, because a deserializer may edit it in place.
+                writer = compact.RowWriter(self.serde_kwargs, stored)
+                cached = _CachedWriter(header, writer, has_saved=False)
+                self._cache_writer((partition_key, header.app_id), cached)
+            state = make_state(stored.document)
         return {
             "partition_key": partition_key,
-            "app_id": head.app_id,
-            "sequence_id": head.sequence_id,
-            "position": head.position,
+            "app_id": header.app_id,
+            "sequence_id": header.sequence_id,
+            "position": header.position,
             "state": state,
-            "created_at": head.created_at,
-            "status": head.status,
+            "created_at": header.created_at,
+            "status": header.status,
         }
 
     def save(
@@ -165,187 +211,272 @@ class SQLPersister(Tables):
         follows: ParentPointer | None = None,
         **kwargs: Any,
     ) -> None:
-        app = as_key(partition_key), as_key(app_id)
-        row = compact.Row(int(sequence_id), position, status, None, "")  # it may be NumPy's
-        with contextlib.suppress(_Deleted):
-            (self._save_compact if self.compact else self._save_plain)(app, row, state, follows)
+        """Store one checkpoint. `BaseStateSaver.save` describes the arguments.
+
+        Raises:
+            CheckpointConflictError: The app already has this step or a later one, or the app that
+                `follows` points to has been deleted.
+            SerdeError: A value in the state cannot be stored.
+            NotInitializedError: The database has no table yet.
+        """
+        app = id_as_text(partition_key), id_as_text(app_id)
+        # The sequence id may be a NumPy integer. The base and the body are filled in later.
+        row = compact.Row(int(sequence_id), position, status, None, "")
+        with contextlib.suppress(_AppDeletedError):
+            if self.compact:
+                self._save_compact(app, row, state, follows)
+            else:
+                self._save_plain(app, row, state, follows)
             return
         self._refuse_after_deletion(app, row.sequence_id)
 
     def _save_plain(
-        self, app: App, row: compact.Row, state: State[Any], follows: ParentPointer | None
+        self, app: AppKey, row: compact.Row, state: State[Any], follows: ParentPointer | None
     ) -> None:
         document = state.serialize(**self.serde_kwargs)
-        body = compact.dumps(document)
+        json_body = compact.dumps(document)
 
-        def insert(db: Session, if_newest: bool = True) -> bool:
-            text = compact.dumps(jsonb.protected(document)) if db.layout.is_jsonb else body
-            required = follows if if_newest else None
-            return rows.insert_plain(db, app, row._replace(body=text), if_newest, required)
+        def insert(session: Session, conditional: bool = True) -> bool:
+            body = json_body
+            if session.tables.is_jsonb:
+                body = compact.dumps(jsonb.escape_unsafe_values(document))
+            full_row = row._replace(body=body)
+            if conditional:
+                return rows.insert_plain(
+                    session, app, full_row, only_if_newest=True, follows=follows
+                )
+            return rows.insert_plain(session, app, full_row, only_if_newest=False)
 
-        def write(db: Session) -> None:
-            _admit(db, app, row, state, follows)
-            insert(db, if_newest=False)
+        def check_and_insert(session: Session) -> None:
+            _prepare_insert(session, app, row, state, follows)
+            insert(session, conditional=False)
 
-        if _names_a_spawner(state) or not self._at_once(app, insert):
-            self._in_session(app, write)
+        # A sub-application always takes the slow path, which links it to its parent.
+        if _is_sub_application(state) or not self._try_conditional_insert(app, insert):
+            self._run_in_session(app, check_and_insert)
 
     def _save_compact(
-        self, app: App, row: compact.Row, state: State[Any], follows: ParentPointer | None
+        self, app: AppKey, row: compact.Row, state: State[Any], follows: ParentPointer | None
     ) -> None:
-        known = self._writers.pop(app, None)
-        earliest = -1 if follows is None else follows.sequence_id or 0
-        if known is not None and earliest <= known.head.sequence_id < row.sequence_id:
-            builds_on = known.head, known.writer.snapshot_id
-            guess = known.writer.filled(row._replace(base=known.head.sequence_id), state)
+        # The writer leaves the cache while it is in use, because a failed save makes it invalid.
+        cached = self._writers.pop(app, None)
+        # A cached row from before `follows` cannot show that the app has not been deleted.
+        min_cached_id = -1
+        if follows is not None:
+            min_cached_id = follows.sequence_id or 0
+        if cached is not None and min_cached_id <= cached.last_row.sequence_id < row.sequence_id:
+            writer = cached.writer
+            depends_on = cached.last_row, writer.snapshot_id
+            new_row = writer.fill_body(row._replace(base=cached.last_row.sequence_id), state)
 
-            def insert(db: Session) -> Head | None:
-                written, is_in = rows.insert_compact(db, app, guess, builds_on)
-                return written if is_in else None
+            def insert(session: Session) -> RowHeader | None:
+                header, was_inserted = rows.insert_compact(session, app, new_row, depends_on)
+                return header if was_inserted else None
 
-            if written := self._at_once(app, insert):
-                return self._keep(app, _Following(written, known.writer))
+            new_header = self._try_conditional_insert(app, insert)
+            if new_header is not None:
+                self._cache_writer(app, _CachedWriter(new_header, writer))
+                return
 
-        def write(db: Session) -> _Following:
-            head, stored = _admit(db, app, row, state, follows), None
-            if head is not None and head.table == "compact":
-                with contextlib.suppress(ValueError, TypeError, RecursionError):  # damaged rows
-                    stored = rows.read(db, app, head)
-            writer = compact.Writer(self.serde_kwargs, stored)
-            filled = writer.filled(row._replace(base=head and head.sequence_id), state)
-            return _Following(rows.insert_compact(db, app, filled)[0], writer)
+        def check_and_insert(session: Session) -> _CachedWriter:
+            newest = _prepare_insert(session, app, row, state, follows)
+            base = previous_state = None
+            if newest is not None:
+                base = newest.sequence_id
+                if newest.table == "compact":
+                    # If the earlier rows are damaged, the new row becomes a snapshot.
+                    with contextlib.suppress(ValueError, TypeError, RecursionError):
+                        previous_state = rows.read_state(session, app, newest)
+            new_writer = compact.RowWriter(self.serde_kwargs, previous_state)
+            full_row = new_writer.fill_body(row._replace(base=base), state)
+            header, _ = rows.insert_compact(session, app, full_row)
+            return _CachedWriter(header, new_writer)
 
-        return self._keep(app, self._in_session(app, write))
+        self._cache_writer(app, self._run_in_session(app, check_and_insert))
 
-    def _at_once(self, app: App, insert: Callable[[Session], _Done]) -> _Done | None:
-        """Most saves take one conditional insert. If that adds no row, the caller finds out why.
+    def _try_conditional_insert(
+        self, app: AppKey, insert: Callable[[Session], _Result]
+    ) -> _Result | None:
+        """Run `insert` in its own transaction, and return its result, or None if that is false.
 
-        It is rolled back then, since a trigger may have put the row into another table.
+        A false result means that the insert reported no new row. The transaction is then rolled
+        back, because a trigger may have put the row into another table.
         """
 
-        def attempt(db: Session) -> _Done:
-            if not (done := insert(db)):
-                raise _NotAdded
-            return done
+        def insert_or_raise(session: Session) -> _Result:
+            result = insert(session)
+            if not result:
+                raise _NotInsertedError
+            return result
 
-        with contextlib.suppress(_NotAdded):
-            return self._in_session(app, attempt)
+        with contextlib.suppress(_NotInsertedError):
+            return self._run_in_session(app, insert_or_raise)
         return None
 
-    def _keep(self, app: App, following: _Following) -> None:
-        self._writers.pop(app, None)  # so that it goes to the end
-        self._writers[app] = following
-        kept = self._writers.copy()
-        loaded = [one for one, known in kept.items() if not known.has_saved]
-        for stale in (*loaded[:-_LOADS_KEPT], *list(kept)[:-_WRITERS_KEPT]):
-            self._writers.pop(stale, None)
+    def _cache_writer(self, app: AppKey, cached: _CachedWriter) -> None:
+        """Keep an app's writer, and evict the least recently used writers beyond the limits."""
+        self._writers.pop(app, None)  # Adding the app again then moves it to the end.
+        self._writers[app] = cached
+        writers = self._writers.copy()  # Another thread may change the cache during the loops.
+        unused_apps = [key for key, entry in writers.items() if not entry.has_saved]
+        for evicted in (*unused_apps[:-_MAX_UNUSED_WRITERS], *list(writers)[:-_MAX_CACHED_WRITERS]):
+            self._writers.pop(evicted, None)
 
     def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
-        """Remove all but the app's last steps, and return how many went."""
+        """Delete all but the newest `keep_last` checkpoints of an app.
+
+        Returns:
+            The number of checkpoints deleted.
+
+        Raises:
+            ValueError: `keep_last` is less than 1.
+            CorruptCheckpointError: The oldest checkpoint to keep is compact and cannot be read.
+        """
         check_keep_last(keep_last)
-        app = as_key(partition_key), as_key(app_id)
+        app = id_as_text(partition_key), id_as_text(app_id)
 
-        def write(db: Session) -> int:
-            steps = _steps(db, app)
-            if len(steps) <= keep_last:
+        def delete_old_rows(session: Session) -> int:
+            sequence_ids = _read_sequence_ids(session, app)
+            if len(sequence_ids) <= keep_last:
                 return 0
-            oldest = rows.find(db, *app, steps[-keep_last])
-            if oldest is not None and oldest.table == "compact":
-                with _reported_as_corrupt(app_id, oldest.sequence_id):
-                    body = compact.dumps(rows.read(db, app, oldest).document)
-                row = compact.Row(oldest.sequence_id, oldest.position, oldest.status, None, body)
-                db(
-                    f"UPDATE {{compact}} SET base = NULL, body = ?, checksum = ? WHERE {OF_STEP}",
-                    *(body, row.checksum(app[1]), *app, row.sequence_id),
-                )
-            sql = f"DELETE FROM {{table}} WHERE {OF_APP} AND sequence_id < ?"
-            _from_both(db, sql, *app, steps[-keep_last])
-            return len(steps) - keep_last
+            oldest_kept_id = sequence_ids[-keep_last]
+            oldest_kept = rows.find_header(session, *app, oldest_kept_id)
+            if oldest_kept is not None and oldest_kept.table == "compact":
+                # The row may hold edits to the rows that are about to be deleted.
+                _rewrite_as_snapshot(session, app, oldest_kept)
+            sql = f"DELETE FROM {{table}} WHERE {MATCHES_APP} AND sequence_id < ?"
+            _run_on_both_tables(session, sql, *app, oldest_kept_id)
+            return len(sequence_ids) - keep_last
 
-        return self._in_session(app, write)
+        return self._run_in_session(app, delete_old_rows)
 
-    def _in_any_writers_zone(self, db: Session, utc: str) -> str:
-        """The earliest `created_at` that a row written at that moment may have."""
-        return utc
+    def _earliest_created_at(self, session: Session, utc_time: str) -> str:
+        """Return the earliest `created_at` that a row written at `utc_time` could have.
 
-    def _delete(self, app: App, unless_active_since: str | None = None) -> int:
-        def write(db: Session) -> int:
-            family = _with_descendants(db, app)
-            sql = f"SELECT COUNT(*), {{last_time}} FROM {{table}} WHERE {OF_APP}"
-            found = [row for member in family for row in _from_both(db, sql, *member) if row[0]]
-            since = unless_active_since and self._in_any_writers_zone(db, unless_active_since)
-            if since and any(last >= since for _, last in found):
-                return 0
+        A subclass overrides this method if some rows have their time in another time zone.
+        """
+        return utc_time
+
+    def _delete_app(self, app: AppKey, unless_active_since: str | None = None) -> int:
+        def delete_family(session: Session) -> int:
+            family = _find_app_and_descendants(session, app)
+            sql = f"SELECT COUNT(*), {{max_created_at_text}} FROM {{table}} WHERE {MATCHES_APP}"
+            row_count, last_save_times = 0, []
+            for member in family:
+                for count, last_save_time in _run_on_both_tables(session, sql, *member):
+                    if count:
+                        row_count += count
+                        last_save_times.append(last_save_time)
+            if unless_active_since:
+                cutoff = self._earliest_created_at(session, unless_active_since)
+                if any(save_time >= cutoff for save_time in last_save_times):
+                    return 0
             for member in family:
                 self._writers.pop(member, None)
-                for table in db.layout.present:
-                    db(f"DELETE FROM {{table}} WHERE {OF_APP}", *member, table=table)
-            return sum(count for count, _ in found)
+                for table in session.tables.existing:
+                    session.run(f"DELETE FROM {{table}} WHERE {MATCHES_APP}", *member, table=table)
+            return row_count
 
-        return self._in_session(app, write)
+        return self._run_in_session(app, delete_family)
 
 
-def _in_plain_values(document: dict[str, Any]) -> State[Any]:
+def _state_without_tags(document: dict[str, Any]) -> State[Any]:
     try:
         return State({key: as_plain(value) for key, value in document.items()})
     except (LookupError, AttributeError) as error:
-        raise ValueError(f"a value is not as its tag says ({error!r})") from error
+        raise ValueError(f"a stored value does not match its type tag ({error!r})") from error
 
 
-def _from_both(db: Session, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
-    return [row for table in db.tables for row in db(sql, *parameters, table=table)]
+def _run_on_both_tables(session: Session, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
+    """Run a statement with each checkpoint table as `{table}`, and join the results."""
+    return [
+        row
+        for table in session.checkpoint_tables
+        for row in session.run(sql, *parameters, table=table)
+    ]
 
 
-def _steps(db: Session, app: App) -> list[int]:
-    found = _from_both(db, f"SELECT sequence_id FROM {{table}} WHERE {OF_APP}", *app)
-    return sorted({step for (step,) in found})
+def _read_sequence_ids(session: Session, app: AppKey) -> list[int]:
+    sql = f"SELECT sequence_id FROM {{table}} WHERE {MATCHES_APP}"
+    return sorted({sequence_id for (sequence_id,) in _run_on_both_tables(session, sql, *app)})
 
 
-def _admit(
-    db: Session, app: App, row: compact.Row, state: State[Any], follows: ParentPointer | None
-) -> Head | None:
-    """Check that a row may be added, and return the app's newest. Its first row links it."""
-    head = rows.find(db, *app)
-    if follows is not None and rows.has_been_deleted(db, follows):
-        raise _Deleted
-    if head is None:
-        _link_to_spawner(db, app, Stamp.read(state, app[1], row.sequence_id))
-    elif head.sequence_id >= row.sequence_id:
-        raise CheckpointConflictError.at(app[1], row.sequence_id, head.sequence_id)
-    return head
+def _rewrite_as_snapshot(session: Session, app: AppKey, header: RowHeader) -> None:
+    """Replace the body of a compact row with the whole state at its step."""
+    with _report_errors_as_corruption(app[1], header.sequence_id):
+        body = compact.dumps(rows.read_state(session, app, header).document)
+    row = compact.Row(header.sequence_id, header.position, header.status, None, body)
+    sql = f"UPDATE {{compact}} SET base = NULL, body = ?, checksum = ? WHERE {MATCHES_STEP}"
+    session.run(sql, body, row.checksum(app[1]), *app, row.sequence_id)
 
 
-def _names_a_spawner(state: State[Any]) -> bool:
+def _prepare_insert(
+    session: Session,
+    app: AppKey,
+    row: compact.Row,
+    state: State[Any],
+    follows: ParentPointer | None,
+) -> RowHeader | None:
+    """Check that `row` may be inserted, and return the header of the app's newest row, if any.
+
+    If `row` is the first row of a sub-application, also record which app is its parent.
+
+    Raises:
+        _AppDeletedError: The app that `follows` points to has been deleted.
+        CheckpointConflictError: The app already has this step or a later one.
+    """
+    newest = rows.find_header(session, *app)
+    if follows is not None and rows.has_been_deleted(session, follows):
+        raise _AppDeletedError
+    if newest is None:
+        _link_to_parent(session, app, Stamp.read(state, app[1], row.sequence_id))
+    elif newest.sequence_id >= row.sequence_id:
+        raise CheckpointConflictError.at(app[1], row.sequence_id, newest.sequence_id)
+    return newest
+
+
+def _is_sub_application(state: State[Any]) -> bool:
+    """Return whether the lineage in a state that is being saved names a parent that spawned it."""
     stamp = state.get(STAMP_KEY)
     return isinstance(stamp, Mapping) and "spawned_by" in stamp
 
 
-def _link_to_spawner(db: Session, app: App, stamp: Stamp) -> None:
-    if (spawner := stamp.lineage.spawned_by) is None:
+def _link_to_parent(session: Session, app: AppKey, stamp: Stamp) -> None:
+    """Add `app` to the children table, if it is a sub-application."""
+    parent = stamp.lineage.spawned_by
+    if parent is None:
         return
-    if "children" in db.layout.present:
-        parent = as_key(spawner.partition_key), spawner.app_id
-        db("INSERT INTO {children} VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", *app, *parent)
+    if "children" in session.tables.existing:
+        sql = "INSERT INTO {children} VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        session.run(sql, *app, id_as_text(parent.partition_key), parent.app_id)
     else:
         logger().warning(
-            "Deleting app %r will leave its sub-application %r, since this role cannot write %s.",
-            *(spawner.app_id, app[1], db.layout.names["children"]),
+            "Deleting app %r will leave its sub-application %r, because this database role cannot "
+            "write to the table %s. Have the owner run initialize() and grant access to it.",
+            parent.app_id,
+            app[1],
+            session.tables.names["children"],
         )
 
 
-def _with_descendants(db: Session, app: App) -> list[Any]:
+def _find_app_and_descendants(session: Session, app: AppKey) -> list[Any]:
+    """Return the keys of an app and of its sub-applications at any depth."""
     family: list[Any] = [app]
+    if "children" not in session.tables.existing:
+        return family
     sql = (
         "SELECT partition_key, app_id FROM {children} "
         "WHERE parent_partition_key = ? AND parent_app_id = ?"
     )
-    for member in family if "children" in db.layout.present else ():
-        family += [child for child in db(sql, *member) if child != app]
+    # The list grows as the loop runs. Leaving out `app` ends it even if the links form a cycle.
+    for member in family:
+        family += [child for child in session.run(sql, *member) if child != app]
     return family
 
 
 @contextlib.contextmanager
-def _reported_as_corrupt(app_id: str, sequence_id: int) -> Iterator[None]:
+def _report_errors_as_corruption(app_id: str, sequence_id: int) -> Iterator[None]:
+    """Turn an error from decoding a checkpoint into a `CorruptCheckpointError` that names it."""
     try:
         yield
     except (ValueError, TypeError, RecursionError) as error:
