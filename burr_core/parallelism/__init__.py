@@ -1,4 +1,8 @@
-"""Actions that run sub-applications side by side and fold their states into one."""
+"""Map actions, which run several sub-applications in parallel and combine their final states.
+
+A sub-application is also called a child, and the application that runs the map is its parent.
+`maps` has the actions that users derive from, and `tasks` builds and runs the children.
+"""
 
 from burr_core.parallelism.maps import (
     MapActions,

@@ -1,4 +1,8 @@
-"""Brings a child's error home from another process, where pickling it would break the pool."""
+"""Sends a child's exception from a worker process to the parent when pickling it would fail.
+
+An exception that cannot be unpickled breaks the whole process pool. So the worker raises a
+`SerializedError` in its place, which carries the exception in the form that checkpoints use.
+"""
 
 from __future__ import annotations
 
@@ -11,22 +15,27 @@ from burr_core.serde import deserialize, serialize
 from burr_core.serde.exceptions import stand_in_for
 
 
-def can_travel(error: Exception) -> bool:
-    """Unpickling calls its constructor with its `args`, which many constructors do not take."""
+def survives_pickling(error: Exception) -> bool:
+    """Return whether `error` can be pickled and unpickled with its message intact.
+
+    Unpickling calls an exception's constructor with its `args`, which many constructors do not
+    accept. `copy.deepcopy` rebuilds an exception in the same way, so it serves as the test.
+    """
     try:
-        if multiprocessing.parent_process() is not None:  # Ray can pickle more than this
+        # Only a `multiprocessing` worker is limited to the standard pickler. Ray's can do more.
+        if multiprocessing.parent_process() is not None:
             pickle.dumps(error)
         return str(copy.deepcopy(error)) == str(error)
     except Exception:
         return False
 
 
-class Shipped(Exception):
-    """Turns into the error that it was made from when it is unpickled."""
+class SerializedError(Exception):
+    """A wrapper that can always be pickled, and that unpickles as the exception which it wraps."""
 
     def __init__(self, error: Exception) -> None:
         super().__init__(str(stand_in_for(error)))
-        self._stored = serialize(error)
+        self._serialized = serialize(error)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return deserialize, (self._stored,)
+        return deserialize, (self._serialized,)
