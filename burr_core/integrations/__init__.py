@@ -1,1 +1,4 @@
-"""Optional libraries. Nothing here is imported until it is used."""
+"""Support for optional libraries, such as pydantic and Ray.
+
+The runtime imports none of these modules until it needs one, so the libraries can be absent.
+"""

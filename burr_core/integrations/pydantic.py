@@ -1,4 +1,8 @@
-"""Typed state: actions that take and return pydantic models."""
+"""Typed state with pydantic, which needs the `pydantic` extra.
+
+`PydanticTypingSystem` presents an application's state as a model. `pydantic_action` and
+`pydantic_streaming_action` decorate actions that take and return a model.
+"""
 
 from __future__ import annotations
 
@@ -28,57 +32,90 @@ pydantic_streaming_action = streaming_action.pydantic
 
 
 class PydanticActionSchema(ActionSchema[Any, Any, Any]):
-    """The models that a class action takes and gives, and the type of its result."""
+    """A declaration of the types that a class-based action works with.
+
+    Args:
+        input_type: The model of the state that the action reads.
+        output_type: The model of the state that the action writes.
+        intermediate_result_type: The type of the action's result.
+    """
 
     def __init__(self, input_type: type, output_type: type, intermediate_result_type: type) -> None:
-        self._types = input_type, output_type, intermediate_result_type
+        self._input_type = input_type
+        self._output_type = output_type
+        self._result_type = intermediate_result_type
 
     def state_input_type(self) -> type[Any]:
-        return self._types[0]
+        return self._input_type
 
     def state_output_type(self) -> type[Any]:
-        return self._types[1]
+        return self._output_type
 
     def intermediate_result_type(self) -> type[Any]:
-        return self._types[2]
+        return self._result_type
 
 
 class PydanticTypingSystem(TypingSystem[ModelT]):
-    """Makes `State.data` an instance of this model. Pass it to `with_typing`."""
+    """A typing system that makes `State.data` an instance of a pydantic model.
+
+    Pass it to `ApplicationBuilder.with_typing`.
+
+    Args:
+        model_type: The model class. Each of its fields is a key of the state.
+    """
 
     def __init__(self, model_type: type[ModelT]) -> None:
         self.model_type = model_type
 
     def state_type(self) -> type[ModelT]:
+        """Return the model class."""
         return self.model_type
 
     def state_pre_action_run_type(self, action: Action, graph: Graph) -> type[Any]:
+        """Return a model class with only the fields that `action` reads."""
         return part_of(self.model_type, tuple(action.reads), ())
 
     def state_post_action_run_type(self, action: Action, graph: Graph) -> type[Any]:
+        """Return a model class with only the fields that `action` writes."""
         return part_of(self.model_type, tuple(action.writes), ())
 
     def construct_data(self, state: State[Any]) -> ModelT:
+        """Validate copies of the state's values, and return them as a model."""
         return from_state(self.model_type, state.get_all())
 
     def construct_state(self, data: ModelT) -> State[ModelT]:
+        """Return a state with a key for each field of the model `data`."""
         return State(to_values(with_lists(data)), self)
 
     def former_keys(self) -> Mapping[str, str]:
+        """Map each alias that the model accepts to the name of its field."""
         return former_keys(self.model_type)
 
 
 def model_from_state(model: type[ModelT], state: State[Any]) -> ModelT:
-    """The model, validated from the keys of the state that are its fields."""
+    """Create an instance of `model` from copies of the state's values.
+
+    Keys of the state that are not fields of the model are ignored.
+
+    Raises:
+        pydantic.ValidationError: A required field is missing, or a value does not fit its field.
+    """
     return from_state(model, state.get_all())
 
 
 def model_to_dict(model: BaseModel, include: Iterable[str] | None = None) -> dict[str, Any]:
-    """Its fields, or only these, with their values as they are."""
+    """Return a model's fields as a dict, without converting nested models as `model_dump` does.
+
+    Args:
+        model: The model instance.
+        include: The names of the fields to return, or None for all. Unknown names are ignored.
+    """
     values = to_values(model)
-    return values if include is None else {name: values[name] for name in include if name in values}
+    if include is None:
+        return values
+    return {name: values[name] for name in include if name in values}
 
 
 def merge_to_state(model: BaseModel, write_keys: Iterable[str], state: State[Any]) -> State[Any]:
-    """The state, with these keys set from the model."""
+    """Return a new state in which the `write_keys` have the values of the model's fields."""
     return state.update(**model_to_dict(model, write_keys))

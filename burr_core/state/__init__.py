@@ -1,4 +1,8 @@
-"""The state of an application, and the operations on it."""
+"""The state of an application, and the operations that make one state from another.
+
+This module exports the public names. The package's other modules also copy states and find the
+changes between them, for the engine, the persisters and tracing.
+"""
 
 from burr_core.serde import register_field_serde
 from burr_core.serde.fields import FIELD_SERIALIZATION

@@ -1,4 +1,7 @@
-"""The immutable state of an application."""
+"""`State`, the immutable mapping that actions read and return, and its typing systems.
+
+A typing system lets users see a state as an object of their own type, such as a pydantic model.
+"""
 
 from __future__ import annotations
 
@@ -18,20 +21,27 @@ from burr_core.state.deltas import (
 )
 
 PRIOR_STEP = "__PRIOR_STEP"
+"""The state key that holds the name of the last action that completed."""
 SEQUENCE_ID = "__SEQUENCE_ID"
+"""The state key that holds the number of the current step."""
 
 DataT = TypeVar("DataT")
 
 
 def is_reserved(key: object) -> bool:
-    """Keys that start with two underscores belong to the runtime."""
+    """Return whether a key is reserved for the runtime, because it starts with two underscores."""
     return isinstance(key, str) and key[:2] == "__"
 
 
 class State(Mapping[str, Any], Generic[DataT]):
-    """A read-only mapping. Every operation returns a new state that shares unchanged values.
+    """An application's data, as a read-only mapping from keys to values.
 
-    Keys that start with two underscores belong to the runtime.
+    Each operation returns a new state, which shares the unchanged values with the old one. Keys
+    that start with two underscores are reserved for the runtime.
+
+    Args:
+        initial_values: The keys and values. The mapping is copied, but the values are not.
+        typing_system: The typing system that builds `data`. By default `data` is a plain dict.
     """
 
     def __init__(
@@ -40,16 +50,23 @@ class State(Mapping[str, Any], Generic[DataT]):
         typing_system: TypingSystem[DataT] | None = None,
     ) -> None:
         self._values = {} if initial_values is None else dict(initial_values)
-        self._typing: TypingSystem[Any] = _UNTYPED if typing_system is None else typing_system
+        if typing_system is None:
+            self._typing: TypingSystem[Any] = _DEFAULT_TYPING
+        else:
+            self._typing = typing_system
 
     def _holding(self, values: dict[str, Any]) -> State[DataT]:
-        """A state like this one that takes `values` as its own, uncopied."""
+        """Return a new state with this state's typing system, which uses `values` as its dict.
+
+        The dict is not copied, so the caller must not change it afterwards.
+        """
         state: State[DataT] = object.__new__(State)
         state._values = values
         state._typing = self._typing
         return state
 
-    def _after(self, operation: StateDelta) -> State[DataT]:
+    def _apply(self, operation: StateDelta) -> State[DataT]:
+        """Apply an operation to a shallow copy of the values, and return the new state."""
         values = self._values.copy()
         operation.validate(values)
         operation.apply_mutate(values)
@@ -57,29 +74,37 @@ class State(Mapping[str, Any], Generic[DataT]):
 
     @property
     def typing_system(self) -> TypingSystem[DataT]:
-        """What turns this state into `data`."""
+        """The typing system that converts this state to `data`."""
         return self._typing
 
     def with_typing_system(self, typing_system: TypingSystem[Any]) -> State[Any]:
-        """The same values, with `data` as that typing system builds it."""
+        """Return a state with the same values, whose `data` is built by `typing_system`."""
         return State(self._values, typing_system)
 
     @cached_property
     def data(self) -> DataT:
-        """The state as the typing system's type: a dict, or the user's model."""
+        """The state as an object of the typing system's type, such as a dict or a model."""
         return self.typing_system.construct_data(self)
 
     def apply_operation(self, operation: StateDelta) -> State[DataT]:
-        """A new state after a `StateDelta`, which gets copies of the keys that it names."""
-        touched = self.subset(*operation.reads(), *operation.writes())._values
-        return self._holding(self._values | own_copy(touched, records=True))._after(operation)
+        """Return the state that results from applying a `StateDelta` to this one.
+
+        The operation gets deep copies of the values in its `reads()` and `writes()`, so it can
+        edit those in place. Any error from its `validate` is passed on.
+        """
+        affected_values = self.subset(*operation.reads(), *operation.writes())._values
+        copies = own_copy(affected_values, records=True)
+        return self._holding(self._values | copies)._apply(operation)
 
     def get_all(self) -> dict[str, Any]:
-        """The keys and values as a new dict, the runtime's keys included. The values are shared."""
+        """Return a new dict of all the keys, including reserved ones. The values are not copied."""
         return self._values.copy()
 
     def serialize(self, **kwargs: Any) -> dict[str, Any]:
-        """The state as JSON data that `deserialize` turns back into equal values.
+        """Convert the state to JSON data, which `deserialize` turns back into equal values.
+
+        Args:
+            **kwargs: Keywords to pass to the serializers.
 
         Raises:
             SerdeError: A value has no serializer. The message names its key.
@@ -90,7 +115,11 @@ class State(Mapping[str, Any], Generic[DataT]):
 
     @classmethod
     def deserialize(cls, json_dict: Mapping[str, Any], **kwargs: Any) -> State[Any]:
-        """The state that `serialize` gave this data for. Keywords go to the deserializers.
+        """Rebuild a state from JSON data.
+
+        Args:
+            json_dict: The data that `serialize` returned.
+            **kwargs: Keywords to pass to the deserializers.
 
         Raises:
             SerdeError: A value cannot be rebuilt. The message names its key.
@@ -100,49 +129,80 @@ class State(Mapping[str, Any], Generic[DataT]):
         )
 
     def update(self, /, **updates: Any) -> State[DataT]:
-        """A new state with these keys set: `state.update(answer="yes")`."""
+        """Return a new state with the given keys set, as in `state.update(answer="yes")`."""
         return self._holding(self._values | updates)
 
     def append(self, /, **updates: Any) -> State[DataT]:
-        """A new state with one item added to each of these lists. A missing key starts a list.
+        """Return a new state with an item appended to each of the given lists.
+
+        Args:
+            **updates: The item to append for each key. A missing key starts as an empty list.
 
         Raises:
             ValueError: A key holds something other than a list.
         """
-        return self._after(AppendFields(updates))
+        return self._apply(AppendFields(updates))
 
     def extend(self, /, **updates: Iterable[Any]) -> State[DataT]:
-        """As `append`, with several items for each list."""
-        return self._after(ExtendFields(updates))
+        """Return a new state with several items appended to each of the given lists.
+
+        Args:
+            **updates: The items to append for each key. A missing key starts as an empty list.
+
+        Raises:
+            ValueError: A key holds something other than a list.
+        """
+        return self._apply(ExtendFields(updates))
 
     def increment(self, /, **updates: int) -> State[DataT]:
-        """A new state with these amounts added. A missing key counts as 0.
+        """Return a new state with an amount added to each of the given integers.
+
+        Args:
+            **updates: The amount to add for each key. A missing key starts at 0.
 
         Raises:
             ValueError: A key holds something other than an int.
         """
-        return self._after(IncrementFields(updates))
+        return self._apply(IncrementFields(updates))
 
     def wipe(
         self, delete: Iterable[str] | None = None, keep: Iterable[str] | None = None
     ) -> State[DataT]:
-        """A new state without the keys in `delete`, or with only those in `keep`. Pass one."""
-        named = keep if delete is None else delete
-        if named is None or (delete is not None and keep is not None):
+        """Return a new state with some keys removed.
+
+        Args:
+            delete: The keys to remove. A single string counts as one key.
+            keep: The keys to keep, in the same form. All other keys are removed.
+
+        Raises:
+            ValueError: Both arguments were given, or neither was.
+        """
+        given_keys = keep if delete is None else delete
+        if given_keys is None or (delete is not None and keep is not None):
             raise ValueError("wipe() takes exactly one of `delete` and `keep`.")
-        keys = {named} if isinstance(named, str) else set(named)
-        return self._after(
-            DeleteField(list(self._values.keys() - keys if delete is None else keys))
-        )
+        keys = {given_keys} if isinstance(given_keys, str) else set(given_keys)
+        if keep is not None:
+            return self._apply(DeleteField(list(self._values.keys() - keys)))
+        return self._apply(DeleteField(list(keys)))
 
     def merge(self, other: State[Any]) -> State[DataT]:
-        """A new state with the keys of both. Where both have a key, the other's value wins."""
+        """Return a new state with the keys of both states. For a key in both, `other` wins."""
         return self._holding(self._values | other._values)
 
     def subset(self, *keys: str, ignore_missing: bool = True) -> State[DataT]:
-        """A new state with only these keys. A missing one raises KeyError unless it is ignored."""
+        """Return a new state with only the given keys.
+
+        Args:
+            *keys: The keys to keep.
+            ignore_missing: Whether to skip the keys that the state does not have.
+
+        Raises:
+            KeyError: A key is missing, and `ignore_missing` is False.
+        """
         values = self._values
-        return self._holding({k: values[k] for k in keys if k in values or not ignore_missing})
+        return self._holding(
+            {key: values[key] for key in keys if key in values or not ignore_missing}
+        )
 
     def __getitem__(self, key: str) -> Any:
         try:
@@ -154,7 +214,7 @@ class State(Mapping[str, Any], Generic[DataT]):
             ) from None
 
     def get(self, key: str, default: Any = None) -> Any:
-        """The value of the key, or the default if the state lacks it."""
+        """Return the value of `key`, or `default` if the state does not have that key."""
         return self._values.get(key, default)
 
     def __contains__(self, key: object) -> bool:
@@ -167,7 +227,7 @@ class State(Mapping[str, Any], Generic[DataT]):
         return iter(self._values)
 
     def keys(self) -> list[str]:  # type: ignore[override]
-        """The keys as a list, the runtime's included."""
+        """Return a list of all the keys, including reserved ones."""
         return list(self._values)
 
     def __repr__(self) -> str:
@@ -175,38 +235,38 @@ class State(Mapping[str, Any], Generic[DataT]):
 
 
 class TypingSystem(abc.ABC, Generic[DataT]):
-    """Converts between a `State` and the type that `State.data` returns."""
+    """A converter between a `State` and the typed object that `State.data` returns."""
 
     @abc.abstractmethod
     def state_type(self) -> type[DataT]:
-        """The type of `State.data`."""
+        """Return the type of `State.data`."""
 
     @abc.abstractmethod
     def state_pre_action_run_type(self, action: Any, graph: Any) -> type[DataT]:
-        """The type of the part of the state that the action reads."""
+        """Return the type of the part of the state that `action` reads."""
 
     @abc.abstractmethod
     def state_post_action_run_type(self, action: Any, graph: Any) -> type[DataT]:
-        """The type of the part of the state that the action writes."""
+        """Return the type of the part of the state that `action` writes."""
 
     @abc.abstractmethod
     def construct_data(self, state: State[Any]) -> DataT:
-        """The state as a value of that type."""
+        """Convert a state to an object of the type that `state_type` returns."""
 
     @abc.abstractmethod
     def construct_state(self, data: DataT) -> State[DataT]:
-        """The state that holds this value."""
+        """Convert a typed object to a state. This is the reverse of `construct_data`."""
 
     def former_keys(self) -> Mapping[str, str]:
-        """Keys that a stored state may have, each with the name that it goes by today."""
+        """Map each old key that a stored state may still have to the key's current name."""
         return {}
 
     def validate_state(self, state: State[Any]) -> None:
-        """Raise if the state does not fit the type."""
+        """Raise an error if `state` does not fit the type. The runtime does not call this."""
 
 
 class DictBasedTypingSystem(TypingSystem[dict[str, Any]]):
-    """The default: `State.data` is a plain dict."""
+    """The default typing system, in which `State.data` is a plain dict."""
 
     def state_type(self) -> type[dict[str, Any]]:
         return dict
@@ -224,4 +284,4 @@ class DictBasedTypingSystem(TypingSystem[dict[str, Any]]):
         return State(data, self)
 
 
-_UNTYPED = DictBasedTypingSystem()
+_DEFAULT_TYPING = DictBasedTypingSystem()

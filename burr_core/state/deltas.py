@@ -1,4 +1,7 @@
-"""The operations that lead from one state to the next."""
+"""`StateDelta`, an object that describes a change to a state, and its built-in subclasses.
+
+Methods such as `State.append` apply the built-in deltas. Users can define their own.
+"""
 
 from __future__ import annotations
 
@@ -15,42 +18,49 @@ class StateDelta(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def name(cls) -> str:
-        """A word for this kind of change, such as `append`."""
+        """Return a short name for this kind of change, such as "append"."""
 
     @abc.abstractmethod
     def reads(self) -> list[str]:
-        """The keys that it needs."""
+        """Return the state keys that the change reads."""
 
     @abc.abstractmethod
     def writes(self) -> list[str]:
-        """The keys that it sets."""
+        """Return the state keys that the change sets."""
 
     @abc.abstractmethod
     def apply_mutate(self, inputs: dict[str, Any]) -> None:
-        """Make the change in `inputs`, a private copy of the state's values."""
+        """Apply the change in place to `inputs`, which is a copy of the state's dict."""
 
     def validate(self, input_state: Mapping[str, Any]) -> None:  # noqa: B027
-        """Raise if the change does not fit the state."""
+        """Raise an error if the change cannot be applied. This runs before `apply_mutate`."""
 
     def serialize(self) -> dict[str, Any]:
+        """Return the fields of this dataclass as a dict."""
         return dataclasses.asdict(self)  # type: ignore[call-overload,no-any-return]
 
     def base_serialize(self) -> dict[str, Any]:
+        """Return a dict with the change's "name", and its serialized fields under "operation"."""
         return {"name": self.name(), "operation": self.serialize()}
 
     @classmethod
     def deserialize(cls, json_dict: dict[str, Any]) -> StateDelta:
+        """Create a change from the dict that `serialize` returned."""
         return cls(**json_dict)
 
     def base_deserialize(self, json_dict: dict[str, Any]) -> StateDelta:
+        """Create a change of the same class, as `deserialize` does."""
         return self.deserialize(json_dict)
 
 
 @dataclasses.dataclass
 class _FieldsDelta(StateDelta):
+    """A change that has one argument in `values` for each state key that it affects."""
+
     values: Mapping[str, Any]
 
-    _needs = object  # the type that a value already in the state must have
+    # If the state already has one of the keys, its value must be of this type.
+    _required_type = object
 
     def reads(self) -> list[str]:
         return list(self.values)
@@ -60,15 +70,15 @@ class _FieldsDelta(StateDelta):
 
     def validate(self, input_state: Mapping[str, Any]) -> None:
         for key in self.values:
-            if key in input_state and not isinstance(input_state[key], self._needs):
+            if key in input_state and not isinstance(input_state[key], self._required_type):
                 raise ValueError(
                     f"Cannot {self.name()} {key!r}: it holds a {type(input_state[key]).__name__}, "
-                    f"not a {self._needs.__name__}. Use update() to replace it."
+                    f"not a {self._required_type.__name__}. Use update() to replace it."
                 )
 
 
 class SetFields(_FieldsDelta):
-    """Sets each key to its value, as `State.update` does."""
+    """A change that sets each key to a value, as `State.update` does."""
 
     @classmethod
     def name(cls) -> str:
@@ -79,9 +89,9 @@ class SetFields(_FieldsDelta):
 
 
 class AppendFields(_FieldsDelta):
-    """Adds one item to each key's list, as `State.append` does."""
+    """A change that appends one item to each key's list, as `State.append` does."""
 
-    _needs = list
+    _required_type = list
 
     @classmethod
     def name(cls) -> str:
@@ -89,14 +99,15 @@ class AppendFields(_FieldsDelta):
 
     def apply_mutate(self, inputs: dict[str, Any]) -> None:
         for key, item in self.values.items():
+            # The previous state shares this list, so it must not be edited in place.
             inputs[key] = copy.copy(inputs.get(key, []))
             inputs[key].append(item)
 
 
 class ExtendFields(_FieldsDelta):
-    """Adds several items to each key's list, as `State.extend` does."""
+    """A change that appends several items to each key's list, as `State.extend` does."""
 
-    _needs = list
+    _required_type = list
 
     @classmethod
     def name(cls) -> str:
@@ -104,14 +115,15 @@ class ExtendFields(_FieldsDelta):
 
     def apply_mutate(self, inputs: dict[str, Any]) -> None:
         for key, items in self.values.items():
+            # The previous state shares this list, so it must not be edited in place.
             inputs[key] = copy.copy(inputs.get(key, []))
             inputs[key].extend(items)
 
 
 class IncrementFields(_FieldsDelta):
-    """Adds an amount to each key's number, as `State.increment` does."""
+    """A change that adds an amount to each key's integer, as `State.increment` does."""
 
-    _needs = int
+    _required_type = int
 
     @classmethod
     def name(cls) -> str:
@@ -119,12 +131,15 @@ class IncrementFields(_FieldsDelta):
 
     def apply_mutate(self, inputs: dict[str, Any]) -> None:
         for key, amount in self.values.items():
-            inputs[key] = inputs[key] + amount if key in inputs else amount
+            if key in inputs:
+                inputs[key] = inputs[key] + amount
+            else:
+                inputs[key] = amount
 
 
 @dataclasses.dataclass
 class DeleteField(StateDelta):
-    """Removes these keys, as `State.wipe` does."""
+    """A change that removes the given keys, as `State.wipe` does."""
 
     keys: list[str]
 
