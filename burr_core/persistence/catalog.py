@@ -13,6 +13,10 @@ from burr_core.persistence.base import BaseStatePersister, PersistedStateData, i
 AppKey = tuple[str, str]
 """The partition key and the app id, which together identify an app in a store."""
 
+# A user may keep an `AppSummary` in a state, and a stored named tuple records a checksum of the
+# text of each annotation. So `AppSummary.spawned_by` must be annotated with exactly this name.
+App = AppKey
+
 
 class AppSummary(NamedTuple):
     """A description of a stored app and its newest step, without the state.
@@ -33,7 +37,7 @@ class AppSummary(NamedTuple):
     position: str
     status: str
     created_at: str
-    spawned_by: AppKey | None = None
+    spawned_by: App | None = None
 
 
 class CatalogPersister(BaseStatePersister):
