@@ -3,8 +3,8 @@
 The guard protects against accidents. It is not a sandbox.
 """
 
-from burr_otel.replay.guard.session import Guard as Guard
-from burr_otel.replay.guard.session import guard_until_exit as guard_until_exit
+from burr_otel.replay.guard.activation import Guard as Guard
+from burr_otel.replay.guard.activation import guard_until_exit as guard_until_exit
 from burr_otel.replay.guard.stops import SideEffectStopped as SideEffectStopped
 from burr_otel.replay.guard.stops import Stop as Stop
 from burr_otel.replay.guard.stops import stop_behind as stop_behind

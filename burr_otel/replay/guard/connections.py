@@ -14,7 +14,7 @@ import wrapt
 
 from burr_otel.replay.guard import callers
 from burr_otel.replay.guard.audit import address_in_words
-from burr_otel.replay.guard.patching import check_before
+from burr_otel.replay.guard.patches import check_before
 from burr_otel.replay.guard.stops import is_scratch, stop, stop_if_for_a_step, unguarded
 
 _OPENS_ANOTHER_DATABASE = re.compile(r"(?i)(?:^|;)\s*(?:attach\b(?!.*:memory:)|vacuum\b.*\binto\b)")

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from burr_otel.replay.guard import audit
-from burr_otel.replay.guard.patching import check_before
+from burr_otel.replay.guard.patches import check_before
 from burr_otel.replay.guard.stops import guarding_session, stop
 
 _FILE_TYPES = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO})

@@ -9,9 +9,9 @@ import sys
 import tempfile
 from collections.abc import Collection, Iterator
 
-from burr_otel.replay.guard import audit, connections, handing_on, open_files
-from burr_otel.replay.guard.interrupting import interrupting_stopped_steps
+from burr_otel.replay.guard import audit, background_work, connections, open_files
 from burr_otel.replay.guard.stops import Owner, Session, Step, Stop, owned_by, sessions, unguarded
+from burr_otel.replay.guard.watchdog import interrupting_stopped_steps
 
 _until_exit: list[contextlib.ExitStack] | None = None
 
@@ -34,7 +34,7 @@ def _install() -> None:
     """Install the checks, once. An audit hook cannot be removed, so they stay, and do nothing."""
     sys.addaudithook(audit.on_audit_event)
     connections.install()
-    handing_on.install()
+    background_work.install()
     open_files.install()
 
 
@@ -100,7 +100,7 @@ class Guard:
                 if isinstance(error, KeyboardInterrupt) or not step.stops:
                     raise
             step.is_running = False
-            handing_on.wait_for_unfinished_work(step)
+            background_work.wait_for_unfinished_work(step)
         finally:
             self._session.step = None
 

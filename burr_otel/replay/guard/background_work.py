@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from burr_otel.replay.guard import callers
-from burr_otel.replay.guard.patching import check_before, replace
+from burr_otel.replay.guard.patches import check_before, replace
 from burr_otel.replay.guard.stops import (
     UNGUARDED,
     Owner,
