@@ -1,6 +1,13 @@
 """Stops the side effects of a user's code while it is replayed, and lists what was stopped.
 
-The guard protects against accidents. It is not a sandbox.
+A replay runs the user's real actions again. Without the guard, an action that sends a payment or
+writes a file would do so a second time. The guard protects against accidents. It is not a sandbox.
+
+- `activation.py` has `Guard`, which turns everything else on and off.
+- `audit.py`, `connections.py` and `open_files.py` detect side effects, with help from `patches.py`.
+- `stops.py` decides whether a side effect is stopped, using `callers.py` to read the call stack.
+- `background_work.py` follows a step's work into threads, executors, tasks and queues.
+- `watchdog.py` interrupts a step that hangs after one of its side effects was stopped.
 """
 
 from burr_otel.replay.guard.activation import Guard as Guard

@@ -1,4 +1,9 @@
-"""Follows a step's work into threads, executors, tasks and queues, and waits for it to end."""
+"""Tracks the work that a replayed step passes to threads, thread pools, asyncio tasks and queues.
+
+A side effect in such work must be reported for the step that caused it. So the patches here give
+each new thread, job and task an `Owner`, which names the step and the user's line that started it.
+They also record the work on the step, so that the guard can wait for it when the step ends.
+"""
 
 from __future__ import annotations
 
@@ -12,131 +17,173 @@ from collections.abc import Callable
 from typing import Any
 
 from burr_otel.replay.guard import callers
-from burr_otel.replay.guard.patches import check_before, replace
+from burr_otel.replay.guard.patches import check_before, force_setattr
 from burr_otel.replay.guard.stops import (
     UNGUARDED,
+    GuardedStep,
     Owner,
     SideEffectStopped,
-    Step,
     current_owner,
     owned_by,
     stop,
-    stopped_readers,
+    stopped_consumers,
 )
 
 _SECONDS_FOR_UNFINISHED_WORK = 1.0
-_SECONDS_FOR_A_CONSUMER = 0.05
+_SECONDS_BETWEEN_QUEUE_CHECKS = 0.05
+# Frames of these modules are on the stack between the caller of `put` and the check.
 _QUEUE_MODULES = "queue.", "burr_otel.replay.guard."
-_POOLS = "concurrent.futures.", "multiprocessing.pool"
+_THREAD_POOL_MODULES = "concurrent.futures.", "multiprocessing.pool"
 
 
 def install() -> None:
-    """Patch the ways in which code hands work on. Outside a replay they work as before."""
-    for kind, name, wrapper in (
+    """Patch the methods that start background work. Outside a replay they behave as before."""
+    for patched_class, method_name, replacement in (
         (threading.Thread, "start", _start_thread),
-        (concurrent.futures.ThreadPoolExecutor, "submit", _submit),
+        (concurrent.futures.ThreadPoolExecutor, "submit", _submit_to_pool),
         (asyncio.BaseEventLoop, "create_task", _create_task),
     ):
-        replace(kind, name, _only_with_an_owner(getattr(kind, name), wrapper))
-    check_before(queue.SimpleQueue, "put put_nowait", _note_queue)
-    for queue_kind in (queue.Queue, queue.PriorityQueue, queue.LifoQueue):
-        check_before(queue_kind, "_put", _note_queue)  # The agent may hold the original `put`.
+        original = getattr(patched_class, method_name)
+        force_setattr(patched_class, method_name, _replace_when_owned(original, replacement))
+    check_before(queue.SimpleQueue, "put put_nowait", _record_queue_put)
+    # The agent may already hold a reference to the original `put`, so `_put` is patched instead.
+    for queue_class in (queue.Queue, queue.PriorityQueue, queue.LifoQueue):
+        check_before(queue_class, "_put", _record_queue_put)
 
 
-def _only_with_an_owner(original: Any, wrapper: Callable[..., Any]) -> Callable[..., Any]:
+def _replace_when_owned(original: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a method that calls `replacement(original, owner, ...)` if its caller has an owner.
+
+    For any other caller, the method just calls `original`.
+    """
+
     @functools.wraps(original)
     def method(*args: Any, **kwargs: Any) -> Any:
-        current = current_owner()
-        if current is None:
+        owner = current_owner()
+        if owner is None:
             return original(*args, **kwargs)
-        return wrapper(original, current, *args, **kwargs)
+        return replacement(original, owner, *args, **kwargs)
 
     return method
 
 
-def _heir(current: Owner, is_telemetry: bool = False) -> Owner | None:
-    """Return the owner of work that the current code hands on. Only a step is inherited."""
-    if current.step is None:
+def _owner_for_new_work(parent: Owner, is_telemetry: bool = False) -> Owner | None:
+    """Return the owner for work that the current code starts, given that code's own owner.
+
+    The work inherits the parent's step. It does not inherit `UNGUARDED`, and gets no owner then.
+    """
+    if parent.step is None:
         return None
-    line = callers.users_line(current.step.session.agent_packages)
-    is_telemetry |= current.is_telemetry and line is None
-    return Owner(current.step, line or current.line, is_telemetry)
+    line = callers.innermost_user_line(parent.step.session.agent_packages)
+    # Work that telemetry starts is telemetry too, unless user code is involved.
+    is_telemetry |= parent.is_telemetry and line is None
+    return Owner(parent.step, line or parent.line, is_telemetry)
 
 
-def _start_thread(start: Any, current: Owner, thread: Any) -> None:
-    # A pool's thread serves others later, so it has no owner. Each piece of its work has one.
-    work = callers.work_of(thread)
-    is_a_pools = str(getattr(work, "__module__", "")).startswith(_POOLS)
-    arguments = [*getattr(thread, "_args", ()), *getattr(thread, "_kwargs", {}).values()]
-    heir = None if is_a_pools else _heir(current, callers.is_own_work_of_telemetry(work, arguments))
-    if heir is not None and heir.step is not None and not heir.is_telemetry:
-        heir.step.threads.append(thread)
-    run = thread.run
+def _start_thread(original_start: Any, parent: Owner, thread: Any) -> None:
+    """Start `thread` so that it runs on behalf of the parent's step."""
+    function = callers.thread_function(thread)
+    is_pool_worker = str(getattr(function, "__module__", "")).startswith(_THREAD_POOL_MODULES)
+    if is_pool_worker:
+        # A pool's thread will later serve other callers. Each of its jobs gets an owner instead.
+        owner = None
+    else:
+        arguments = [*getattr(thread, "_args", ()), *getattr(thread, "_kwargs", {}).values()]
+        owner = _owner_for_new_work(parent, callers.is_telemetry_work(function, arguments))
+    if owner is not None and owner.step is not None and not owner.is_telemetry:
+        owner.step.threads.append(thread)
+    original_run = thread.run
 
-    def run_for_its_owner() -> None:
-        del thread.run
+    def run_with_owner() -> None:
+        del thread.run  # This removes the override that is set below.
         try:
-            with owned_by(heir):
-                run()
-        except BaseException as error:  # A stop is reported, so its aftermath need not be printed.
-            has_stops = heir is not None and heir.step is not None and heir.step.stops
-            if not (has_stops or isinstance(error, SideEffectStopped)):
+            with owned_by(owner):
+                original_run()
+        except BaseException as error:
+            # The replay reports each stop, so an error that follows one needs no traceback.
+            step_has_stops = owner is not None and owner.step is not None and owner.step.stops
+            if not (step_has_stops or isinstance(error, SideEffectStopped)):
                 raise
 
-    thread.run = run_for_its_owner
-    start(thread)
+    thread.run = run_with_owner
+    original_start(thread)
 
 
-def _submit(submit: Any, current: Owner, pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
-    is_telemetry = callers.is_own_work_of_telemetry(work, [*args, *kwargs.values()])
-    step, heir = current.step, _heir(current, is_telemetry)
-    if step is not None and callers.is_allowed_caller(step.session.agent_packages):
-        heir = UNGUARDED
+def _submit_to_pool(
+    original_submit: Any, parent: Owner, pool: Any, function: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Submit a job to a thread pool so that it runs on behalf of the parent's step."""
+    is_telemetry = callers.is_telemetry_work(function, [*args, *kwargs.values()])
+    owner = _owner_for_new_work(parent, is_telemetry)
+    # A caller that may have side effects, such as a log handler, may have them in a pool too.
+    if parent.step is not None and callers.is_allowed_caller(parent.step.session.agent_packages):
+        owner = UNGUARDED
 
-    def run_for_its_owner() -> Any:
-        with owned_by(heir):
-            return work(*args, **kwargs)
+    def run_with_owner() -> Any:
+        with owned_by(owner):
+            return function(*args, **kwargs)
 
-    future = submit(pool, run_for_its_owner)
-    if heir is not None and heir.step is not None and not heir.is_telemetry:
-        heir.step.futures.append(future)
+    future = original_submit(pool, run_with_owner)
+    if owner is not None and owner.step is not None and not owner.is_telemetry:
+        owner.step.futures.append(future)
     return future
 
 
-def _create_task(create_task: Any, current: Owner, *args: Any, **kwargs: Any) -> Any:
-    with owned_by(_heir(current) or current):  # The task copies the context.
-        return create_task(*args, **kwargs)
+def _create_task(original_create_task: Any, parent: Owner, *args: Any, **kwargs: Any) -> Any:
+    """Create an asyncio task that knows which line of the user's code created it."""
+    # The task copies the current context, and the owner with it.
+    with owned_by(_owner_for_new_work(parent) or parent):
+        return original_create_task(*args, **kwargs)
 
 
-def _note_queue(target: Any, *arguments: Any) -> None:
-    """Note a queue that a step fills, since an older thread may be reading it."""
-    current = current_owner()
-    if current is None or current.step is None or current.is_telemetry:
+def _record_queue_put(target_queue: Any, *unused: Any) -> None:
+    """Record that a step is putting an item into a queue.
+
+    The queue's consumer may be a thread from before the replay, which has no owner. This record
+    lets `stop` report that thread's side effects for the step.
+    """
+    owner = current_owner()
+    if owner is None or owner.step is None or owner.is_telemetry:
         return
-    step = current.step.session.step or current.step
-    packages = step.session.agent_packages
-    outside = (pair for pair in callers.stack() if not pair[0].startswith(_QUEUE_MODULES))
-    module, caller = next(outside, ("", None))
-    if caller is None or module.startswith("concurrent.futures.") or callers.is_telemetry(module):
+    step = owner.step.session.current_step or owner.step
+    agent_packages = step.session.agent_packages
+
+    outer_frames = (
+        (module, frame)
+        for module, frame in callers.stack()
+        if not module.startswith(_QUEUE_MODULES)
+    )
+    caller_module, caller = next(outer_frames, ("", None))
+    if caller is None:
         return
-    if callers.is_allowed_caller(packages):
+    # A thread pool's own queue needs no record, because `_submit_to_pool` tracks its jobs.
+    is_thread_pool = caller_module.startswith("concurrent.futures.")
+    if is_thread_pool or callers.is_telemetry_module(caller_module):
         return
-    reader, effect = stopped_readers.get(target, (None, ""))
-    if reader is not None and not reader.is_alive():  # The step would wait for it for ever.
+    if callers.is_allowed_caller(agent_packages):
+        return
+
+    # If an earlier stop ended the consumer, the step could wait for it forever. So the step is
+    # stopped now, with the effect that the consumer attempted then.
+    consumer, effect = stopped_consumers.get(target_queue, (None, ""))
+    if consumer is not None and not consumer.is_alive():
         stop(effect)
-    step.queues[target] = callers.users_line(packages) or current.line
-    if module == "multiprocessing.pool." or callers.is_user_code(caller, packages):
-        step.own_queues.add(target)
+    step.queues[target_queue] = callers.innermost_user_line(agent_packages) or owner.line
+    # A `multiprocessing` thread pool queues the user's jobs, so its queue counts as the user's.
+    if caller_module == "multiprocessing.pool." or callers.is_user_code(caller, agent_packages):
+        step.user_queues.add(target_queue)
 
 
-def wait_for_unfinished_work(step: Step) -> None:
-    """Give the work that a step did not wait for a moment, so that its effects are on the list."""
+def wait_for_unfinished_work(step: GuardedStep) -> None:
+    """Wait briefly for a step's background work, so that its side effects get into `step.stops`."""
     deadline = time.monotonic() + _SECONDS_FOR_UNFINISHED_WORK
-    for target in list(step.own_queues):
-        threading.Event().wait(_SECONDS_FOR_A_CONSUMER)
-        while not target.empty() and time.monotonic() < deadline:
-            threading.Event().wait(_SECONDS_FOR_A_CONSUMER)
-    for thread in step.threads:  # These lists may grow meanwhile.
+    for user_queue in list(step.user_queues):
+        # Even if the queue is empty, its consumer may still be processing the last item.
+        threading.Event().wait(_SECONDS_BETWEEN_QUEUE_CHECKS)
+        while not user_queue.empty() and time.monotonic() < deadline:
+            threading.Event().wait(_SECONDS_BETWEEN_QUEUE_CHECKS)
+    # These two lists are not copied, because running work may add to them during the loops.
+    for thread in step.threads:
         if thread.is_alive():
             thread.join(max(0, deadline - time.monotonic()))
     for future in step.futures:

@@ -1,4 +1,8 @@
-"""Stops what audit hooks miss: connections that are open already, C drivers and process pools."""
+"""Patches libraries to stop the network, database and process traffic that raises no audit event.
+
+An audit hook sees Python open a connection. It does not see a connection being used that was open
+before the replay, a driver written in C, or work being sent to a process that already exists.
+"""
 
 from __future__ import annotations
 
@@ -13,110 +17,140 @@ from typing import Any
 import wrapt
 
 from burr_otel.replay.guard import callers
-from burr_otel.replay.guard.audit import address_in_words
+from burr_otel.replay.guard.audit import describe_address
 from burr_otel.replay.guard.patches import check_before
-from burr_otel.replay.guard.stops import is_scratch, stop, stop_if_for_a_step, unguarded
+from burr_otel.replay.guard.stops import may_change_file, stop, stop_if_owned, unguarded
 
+# This matches SQL that opens a second database file, such as `ATTACH 'other.db' AS other` or
+# `VACUUM INTO 'copy.db'`. It does not match `ATTACH ':memory:' AS other`.
 _OPENS_ANOTHER_DATABASE = re.compile(r"(?i)(?:^|;)\s*(?:attach\b(?!.*:memory:)|vacuum\b.*\binto\b)")
 
 
 def install() -> None:
-    """Patch each library now if it is loaded, and else when it is imported."""
-    for module, patch in _PATCHES.items():
-        wrapt.register_post_import_hook(patch, module)
+    """Patch each library that is already imported, and the others when they are imported."""
+    for module_name, patch in _PATCHES_BY_MODULE.items():
+        wrapt.register_post_import_hook(patch, module_name)
 
 
-def _always(effect: str) -> Callable[..., None]:
-    return lambda *arguments: stop(effect)
+def _stop_every_call(effect: str) -> Callable[..., None]:
+    """Return a check that ignores a call's arguments and stops the call as `effect`."""
+    return lambda *unused: stop(effect)
 
 
-def _send(connection: socket.socket, *arguments: Any) -> None:
+def _check_socket_send(connection: socket.socket, *unused: Any) -> None:
+    """Stop data from being sent, except through the socket pair that wakes an event loop."""
     peer = None
     with contextlib.suppress(OSError):
         peer = connection.getpeername()
-    # An event loop wakes itself through a socket pair, whose ends have no name except on Windows.
-    is_a_pair = peer == "" and connection.getsockname() == ""
-    if not is_a_pair and all(f.f_code.co_name != "_write_to_self" for _, f in callers.stack()):
-        stop(f"send data to {address_in_words(peer)}")
+    is_socket_pair = peer == "" and connection.getsockname() == ""
+    if is_socket_pair:
+        return
+    # On Windows the ends of a pair do have addresses, so asyncio's method is recognized instead.
+    if any(frame.f_code.co_name == "_write_to_self" for _, frame in callers.stack()):
+        return
+    stop(f"send data to {describe_address(peer)}")
 
 
-def _use_sqlite(user: Any, statement: Any = None, *arguments: Any) -> None:
-    """Check a call on a connection or a cursor. The second argument of `backup` is a connection."""
-    if isinstance(statement, str) and _OPENS_ANOTHER_DATABASE.search(statement):
+def _check_sqlite_call(receiver: Any, first_argument: Any = None, *unused: Any) -> None:
+    """Stop a SQLite call, unless its databases are all in memory or in the scratch folder.
+
+    Args:
+        receiver: The connection or cursor whose method is called.
+        first_argument: Usually the SQL. For `backup`, it is the connection that is written to.
+        unused: The call's other arguments.
+    """
+    if isinstance(first_argument, str) and _OPENS_ANOTHER_DATABASE.search(first_argument):
         stop("open another SQLite database")
-    connections = [one for one in (user, statement) if isinstance(one, sqlite3.Connection)]
-    for connection in connections or [user.connection]:
+    connections = [
+        value for value in (receiver, first_argument) if isinstance(value, sqlite3.Connection)
+    ]
+    if not connections:  # The receiver is a cursor.
+        connections = [receiver.connection]
+    for connection in connections:
         with unguarded():
             databases = sqlite3.Cursor(connection).execute("PRAGMA database_list").fetchall()
         for _, _, path in databases:
-            if path and not is_scratch(path):
+            if path and not may_change_file(path):
                 stop(f"use the SQLite database {os.fsdecode(path)}")
 
 
-def _hand_to_a_process(channel: Any, *arguments: Any) -> None:
-    if type(channel).__name__ != "ThreadPool":
-        stop_if_for_a_step("hand work to another process")
+def _check_process_handoff(pool_or_channel: Any, *unused: Any) -> None:
+    # `ThreadPool` inherits the patched methods of `multiprocessing.Pool`, but only uses threads.
+    if type(pool_or_channel).__name__ != "ThreadPool":
+        stop_if_owned("hand work to another process")
 
 
-def _write_to_a_process(channel: Any, *arguments: Any) -> None:
-    # A pool's work is checked when it is submitted. Even a pool of threads has such a pipe.
+def _check_pipe_send(pipe: Any, *unused: Any) -> None:
+    # A pool's own pipes are exempt, because its work is checked when it is submitted. Even a
+    # `ThreadPool` writes to such a pipe.
     if all(module != "multiprocessing.pool." for module, _ in callers.stack()):
-        _hand_to_a_process(channel)
+        _check_process_handoff(pipe)
 
 
 def _patch_sqlite(module: Any) -> None:
-    statements = "execute executemany executescript"
-    check_before(module.Connection, f"{statements} backup blobopen", _use_sqlite)
-    check_before(module.Cursor, statements, _use_sqlite)
+    execute_methods = "execute executemany executescript"
+    check_before(module.Connection, f"{execute_methods} backup blobopen", _check_sqlite_call)
+    check_before(module.Cursor, execute_methods, _check_sqlite_call)
 
 
 def _patch_psycopg(module: Any) -> None:
-    for connection in (module.Connection, module.AsyncConnection):
-        check_before(connection, "connect wait", _always("use PostgreSQL"))  # All I/O is in `wait`.
+    # All the I/O of an open psycopg connection goes through its `wait` method.
+    for connection_class in (module.Connection, module.AsyncConnection):
+        check_before(connection_class, "connect wait", _stop_every_call("use PostgreSQL"))
 
 
 def _patch_psycopg2(module: Any) -> None:
-    check = _always("use PostgreSQL")
+    check = _stop_every_call("use PostgreSQL")
     check_before(module, "_connect", check)
-    statements = "execute executemany callproc copy_from copy_to copy_expert"
-    check_before(module.extensions.cursor, statements, check)
+    cursor_methods = "execute executemany callproc copy_from copy_to copy_expert"
+    check_before(module.extensions.cursor, cursor_methods, check)
 
 
 def _patch_grpc(module: Any) -> None:
-    for name, kind in vars(module).items():
+    # Each method of a gRPC stub is an instance of a class like `_UnaryUnaryMultiCallable`.
+    for name, member in vars(module).items():
         if name.endswith("MultiCallable"):
-            own = {"__call__", "with_call", "future"} & vars(kind).keys()
-            check_before(kind, " ".join(own), _always("make a gRPC call"))
+            own_methods = {"__call__", "with_call", "future"} & vars(member).keys()
+            check_before(member, " ".join(own_methods), _stop_every_call("make a gRPC call"))
 
 
 def _patch_uvloop(module: Any) -> None:
-    network = (
+    network_methods = (
         "getaddrinfo create_connection create_unix_connection create_datagram_endpoint "
         "sock_connect sock_sendall"
     )
-    check_before(module.Loop, network, _always("connect to a server"))
-    check_before(module.Loop, "subprocess_exec subprocess_shell", _always("start a process"))
-    check_before(module.loop.UVStream, "write writelines", _always("send data to a server"))
+    process_methods = "subprocess_exec subprocess_shell"
+    stream_class = module.loop.UVStream
+    check_before(module.Loop, network_methods, _stop_every_call("connect to a server"))
+    check_before(module.Loop, process_methods, _stop_every_call("start a process"))
+    check_before(stream_class, "write writelines", _stop_every_call("send data to a server"))
 
 
-def _methods(kind: str, names: str, check: Callable[..., None]) -> Callable[[Any], None]:
-    return lambda module: check_before(getattr(module, kind), names, check)
+def _class_patch(
+    class_name: str, method_names: str, check: Callable[..., None]
+) -> Callable[[Any], None]:
+    """Return a function that takes a module, and adds `check` to methods of one of its classes."""
+    return lambda module: check_before(getattr(module, class_name), method_names, check)
 
 
-_PATCHES: dict[str, Callable[[Any], None]] = {
-    "socket": _methods("socket", "send sendall sendfile sendmsg", _send),
-    "ssl": _methods("SSLSocket", "send write", _send),
+_PATCHES_BY_MODULE: dict[str, Callable[[Any], None]] = {
+    "socket": _class_patch("socket", "send sendall sendfile sendmsg", _check_socket_send),
+    "ssl": _class_patch("SSLSocket", "send write", _check_socket_send),
     "sqlite3": _patch_sqlite,
     "psycopg": _patch_psycopg,
     "psycopg2": _patch_psycopg2,
     "grpc._channel": _patch_grpc,
     "grpc.aio._channel": _patch_grpc,
     "uvloop": _patch_uvloop,
-    "multiprocessing.process": _methods("BaseProcess", "start", _always("start a process")),
-    "multiprocessing.connection": _methods("Connection", "send send_bytes", _write_to_a_process),
-    "multiprocessing.queues": _methods("Queue", "put", _hand_to_a_process),
-    "multiprocessing.pool": _methods(
-        "Pool", "apply_async _map_async imap imap_unordered", _hand_to_a_process
+    "multiprocessing.process": _class_patch(
+        "BaseProcess", "start", _stop_every_call("start a process")
     ),
-    "concurrent.futures.process": _methods("ProcessPoolExecutor", "submit", _hand_to_a_process),
+    "multiprocessing.connection": _class_patch("Connection", "send send_bytes", _check_pipe_send),
+    "multiprocessing.queues": _class_patch("Queue", "put", _check_process_handoff),
+    "multiprocessing.pool": _class_patch(
+        "Pool", "apply_async _map_async imap imap_unordered", _check_process_handoff
+    ),
+    "concurrent.futures.process": _class_patch(
+        "ProcessPoolExecutor", "submit", _check_process_handoff
+    ),
 }

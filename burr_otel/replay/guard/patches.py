@@ -1,4 +1,4 @@
-"""Puts a check in front of a library's functions and methods."""
+"""Helpers that patch a library's functions and methods, so that the guard checks each call."""
 
 from __future__ import annotations
 
@@ -11,23 +11,24 @@ from typing import Any
 from burr_otel.replay.guard.stops import guarding_session
 
 
-def check_before(holder: Any, names: str, check: Callable[..., None]) -> None:
-    """Call `check` with the positional arguments of each guarded call of these functions.
+def check_before(target: Any, function_names: str, check: Callable[..., None]) -> None:
+    """Patch functions so that `check` runs first whenever guarded code calls one of them.
 
     Args:
-        holder: A module or a class.
-        names: Its functions, separated by spaces. One that it lacks is passed over.
-        check: It raises to stop the call.
+        target: The module or class that has the functions.
+        function_names: Their names, separated by spaces. A name that `target` lacks is skipped.
+        check: A function that gets the call's positional arguments, including `self`. It prevents
+            the call by raising an exception.
     """
-    for name in names.split():
-        own = vars(holder).get(name)
-        if isinstance(own, classmethod):
-            replace(holder, name, classmethod(_checked(own.__func__, check)))
-        elif hasattr(holder, name):
-            replace(holder, name, _checked(getattr(holder, name), check))
+    for name in function_names.split():
+        descriptor = vars(target).get(name)
+        if isinstance(descriptor, classmethod):
+            force_setattr(target, name, classmethod(_add_check(descriptor.__func__, check)))
+        elif hasattr(target, name):
+            force_setattr(target, name, _add_check(getattr(target, name), check))
 
 
-def _checked(original: Callable[..., Any], check: Callable[..., None]) -> Callable[..., Any]:
+def _add_check(original: Callable[..., Any], check: Callable[..., None]) -> Callable[..., Any]:
     @functools.wraps(original)
     def checked(*args: Any, **kwargs: Any) -> Any:
         if guarding_session() is not None:
@@ -37,14 +38,15 @@ def _checked(original: Callable[..., Any], check: Callable[..., None]) -> Callab
     return checked
 
 
-def replace(holder: Any, name: str, value: Any) -> None:
-    """Set an attribute, even on a class that is written in C."""
+def force_setattr(target: Any, name: str, value: Any) -> None:
+    """Set an attribute of `target`, even if `target` is an immutable class written in C."""
     try:
-        setattr(holder, name, value)
+        setattr(target, name, value)
     except TypeError:
-        # Such a class refuses `setattr`, and so do its instances. Yet a SQLite or psycopg2
-        # connection that is open already can be reached in no other way from every thread. So the
-        # class's own dict is edited, and the interpreter is told to drop its cached look-ups.
-        [attributes] = gc.get_referents(vars(holder))
-        attributes[name] = value
-        ctypes.pythonapi.PyType_Modified(ctypes.py_object(holder))
+        # Such a class rejects `setattr`, and so do its instances. But patching the class is the
+        # only way to guard an open SQLite or psycopg2 connection in every thread. So this edits
+        # the real dict behind the read-only `vars(target)`, and then tells the interpreter to
+        # clear its cache of the class's attributes.
+        [class_dict] = gc.get_referents(vars(target))
+        class_dict[name] = value
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(target))

@@ -1,4 +1,12 @@
-"""Decides whether a side effect is stopped, and which step it counts against."""
+"""Decides whether a side effect is stopped, and which replayed step is responsible for it.
+
+Each check in this package that detects a side effect calls `stop`. What happens then depends on
+the owner of the calling code, which says on whose behalf the code runs:
+
+- Code that a step owns gets `SideEffectStopped`, and the effect is added to the step's list.
+- Code that is `UNGUARDED`, such as the replay's own, is allowed to continue.
+- Code with no owner, such as a thread from before the replay, gets `StoppedInAnotherThread`.
+"""
 
 from __future__ import annotations
 
@@ -17,20 +25,26 @@ _HARMLESS_FILES = os.devnull, "/dev/stdout", "/dev/stderr", "/dev/tty"
 
 
 class SideEffectStopped(BaseException):
-    """Ends the code that tried a side effect. An SDK would retry an ordinary exception."""
+    """The exception that the guard raises in a step's code when that code attempts a side effect.
+
+    It is not an `Exception`, because an SDK would catch one of those and retry.
+    """
 
 
 class Stop(NamedTuple):
-    """One side effect that was stopped."""
+    """A record of one side effect that the guard stopped."""
 
     effect: str
-    """What the code tried to do, such as `connect to 127.0.0.1:8080`."""
+    """A description of what the code tried to do, such as `connect to 127.0.0.1:8080`."""
     line: str | None
-    """The line of the user's code that led to it, if that is known."""
+    """The line of the user's code that led to the effect, or None if it is unknown."""
 
 
 class StoppedInAnotherThread(PermissionError):
-    """Refuses a side effect in a thread that no step has started, and that should carry on."""
+    """The error that the guard raises for a side effect in a thread that no step started.
+
+    It is an ordinary error, so that a long-lived worker thread can handle it and keep running.
+    """
 
     def __init__(self, stop: Stop) -> None:
         super().__init__(f"A replay is running, and does not let any thread {stop.effect}.")
@@ -38,149 +52,187 @@ class StoppedInAnotherThread(PermissionError):
 
 
 @dataclass(eq=False)
-class Session:
-    """What holds for a whole replay."""
+class GuardSession:
+    """The guard's state for one whole replay."""
 
-    scratch: str
-    """The folder that `tempfile` uses meanwhile."""
+    scratch_folder: str
+    """The folder that `tempfile` uses during the replay. Guarded code may write in it."""
     agent_packages: Collection[str]
-    step: Step | None = None
-    """The step that is running."""
+    """The top-level packages of the agent's actions, which always count as the user's code."""
+    current_step: GuardedStep | None = None
+    """The step that is being replayed, or None between steps."""
 
 
 @dataclass(eq=False)
-class Step:
-    """What the guard knows of one replayed step, and of the work that it has handed on."""
+class GuardedStep:
+    """The guard's state for one replayed step: what was stopped, and its background work."""
 
-    session: Session
+    session: GuardSession
     is_running: bool = True
+    """True until the step's own code has ended. Its background work may continue after that."""
     stops: list[Stop] = field(default_factory=list)
     threads: list[threading.Thread] = field(default_factory=list)
+    """The threads that the step started."""
     futures: list[Any] = field(default_factory=list)
+    """The futures of the work that the step submitted to thread pools."""
     queues: dict[Any, str | None] = field(default_factory=dict)
-    """The queues that the step put something into, each with the user's line that led to it."""
-    own_queues: set[Any] = field(default_factory=set)
-    """The queues that the user's code filled itself, and not through a library."""
+    """The queues that the step put an item into, each with the user's line that led to it."""
+    user_queues: set[Any] = field(default_factory=set)
+    """The subset of `queues` that the user's code filled directly, and not through a library."""
 
 
 class Owner(NamedTuple):
-    """On whose behalf some code runs. It goes along into threads, executors and tasks."""
+    """A record of the step on whose behalf some code runs.
 
-    step: Step | None
-    """None for code that is not guarded, such as the replay itself."""
+    The threads, tasks and thread pool jobs that the code starts belong to the same step.
+    """
+
+    step: GuardedStep | None
+    """The step, or None for code that is not guarded, such as the replay itself."""
     line: str | None = None
-    """The user's line that handed the work on, for a stack that has no code of the user's."""
+    """The user's line that started this work. It is reported if the stack has no user code."""
     is_telemetry: bool = False
-    """A telemetry library's own work is let through, unless it calls the user's code."""
+    """True for a telemetry library's own work, which is allowed unless it calls user code."""
 
 
 UNGUARDED = Owner(None)
 
-sessions: list[Session] = []
-"""The replays that are running."""
+active_sessions: list[GuardSession] = []
+"""The sessions of the replays that are running, oldest first."""
 
-stopped_readers: WeakKeyDictionary[Any, tuple[threading.Thread, str]] = WeakKeyDictionary()
-"""Maps a queue that a step filled to the thread that was then stopped, and to what it tried."""
+stopped_consumers: WeakKeyDictionary[Any, tuple[threading.Thread, str]] = WeakKeyDictionary()
+"""A map from each queue that a step filled to the thread that was stopped afterwards, and to the
+effect that it attempted. That thread is assumed to be the queue's consumer."""
 
-_of_context: ContextVar[Owner | None] = ContextVar("burr_otel_guard_owner", default=None)
-_of_thread = threading.local()
+# The owner is stored twice. The context variable follows the code into tasks and copied contexts.
+# The thread-local still applies when a thread runs code in an unrelated context.
+_context_owner: ContextVar[Owner | None] = ContextVar("burr_otel_guard_owner", default=None)
+_thread_local = threading.local()
 
 
 def current_owner() -> Owner | None:
-    """Return None for code that neither the replay nor a step has started."""
-    own: Owner | None = getattr(_of_thread, "owner", None)
-    carried = _of_context.get()
-    if not sessions and own is not UNGUARDED:  # A step's thread may now be serving other callers.
-        return carried
-    if own is None or carried is None:
-        return own or carried
-    # `asyncio.to_thread` copies the context before the line that handed the work on is known.
-    return own if own is UNGUARDED or own.is_telemetry or carried.line is None else carried
+    """Return the owner of the current code, or None if neither a step nor the replay started it."""
+    thread_owner: Owner | None = getattr(_thread_local, "owner", None)
+    context_owner = _context_owner.get()
+    if thread_owner is UNGUARDED:
+        return thread_owner
+    # After the replay, a thread that a step started may be serving other callers. Only the context
+    # then shows whether this particular work came from the step.
+    if not active_sessions or thread_owner is None:
+        return context_owner
+    # `asyncio.to_thread` copies the context before the user's line is recorded. So the thread's
+    # owner may know more than the context's.
+    if context_owner is None or thread_owner.is_telemetry or context_owner.line is None:
+        return thread_owner
+    return context_owner
 
 
 @contextlib.contextmanager
 def owned_by(owner: Owner | None) -> Iterator[None]:
-    """Run a block on behalf of this owner.
+    """Run a block of code on behalf of `owner`.
 
-    A step goes along with every copy of the context. `UNGUARDED` stays with this thread, or a
-    task that the agent starts when it is imported would be unguarded for ever.
+    An owner with a step is inherited by every copy of the context. `UNGUARDED` applies only to the
+    current thread. Otherwise a task that the agent starts on import would never be guarded.
     """
-    before, _of_thread.owner = getattr(_of_thread, "owner", None), owner
-    token = _of_context.set(None if owner is UNGUARDED else owner)
+    previous_owner, _thread_local.owner = getattr(_thread_local, "owner", None), owner
+    token = _context_owner.set(None if owner is UNGUARDED else owner)
     try:
         yield
     finally:
-        _of_context.reset(token)
-        _of_thread.owner = before
+        _context_owner.reset(token)
+        _thread_local.owner = previous_owner
 
 
 def unguarded() -> contextlib.AbstractContextManager[None]:
-    """Let the replay's own work through, such as reading a checkpoint during a step."""
+    """Return a context manager that allows side effects in the current thread.
+
+    The replay uses it for its own work, such as reading a checkpoint during a step.
+    """
     return owned_by(UNGUARDED)
 
 
-def guarding_session() -> Session | None:
-    """Return the session that guards the current code, or None if the code may do as it likes.
+def guarding_session() -> GuardSession | None:
+    """Return the session that guards the current code, or None if the code is not guarded.
 
-    A thread that a step has started stays guarded, even after the replay has returned.
+    That is the newest active session. A thread that a step started stays guarded by the step's
+    session even after the replay has returned.
     """
-    current = current_owner()
-    if current is None:
-        return next(reversed(sessions), None)
-    return None if current.step is None else next(reversed(sessions), current.step.session)
+    owner = current_owner()
+    if owner is None:
+        return next(reversed(active_sessions), None)
+    if owner.step is None:
+        return None
+    return next(reversed(active_sessions), owner.step.session)
 
 
-def is_scratch(path: Any) -> bool:
-    """Return whether guarded code may change this file."""
-    session, name = guarding_session(), os.fsdecode(path)
+def may_change_file(path: Any) -> bool:
+    """Return whether the current code may write to `path`.
+
+    Guarded code may write only in the scratch folder and to devices like `/dev/null`.
+    """
+    session = guarding_session()
+    name = os.fsdecode(path)
     if session is None or name in _HARMLESS_FILES:
         return True
-    return os.path.realpath(name).startswith(session.scratch + os.sep)
+    return os.path.realpath(name).startswith(session.scratch_folder + os.sep)
 
 
 def stop(effect: str) -> None:
-    """Refuse an effect of the current code, unless that code is allowed to have it.
+    """Raise an exception to prevent a side effect, unless the current code is allowed to have it.
+
+    Args:
+        effect: A phrase that completes "The code tried to ...", such as `write to out.txt`.
 
     Raises:
         SideEffectStopped: The code runs on behalf of a step.
-        StoppedInAnotherThread: The code runs in some other thread.
+        StoppedInAnotherThread: The code runs in a thread that no step started.
     """
-    session, current = guarding_session(), current_owner()
+    session = guarding_session()
+    owner = current_owner()
     if session is None or callers.is_allowed_caller(session.agent_packages):
         return
-    line = callers.users_line(session.agent_packages)
-    if current is not None and current.step is not None:
-        if current.is_telemetry and line is None:
+    line = callers.innermost_user_line(session.agent_packages)
+
+    if owner is not None and owner.step is not None:
+        if owner.is_telemetry and line is None:
             return
-        # A thread that an earlier step started may be working for the one that is running.
-        _count(session.step or current.step, Stop(effect, line or current.line))
+        # A thread that an earlier step started may now be working for the current step.
+        _record_stop(session.current_step or owner.step, Stop(effect, line or owner.line))
         raise SideEffectStopped(f"A replay does not let its code {effect}.")
-    if callers.is_bystander(threading.current_thread()):
+
+    if callers.is_unrelated_thread(threading.current_thread()):
         return
-    step = session.step
-    if step is not None and step.queues:  # The thread is likely to be doing what the step asked.
-        _count(step, Stop(effect, line or [*step.queues.values()][-1]))
+    step = session.current_step
+    # If the step has put an item into a queue, this thread is probably processing that item.
+    if step is not None and step.queues:
+        _record_stop(step, Stop(effect, line or [*step.queues.values()][-1]))
     raise StoppedInAnotherThread(Stop(effect, line))
 
 
-def _count(step: Step, stopped: Stop) -> None:
-    step.stops.append(stopped)
+def stop_if_owned(effect: str) -> None:
+    """Stop a side effect as `stop` does, but allow it in threads that no step started.
+
+    Such threads must still be able to manage and end their child processes.
+    """
+    if current_owner() is not None:
+        stop(effect)
+
+
+def _record_stop(step: GuardedStep, new_stop: Stop) -> None:
+    step.stops.append(new_stop)
     for queue in list(step.queues):
-        stopped_readers[queue] = threading.current_thread(), stopped.effect
+        stopped_consumers[queue] = threading.current_thread(), new_stop.effect
 
 
 def stop_behind(error: BaseException | None) -> Stop | None:
-    """Return the stop in another thread that led to this error, if there was one."""
-    seen = set()
-    while error is not None and id(error) not in seen:
+    """Return the stop in another thread that caused `error`, or None if there was none.
+
+    This searches `error` and its chain of causes for a `StoppedInAnotherThread`.
+    """
+    seen_ids = set()
+    while error is not None and id(error) not in seen_ids:
         if isinstance(error, StoppedInAnotherThread):
             return error.stop
-        seen.add(id(error))
+        seen_ids.add(id(error))
         error = error.__cause__ or error.__context__
     return None
-
-
-def stop_if_for_a_step(effect: str) -> None:
-    """Refuse an effect of a step only. Other threads have child processes to manage and to end."""
-    if current_owner() is not None:
-        stop(effect)

@@ -1,4 +1,7 @@
-"""Ends a step that goes on after a stop. It may be waiting for the work that was stopped."""
+"""Interrupts a step that keeps running after one of its side effects was stopped.
+
+Such a step may be waiting for a result from the thread that was stopped, and would wait forever.
+"""
 
 from __future__ import annotations
 
@@ -9,45 +12,55 @@ from collections.abc import Iterator
 from types import FrameType
 
 from burr_otel.replay.guard import callers
-from burr_otel.replay.guard.stops import Session, SideEffectStopped
+from burr_otel.replay.guard.stops import GuardSession, SideEffectStopped
 
-_SECONDS_BETWEEN_INTERRUPTS = 0.25
+_SECONDS_BETWEEN_CHECKS = 0.25
 
 
 @contextlib.contextmanager
-def interrupting_stopped_steps(session: Session) -> Iterator[None]:
-    """Within this, a step that has been stopped is interrupted, as by Ctrl-C, until it ends.
+def interrupt_stopped_steps(session: GuardSession) -> Iterator[None]:
+    """Run a watchdog thread that interrupts a stopped step, as Ctrl-C would, until the step ends.
 
-    Only a signal wakes a thread from every kind of wait, and only the main thread gets signals.
-    SIGURG is ignored by default, so one that arrives late does no harm.
+    The watchdog sends a signal, because nothing else wakes a thread from every kind of wait. It
+    uses SIGURG, which is ignored by default, so a signal that arrives late does no harm. Only the
+    main thread handles signals, so a replay in another thread gets no watchdog.
     """
     if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "SIGURG"):
         yield
         return
-    main, is_over = threading.get_ident(), threading.Event()
+    main_thread_id = threading.get_ident()
+    replay_ended = threading.Event()
 
-    def has_a_stopped_step() -> bool:
-        step = session.step
+    def is_stopped_step_running() -> bool:
+        step = session.current_step
         return step is not None and step.is_running and bool(step.stops)
 
     def watch() -> None:
-        suspect = None
-        while not is_over.wait(_SECONDS_BETWEEN_INTERRUPTS):
-            if has_a_stopped_step() and session.step is suspect:
-                signal.pthread_kill(main, signal.SIGURG)
-            suspect = session.step if has_a_stopped_step() else None
+        # A step is interrupted only if two checks in a row find it, so it has time to end itself.
+        step_at_last_check = None
+        while not replay_ended.wait(_SECONDS_BETWEEN_CHECKS):
+            if is_stopped_step_running() and session.current_step is step_at_last_check:
+                signal.pthread_kill(main_thread_id, signal.SIGURG)
+            step_at_last_check = session.current_step if is_stopped_step_running() else None
 
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        # The guard's own frames are those that enter and leave the step, which must not be cut.
-        modules = (module for module, _ in callers.stack())
-        is_within_the_step = any(".guard." not in m and m != "contextlib." for m in modules)
-        if has_a_stopped_step() and is_within_the_step:
-            raise SideEffectStopped("The step went on after the guard had stopped it.")
+    def on_signal(signal_number: int, frame: FrameType | None) -> None:
+        # If the stack has only frames of the guard and of contextlib, the guard is entering or
+        # leaving the step. That must not be interrupted.
+        is_in_step_code = any(
+            ".guard." not in module and module != "contextlib." for module, _ in callers.stack()
+        )
+        if is_stopped_step_running() and is_in_step_code:
+            raise SideEffectStopped(
+                "The step was interrupted, because it kept running after the guard had stopped "
+                "one of its side effects."
+            )
 
-    before = signal.signal(signal.SIGURG, interrupt)
+    previous_handler = signal.signal(signal.SIGURG, on_signal)
     threading.Thread(target=watch, name="burr-otel guard", daemon=True).start()
     try:
         yield
     finally:
-        is_over.set()
-        signal.signal(signal.SIGURG, signal.SIG_DFL if before is None else before)
+        replay_ended.set()
+        if previous_handler is None:  # It was not installed from Python, and cannot be restored.
+            previous_handler = signal.SIG_DFL
+        signal.signal(signal.SIGURG, previous_handler)
