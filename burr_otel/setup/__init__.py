@@ -1,1 +1,1 @@
-"""Sets up the OpenTelemetry SDK for programs that have not."""
+"""Implements `burr_otel.configure()`, which sets up the OpenTelemetry SDK for a program."""

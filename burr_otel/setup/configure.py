@@ -1,4 +1,4 @@
-"""`configure()`: one call for a working SDK."""
+"""Defines `configure()`, which installs a tracer provider, and repeats that setup in workers."""
 
 from __future__ import annotations
 
@@ -19,89 +19,26 @@ from burr_otel.notation.text import without_credentials
 from burr_otel.processor import StepAttributesProcessor
 from burr_otel.setup import components
 from burr_otel.setup.components import otlp_endpoint
-from burr_otel.setup.delivery import Delivery
+from burr_otel.setup.delivery import DeliveryProcessor
 from burr_otel.setup.file_exporter import FileExporter
 from burr_otel.setup.signals import flush_before_termination
 
 
 class Recipe(NamedTuple):
-    """What a worker process needs to set itself up in the same way."""
+    """The settings that a worker process needs to set up its SDK as its parent did."""
 
     arguments: dict[str, Any]
+    """The keyword arguments for `configure()`."""
     environment: dict[str, str]
+    """The parent's `OTEL_*` environment variables."""
 
 
-_DEFAULT_FILE = "burr-traces.jsonl"
-_FILE_DELAY_MS = 400  # so that `show --follow` is live
+_DEFAULT_FILE_NAME = "burr-traces.jsonl"
+_FILE_BATCH_DELAY_MS = 400  # A short delay lets `burr-otel show --follow` show steps promptly.
 
 _lock = threading.Lock()
-_arguments: dict[str, Any] | None = None
-
-
-def default_traces_file() -> str:
-    return os.environ.get("BURR_OTEL_TRACES_FILE") or _DEFAULT_FILE
-
-
-def is_sdk_installed() -> bool:
-    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
-
-
-def _absolute(traces_file: str | os.PathLike[str]) -> str:
-    """Return the file to write. A folder, even one that is still to be made, gets one inside it."""
-    path = os.path.expanduser(traces_file)
-    if os.path.isdir(path) or path.endswith(("/", os.sep)):
-        path = os.path.join(path, _DEFAULT_FILE)
-    return os.path.abspath(path)
-
-
-def _to_file(path: str) -> Delivery:
-    return Delivery(partial(FileExporter, path), path, _FILE_DELAY_MS)
-
-
-def _deliveries(traces_file: str | None) -> list[Delivery]:
-    chosen = components.exporter_names("TRACES", "otlp" if otlp_endpoint() else "file")
-    found = []
-    if "file" in chosen or traces_file is not None:  # first, so that no server delays its flush
-        found.append(_to_file(traces_file or _absolute(default_traces_file())))
-    for name in sorted(chosen - {"file"}):
-        destination = f"the exporter {name!r}"
-        if name.startswith("otlp"):
-            destination = without_credentials(otlp_endpoint()) or "the default OTLP endpoint"
-        found.append(Delivery(components.exporter("TRACES", name), destination))
-    return found
-
-
-def _configure_metrics(resource: Resource) -> None:
-    """Only when asked for: most trace endpoints, Jaeger among them, refuse metrics."""
-    has_endpoint = os.environ.get("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT")
-    chosen = components.exporter_names("METRICS", "otlp" if has_endpoint else "none")
-    if not chosen or "Proxy" not in type(metrics.get_meter_provider()).__name__:
-        return
-    from opentelemetry.sdk.metrics import MeterProvider, export
-
-    readers = []
-    for name in sorted(chosen):
-        try:
-            made = components.exporter("METRICS", name)()
-        except (ValueError, OSError) as error:  # as when another worker has Prometheus's port
-            logger.warning("Metrics are not sent to %s: %s", name, error)
-        else:
-            is_reader = isinstance(made, export.MetricReader)
-            readers.append(made if is_reader else export.PeriodicExportingMetricReader(made))
-    metrics.set_meter_provider(MeterProvider(readers, resource))
-
-
-def _say_what_is_ignored(sampler: Sampler | None, path: str | None) -> None:
-    if sampler is not None:
-        advice = "Give that provider the sampler, or set OTEL_TRACES_SAMPLER, as to burr_lineage."
-    elif path is not None and path != (_arguments or {}).get("traces_file"):
-        advice = f"Nothing is written to {path}."
-    else:
-        logger.info("A tracer provider is installed already, so configure() changes nothing.")
-        return
-    logger.warning(
-        "A tracer provider is installed already, so configure() changes nothing. %s", advice
-    )
+_configured_arguments: dict[str, Any] | None = None
+"""The arguments that repeat this process's setup, or None if `configure()` has set up nothing."""
 
 
 def configure(
@@ -110,83 +47,197 @@ def configure(
     traces_file: str | os.PathLike[str] | None = None,
     sampler: Sampler | None = None,
 ) -> trace.TracerProvider:
-    """Install a tracer provider, unless there is one, and return the one in use.
+    """Install a global tracer provider, unless one is installed already.
 
-    Spans go to the endpoint in the `OTEL_*` variables, or else to a file. A `traces_file` gets
-    them in either case. `OTEL_SERVICE_NAME` wins over `service_name`, and `sampler` over
-    `OTEL_TRACES_SAMPLER`. If `OTEL_CONFIG_FILE` is set, that file alone sets up the SDK.
-    Spans are flushed at exit, and when SIGTERM ends the process.
+    Spans are sent to the endpoint or exporters that the `OTEL_*` environment variables name. If
+    they name none, spans are appended to the file in `BURR_OTEL_TRACES_FILE`, or else to
+    `burr-traces.jsonl`. Spans are flushed at exit, and when SIGTERM ends the process.
+
+    If `OTEL_CONFIG_FILE` is set, that file sets up the SDK, and only `traces_file` still applies.
+
+    Args:
+        service_name: The `service.name` of the spans. `OTEL_SERVICE_NAME` overrides it.
+        traces_file: A file that gets the spans, in addition to any endpoint. If it is a folder,
+            the spans go to `burr-traces.jsonl` inside it.
+        sampler: The sampler to use. It overrides `OTEL_TRACES_SAMPLER`.
+
+    Returns:
+        The tracer provider that is in use, whether or not this call installed it.
 
     Raises:
-        ValueError: A variable names a span exporter or an id generator that is not installed,
-            or gives `burr_lineage` no ratio; or the configuration file cannot be used.
+        ValueError: A variable names a span exporter or an id generator that is not installed, or
+            an unsupported OTLP protocol. It is also raised if the `burr_lineage` sampler gets an
+            invalid ratio, or if the configuration file cannot be used.
     """
-    global _arguments
+    global _configured_arguments
     with _lock, components.without_empty_variables():
-        path = None if traces_file is None else _absolute(traces_file)
+        traces_path = None if traces_file is None else _resolve_traces_path(traces_file)
         if is_sdk_installed():
-            _say_what_is_ignored(sampler, path)
+            _log_ignored_call(sampler, traces_path)
             return trace.get_tracer_provider()
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
-            trace.set_tracer_provider(provider := TracerProvider(sampler))
-            return provider
+            disabled_provider = TracerProvider(sampler)  # It reads the variable too.
+            trace.set_tracer_provider(disabled_provider)
+            return disabled_provider
+
         if components.config_file():
-            _install_from_file(sampler, path)
+            _install_from_config_file(sampler, traces_path)
         else:
-            _install_from_variables(service_name, sampler, path)
-            if not (path or otlp_endpoint() or os.environ.get("OTEL_TRACES_EXPORTER")):
-                path = _absolute(default_traces_file())
-        _arguments = {"service_name": service_name, "traces_file": path}
-        flush_before_termination(_flush)
+            _install_from_variables(service_name, sampler, traces_path)
+            # Workers must use the same default file, even if their working directory differs.
+            if not (traces_path or otlp_endpoint() or os.environ.get("OTEL_TRACES_EXPORTER")):
+                traces_path = _resolve_traces_path(default_traces_file())
+        _configured_arguments = {"service_name": service_name, "traces_file": traces_path}
+        flush_before_termination(_flush_providers)
         return trace.get_tracer_provider()
 
 
+def default_traces_file() -> str:
+    """Return the file that gets the spans when no other destination is given."""
+    return os.environ.get("BURR_OTEL_TRACES_FILE") or _DEFAULT_FILE_NAME
+
+
+def is_sdk_installed() -> bool:
+    """Return whether a global tracer provider has been set, by `configure()` or by the program."""
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+
+
+def _resolve_traces_path(traces_file: str | os.PathLike[str]) -> str:
+    """Return the absolute path of the file to write.
+
+    An existing folder, or any path that ends in a slash, gets the default file name appended.
+    """
+    path = os.path.expanduser(traces_file)
+    if os.path.isdir(path) or path.endswith(("/", os.sep)):
+        path = os.path.join(path, _DEFAULT_FILE_NAME)
+    return os.path.abspath(path)
+
+
+def _log_ignored_call(sampler: Sampler | None, traces_path: str | None) -> None:
+    """Log that `configure()` did nothing, as a warning if that loses a sampler or a new file."""
+    message = "A tracer provider is installed already, so configure() changes nothing."
+    configured_path = (_configured_arguments or {}).get("traces_file")
+    if sampler is not None:
+        logger.warning(
+            "%s Pass the sampler to that provider, or name it in OTEL_TRACES_SAMPLER, as in "
+            "OTEL_TRACES_SAMPLER=burr_lineage.",
+            message,
+        )
+    elif traces_path is not None and traces_path != configured_path:
+        logger.warning("%s Nothing is written to %s.", message, traces_path)
+    else:
+        logger.info(message)
+
+
 def _install_from_variables(
-    service_name: str | None, sampler: Sampler | None, path: str | None
+    service_name: str | None, sampler: Sampler | None, traces_path: str | None
 ) -> None:
+    """Install the providers that the arguments and the `OTEL_*` variables describe."""
     resource = Resource.create({"service.name": service_name} if service_name else {})
-    resource = resource.merge(OTELResourceDetector().detect())
-    sampler, ids = sampler or components.sampler(), components.id_generator()
-    deliveries = _deliveries(path)
-    _configure_metrics(resource)
-    provider = TracerProvider(sampler, resource, id_generator=ids)
-    for processor in (StepAttributesProcessor(), *deliveries):
+    resource = resource.merge(OTELResourceDetector().detect())  # This lets the variables win.
+    sampler = sampler or components.load_sampler()
+    id_generator = components.load_id_generator()
+    delivery_processors = _create_delivery_processors(traces_path)
+    _install_meter_provider(resource)
+    provider = TracerProvider(sampler, resource, id_generator=id_generator)
+    for processor in (StepAttributesProcessor(), *delivery_processors):
         provider.add_span_processor(processor)
     trace.set_tracer_provider(provider)
 
 
-def _install_from_file(sampler: Sampler | None, path: str | None) -> None:
-    """Let the SDK set itself up from `OTEL_CONFIG_FILE`, and add only what was asked for here."""
+def _create_delivery_processors(traces_path: str | None) -> list[DeliveryProcessor]:
+    """Create one span processor for each destination of the spans."""
+    default_exporter = "otlp" if otlp_endpoint() else "file"
+    exporter_names = components.exporter_names("TRACES", default_exporter)
+    processors = []
+    # Processors are flushed in order. The file comes first, so that no server can delay it.
+    if "file" in exporter_names or traces_path is not None:
+        path = traces_path or _resolve_traces_path(default_traces_file())
+        processors.append(_create_file_processor(path))
+    for name in sorted(exporter_names - {"file"}):
+        if name.startswith("otlp"):
+            destination = without_credentials(otlp_endpoint()) or "the default OTLP endpoint"
+        else:
+            destination = f"the exporter {name!r}"
+        create_exporter = components.exporter_factory("TRACES", name)
+        processors.append(DeliveryProcessor(create_exporter, destination))
+    return processors
+
+
+def _create_file_processor(path: str) -> DeliveryProcessor:
+    return DeliveryProcessor(partial(FileExporter, path), path, _FILE_BATCH_DELAY_MS)
+
+
+def _install_meter_provider(resource: Resource) -> None:
+    """Install a meter provider if the variables ask for metrics and the program has none.
+
+    Metrics are off by default, because most trace endpoints, including Jaeger's, reject them.
+    """
+    has_endpoint = os.environ.get("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT")
+    exporter_names = components.exporter_names("METRICS", "otlp" if has_endpoint else "none")
+    if not exporter_names:
+        return
+    # The API returns a proxy until a provider is installed. The proxy's class is private.
+    if "Proxy" not in type(metrics.get_meter_provider()).__name__:
+        return
+    from opentelemetry.sdk.metrics import MeterProvider, export
+
+    readers = []
+    for name in sorted(exporter_names):
+        try:
+            exporter = components.exporter_factory("METRICS", name)()
+        except (ValueError, OSError) as error:  # Another worker may have taken Prometheus's port.
+            logger.warning("Metrics are not sent to %s: %s", name, error)
+            continue
+        if isinstance(exporter, export.MetricReader):  # Prometheus's exporter is its own reader.
+            readers.append(exporter)
+        else:
+            readers.append(export.PeriodicExportingMetricReader(exporter))
+    metrics.set_meter_provider(MeterProvider(readers, resource))
+
+
+def _install_from_config_file(sampler: Sampler | None, traces_path: str | None) -> None:
+    """Let the SDK set itself up from `OTEL_CONFIG_FILE`, and then add our span processors."""
     try:
-        declarative = importlib.import_module("opentelemetry.configuration")
+        configuration = importlib.import_module("opentelemetry.configuration")
     except ImportError:
         raise ValueError(
-            "OTEL_CONFIG_FILE is set, and reading it needs: pip install opentelemetry-configuration"
+            "OTEL_CONFIG_FILE is set, but the package that reads it is not installed. "
+            "Run: pip install opentelemetry-configuration"
         ) from None
     try:
-        declarative.configure_sdk(declarative.load_config_file(components.config_file()))
+        configuration.configure_sdk(configuration.load_config_file(components.config_file()))
     except Exception as error:
         raise ValueError(f"OTEL_CONFIG_FILE cannot be used: {error}") from error
     if sampler is not None:
-        logger.warning("OTEL_CONFIG_FILE chooses the sampler, so that of configure() is not used.")
+        logger.warning(
+            "The sampler that was passed to configure() is ignored, because OTEL_CONFIG_FILE is "
+            "set. Choose the sampler in that file."
+        )
     provider = trace.get_tracer_provider()
     if isinstance(provider, TracerProvider):
         provider.add_span_processor(StepAttributesProcessor())
-        if path is not None:
-            provider.add_span_processor(_to_file(path))
+        if traces_path is not None:
+            provider.add_span_processor(_create_file_processor(traces_path))
 
 
-def _flush() -> None:
+def _flush_providers() -> None:
     for provider in (trace.get_tracer_provider(), metrics.get_meter_provider()):
-        with contextlib.suppress(Exception):  # Its exporter has logged the cause.
-            getattr(provider, "force_flush", lambda: None)()
+        with contextlib.suppress(Exception):  # The exporter has already logged why it failed.
+            force_flush = getattr(provider, "force_flush", None)  # A proxy provider has none.
+            if force_flush is not None:
+                force_flush()
 
 
 def recipe(provider: Any) -> Recipe | None:
-    """None if the program set up its own SDK and the environment does not say where spans go."""
-    arguments = _arguments
-    is_told = otlp_endpoint() or components.config_file()
-    if arguments is None and is_told and hasattr(provider, "resource"):
+    """Return the settings with which a worker process can send its spans where this one does.
+
+    Return None if that destination is unknown. This happens when the program set up `provider`
+    without `configure()`, and the environment names neither an endpoint nor a configuration file.
+    """
+    arguments = _configured_arguments
+    environment_has_destination = otlp_endpoint() or components.config_file()
+    if arguments is None and environment_has_destination and hasattr(provider, "resource"):
         arguments = {"service_name": provider.resource.attributes.get("service.name")}
     if arguments is None:
         return None
@@ -194,8 +245,11 @@ def recipe(provider: Any) -> Recipe | None:
     return Recipe(arguments, environment)
 
 
-def follow(steps: Recipe) -> None:
-    for name, value in steps.environment.items():
+def follow(parent_setup: Recipe) -> None:
+    """Set up the SDK in a worker process as its parent did. The worker's own variables are kept."""
+    for name, value in parent_setup.environment.items():
         os.environ.setdefault(name, value)
-    sampler = None if components.config_file() else ParentBased(ALWAYS_ON)  # The map has decided.
-    configure(**steps.arguments, sampler=sampler)
+    # The parent process has already decided whether to sample the trace, so the worker does the
+    # same. A configuration file chooses its own sampler.
+    sampler = None if components.config_file() else ParentBased(ALWAYS_ON)
+    configure(**parent_setup.arguments, sampler=sampler)

@@ -1,4 +1,4 @@
-"""Appends spans to a file as OTLP JSON, one request a line."""
+"""Appends spans to a file in OTLP's JSON format, with one export request on each line."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 
-def _value(value: Any) -> dict[str, Any]:
+def _encode_value(value: Any) -> dict[str, Any]:
+    """Encode an attribute's value as an OTLP `AnyValue`."""
     if isinstance(value, str):
         return {"stringValue": value}
     if isinstance(value, bool):
@@ -21,74 +22,90 @@ def _value(value: Any) -> dict[str, Any]:
     if isinstance(value, int):
         return {"intValue": str(value)}
     if isinstance(value, float):
-        return {"doubleValue": value if math.isfinite(value) else json.dumps(value)}
+        if math.isfinite(value):
+            return {"doubleValue": value}
+        return {"doubleValue": json.dumps(value)}  # OTLP has strings for "NaN" and "Infinity".
     if isinstance(value, bytes):
         return {"bytesValue": base64.b64encode(value).decode()}
     if isinstance(value, Mapping):
-        return {"kvlistValue": {"values": _pairs(value)}}
-    return {} if value is None else {"arrayValue": {"values": [_value(item) for item in value]}}
+        return {"kvlistValue": {"values": _encode_mapping(value)}}
+    if value is None:
+        return {}
+    return {"arrayValue": {"values": [_encode_value(item) for item in value]}}
 
 
-def _pairs(attributes: Mapping[str, Any] | None) -> list[dict[str, Any]]:
-    return [{"key": key, "value": _value(value)} for key, value in (attributes or {}).items()]
+def _encode_mapping(mapping: Mapping[str, Any] | None) -> list[dict[str, Any]]:
+    return [{"key": key, "value": _encode_value(value)} for key, value in (mapping or {}).items()]
 
 
-def _attributes(holder: Any) -> dict[str, Any]:
-    dropped = (
-        {"droppedAttributesCount": holder.dropped_attributes} if holder.dropped_attributes else {}
-    )
-    return {"attributes": _pairs(holder.attributes), **dropped}
+def _attribute_fields(source: Any) -> dict[str, Any]:
+    """Return the JSON fields for the attributes of a span, an event or a link."""
+    fields: dict[str, Any] = {"attributes": _encode_mapping(source.attributes)}
+    if source.dropped_attributes:
+        fields["droppedAttributesCount"] = source.dropped_attributes
+    return fields
 
 
-def _ids(span: Any) -> dict[str, str]:
-    return {"traceId": f"{span.trace_id:032x}", "spanId": f"{span.span_id:016x}"}
+def _id_fields(span_context: Any) -> dict[str, str]:
+    return {"traceId": f"{span_context.trace_id:032x}", "spanId": f"{span_context.span_id:016x}"}
 
 
-def _span(span: ReadableSpan) -> dict[str, Any]:
+def _encode_span(span: ReadableSpan) -> dict[str, Any]:
+    """Encode a span. Its fields that are empty or zero are left out, as OTLP allows."""
     status = {"code": span.status.status_code.value, "message": span.status.description}
     fields = {
         "parentSpanId": span.parent and f"{span.parent.span_id:016x}",
         "name": span.name,
-        "kind": span.kind.value + 1,
+        "kind": span.kind.value + 1,  # OTLP numbers the kinds from 1, and the Python API from 0.
         "startTimeUnixNano": str(span.start_time),
         "endTimeUnixNano": str(span.end_time),
-        **_attributes(span),
+        **_attribute_fields(span),
         "events": [
-            {"timeUnixNano": str(event.timestamp), "name": event.name, **_attributes(event)}
+            {"timeUnixNano": str(event.timestamp), "name": event.name, **_attribute_fields(event)}
             for event in span.events
         ],
-        "links": [_ids(link.context) | _attributes(link) for link in span.links],
+        "links": [_id_fields(link.context) | _attribute_fields(link) for link in span.links],
         "droppedEventsCount": span.dropped_events,
         "droppedLinksCount": span.dropped_links,
         "status": {name: value for name, value in status.items() if value},
     }
-    return _ids(span.context) | {name: value for name, value in fields.items() if value}
+    return _id_fields(span.context) | {name: value for name, value in fields.items() if value}
 
 
 def encode(spans: Sequence[ReadableSpan]) -> dict[str, Any]:
-    by_resource: dict[int, tuple[Any, dict[Any, list[Any]]]] = {}
+    """Return `spans` as one OTLP export request, ready for `json.dumps`.
+
+    OTLP groups spans by resource, and then by the instrumentation scope that created them.
+    """
+    # The resources are keyed by `id`, and the scopes by name and version.
+    resources: dict[int, tuple[Any, dict[Any, list[Any]]]] = {}
     for span in spans:
-        scopes = by_resource.setdefault(id(span.resource), (span.resource, {}))[1]
+        _, spans_by_scope = resources.setdefault(id(span.resource), (span.resource, {}))
         scope = span.instrumentation_scope
-        scopes.setdefault((scope.name, scope.version) if scope else ("", ""), []).append(
-            _span(span)
-        )
-    return {
-        "resourceSpans": [
-            {
-                "resource": {"attributes": _pairs(resource.attributes)},
-                "scopeSpans": [
-                    {"scope": {"name": name, "version": version or ""}, "spans": encoded}
-                    for (name, version), encoded in scopes.items()
-                ],
-            }
-            for resource, scopes in by_resource.values()
+        scope_key = (scope.name, scope.version) if scope else ("", "")
+        spans_by_scope.setdefault(scope_key, []).append(_encode_span(span))
+
+    resource_spans = []
+    for resource, spans_by_scope in resources.values():
+        scope_spans = [
+            {"scope": {"name": name, "version": version or ""}, "spans": encoded_spans}
+            for (name, version), encoded_spans in spans_by_scope.items()
         ]
-    }
+        encoded_resource = {"attributes": _encode_mapping(resource.attributes)}
+        resource_spans.append({"resource": encoded_resource, "scopeSpans": scope_spans})
+    return {"resourceSpans": resource_spans}
+
+
+def _open_privately(path: str, flags: int) -> int:
+    """Open a file. If it is new, make it accessible to its owner only."""
+    return os.open(path, flags, 0o600)
 
 
 class FileExporter(SpanExporter):
-    """Several processes may share the file, since each batch is one appending write."""
+    """A span exporter that appends each batch to the file at `path` as one line of JSON.
+
+    Several processes can share the file, because each batch is appended in a single write.
+    """
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -96,12 +113,12 @@ class FileExporter(SpanExporter):
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         line = json.dumps(encode(spans), separators=(",", ":")).encode() + b"\n"
         os.makedirs(os.path.dirname(self._path), exist_ok=True)
-        with open(
-            self._path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)
-        ) as file:
-            if file.tell():
+        with open(self._path, "a+b", opener=_open_privately) as file:
+            # An earlier writer may have been killed in the middle of a line. This batch must
+            # start on a new line, or it would be unreadable too.
+            if file.tell() > 0:
                 file.seek(-1, os.SEEK_END)
-                if file.read(1) != b"\n":  # an earlier writer was killed mid-line
+                if file.read(1) != b"\n":
                     line = b"\n" + line
             file.write(line)
         return SpanExportResult.SUCCESS

@@ -1,4 +1,4 @@
-"""Flushes before a signal ends the process, since Python then skips its exit handlers."""
+"""Flushes telemetry before a signal ends the process, since Python then skips its exit handlers."""
 
 from __future__ import annotations
 
@@ -11,45 +11,54 @@ import wrapt
 
 from burr_otel import faults
 
-_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-_SECONDS_TO_FLUSH = 30.0
+_TERMINATING_SIGNALS = [
+    getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
+_FLUSH_TIMEOUT_SECONDS = 30.0
 
 
 def flush_before_termination(flush: Callable[[], object]) -> None:
     """Arrange for `flush` to be called before SIGTERM or SIGHUP ends the process.
 
-    A handler of the program's is never replaced. If it lets the program exit, the SDK flushes.
+    A signal handler that the program has installed is never replaced. If that handler lets the
+    program exit normally, the SDK's exit handler flushes. Python allows only the main thread to
+    install handlers, so a call from another thread installs none.
     """
 
     def flush_and_wait() -> None:
-        # The signal may have interrupted this thread while it held a lock that the flush needs.
+        # The flush runs in another thread, with a timeout, because the signal may have interrupted
+        # this thread while it held a lock that the flush needs.
         flusher = threading.Thread(target=flush, name="burr-otel flush", daemon=True)
         with faults.contained():
             flusher.start()
-            flusher.join(_SECONDS_TO_FLUSH)
+            flusher.join(_FLUSH_TIMEOUT_SECONDS)
 
-    def on_signal(number: int, frame: object) -> None:
-        if signal.getsignal(number) is not on_signal:
-            flush_and_wait()  # A later handler has called this one, and decides what happens next.
+    def on_signal(signal_number: int, frame: object) -> None:
+        if signal.getsignal(signal_number) is not on_signal:
+            # A handler that was installed later has called this one. It decides whether to exit.
+            flush_and_wait()
             return
-        signal.signal(number, signal.SIG_DFL)  # A second signal ends the process at once.
+        # With the default action restored, a second signal ends the process without waiting.
+        signal.signal(signal_number, signal.SIG_DFL)
         flush_and_wait()
-        signal.raise_signal(number)
-        signal.signal(number, on_signal)  # Process 1 of a container survives the default action.
+        signal.raise_signal(signal_number)
+        # Process 1 of a container ignores the default action, so it gets here and keeps running.
+        signal.signal(signal_number, on_signal)
 
-    async def after_shutdown(shutdown: Any, server: Any, args: Any, kwargs: Any) -> None:
+    async def shut_down_and_flush(shutdown: Any, server: Any, args: Any, kwargs: Any) -> None:
         try:
             await shutdown(*args, **kwargs)
         finally:
             flush_and_wait()
 
-    def follow_uvicorn(module: Any) -> None:
-        """Uvicorn restores the handler from before it loaded the app, and raises the signal."""
+    def patch_uvicorn(module: Any) -> None:
+        # Uvicorn handles the signal itself. After its shutdown, it restores the handler from before
+        # it loaded the app and raises the signal again, so `on_signal` may never run.
         with faults.contained():
-            wrapt.wrap_function_wrapper(module, "Server.shutdown", after_shutdown)
+            wrapt.wrap_function_wrapper(module, "Server.shutdown", shut_down_and_flush)
 
-    wrapt.register_post_import_hook(follow_uvicorn, "uvicorn.server")
+    wrapt.register_post_import_hook(patch_uvicorn, "uvicorn.server")
     if threading.current_thread() is threading.main_thread():
-        for number in _ENDING_SIGNALS:
-            if signal.getsignal(number) is signal.SIG_DFL:
-                signal.signal(number, on_signal)
+        for signal_number in _TERMINATING_SIGNALS:
+            if signal.getsignal(signal_number) is signal.SIG_DFL:
+                signal.signal(signal_number, on_signal)
