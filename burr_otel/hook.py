@@ -1,4 +1,4 @@
-"""`OTelHook`: the one hook for both runtimes, and for worker processes."""
+"""Defines `OTelHook`, the hook that users add to an application to trace it."""
 
 from __future__ import annotations
 
@@ -12,24 +12,28 @@ from burr_otel.hosts.core import TracingHook
 
 
 def _is_built_by_burr_core(graph: object) -> bool:
-    """Tell the two runtimes apart. Each gives its hooks a graph of its own class."""
+    """Return whether an app's graph comes from `burr_core`. Apache Burr has its own graph class."""
     return isinstance(graph, Graph)
 
 
 class OTelHook(TracingHook):
-    """Turns runs, steps and `__tracer` blocks into spans, on `burr_core` and on Apache Burr.
+    """A lifecycle hook that turns runs, steps and `__tracer` blocks into OpenTelemetry spans.
 
-    It uses the global providers unless given others, and one hook serves any number of apps,
-    threads and tasks. docs/production.md explains the settings.
+    Add it with `builder.with_hooks(OTelHook())`, on `burr_core` or on Apache Burr. It uses the
+    global providers unless it is given others. One hook can serve any number of apps, threads and
+    tasks, and it can be pickled for a worker process.
+
+    `__init__` describes the arguments, and docs/production.md explains the settings in full.
     """
 
-    hooks = "post_application_create"  # how Apache Burr recognizes a hook
+    # Apache Burr recognizes a hook by this attribute, which names the one method that it calls.
+    hooks = "post_application_create"
 
     def post_application_create(self, **details: Any) -> None:
-        """Start to trace an application of either runtime."""
+        """Start to trace an application that either runtime has just built."""
         with faults.contained():
             workers.flush_when_celery_exits(self)
-        workers.remember(self)
+        workers.register(self)
         if _is_built_by_burr_core(details.get("application_graph")):
             super().post_application_create(**details)
         else:
@@ -37,13 +41,17 @@ class OTelHook(TracingHook):
                 adapter.attach(self, details)
 
     def __copy__(self) -> OTelHook:
-        twin = object.__new__(type(self))
-        vars(twin).update({name: value for name, value in vars(self).items() if name != "_token"})
-        return twin
+        """Return a separate hook with the same settings and providers."""
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        # The copy needs a token of its own, or unpickling could return one hook for the other.
+        vars(duplicate).pop("_token", None)
+        return duplicate
 
     def __deepcopy__(self, memo: object) -> OTelHook:
-        """It holds nothing of any app, so a copied builder shares it."""
+        """Return this same hook. It holds no data about any app, so copied builders share it."""
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return workers.arrive, (OTelHook, workers.pack(self))
+        """Pickle the hook without its providers, which cannot be pickled."""
+        return workers.unpack, (OTelHook, workers.pack(self))

@@ -1,4 +1,8 @@
-"""Traces every application in a process, with no change to the code that builds them."""
+"""Traces every application in a process, with no change to the code that builds them.
+
+The instrumentor patches `Application.__init__` of both runtimes so that it adds an `OTelHook`.
+Users call it directly, or OpenTelemetry's launcher, `opentelemetry-instrument`, calls it for them.
+"""
 
 from __future__ import annotations
 
@@ -17,92 +21,135 @@ from burr_otel.hosts.apache import adapter, wrappers
 from burr_otel.hosts.core import TracingHook
 from burr_otel.processor import StepAttributesProcessor
 
-_CORE, _APACHE = "burr_core.application.app", "burr.core.application"
+_CORE_MODULE = "burr_core.application.app"
+_APACHE_MODULE = "burr.core.application"
+# The launcher passes some of these options to every instrumentor. They are not for `OTelHook`.
 _LAUNCHER_OPTIONS = ("skip_dep_check", "raise_exception_on_conflict", "logger_provider")
+# These are the only options that still take effect in a second call of `instrument()`.
 _PRIVACY_OPTIONS = {"capture", "redact", "redact_names", "redact_patterns", "exclude"}
 
 
 class BurrInstrumentor:
-    """It has the methods of OpenTelemetry's `BaseInstrumentor`, without the dependency on it."""
+    """An OpenTelemetry instrumentor that traces every app of `burr_core` and of Apache Burr.
+
+    All instances share one state. The class has the methods of OpenTelemetry's `BaseInstrumentor`
+    but does not derive from it, so that `opentelemetry-instrumentation` need not be installed.
+    """
 
     _hook: ClassVar[OTelHook | None] = None
-    _replaced: ClassVar[dict[tuple[type, str], Any]] = {}
-    _awaits_import: ClassVar[bool] = False
+    """The hook that new apps get, or None while nothing is instrumented."""
+    _original_methods: ClassVar[dict[tuple[type, str], Any]] = {}
+    """The methods that were replaced, by class and name."""
+    _has_import_hook: ClassVar[bool] = False
 
     @property
     def is_instrumented_by_opentelemetry(self) -> bool:
+        """True between a call of `instrument()` and a call of `uninstrument()`."""
         return BurrInstrumentor._hook is not None
 
     def instrumentation_dependencies(self) -> Collection[str]:
+        """Return the packages that must be installed for instrumenting. There are none."""
         return ()
 
     def instrument(self, **options: Any) -> None:
-        """Takes the arguments of `OTelHook`. An app that has such a hook keeps its own.
+        """Add an `OTelHook` to every app that is built from now on, unless it has one already.
 
-        What any call of this says to hide is hidden from then on, by every hook in the process.
+        Anything that the options hide is hidden by every hook in the process, including the hooks
+        that apps have already. A second call can hide more, but changes nothing else.
+
+        Args:
+            **options: The arguments of `OTelHook`.
+
+        Raises:
+            ValueError: An option or a `BURR_OTEL_*` variable is invalid. Under the launcher, an
+                invalid variable is logged instead, and nothing is instrumented.
         """
-        is_launched = not options.keys().isdisjoint(_LAUNCHER_OPTIONS)
-        given = {name: value for name, value in options.items() if name not in _LAUNCHER_OPTIONS}
+        is_under_launcher = not options.keys().isdisjoint(_LAUNCHER_OPTIONS)
+        hook_options = {
+            name: value for name, value in options.items() if name not in _LAUNCHER_OPTIONS
+        }
         try:
-            hook = OTelHook(**given)
+            hook = OTelHook(**hook_options)
         except ValueError as error:
-            if not is_launched or given:
+            if not is_under_launcher or hook_options:
                 raise
-            # The launcher would skip every library that comes after us.
+            # If this raised, the launcher would skip every library that comes after this one.
             faults.logger.error("Burr is not instrumented, because %s", error)
             return
-        so_far = TracingHook._of_the_process or hook.settings
-        TracingHook._of_the_process = so_far.tightened_by(hook.settings)
+        earlier_settings = TracingHook._process_settings or hook.settings
+        TracingHook._process_settings = earlier_settings.tightened_by(hook.settings)
         if BurrInstrumentor._hook is not None:
-            if TracingHook._of_the_process is so_far or given.keys() - _PRIVACY_OPTIONS:
+            hides_nothing_more = TracingHook._process_settings is earlier_settings
+            ignored_options = hook_options.keys() - _PRIVACY_OPTIONS
+            if hides_nothing_more or ignored_options:
                 faults.logger.warning(
-                    "Burr is instrumented already, so this call can only add to what is hidden."
+                    "Burr is instrumented already, so this call can only add to what is hidden. "
+                    "To change other options, call uninstrument() first."
                 )
             return
         BurrInstrumentor._hook = hook
-        if is_launched and isinstance(provider := trace.get_tracer_provider(), TracerProvider):
-            provider.add_span_processor(StepAttributesProcessor())
-        _patch(sys.modules[_CORE])
-        if _APACHE in sys.modules:
-            _patch(sys.modules[_APACHE])
-        elif not BurrInstrumentor._awaits_import:
-            BurrInstrumentor._awaits_import = True
-            wrapt.register_post_import_hook(_patch, _APACHE)
+        if is_under_launcher:
+            # The launcher sets up the SDK in place of `configure()`, which would add the processor.
+            provider = trace.get_tracer_provider()
+            if isinstance(provider, TracerProvider):
+                provider.add_span_processor(StepAttributesProcessor())
+        _patch_application_class(sys.modules[_CORE_MODULE])
+        if _APACHE_MODULE in sys.modules:
+            _patch_application_class(sys.modules[_APACHE_MODULE])
+        elif not BurrInstrumentor._has_import_hook:
+            BurrInstrumentor._has_import_hook = True
+            wrapt.register_post_import_hook(_patch_application_class, _APACHE_MODULE)
 
     def uninstrument(self, **options: Any) -> None:
-        """Restore every method. Apps that are built already keep their hook."""
-        BurrInstrumentor._hook = TracingHook._of_the_process = None
-        while self._replaced:
-            (owner, name), original = self._replaced.popitem()
-            setattr(owner, name, original)
+        """Undo `instrument()`. Apps that were built in the meantime keep their hook.
+
+        Args:
+            **options: Ignored. They are accepted because `BaseInstrumentor` accepts them.
+        """
+        BurrInstrumentor._hook = TracingHook._process_settings = None
+        while self._original_methods:
+            (application_class, name), original = self._original_methods.popitem()
+            setattr(application_class, name, original)
 
 
-def _patch(module: Any) -> None:
+def _patch_application_class(module: Any) -> None:
+    """Wrap the methods of the `Application` class in `module`, of either runtime."""
+    # An import hook cannot be removed, so it may call this function after `uninstrument()`.
     if BurrInstrumentor._hook is None:
         return
-    owner: Any = getattr(module, "Application", object)
-    wanted = wrappers.BY_METHOD if module.__name__ == _APACHE else {}
-    if "adapter_set" not in inspect.signature(owner.__init__).parameters:
+    application_class: Any = getattr(module, "Application", object)
+    if "adapter_set" not in inspect.signature(application_class.__init__).parameters:
         faults.warn_once(
             f"{module.__name__} has no Application that takes hooks, so it is not traced."
         )
         return
-    for name, wrapper in {"__init__": _adding_hook, **wanted}.items():
-        if name not in vars(owner):
-            faults.warn_once(f"This Apache Burr has no Application.{name}, so only hooks trace it.")
-        elif (owner, name) not in BurrInstrumentor._replaced:
-            BurrInstrumentor._replaced[owner, name] = vars(owner)[name]
-            setattr(owner, name, wrapt.FunctionWrapper(vars(owner)[name], wrapper))
+    wrappers_by_method: dict[str, wrappers.Wrapper] = {"__init__": _init_with_hook}
+    if module.__name__ == _APACHE_MODULE:
+        wrappers_by_method |= wrappers.WRAPPERS_BY_METHOD
+    for name, wrapper in wrappers_by_method.items():
+        if name not in vars(application_class):
+            faults.warn_once(
+                f"This version of Apache Burr has no Application.{name}, so that method is not "
+                "instrumented. Everything else is traced as usual."
+            )
+        elif (application_class, name) not in BurrInstrumentor._original_methods:
+            original = vars(application_class)[name]
+            BurrInstrumentor._original_methods[application_class, name] = original
+            setattr(application_class, name, wrapt.FunctionWrapper(original, wrapper))
 
 
-def _adding_hook(wrapped: Any, app: Any, args: Any, kwargs: Any) -> Any:
+def _init_with_hook(wrapped: Any, app: Any, args: Any, kwargs: Any) -> Any:
+    """Call `Application.__init__` with a tracing hook added, unless the app has one already."""
     with faults.contained():
-        given = inspect.signature(wrapped).bind(*args, **kwargs).arguments
-        hook_set = given.get("adapter_set")
+        arguments = inspect.signature(wrapped).bind(*args, **kwargs).arguments
+        hook_set = arguments.get("adapter_set")
         hooks = [] if hook_set is None else hook_set.adapters
-        spawner = adapter.spawner_at(given.get("spawning_parent_pointer"))
+        # Apache Burr does not pass hooks on to a sub-application, so it gets its spawner's here.
+        spawner = adapter.find_spawner(arguments.get("spawning_parent_pointer"))
         hook = spawner.hook if spawner else BurrInstrumentor._hook
         if hook is not None and not any(isinstance(other, TracingHook) for other in hooks):
-            given["adapter_set"] = sys.modules[wrapped.__module__].LifecycleAdapterSet(*hooks, hook)
-            args, kwargs = (), given
+            # Each runtime has its own `LifecycleAdapterSet` class.
+            runtime_module = sys.modules[wrapped.__module__]
+            arguments["adapter_set"] = runtime_module.LifecycleAdapterSet(*hooks, hook)
+            args, kwargs = (), arguments
     return wrapped(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""The lifecycle hook, in the terms of `burr_core`. It hands each event to a run or a step."""
+"""The lifecycle hook that passes each event of `burr_core` to the recorder."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ from burr_otel.recorder.run import RunSpan
 from burr_otel.recorder.step import StepSpan
 from burr_otel.setup.delivery import routine_flush
 
-_APP = "burr_otel.app"
+# Every hook can find an app's `TracedApp` under this key. The one hook that traces the app also
+# stores it with itself as the key.
+_TRACED_APP_KEY = "burr_otel.app"
 
 
 class TracingHook(
@@ -36,15 +38,21 @@ class TracingHook(
     lifecycle.PostEndSpanHook,
     lifecycle.DoLogAttributeHook,
 ):
-    """`OTelHook` on `burr_core`. What it knows of an app lives in the storage that events carry."""
+    """A hook that traces `burr_core` apps. Its subclass `OTelHook` adds Apache Burr and pickling.
 
+    The hook holds no data about any app. It keeps the recorder's objects in the dicts that come
+    with the events: `app_storage`, `call_storage` and `step_storage`.
+    """
+
+    # This hook runs first before a step and last after it, so the span covers the other hooks.
     encloses = True
+    # Sub-applications get this hook too.
     inherited = True
 
-    _of_the_process: ClassVar[Settings | None] = None
-    """What the instrumentor was told to hide, which every hook hides."""
-    _home_pid: int | None = None
-    """The process that sent it here, if it was pickled."""
+    _process_settings: ClassVar[Settings | None] = None
+    """The settings given to `BurrInstrumentor`. Every hook also hides what these hide."""
+    _sender_pid: int | None = None
+    """The id of the process that pickled this hook, or None if it was never unpickled."""
 
     def __init__(
         self,
@@ -62,36 +70,39 @@ class TracingHook(
         exclude: Iterable[str] = (),
         conventions: str | None = None,
     ) -> None:
-        """The `BURR_OTEL_*` variables add to these arguments, and stand in for missing ones.
+        """Create a hook from these arguments and the `BURR_OTEL_*` environment variables.
+
+        A variable supplies a setting whose argument is not given. Lists from both are combined.
+        A path is a JSON Pointer in which `*` matches any key or index, such as `/pages/*/token`.
 
         Args:
-            name: The workflow's name, on its run spans and metrics.
-            tracer_provider: Where spans go, if not to the global provider.
-            meter_provider: Where metrics go, if not to the global provider.
-            capture: `values`, or `keys` to export no value at all.
-            max_bytes: The most that one span may weigh.
-            redact: False to turn redaction off, or a function of a pointer and a value.
-            redact_names: More names whose values are secret.
-            redact_patterns: More patterns of secrets inside text.
-            allow_paths: Pointers to values that no name or pattern hides.
-            max_step_bytes: The most that a step exports in continuations. 0 turns them off.
-            exclude: Pointers to bulky values, which become a length and a checksum.
-            conventions: `openinference` gives steps and blocks a short input and output too.
+            name: The workflow's name, which appears on run spans and metrics. The default is "app".
+            tracer_provider: The provider to send spans to. The default is the global one.
+            meter_provider: The provider to send metrics to. The default is the global one.
+            capture: "values" to export keys and their values, or "keys" to export no value.
+            max_bytes: The size limit of one span. Larger values are truncated on the span, and
+                sent in full on child spans called continuations.
+            redact: False turns redaction off. A function is called with the path and the value of
+                each scalar, and returns what to export in its place.
+            redact_names: Names whose values are secret, in addition to the built-in names.
+            redact_patterns: Regular expressions for secrets inside text, in addition to the
+                built-in patterns.
+            allow_paths: The paths of values to export even if a name or a pattern matches them.
+            max_step_bytes: The size limit of one step with its continuations. 0 turns
+                continuations off.
+            exclude: The paths of bulky values to export as only a length and a checksum.
+            conventions: "openinference" puts a preview of the input and the output on steps and
+                blocks, as well as on runs.
 
         Raises:
-            ValueError: A setting is invalid. The message names it.
+            ValueError: A setting is invalid. The message names the setting.
         """
         if not isinstance(name, str | None):
             raise ValueError(f"name must be the workflow's name, not {name!r}.")
-        for setting, provider, method in (
-            ("tracer_provider", tracer_provider, "get_tracer"),
-            ("meter_provider", meter_provider, "get_meter"),
-        ):
-            if provider is not None and not hasattr(provider, method):
-                raise ValueError(
-                    f"{setting} must have a {method}() method, and {provider!r} has none."
-                )
-        self.name, self.tracer_provider = name or "app", tracer_provider
+        _check_provider("tracer_provider", tracer_provider, "get_tracer")
+        _check_provider("meter_provider", meter_provider, "get_meter")
+        self.name = name or "app"
+        self.tracer_provider = tracer_provider
         self.settings = read_settings(
             capture,
             max_bytes,
@@ -106,96 +117,124 @@ class TracingHook(
         self._tracer = trace.get_tracer(
             names.SCOPE, names.SCOPE_VERSION, tracer_provider=tracer_provider
         )
-        self._instruments = metrics.instruments(meter_provider)
+        self._instruments = metrics.get_instruments(meter_provider)
 
     @cached_property
     def _token(self) -> str:
-        """Tells this hook from others, in any process."""
+        """A random id by which this hook is recognized after pickling, in any process."""
         return os.urandom(8).hex()
 
     def _provider(self) -> trace.TracerProvider:
         return self.tracer_provider or trace.get_tracer_provider()
 
     @takes_event(lifecycle.AppCreated)
-    @faults.containing
+    @faults.contained_method
     def post_application_create(self, created: lifecycle.AppCreated) -> None:
+        """Start to trace a new app. If another hook traces it already, tighten its settings."""
         storage = created.app.app_storage
-        if _APP in storage:  # of several such hooks the first traces, and the strictest wins
-            storage[_APP].tighten(self.settings)
+        if _TRACED_APP_KEY in storage:
+            storage[_TRACED_APP_KEY].tighten(self.settings)
         else:
             app = TracedApp(self._tracer, self._instruments, self.settings, self.name, created)
-            storage[_APP] = storage[self] = app
+            storage[_TRACED_APP_KEY] = storage[self] = app
 
     @takes_event(lifecycle.CallStarted)
-    @faults.containing
+    @faults.contained_method
     def pre_run_execute_call(self, started: lifecycle.CallStarted) -> None:
-        if (app := started.app.app_storage.get(self)) is not None:
-            app.tighten(self._of_the_process)
+        """Start the span of a run."""
+        app = started.app.app_storage.get(self)
+        if app is not None:
+            app.tighten(self._process_settings)
             run = started.call_storage[self] = RunSpan(app, started)
             run.start(started)
 
     @takes_event(lifecycle.CallEnded)
-    @faults.containing
+    @faults.contained_method
     def post_run_execute_call(self, ended: lifecycle.CallEnded) -> None:
-        if (run := ended.call.call_storage.pop(self, None)) is not None:
+        """End the span of a run. In a worker process, also export the queued spans."""
+        run = ended.call.call_storage.pop(self, None)
+        if run is not None:
             run.end(ended)
-        if self._home_pid is not None and self._home_pid != os.getpid():
-            # A worker may be killed at any time.
+        if self._sender_pid is not None and self._sender_pid != os.getpid():
+            # A worker process may be killed at any time, and its queued spans would be lost.
             with routine_flush():
-                getattr(self._provider(), "force_flush", lambda: None)()
+                provider = self._provider()
+                if hasattr(provider, "force_flush"):
+                    provider.force_flush()
 
     @takes_event(lifecycle.StepStarted)
-    @faults.containing
+    @faults.contained_method
     def pre_run_step(self, started: lifecycle.StepStarted) -> None:
-        if (run := started.call_storage.get(self)) is not None:
-            run.app.tighten(self._of_the_process)
-            # Stored first, so that its span is ended even if `start` fails halfway.
+        """Start the span of a step."""
+        run = started.call_storage.get(self)
+        if run is not None:
+            run.app.tighten(self._process_settings)
+            # The step is stored first, so that its span is ended even if `start` fails halfway.
             step = started.step_storage[self] = StepSpan(run)
             step.start(started)
 
     def annotate_checkpoint(self, app: lifecycle.AppInfo, state: State[Any]) -> Mapping[str, str]:
-        """Store the secrets of which the state has only copies, so that a resume can hide those."""
-        traced: TracedApp | None = app.app_storage.get(self)
-        if traced is not None and traced.settings.redactor.secrets:
+        """Return an annotation that lists the secrets which `state` holds only as copies.
+
+        Such a secret is not under a secret name, so a resumed app could not otherwise know to
+        redact it.
+        """
+        traced_app: TracedApp | None = app.app_storage.get(self)
+        if traced_app is not None and traced_app.settings.redactor.secrets:
             with faults.contained():
-                return traced.secrets.annotations_for(user_values(state))
+                return traced_app.secrets.annotations_for(user_values(state))
         return {}
 
     @takes_event(lifecycle.StepEnded)
-    @faults.containing
+    @faults.contained_method
     def post_run_step(self, ended: lifecycle.StepEnded) -> None:
-        if (step := ended.step.step_storage.get(self)) is not None:
+        """End the span of a step."""
+        step = ended.step.step_storage.get(self)
+        if step is not None:
             step.end(ended)
 
     @takes_event(lifecycle.BlockStarted)
-    @faults.containing
+    @faults.contained_method
     def pre_start_span(self, started: lifecycle.BlockStarted) -> None:
-        if (step := step_of(self, started.tracing)) is not None:
+        """Start the span of a `__tracer` block or of a `@trace` function."""
+        step = find_step_span(self, started.tracing)
+        if step is not None:
             step.start_block(started)
 
     @takes_event(lifecycle.BlockEnded)
-    @faults.containing
+    @faults.contained_method
     def post_end_span(self, ended: lifecycle.BlockEnded) -> None:
-        if (step := step_of(self, ended.block.tracing)) is not None:
+        """End the span of a `__tracer` block or of a `@trace` function."""
+        step = find_step_span(self, ended.block.tracing)
+        if step is not None:
             step.end_block(ended)
 
     @takes_event(lifecycle.AttributesLogged)
-    @faults.containing
+    @faults.contained_method
     def do_log_attributes(self, logged: lifecycle.AttributesLogged) -> None:
-        if (step := step_of(self, logged.tracing)) is not None:
+        """Add the attributes that an action logged to the span of their block or step."""
+        step = find_step_span(self, logged.tracing)
+        if step is not None:
             step.log(logged)
 
 
-def app_of(info: lifecycle.AppInfo) -> TracedApp | None:
-    """What the recorder knows of an app, if it is traced."""
-    return info.app_storage.get(_APP)
+def _check_provider(argument: str, provider: object, method: str) -> None:
+    if provider is not None and not hasattr(provider, method):
+        raise ValueError(f"{argument} must have a {method}() method, and {provider!r} has none.")
 
 
-def run_of(hook: TracingHook, call: lifecycle.CallStarted) -> RunSpan | None:
-    """The handle of a call, if that hook traces it."""
+def find_traced_app(info: lifecycle.AppInfo) -> TracedApp | None:
+    """Return the recorder's data about an app, or None if no hook traces the app."""
+    return info.app_storage.get(_TRACED_APP_KEY)
+
+
+def find_run_span(hook: TracingHook, call: lifecycle.CallStarted) -> RunSpan | None:
+    """Return the span of a call, or None if `hook` does not trace the call."""
     return call.call_storage.get(hook)
 
 
-def step_of(hook: TracingHook, step: lifecycle.StepStarted | lifecycle.Tracing) -> StepSpan | None:
-    """The handle of a step, if that hook traces it."""
+def find_step_span(
+    hook: TracingHook, step: lifecycle.StepStarted | lifecycle.Tracing
+) -> StepSpan | None:
+    """Return the span of a step, or None if `hook` does not trace the step."""
     return step.step_storage.get(hook)

@@ -1,4 +1,8 @@
-"""Carries a hook to a worker process. Providers cannot be pickled, so it may set up its own."""
+"""Carries a hook to a worker process, as when a map runs its sub-applications in a process pool.
+
+OpenTelemetry providers cannot be pickled. A pickled hook therefore holds only its settings and
+instructions from which the worker can set up providers of its own.
+"""
 
 from __future__ import annotations
 
@@ -14,64 +18,82 @@ from burr_otel.hosts.core import TracingHook
 from burr_otel.payload.redact import Redactor
 from burr_otel.setup import configure
 
-_known: weakref.WeakValueDictionary[str, TracingHook] = weakref.WeakValueDictionary()
+_hooks_by_token: weakref.WeakValueDictionary[str, TracingHook] = weakref.WeakValueDictionary()
 
 
-class Packed(NamedTuple):
-    """What travels in place of a hook."""
+class PackedHook(NamedTuple):
+    """The data that is pickled in place of a hook."""
 
     token: str
-    home_pid: int
+    """The hook's unique id."""
+    sender_pid: int
     name: str
-    settings: bytes
+    pickled_settings: bytes
     is_tracing: bool
+    """True if the sender has a tracer provider, so that the worker needs one too."""
     recipe: configure.Recipe | None
+    """How to set up the SDK as the sender did, or None if that is not known."""
 
 
-def remember(hook: TracingHook) -> None:
-    """A worker that is forked after this finds the very hook, with its providers."""
-    _known[hook._token] = hook
+def register(hook: TracingHook) -> None:
+    """Let `unpack` find this same hook, with its providers, here and in processes forked later."""
+    _hooks_by_token[hook._token] = hook
 
 
 def flush_when_celery_exits(hook: TracingHook) -> None:
-    """A prefork child skips `atexit`, so a provider of the user's would lose what it has queued."""
-    if (signals := sys.modules.get("celery.signals")) is not None:
-        provider = hook._provider()
-        if flush := getattr(provider, "force_flush", None):
-            once = f"burr_otel.{id(provider)}"
-            signals.worker_process_shutdown.connect(
-                lambda **_: flush(), weak=False, dispatch_uid=once
-            )
+    """Flush the hook's tracer provider when a Celery worker process exits, if Celery is loaded.
+
+    Celery's prefork workers skip `atexit`, so a provider that the user set up would otherwise lose
+    the spans in its queue.
+    """
+    signals = sys.modules.get("celery.signals")
+    if signals is None:
+        return
+    provider = hook._provider()
+    flush = getattr(provider, "force_flush", None)
+    if flush:
+        # Celery ignores a second handler with the same `dispatch_uid`, so each provider gets one.
+        signals.worker_process_shutdown.connect(
+            lambda **_: flush(), weak=False, dispatch_uid=f"burr_otel.{id(provider)}"
+        )
 
 
-def pack(hook: TracingHook) -> Packed:
-    remember(hook)
+def pack(hook: TracingHook) -> PackedHook:
+    """Return the data from which `unpack` restores the hook in another process."""
+    register(hook)
     try:
-        settings = pickle.dumps(hook.settings.tightened_by(hook._of_the_process or hook.settings))
+        settings = hook.settings.tightened_by(hook._process_settings or hook.settings)
+        pickled_settings = pickle.dumps(settings)
     except Exception:
         faults.warn_once(
-            "The redact function cannot be pickled, so new worker processes export keys only."
+            "The redact function cannot be pickled, so new worker processes export keys only. "
+            "To export values too, define the function at the top level of a module."
         )
-        settings = pickle.dumps(replace(hook.settings, keys_only=True, redactor=Redactor()))
+        pickled_settings = pickle.dumps(replace(hook.settings, keys_only=True, redactor=Redactor()))
     is_tracing = hook.tracer_provider is not None or configure.is_sdk_installed()
     recipe = configure.recipe(hook._provider())
-    return Packed(hook._token, os.getpid(), hook.name, settings, is_tracing, recipe)
+    return PackedHook(hook._token, os.getpid(), hook.name, pickled_settings, is_tracing, recipe)
 
 
-def arrive(kind: type[TracingHook], packed: Packed) -> TracingHook:
-    """The hook that was packed, or else a new one like it."""
-    hook = _known.get(packed.token)
+def unpack(hook_class: type[TracingHook], packed: PackedHook) -> TracingHook:
+    """Return the original hook if this process has it, or else a new one with its settings."""
+    hook = _hooks_by_token.get(packed.token)
     if hook is None:
-        hook = kind(packed.name, capture="keys")
+        # The hook starts with `capture="keys"`, so it leaks no value if its settings fail to load.
+        hook = hook_class(packed.name, capture="keys")
         with faults.contained():
-            hook.settings = pickle.loads(packed.settings)
+            hook.settings = pickle.loads(packed.pickled_settings)
             if packed.is_tracing and not configure.is_sdk_installed():
-                if packed.recipe is None:
-                    faults.warn_once(
-                        "This worker has no OpenTelemetry SDK, so its spans are lost. Set "
-                        "OTEL_EXPORTER_OTLP_ENDPOINT, or set up the SDK in each worker."
-                    )
-                else:
-                    configure.follow(packed.recipe)
-    hook._home_pid = packed.home_pid
+                _set_up_sdk(packed.recipe)
+    hook._sender_pid = packed.sender_pid
     return hook
+
+
+def _set_up_sdk(recipe: configure.Recipe | None) -> None:
+    if recipe is None:
+        faults.warn_once(
+            "This worker has no OpenTelemetry SDK, so its spans are lost. Set "
+            "OTEL_EXPORTER_OTLP_ENDPOINT, or set up the SDK in each worker."
+        )
+    else:
+        configure.follow(recipe)

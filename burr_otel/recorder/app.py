@@ -1,4 +1,4 @@
-"""What the recorder knows of one application."""
+"""The data that the recorder keeps about one application from step to step."""
 
 from __future__ import annotations
 
@@ -23,13 +23,17 @@ from burr_otel.recorder.identity import Identity
 from burr_otel.recorder.links import PreviousStep
 from burr_otel.recorder.metrics import Instruments
 
-_RUN_ENDING_ROOM = 200
-_GLIMPSE_BYTES = 512
-_SESSION = "session"
+# A run span's name and its `burr.method` are not measured. This many bytes are reserved instead.
+_RUN_RESERVED_BYTES = 200
+_MAX_PREVIEW_BYTES = 512
+_SESSION_ANNOTATION = "session"
 
 
 class TracedApp:
-    """What is remembered of an application between steps. It lives and dies with it."""
+    """One application's tracing state: its settings, its known secrets and its last step.
+
+    The hook keeps this object in the application's `app_storage`, so both have the same lifetime.
+    """
 
     def __init__(
         self,
@@ -39,83 +43,108 @@ class TracedApp:
         workflow: str,
         created: AppCreated,
     ) -> None:
-        self.tracer, self.instruments = tracer, instruments
-        self._workflow, self._info = workflow, created.app
-        self._session = created.app.app_id
+        self.tracer = tracer
+        self.instruments = instruments
+        self._workflow = workflow
+        self._info = created.app
+        self._graph = created.application_graph
+        self._metric_labels: dict[str, Attributes] = {}
+
         self.annotations: dict[str, str] = {}
-        """What each step stores and passes on to its sub-applications, beside its span's ids."""
-        if settings.openinference and (spawner := created.app.lineage.spawned_by):
-            # Phoenix files a whole trace under the session of the first span that arrives.
-            self._session = (created.spawn_annotations or {}).get(_SESSION, spawner.app_id)
-            self.annotations[_SESSION] = self._session
+        """The entries that each step adds to its checkpoint and gives to its sub-applications."""
+        self._session_id = created.app.app_id
+        spawned_by = created.app.lineage.spawned_by
+        if settings.openinference and spawned_by:
+            # Phoenix files a whole trace under the session of the first span that arrives, so a
+            # sub-application must use the session of the outermost app.
+            inherited = created.spawn_annotations or {}
+            self._session_id = inherited.get(_SESSION_ANNOTATION, spawned_by.app_id)
+            self.annotations[_SESSION_ANNOTATION] = self._session_id
         self.secrets = CopiedSecrets(settings)
         self._private_keys = private_keys(created.state)
-        self._adopt(settings)
+        self._use_settings(settings)
         self.spawning_span = links.read_span(created.spawn_annotations)
-        self._graph = created.application_graph
-        self._labels: dict[str, Attributes] = {}
+        """The span of the step that started this app, if this app is a sub-application."""
 
-        self.previous: PreviousStep | None = None
-        """The step that the next one starts from."""
+        self.previous_step: PreviousStep | None = None
+        """The step whose state the next step starts from. None until a new app takes a step."""
+        # The first step's changes are computed against the baseline. A baseline of None means
+        # that the earlier state is unknown, so that step exports the whole state.
         baseline: Mapping[str, Any] | None = {}
-        if (origin := created.origin) is not None:
-            app_id = self.identity.label(origin.pointer.app_id)
+        origin = created.origin
+        if origin is not None:
+            app_id = self.identity.clip(origin.pointer.app_id)
             span = links.read_span(origin.annotations)
             self.secrets.add(stored_secrets(origin.annotations))
-            self.previous = PreviousStep(origin.kind, app_id, origin.pointer.sequence_id, span)
-            baseline = None if links.WRONG_STATE in origin.annotations else origin.state
-        self.state = StateFollower(settings, baseline, self.secrets)
+            self.previous_step = PreviousStep(origin.kind, app_id, origin.pointer.sequence_id, span)
+            baseline = origin.state
+            if links.WRONG_STATE in origin.annotations:
+                baseline = None
+        self.state_follower = StateFollower(settings, baseline, self.secrets)
 
     @property
     def settings(self) -> Settings:
-        """The app's `rules`, which also hide copies of the secrets that it has met so far."""
+        """The `base_settings`, extended to redact copies of the secrets seen so far."""
         return self.secrets.settings
 
-    def _adopt(self, settings: Settings) -> None:
-        self.rules = self._tightened_by = settings
+    def _use_settings(self, settings: Settings) -> None:
+        """Make `settings` the base settings, and recompute everything that depends on them."""
+        self.base_settings = settings
+        self._last_tightened_by = settings
         self.secrets.use(settings)
         self.annotations[ANNOTATION] = as_annotation(settings, self._private_keys)
-        self.identity = Identity(settings, self._workflow, self._info, self._session)
-        self.run_attributes = self.identity.of_run()
-        self.run_room = settings.max_bytes - weigh(self.run_attributes) - _RUN_ENDING_ROOM
-        self.has_glimpses = settings.openinference and not settings.keys_only
-        """Whether steps and blocks have an input and an output, as runs do."""
-        self.glimpse_room = min(_GLIMPSE_BYTES, settings.max_bytes // 14)
-        self.run_input_room = 2 * self.glimpse_room
-        # A run's output repeats the diff, so it gets that room only where a backend will show it.
-        self.run_output_room = self.run_input_room if self.has_glimpses else self.glimpse_room
+        self.identity = Identity(settings, self._workflow, self._info, self._session_id)
         self._step_attributes: dict[tuple[str, int], tuple[Attributes, int]] = {}
+        self.run_attributes = self.identity.run_attributes()
+        self.run_bytes_left = settings.max_bytes - weigh(self.run_attributes) - _RUN_RESERVED_BYTES
+
+        self.has_step_previews = settings.openinference and not settings.keys_only
+        """True if steps and blocks get an `input.value` and an `output.value`, as runs do."""
+        self.preview_bytes = min(_MAX_PREVIEW_BYTES, settings.max_bytes // 14)
+        self.run_input_bytes = 2 * self.preview_bytes
+        # A run's output repeats its steps' diffs. It gets the larger size only under the
+        # OpenInference conventions, whose backends display it.
+        if self.has_step_previews:
+            self.run_output_bytes = self.run_input_bytes
+        else:
+            self.run_output_bytes = self.preview_bytes
 
     def tighten(self, other: Settings | None) -> None:
-        """From now on, hide also what those settings hide."""
-        if other is None or other is self._tightened_by:
+        """Hide, from now on, everything that `other` hides as well. None changes nothing."""
+        if other is None or other is self._last_tightened_by:
             return
-        tightened = self.rules.tightened_by(other)
-        if replace(tightened, must_redact=self.rules.must_redact) != self.rules:
-            self._adopt(tightened)
-            self.state.adopt(tightened)
-        self._tightened_by = other
+        tightened = self.base_settings.tightened_by(other)
+        # A change of `must_redact` alone hides nothing more, so it is left out of the comparison.
+        if replace(tightened, must_redact=self.base_settings.must_redact) != self.base_settings:
+            self._use_settings(tightened)
+            self.state_follower.adopt(tightened)
+        self._last_tightened_by = other
 
     def step_attributes(self, choice: Choice) -> tuple[Attributes, int]:
-        """What every step by this transition says, and its bytes with those of the span's name."""
+        """Return the attributes common to all steps that take the transition in `choice`.
+
+        The second item is their size in bytes, plus the size of the span's name.
+        """
         key = choice.action.name, id(choice.transition)
-        if (known := self._step_attributes.get(key)) is None:
-            found = self.identity.of_step(choice)
-            spent = weigh(found) + len(found[names.ACTION].encode())
-            known = self._step_attributes[key] = found, spent
-        return known
+        cached = self._step_attributes.get(key)
+        if cached is None:
+            attributes = self.identity.step_attributes(choice)
+            size = weigh(attributes) + len(attributes[names.ACTION].encode())
+            cached = self._step_attributes[key] = attributes, size
+        return cached
 
     @cached_property
-    def graph(self) -> Document | None:
-        return self.identity.of_graph(self._graph)
+    def graph_document(self) -> Document | None:
+        """The value of the `burr.graph` attribute, or None if the graph has no transitions."""
+        return self.identity.graph_document(self._graph)
 
-    def labels(self, action: str, error: BaseException | None) -> Attributes:
-        """The labels of a step's metrics, or with no action those of a run's."""
-        found = self._labels.get(action)
-        if found is None:
-            found = self._labels[action] = {names.WORKFLOW: self.identity.workflow}
+    def metric_labels(self, action: str, error: BaseException | None) -> Attributes:
+        """Return the labels for the metrics of a step, or of a run if `action` is empty."""
+        labels = self._metric_labels.get(action)
+        if labels is None:
+            labels = self._metric_labels[action] = {names.WORKFLOW: self.identity.workflow}
             if action:
-                found[names.ACTION] = self.identity.label(action)
+                labels[names.ACTION] = self.identity.clip(action)
         if error is None:
-            return found
-        return found | {names.ERROR_TYPE: self.identity.label(type(error).__qualname__)}
+            return labels
+        return labels | {names.ERROR_TYPE: self.identity.clip(type(error).__qualname__)}

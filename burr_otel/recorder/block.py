@@ -1,4 +1,4 @@
-"""The span of a `__tracer` block, or of a `@trace` function's call."""
+"""The span of a block: a `with __tracer(...)` statement, or a call of a `@trace` function."""
 
 from __future__ import annotations
 
@@ -16,77 +16,103 @@ from burr_otel.payload.content import Content
 from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.open_span import INPUT, OUTPUT, OpenSpan
 
-_MAX_LOGGED_ON_BLOCK = MAX_ATTRIBUTES - 8
+# Eight of a span's attributes are reserved for the recorder's own.
+_MAX_LOGGED_ATTRIBUTES = MAX_ATTRIBUTES - 8
 
 
 class EnclosingStep(Protocol):
-    """The parts of a step that its blocks use."""
+    """The parts of a `StepSpan` that its blocks use."""
 
     app: TracedApp
-    nearby: list[Mapping[str, Any]]
+    secret_sources: list[Mapping[str, Any]]
 
     @property
-    def shared(self) -> Attributes: ...
+    def shared_attributes(self) -> Attributes: ...
 
     @property
-    def calls(self) -> Calls: ...
+    def external_calls(self) -> Calls: ...
 
     def context_for_child(self, current: Context) -> Context: ...
 
 
 class BlockSpan(OpenSpan):
-    """The handle of one `__tracer` block."""
+    """The span of one block. Creating the object starts the span and makes it current.
+
+    If the block is a call of a `@trace(external=True)` function, its arguments and its answer are
+    also added to the step's record of external calls, which a replay answers calls from.
+    """
 
     content: Content
-    _call: Call | None = None
-    _is_within_a_call = False
-    """A replay answers the outer call, so an external function that it calls needs no record."""
+    _external_call: Call | None = None
+    _is_inside_external_call = False
+    """If true, no call is recorded: a replay answers the outer call and never makes this one."""
 
-    def __init__(self, step: EnclosingStep, outer: BlockSpan | None, started: BlockStarted) -> None:
+    def __init__(
+        self, step: EnclosingStep, outer_block: BlockSpan | None, started: BlockStarted
+    ) -> None:
         app = self.app = step.app
         self._step = step
-        self.content = Content(app.settings, _MAX_LOGGED_ON_BLOCK)
-        name = app.identity.label(app.settings.redactor.scrub_name(str(started.span.name)[:1024]))
-        attributes = app.identity.of_work
-        if needs := started.span_dependencies:
-            attributes = attributes | {names.DEPENDENCIES: app.identity.listed(needs)}
-        self._room = app.settings.max_bytes - weigh(attributes) - len(name.encode())
+        self.content = Content(app.settings, _MAX_LOGGED_ATTRIBUTES)
+        redacted_name = app.settings.redactor.scrub_name(str(started.span.name)[:1024])
+        name = app.identity.clip(redacted_name)
+        attributes = app.identity.work_attributes
+        if started.span_dependencies:
+            dependencies = app.identity.clip_list(started.span_dependencies)
+            attributes = attributes | {names.DEPENDENCIES: dependencies}
+        self._bytes_left = app.settings.max_bytes - weigh(attributes) - len(name.encode())
+        if outer_block is not None:
+            self._is_inside_external_call = (
+                outer_block._is_inside_external_call or outer_block._external_call is not None
+            )
         current = context.get_current()
-        if outer is not None:
-            self._is_within_a_call = outer._is_within_a_call or outer._call is not None
-        parent = (outer or step).context_for_child(current)
+        parent = (outer_block or step).context_for_child(current)
         self.enter(app.tracer.start_span(name, parent, attributes=attributes), parent, current)
 
     @property
-    def shared(self) -> Attributes:
-        return self._step.shared
+    def shared_attributes(self) -> Attributes:
+        return self._step.shared_attributes
 
     def log(self, logged: AttributesLogged) -> None:
+        """Keep the logged attributes until the span ends, and record any external call.
+
+        An external function reports through `logged.tags`: first its name and arguments, then
+        each value that it yields, and then the value that it returns.
+        """
         tags, attributes = logged.tags, logged.attributes
         self.app.secrets.search((tags or {}).get("arguments") or attributes)
         settings = self.content.settings = self.app.settings
-        if tags and "external" in tags and not self._is_within_a_call:
-            self._call = self._step.calls.begin(settings, tags["external"], tags["arguments"])
-            self._recorded = {"return", *(tags["arguments"] or ())}
-        elif tags and self._call is not None:
-            self._call.note(tags)
+        if tags and "external" in tags and not self._is_inside_external_call:
+            arguments = tags["arguments"]
+            calls = self._step.external_calls
+            self._external_call = calls.begin(settings, tags["external"], arguments)
+            self._names_in_call_record = {"return", *(arguments or ())}
+        elif tags and self._external_call is not None:
+            self._external_call.note(tags)
         if attributes:
-            is_recorded = self._call is not None and not self._recorded.isdisjoint(attributes)
-            self.content.log(attributes, is_recorded)
+            # The step's record of the call has these values in full, so the block truncates them.
+            are_in_call_record = False
+            if self._external_call is not None:
+                are_in_call_record = not self._names_in_call_record.isdisjoint(attributes)
+            self.content.log(attributes, are_in_call_record)
 
     def end(self, error: BaseException | None) -> None:
+        """Write the logged attributes and any error on the span, and end it."""
         try:
-            app, room = self.app, self._room
+            app, bytes_left = self.app, self._bytes_left
             if error is not None:
-                room -= self.fail(app.settings, error, self._step.nearby, room)
-            if self._call is not None:
-                self._step.calls.end(self._call)
+                sources = self._step.secret_sources
+                bytes_left -= self.record_error(app.settings, error, sources, bytes_left)
+            if self._external_call is not None:
+                self._step.external_calls.end(self._external_call)
                 if error is not None and self.failure is not None:
-                    self._call.fail(error, self.failure)
-            if app.has_glimpses:
-                given = {k: v for k, v in self.content.logged().items() if "." not in k}
-                room -= self.show(OUTPUT, given.pop("return", None), app.glimpse_room)
-                room -= self.show(INPUT, given, app.glimpse_room)
-            self.write(self.content, room, app.tracer, app.identity.of_app)
+                    self._external_call.fail(error, self.failure)
+            if app.has_step_previews:
+                # A dotted name such as `gen_ai.request.model` is metadata, not an argument.
+                logged = self.content.logged()
+                arguments = {name: value for name, value in logged.items() if "." not in name}
+                returned = arguments.pop("return", None)
+                bytes_left -= self.set_preview(OUTPUT, returned, app.preview_bytes)
+                bytes_left -= self.set_preview(INPUT, arguments, app.preview_bytes)
+            self.write_content(self.content, bytes_left, app.tracer, app.identity.app_attributes)
         finally:
             self.close()

@@ -1,4 +1,7 @@
-"""The attributes that say which app, action and transition a span is about."""
+"""Builds the span attributes that say which app, action and transition a span is about.
+
+These attributes hold names and ids. The user's values are handled in `burr_otel.payload`.
+"""
 
 from __future__ import annotations
 
@@ -18,116 +21,164 @@ from burr_otel.payload.document import Document, Verbatim
 from burr_otel.payload.settings import Settings
 from burr_otel.recorder.span_kinds import CHAIN
 
-_ENTRY_POINTS = ("stream_run_and_update", "stream_run", "run_and_update", "run", "tasks", "reduce")
+# A class-based action has its code in one of these methods. The first that it defines is reported.
+_ACTION_METHODS = (
+    "stream_run_and_update",
+    "stream_run",
+    "run_and_update",
+    "run",
+    "tasks",
+    "reduce",
+)
 
 
 def _search_key(partition_key: str | None, app_id: str) -> str:
-    """Jaeger's links can neither escape a value nor ask for a tag to be absent."""
+    """Return a digest of a partition key and an app id, for search links in Jaeger.
+
+    A link cannot search for the two values themselves, because Jaeger's link patterns can neither
+    escape a value nor require a tag to be absent.
+    """
     both = repr((str(partition_key or ""), str(app_id))).encode()
-    return "k" + hashlib.sha256(both).hexdigest()[:15]  # a letter, or it may pass for a number
+    # The leading letter keeps a digest that is all digits from being read as a number.
+    return "k" + hashlib.sha256(both).hexdigest()[:15]
 
 
+# A server builds its app again for each request, always with the same graph, so this is cached.
 @functools.lru_cache(maxsize=64)
-def _graph(settings: Settings, edges: tuple[tuple[str, str, str], ...]) -> Document:
-    """A worker builds its app anew for each request, and the graph is the same."""
+def _edges_as_document(settings: Settings, edges: tuple[tuple[str, str, str], ...]) -> Document:
     return Verbatim(settings, list(map(list, edges)))
 
 
+def _function_of(action: Any) -> Any:
+    """Return the function or the method that holds an action's code, on either runtime."""
+    function = getattr(action, "originating_fn", None) or getattr(action, "_originating_fn", None)
+    if function is not None:
+        return function
+    action_class = type(action)
+    for name in _ACTION_METHODS:
+        if name in vars(action_class):
+            return vars(action_class)[name]
+    return getattr(action_class, "run_and_update", action_class.run)
+
+
 class Identity:
-    """Every text here is clipped to a small part of the budget, so all of them always fit."""
+    """A builder of the identifying attributes for the spans of one app.
 
-    def __init__(self, settings: Settings, workflow: str, app: AppInfo, session: str) -> None:
-        self._settings, self._app = settings, app
-        self._limit = min(MAX_LABEL_BYTES, settings.max_bytes // 28)
-        self.workflow, self.app_id = self.label(workflow), self.label(app.app_id)
-        self.of_app: Attributes = {names.APP_ID: self.app_id, names.SESSION_ID: self.label(session)}
+    Each text is truncated to a small fraction of `max_bytes`, so that these attributes always fit
+    on a span together.
+    """
+
+    def __init__(self, settings: Settings, workflow: str, app: AppInfo, session_id: str) -> None:
+        self._settings = settings
+        self._app = app
+        self._max_text_bytes = min(MAX_LABEL_BYTES, settings.max_bytes // 28)
+        self.workflow = self.clip(workflow)
+        self.app_id = self.clip(app.app_id)
+        self.app_attributes: Attributes = {
+            names.APP_ID: self.app_id,
+            names.SESSION_ID: self.clip(session_id),
+        }
+        """The attributes of every span of the app, including continuation spans."""
         if app.partition_key:
-            self.of_app[names.PARTITION_KEY] = self.label(app.partition_key)
-        self.of_work = self.of_app | {names.CONVERSATION: self.app_id, names.SPAN_KIND: CHAIN}
-        """For runs, steps and blocks. Langfuse drops a span with no `gen_ai` attribute."""
+            self.app_attributes[names.PARTITION_KEY] = self.clip(app.partition_key)
+        # The conversation id is needed because Langfuse drops a span with no `gen_ai` attribute.
+        self.work_attributes = self.app_attributes | {
+            names.CONVERSATION: self.app_id,
+            names.SPAN_KIND: CHAIN,
+        }
+        """The attributes of every run, step and block of the app."""
 
-    def label(self, text: object) -> str:
-        return clip(str(text), self._limit)
+    def clip(self, text: object) -> str:
+        """Return `str(text)`, truncated to the size allowed for one name or id."""
+        return clip(str(text), self._max_text_bytes)
 
-    def scrubbed(self, text: object) -> str:
-        return self.label(self._settings.redactor.scrub_name(str(text)[:1024]))
+    def redact_and_clip(self, text: object) -> str:
+        """Return `str(text)` with its secrets redacted, truncated as `clip` does."""
+        return self.clip(self._settings.redactor.scrub_name(str(text)[:1024]))
 
-    def of_run(self) -> Attributes:
-        root, parent, spawner, spawn_root = self._app.lineage
-        partition = self._app.partition_key
-        found = self.of_work | {
-            names.LINEAGE_ROOT: self.label(root),
+    def clip_list(self, items: Iterable[object]) -> tuple[str, ...]:
+        """Return the items as redacted texts. Those that do not fit are replaced by `[N more]`."""
+        texts = [self.redact_and_clip(item) for item in items]
+        kept = leading(texts, self._settings.max_bytes // 24)
+        if len(kept) == len(texts):
+            return kept
+        return (*kept, f"[{len(texts) - len(kept)} more]")
+
+    def run_attributes(self) -> Attributes:
+        """Return the attributes common to the app's runs, which include where the app came from."""
+        root, parent, spawned_by, spawn_root = self._app.lineage
+        partition_key = self._app.partition_key
+        attributes = self.work_attributes | {
+            names.LINEAGE_ROOT: self.clip(root),
             names.OPERATION: "invoke_workflow",
             names.WORKFLOW: self.workflow,
-            names.SEARCH_APP: _search_key(partition, self._app.app_id),
-            names.SEARCH_FAMILY: _search_key(partition, root),
-            names.SEARCH_PARENT: parent and _search_key(parent.partition_key, parent.app_id),
-            names.FORK_APP_ID: parent and self.label(parent.app_id),
-            names.FORK_SEQUENCE_ID: parent and parent.sequence_id,
-            names.FORK_PARTITION_KEY: self.label(parent.partition_key)
-            if parent and parent.partition_key
-            else None,
-            names.SPAWN_APP_ID: spawner and self.label(spawner.app_id),
-            names.SPAWN_SEQUENCE_ID: spawner and spawner.sequence_id,
-            names.SPAWN_ROOT: spawn_root and self.label(spawn_root),
+            names.SEARCH_APP: _search_key(partition_key, self._app.app_id),
+            names.SEARCH_FAMILY: _search_key(partition_key, root),
         }
-        return {name: value for name, value in found.items() if value is not None}
+        if parent is not None:
+            attributes[names.SEARCH_PARENT] = _search_key(parent.partition_key, parent.app_id)
+            attributes[names.FORK_APP_ID] = self.clip(parent.app_id)
+            if parent.sequence_id is not None:
+                attributes[names.FORK_SEQUENCE_ID] = parent.sequence_id
+            if parent.partition_key:
+                attributes[names.FORK_PARTITION_KEY] = self.clip(parent.partition_key)
+        if spawned_by is not None:
+            attributes[names.SPAWN_APP_ID] = self.clip(spawned_by.app_id)
+            if spawned_by.sequence_id is not None:
+                attributes[names.SPAWN_SEQUENCE_ID] = spawned_by.sequence_id
+        if spawn_root is not None:
+            attributes[names.SPAWN_ROOT] = self.clip(spawn_root)
+        return attributes
 
-    def of_graph(self, graph: Graph) -> Document | None:
+    def graph_document(self, graph: Graph) -> Document | None:
+        """Return the graph's transitions as `[from, to, condition]`, or None if it has none."""
         edges = tuple(
-            (edge.from_.name, edge.to.name, self.scrubbed(edge.condition.name))
+            (edge.from_.name, edge.to.name, self.redact_and_clip(edge.condition.name))
             for edge in graph.transitions
         )
-        return _graph(self._settings, edges) if edges else None
+        if not edges:
+            return None
+        return _edges_as_document(self._settings, edges)
 
-    def of_step(self, choice: Choice) -> Attributes:
-        action, taken, rejected = choice
-        found = self.of_work | {
-            names.LINEAGE_ROOT: self.label(self._app.lineage.root),
-            names.ACTION: self.label(action.name),
-            names.READS: self.listed(action.reads),
-            names.WRITES: self.listed(action.writes),
+    def step_attributes(self, choice: Choice) -> Attributes:
+        """Return the attributes that say which action a step runs, and why it was chosen."""
+        action, transition, rejected = choice
+        attributes = self.work_attributes | {
+            names.LINEAGE_ROOT: self.clip(self._app.lineage.root),
+            names.ACTION: self.clip(action.name),
+            names.READS: self.clip_list(action.reads),
+            names.WRITES: self.clip_list(action.writes),
         }
-        found |= self._location(action)
-        if taken is not None:
-            found[names.TRANSITION_FROM] = self.label(taken.from_.name)
-            found[names.TRANSITION_CONDITION] = self.scrubbed(taken.condition.name)
+        attributes |= self._source_location(action)
+        if transition is not None:
+            attributes[names.TRANSITION_FROM] = self.clip(transition.from_.name)
+            attributes[names.TRANSITION_CONDITION] = self.redact_and_clip(transition.condition.name)
         if rejected:
-            found[names.TRANSITION_REJECTED] = self.listed(
+            attributes[names.TRANSITION_REJECTED] = self.clip_list(
                 f"{edge.to.name} if {edge.condition.name}" for edge in rejected
             )
-        return found
+        return attributes
 
-    def of_attempt(self, attempt: Attempt) -> Attributes:
-        found: Attributes = {names.ATTEMPT: attempt.number}
+    def attempt_attributes(self, attempt: Attempt) -> Attributes:
+        """Return the attributes of a step whose action has a `Retry` or runs as a fallback."""
+        attributes: Attributes = {names.ATTEMPT: attempt.number}
         if attempt.waited:
-            found[names.WAITED] = attempt.waited
+            attributes[names.WAITED] = attempt.waited
         if attempt.cause is not None:
-            found[names.TRANSITION_ERROR] = self.label(attempt.cause.type_name)
-        return found
+            attributes[names.TRANSITION_ERROR] = self.clip(attempt.cause.type_name)
+        return attributes
 
-    def listed(self, items: Iterable[object]) -> tuple[str, ...]:
-        labels = [self.scrubbed(item) for item in items]
-        kept = leading(labels, self._settings.max_bytes // 24)
-        return kept if len(kept) == len(labels) else (*kept, f"[{len(labels) - len(kept)} more]")
-
-    def _location(self, action: Any) -> Attributes:
-        function = getattr(action, "originating_fn", None) or getattr(
-            action, "_originating_fn", None
-        )
-        if function is None:
-            kind = type(action)
-            own = [vars(kind)[name] for name in _ENTRY_POINTS if name in vars(kind)]
-            function = own[0] if own else getattr(kind, "run_and_update", kind.run)
-        function = inspect.unwrap(function)
+    def _source_location(self, action: Any) -> Attributes:
+        function = inspect.unwrap(_function_of(action))
         code = getattr(function, "__code__", None)
         if code is None:
             return {}
         path = code.co_filename
+        if len(path) > self._max_text_bytes:
+            # The end of a long path is kept, because it names the file. The "…" takes three bytes.
+            path = "…" + path[3 - self._max_text_bytes :]
         return {
-            names.FUNCTION: self.label(f"{function.__module__}.{function.__qualname__}"),
-            names.FILE: self.label(
-                path if len(path) <= self._limit else f"…{path[3 - self._limit :]}"
-            ),
+            names.FUNCTION: self.clip(f"{function.__module__}.{function.__qualname__}"),
+            names.FILE: self.clip(path),
             names.LINE: code.co_firstlineno,
         }

@@ -1,4 +1,8 @@
-"""What kind of work a span is, in OpenInference's terms."""
+"""Classifies a span as a model call, a tool call, a retrieval and so on.
+
+The kinds are the values of `openinference.span.kind`, from the OpenInference conventions. They
+matter because tracing backends count tokens only on a span whose kind is `LLM`.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +12,9 @@ from typing import Any
 from burr_otel import names
 
 CHAIN = "CHAIN"
+"""The kind of a run, a step or a block, unless its logged attributes show another kind."""
 
-_BY_OPERATION = {
+_KIND_BY_OPERATION = {
     "chat": "LLM",
     "text_completion": "LLM",
     "generate_content": "LLM",
@@ -18,7 +23,8 @@ _BY_OPERATION = {
     "retrieval": "RETRIEVER",
     "invoke_agent": "AGENT",
 }
-_BY_PREFIX = {
+# The first prefix that any attribute has decides the kind.
+_KIND_BY_ATTRIBUTE_PREFIX = {
     "gen_ai.tool.": "TOOL",
     "gen_ai.retrieval.": "RETRIEVER",
     "gen_ai.embeddings.": "EMBEDDING",
@@ -26,23 +32,34 @@ _BY_PREFIX = {
     "gen_ai.usage.": "LLM",
     "llm.": "LLM",
 }
-_SCOPES_OF_MODEL_CLIENTS = ("openinference", "genai", "openai", "anthropic")
+_MODEL_LIBRARY_WORDS = ("openinference", "genai", "openai", "anthropic")
 
 
-def logged_kind(attributes: Mapping[str, Any]) -> str | None:
-    """The kind that a span's attributes show it to be. Backends count tokens only on an LLM."""
-    if (kind := attributes.get(names.SPAN_KIND)) is not None:
-        return str(kind)
-    if (operation := str(attributes.get(names.OPERATION))) in _BY_OPERATION:
-        return _BY_OPERATION[operation]
-    found = (kind for at, kind in _BY_PREFIX.items() for name in attributes if name.startswith(at))
-    return next(found, None)
+def infer_span_kind(attributes: Mapping[str, Any]) -> str | None:
+    """Return the kind that a span's attributes state or imply, or None if they give no hint."""
+    stated_kind = attributes.get(names.SPAN_KIND)
+    if stated_kind is not None:
+        return str(stated_kind)
+    operation = str(attributes.get(names.OPERATION))
+    if operation in _KIND_BY_OPERATION:
+        return _KIND_BY_OPERATION[operation]
+    for prefix, kind in _KIND_BY_ATTRIBUTE_PREFIX.items():
+        for name in attributes:
+            if name.startswith(prefix):
+                return kind
+    return None
 
 
-def is_model_call(name: str, scope: str, attributes: Mapping[str, Any]) -> bool:
-    """Whether another library's span, as it starts, is about a model, a tool or a retrieval."""
+def is_gen_ai_span(span_name: str, scope_name: str, attributes: Mapping[str, Any]) -> bool:
+    """Return whether another library's span is a call of a model, a tool or a retriever.
+
+    Args:
+        span_name: The span's name. By convention it starts with the operation, as in "chat gpt-4".
+        scope_name: The name of the instrumentation scope, which is the library that made the span.
+        attributes: The attributes that the span has when it starts.
+    """
     return (
-        name.partition(" ")[0] in _BY_OPERATION
-        or any(word in scope for word in _SCOPES_OF_MODEL_CLIENTS)
+        span_name.partition(" ")[0] in _KIND_BY_OPERATION
+        or any(word in scope_name for word in _MODEL_LIBRARY_WORDS)
         or any(key.startswith(("gen_ai.", "llm.", "openinference.")) for key in attributes)
     )

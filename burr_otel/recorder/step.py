@@ -1,4 +1,8 @@
-"""The span of one step."""
+"""The span of a step: one execution of an action, with the changes that it made to the state.
+
+A step's span shows two lists of changes. The edits were made outside any step since the previous
+one, such as the initial state or a call of `update_state()`. The diff was made by the action.
+"""
 
 from __future__ import annotations
 
@@ -23,182 +27,240 @@ from burr_otel.recorder.links import PreviousStep
 from burr_otel.recorder.open_span import INPUT, OUTPUT, OpenSpan, is_suppressed
 from burr_otel.recorder.run import RunSpan
 
-_STEP_NUMBERS_ROOM = 240  # its sequence id, status and stream figures
-_LINK_ROOM = 64
-_MAX_LOGGED_ON_STEP = 12
+# The sequence id, the status and the stream statistics are not measured. This many bytes are
+# reserved for them instead.
+_RESERVED_BYTES = 240
+_LINK_BYTES = 64
+_MAX_LOGGED_ATTRIBUTES = 12
 
 
-def _fallback(ended: StepEnded) -> str | None:
-    """The other action that this step's failure leads to."""
-    due = ended.next_attempt
-    return None if due is None or due.action == ended.step.action.name else due.action
+def _fallback_action(ended: StepEnded) -> str | None:
+    """Return the name of the action that takes over from a failed step. A retry gives None."""
+    next_attempt = ended.next_attempt
+    if next_attempt is None or next_attempt.action == ended.step.action.name:
+        return None
+    return next_attempt.action
 
 
 class StepSpan(OpenSpan):
-    """The handle of one step. In a run that is not sampled it has metrics, and no span."""
+    """The span of one step, and the spans of the blocks that are open inside it.
+
+    If the step's run is not recording, no span is started and only the metrics are recorded.
+    """
 
     content: Content
-    _ids: SpanContext | None = None
-    _calls: Calls | None = None
+    _span_ids: SpanContext | None = None
+    """The trace id and the span id, or None if no span was started."""
+    _external_calls: Calls | None = None
 
     def __init__(self, run: RunSpan) -> None:
-        self._run, self.app, self._started_at = run, run.app, perf_counter()
+        self._run = run
+        self.app = run.app
+        self._started_at = perf_counter()
 
     @property
-    def shared(self) -> Attributes:
-        return self.app.identity.of_app | {names.ACTION: self._name}
+    def shared_attributes(self) -> Attributes:
+        return self.app.identity.app_attributes | {names.ACTION: self._action_name}
+
+    @property
+    def external_calls(self) -> Calls:
+        """The record of the step's calls of `@trace(external=True)` functions."""
+        # `setdefault` is atomic, so threads that begin calls at the same time get the same record.
+        calls: Calls = vars(self).setdefault("_external_calls", Calls(self.app.settings))
+        return calls
 
     def start(self, started: StepStarted) -> None:
-        """Open the span and make it current. Its ids go into the step's annotations."""
-        started.annotations.update(self.app.annotations)
-        if not self._run.is_recording:  # children in other processes must hear of that
+        """Start the span, make it current, and collect the step's edits and inputs.
+
+        The span's ids are written into the step's annotations, which its checkpoint stores.
+        """
+        app = self.app
+        started.annotations.update(app.annotations)
+        if not self._run.is_recording:
+            # The run's ids tell sub-applications in other processes not to trace either.
             started.annotations.update(self._run.annotations)
             return
-        self._open(started)
-        follower = self.app.state
-        if self.is_recording:
-            self.content.is_incomplete = True  # stays so if a fault interrupts the next lines
-            may_be_edited = started.fresh or not follower.is_following
-            edits = follower.changes(started.state) if may_be_edited else []
-            inputs = user_values(started.inputs) if started.inputs else {}
-            if not inputs.keys() <= self._run.input_names:  # Apache Burr may not have told them.
-                self.app.secrets.search(inputs)
-            self.content.settings = self._settings_at_start = self.app.settings
-            if edits:
-                self.content.add_edits(edits, are_overrides=self.app.previous is not None)
-            if inputs:
-                self.content.add_inputs(inputs)
-            if self.app.has_glimpses:
-                values = follower.shown(started.state)
-                read = {key: values[key] for key in started.action.reads if key in values}
-                given = rendered(self.app.settings, user_values(started.inputs) | read)
-                self._room -= self.show(INPUT, given, self.app.glimpse_room)
-            self.content.is_incomplete = False
+        self._start_span(started)
+        if not self.is_recording:
+            return
 
-    def _open(self, started: StepStarted) -> None:
+        # If a fault interrupts the lines below, this flag stays set and marks the span truncated.
+        self.content.is_incomplete = True
+        follower = app.state_follower
+        edits = None
+        # Looking for edits is skipped if the previous step's state is known and the caller has not
+        # had control since then.
+        if started.fresh or not follower.is_following:
+            edits = follower.changes(started.state)
+        inputs = user_values(started.inputs) if started.inputs else {}
+        # The run has searched its own inputs for secrets, but on Apache Burr it may not know all.
+        if not inputs.keys() <= self._run.input_names:
+            app.secrets.search(inputs)
+        self.content.settings = self._settings_at_start = app.settings
+        if edits:
+            self.content.add_edits(edits, are_overrides=app.previous_step is not None)
+        if inputs:
+            self.content.add_inputs(inputs)
+        if app.has_step_previews:
+            values = follower.shown(started.state)
+            values_read = {key: values[key] for key in started.action.reads if key in values}
+            preview = rendered(app.settings, user_values(started.inputs) | values_read)
+            self._bytes_left -= self.set_preview(INPUT, preview, app.preview_bytes)
+        self.content.is_incomplete = False
+
+    def _start_span(self, started: StepStarted) -> None:
         app, run = self.app, self._run
-        fixed, spent = app.step_attributes(started.choice)
-        self._name = fixed[names.ACTION]
-        attributes = {**fixed, names.SEQUENCE_ID: started.sequence_id}
-        if (attempt := started.attempt) is not None:
-            attributes |= (described := app.identity.of_attempt(attempt))
-            spent += weigh(described)
+        common_attributes, bytes_used = app.step_attributes(started.choice)
+        self._action_name = common_attributes[names.ACTION]
+        attributes = {**common_attributes, names.SEQUENCE_ID: started.sequence_id}
+        attempt = started.attempt
+        if attempt is not None:
+            attempt_attributes = app.identity.attempt_attributes(attempt)
+            attributes |= attempt_attributes
+            bytes_used += weigh(attempt_attributes)
+
+        # Steps of one run follow each other in order, so only a retry or the first step of a run
+        # needs a link to the step before it.
+        previous_step, span_links = app.previous_step, None
         is_retry = attempt is not None and attempt.number > 1
-        origin = app.previous if is_retry or app.previous is not run.last_step else None
-        if origin is not None:
-            attributes |= (described := origin.attributes())
-            spent += weigh(described) + _LINK_ROOM
-        elif app.previous is None:
+        if previous_step is None:
             attributes[names.FIRST_STEP] = True
-        self._room = app.settings.max_bytes - spent - _STEP_NUMBERS_ROOM
-        self.content = Content(app.settings, _MAX_LOGGED_ON_STEP)
-        self.nearby: list[Mapping[str, Any]] = [started.state, started.inputs]
-        """Where to look for the secrets that an error might repeat."""
-        self._blocks: dict[int, BlockSpan] = {}
+        elif is_retry or previous_step is not run.last_step:
+            origin_attributes = previous_step.attributes()
+            attributes |= origin_attributes
+            bytes_used += weigh(origin_attributes) + _LINK_BYTES
+            span_links = previous_step.links()
+
+        self._bytes_left = app.settings.max_bytes - bytes_used - _RESERVED_BYTES
+        self.content = Content(app.settings, _MAX_LOGGED_ATTRIBUTES)
+        self.secret_sources: list[Mapping[str, Any]] = [started.state, started.inputs]
+        """The values to search for secrets that an error's text might repeat."""
+        self._open_blocks: dict[int, BlockSpan] = {}
+        """The spans of the open blocks, by the `id()` of each block's `ActionSpan`."""
         run.last_inputs = started.inputs
         for name in started.inputs:
             run.unused_inputs.pop(name, None)
 
-        current = context.get_current()
-        parent = current if current is run.context else run.context_for_child(current)
+        parent = current = context.get_current()
+        if current is not run.context:
+            parent = run.context_for_child(current)
         span = app.tracer.start_span(
-            self._name, parent, attributes=attributes, links=origin.links() if origin else None
+            self._action_name, parent, attributes=attributes, links=span_links
         )
         self.enter(span, parent, current)
-        self._ids = span.get_span_context()
-        links.write_span(started.annotations, self.context, self._ids.trace_flags.sampled)
+        self._span_ids = span.get_span_context()
+        links.write_span(started.annotations, self.context, self._span_ids.trace_flags.sampled)
 
     def end(self, ended: StepEnded) -> None:
-        """End the span, and count the step in the metrics."""
+        """Write the step's outcome on the span, end it, and record the step's metrics."""
         app, stream, error = self.app, ended.stream, ended.exception
         if stream is not None and error is None:
             error = stream.suppressed
-        kind = "resume" if ended.status == "completed" or _fallback(ended) else "retry"
-        this = PreviousStep(kind, app.identity.app_id, ended.step.sequence_id, self._ids)
-        app.previous = self._run.last_step = this
+        link_kind = "resume"
+        if ended.status != "completed" and not _fallback_action(ended):
+            link_kind = "retry"
+        app.previous_step = self._run.last_step = PreviousStep(
+            link_kind, app.identity.app_id, ended.step.sequence_id, self._span_ids
+        )
         if not self.is_recording:
-            app.state.skip_to(ended.state)
-        if self._ids is not None:
+            app.state_follower.skip_to(ended.state)
+        if self._span_ids is not None:
             self._end_span(ended, error)
-        labels = app.labels(ended.step.action.name, error)
-        app.instruments.step.record(perf_counter() - self._started_at, labels)
+        labels = app.metric_labels(ended.step.action.name, error)
+        app.instruments.step_duration.record(perf_counter() - self._started_at, labels)
         if stream is not None and stream.time_to_first_item is not None:
-            app.instruments.first_item.record(stream.time_to_first_item, labels)
+            app.instruments.time_to_first_item.record(stream.time_to_first_item, labels)
 
     def _end_span(self, ended: StepEnded, error: BaseException | None) -> None:
         try:
             if self.is_recording:
-                self._write_ending(ended, error)
+                self._write_outcome(ended, error)
         except BaseException:
+            # The flag keeps a reader from taking a missing diff for a step that changed nothing.
             self.span.set_attribute(names.TRUNCATED, True)
             raise
         finally:
             self.close()
 
-    def _write_ending(self, ended: StepEnded, error: BaseException | None) -> None:
-        app, room, result, stream = self.app, self._room, ended.result, ended.stream
+    def _write_outcome(self, ended: StepEnded, error: BaseException | None) -> None:
+        """Write the step's error, diff, external calls, result and stream statistics."""
+        app, content, bytes_left = self.app, self.content, self._bytes_left
         if error is not None:
             self.span.set_attribute(names.STEP_STATUS, ended.status)
-            if fallback := _fallback(ended):
-                self.span.set_attributes(route := {names.FALLBACK: app.identity.label(fallback)})
-                room -= weigh(route)
-            room -= self.fail(app.settings, error, [*self.nearby, ended.state], room)
-            self.content.add_error(error)
-        if self._calls is not None:
-            action = ended.step.action
-            self._calls.sources.add(app.state.last_seen(action.reads), "before")
-        if app.state.is_following:
-            changes = app.state.changes(ended.state)
-            self.content.settings = app.settings
+            fallback = _fallback_action(ended)
+            if fallback:
+                fallback_attributes = {names.FALLBACK: app.identity.clip(fallback)}
+                self.span.set_attributes(fallback_attributes)
+                bytes_left -= weigh(fallback_attributes)
+            sources = [*self.secret_sources, ended.state]
+            bytes_left -= self.record_error(app.settings, error, sources, bytes_left)
+            content.add_error(error)
+
+        # To save bytes, the record of external calls may refer to a value in the state instead of
+        # repeating it. It is offered the keys that the action read, and those that it changed.
+        follower = app.state_follower
+        if self._external_calls is not None:
+            self._external_calls.sources.add(follower.last_seen(ended.step.action.reads), "before")
+        if follower.is_following:
+            changes = follower.changes(ended.state)
+            content.settings = app.settings
             if self._settings_at_start is not app.settings:
-                self.content.hide_copies_in_inputs()
-            self.content.add_diff(changes)
-            if self._calls is not None:
-                keys = dict.fromkeys(change.path[0] for change in changes if change.path)
-                self._calls.sources.add(app.state.last_seen(keys), "after")
+                # The step has revealed a new secret, and its inputs may hold a copy.
+                content.hide_copies_in_inputs()
+            content.add_diff(changes)
+            if self._external_calls is not None:
+                changed_keys = dict.fromkeys(change.path[0] for change in changes if change.path)
+                self._external_calls.sources.add(follower.last_seen(changed_keys), "after")
         if ended.step.inputs:
-            self.content.locate_hidden_inputs(ended.step.inputs, ended.state)
-        if self._calls is not None:
-            self.content.add_calls(self._calls, ended.state)
-        if result is not None and (type(result) is not dict or result):
-            self.content.add_result(result, ended.state)
-        self.content.add_to(self._run.output)
-        if app.has_glimpses:
-            self.content.add_to(own := Output())
-            room -= self.show(OUTPUT, own.tree(), app.glimpse_room)
+            content.locate_hidden_inputs(ended.step.inputs, ended.state)
+        if self._external_calls is not None:
+            content.add_calls(self._external_calls, ended.state)
+
+        result = ended.result
+        is_empty_dict = type(result) is dict and not result
+        if result is not None and not is_empty_dict:
+            content.add_result(result, ended.state)
+        content.add_to(self._run.output)
+        if app.has_step_previews:
+            step_output = Output()
+            content.add_to(step_output)
+            bytes_left -= self.set_preview(OUTPUT, step_output.tree(), app.preview_bytes)
+
+        stream = ended.stream
         if stream is not None:
             self.span.set_attribute(names.STREAM_ITEMS, stream.items)
             if stream.time_to_first_item is not None:
                 self.span.set_attribute(names.TIME_TO_FIRST_ITEM, stream.time_to_first_item)
-        self.write(self.content, room, app.tracer, app.identity.of_app)
-
-    @property
-    def calls(self) -> Calls:
-        """The record of its external calls, which several threads may begin at once."""
-        calls: Calls = vars(self).setdefault("_calls", Calls(self.app.settings))
-        return calls
+        self.write_content(content, bytes_left, app.tracer, app.identity.app_attributes)
 
     def start_block(self, started: BlockStarted) -> None:
-        """Open a block's span, and make it current."""
+        """Start the span of a block inside this step, and make it current."""
         if self.is_recording and not is_suppressed(context.get_current()):
-            outer = self.block(started.span.parent)
-            self._blocks[id(started.span)] = BlockSpan(self, outer, started)
+            outer_block = self.find_block(started.span.parent)
+            self._open_blocks[id(started.span)] = BlockSpan(self, outer_block, started)
 
-    def block(self, span: ActionSpan | None) -> BlockSpan | None:
-        """The handle of that block, while it is open."""
-        return self._blocks.get(id(span)) if self.is_recording else None
+    def find_block(self, block: ActionSpan | None) -> BlockSpan | None:
+        """Return the span of `block`, or None if it has no span that is open."""
+        if not self.is_recording:
+            return None
+        return self._open_blocks.get(id(block))
 
     def end_block(self, ended: BlockEnded) -> None:
-        """End a block's span."""
-        if self.is_recording and (block := self._blocks.pop(id(ended.block.span), None)):
+        """End the span of a block, if it has one."""
+        if not self.is_recording:
+            return
+        block = self._open_blocks.pop(id(ended.block.span), None)
+        if block is not None:
             block.end(ended.exception)
 
     def log(self, logged: AttributesLogged) -> None:
-        """Keep attributes for their block's span, or else for the step's."""
-        if self.is_recording and not is_suppressed(context.get_current()):
-            if (block := self.block(logged.span)) is not None:
-                block.log(logged)
-            else:
-                self.app.secrets.search(logged.attributes)
-                self.content.settings = self.app.settings
-                self.content.log(logged.attributes)
+        """Keep logged attributes for the span of their block, or else for the step's span."""
+        if not self.is_recording or is_suppressed(context.get_current()):
+            return
+        block = self.find_block(logged.span)
+        if block is not None:
+            block.log(logged)
+        else:
+            self.app.secrets.search(logged.attributes)
+            self.content.settings = self.app.settings
+            self.content.log(logged.attributes)

@@ -1,15 +1,19 @@
-"""Reads from the call stack what Apache Burr does not tell its hooks."""
+"""Reads from Python's call stack the facts that Apache Burr does not pass to its hooks."""
 
 from __future__ import annotations
 
 import sys
 from typing import Any
 
-LAZY_METHODS = ("iterate", "aiterate", "stream_iterate", "astream_iterate")
+ITERATOR_METHODS = ("iterate", "aiterate", "stream_iterate", "astream_iterate")
+"""The methods of `Application` that return a generator, and run steps only as it is read."""
 
 
 def caller_locals(name: str) -> dict[str, Any] | None:
-    """The locals of the nearest Apache Burr frame that has `name`. Its hooks get too little."""
+    """Return the local variables of the nearest Apache Burr caller that has a variable `name`.
+
+    Only functions in `burr.core.application` count. The result is None if there is no such caller.
+    """
     frame: Any = sys._getframe(1)
     while frame is not None:
         if (
@@ -22,14 +26,27 @@ def caller_locals(name: str) -> dict[str, Any] | None:
 
 
 def is_called_by_iterator() -> bool:
-    """Whether this call is a step of an `iterate`, as against a new call after a `break`."""
+    """Return whether one of the `ITERATOR_METHODS` is on the call stack.
+
+    This tells a step that `iterate()` takes from a call that the user makes after leaving the
+    loop over `iterate()` with `break`.
+    """
     frame: Any = sys._getframe(1)
-    while frame is not None and frame.f_code.co_name not in LAZY_METHODS:
+    while frame is not None and frame.f_code.co_name not in ITERATOR_METHODS:
         frame = frame.f_back
     return frame is not None
 
 
-def in_flight(handled_before: BaseException | None) -> BaseException | None:
-    """Apache Burr calls its post hooks from `finally`, often without saying what was raised."""
+def propagating_error(earlier_error: BaseException | None) -> BaseException | None:
+    """Return the exception that is being raised right now, or None.
+
+    Apache Burr calls its post hooks from a `finally` clause, often without passing the exception.
+
+    Args:
+        earlier_error: The value of `sys.exc_info()[1]` when the work began. The caller was already
+            handling that exception, so it does not count.
+    """
     error = sys.exc_info()[1]
-    return None if error is handled_before else error
+    if error is earlier_error:
+        return None
+    return error

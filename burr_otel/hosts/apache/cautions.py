@@ -1,4 +1,4 @@
-"""Warnings about a set-up on Apache Burr that runs, and would not do what its owner expects."""
+"""Warns about Apache Burr setups that run without an error but do not do what the user expects."""
 
 from __future__ import annotations
 
@@ -10,31 +10,44 @@ from typing import Any
 
 from burr_otel import faults
 
-OLDEST = (0, 39, 1)
+OLDEST_SUPPORTED_VERSION = (0, 39, 1)
 
 
 @functools.cache
 def installed_version() -> str:
-    """Empty if it is not known. Before it joined Apache, the distribution was named `burr`."""
-    found = (one for name in ("apache-burr", "burr") for one in metadata.distributions(name=name))
-    return next((distribution.version for distribution in found), "")
+    """Return the installed version of Apache Burr, or an empty string if it is unknown."""
+    # The distribution was named `burr` before the project joined Apache.
+    for name in ("apache-burr", "burr"):
+        for distribution in metadata.distributions(name=name):
+            return distribution.version
+    return ""
 
 
-def about_the_version() -> None:
+def warn_if_version_is_old() -> None:
+    """Log a warning if the installed Apache Burr is older than the oldest supported version."""
     version = installed_version()
-    if version and tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST:
+    if not version:
+        return
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
+    if numbers < OLDEST_SUPPORTED_VERSION:
+        oldest = ".".join(map(str, OLDEST_SUPPORTED_VERSION))
         faults.warn_once(
-            f"Apache Burr {version} is older than {'.'.join(map(str, OLDEST))}, the oldest that "
-            "burr-otel supports, so spans may be missing. Upgrade it."
+            f"Apache Burr {version} is older than {oldest}, the oldest that burr-otel supports, "
+            "so spans may be missing. Upgrade it."
         )
 
 
-def about_the_tracker(app: Any, hooks: Iterable[Any]) -> None:
+def warn_if_tracker_is_not_written(app: Any, hooks: Iterable[Any]) -> None:
+    """Log a warning if `app` resumes from a tracker that is not among its hooks.
+
+    That happens when a user replaces `with_tracker()` by `OTelHook` but still passes the tracker
+    to `initialize_from()`. Nothing saves the state any more. A fork gets no warning.
+    """
     builder = app.builder
-    loader = getattr(builder, "state_initializer", None)
-    is_tracker = any(base.__module__.startswith("burr.tracking") for base in type(loader).__mro__)
+    loader_class = type(getattr(builder, "state_initializer", None))
+    is_tracker = any(base.__module__.startswith("burr.tracking") for base in loader_class.__mro__)
     is_fork = getattr(builder, "fork_from_app_id", None) is not None
-    if is_tracker and not is_fork and not any(isinstance(hook, type(loader)) for hook in hooks):
+    if is_tracker and not is_fork and not any(isinstance(hook, loader_class) for hook in hooks):
         faults.warn_once(
             "This app loads from a tracker that it does not write to, so its turns are not "
             "remembered. OTelHook stores no state: give a persister to both "

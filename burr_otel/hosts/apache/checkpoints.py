@@ -1,4 +1,9 @@
-"""Writes and reads the stamp that `burr_core` puts in a checkpoint, with Apache Burr's stores."""
+"""Adds a stamp to the states that Apache Burr saves, and reads it back when an app is loaded.
+
+The stamp is the `__CHECKPOINT` entry that `burr_core` puts in each saved state. It holds the app's
+lineage and the step's annotations, which let a later step link to this step's span. Apache Burr
+has no such entry, so its persisters and its local tracker are wrapped to add one.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +11,7 @@ import copy
 import json
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from burr_core.lifecycle import STAMP_KEY, AppInfo, Stamp
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
@@ -16,59 +21,63 @@ from burr_otel import faults
 from burr_otel.recorder import links
 
 STORED_AS_TEXT = "burr_otel.stored_as_text"
-"""The annotation that lists the keys which will not come back as the step's span shows them."""
+"""An annotation that lists the keys whose values Apache Burr stored, at least in part, as `str`."""
 
-StampFor = Callable[[Any, int], dict[str, Any]]
-OnError = Callable[[BaseException], None]
+MakeStamp = Callable[[Any, int], dict[str, Any]]
+"""A function that takes a state and a sequence id, and returns the entry to add to that state."""
+OnSaveError = Callable[[BaseException], None]
 
 
-def stamp(
-    app: AppInfo, sequence_id: int, annotations: dict[str, str], is_wrong: bool
+def build_stamp(
+    app: AppInfo, sequence_id: int, annotations: dict[str, str], is_wrong_state: bool
 ) -> dict[str, Any]:
-    """The entry to add to a saved state. `is_wrong`: that state is not the one the span shows."""
-    notes = annotations | ({links.WRONG_STATE: "true"} if is_wrong else {})
-    return Stamp(app.lineage, notes, sequence_id).stored(app.app_id, sequence_id)
+    """Return the entry to add to a state that is about to be saved.
+
+    `is_wrong_state` is true if that state is not the one that the step's span shows.
+    """
+    if is_wrong_state:
+        annotations = annotations | {links.WRONG_STATE: "true"}
+    return Stamp(app.lineage, annotations, sequence_id).stored(app.app_id, sequence_id)
 
 
-def stamp_saves(hook_set: Any, stamp_for: StampFor, on_error: OnError) -> None:
-    """Have this app's persisters, and a tracker that it can resume from, store the stamp."""
-    for hooks in (hook_set.sync_hooks, hook_set.async_hooks):
-        for index, hook in enumerate(hooks.get("post_run_step", ())):
-            if any(kind.__name__.startswith("PersisterHook") for kind in type(hook).__mro__):
-                own = hooks["post_run_step"][index] = copy.copy(hook)
-                own.persister = _Stamping(hook.persister, stamp_for, on_error)
+def add_stamp_to_saves(hook_set: Any, make_stamp: MakeStamp, on_error: OnSaveError) -> None:
+    """Wrap the persisters and the local tracker among an app's hooks, so that they save a stamp."""
+    for hooks_by_method in (hook_set.sync_hooks, hook_set.async_hooks):
+        hooks = hooks_by_method.get("post_run_step", ())
+        for index, hook in enumerate(hooks):
+            if any(base.__name__.startswith("PersisterHook") for base in type(hook).__mro__):
+                # The hook is copied, because other apps may share the original.
+                hook_copy = hooks[index] = copy.copy(hook)
+                hook_copy.persister = _StampingPersister(hook.persister, make_stamp, on_error)
             elif _is_local_tracker(hook):
-                hooks["post_run_step"][index] = _StampingTracker(hook, stamp_for)
+                hooks[index] = _StampingTracker(hook, make_stamp)
 
 
 def _is_local_tracker(hook: Any) -> bool:
+    """Return whether `hook` is a `LocalTrackingClient`, which an app can also resume from."""
     return hasattr(hook, "LOG_FILENAME") and hasattr(hook, "storage_dir")
 
 
 class _StampingTracker:
-    def __init__(self, tracker: Any, stamp_for: StampFor) -> None:
-        self._tracker, self._stamp_for = tracker, stamp_for
+    """A hook that passes each finished step on to a local tracker, with a stamp in its state."""
+
+    def __init__(self, tracker: Any, make_stamp: MakeStamp) -> None:
+        self._tracker = tracker
+        self._make_stamp = make_stamp
 
     def post_run_step(self, *, state: Any, sequence_id: int, **others: Any) -> None:
         with faults.contained():
-            state = state.update(**self._stamp_for(state, sequence_id))
+            state = state.update(**self._make_stamp(state, sequence_id))
         self._tracker.post_run_step(state=state, sequence_id=sequence_id, **others)
 
 
-def _tracked_state(tracker: Any, pointer: ParentPointer) -> dict[str, Any]:
-    """The tracker drops every `__` key when it loads a state, so the stamp is read from its log."""
-    path = os.path.join(tracker.storage_dir, pointer.app_id, tracker.LOG_FILENAME)
-    with open(path, encoding="utf-8", errors="replace") as log:
-        for entry in map(json.loads, reversed(log.readlines())):
-            if entry["type"] == "end_entry" and entry["sequence_id"] == pointer.sequence_id:
-                return dict(entry["state"])
-    return {}
+class _StampingPersister:
+    """A proxy for a persister that adds a stamp to each saved state, and reports a failed save."""
 
-
-class _Stamping:
-    def __init__(self, persister: Any, stamp_for: StampFor, on_error: OnError) -> None:
+    def __init__(self, persister: Any, make_stamp: MakeStamp, on_error: OnSaveError) -> None:
         self._persister = persister
-        self._stamp_for, self._on_error = stamp_for, on_error
+        self._make_stamp = make_stamp
+        self._on_error = on_error
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._persister, name)
@@ -76,7 +85,7 @@ class _Stamping:
     def save(self, *args: Any, **kwargs: Any) -> Any:
         with faults.contained():
             partition_key, app_id, sequence_id, position, state, *rest = args
-            stamped = state.update(**self._stamp_for(state, sequence_id))
+            stamped = state.update(**self._make_stamp(state, sequence_id))
             args = (partition_key, app_id, sequence_id, position, stamped, *rest)
         try:
             return self._persister.save(*args, **kwargs)
@@ -86,43 +95,88 @@ class _Stamping:
             raise
 
 
-def read_background(
-    app: Any, loaded_from: Any, spawned_by: Any, spawner: Lineage | None
+def read_lineage_and_origin(
+    app: Any, loaded_from: Any, spawned_by: Any, spawner_lineage: Lineage | None
 ) -> tuple[Lineage, Origin | None]:
-    """An app's lineage and origin, from its two parent pointers and the stamp that it loaded."""
+    """Return a new app's lineage and the checkpoint that it was loaded from, if any.
+
+    This also removes the stamp from the app's state, so that actions never see it.
+
+    Args:
+        app: The Apache Burr application.
+        loaded_from: The app's `parent_pointer`, or None if the app did not load a state.
+        spawned_by: The app's `spawning_parent_pointer`, or None if it is not a sub-application.
+        spawner_lineage: The lineage of the spawning app, if that app is traced in this process.
+    """
     lineage, origin = Lineage(app.uid), None
-    if loaded_from is not None:  # set on a plain resume too
-        state, is_fork = app.state, loaded_from.app_id is not None
-        source = loaded_from if is_fork else ParentPointer(app.uid, app.partition_key, None)
-        pointer = ParentPointer(source.app_id, source.partition_key, state.get(SEQUENCE_ID))
-        loader = app.builder.state_initializer
-        stored = _tracked_state(loader, pointer) if _is_local_tracker(loader) else state
-        found = Stamp.read(stored, pointer.app_id, state.get(SEQUENCE_ID))
-        lineage = (
-            found.lineage._replace(parent=pointer, spawned_by=None) if is_fork else found.lineage
-        )
-        before = _before_overrides(app, pointer)
-        for key in json.loads(found.annotations.get(STORED_AS_TEXT, "[]")):
-            before.pop(key, None)  # so that the next span shows what was really loaded
-        is_retry = app.builder.resume_at_next_action and PRIOR_STEP not in state
-        kind: Any = "fork" if is_fork else "retry" if is_retry else "resume"
-        origin = Origin(kind, pointer, found.annotations, before)
-        if STAMP_KEY in state:
-            app.update_state(state.wipe(delete=[STAMP_KEY]))
+    if loaded_from is not None:
+        lineage, origin = _read_loaded_checkpoint(app, loaded_from)
     if spawned_by is not None:
-        family = spawner or Lineage(spawned_by.app_id)
         pointer = ParentPointer(spawned_by.app_id, spawned_by.partition_key, spawned_by.sequence_id)
-        lineage = lineage.as_child(pointer, family)
+        lineage = lineage.as_child(pointer, spawner_lineage or Lineage(spawned_by.app_id))
     return lineage, origin
 
 
-def _before_overrides(app: Any, pointer: ParentPointer) -> dict[str, Any]:
-    """Apache Burr keeps no such state. Without a sync store to ask again, overrides look new."""
-    overridden = getattr(app.builder, "override_state_values", None) or {}
-    values = {key: value for key, value in app.state.get_all().items() if key not in overridden}
-    if overridden and not app.builder.state_initializer.is_async():
-        row = app.builder.state_initializer.load(
-            pointer.partition_key, pointer.app_id, pointer.sequence_id
-        )
-        values |= row["state"].subset(*overridden).get_all()
+def _read_loaded_checkpoint(app: Any, loaded_from: Any) -> tuple[Lineage, Origin]:
+    state = app.state
+    sequence_id = state.get(SEQUENCE_ID)
+    # Apache Burr sets a parent pointer on a plain resume too, but then its app id is None.
+    is_fork = loaded_from.app_id is not None
+    if is_fork:
+        pointer = ParentPointer(loaded_from.app_id, loaded_from.partition_key, sequence_id)
+    else:
+        pointer = ParentPointer(app.uid, app.partition_key, sequence_id)
+
+    saved_state = state
+    loader = app.builder.state_initializer
+    if _is_local_tracker(loader):
+        saved_state = _read_state_from_log(loader, pointer)
+    stamp = Stamp.read(saved_state, pointer.app_id, sequence_id)
+
+    state_before = _state_before_overrides(app, pointer)
+    # A value that was stored as text differs from what the earlier span shows. Leaving its key
+    # out makes the next span export the value that was really loaded.
+    for key in json.loads(stamp.annotations.get(STORED_AS_TEXT, "[]")):
+        state_before.pop(key, None)
+
+    lineage = stamp.lineage
+    kind: Literal["fork", "retry", "resume"]
+    if is_fork:
+        kind = "fork"
+        lineage = lineage._replace(parent=pointer, spawned_by=None)
+    elif app.builder.resume_at_next_action and PRIOR_STEP not in state:
+        # Apache Burr leaves out the prior step when it is about to run a failed step again.
+        kind = "retry"
+    else:
+        kind = "resume"
+    if STAMP_KEY in state:
+        app.update_state(state.wipe(delete=[STAMP_KEY]))
+    return lineage, Origin(kind, pointer, stamp.annotations, state_before)
+
+
+def _read_state_from_log(tracker: Any, pointer: ParentPointer) -> dict[str, Any]:
+    """Return the state that a local tracker logged for a step, or `{}` if it logged none.
+
+    The tracker's own `load` cannot be used, because it drops every `__` key, including the stamp.
+    """
+    path = os.path.join(tracker.storage_dir, pointer.app_id, tracker.LOG_FILENAME)
+    with open(path, encoding="utf-8", errors="replace") as log:
+        for entry in map(json.loads, reversed(log.readlines())):
+            if entry["type"] == "end_entry" and entry["sequence_id"] == pointer.sequence_id:
+                return dict(entry["state"])
+    return {}
+
+
+def _state_before_overrides(app: Any, pointer: ParentPointer) -> dict[str, Any]:
+    """Return a copy of the app's state as it was before `override_state_values` was applied.
+
+    Apache Burr does not keep the old values, so they are loaded from the store again. An async
+    store cannot be awaited here. Its overridden keys are left out, and spans show them as added.
+    """
+    overrides = getattr(app.builder, "override_state_values", None) or {}
+    values = {key: value for key, value in app.state.get_all().items() if key not in overrides}
+    loader = app.builder.state_initializer
+    if overrides and not loader.is_async():
+        row = loader.load(pointer.partition_key, pointer.app_id, pointer.sequence_id)
+        values |= row["state"].subset(*overrides).get_all()
     return own_copy(values)

@@ -1,4 +1,4 @@
-"""A call of an Apache Burr app that is in progress."""
+"""Tracks a call such as `run()` on an Apache Burr app: its arguments, and why it stopped."""
 
 from __future__ import annotations
 
@@ -9,48 +9,69 @@ from typing import Any
 from burr_core.lifecycle import CallStarted
 
 
-def asked(arguments: dict[str, Any]) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
-    """A call's inputs, `halt_before` and `halt_after`. An iterator is left unread."""
+def read_call_arguments(arguments: dict[str, Any]) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
+    """Return a call's `inputs`, `halt_before` and `halt_after`, as `CallStarted` holds them."""
     inputs = arguments.get("inputs")
-    before, after = (
-        (halts,)
-        if isinstance(halts, str)
-        else tuple(halts)
-        if isinstance(halts, Collection)
-        else ()
-        for halts in map(arguments.get, ("halt_before", "halt_after"))
-    )
-    return inputs if isinstance(inputs, dict) else None, before, after
+    if not isinstance(inputs, dict):
+        inputs = None
+    return inputs, _as_tuple(arguments.get("halt_before")), _as_tuple(arguments.get("halt_after"))
+
+
+def _as_tuple(halts: object) -> tuple[str, ...]:
+    if isinstance(halts, str):
+        return (halts,)
+    if isinstance(halts, Collection):
+        return tuple(halts)
+    # The argument is None or an iterator. Reading an iterator would leave it empty for Apache Burr.
+    return ()
 
 
 @dataclass
 class OpenCall:
-    """What is known of the call under way."""
+    """A call that has started and not yet ended."""
 
     started: CallStarted
     is_wrapped: bool
-    """Whether the instrumentor's wrapper ends it, as against Apache Burr's hook."""
-    handled: BaseException | None
-    """The error that the caller was already handling, which is not this call's."""
+    """True if a wrapper from `wrappers.py` ends the call, and false if Apache Burr's hook does."""
+    earlier_error: BaseException | None
+    """The exception that the caller was already handling when the call began."""
     steps: int = 0
-    last: Any = None
+    """The number of steps that have started."""
+    last_action: Any = None
 
-    def stop_reason(self, error: BaseException | None, upcoming: Any, is_known: bool) -> str | None:
+    def stop_reason(
+        self, error: BaseException | None, next_action: Any, is_next_action_known: bool
+    ) -> str | None:
+        """Return the value of the `burr.stop_reason` attribute, or None if it is unknown.
+
+        Args:
+            error: The exception that ended the call, if any.
+            next_action: The action that would run next. None if there is none or it is unknown.
+            is_next_action_known: False if the next action could not be looked up.
+        """
         method = self.started.method.value
+        if isinstance(error, Exception):
+            return "error"
         if error is not None:
-            return "error" if isinstance(error, Exception) else "cancelled"
+            return "cancelled"
         if self.steps and method in ("step", "astep"):
             return "step"
-        halts_after = _is_among(self.last, self.started.halt_after)
-        if _is_among(upcoming, self.started.halt_before) and not (
-            halts_after and method == "stream_result"
-        ):
+        halts_after = _matches_any(self.last_action, self.started.halt_after)
+        halts_before = _matches_any(next_action, self.started.halt_before)
+        # If both apply, `halt_before` is reported, except by `stream_result`.
+        if halts_after and method == "stream_result":
+            return "halt_after"
+        if halts_before:
             return "halt_before"
         if halts_after:
             return "halt_after"
-        return "no_next_action" if is_known or not self.started.halt_before else None
+        if self.started.halt_before and not is_next_action_known:
+            return None
+        return "no_next_action"
 
 
-def _is_among(action: Any, halts: Collection[str]) -> bool:
-    spellings = [action.name, *(f"@tag:{tag}" for tag in action.tags)] if action else []
-    return any(spelling in halts for spelling in spellings)
+def _matches_any(action: Any, halts: Collection[str]) -> bool:
+    """Return whether `halts` names `action`, by its name or by one of its tags."""
+    if not action:
+        return False
+    return action.name in halts or any(f"@tag:{tag}" in halts for tag in action.tags)

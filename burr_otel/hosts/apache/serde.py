@@ -1,4 +1,7 @@
-"""Finds the serializers that a user has registered with Apache Burr."""
+"""Looks up the serializers that are registered with Apache Burr.
+
+Spans use them to show a value in the form in which Apache Burr stores it.
+"""
 
 from __future__ import annotations
 
@@ -7,36 +10,47 @@ from typing import Any
 
 from burr_otel.payload.stored import Registry, Serializer
 
-_KEPT = frozenset({str, int, float, bool, type(None)})
+_JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
-def _for_type(kind: type) -> Serializer | None:
+def _serializer_for_type(value_type: type) -> Serializer | None:
     dispatch = sys.modules["burr.core.serde"].serialize.dispatch
-    found: Serializer = dispatch(kind)
-    return None if found is dispatch(object) else found  # the default is `str`
+    serializer: Serializer = dispatch(value_type)
+    if serializer is dispatch(object):
+        # No serializer is registered for the type, and Apache Burr's default only calls `str`.
+        return None
+    return serializer
 
 
-def _for_field(key: str) -> Serializer | None:
-    by_field: Any = getattr(sys.modules["burr.core.state"], "FIELD_SERIALIZATION", {})
-    return by_field[key][0] if key in by_field else None
+def _serializer_for_key(key: str) -> Serializer | None:
+    # Each entry is a pair of a serializer and a deserializer.
+    pairs: Any = getattr(sys.modules["burr.core.state"], "FIELD_SERIALIZATION", {})
+    if key not in pairs:
+        return None
+    serializer: Serializer = pairs[key][0]
+    return serializer
 
 
-REGISTRY = Registry(_for_type, _for_field)
+REGISTRY = Registry(_serializer_for_type, _serializer_for_key)
 
 
 def keys_stored_as_text(state: Any) -> list[str]:
     """Return the keys that hold a value which Apache Burr stores as `str(value)`."""
-    values = state.get_all().items()
-    return [key for key, value in values if not _for_field(key) and _becomes_text(value)]
+    return [
+        key
+        for key, value in state.get_all().items()
+        if not _serializer_for_key(key) and _lacks_a_serializer(value)
+    ]
 
 
-def _becomes_text(value: Any) -> bool:
-    pending, seen = [value], set()
+def _lacks_a_serializer(value: Any) -> bool:
+    """Return whether `value`, or anything in its lists and dicts, has no serializer."""
+    pending, seen_ids = [value], set()
     for item in pending:
-        if isinstance(item, list | dict) and id(item) not in seen:
-            seen.add(id(item))
-            parts = item.values() if isinstance(item, dict) else item
-            pending += [part for part in parts if type(part) not in _KEPT]
-        elif type(item) not in _KEPT and _for_type(type(item)) is None:
+        if isinstance(item, list | dict) and id(item) not in seen_ids:
+            seen_ids.add(id(item))
+            children = item.values() if isinstance(item, dict) else item
+            pending += [child for child in children if type(child) not in _JSON_SCALARS]
+        elif type(item) not in _JSON_SCALARS and _serializer_for_type(type(item)) is None:
             return True
     return False
