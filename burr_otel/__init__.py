@@ -1,4 +1,8 @@
-"""OpenTelemetry tracing for stateful agents: each step is a span that carries the state's diff."""
+"""OpenTelemetry tracing for stateful agents: each step is a span that carries the state's diff.
+
+Call `configure()` to choose where spans go. Then add an `OTelHook` to an application, or call
+`BurrInstrumentor().instrument()` to trace every application in the process.
+"""
 
 from burr_otel.hook import OTelHook
 from burr_otel.instrumentor import BurrInstrumentor

@@ -1,19 +1,26 @@
-"""The span attributes. They are public API: add to them, never rename them."""
+"""The names of the span attributes, shared by the code that writes spans and that reads them.
+
+docs/spans.md says what each attribute holds. The strings are public API and are found in stored
+traces, so add new ones but never change one.
+"""
 
 SCOPE = "burr_otel"
+"""The name of the OpenTelemetry instrumentation scope, which tells our spans from others."""
 SCOPE_VERSION = "2"
-"""Spans whose scope has no version do not record types or external calls."""
+"""The version of the span format. Spans with no version lack `burr.types` and `burr.calls`."""
 FORMAT = "otel.scope.version"
-"""Under this name a reader keeps the version of a step's scope, as Jaeger does."""
+"""The attribute in which our readers, like Jaeger, keep the `SCOPE_VERSION` of a step's span."""
 CONTINUATION = "burr.continuation"
-"""The name of a span that carries a piece of its parent's attribute."""
+"""The name of a child span that carries a piece of a value too large for its parent."""
 
+# These attributes say which app a span belongs to, and whether it failed.
 APP_ID = "burr.app_id"
 PARTITION_KEY = "burr.partition_key"
 SESSION_ID = "session.id"
 LINEAGE_ROOT = "burr.lineage.root"
 ERROR_TYPE = "error.type"
 
+# These attributes come from the GenAI and OpenInference conventions, which tracing backends read.
 OPERATION = "gen_ai.operation.name"
 WORKFLOW = "gen_ai.workflow.name"
 CONVERSATION = "gen_ai.conversation.id"
@@ -22,6 +29,8 @@ INPUT = "input.value"
 INPUT_TYPE = "input.mime_type"
 OUTPUT = "output.value"
 OUTPUT_TYPE = "output.mime_type"
+
+# These attributes are on the span of a run, which is one call such as `app.run()`.
 METHOD = "burr.method"
 HALT_BEFORE = "burr.halt_before"
 HALT_AFTER = "burr.halt_after"
@@ -42,6 +51,7 @@ SPAWN_APP_ID = "burr.spawn.app_id"
 SPAWN_SEQUENCE_ID = "burr.spawn.sequence_id"
 SPAWN_ROOT = "burr.spawn.root"
 
+# These attributes are on the span of a step, which is one execution of an action.
 ACTION = "burr.action"
 SEQUENCE_ID = "burr.sequence_id"
 FIRST_STEP = "burr.step.first"
@@ -65,6 +75,7 @@ TYPES = "burr.types"
 STREAM_ITEMS = "burr.stream.items"
 TIME_TO_FIRST_ITEM = "burr.stream.time_to_first_item"
 
+# These attributes show how the state changed, and what was truncated, redacted or left out.
 DIFF = "burr.state.diff"
 EDITS = "burr.state.edits"
 CHANGED = "burr.state.changed"
@@ -75,6 +86,7 @@ OMITTED_CHANGES = "burr.state.omitted_changes"
 OMITTED_KEYS = "burr.state.omitted_keys"
 OMITTED_ATTRIBUTES = "burr.omitted_attributes"
 
+# `CONTINUED` lists a span's attributes that are sent in pieces. The others describe one piece.
 CONTINUED = "burr.continued"
 PIECE_OF = "burr.continuation.of"
 PIECE_INDEX = "burr.continuation.index"
@@ -82,10 +94,12 @@ PIECE_COUNT = "burr.continuation.count"
 PIECE_CHECKSUM = "burr.continuation.crc32"
 PIECE_TEXT = "burr.continuation.text"
 
+# These attributes name the earlier step whose state a step resumes, retries or forks from.
 ORIGIN_KIND = "burr.origin.kind"
 ORIGIN_APP_ID = "burr.origin.app_id"
 ORIGIN_SEQUENCE_ID = "burr.origin.sequence_id"
 ORIGIN_TRACE_ID = "burr.origin.trace_id"
 ORIGIN_SPAN_ID = "burr.origin.span_id"
 
+# This attribute is on the span of a `__tracer` block.
 DEPENDENCIES = "burr.span_dependencies"
