@@ -10,6 +10,8 @@ from typing import Any
 from burr_otel.analysis.compare import differences
 from burr_otel.analysis.suggestions import nearest
 from burr_otel.history.apps import App, Step, gaps_in
+from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gaps import Gap
 from burr_otel.history.patches import Operation, is_exact, top_level_key
 from burr_otel.history.state_builder import ABSENT, StateBuilder, builder_after
 from burr_otel.notation.text import pointer_keys, pointer_step
@@ -52,7 +54,7 @@ def blame(app: App, key: str) -> Blame:
         known = list(_pointers(builder_after(line).state, 3))
         hint = nearest(key, known if is_pointer or "." in key else (one[1:] for one in known))
         raise TraceError(f"The state of {app.app_id!r} never had the key {key!r}.{hint}")
-    return Blame(key, changes, gaps)
+    return Blame(key, changes, describe_all(gaps))
 
 
 def _pointers(value: Any, levels: int) -> Iterator[str]:
@@ -61,7 +63,7 @@ def _pointers(value: Any, levels: int) -> Iterator[str]:
         yield from (pointer_step(key) + below for below in _pointers(item, levels - 1))
 
 
-def _within(line: list[Step], pointer: str) -> tuple[list[Touch], list[str]]:
+def _within(line: list[Step], pointer: str) -> tuple[list[Touch], list[Gap]]:
     """Compares values, since a place also changes with what holds it, or by a shift in a list."""
     keys, builder, changes, gaps = pointer_keys(pointer), StateBuilder(), [], []
     before: dict[str, Any] = {}
@@ -75,8 +77,8 @@ def _within(line: list[Step], pointer: str) -> tuple[list[Touch], list[str]]:
                 found = [op | {"path": pointer + op["path"][1:]} for op in differences(before, now)]
                 changes += [Touch(step, not is_diff, found)] if found else []
                 before = now
-        gaps += [step.gap] if step.gap else []
-    return changes, list(dict.fromkeys(gaps))
+        gaps += [step.gap_before] if step.gap_before else []
+    return changes, gaps
 
 
 def blame_by_key(app: App) -> dict[str, Blame]:
@@ -84,7 +86,10 @@ def blame_by_key(app: App) -> dict[str, Blame]:
     patches, at_end = _patches(app.line()), list(app.gaps_at_end())
     keys = {key: None for _, _, both in patches for patch in both for key, _ in patch}
     found = {key: _of_key(patches, key) for key in keys if key is not None}
-    return {key: Blame(key, changes, gaps + at_end) for key, (changes, gaps) in found.items()}
+    return {
+        key: Blame(key, changes, describe_all(gaps + at_end))
+        for key, (changes, gaps) in found.items()
+    }
 
 
 _Patches = list[tuple[Step, bool, list[list[tuple[str | None, Operation]]]]]
@@ -98,12 +103,12 @@ def _patches(line: list[Step]) -> _Patches:
     return [(step, step.lacks_changes, [keyed(step.edits), keyed(step.diff)]) for step in line]
 
 
-def _of_key(patches: _Patches, key: str) -> tuple[list[Touch], list[str]]:
+def _of_key(patches: _Patches, key: str) -> tuple[list[Touch], list[Gap]]:
     changes, gaps = [], []
     for step, is_inexact, both in patches:
         for outside_step, patch in zip((True, False), both, strict=True):
             if operations := [op for top, op in patch if top in (key, None)]:
                 changes.append(Touch(step, outside_step, operations))
                 is_inexact = is_inexact or not all(map(is_exact, operations))
-        gaps += gaps_in([step]) if is_inexact else [step.gap] if step.gap else []
+        gaps += gaps_in([step]) if is_inexact else [step.gap_before] if step.gap_before else []
     return changes, gaps

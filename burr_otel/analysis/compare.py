@@ -9,6 +9,7 @@ from typing import Any
 
 from burr_core.state.diff import OPAQUE, Shadow
 from burr_otel.history.apps import App, Step, gaps_in
+from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.patches import Operation, is_exact
 from burr_otel.history.state_builder import builder_after
 from burr_otel.notation.text import pointer_step
@@ -86,10 +87,12 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Operation]:
 
 def _first_difference(a: list[Step], b: list[Step]) -> tuple[Step | None, Step | None] | None:
     """None if a missing or inexact step comes first. A failed attempt changes nothing."""
-    sides = ([step for step in line if step.status == "completed" or step.gap] for line in (a, b))
+    sides = (
+        [step for step in line if step.status == "completed" or step.gap_before] for line in (a, b)
+    )
     for first, second in zip_longest(*sides):
         steps = [step for step in (first, second) if step is not None]
-        if any(step.gap for step in steps):
+        if any(step.gap_before for step in steps):
             return None
         is_known = all(_has_exact_diff(step) for step in steps)
         if (
@@ -138,11 +141,11 @@ def compare(a: App, b: App, until: Step | None = None) -> Comparison:
     ]
     return Comparison(
         lines[0][shared - 1] if shared else None,
-        not any(steps and steps[0].gap for steps in since),
+        not any(steps and steps[0].gap_before for steps in since),
         differing is not None,
         sides[0],
         sides[1],
         differences(old, new),
         sorted(inexact),
-        list(dict.fromkeys(gaps)),
+        describe_all(gaps),
     )

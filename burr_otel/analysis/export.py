@@ -8,6 +8,7 @@ from typing import NamedTuple
 from burr_otel import names
 from burr_otel.analysis.lineage import lineage
 from burr_otel.history.apps import App
+from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.history import History
 from burr_otel.reading.formats import Resource
 from burr_otel.reading.otlp import SpanKey
@@ -44,7 +45,7 @@ def family_spans(history: History, app: App) -> Export:
                 wanted -= own.keys()  # a span may have been sent twice
         if scopes:
             resources.append(resource | {"scopeSpans": scopes})
-    missing = (step.gap for one in apps for step in one.steps if step.gap)
+    missing = describe_all(step.gap_before for one in apps for step in one.steps)
     return Export(
         resources, list(dict.fromkeys(apps)), count - len(wanted), [*family.gaps, *missing]
     )

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from burr_otel import names
-from burr_otel.history import remedies
 from burr_otel.history.apps import App, Step
+from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gaps import Gap, GapKind, StepRef
 from burr_otel.history.history import History
 from burr_otel.history.patches import Operation, flaws
 from burr_otel.reading.otlp import AppKey
@@ -73,18 +74,13 @@ def lineage(history: History, app: App) -> Family:
     gaps = []
     for member in members:
         source, step = member.app.forked_from, member.first_step
+        place = StepRef(member.app.app_id)
         if source is not None and member.depth == 0:
-            gaps.append(
-                f"{member.app.app_id} is a fork of {source.app_id}, which is not in the traces. "
-                + remedies.MISSING
-            )
-        elif source is not None and step is not None and step.gap:
-            gaps.append(step.gap)
+            gaps.append(Gap(GapKind.PARENT_MISSING, place, name=source.app_id))
+        elif source is not None and step is not None and step.gap_before:
+            gaps.append(step.gap_before)
         gaps += member.app.gaps_at_end()
         if step is not None and (overrides := member.overrides):
             found = (flaw for op in overrides for flaw in flaws(op, step.recorded()[0].loss))
-            gaps += dict.fromkeys(
-                f"The overrides of {member.app.app_id} are {flaw.word}. {flaw.remedy}"
-                for flaw in found
-            )
-    return Family(members, gaps)
+            gaps += (Gap(GapKind.OVERRIDES_INEXACT, place, cause=flaw.cause) for flaw in found)
+    return Family(members, describe_all(gaps))

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from burr_otel.analysis.summary import Summary
-from burr_otel.history import remedies
 from burr_otel.history.apps import App, Step
+from burr_otel.history.gap_messages import describe
+from burr_otel.history.gaps import REDACTIONS, Cause, Gap, GapKind
 from burr_otel.history.patches import Operation, flaws, is_exact
 from burr_otel.history.state_builder import StateBuilder, builder_after
 
@@ -35,7 +36,7 @@ def own_states(app: App) -> Iterator[tuple[Step, StateBuilder, list[Operation]]]
 
 
 def _last_state(app: App) -> Any:
-    return tuple(builder_after(app.line() if app.steps else ()).known())
+    return builder_after(app.line() if app.steps else ()).known().as_data()
 
 
 def _steps(app: App) -> Any:
@@ -71,18 +72,18 @@ def _words(app: App) -> Any:
                 gap = _what_is_lost(step, operation)
     for step in app.steps:
         texts.update(dict.fromkeys(_scalars([step.inputs, step.error_type, step.error])))
-        if gap is None and (remedy := step.why_changes_are_missing(step.recorded())):
-            gap = f"Some changes of {step} are truncated away. {remedy}"
+        if gap is None and (cause := step.why_changes_are_missing(step.recorded())):
+            gap = Gap(GapKind.CHANGES_MISSING, step.ref, cause=cause)
     texts.update(dict.fromkeys(_scalars([turn.error for turn in app.turns])))
-    return b"\n".join(map(folded, texts)), gap
+    return b"\n".join(map(folded, texts)), gap and describe(gap)
 
 
-def _what_is_lost(step: Step, operation: Operation) -> str | None:
+def _what_is_lost(step: Step, operation: Operation) -> Gap | None:
     """A secret is hidden on purpose, and is not there to be found."""
     edits, diff = step.recorded()
     for flaw in flaws(operation, edits.loss or diff.loss):
-        if flaw.word == "truncated" or flaw.remedy == remedies.KEYS_ONLY:
-            return f"Values in {step} are {flaw.word}. {flaw.remedy}"
+        if flaw.cause not in REDACTIONS or flaw.cause is Cause.KEYS_ONLY:
+            return Gap(GapKind.CHANGES_INEXACT, step.ref, cause=flaw.cause)
     return None
 
 

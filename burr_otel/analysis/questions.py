@@ -5,15 +5,14 @@ from __future__ import annotations
 import ast
 import enum
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from burr_core import Condition, State, safe_expr
-from burr_otel.history.patches import Path
+from burr_otel.history.gaps import Gap, GapKind
+from burr_otel.history.patches import Path, is_excluded
 from burr_otel.history.state_builder import KnownState
 from burr_otel.history.unknown_values import NotKnown, UnknownValue
-from burr_otel.notation import markers
-
-_EXCLUDED = "It is named in exclude. Load the checkpoint."
 
 
 class Truth(enum.IntEnum):
@@ -27,8 +26,13 @@ class Truth(enum.IntEnum):
 
 
 class Evaluation(NamedTuple):
+    """The result of asking a `Question` of one state."""
+
     truth: Truth
-    reason: str = ""
+    gap: Gap | None = None
+    """Why the truth is `UNKNOWN`."""
+    error: str = ""
+    """What went wrong, if the truth is `UNASKABLE`."""
 
 
 class _Record(dict[str, Any]):
@@ -73,22 +77,23 @@ class Question:
     def _ask(self, node: ast.expr, state: KnownState) -> Evaluation:
         if isinstance(node, ast.BoolOp):
             pick = min if isinstance(node.op, ast.And) else max
-            return pick(self._ask(part, state) for part in node.values)
+            return pick((self._ask(part, state) for part in node.values), key=attrgetter("truth"))
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-            truth, reason = self._ask(node.operand, state)
-            return Evaluation({Truth.YES: Truth.NO, Truth.NO: Truth.YES}.get(truth, truth), reason)
+            operand = self._ask(node.operand, state)
+            opposites = {Truth.YES: Truth.NO, Truth.NO: Truth.YES}
+            return operand._replace(truth=opposites.get(operand.truth, operand.truth))
         if node not in self._parts:
             self._parts[node] = safe_expr(ast.unparse(node)), _names(node)
         condition, keys = self._parts[node]
         try:
             values = {key: _top_level(state, key) for key in keys}
             return Evaluation(Truth.YES if condition.resolver(State(values)) else Truth.NO)
-        except NotKnown as doubt:
-            return Evaluation(Truth.UNKNOWN, str(doubt))
+        except NotKnown as unknown:
+            return Evaluation(Truth.UNKNOWN, unknown.gap)
         except KeyError as error:
-            return Evaluation(Truth.UNASKABLE, f"there is no key {error}")
+            return Evaluation(Truth.UNASKABLE, error=f"there is no key {error}")
         except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
-            return Evaluation(Truth.UNASKABLE, str(error))
+            return Evaluation(Truth.UNASKABLE, error=str(error))
 
 
 def _names(tree: ast.expr) -> set[str]:
@@ -98,18 +103,18 @@ def _names(tree: ast.expr) -> set[str]:
 
 def _top_level(state: KnownState, key: str) -> Any:
     gaps = state.gaps.get(key, {})
-    if reason := gaps.get((key,)) or (key not in state.values and state.lacks_keys):
-        raise NotKnown(reason)
+    if gap := gaps.get((key,)) or (key not in state.values and state.lacks_keys):
+        raise NotKnown(gap)
     return _usable(_guarded(state.values[key], (key,), gaps))
 
 
-def _guarded(value: Any, place: Path, gaps: Mapping[Path, str]) -> Any:
+def _guarded(value: Any, place: Path, gaps: Mapping[Path, Gap]) -> Any:
     if place in gaps:
         return UnknownValue(gaps[place])
     if type(value) is dict:
         return _Record({key: _guarded(v, (*place, key), gaps) for key, v in value.items()})
     if type(value) is list:
         return _List(_guarded(item, (*place, n), gaps) for n, item in enumerate(value))
-    if type(value) is str and value.startswith(markers.EXCLUDED[:-1]) and value.endswith(">"):
-        return UnknownValue(f"Key {place[0]!r} is not exported whole. {_EXCLUDED}")
+    if type(value) is str and is_excluded(value):
+        return UnknownValue(Gap.of_key(GapKind.KEY_EXCLUDED, str(place[0])))
     return value

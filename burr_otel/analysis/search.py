@@ -14,6 +14,8 @@ from burr_otel.analysis.questions import Evaluation, Question, Truth
 from burr_otel.analysis.suggestions import nearest
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App
+from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gaps import Gap, GapKind, StepRef
 from burr_otel.history.history import History
 from burr_otel.history.patches import top_level_key
 from burr_otel.history.state_builder import KnownState
@@ -198,7 +200,9 @@ def _with_text(found: Found, phrase: str) -> Iterator[AppKey]:
 
 def _in_last_states(found: Found, question: Question) -> dict[AppKey, Evaluation]:
     keys = [app.key for app in found.summaries]
-    return found.archive.notes("last state", keys, lambda note: question.ask(KnownState(*note)))
+    return found.archive.notes(
+        "last state", keys, lambda note: question.ask(KnownState.from_data(note))
+    )
 
 
 def _in_any_state(app: App, question: Question) -> Evaluation:
@@ -215,14 +219,14 @@ def _in_any_state(app: App, question: Question) -> Evaluation:
 
 def _keep_by_state(found: Found, question: Question, evaluations: dict[AppKey, Evaluation]) -> None:
     asked = [(app, evaluations[app.key]) for app in found.summaries]
-    found.gaps += [
-        f"Whether {app.app_id} has {question.source} is not known. {reason}"
-        for app, (truth, reason) in asked
+    found.gaps += describe_all(
+        Gap(GapKind.FILTER_UNDECIDED, StepRef(app.app_id), detail=question.source, inner=gap)
+        for app, (truth, gap, _) in asked
         if truth is Truth.UNKNOWN
-    ]
+    )
     if asked and all(evaluation.truth is Truth.UNASKABLE for _, evaluation in asked):
         found.warnings.append(
             f"No state could be asked {question.source}: in {asked[0][0].app_id}, "
-            f"{asked[0][1].reason}."
+            f"{asked[0][1].error}."
         )
     _keep(found, (app.key for app, evaluation in asked if evaluation.truth is Truth.YES))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from burr_otel import names
 from burr_otel.history.apps import App, Branch, Turn
 from burr_otel.history.calls import Spending
+from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.times import local_time
 from burr_otel.reading.otlp import AppKey
 
@@ -84,7 +85,7 @@ class Summary(NamedTuple):
             max((count for counts in runs for count in counts.values()), default=0),
             app.outcome,
             app.turns[-1][names.NEXT_ACTION],
-            [gap for gap in (*(step.gap for step in app.steps), *app.gaps_at_end()) if gap],
+            describe_all([*(step.gap_before for step in app.steps), *app.gaps_at_end()]),
         )
 
     def as_data(self) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""The demo's support agent. Its model is a script and its tools are stand-ins."""
+"""The demo's support agent. Its model is a script and its tools are stubs."""
 
 from __future__ import annotations
 

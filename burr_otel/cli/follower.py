@@ -12,8 +12,10 @@ from collections.abc import Hashable
 from burr_otel import names
 from burr_otel.analysis import App, Step, chat
 from burr_otel.cli.answers import Asked
-from burr_otel.history import remedies
+from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gaps import Cause
 from burr_otel.reading import TraceError
+from burr_otel.reading.errors import is_half_written
 from burr_otel.views import as_json, turns
 from burr_otel.views.terminal import Terminal
 
@@ -63,7 +65,7 @@ class Follower:
         for gap in archive.gaps:
             self._say("incomplete: ", gap)
         for warning in archive.warnings:
-            if "half written" not in warning:  # the rest is on its way
+            if not is_half_written(warning):  # the rest is on its way
                 self._say("warning: ", warning)
         history = archive.history((options.partition, options.app))
         if not history.apps_named(options.app, options.partition):
@@ -84,7 +86,9 @@ class Follower:
         """Its continuations, or the step before it, may be in a batch that is still on its way."""
         if ("step", step.span.key) in self._told:
             return False
-        if not step.gap and all(patch.loss != remedies.LOST_PIECE for patch in step.recorded()):
+        if not step.gap_before and all(
+            patch.loss != Cause.LOST_CONTINUATION for patch in step.recorded()
+        ):
             return False
         since = self._first_seen.setdefault(step.span.key, time.monotonic())
         return time.monotonic() < since + _SECONDS_FOR_STRAGGLERS
@@ -103,8 +107,8 @@ class Follower:
                     "step",
                     (step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID]),
                 ) in self._told:
-                    step.gap = None  # that step was printed, and its file has gone since
-                for gap in filter(None, (step.gap, *step.inexactness(chosen.shows))):
+                    step.gap_before = None  # that step was printed, and its file has gone since
+                for gap in describe_all([step.gap_before, *step.inexactness(chosen.shows)]):
                     self._say("incomplete: ", gap)
             if is_json:
                 for step in new:
@@ -127,7 +131,7 @@ class Follower:
                     print(json.dumps(as_json.message(message)))
                 else:
                     turns.transcript(self._out, [message])
-        under_way = set(app.gaps_at_end())
+        under_way = describe_all(app.gaps_at_end())
         for gap in talk.gaps if until == float("inf") else ():
             if gap not in under_way:
                 self._say("incomplete: ", gap)

@@ -9,8 +9,9 @@ from datetime import datetime
 from typing import Any
 
 from burr_otel import names
-from burr_otel.history import remedies
 from burr_otel.history.calls import Call, Spending
+from burr_otel.history.gap_messages import describe
+from burr_otel.history.gaps import Cause, Gap, GapKind, StepRef
 from burr_otel.history.patches import (
     Operation,
     Recorded,
@@ -26,14 +27,14 @@ from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.otlp import Span, TraceError
 
 
-def _whole(span: Span, pieces: Mapping[str, Pieces] | None, name: str) -> tuple[Any, str | None]:
-    """An attribute's whole text; or what its span has of it, and the remedy for the loss."""
+def _whole(span: Span, pieces: Mapping[str, Pieces] | None, name: str) -> tuple[Any, Cause | None]:
+    """An attribute's whole text; or what its span has of it, and why the rest is lost."""
     found = pieces.get(name) if pieces else None
     if found is not None and (text := found.joined()) is not None:
         return text, None
     loss = None
     if found is not None or name in texts(span.attributes.get(names.CONTINUED)):
-        loss = remedies.DAMAGED if found is not None and found.has_damaged else remedies.LOST_PIECE
+        loss = Cause.DAMAGED if found is not None and found.has_damaged else Cause.LOST_CONTINUATION
     return span.attributes.get(name), loss
 
 
@@ -47,7 +48,7 @@ class Step:
     action: str
     previous: Step | None = None
     """The step whose state this one starts from or, across a gap, the nearest earlier one."""
-    gap: str | None = None
+    gap_before: Gap | None = None
     """What is missing just before this step."""
     tokens: int = 0
     children: tuple[App, ...] = ()
@@ -67,6 +68,16 @@ class Step:
 
     def __str__(self) -> str:
         return f"step {self.sequence_id} ({self.action}) of {self.app.app_id}"
+
+    @property
+    def ref(self) -> StepRef:
+        """The place of this step, for a `Gap` to name."""
+        return StepRef(self.app.app_id, self.sequence_id, self.action)
+
+    @property
+    def gap(self) -> str | None:
+        """The message for `gap_before`, or None if nothing is missing before this step."""
+        return self.gap_before and describe(self.gap_before)
 
     @property
     def status(self) -> str:
@@ -142,8 +153,8 @@ class Step:
         """What the caller passed to the action, or None."""
         return self.document(names.INPUTS)[0]
 
-    def document(self, attribute: str) -> tuple[Any, str | None]:
-        """A JSON attribute with its continuations, and the remedy if some were lost."""
+    def document(self, attribute: str) -> tuple[Any, Cause | None]:
+        """A JSON attribute with its continuations, and why some were lost, if any were."""
         text, loss = _whole(self.span, self.pieces, attribute)
         return parsed(text), loss
 
@@ -172,12 +183,10 @@ class Step:
         own = self[name]
         text, loss = _whole(self.span, self.pieces, name) if self[names.TRUNCATED] else (own, None)
         if text is None:
-            return (
-                Recorded([], loss) if name == names.EDITS else Recorded(None, remedies.NOT_RECORDED)
-            )
+            return Recorded([], loss) if name == names.EDITS else Recorded(None, Cause.NOT_RECORDED)
         operations = parsed_patch(text)
         if operations is None:
-            return Recorded(None, remedies.DAMAGED)
+            return Recorded(None, Cause.DAMAGED)
         if text is not own:  # where the state before is unknown, the preview has some of it
             for whole, preview in zip(operations, parsed_patch(own) or (), strict=False):
                 if whole["path"] == preview["path"]:
@@ -186,14 +195,14 @@ class Step:
                         whole["preview"] = preview["value"]
         return Recorded(operations, loss, text is not own)
 
-    def why_changes_are_missing(self, patches: tuple[Recorded, Recorded]) -> str | None:
-        """The remedy, if whole operations are missing from these, the `recorded` patches."""
+    def why_changes_are_missing(self, patches: tuple[Recorded, Recorded]) -> Cause | None:
+        """Return why whole operations are missing from the `recorded` patches, if any are."""
         edits, diff = patches
         loss = edits.loss or diff.loss
         if edits.operations is None or diff.operations is None:
             return loss
         if self[names.OMITTED_CHANGES] and (loss or not (edits.is_continued or diff.is_continued)):
-            return loss or remedies.TOO_LARGE
+            return loss or Cause.TOO_LARGE
         return None
 
     @property
@@ -226,24 +235,24 @@ class Step:
         rejected = self[names.TRANSITION_REJECTED] and texts(self[names.TRANSITION_REJECTED])
         return f"{reason}; not {', '.join(rejected)}" if rejected else reason
 
-    def inexactness(self, matters: Callable[[Operation], bool] | None = None) -> Iterator[str]:
-        """What keeps this step's changes from being known exactly, with the remedies."""
+    def inexactness(self, matters: Callable[[Operation], bool] | None = None) -> Iterator[Gap]:
+        """Yield the gaps that keep this step's changes from being known exactly."""
         patches = self.recorded()
-        if remedy := self.why_changes_are_missing(patches):
-            yield f"Some changes of {self} are truncated away. {remedy}"
+        if cause := self.why_changes_are_missing(patches):
+            yield Gap(GapKind.CHANGES_MISSING, self.ref, cause=cause)
         if self[names.TRUNCATED] or self[names.REDACTED]:
             yield from dict.fromkeys(
-                f"Values in {self} are {flaw.word}. {flaw.remedy}"
+                Gap(GapKind.CHANGES_INEXACT, self.ref, cause=flaw.cause)
                 for operations, patch in zip((self.edits, self.diff), patches, strict=True)
                 for operation in operations or ()
                 if not is_exact(operation) and (matters is None or matters(operation))
                 for flaw in flaws(operation, patch.loss)
             )
 
-    def gaps_in_inputs(self) -> Iterator[str]:
+    def gaps_in_inputs(self) -> Iterator[Gap]:
         """Why `inputs` is only a preview, if the rest was lost on the way."""
         if loss := _whole(self.span, self.pieces, names.INPUTS)[1]:
-            yield f"The inputs of {self} are truncated. {loss}"
+            yield Gap(GapKind.STEP_INPUTS_TRUNCATED, self.ref, cause=loss)
 
 
 @dataclass(eq=False, repr=False)
@@ -276,17 +285,22 @@ class Turn:
         """Its steps, with those that follow each other as one action's attempts in one list."""
         groups: list[list[Step]] = []
         for step in self.steps:
-            if groups and step.attempt > 1 and step.previous is groups[-1][-1] and not step.gap:
+            if (
+                groups
+                and step.attempt > 1
+                and step.previous is groups[-1][-1]
+                and not step.gap_before
+            ):
                 groups[-1].append(step)
             else:
                 groups.append([step])
         return groups
 
-    def graph(self) -> tuple[Any, str | None]:
-        """The transitions as `[from, to, condition]`, and the remedy if some were lost."""
+    def graph(self) -> tuple[Any, Cause | None]:
+        """The transitions as `[from, to, condition]`, and why some were lost, if any were."""
         return self.document(names.GRAPH)
 
-    def document(self, attribute: str) -> tuple[Any, str | None]:
+    def document(self, attribute: str) -> tuple[Any, Cause | None]:
         """As `Step.document`."""
         text, loss = _whole(self.span, self.pieces, attribute) if self.span else (None, None)
         return parsed(text), loss
@@ -360,29 +374,27 @@ class App:
                     done = builder.advance(step, complete=is_due)
                     step._completed = done if is_due else step._completed
 
-    def gaps_at_end(self) -> Iterator[str]:
+    def gaps_at_end(self) -> Iterator[Gap]:
         """Why the app may have steps after the last one in the traces."""
-        turn, name = self.turns[-1], self.app_id
+        turn, app = self.turns[-1], StepRef(self.app_id)
         if turn.span is None:
-            gap = f"The last turn of {name} has no run span, so it may have more steps."
+            yield Gap(GapKind.RUN_SPAN_MISSING, app)
         elif turn[names.LAST_SEQUENCE_ID] != (turn.steps[-1].sequence_id if turn.steps else None):
-            gap = f"The last step of {name} is missing from the traces."
+            yield Gap(GapKind.LAST_STEP_MISSING, app)
         elif self.last_heard_of > max(other.span.end for other in self.turns if other.span):
-            gap = f"The last turn of {name} is missing from the traces."
+            yield Gap(GapKind.LAST_TURN_MISSING, app)
         elif (
             not self.restarts
             and all(step.sequence_id < self.reached for step in self.steps)
             and self.reached >= 0
         ):
-            gap = f"{name} reached step {self.reached}, which is missing from the traces."
-        else:
-            return
-        yield f"{gap} {remedies.MISSING}"
+            yield Gap(GapKind.REACHED_STEP_MISSING, StepRef(self.app_id, self.reached))
 
 
 def _lost_a_race(step: Step) -> bool:
     return bool(step[names.ERROR_TYPE] == "CheckpointConflictError")
 
 
-def gaps_in(steps: Iterable[Step]) -> list[str]:
-    return [gap for step in steps for gap in (step.gap, *step.inexactness()) if gap]
+def gaps_in(steps: Iterable[Step]) -> list[Gap]:
+    """Return the gaps before these steps and in their changes."""
+    return [gap for step in steps for gap in (step.gap_before, *step.inexactness()) if gap]

@@ -6,9 +6,9 @@ import bisect
 from typing import Any
 
 from burr_otel import names
-from burr_otel.history import remedies
 from burr_otel.history.apps import App, Branch, Step, Turn
 from burr_otel.history.calls import MAX_NESTING, Call, counted_calls
+from burr_otel.history.gaps import Gap, GapKind, StepRef
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.reading.otlp import AppKey, Span, SpanKey, Spans, TraceError
 
@@ -132,14 +132,7 @@ class History:
         if app is not None and not app.restarts:  # or the steps found may be of an earlier life
             step.previous = self._nearest(app, min(wanted, step.sequence_id) - 1)
         first = step.previous.sequence_id + 1 if step.previous else wanted
-        reason = "missing from the traces" if is_lost else "not traced, or not sampled"
-        if first < wanted:
-            step.gap = (
-                f"Steps {first} to {wanted} of {owner} {'are' if is_lost else 'were'} {reason}."
-            )
-        else:
-            step.gap = f"Step {wanted} of {owner} {'is' if is_lost else 'was'} {reason}."
-        step.gap += f" {remedies.MISSING if is_lost else remedies.UNTRACED}"
+        step.gap_before = _missing_steps(owner, first, wanted, is_lost)
 
     def _nearest(self, app: App | None, sequence_id: int) -> Step | None:
         """The last step at or before this number, in the app or its ancestors."""
@@ -204,6 +197,15 @@ class History:
         for step, own in calls.items():
             step.calls = tuple(own)
             step.tokens = step.input_tokens + step.output_tokens
+
+
+def _missing_steps(app_id: str, first: int, last: int, is_lost: bool) -> Gap:
+    """Return the gap for a range of steps. `is_lost` says that they had spans, which are gone."""
+    last_step = StepRef(app_id, last)
+    if first < last:
+        kind = GapKind.STEPS_MISSING if is_lost else GapKind.STEPS_NOT_TRACED
+        return Gap(kind, last_step, first_sequence_id=first)
+    return Gap(GapKind.STEP_MISSING if is_lost else GapKind.STEP_NOT_TRACED, last_step)
 
 
 def _by_time(span: Span) -> tuple[int, SpanKey]:

@@ -22,9 +22,9 @@ from typing import Any
 from burr_core import serde
 from burr_core.errors import SerdeError
 from burr_core.serde.kinds import kind_of
-from burr_core.serde.naming import loaded_class
-from burr_otel.history import skip_remedies as remedies
-from burr_otel.history.unknown_values import UnknownValue
+from burr_core.serde.naming import ClassNotLoadedError, loaded_class
+from burr_otel.history.gaps import Gap, GapKind
+from burr_otel.history.unknown_values import Inexact, UnknownValue
 from burr_otel.notation.text import pointer_step
 from burr_otel.notation.types import FIELD, STORED, TypeName, Types
 
@@ -40,10 +40,6 @@ _KINDS = {
     "namedtuple": ("named tuple",),
     "enum": ("enum",),
 }
-
-
-class Inexact(Exception):
-    """Something cannot be rebuilt exactly. The message has the reason and the remedy."""
 
 
 def _timedelta(text: str) -> datetime.timedelta:
@@ -93,9 +89,9 @@ def hints_of(thing: Any) -> dict[str, Any]:
 
 
 def rebuilt(
-    plain: Any, known: Types, classes: Classes, gaps: Mapping[str, str] = {}, key: str = ""
+    plain: Any, known: Types, classes: Classes, gaps: Mapping[str, Gap] = {}, key: str = ""
 ) -> Any:
-    """The value, with a `UnknownValue` at each pointer in `gaps`. It may share parts with `plain`.
+    """The value, with an `UnknownValue` at each pointer in `gaps`. It may share parts with `plain`.
 
     Raises:
         Inexact: A class is not loaded, or no longer takes the value.
@@ -108,11 +104,12 @@ def rebuilt(
         if known.get("") == FIELD:
             return serde.deserialize_field(key, plain)
         return serde.deserialize(_Tagger(known, classes, gaps).tagged(plain, ""))
+    except ClassNotLoadedError as error:
+        raise Inexact(Gap(GapKind.CLASS_NOT_LOADED, name=error.class_name)) from None
     except SerdeError as error:
-        remedy = f" {remedies.IMPORT_IT}" if "not loaded" in str(error) else ""
-        raise Inexact(f"{str(error).partition('; import')[0].rstrip('.')}.{remedy}") from None
+        raise Inexact(Gap(GapKind.NOT_DESERIALIZED, detail=str(error))) from None
     except Exception as error:  # a user's deserializer, or a record that was changed
-        raise Inexact(f"It does not fit its type ({error!r}). {remedies.RECORD_AGAIN}") from None
+        raise Inexact(Gap(GapKind.TYPE_MISMATCH, detail=repr(error))) from None
 
 
 def _tag(tag: str, value: Any, **parts: Any) -> dict[str, Any]:
@@ -123,7 +120,7 @@ def _tag(tag: str, value: Any, **parts: Any) -> dict[str, Any]:
 class _Tagger:
     """Writes a value as a checkpoint would hold it. A leaf is made at once, and passes as it is."""
 
-    def __init__(self, known: Types, classes: Classes, gaps: Mapping[str, str]) -> None:
+    def __init__(self, known: Types, classes: Classes, gaps: Mapping[str, Gap]) -> None:
         self._known, self._classes, self._gaps = known, classes, gaps
 
     def tagged(self, value: Any, pointer: str) -> Any:

@@ -8,6 +8,8 @@ from typing import Any
 
 from burr_core.state.copying import own_copy
 from burr_otel.history.apps import App, Step
+from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gaps import Gap
 from burr_otel.history.patches import top_level_key
 from burr_otel.history.state_builder import StateBuilder, builder_after
 from burr_otel.notation.text import as_pointer, pointer_keys, pointer_step
@@ -94,7 +96,7 @@ def chat(app: App, key: str | None = None) -> Chat:
     keys, builder = pointer_keys(pointer), StateBuilder()
     messages: list[Message] = []
     before: list[Any] = []
-    gaps: list[str] = []
+    gaps: list[Gap] = []
     was_a_list = False
     for step in line:
         for operations in builder.stages(step):
@@ -107,10 +109,10 @@ def chat(app: App, key: str | None = None) -> Chat:
                     messages[-1].value = before[-1] = now[len(before) - 1]
                 messages += [Message(step, item) for item in _added(before, now)]
                 before, was_a_list = now.copy(), True
-        gaps += [*filter(None, [step.gap]), *builder.gaps_at(keys)]
+        gaps += [*filter(None, [step.gap_before]), *builder.gaps_at(keys)]
     if not was_a_list and not gaps:
         raise TraceError(f"The state of {app.app_id!r} never had a list at {pointer}.")
-    return Chat(pointer, messages, list(dict.fromkeys([*gaps, *app.gaps_at_end()])))
+    return Chat(pointer, messages, describe_all([*gaps, *app.gaps_at_end()]))
 
 
 def _longest_list(app: App, line: list[Step]) -> str:

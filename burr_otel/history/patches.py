@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from burr_otel.history import remedies
+from burr_otel.history.gaps import Cause
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, size
 
@@ -22,8 +22,8 @@ class Recorded(NamedTuple):
 
     operations: list[Operation] | None
     """None if it is unreadable."""
-    loss: str | None = None
-    """The remedy, if this is only a preview because the rest was lost on the way."""
+    loss: Cause | None = None
+    """Why the rest was lost on the way, if this is only a preview."""
     is_continued: bool = False
 
 
@@ -32,9 +32,7 @@ class Flaw(NamedTuple):
 
     below: Path
     """Within the operation's value."""
-    word: str
-    """`truncated` or `redacted`."""
-    remedy: str
+    cause: Cause
 
 
 def parsed(value: Any) -> Any:
@@ -86,31 +84,36 @@ def inexact_step(operation: Operation) -> int | None:
     return None
 
 
-def flaws(operation: Operation, loss: str | None = None) -> Iterator[Flaw]:
+def flaws(operation: Operation, loss: Cause | None = None) -> Iterator[Flaw]:
     """Its markers say where it is not exact. If none is found, that is all of it.
 
-    `loss` is the remedy for what its span cut, if a continuation should have had the rest.
+    `loss` says why the rest of a truncated value is missing, if a continuation should have had it.
     """
-    too_large, value = loss or remedies.TOO_LARGE, operation.get("value")
+    too_large, value = loss or Cause.TOO_LARGE, operation.get("value")
     keys = pointer_keys(operation["path"])
     if operation.get("only_gave_way"):
         places = [*_given_way(value, ())] or [()]
-        yield from (Flaw(place, "truncated", too_large) for place in places)
+        yield from (Flaw(place, too_large) for place in places)
     elif operation.get("truncated"):
-        remedy = _key_remedy(max(keys, key=len, default=""), too_large)
-        yield from [*_cuts(value, (), too_large)] or [Flaw((), "truncated", remedy)]
+        cause = _cause_in_key(max(keys, key=len, default=""), too_large)
+        yield from [*_cuts(value, (), too_large)] or [Flaw((), cause)]
     if operation.get("rewritten"):
-        yield Flaw((), "redacted", remedies.REWRITTEN)
+        yield Flaw((), Cause.REWRITTEN)
     elif operation.get("redacted"):
-        remedy = remedies.REDACTED_KEY if markers.HIDDEN in operation["path"] else remedies.REDACTED
-        yield from [*_hidden(value, ())] or [Flaw((), "redacted", remedy)]
+        cause = Cause.REDACTED_KEY if markers.HIDDEN in operation["path"] else Cause.REDACTED
+        yield from [*_hidden(value, ())] or [Flaw((), cause)]
     elif "value" not in operation and operation["op"] != "remove":
-        yield Flaw((), "redacted", remedies.KEYS_ONLY)
+        yield Flaw((), Cause.KEYS_ONLY)
 
 
 def has_cuts(value: Any) -> bool:
     """Whether a marker in it says that something is left out."""
-    return any(True for _ in _cuts(value, (), ""))
+    return any(True for _ in _cuts(value, (), Cause.TOO_LARGE))
+
+
+def is_excluded(text: str) -> bool:
+    """Return whether `text` is the marker of a value that is named in `exclude`."""
+    return text.startswith(markers.EXCLUDED[:-1]) and text.endswith(">")
 
 
 def _entries(value: Any) -> Any:
@@ -124,39 +127,39 @@ def _given_way(value: Any, place: Path) -> Iterator[Path]:
         yield from _given_way(item, (*place, key))
 
 
-def _key_remedy(key: str, too_large: str) -> str:
+def _cause_in_key(key: str, too_large: Cause) -> Cause:
     if not markers.INEXACT_KEY.search(key):
         return too_large
     if size(key) > markers.MAX_KEY_LENGTH // 2:  # a preview cuts a key far shorter
-        return remedies.LONG_KEY
-    return remedies.NO_VIEW if "<" in key else too_large
+        return Cause.LONG_KEY
+    return Cause.NO_VIEW if "<" in key else too_large
 
 
-def _cuts(value: Any, place: Path, too_large: str) -> Iterator[Flaw]:
+def _cuts(value: Any, place: Path, too_large: Cause) -> Iterator[Flaw]:
     if value == UNKNOWN_EDIT:
-        yield Flaw(place, "truncated", remedies.UNKNOWN_BASE)
+        yield Flaw(place, Cause.UNKNOWN_BASE)
     elif type(value) is str:
         is_cut = markers.CUT_TEXT.search(value[-64:]) or markers.MORE.fullmatch(value)
         if is_cut or markers.GAVE_WAY.fullmatch(value):
-            yield Flaw(place, "truncated", too_large)
+            yield Flaw(place, too_large)
         elif markers.TOO_MANY_ITEMS.fullmatch(value):
-            yield Flaw(place, "truncated", remedies.TOO_MANY_ITEMS)
+            yield Flaw(place, Cause.TOO_MANY_ITEMS)
         elif markers.DESCRIBED.fullmatch(value):
-            yield Flaw(place, "truncated", remedies.NO_VIEW)
+            yield Flaw(place, Cause.NO_VIEW)
     for key, item in _entries(value):
         if type(item) is str and markers.MORE.fullmatch(item):
-            yield Flaw(place, "truncated", too_large)
+            yield Flaw(place, too_large)
         elif type(key) is str and markers.INEXACT_KEY.search(key):
-            yield Flaw(place, "truncated", _key_remedy(key, too_large))
+            yield Flaw(place, _cause_in_key(key, too_large))
         else:
             yield from _cuts(item, (*place, key), too_large)
 
 
 def _hidden(value: Any, place: Path) -> Iterator[Flaw]:
     if type(value) is str and markers.HIDDEN in value:
-        yield Flaw(place, "redacted", remedies.REDACTED)
+        yield Flaw(place, Cause.REDACTED)
     for key, item in _entries(value):
         if markers.HIDDEN in str(key):
-            yield Flaw(place, "redacted", remedies.REDACTED_KEY)
+            yield Flaw(place, Cause.REDACTED_KEY)
         else:
             yield from _hidden(item, (*place, key))

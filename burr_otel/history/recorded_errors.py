@@ -6,6 +6,7 @@ from typing import Any
 
 from burr_core.errors import SerdeError
 from burr_core.serde.naming import loaded_class
+from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.unknown_values import UnknownValue
 
 
@@ -26,10 +27,8 @@ def rebuilt_error(raised: dict[str, Any]) -> BaseException:
     base: Any = next(one for one in kind.__mro__ if one.__module__ == "builtins")
     error: BaseException = base.__new__(kind, *raised["args"])
     base.__init__(error, *raised["args"])
-    reason = (
-        "{!r} of the recorded " + f"{kind.__name__} was not recorded. Use its plain attributes."
-    )
-    lost = {name: UnknownValue(reason.format(name)) for name in raised.get("lost", ())}
+    gap = Gap(GapKind.ERROR_ATTRIBUTE_UNKNOWN, name=kind.__name__)
+    lost = {name: UnknownValue(gap._replace(detail=name)) for name in raised.get("lost", ())}
     vars(error).update(raised.get("attributes", {}), **lost)
     if not isinstance(error, Exception) or str(error) != raised.get("message", str(error)):
         raise ValueError

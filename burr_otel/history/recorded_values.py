@@ -1,4 +1,4 @@
-"""Recorded values: what is shown of each, its types, and where it is in doubt."""
+"""Recorded values: what is shown of each, its types, and where it is not known."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from burr_core.serde.plain import as_plain
-from burr_otel.history import skip_remedies as remedies
-from burr_otel.history.live_values import Classes, Inexact, rebuilt
-from burr_otel.history.unknown_values import UnknownValue
+from burr_otel.history.gaps import Gap, GapKind
+from burr_otel.history.live_values import Classes, rebuilt
+from burr_otel.history.unknown_values import Inexact, UnknownValue
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, pointer_step
-from burr_otel.notation.types import FIELD, UNKNOWN, TypeName, Types
+from burr_otel.notation.types import FIELD, UNKNOWN, Types
 from burr_otel.values import Shown, shown
 
 ABSENT: Any = object()
@@ -26,8 +26,8 @@ class Value:
     key: str
     plain: Any
     types: Types = field(default_factory=dict)
-    gaps: dict[str, str] = field(default_factory=dict)
-    """By a pointer within it, the reason and the remedy."""
+    gaps: dict[str, Gap] = field(default_factory=dict)
+    """The places in it that are not known, by their pointers within it."""
     _live: Any = ABSENT
     _viewed: Shown | None = None
 
@@ -41,26 +41,30 @@ class Value:
         """Whether `plain` is as a checkpoint holds it."""
         return self.types.get("") == FIELD
 
-    def with_unknown_types_as_gaps(self, what: str) -> Value:
+    def with_unknown_types_as_gaps(self, kind: GapKind) -> Value:
+        """Turn each type that is `unknown` into a gap of this kind, and return this value."""
         for pointer, name in list(self.types.items()):
             if name.startswith(UNKNOWN):
-                reason = remedies.for_unknown_type(what, TypeName.parse(name).cls)
-                self.gaps.setdefault(pointer, reason)
+                gap = Gap.of_key(kind, self.key).for_unknown_type(name)
+                self.gaps.setdefault(pointer, gap)
                 del self.types[pointer]
         return self
 
     def live(self, classes: Classes) -> Any:
-        """As the action had it, with a `UnknownValue` for what is in doubt. Copy it before use."""
+        """Return the value as the action had it, with an `UnknownValue` at each gap.
+
+        Every call returns the same object, so copy it before user code gets it.
+        """
         if self._live is ABSENT:
             try:
                 self._live = rebuilt(self.plain, self.types, classes, self.gaps, self.key)
             except Inexact as error:
-                self.gaps = {"": f"{self.key!r} cannot be rebuilt: {error}"}
+                self.gaps = {"": Gap.of_key(GapKind.KEY_NOT_REBUILT, self.key, inner=error.gap)}
                 self._live = UnknownValue(self.gaps[""])
         return self._live
 
-    def first_gap(self, classes: Classes) -> str | None:
-        """Why `live` is not exact."""
+    def first_gap(self, classes: Classes) -> Gap | None:
+        """Return the first gap in what `live` gives, or None if that is exact."""
         self.live(classes)
         return next(iter(self.gaps.values()), None)
 
@@ -80,11 +84,11 @@ class Known(NamedTuple):
     """A state, or a step's inputs."""
 
     values: dict[str, Value]
-    lacks_keys: str | None = None
+    lacks_keys: Gap | None = None
     """Why it may have more keys than these."""
 
     def searchable_values(self, classes: Classes) -> dict[str, Any]:
-        """Values that can be searched for secrets: one that is in doubt is as it was recorded."""
+        """Return the values, to be searched for secrets. One with a gap is as it was recorded."""
         values = self.values.items()
         return {
             key: one.plain if one.first_gap(classes) else one.live(classes) for key, one in values
@@ -96,7 +100,7 @@ class Known(NamedTuple):
 
 
 def split(
-    plain: Mapping[str, Any], types: Types, gaps: Mapping[str, str], prefix: str = ""
+    plain: Mapping[str, Any], types: Types, gaps: Mapping[str, Gap], prefix: str = ""
 ) -> dict[str, Value]:
     """A value for each key, from tables whose pointers begin with `prefix` and the key."""
     values = {key: Value(key, item) for key, item in plain.items()}
@@ -127,7 +131,3 @@ def texts_in(value: Any, pointer: str = "") -> Iterator[tuple[str, str]]:
 def is_cut(text: str) -> bool:
     is_marker = markers.MORE.fullmatch(text) or markers.GAVE_WAY.fullmatch(text)
     return bool(is_marker or markers.CUT_TEXT.search(text[-64:]))
-
-
-def is_excluded(text: str) -> bool:
-    return text.startswith(markers.EXCLUDED[:-1]) and text.endswith(">")

@@ -9,16 +9,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from burr_otel import names
-from burr_otel.history import remedies as of_spans
-from burr_otel.history import skip_remedies as remedies
 from burr_otel.history.apps import Step, Turn
-from burr_otel.history.live_values import Classes, Inexact
-from burr_otel.history.recorded_values import Known, Value, is_cut, is_excluded, split, texts_in
+from burr_otel.history.gaps import Cause, Gap, GapKind
+from burr_otel.history.live_values import Classes
+from burr_otel.history.patches import is_excluded
+from burr_otel.history.recorded_values import Known, Value, is_cut, split, texts_in
 from burr_otel.history.step_states import Around, States
 from burr_otel.history.typed_state_builder import recorded_types
+from burr_otel.history.unknown_values import Inexact
 from burr_otel.notation import markers, references
 from burr_otel.notation.text import pointer_keys, pointer_step
-from burr_otel.notation.types import UNKNOWN, TypeName, ungrouped
+from burr_otel.notation.types import UNKNOWN, ungrouped
 
 _CANCELLATIONS = "CancelledError", "KeyboardInterrupt", "GeneratorExit", "SystemExit"
 
@@ -40,7 +41,7 @@ class Recording:
 
     `stored` is a redacted answer, as the checkpoint has it.
     """
-    calls_gap: str | None = None
+    calls_gap: Gap | None = None
     """Why it may have made more."""
     previous_action: str | None = None
     first_attempt: int | None = None
@@ -51,13 +52,10 @@ class Recording:
 def recording_of(around: Around, states: States, classes: Classes) -> Recording:
     """Raises Inexact if the step did not come to an end of its own."""
     step, before, after = around.step, around.before, around.after
-    if step.status == "unsaved" or step.error_type in _CANCELLATIONS:
-        what = (
-            "was undone, since it could not be saved"
-            if step.status == "unsaved"
-            else "was cut short"
-        )
-        raise Inexact(f"The step {what}, so its outcome is not known. Replay its next attempt.")
+    if step.status == "unsaved":
+        raise Inexact(Gap(GapKind.STEP_UNDONE, step.ref))
+    if step.error_type in _CANCELLATIONS:
+        raise Inexact(Gap(GapKind.STEP_CANCELLED, step.ref))
     attempts = list(_earlier_attempts(step))
     found = Recording(
         step.app.app_id,
@@ -81,8 +79,8 @@ def recording_of(around: Around, states: States, classes: Classes) -> Recording:
                     found.calls += [
                         c | {"spare": True} for c in _calls_within(child, states, classes)
                     ]
-    except Inexact as doubt:
-        found.calls, found.calls_gap = [], str(doubt)
+    except Inexact as unknown:
+        found.calls, found.calls_gap = [], unknown.gap
     return found
 
 
@@ -95,7 +93,7 @@ def _error_of(step: Step) -> str | None:
 
 
 def _earlier_attempts(step: Step) -> Iterator[Step]:
-    while step[names.ORIGIN_KIND] == "retry" and not step.gap and step.previous is not None:
+    while step[names.ORIGIN_KIND] == "retry" and not step.gap_before and step.previous is not None:
         if step.previous.sequence_id >= step.sequence_id:
             return
         yield (step := step.previous)
@@ -104,7 +102,7 @@ def _earlier_attempts(step: Step) -> Iterator[Step]:
 def _caught(first: Step) -> str | None:
     if (kind := first[names.TRANSITION_ERROR]) is None:
         return None
-    failed = None if first.gap else first.previous
+    failed = None if first.gap_before else first.previous
     return failed.error if failed and failed.error_type == kind else f"{kind}: {markers.HIDDEN}"
 
 
@@ -127,7 +125,8 @@ def _with_hidden_ones(inputs: Known, around: Around, classes: Classes) -> Known:
             if (text := _stored_text(around, pointer, classes)) is not None:
                 inputs.values[name] = Value(name, text)
             elif gaps := inputs.values[name].gaps:
-                gaps[""] = f"{next(iter(gaps.values()))} {remedies.FROM_THE_DATABASE}"
+                first_gap = next(iter(gaps.values()))
+                gaps[""] = Gap.of_key(GapKind.INPUT_ONLY_IN_CHECKPOINT, name, inner=first_gap)
     return inputs
 
 
@@ -147,15 +146,15 @@ def _below(value: Any, keys: list[str]) -> Any:
     return value
 
 
-def _inputs(owner: Step | Turn, plain: Any, types: dict[str, str], loss: str | None) -> Known:
+def _inputs(owner: Step | Turn, plain: Any, types: dict[str, str], loss: Cause | None) -> Known:
     if (name := types.get("", "")).startswith(UNKNOWN):
-        return Known({}, remedies.for_unknown_type("An input", TypeName.parse(name).cls))
+        return Known({}, Gap(GapKind.SOME_INPUT_UNKNOWN).for_unknown_type(name))
     if type(plain) is not dict or loss or (owner[names.TRUNCATED] and markers.MORE_KEY in plain):
-        return Known({}, f"The inputs are truncated. {loss or of_spans.TOO_LARGE}")
+        return Known({}, Gap(GapKind.INPUTS_TRUNCATED, cause=loss or Cause.TOO_LARGE))
     values = split(plain, types, {})
     for key, value in values.items():
-        value.with_unknown_types_as_gaps(f"Input {key!r}")
-        value.gaps |= _gaps_in(owner, value.plain, f"Input {key!r}")
+        value.with_unknown_types_as_gaps(GapKind.INPUT_UNKNOWN)
+        value.gaps |= _gaps_in(owner, value.plain, Gap.of_key(GapKind.INPUT_UNKNOWN, key))
     return Known(values)
 
 
@@ -167,16 +166,17 @@ def inputs_of_turn(turn: Turn) -> Known:
     return Known(values, next((one.lacks_keys for one in found if one.lacks_keys), None))
 
 
-def _gaps_in(owner: Step | Turn, plain: Any, what: str) -> dict[str, str]:
-    found = {}
+def _gaps_in(owner: Step | Turn, plain: Any, gap: Gap) -> dict[str, Gap]:
+    """Return `gap`, with its cause filled in, for each pointer at which `plain` has a marker."""
+    gaps = {}
     for pointer, text in texts_in(plain):
         if owner[names.REDACTED] and markers.HIDDEN in text:
-            found[pointer] = remedies.for_unknown_type(what, "redacted")
+            gaps[pointer] = gap._replace(cause=Cause.REDACTED)
         elif owner[names.TRUNCATED] and is_cut(text):
-            found[pointer] = f"{what} is truncated. {of_spans.TOO_LARGE}"
+            gaps[pointer] = gap._replace(cause=Cause.TOO_LARGE)
         elif is_excluded(text):
-            found[pointer] = remedies.for_unknown_type(what, "excluded")
-    return found
+            gaps[pointer] = gap._replace(cause=Cause.EXCLUDED)
+    return gaps
 
 
 def _result(around: Around, classes: Classes) -> Value | None:
@@ -184,21 +184,21 @@ def _result(around: Around, classes: Classes) -> Value | None:
     plain, loss = step.document(names.RESULT)
     if plain is None:
         is_unreadable = step[names.RESULT] is not None
-        reason = f"The result is truncated. {loss or of_spans.DAMAGED}"
-        return Value("result", {}, {}, {"": reason}) if is_unreadable else None
-    gaps = _gaps_in(step, plain, "The result")
+        gap = Gap(GapKind.RESULT_UNKNOWN, cause=loss or Cause.DAMAGED)
+        return Value("result", {}, {}, {"": gap}) if is_unreadable else None
+    gaps = _gaps_in(step, plain, Gap(GapKind.RESULT_UNKNOWN))
     for key, item in plain.items() if type(plain) is dict else ():
         same = type(item) is str and re.fullmatch(r"<as (/[^/]*) in the state>", item)
         if same and (value := around.after.values.get(pointer_keys(same[1])[0])):
             plain[key] = value.viewed(classes).plain
-            gaps |= {pointer_step(key) + at: why for at, why in value.gaps.items()}
+            gaps |= {pointer_step(key) + at: gap for at, gap in value.gaps.items()}
     return Value("result", plain, {}, gaps)
 
 
 def _of_children(step: Step, states: States) -> Iterator[Around]:
     for child in step.children:
         turns = [turn for turn in child.turns if turn.within is step]
-        for gap in (*(s.gap for turn in turns for s in turn.steps), *child.gaps_at_end()):
+        for gap in (*(s.gap_before for turn in turns for s in turn.steps), *child.gaps_at_end()):
             if gap:
                 raise Inexact(gap)
         yield from states.of(child, {s for turn in turns for s in turn.steps}.__contains__)
@@ -213,7 +213,7 @@ def _calls_within(around: Around, states: States, classes: Classes) -> Iterator[
 def _own_calls(around: Around, classes: Classes) -> list[dict[str, Any]]:
     step = around.step
     if step[names.FORMAT] is None:
-        raise Inexact(f"Its external calls were not recorded. {remedies.RECORD_AGAIN}")
+        raise Inexact(Gap(GapKind.CALLS_NOT_RECORDED, step.ref))
     record, loss = step.document(names.CALLS)
     if step[names.CALLS] is None and record is None and not step[names.OMITTED_ATTRIBUTES]:
         return []
@@ -235,6 +235,8 @@ def _own_calls(around: Around, classes: Classes) -> list[dict[str, Any]]:
                 call | {"step": step.span_id, "stored": text}
                 for call, text in zip(calls, texts, strict=True)
             ]
-    gaps = [*(why for value in views for why in value.gaps.values()), around.before.lacks_keys]
-    reason = loss or next(filter(None, gaps), None) or of_spans.TOO_LARGE
-    raise Inexact(f"The record of its external calls is incomplete. {reason}")
+    gaps = [*(gap for value in views for gap in value.gaps.values()), around.before.lacks_keys]
+    state_gap = next(filter(None, gaps), None)
+    if loss is None and state_gap is not None:  # The record refers to values in the state.
+        raise Inexact(Gap(GapKind.CALLS_INCOMPLETE, step.ref, inner=state_gap))
+    raise Inexact(Gap(GapKind.CALLS_INCOMPLETE, step.ref, cause=loss or Cause.TOO_LARGE))

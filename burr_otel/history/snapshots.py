@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from burr_otel.history.apps import App, Step
+from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.state_builder import builder_after
 from burr_otel.reading import TraceError
 
@@ -50,7 +51,7 @@ def state_at(app: App, sequence_id: int | None = None) -> Snapshot:
     builder = builder_after(line)
     gaps = [*builder.gaps, *(app.gaps_at_end() if sequence_id is None else ())]
     saved = [step for step in line if step.status != "unsaved"]  # the others left no checkpoint
-    return Snapshot(saved[-1] if saved else line[-1], builder.state, gaps)
+    return Snapshot(saved[-1] if saved else line[-1], builder.state, describe_all(gaps))
 
 
 def step_at(app: App, sequence_id: int) -> Step:

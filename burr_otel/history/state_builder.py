@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from burr_core.state.copying import own_copy
 from burr_otel import names
-from burr_otel.history import remedies
+from burr_otel.history.gaps import Cause, Gap, GapKind, StepRef
 from burr_otel.history.patches import (
     UNKNOWN_EDIT,
     Operation,
@@ -22,7 +22,7 @@ from burr_otel.history.patches import (
 )
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.splices import apply_splices
-from burr_otel.notation.text import checksum, pointer_keys
+from burr_otel.notation.text import checksum, pointer_keys, pointer_step
 
 ABSENT: Any = object()
 """What `StateBuilder.value_at` gives where the state has nothing."""
@@ -31,38 +31,62 @@ ABSENT: Any = object()
 class RecordedStep(Protocol):
     """The part of `apps.Step` that a `StateBuilder` needs. That class documents each member."""
 
-    gap: str | None
+    gap_before: Gap | None
+
+    @property
+    def ref(self) -> StepRef: ...
 
     def __getitem__(self, attribute: str) -> Any: ...
 
-    def document(self, attribute: str) -> tuple[Any, str | None]: ...
+    def document(self, attribute: str) -> tuple[Any, Cause | None]: ...
 
     def recorded(self) -> tuple[Recorded, Recorded]: ...
 
-    def why_changes_are_missing(self, patches: tuple[Recorded, Recorded]) -> str | None: ...
+    def why_changes_are_missing(self, patches: tuple[Recorded, Recorded]) -> Cause | None: ...
 
 
 class KnownState(NamedTuple):
-    """A rebuilt state, with what is in doubt."""
+    """A rebuilt state, with the gaps in it."""
 
     values: dict[str, Any]
-    gaps: Mapping[str, Mapping[Path, str]]
-    """By top-level key, the reason for each place that is not exact."""
-    lacks_keys: str | None
+    gaps: Mapping[str, Mapping[Path, Gap]]
+    """By top-level key, the gap at each place that is not exact."""
+    lacks_keys: Gap | None
+    """Why keys may be missing altogether."""
+
+    def as_data(self) -> tuple[Any, ...]:
+        """Return this state as plain data, which the index can store."""
+        gaps = {
+            key: {place: gap.as_data() for place, gap in places.items()}
+            for key, places in self.gaps.items()
+        }
+        return self.values, gaps, self.lacks_keys and self.lacks_keys.as_data()
+
+    @classmethod
+    def from_data(cls, data: tuple[Any, ...]) -> KnownState:
+        """Return the state for which `as_data` gave `data`."""
+        values, stored_gaps, lacks_keys = data
+        gaps = {
+            key: {place: Gap.from_data(gap) for place, gap in places.items()}
+            for key, places in stored_gaps.items()
+        }
+        return cls(values, gaps, lacks_keys and Gap.from_data(lacks_keys))
 
 
 class StateBuilder:
-    """A key whose value is unknown is left out. One with a cut or hidden part keeps its marker.
+    """A state that is rebuilt by applying the patches of one step after another.
 
-    A doubt belongs to one place. It moves with that place in a list, and ends when the place is
+    A key whose value is unknown is left out. One with a truncated or hidden part keeps its marker.
+
+    A gap belongs to one place. It moves with that place in a list, and ends when the place is
     replaced or removed.
     """
 
     def __init__(self) -> None:
         self.state: dict[str, Any] = {}
-        self.lacks_keys: str | None = None
+        self.lacks_keys: Gap | None = None
         """Why keys may be missing altogether."""
-        self._gaps: dict[Any, dict[Path, str]] = {}
+        self._gaps: dict[Any, dict[Path, Gap]] = {}
 
     @property
     def inexact_keys(self) -> set[str]:
@@ -70,10 +94,10 @@ class StateBuilder:
         return {key for key, places in self._gaps.items() if places}
 
     @property
-    def gaps(self) -> list[str]:
-        """Every reason why the state is not exact, each with its remedy."""
-        reasons = (reason for places in self._gaps.values() for reason in places.values())
-        return list(dict.fromkeys(filter(None, (self.lacks_keys, *reasons))))
+    def gaps(self) -> list[Gap]:
+        """The gaps that keep the state from being exact, each once."""
+        gaps = (gap for places in self._gaps.values() for gap in places.values())
+        return list(dict.fromkeys(filter(None, (self.lacks_keys, *gaps))))
 
     def advance(self, step: RecordedStep, complete: bool = False) -> list[list[Operation] | None]:
         """Apply the step's edits and its diff.
@@ -86,26 +110,26 @@ class StateBuilder:
         self, step: RecordedStep, complete: bool = False
     ) -> Iterator[list[Operation] | None]:
         """As `advance`, with a stop after the edits, at the state that the action got."""
-        if step.gap:
-            self._forget(step.gap)
+        if step.gap_before:
+            self._forget(step.gap_before)
         patches = self._patches(step)
-        remedy = step.why_changes_are_missing(patches)
+        cause = step.why_changes_are_missing(patches)
         done = (
             patch.operations
             and [self._apply(op, step, patch.loss, complete) for op in patch.operations]
             for patch in patches
         )
         edits = next(done)
-        if remedy and edits != []:
-            self._forget(f"Some changes of {step} are truncated away. {remedy}")
+        if cause and edits != []:
+            self._forget(Gap(GapKind.CHANGES_MISSING, step.ref, cause=cause))
         yield edits
         diff = next(done)
-        if remedy:
+        if cause:
             if edits or edits is None or diff is None or step[names.OMITTED_KEYS]:
-                self._forget(f"Some changes of {step} are truncated away. {remedy}")
+                self._forget(Gap(GapKind.CHANGES_MISSING, step.ref, cause=cause))
             else:
                 for key in texts(step[names.CHANGED]):
-                    self._leave_out(key, f"its changes in {step} are truncated. {remedy}")
+                    self._leave_out(key, Gap(GapKind.KEY_CHANGES_MISSING, step.ref, cause=cause))
         yield diff
 
     def branched(self) -> StateBuilder:
@@ -123,29 +147,29 @@ class StateBuilder:
         """The value that these keys lead to, or `ABSENT`."""
         return _item(*self._locate(keys)) if keys else self.state
 
-    def gaps_at(self, keys: list[str]) -> list[str]:
+    def gaps_at(self, keys: list[str]) -> list[Gap]:
         """Why the value that these keys lead to is not exact."""
         if self.lacks_keys and keys[0] not in self.state:
             return [self.lacks_keys]
         return [
-            reason
-            for place, reason in self._gaps.get(keys[0], {}).items()
+            gap
+            for place, gap in self._gaps.get(keys[0], {}).items()
             if list(map(str, place[: len(keys)])) == keys[: len(place)]
         ]
 
     def _patches(self, step: RecordedStep) -> tuple[Recorded, Recorded]:
         return step.recorded()
 
-    def _forget(self, reason: str) -> None:
+    def _forget(self, gap: Gap) -> None:
         self.state, self._gaps = {}, {}
-        self.lacks_keys = f"{reason} Only keys set since then are known."
+        self.lacks_keys = Gap(GapKind.EARLIER_KEYS_UNKNOWN, inner=gap)
 
-    def _leave_out(self, key: str, reason: str) -> None:
+    def _leave_out(self, key: str, gap: Gap) -> None:
         self.state.pop(key, None)
-        self._gaps[key] = {(key,): f"Key {key!r} is left out: {reason}"}
+        self._gaps[key] = {(key,): gap._replace(pointer=pointer_step(key))}
 
     def _apply(
-        self, operation: Operation, step: RecordedStep, loss: str | None, complete: bool
+        self, operation: Operation, step: RecordedStep, loss: Cause | None, complete: bool
     ) -> Operation:
         keys = pointer_keys(operation["path"])
         holder, path = self._locate(keys)
@@ -200,36 +224,36 @@ class StateBuilder:
             return
         depth, kept = len(path) - 1, {}
         shift = {"add": 1, "remove": -1}.get(operation["op"], 0) if is_in_list else 0
-        for place, reason in places.items():
+        for place, gap in places.items():
             if place[: depth + 1] == path and shift != 1:
                 continue
             if shift and len(place) > depth and place[:depth] == path[:depth]:
                 index = int(place[depth])
                 if index >= int(path[depth]):
                     place = (*place[:depth], index + shift, *place[depth + 1 :])
-            kept[place] = reason
+            kept[place] = gap
         self._gaps[path[0]] = kept
 
     def _note_flaws(
-        self, operation: Operation, path: Path, step: RecordedStep, loss: str | None
+        self, operation: Operation, path: Path, step: RecordedStep, loss: Cause | None
     ) -> None:
         depth = inexact_step(operation)
-        for below, word, remedy in flaws(operation, loss):
-            # Keys that are cut or hidden may collide, so the doubt is about what holds them.
+        for below, cause in flaws(operation, loss):
+            # Keys that are cut or hidden may collide, so the gap is about what holds them.
             place = (*path, *below) if depth is None else path[: max(depth, 1)]
             if place:
-                reason = f"Key {place[0]!r} is {word} in {step}. {remedy}"
-                self._gaps.setdefault(place[0], {}).setdefault(place, reason)
+                gap = Gap(GapKind.KEY_INEXACT, step.ref, pointer_step(str(place[0])), cause)
+                self._gaps.setdefault(place[0], {}).setdefault(place, gap)
             else:
-                self.lacks_keys = f"The state is {word} in {step}. {remedy}"
+                self.lacks_keys = Gap(GapKind.STATE_INEXACT, step.ref, cause=cause)
 
     def _note_unapplied(self, keys: list[str], step: RecordedStep) -> None:
-        """A change to what is unknown anyway needs no reason of its own."""
+        """A change to what is unknown anyway needs no gap of its own."""
         places = self._gaps.get(keys[0], ())
         if any(list(map(str, place)) == keys[: len(place)] for place in places):
             return
         if keys[0] in self.state or self.lacks_keys is None:
-            self._leave_out(keys[0], f"the change in {step} does not apply. {remedies.MISMATCH}")
+            self._leave_out(keys[0], Gap(GapKind.KEY_CHANGE_DOES_NOT_APPLY, step.ref))
 
 
 def _item(holder: Any, path: Path) -> Any:

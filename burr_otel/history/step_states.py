@@ -63,7 +63,7 @@ class States:
     ) -> Iterator[Around]:
         """For those of the app's own steps that are wanted.
 
-        A row is slow to read. For a step that will not run, it is read only to settle a doubt.
+        A row is slow to read. For a step that will not run, it is read only to close a gap.
         """
         pending = dict.fromkeys(filter(wanted, app.steps))
         while pending:
@@ -102,7 +102,7 @@ class States:
         return before, after if later is None else Known(self._choose(later, after, self.secrets))
 
     def _row_before(self, step: Step) -> dict[str, Value] | None:
-        app, previous = step.app, None if step.gap else step.previous
+        app, previous = step.app, None if step.gap_before else step.previous
         if previous is not None:
             place = previous.app.partition_key, previous.app.app_id, previous.sequence_id
             return self._row(*place, previous.span_id)

@@ -9,8 +9,9 @@ from typing import Any
 
 from burr_core.state.copying import own_copy
 from burr_otel import names
-from burr_otel.history.patches import Operation, Path, Recorded, top_level_key
-from burr_otel.history.recorded_values import ABSENT, Known, Value, is_cut, is_excluded, texts_in
+from burr_otel.history.gaps import Gap, GapKind
+from burr_otel.history.patches import Operation, Path, Recorded, is_excluded, top_level_key
+from burr_otel.history.recorded_values import ABSENT, Known, Value, is_cut, texts_in
 from burr_otel.history.state_builder import RecordedStep, StateBuilder
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import UNKNOWN, Types, ungrouped
@@ -39,7 +40,10 @@ class _Node:
 
 
 def recorded_types(step: RecordedStep) -> dict[str, Any] | str:
-    """Its `burr.types`, or else why they are not known."""
+    """Return the step's `burr.types`.
+
+    If they are not known, return the word that says why in a type name: `old` or `lost`.
+    """
     if step[names.FORMAT] is None:
         return "old"
     found, loss = step.document(names.TYPES)
@@ -50,7 +54,7 @@ def recorded_types(step: RecordedStep) -> dict[str, Any] | str:
 
 
 class TypedStateBuilder(StateBuilder):
-    """With `is_apache`, a value that its stores do not keep is in doubt after a resume."""
+    """With `is_apache`, a value that its stores do not keep is unknown after a resume."""
 
     def __init__(self, is_apache: bool = False) -> None:
         super().__init__()
@@ -70,14 +74,14 @@ class TypedStateBuilder(StateBuilder):
 
     def _value(self, key: str) -> Value:
         gaps = {
-            "".join(pointer_step(str(part)) for part in place[1:]): reason
-            for place, reason in self._gaps.get(key, {}).items()
+            "".join(pointer_step(str(part)) for part in place[1:]): gap
+            for place, gap in self._gaps.get(key, {}).items()
         }
         if key not in self.state:
             return Value(key, ABSENT, {}, gaps)
         types = dict(self._types.below[key].listed()) if key in self._types.below else {}
         value = Value(key, own_copy({"": self.state[key]})[""], types, gaps)
-        return value.with_unknown_types_as_gaps(f"Key {key!r}")
+        return value.with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
 
     def _patches(self, step: RecordedStep) -> tuple[Recorded, Recorded]:
         if self._is_apache and step[names.ORIGIN_KIND]:
@@ -105,8 +109,8 @@ class TypedStateBuilder(StateBuilder):
                 node.name = f"{UNKNOWN} resumed"
                 self._values.pop(key, None)
 
-    def _leave_out(self, key: str, reason: str) -> None:
-        super()._leave_out(key, reason)
+    def _leave_out(self, key: str, gap: Gap) -> None:
+        super()._leave_out(key, gap)
         self._values.pop(key, None)
 
     def _note_change(self, path: Path, operation: Operation, is_in_list: bool) -> None:

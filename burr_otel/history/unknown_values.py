@@ -1,22 +1,49 @@
-"""The placeholder for a value that the traces do not give exactly."""
+"""The placeholder for a value that the traces do not give exactly, and the errors about one."""
 
 from __future__ import annotations
 
+import os
 from typing import Any
+
+from burr_otel.history.gap_messages import describe
+from burr_otel.history.gaps import Gap
+from burr_otel.notation.text import dumps
+
+
+class Inexact(Exception):
+    """A value or a step cannot be rebuilt exactly. `gap` says why."""
+
+    def __init__(self, gap: Gap) -> None:
+        super().__init__(gap)
+        self.gap = gap
+
+    def __str__(self) -> str:
+        return describe(self.gap)
 
 
 class NotKnown(BaseException):
-    """A value that is not known was used. A user's `except Exception` must not hide that."""
+    """Code used a value that is not known. `gap` says why it is not known.
+
+    This is a `BaseException`, so that a user's `except Exception` cannot hide it.
+    """
+
+    def __init__(self, gap: Gap) -> None:
+        super().__init__(gap)
+        self.gap = gap
+
+    def __str__(self) -> str:
+        return describe(self.gap)
 
 
 class UnknownValue:
-    """Stands for a value that is not known. Any use of it ends the evaluation."""
+    """A placeholder for a value that is not known. Any use of it raises `NotKnown`."""
 
-    def __init__(self, reason: str) -> None:
-        self.__dict__[" reason"] = reason
+    def __init__(self, gap: Gap) -> None:
+        # No attribute of the real value can have a space in its name, so none is hidden by this.
+        self.__dict__[" gap"] = gap
 
     def _refuse(self, *arguments: Any) -> Any:
-        raise NotKnown(self.__dict__[" reason"])
+        raise NotKnown(self.__dict__[" gap"])
 
     __getattr__ = _refuse
 
@@ -26,3 +53,14 @@ _USES += " call format setitem delitem reversed round enter"
 _OPERATORS = "add sub mul truediv floordiv mod pow"
 for _use in (*_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))):
     setattr(UnknownValue, f"__{_use}__", UnknownValue._refuse)
+
+# Code can pass a placeholder on without using it: into the state, or to a function such as
+# `str.join` that checks only its type and raises a TypeError. All that then shows is the name of
+# its class. That name has a random part, so that none of the user's own values can contain it.
+_CLASS_NAME = f"UnknownValue_{os.urandom(4).hex()}"
+UnknownValue.__name__ = UnknownValue.__qualname__ = _CLASS_NAME
+
+
+def shows_unknown_value(plain: Any) -> bool:
+    """Return whether an `UnknownValue` went into this JSON data, or into an error quoted in it."""
+    return _CLASS_NAME in dumps(plain)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from burr_otel.reading.documents import Chunk, Chunks
-from burr_otel.reading.errors import ForeignFormat, TraceError
+from burr_otel.reading.errors import ForeignFormat, HalfWrittenWarning, TraceError
 from burr_otel.reading.formats import Resource, foreign
 from burr_otel.reading.otlp import Span, contents
 from burr_otel.reading.paths import STANDARD_INPUT, TraceFile
@@ -69,7 +69,10 @@ class Bookmark:
             gaps.append(f"{name} breaks off at line {self.line}: {self.broken_off}. Copy it again.")
         if self.half_written_line is not None:
             words = f"{name}: line {self.half_written_line}, the last, is half written; skipped."
-            (warnings if self.has_traces else gaps).append(words)
+            if self.has_traces:
+                warnings.append(HalfWrittenWarning(words))
+            else:
+                gaps.append(words)
 
 
 def batches(

@@ -11,3 +11,12 @@ class ForeignFormat(TraceError):
     def __init__(self, what: str, advice: str, may_hold_spans: bool = True) -> None:
         super().__init__(f"{what}. {advice}")
         self.may_hold_spans = may_hold_spans
+
+
+class HalfWrittenWarning(str):
+    """The text of the warning that a file's last line is not finished yet."""
+
+
+def is_half_written(warning: str) -> bool:
+    """Return whether a warning is about an unfinished last line, which a live view can ignore."""
+    return isinstance(warning, HalfWrittenWarning)

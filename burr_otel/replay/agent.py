@@ -22,12 +22,13 @@ from burr_core.application import Background
 from burr_core.graph import Transition
 from burr_core.lifecycle.internal import LifecycleAdapterSet
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
-from burr_core.types import Attempt, Cause, Lineage
+from burr_core.types import Attempt, Lineage
+from burr_core.types import Cause as FailureCause
 from burr_core.visibility.external import standing_in
 from burr_otel import OTelHook
 from burr_otel.analysis.suggestions import nearest
 from burr_otel.export_rules import Settings
-from burr_otel.history import skip_remedies as remedies
+from burr_otel.history.gaps import Cause, Gap, GapKind
 from burr_otel.history.live_values import Classes, classes_in, hints_of
 from burr_otel.history.recorded_values import is_cut
 from burr_otel.history.recordings import Recording
@@ -121,12 +122,12 @@ class Agent:
         found = {str(getattr(code, "__module__", "")).partition(".")[0] for code in written}
         return found - {"burr", "burr_core", "functools"}
 
-    def reason_for(self, stop: Stop, settings: Settings) -> str:
-        """Say why a step that the guard stopped is skipped, and what to do about it."""
+    def gap_for(self, stop: Stop, settings: Settings) -> Gap:
+        """Return the gap for which a step is skipped after the guard stopped it."""
         place = f", at {stop.line}" if stop.line else ""
-        remedy = remedies.NO_GUARD if self.is_apache else remedies.MARK_IT
+        cause = Cause.APACHE_BURR_ACTION if self.is_apache else Cause.NOT_MARKED_EXTERNAL
         effect = settings.redactor.scrub(stop.effect)  # A file may be named after a secret.
-        return f"The guard stopped an attempt to {effect}{place}. {remedy}"
+        return Gap(GapKind.SIDE_EFFECT_STOPPED, cause=cause, detail=effect + place)
 
     @functools.cached_property
     def classes(self) -> Classes:
@@ -190,9 +191,9 @@ def _fallback(action: str, caught: str | None) -> Attempt | None:
         return None
     kind, _, message = caught.partition(": ")
     if markers.HIDDEN in message or is_cut(message):
-        reason = "The message of the error before it is redacted or cut. Replay another such step."
-        return Attempt(action, cause=Cause("", "", kind, UnknownValue(reason)))  # type: ignore[arg-type]
-    return Attempt(action, cause=Cause("", "", kind, message))
+        unknown = UnknownValue(Gap(GapKind.CAUGHT_MESSAGE_UNKNOWN))
+        return Attempt(action, cause=FailureCause("", "", kind, unknown))  # type: ignore[arg-type]
+    return Attempt(action, cause=FailureCause("", "", kind, message))
 
 
 def finish(work: Coroutine[Any, Any, Any]) -> Any:

@@ -7,6 +7,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from burr_otel.history.gap_messages import describe
+from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.recorded_values import ABSENT, Known, Value, split
 from burr_otel.history.recordings import Recording
 from burr_otel.notation.text import escaped, pointer_step
@@ -19,7 +21,6 @@ VERSION = 1
 MAX_BYTES = 64 * 1024**2
 
 _NOTE = "A step of a real conversation. Secrets are redacted, but it may hold personal data."
-_TO_FILL_IN = 'In the case, put a value there and delete its entry under "unknown".'
 _DETAILS = {"previous_action": str, "first_attempt": int, "caught": str}
 _SHAPE: dict[str, type] = {
     "app_id": str,
@@ -46,13 +47,13 @@ _EXPECTED_SHAPE: dict[str, type] = {
 
 def as_data(recording: Recording) -> dict[str, Any]:
     types: Types = {}
-    unknown: dict[str, str] = {}
+    unknown: dict[str, Gap] = {}
 
     def written(place: str, values: dict[str, Value]) -> dict[str, Any]:
         for key, value in values.items():
             prefix = f"/{place}{pointer_step(key)}"
             types.update({prefix + pointer: name for pointer, name in value.types.items()})
-            unknown.update({prefix + pointer: why for pointer, why in value.gaps.items()})
+            unknown.update({prefix + pointer: gap for pointer, gap in value.gaps.items()})
         return {key: value.plain for key, value in values.items() if value.plain is not ABSENT}
 
     before, after = recording.before.values, recording.after.values
@@ -66,14 +67,14 @@ def as_data(recording: Recording) -> dict[str, Any]:
     expected |= {"removed": [key for key in before if key not in after], "error": recording.error}
     if recording.result is not None:
         expected["result"] = recording.result.plain
-        unknown |= {f"/result{at}": why for at, why in recording.result.gaps.items()}
-    for place, why in (
+        unknown |= {f"/result{at}": gap for at, gap in recording.result.gaps.items()}
+    for place, gap in (
         ("/state", recording.before.lacks_keys),
         ("/inputs", recording.inputs.lacks_keys),
         ("/calls", recording.calls_gap),
         ("/expected", recording.after.lacks_keys),
     ):
-        unknown |= {place: why} if why else {}
+        unknown |= {place: gap} if gap else {}
     parts = {
         "burr_otel_case": VERSION,
         "note": _NOTE,
@@ -84,9 +85,14 @@ def as_data(recording: Recording) -> dict[str, Any]:
         "state": state,
         "calls": recording.calls,
         "types": types,
-        "unknown": unknown,
+        "unknown": {pointer: _gap_text(gap) for pointer, gap in unknown.items()},
     }
     return {name: part for name, part in parts.items() if part or part == 0 or name in _REQUIRED}
+
+
+def _gap_text(gap: Gap) -> str:
+    """Return the entry under `unknown` for a gap. One that was read from a case is unchanged."""
+    return gap.detail if gap.kind is GapKind.LISTED_IN_CASE else describe(gap)
 
 
 def _same(one: Any, other: Any) -> bool:
@@ -101,7 +107,7 @@ def write(path: str | os.PathLike[str], recording: Recording) -> None:
         write_output(path, text.encode(), "case")
 
 
-def read(path: str | os.PathLike[str], as_written: bool = False) -> Recording:
+def read(path: str | os.PathLike[str]) -> Recording:
     """Raises TraceError if the file is missing, is no case, or is damaged."""
     name, source = os.fspath(path), Path(path).expanduser()
     try:
@@ -113,7 +119,7 @@ def read(path: str | os.PathLike[str], as_written: bool = False) -> Recording:
         if data["burr_otel_case"] != VERSION:
             version = data["burr_otel_case"]
             raise TraceError(f"{name} is a case of version {version!r}. Upgrade burr-otel.")
-        return _recording(data, "" if as_written else f" {_TO_FILL_IN}")
+        return _recording(data)
     except OSError as error:
         raise TraceError(f"Cannot read {name}: {error.strerror}.") from None
     except TraceError:
@@ -133,7 +139,7 @@ def _checked(data: dict[str, Any], shape: dict[str, type], what: str) -> dict[st
     return found
 
 
-def _recording(data: dict[str, Any], advice: str) -> Recording:
+def _recording(data: dict[str, Any]) -> Recording:
     data = _checked(data, _SHAPE | {"burr_otel_case": int, "note": str}, "it")
     if missing := [name for name in _REQUIRED if name not in data]:
         raise ValueError(f"it has no {missing[0]!r}")
@@ -141,7 +147,10 @@ def _recording(data: dict[str, Any], advice: str) -> Recording:
     types, calls = data.get("types", {}), data.get("calls", [])
     if not all(type(text) is str for text in (*types.values(), *data.get("unknown", {}).values())):
         raise ValueError("an entry of 'types' or 'unknown' is not text")
-    unknown = {at: why + advice for at, why in data.get("unknown", {}).items()}
+    unknown = {
+        pointer: Gap(GapKind.LISTED_IN_CASE, detail=text)
+        for pointer, text in data.get("unknown", {}).items()
+    }
     for call in calls:
         _check_call(call)
     before = split(data["state"], types, unknown, "/state")

@@ -8,17 +8,17 @@ from typing import Any
 from burr_core import serde
 from burr_core.serde.plain import as_plain
 from burr_otel.export_rules import Settings
-from burr_otel.history import remedies as of_spans
-from burr_otel.history import skip_remedies as remedies
+from burr_otel.history.gaps import REDACTIONS, Cause, Gap, GapKind
 from burr_otel.history.live_values import Classes
-from burr_otel.history.recorded_values import ABSENT, Known, Value, is_excluded, texts_in
+from burr_otel.history.patches import is_excluded
+from burr_otel.history.recorded_values import ABSENT, Known, Value, texts_in
 from burr_otel.notation.text import dumps
 from burr_otel.notation.types import UNKNOWN
 from burr_otel.replay.privacy import Privacy
 from burr_otel.values import exported, hiding_copies, redacted, shown
 
-SECRETS = of_spans.REDACTED, of_spans.REDACTED_KEY
-_PRIVATE = (*SECRETS, of_spans.REWRITTEN, of_spans.KEYS_ONLY, remedies.KEEP_OUT)
+_PRIVATE = REDACTIONS | {Cause.PRIVATE_FIELD}
+"""The causes for which a value is hidden on purpose, so that a case must not show it either."""
 
 
 class CaseValues:
@@ -55,29 +55,28 @@ class CaseValues:
     def _from_checkpoint(self, value: Value, own: Value | None, settings: Settings) -> Value:
         key = value.key
         if value.first_gap(self._classes):  # Only its class says which of its fields are private.
-            return _left_out(key, own, "its class is not loaded")
+            return _left_out(key, own, GapKind.KEY_NEEDS_ITS_CLASS)
         live = value.live(self._classes)
         whole, safe = shown(live, key), exported(settings, key, live)
         if not self._privacy.are_rules_known and (own is None or own.plain != whole.plain):
-            return _left_out(key, own, "the rules of the app's hook are not all known")
+            return _left_out(key, own, GapKind.KEY_NEEDS_HOOK_RULES)
         as_stored = {key: value.plain}  # This form may have attributes that spans leave out.
         if safe.plain != whole.plain or redacted(settings, as_stored) != as_stored:
-            reason = remedies.for_unknown_type(f"Key {key!r}", "redacted")
-            return Value(key, safe.plain, safe.types, {"": reason})
+            gap = Gap.of_key(GapKind.KEY_UNKNOWN, key, cause=Cause.REDACTED)
+            return Value(key, safe.plain, safe.types, {"": gap})
         if not whole.is_whole or f"{UNKNOWN} private" in whole.types.values():
-            reason = remedies.for_unknown_type(f"Key {key!r}", "private")
-            return Value(key, safe.plain, {}, {"": reason})
+            gap = Gap.of_key(GapKind.KEY_UNKNOWN, key, cause=Cause.PRIVATE_FIELD)
+            return Value(key, safe.plain, {}, {"": gap})
         is_plain = type(value.plain) is not dict and serde.KEY not in dumps(value.plain)
         return Value(key, value.plain, {} if is_plain else value.types)
 
 
-def _left_out(key: str, own: Value | None, why: str) -> Value:
-    reason = f"Key {key!r} was not taken from the database, since {why}. {remedies.NAME_THE_AGENT}"
-    return Value(key, ABSENT if own is None else own.plain, {}, {"": reason})
+def _left_out(key: str, own: Value | None, kind: GapKind) -> Value:
+    return Value(key, ABSENT if own is None else own.plain, {}, {"": Gap.of_key(kind, key)})
 
 
 def _is_better_from_spans(value: Value) -> bool:
     """Spans are easier to read, and a case must not show what the hook was told to hide."""
-    is_hidden = any(why.endswith(_PRIVATE) for why in value.gaps.values())
+    is_hidden = any(gap.cause in _PRIVATE for gap in value.gaps.values())
     is_marked = any(text == "<not shown>" or is_excluded(text) for _, text in texts_in(value.plain))
     return not value.gaps or is_hidden or is_marked

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 from burr_otel import names
 from burr_otel.export_rules import Settings
-from burr_otel.history import skip_remedies as remedies
 from burr_otel.history.apps import App
-from burr_otel.history.live_values import Inexact
+from burr_otel.history.gap_messages import describe, describe_all
+from burr_otel.history.gaps import SECRETS, Gap, GapKind
 from burr_otel.history.patches import texts
 from burr_otel.history.recorded_values import ABSENT, Known, Value
 from burr_otel.history.recordings import Recording, inputs_of, recording_of
 from burr_otel.history.snapshots import step_at
 from burr_otel.history.step_states import States
-from burr_otel.history.unknown_values import NotKnown
+from burr_otel.history.unknown_values import Inexact, NotKnown
 from burr_otel.notation.text import dumps
 from burr_otel.reading import TraceError
 from burr_otel.replay import case_file, step_runner
 from burr_otel.replay.agent import Agent, sealed
-from burr_otel.replay.case_values import SECRETS, CaseValues
+from burr_otel.replay.case_values import CaseValues
 from burr_otel.replay.guard import Guard, unguarded
 from burr_otel.replay.privacy import Privacy
 from burr_otel.replay.verdicts import Verdict
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
 
 _LONGEST_UNDECLARED = 1024  # characters of JSON
-_LEFT_OUT = "Key {!r} was left out of the case, for its size. Save the case again with --full."
 
 
 def save_case(
@@ -66,7 +65,9 @@ def save_case(
     for key, value in around.before.values.items():
         is_long = value.plain is not ABSENT and len(dumps(value.plain)) > _LONGEST_UNDECLARED
         if is_long and not full and key not in declared:
-            before[key] = Value(key, ABSENT, {}, {"": _LEFT_OUT.format(key)})
+            before[key] = Value(
+                key, ABSENT, {}, {"": Gap.of_key(GapKind.KEY_TOO_LONG_FOR_CASE, key)}
+            )
     for key, value in around.after.values.items():
         is_same = key in before and (key not in step.changed or value is around.before.values[key])
         after[key] = before[key] if is_same else _as_expected(value)
@@ -77,9 +78,9 @@ def save_case(
     recording.calls = [_tidied(call) for call in recording.calls]
     case_file.write(path, recording)
     needed = [*filter(None, map(before.get, sorted(declared))), *recording.inputs.values.values()]
-    reasons = [why for value in needed for why in value.gaps.values()]
-    reasons += [recording.before.lacks_keys or "", recording.inputs.lacks_keys or ""]
-    return list(dict.fromkeys(filter(None, [*reasons, recording.calls_gap])))
+    gaps = [gap for value in needed for gap in value.gaps.values()]
+    whole_part_gaps = recording.before.lacks_keys, recording.inputs.lacks_keys, recording.calls_gap
+    return describe_all([*gaps, *whole_part_gaps])
 
 
 def _tidied(call: dict[str, Any]) -> dict[str, Any]:
@@ -89,9 +90,8 @@ def _tidied(call: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_expected(value: Value) -> Value:
-    """In an outcome a secret is no doubt: it stands for any text."""
-    hidden = (*SECRETS, remedies.ALLOW)
-    gaps = {at: why for at, why in value.gaps.items() if not why.endswith(hidden)}
+    """Return `value` without its gaps for secrets, since an expected secret matches any text."""
+    gaps = {pointer: gap for pointer, gap in value.gaps.items() if gap.cause not in SECRETS}
     return Value(value.key, value.plain, value.types, gaps)
 
 
@@ -109,7 +109,8 @@ def replay_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
         today.check_action(recording.action)
         rules = Privacy(today.hooks).for_step(recording.before, today.classes)
         with Guard(today.packages, guard) as running_guard:
-            step_runner.judge(today, running_guard, recording, rules, verdict, is_case=True)
+            step_runner.check_step(today, running_guard, recording, rules, verdict, is_case=True)
+    verdict.reasons = describe_all(verdict.gap_records)
     return verdict
 
 
@@ -134,11 +135,12 @@ def accept_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
             except (Inexact, NotKnown) as reason:
                 raise TraceError(f"The case cannot be run. {reason}") from None
     if stops:
-        raise TraceError(f"The case cannot be run. {today.reason_for(stops[0], rules())}")
+        gap = today.gap_for(stops[0], rules())
+        raise TraceError(f"The case cannot be run. {describe(gap)}")
     for difference in outcome.calls.differences:
         raise TraceError(f"Today's action {difference.subject}. Save a case from a new run.")
     settings = hiding_copies(rules(), outcome.live)
-    case_file.write(path, _with_outcome(case_file.read(path, as_written=True), outcome, settings))
+    case_file.write(path, _with_outcome(case_file.read(path), outcome, settings))
     return verdict
 
 
@@ -151,7 +153,7 @@ def _with_outcome(
             del after[key]
         elif key not in after or dumps(after[key].as_recorded[:2]) != dumps(today[:2]):
             value = Value(key, redacted(settings, {key: today.plain})[key], today.types)
-            after[key] = value.with_unknown_types_as_gaps(f"Key {key!r}")
+            after[key] = value.with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
     result = redacted(settings, {"result": shown(outcome.result).plain or None})["result"]
     calls = outcome.calls.made
     return replace(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,8 @@ from burr_core.state.copying import own_copy
 from burr_otel import OTelHook, names
 from burr_otel.analysis.suggestions import nearest
 from burr_otel.history.apps import App, Step, Turn
+from burr_otel.history.gap_messages import describe
+from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.patches import texts
 from burr_otel.history.recordings import inputs_of_turn
 from burr_otel.history.snapshots import step_at
@@ -140,10 +141,19 @@ def _typed(agent: Agent, state: State[Any], values: Mapping[str, Any]) -> dict[s
             data = agent.state(state.get_all() | found).data
             found = {key: getattr(data, key, value) for key, value in found.items()}
     except ValueError as error:
-        # Pydantic quotes the value, which may be the whole state.
-        words = re.sub(r" input_value=.*?,(?= input_type=)", "", " ".join(str(error).split()))
-        raise TraceError(f"The state's type refuses that: {words}") from None
+        raise TraceError(f"The state's type refuses that: {_validation_text(error)}") from None
     return found
+
+
+def _validation_text(error: Any) -> str:
+    """Return an error in one line, without the value that pydantic quotes, which may be secret."""
+    if not callable(getattr(error, "errors", None)):
+        return " ".join(str(error).split())
+    problems = []
+    for problem in error.errors():
+        place = ".".join(map(str, problem["loc"])) or error.title
+        problems.append(f"{place}: {problem['msg']}")
+    return " ".join("; ".join(problems).split())
 
 
 def _stretch(app: App, step: Step, turns: int) -> list[tuple[Turn, list[Step]]]:
@@ -155,7 +165,7 @@ def _stretch(app: App, step: Step, turns: int) -> list[tuple[Turn, list[Step]]]:
     for later in line[line.index(step) :]:
         if turn_of[later] not in found and len(found) > turns:
             break
-        if later.gap and later is not step:
+        if later.gap_before and later is not step:
             raise TraceError(f"The inputs after step {step.sequence_id} are not known. {later.gap}")
         found.setdefault(turn_of[later], []).extend([] if later is step else [later])
     return list(found.items())
@@ -165,16 +175,18 @@ def _inputs(agent: Agent, turn: Turn, steps: list[Step]) -> dict[str, Any]:
     """One that is not known is left out if only steps before the fork took it."""
     known, values = inputs_of_turn(turn), {}
     needed = {name for step in steps for name in step.inputs or ()}
-    doubt = known.lacks_keys if steps else None
+    blocking_gap = known.lacks_keys if steps else None
     for key, value in known.values.items():
-        if (reason := value.first_gap(agent.classes)) is None:
+        if (gap := value.first_gap(agent.classes)) is None:
             values[key] = value.live(agent.classes)
         elif key in needed:
-            doubt = reason
+            blocking_gap = gap
     if turn.span is None and steps:
-        doubt = "Its run span is missing, so where it halted is not known."
-    if doubt is not None:
-        raise TraceError(f"The turn of {steps[0]} cannot be fed to a fork. {doubt}")
+        blocking_gap = Gap(GapKind.HALT_UNKNOWN)
+    if blocking_gap is not None:
+        raise TraceError(
+            f"The turn of {steps[0]} cannot be fed to a fork. {describe(blocking_gap)}"
+        )
     taken = set().union(
         *(n for a in agent.actions.values() for n in a.optional_and_required_inputs)
     )

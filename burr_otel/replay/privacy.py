@@ -104,7 +104,8 @@ def without_secrets(difference: Difference, settings: Settings) -> Difference:
     """Hide the secrets in a difference, since the answer of a replay often ends up in a log."""
     subject = settings.redactor.scrub(difference.subject)
     if difference.change is None:
-        return difference._replace(subject=subject)
+        pattern = difference.pattern and settings.redactor.scrub(difference.pattern)
+        return difference._replace(subject=subject, pattern=pattern)
     change = difference.change | {"path": subject if difference.change["path"] else ""}
     first, *others = pointer_keys(difference.subject) or ["value"]
     for side in {"old", "value"} & change.keys():

@@ -12,13 +12,13 @@ from burr_core import ApplicationContext
 from burr_core.errors import SerdeError
 from burr_core.state.copying import own_copy
 from burr_core.visibility.external import name_of
-from burr_otel.history import skip_remedies as remedies
-from burr_otel.history.live_values import Classes, Inexact, classes_in, hints_of, rebuilt
+from burr_otel.history.gaps import Cause, Gap, GapKind
+from burr_otel.history.live_values import Classes, classes_in, hints_of, rebuilt
+from burr_otel.history.patches import is_excluded
 from burr_otel.history.recorded_errors import rebuilt_error
-from burr_otel.history.recorded_values import is_excluded, texts_in
-from burr_otel.history.unknown_values import NotKnown, UnknownValue
-from burr_otel.notation.text import dumps
-from burr_otel.notation.types import UNKNOWN, TypeName, ungrouped
+from burr_otel.history.recorded_values import texts_in
+from burr_otel.history.unknown_values import Inexact, NotKnown, shows_unknown_value
+from burr_otel.notation.types import UNKNOWN, ungrouped
 from burr_otel.replay import matchers
 from burr_otel.replay.verdicts import Difference
 from burr_otel.values import shown_arguments
@@ -33,26 +33,31 @@ class Diverged(BaseException):
 
 
 def refuse(function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
-    """The stand-in outside any action, as in a condition."""
-    raise NotKnown(
-        f"{name_of(function)}() is called where no call is recorded. {remedies.IN_CONTEXT}"
-    )
+    """Refuse an external call that is made outside any action, as in a condition."""
+    raise NotKnown(Gap(GapKind.CALL_OUTSIDE_ACTION, name=name_of(function)))
 
 
 class RecordedAnswers:
-    """A call gets the first unused record with its function and arguments, so order is free.
+    """The recorded answers of one step, which replace its external functions during a replay.
+
+    A call gets the first unused record with its function and arguments, so order is free.
 
     If it `accepts`, a call with other arguments gets the nearest record, which takes them over.
     """
 
     def __init__(
-        self, calls: list[Record], doubt: str | None, classes: Classes, accepts: bool = False
+        self, calls: list[Record], calls_gap: Gap | None, classes: Classes, accepts: bool = False
     ) -> None:
-        self._calls, self._calls_gap, self._classes, self._accepts = calls, doubt, classes, accepts
+        self._calls, self._calls_gap, self._classes, self._accepts = (
+            calls,
+            calls_gap,
+            classes,
+            accepts,
+        )
         self._unused, self._answered = dict(enumerate(calls)), set[int]()
         self._lock = threading.Lock()
         self.differences: list[Difference] = []
-        self.gaps: list[str] = []
+        self.gaps: list[Gap] = []
         self.raised: list[BaseException] = []
 
     @property
@@ -70,8 +75,8 @@ class RecordedAnswers:
                 refuse(function, arguments)
             with self._lock:
                 number = self._take(name_of(function), shown_arguments(arguments or {}))
-        except NotKnown as doubt:
-            self.gaps.append(str(doubt))
+        except NotKnown as unknown:
+            self.gaps.append(unknown.gap)
             raise
         answer = _Answer(self._calls[number], function, self._classes, self)
         if inspect.isasyncgenfunction(function):
@@ -87,20 +92,17 @@ class RecordedAnswers:
         if (number := next(matches, None)) is None:
             number = self._nearest(name, arguments, own)
             own[number]["arguments"] = arguments
-        elif doubt := _unknown_in_arguments(own[number]):
-            raise NotKnown(doubt)
+        elif gap := _unknown_in_arguments(own[number]):
+            raise NotKnown(gap)
         del self._unused[number]
         return number
 
     def _nearest(self, name: str, arguments: dict[str, Any], own: dict[int, Record]) -> int:
-        if doubt := self._calls_gap or next(
-            filter(None, map(_gap_in_arguments, own.values())), None
-        ):
-            raise NotKnown(doubt)
-        if f"<{UnknownValue.__name__}>" in dumps(arguments):
-            raise NotKnown(
-                f"{name}() is given a value that is not known. {remedies.FROM_THE_DATABASE}"
-            )
+        argument_gaps = filter(None, map(_gap_in_arguments, own.values()))
+        if gap := self._calls_gap or next(argument_gaps, None):
+            raise NotKnown(gap)
+        if shows_unknown_value(arguments):
+            raise NotKnown(Gap(GapKind.CALL_GIVEN_UNKNOWN_VALUE, name=name))
         if not own:
             words = f"makes a call of {name}() that was not recorded"
             self.differences.append(Difference("call", words, None, name))
@@ -133,15 +135,16 @@ def _has_end(call: Record) -> bool:
     return not call.keys().isdisjoint(("returned", "raised", "yielded"))
 
 
-def _unknown_in_arguments(call: Record) -> str | None:
-    name = ungrouped(call.get("types", {})).get("/arguments", "")
-    what = f"An argument of {call['function']}()"
-    return remedies.for_unknown_type(what, TypeName.parse(name).cls) if name else None
+def _unknown_in_arguments(call: Record) -> Gap | None:
+    type_name = ungrouped(call.get("types", {})).get("/arguments")
+    if not type_name:
+        return None
+    return Gap(GapKind.ARGUMENT_UNKNOWN, name=call["function"]).for_unknown_type(type_name)
 
 
-def _gap_in_arguments(call: Record) -> str | None:
+def _gap_in_arguments(call: Record) -> Gap | None:
     if any(is_excluded(text) for _, text in texts_in(call["arguments"])):
-        return remedies.for_unknown_type(f"An argument of {call['function']}()", "excluded")
+        return Gap(GapKind.ARGUMENT_UNKNOWN, cause=Cause.EXCLUDED, name=call["function"])
     return _unknown_in_arguments(call)
 
 
@@ -150,23 +153,24 @@ class _Answer:
         self, call: Record, function: Callable[..., Any], classes: Classes, owner: RecordedAnswers
     ) -> None:
         self._call, self._function, self._classes, self._owner = call, function, classes, owner
-        self._what = f"The answer of {call['function']}()"
         self._types: dict[str, dict[str, str]] = {}
         for pointer, name in ungrouped(call.get("types", {})).items():
             depth = 3 if pointer.startswith("/yielded/") else 2
             place = "/".join(pointer.split("/")[:depth])
             self._types.setdefault(place, {})[pointer.removeprefix(place)] = name
 
-    def _give_up(self, reason: str) -> NotKnown:
-        self._owner.gaps.append(reason)
-        return NotKnown(reason)
+    def _give_up(self, gap: Gap) -> NotKnown:
+        """Note a gap about this call, in case the action hides the error, and return the error."""
+        gap = gap._replace(name=self._call["function"])
+        self._owner.gaps.append(gap)
+        return NotKnown(gap)
 
     def _value(self, plain: Any, place: str) -> Any:
         types = self._types.get(place, {})
         for name in (name for name in types.values() if name.startswith(UNKNOWN)):
-            raise self._give_up(remedies.for_unknown_type(self._what, TypeName.parse(name).cls))
+            raise self._give_up(Gap(GapKind.ANSWER_UNKNOWN).for_unknown_type(name))
         if any(is_excluded(text) for _, text in texts_in(plain)):
-            raise self._give_up(remedies.for_unknown_type(self._what, "excluded"))
+            raise self._give_up(Gap(GapKind.ANSWER_UNKNOWN, cause=Cause.EXCLUDED))
         plain = own_copy({"": plain})[""]
         try:
             return rebuilt(plain, types, self._classes)
@@ -175,7 +179,7 @@ class _Answer:
         try:
             return rebuilt(plain, types, annotated | dict(self._classes))
         except Inexact as error:
-            raise self._give_up(f"{self._what} cannot be rebuilt: {error}") from None
+            raise self._give_up(Gap(GapKind.ANSWER_NOT_REBUILT, inner=error.gap)) from None
 
     def end(self) -> Any:
         """Return what it returned, or raise what it raised."""
@@ -184,22 +188,20 @@ class _Answer:
         if "returned" in self._call:
             return self._value(self._call["returned"], "/returned")
         if "raised" not in self._call:
-            raise self._give_up(f"{self._what} was not recorded. {remedies.UNFINISHED}")
+            raise self._give_up(Gap(GapKind.CALL_UNFINISHED))
         raised = self._value(self._call["raised"], "/raised")
         try:
             error = rebuilt_error(raised)
         except (SerdeError, TypeError, ValueError, LookupError, AttributeError, NotKnown):
-            raise self._give_up(
-                f"The error of {self._call['function']}(), {raised.get('type')}, cannot be made "
-                "again. Raise a plainer one, or import its class if the agent's module does not."
-            ) from None
+            gap = Gap(GapKind.ERROR_NOT_REBUILT, detail=str(raised.get("type")))
+            raise self._give_up(gap) from None
         self._owner.raised.append(error)
         raise error
 
     def items(self) -> Generator[Any, Any, Any]:
         for index, item in enumerate(self._call.get("yielded", ())):
             if (yield self._value(item, f"/yielded/{index}")) is not None:
-                raise self._give_up("What is sent to a generator is not recorded. Pass arguments.")
+                raise self._give_up(Gap(GapKind.VALUE_SENT_TO_GENERATOR))
         return self.end()
 
     async def async_items(self) -> AsyncIterator[Any]:

@@ -1,19 +1,17 @@
-"""Judges each recorded step by itself, from the recorded state before it."""
+"""`replay`, which checks each recorded step by itself, from the recorded state before it."""
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from burr_otel.analysis import App, Found, History, Summary, Turn, search
-from burr_otel.history import skip_remedies as remedies
-from burr_otel.history.live_values import Inexact
+from burr_otel.history.gap_messages import describe_for_replay
 from burr_otel.history.recordings import inputs_of_turn, recording_of
 from burr_otel.history.step_states import Around, States
-from burr_otel.history.unknown_values import NotKnown
+from burr_otel.history.unknown_values import Inexact, NotKnown
 from burr_otel.reading import TraceError
 from burr_otel.replay import step_runner
 from burr_otel.replay.agent import Agent, sealed
@@ -24,8 +22,6 @@ from burr_otel.replay.verdicts import Difference, Verdict
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
-
-_NO_HELP_TO_A_REPLAY = re.compile(", or (load the checkpoint|in exclude to do without it)")
 
 
 @dataclass(repr=False)
@@ -69,7 +65,7 @@ def replay(
 
     Args:
         agent: A graph, an unbuilt builder, a function that returns either, or its `module:name`.
-        apps: Of a history or a search, a map's children are judged only as part of their map.
+        apps: Of a history or a search, a map's children are checked only as part of their map.
         run: Names of actions, or `@tag:<name>`.
         store: A SQLite or PostgreSQL persister to take the states from. It is only read.
         progress: Hears how many apps are done, and how many there are.
@@ -91,14 +87,14 @@ def replay(
             review.gaps = [gap for app in chosen for gap in Summary.of(app).gaps]
         with Guard(today.packages, guard) as running_guard:
             states = States(store, today.is_apache, reading_context=unguarded)
-            judge = _Judge(today, running_guard, named, states)
+            reviewer = _Reviewer(today, running_guard, named, states)
             for number, app in enumerate(chosen, 1):
-                review.steps += sorted(judge.of_app(app), key=lambda step: step.sequence_id)
+                review.steps += sorted(reviewer.of_app(app), key=lambda step: step.sequence_id)
                 if progress is not None:
                     progress(number, len(chosen))
-    if judge.has_hidden_more:
+    if reviewer.has_hidden_more:
         review.warnings.append(RULES_NOT_KNOWN)
-    if judge.states.rows_sought and not judge.states.rows_found:
+    if reviewer.states.rows_sought and not reviewer.states.rows_found:
         review.warnings.append("The database has none of these steps, so the spans were used.")
     unseen = named - {step.action for step in review.steps}
     review.warnings += [f"None of these apps ran {name!r}." for name in sorted(unseen)]
@@ -138,7 +134,7 @@ def _of_this_agent(agent: Agent, found: Found, warnings: list[str]) -> Found:
     return Found(kept, found.among, found.gaps, found.warnings, found.archive)
 
 
-class _Judge:
+class _Reviewer:
     def __init__(self, agent: Agent, guard: Guard, named: set[str], states: States) -> None:
         self._agent, self._guard, self._named, self.states = agent, guard, named, states
         self._router = Router(agent)
@@ -147,7 +143,7 @@ class _Judge:
 
     def of_app(self, app: App) -> Iterator[Verdict]:
         turns = {step: turn for turn in app.turns for step in turn.steps}
-        following = {step.previous: step for step in reversed(app.steps) if not step.gap}
+        following = {step.previous: step for step in reversed(app.steps) if not step.gap_before}
         privacy = Privacy(self._agent.hooks, app, self.states.store)
         self._router.errors_of_today.clear()
         for around in self.states.of(app, will_run=lambda step: step.action in self._named):
@@ -162,46 +158,45 @@ class _Judge:
             if step is turn.steps[-1]:
                 self._check(verdict, rules, self._router.way_out, around, turn, following.get(step))
             verdict.differences.sort(key=lambda difference: difference.kind != "route")
-            verdict.reasons = list(dict.fromkeys(map(self._with_remedy, verdict.reasons)))
+            has_store = self.states.store is not None
+            reasons = (describe_for_replay(gap, has_store) for gap in verdict.gap_records)
+            verdict.reasons = list(dict.fromkeys(reasons))
             if verdict.differences and around.has_more_than_spans:
                 self.has_hidden_more |= not privacy.are_rules_known
             yield verdict
 
     def _check(
-        self, verdict: Verdict, rules: Rules, check: Callable[..., str | None], *arguments: Any
+        self,
+        verdict: Verdict,
+        rules: Rules,
+        check: Callable[..., Difference | None],
+        *arguments: Any,
     ) -> None:
         """Check one routing decision. The user's conditions run, so they are guarded too."""
-        words = reason = None
+        difference = gap = None
         with self._guard.step() as stops:
             try:
-                words = check(*arguments, rules)
-            except NotKnown as doubt:
-                reason = str(doubt)
+                difference = check(*arguments, rules)
+            except NotKnown as unknown:
+                gap = unknown.gap
         if stops:
-            reason = self._agent.reason_for(stops[0], rules())
-        if reason is not None:
-            verdict.reasons.append(reason)
-        elif words is not None and Difference("route", words) not in verdict.differences:
-            verdict.differences.append(Difference("route", words))
+            gap = self._agent.gap_for(stops[0], rules())
+        if gap is not None:
+            verdict.gap_records.append(gap)
+        elif difference is not None and difference not in verdict.differences:
+            verdict.differences.append(difference)
 
     def _run(self, around: Around, turn: Turn, rules: Rules, verdict: Verdict) -> None:
         try:
             recording = recording_of(around, self.states, self._agent.classes)
-        except Inexact as doubt:
-            verdict.reasons.append(str(doubt))
+        except Inexact as unknown:
+            verdict.gap_records.append(unknown.gap)
             return
         # Today's action may take an input that the caller passed, and that it did not take then.
         taken = set().union(*self._agent.actions[verdict.action].optional_and_required_inputs)
         if new := {name for name in taken - recording.inputs.values.keys() if "__" not in name}:
             offered = inputs_of_turn(turn).values
             recording.inputs.values.update({name: offered[name] for name in new & offered.keys()})
-        error = step_runner.judge(self._agent, self._guard, recording, rules, verdict)
+        error = step_runner.check_step(self._agent, self._guard, recording, rules, verdict)
         if error is not None and all(one.kind != "error" for one in verdict.differences):
             self._router.errors_of_today[around.step] = error
-
-    def _with_remedy(self, reason: str) -> str:
-        is_of_the_state = reason.startswith("Key ") or "Only keys set since" in reason
-        reason = _NO_HELP_TO_A_REPLAY.sub("", reason)
-        if self.states.store is None and is_of_the_state:
-            return f"{reason} {remedies.FROM_THE_DATABASE}"
-        return reason

@@ -1,4 +1,4 @@
-"""Runs one recorded step's action, and holds what it does against what it did."""
+"""Runs one recorded step's action, and compares what it does with what it did."""
 
 from __future__ import annotations
 
@@ -13,11 +13,10 @@ from burr_core.state import is_reserved
 from burr_core.state.copying import own_copy
 from burr_core.visibility.external import ExternalCallRefused, standing_in
 from burr_otel.analysis.compare import differences
-from burr_otel.history import skip_remedies as remedies
-from burr_otel.history.live_values import Inexact
+from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.recorded_values import ABSENT, Value
 from burr_otel.history.recordings import Recording
-from burr_otel.history.unknown_values import NotKnown, UnknownValue
+from burr_otel.history.unknown_values import Inexact, NotKnown, UnknownValue, shows_unknown_value
 from burr_otel.notation.text import dumps, pointer_step
 from burr_otel.notation.types import UNKNOWN, TypeName
 from burr_otel.replay import matchers
@@ -25,7 +24,7 @@ from burr_otel.replay.agent import Agent
 from burr_otel.replay.guard import Guard, stop_behind
 from burr_otel.replay.privacy import Rules, without_secrets
 from burr_otel.replay.recorded_answers import Diverged, RecordedAnswers
-from burr_otel.replay.verdicts import Difference, Verdict
+from burr_otel.replay.verdicts import Difference, Verdict, without_indexes
 from burr_otel.values import Shown, described, shown
 
 
@@ -51,11 +50,11 @@ def run(agent: Agent, recording: Recording, rules: Rules, accepts: bool = False)
         if key not in before.values and before.lacks_keys:
             raise Inexact(before.lacks_keys)
     needed = [*filter(None, map(before.values.get, declared)), *recording.inputs.values.values()]
-    for doubt in (recording.inputs.lacks_keys, *(value.first_gap(classes) for value in needed)):
-        if doubt:
-            raise Inexact(doubt)
+    for gap in (recording.inputs.lacks_keys, *(value.first_gap(classes) for value in needed)):
+        if gap:
+            raise Inexact(gap)
     originals = {
-        key: UnknownValue(doubt) if (doubt := value.first_gap(classes)) else value.live(classes)
+        key: UnknownValue(gap) if (gap := value.first_gap(classes)) else value.live(classes)
         for key, value in before.values.items()
     }
     inputs = {key: value.live(classes) for key, value in recording.inputs.values.items()}
@@ -66,7 +65,7 @@ def run(agent: Agent, recording: Recording, rules: Rules, accepts: bool = False)
         with standing_in(outcome.calls):
             outcome.result, state = agent.step(app, recording.action, inputs)
     except ExternalCallRefused as error:
-        outcome.calls.gaps.append(f"{error} {remedies.IN_THE_STEP}")
+        outcome.calls.gaps.append(Gap(GapKind.CALL_REFUSED, detail=str(error)))
     except (Exception, SystemExit) as error:
         nearby = before.searchable_values(classes), inputs
         outcome.error, outcome.error_text = error, described(rules(), error, *nearby)
@@ -75,7 +74,7 @@ def run(agent: Agent, recording: Recording, rules: Rules, accepts: bool = False)
     except BaseException as error:
         if not (isinstance(error, NotKnown) or outcome.calls.differences or outcome.calls.gaps):
             raise
-        outcome.calls.gaps += [str(error)] if isinstance(error, NotKnown) else []
+        outcome.calls.gaps += [error.gap] if isinstance(error, NotKnown) else []
     else:
         outcome.live = state
         for key in (key for key in {**given, **state} if not is_reserved(key)):
@@ -102,7 +101,7 @@ def _is_edited(original: Any, copy: Any) -> bool:
     return True
 
 
-def judge(
+def check_step(
     agent: Agent,
     guard: Guard,
     recording: Recording,
@@ -120,17 +119,17 @@ def judge(
             outcome = run(agent, recording, rules)
             _compare(agent, recording, outcome, rules, found, is_case)
             found.was_run, error = True, outcome.error
-        except (Inexact, NotKnown) as doubt:
-            found.reasons.append(str(doubt))
+        except (Inexact, NotKnown) as unknown:
+            found.gap_records.append(unknown.gap)
     if (stopped_elsewhere := stop_behind(error)) is not None:
         stops.append(stopped_elsewhere)
     if stops:  # Whatever the action did after that, it would not have done in production.
         verdict.was_run = True
-        verdict.reasons.append(agent.reason_for(stops[0], rules()))
+        verdict.gap_records.append(agent.gap_for(stops[0], rules()))
         return None
     verdict.was_run = found.was_run
     verdict.differences += found.differences
-    verdict.reasons += found.reasons
+    verdict.gap_records += found.gap_records
     return error
 
 
@@ -146,15 +145,17 @@ def _compare(
     found = outcome.calls.differences or list(comparison.of_outcomes())
     if not outcome.calls.differences and not (found and outcome.error_text):
         found += outcome.calls.not_made()
-    # It may have passed over a value that is not known, or looked for a key that was lost.
-    is_tainted = found and UnknownValue.__name__ in dumps(found)
-    if is_tainted or (found and recording.before.lacks_keys):
-        unknown = (why for v in recording.before.values.values() for why in v.gaps.values())
-        verdict.reasons.append(recording.before.lacks_keys or next(unknown, remedies.PLAIN_DATA))
+    # The action may have passed on a value that is not known, or looked for a key that was lost.
+    before = recording.before
+    if found and before.lacks_keys:
+        verdict.gap_records.append(before.lacks_keys)
+    elif found and shows_unknown_value(found):
+        gaps = (gap for value in before.values.values() for gap in value.gaps.values())
+        verdict.gap_records.append(next(gaps, Gap(GapKind.OUTCOME_HAS_UNKNOWN_VALUE)))
     else:
         found = [without_secrets(difference, rules()) for difference in found]
         verdict.differences += dict(zip(map(dumps, found), found, strict=True)).values()
-        verdict.reasons += comparison.gaps
+        verdict.gap_records += comparison.gaps
 
 
 class _Comparison:
@@ -173,11 +174,14 @@ class _Comparison:
             found = matchers.are_one_error(then, _whole_text(error))
             is_same, is_replayed = found is not False, error in self._outcome.calls.raised
             if found is None and not is_replayed and not self._is_case:
-                self.gaps.append(remedies.PART_OF_A_MESSAGE)
+                self.gaps.append(Gap(GapKind.ERROR_MESSAGE_PARTIAL))
         if not is_same:
             words = f"fails with {now}" if now else "no longer fails"
             past = f", where it failed with {then}" if now else f" with {then}"
-            yield Difference("error", words + past if then else f"now {words}")
+            subject = words + past if then else f"now {words}"
+            # Steps are grouped by the class of today's error, or else of the one that is gone.
+            pattern = f"fails {type(error).__name__}" if now else f"cured {_error_class(then)}"
+            yield Difference("error", subject, pattern=pattern)
 
     def of_outcomes(self) -> Iterator[Difference]:
         recording, outcome = self._recording, self._outcome
@@ -213,7 +217,7 @@ class _Comparison:
             self.gaps += value.gaps.values()
             return
         recorded, prefix = self._viewed(value), pointer_step(key)
-        gaps = {prefix + at + "/": why for at, why in (value.gaps if value else {}).items()}
+        gaps = {prefix + at + "/": gap for at, gap in (value.gaps if value else {}).items()}
         self.gaps += gaps.values()
         if prefix + "/" in gaps:
             return
@@ -238,10 +242,15 @@ class _Comparison:
         try:
             then, now = (dumps(serde.serialize_field(key, side)) for side in sides)
         except SerdeError as error:
-            self.gaps.append(f"Key {key!r} cannot be compared. {error}")
+            self.gaps.append(Gap.of_key(GapKind.KEY_NOT_COMPARABLE, key, detail=str(error)))
             return
         if then != now:
             yield Difference("state", f"{pointer_step(key)} differs where spans do not show it")
+
+
+def _error_class(recorded_error: str | None) -> str:
+    """Return the class in an error as a span stores it, which is `class: message`."""
+    return (recorded_error or "").partition(": ")[0]
 
 
 def _is_partial(value: Shown) -> bool:
@@ -252,7 +261,9 @@ def _of_types(prefix: str, recorded: Shown, today: Shown) -> Iterator[Difference
     for pointer in {**recorded.types, **today.types}:
         then, now = (_type_at(side, pointer) for side in (recorded, today))
         if then != now:
-            yield Difference("type", f"{prefix}{pointer} is {now}, where it was {then}")
+            subject = f"{prefix}{pointer} is {now}, where it was {then}"
+            pattern = f"{without_indexes(prefix + pointer)} {now} {then}"
+            yield Difference("type", subject, pattern=pattern)
             return
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from burr_otel.history.gaps import Gap
+
 
 class Difference(NamedTuple):
     """One way in which today's code parts from the recording. Secrets are redacted in it."""
@@ -16,6 +18,8 @@ class Difference(NamedTuple):
     """With a pointer: an operation whose `old` is the recorded value and `value` today's."""
     function: str | None = None
     """The external function, for a `call`."""
+    pattern: str | None = None
+    """The part of a subject in words that does not vary with values or indexes, for grouping."""
 
 
 @dataclass(repr=False)
@@ -31,10 +35,19 @@ class Verdict:
     differences: list[Difference] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
     """What could not be checked, each with its remedy."""
+    gap_records: list[Gap] = field(default_factory=list)
+    """The `reasons` as data. The verdict follows from these, and never from their words."""
 
     def __repr__(self) -> str:
         return f"<Step {self.sequence_id} {self.action!r} of {self.app_id!r}: {self.verdict}>"
 
     @property
     def verdict(self) -> Literal["same", "changed", "skipped"]:
-        return "changed" if self.differences else "skipped" if self.reasons else "same"
+        if self.differences:
+            return "changed"
+        return "skipped" if self.gap_records else "same"
+
+
+def without_indexes(pointer: str) -> str:
+    """Return a JSON pointer with its list indexes blanked, so that it fits every item."""
+    return "/".join("" if key.isdecimal() else key for key in pointer.split("/"))

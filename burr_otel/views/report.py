@@ -15,6 +15,7 @@ from burr_otel.analysis import App, Found, History, Step, compare
 from burr_otel.analysis.archive import Held
 from burr_otel.analysis.statistics import GROUPINGS
 from burr_otel.history.apps import Branch, gaps_in
+from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.messages import message_lists
 from burr_otel.notation.text import pointer_step
 from burr_otel.reading import TraceError
@@ -135,7 +136,7 @@ def pack(
     )
     listed = script_data(json.dumps(contents, ensure_ascii=False, separators=(",", ":")))
     html = render("frame.packed", site, app.app_id, policy, style, script, site.parts, listed)
-    gaps = [*gaps_in(app.line()), *path_of(app).gaps, *first.family.gaps]
+    gaps = [*describe_all(gaps_in(app.line())), *path_of(app).gaps, *first.family.gaps]
     gaps += compare(*pairs[0]).gaps if pairs else ()
     return Report(str(html), apps, list(dict.fromkeys(gaps)))
 

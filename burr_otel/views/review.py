@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from burr_otel.replay import Difference, Review, Verdict
+from burr_otel.replay.verdicts import without_indexes
 from burr_otel.views import text
 from burr_otel.views.text import counted
 
@@ -19,22 +19,33 @@ Line = tuple[str, str]
 
 
 def in_words(difference: Difference) -> str:
-    kind, subject, change, function = difference
+    kind, subject, change, function, _ = difference
     if change is None:
         return subject
-    place = {"call": f"{function}() is called with {subject[1:]}", "result": f"result{subject}"}
-    values = text.change_text(change).partition(": " if not change["path"] else f"{subject}: ")[2]
+    pointer = subject.removesuffix("/-")
+    place = {"call": f"{function}() is called with {pointer[1:]}", "result": f"result{pointer}"}
+    values = text.changed_values_text(change)
     if change["op"] != "replace":
         values = f"{'gains' if change['op'] == 'add' else 'loses'} {values}"
-    return f"{place.get(kind, subject).removesuffix('/-')} {values}"
+    return f"{place.get(kind, pointer)} {values}"
 
 
 def _likeness(step: Verdict) -> tuple[Any, ...]:
     """The same for steps that changed alike, whatever their values and their indexes."""
     if step.differences:
-        subjects = (re.sub(r"(?<=/)\d+\b|(?<=: ).*", "", d.subject) for d in step.differences)
-        return step.action, "changed", *dict.fromkeys(subjects)
-    return step.action, "skipped", re.sub(r"steps? \d+.*?\. ", "", step.reasons[0], flags=re.I)
+        return step.action, "changed", *dict.fromkeys(map(_pattern, step.differences))
+    return step.action, "skipped", step.gap_records[0].without_steps()
+
+
+def _pattern(difference: Difference) -> str:
+    if difference.change is not None:  # The subject is a pointer.
+        return without_indexes(difference.subject)
+    return difference.pattern or difference.subject
+
+
+def _difference_as_json(difference: Difference) -> dict[str, Any]:
+    fields = {name: getattr(difference, name) for name in ("kind", "subject", "change", "function")}
+    return fields | {"text": in_words(difference)}
 
 
 def lines(review: Review) -> Iterator[Line]:
@@ -91,7 +102,7 @@ def as_json(review: Review) -> dict[str, Any]:
             "action": step.action,
             "verdict": step.verdict,
             "was_run": step.was_run,
-            "differences": [d._asdict() | {"text": in_words(d)} for d in step.differences],
+            "differences": list(map(_difference_as_json, step.differences)),
             "reasons": step.reasons,
         }
         for step in review.steps

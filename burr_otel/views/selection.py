@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from burr_otel.analysis import App, Step, Turn
+from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gaps import Gap
 from burr_otel.history.patches import Operation
 from burr_otel.notation.text import as_pointer
 
@@ -46,14 +48,14 @@ class Selection:
 
     def gaps(self, app: App) -> list[str]:
         """A step that is missing could be any, but a value counts only if it is shown."""
-        found: list[str] = []
+        found: list[Gap] = []
         for step in app.steps:
-            if step.gap and self._overlaps_gap(step):
-                found.append(step.gap)
+            if step.gap_before and self._overlaps_gap(step):
+                found.append(step.gap_before)
             if self.has(step):
                 found += [*step.inexactness(self.shows), *step.gaps_in_inputs()]
         is_to_the_end = self.last is None or all(s.sequence_id < self.last for s in app.steps)
-        return [*found, *(app.gaps_at_end() if is_to_the_end else ())]
+        return describe_all([*found, *(app.gaps_at_end() if is_to_the_end else ())])
 
     def _overlaps_gap(self, step: Step) -> bool:
         earlier = step.previous.sequence_id if step.previous else -1

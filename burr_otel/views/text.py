@@ -99,11 +99,16 @@ def _edit_text(operation: Operation, limit: int) -> str | None:
 def change_text(operation: Operation, limit: int = 160) -> str:
     """One operation on one line."""
     head = f"{SIGNS.get(operation['op'], '?')} {operation['path'] or '(the whole state)'}"
+    values = changed_values_text(operation, limit)
+    return f"{head}: {values}" if values else head
+
+
+def changed_values_text(operation: Operation, limit: int = 160) -> str:
+    """Return an operation's old and new values on one line, without its path."""
     if edit := _edit_text(operation, limit):
-        return f"{head}: {_dumps(edit)[1:-1]}"
+        return _dumps(edit)[1:-1]
     parts = ("old", "preview" if "preview" in operation else "value")  # its start beats a checksum
-    values = [value_text(operation[part], limit) for part in parts if part in operation]
-    return f"{head}: {' → '.join(values)}" if values else head
+    return " → ".join(value_text(operation[part], limit) for part in parts if part in operation)
 
 
 def duration(seconds: float) -> str:

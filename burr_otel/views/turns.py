@@ -52,11 +52,11 @@ def steps(out: Terminal, turn: Turn, shown: list[Step], chosen: Selection) -> No
 
 
 def _lead_up_to(out: Terminal, step: Step) -> None:
-    if step.gap:
+    if step.gap_before:
         out.line("  ", (f"? {step.gap}", "red"))
     if step in step.app.restarts:
         out.line("  ", ("↺ the app id starts again", "magenta"))
-    if step[names.ORIGIN_KIND] and not step.gap and step.previous is not None:
+    if step[names.ORIGIN_KIND] and not step.gap_before and step.previous is not None:
         kind, span_id = step[names.ORIGIN_KIND], step[names.ORIGIN_SPAN_ID]
         out.line("  ", (f"↳ {kind}: links to {step.previous}, span {span_id}", "magenta"))
 

@@ -8,7 +8,7 @@ from examples.reference.model import scripted_client
 from examples.reference.tools import Index
 
 LONG_ONE_IN = FORKED_ONE_IN = 20
-RETRY_WAIT = 0.01  # the stand-in index needs no time to come back
+RETRY_WAIT = 0.01  # the stub index needs no time to come back
 NEW_RULE = " NEVER POLL the student for feedback."
 
 

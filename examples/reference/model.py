@@ -1,4 +1,4 @@
-"""A stand-in for a model: the chat completions protocol on loopback, with scripted replies."""
+"""A stub of a model: the chat completions protocol on loopback, with scripted replies."""
 
 import contextlib
 import json

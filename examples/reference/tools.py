@@ -1,4 +1,4 @@
-"""The help desk's tools. They are stand-ins, and the search fails now and then."""
+"""The help desk's tools. They are stubs, and the search fails now and then."""
 
 import random
 

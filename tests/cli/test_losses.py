@@ -13,14 +13,15 @@ from burr_core import action
 from burr_core.persistence import InMemoryPersister
 from burr_otel import OTelHook
 from burr_otel.analysis import blame, compare, state_at
-from burr_otel.history import remedies
+from burr_otel.history import gap_messages
+from burr_otel.history.gaps import Cause
 from burr_otel.reading import TraceError
 from tests.hosts import CORE
 from tests.otel.captured import history_of, prose
 from tests.strategies import edit_in_place, trees
 from tests.support import ROOT, exact, looping, steps, visible
 
-REMEDIES = [text for name, text in vars(remedies).items() if name.isupper()]
+REMEDIES = [gap_messages.FIND_MISSING_SPANS, *gap_messages.REMEDIES.values()]
 LONG = st.integers(0, 3).map(lambda seed: prose(2500, seed))
 
 
@@ -70,7 +71,7 @@ def answers(spans, places):
         try:
             found[name] = ask()
         except TraceError:
-            found[name] = None, [remedies.MISSING]
+            found[name] = None, [gap_messages.FIND_MISSING_SPANS]
     return found
 
 
@@ -123,7 +124,8 @@ def test_a_damaged_continuation_is_a_gap_until_a_good_copy_arrives(long_step, tr
     good = traces.read_text()
     traces.write_text(damage(good))
     answer = ask("state", "app", "--json")
-    assert (answer.status, answer.data["n"]) == (3, 1) and remedies.DAMAGED in answer.err
+    assert (answer.status, answer.data["n"]) == (3, 1)
+    assert gap_messages.REMEDIES[Cause.DAMAGED] in answer.err
     assert answer.data["doc"].endswith("more characters]")
     traces.write_text(damage(good) + good + damage(good))
     assert ask("state", "app", "--json").data["doc"] == prose(20_000)

@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from burr_otel.history import remedies
+from burr_otel.history.gap_messages import REMEDIES
+from burr_otel.history.gaps import Cause
 from tests.otel.captured import assert_exact, prose, rebuilt, through
 
 API_KEY = "sk-" + "a1B2" * 12
@@ -18,13 +19,13 @@ def mask(pointer, value):
 @pytest.mark.parametrize(
     ("key", "make", "options", "remedy"),
     [
-        ("text", lambda: prose(300_000), {}, remedies.TOO_LARGE),
-        ("lock", threading.Lock, {}, remedies.NO_VIEW),
-        ("ids", lambda: [0] * 300_000, {}, remedies.TOO_MANY_ITEMS),
-        ("k" * 9000, int, {}, remedies.LONG_KEY),
-        ("token", lambda: "abc", {}, remedies.REDACTED),
-        (API_KEY, int, {}, remedies.REDACTED_KEY),
-        ("email", lambda: "a@b", {"redact": mask}, remedies.REWRITTEN),
+        ("text", lambda: prose(300_000), {}, REMEDIES[Cause.TOO_LARGE]),
+        ("lock", threading.Lock, {}, REMEDIES[Cause.NO_VIEW]),
+        ("ids", lambda: [0] * 300_000, {}, REMEDIES[Cause.TOO_MANY_ITEMS]),
+        ("k" * 9000, int, {}, REMEDIES[Cause.LONG_KEY]),
+        ("token", lambda: "abc", {}, REMEDIES[Cause.REDACTED]),
+        (API_KEY, int, {}, REMEDIES[Cause.REDACTED_KEY]),
+        ("email", lambda: "a@b", {"redact": mask}, REMEDIES[Cause.REWRITTEN]),
     ],
     ids=["large", "object", "items", "long key", "secret", "secret key", "function"],
 )

@@ -26,7 +26,7 @@ def key_in(name: str) -> AppKey:
 def branch_point(fork: App) -> Step | None:
     """The very step, if the traces have it. Its number alone may have been used again."""
     first = next(iter(fork.restarts[-1:] or fork.steps), None)
-    is_known = first and first[names.ORIGIN_KIND] == "fork" and not first.gap
+    is_known = first and first[names.ORIGIN_KIND] == "fork" and not first.gap_before
     return first.previous if first and is_known else None
 
 

@@ -11,6 +11,8 @@ from markupsafe import Markup
 from burr_otel import names
 from burr_otel.analysis import App, Blame, Family, History, Step, Summary, Turn, lineage
 from burr_otel.analysis.blame import blame, blame_by_key
+from burr_otel.history.gap_messages import describe, describe_all
+from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.patches import Operation, flaws, has_cuts, is_exact
 from burr_otel.history.state_builder import StateBuilder
 from burr_otel.notation.text import pointer_keys
@@ -108,7 +110,7 @@ class Conversation:
         edits, diff = builder.advance(step, complete=True)
         self._last = step, builder
         unknown = sorted(builder.inexact_keys - builder.state.keys())
-        return Moment(step, edits, diff, builder.state, builder.gaps, unknown)
+        return Moment(step, edits, diff, builder.state, describe_all(builder.gaps), unknown)
 
     def _builder_after(self, line: list[Step]) -> StateBuilder:
         start = next((n for n in range(len(line), 0, -1) if line[n - 1] in self._copies), 0)
@@ -123,9 +125,9 @@ class Conversation:
 def caveats(step: Step | None, operation: Operation) -> Iterator[str]:
     """Why an operation's value is not exact, each with its remedy."""
     if step and step[names.TRUNCATED] and has_cuts(operation.get("old")):
-        yield "The old value is cut."
+        yield describe(Gap(GapKind.OLD_VALUE_TRUNCATED))
     if not is_exact(operation):
         edits, diff = step.recorded() if step and step[names.TRUNCATED] else (None, None)
         loss = edits and diff and (edits.loss or diff.loss)
-        found = (f"{flaw.word.capitalize()}. {flaw.remedy}" for flaw in flaws(operation, loss))
-        yield from dict.fromkeys(found)
+        causes = (flaw.cause for flaw in flaws(operation, loss))
+        yield from describe_all(Gap(GapKind.VALUE_INEXACT, cause=cause) for cause in causes)

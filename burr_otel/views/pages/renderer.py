@@ -15,10 +15,12 @@ from markupsafe import Markup, escape
 
 from burr_otel import names
 from burr_otel.analysis import App, Spending
+from burr_otel.history.gap_messages import remedy_for
 from burr_otel.history.messages import message_lists, role_of, text_of
 from burr_otel.history.patches import has_cuts, texts
 from burr_otel.history.times import local_time
 from burr_otel.notation.text import pointer_step
+from burr_otel.reading.errors import is_half_written
 from burr_otel.views import text
 from burr_otel.views.pages import graph_layout
 from burr_otel.views.pages.addresses import name_of
@@ -29,6 +31,7 @@ _ASSETS = {"viewer.css": ["viewer.css"], "viewer.js": ["values.js", "navigation.
 _LONGEST_INLINE = 80
 _HELPERS: list[Any] = [
     *(attrgetter, groupby, zip_longest, local_time, texts, name_of, Spending),
+    *(remedy_for, is_half_written),
     *(caveats, has_cuts, pointer_step, marked_words, message_lists, role_of, text_of),
 ]
 
@@ -60,7 +63,7 @@ def _visible(words: str) -> str:
 
 
 def _is_brief(value: Any) -> bool:
-    """Whether it can stand in a line, with nothing to unfold."""
+    """Whether it fits in a line, with nothing to unfold."""
     if type(value) is str:
         return len(value) <= _LONGEST_INLINE and "\n" not in value
     return not (isinstance(value, dict | list) and value)

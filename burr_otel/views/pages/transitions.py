@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from burr_otel import names
 from burr_otel.analysis import App, Step
+from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.patches import texts
 
 
@@ -38,9 +40,11 @@ def path_of(app: App) -> Path:
     line, path = app.line() if app.steps else [], Path()
     # Most turns have the same graph, but a deploy may have changed it.
     turns = {(turn[names.GRAPH], turn.pieces is None or turn): turn for turn in app.turns}
+    gaps: list[Gap | None] = []
     for turn in turns.values():
         edges, loss = turn.graph()
-        path.gaps += [f"The graph is truncated. {loss}"] if loss else []
+        if loss:
+            gaps.append(Gap(GapKind.GRAPH_TRUNCATED, cause=loss))
         seen = Counter[tuple[str, str, str]]()
         for edge in edges if isinstance(edges, list) else ():
             match edge:
@@ -56,8 +60,8 @@ def path_of(app: App) -> Path:
     for transition in path.taken:
         for action in transition[:2]:
             path.visits.setdefault(str(action), [])
-    gaps = [*path.gaps, *(step.gap for step in line), *app.gaps_at_end()]
-    path.gaps = list(dict.fromkeys(filter(None, gaps)))
+    gaps += [*(step.gap_before for step in line), *app.gaps_at_end()]
+    path.gaps = describe_all(gaps)
     return path
 
 
