@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from burr_otel.notation.markers import HIDDEN
+from burr_otel.notation.text import pointer_step
 from burr_otel.notation.types import Types
 from burr_otel.payload.arguments import in_words
 from burr_otel.payload.copied_secrets import CopiedSecrets
@@ -17,7 +18,6 @@ from burr_otel.payload.redact import NoRedactor
 from burr_otel.payload.render import Renderer, whole
 from burr_otel.payload.settings import Settings
 from burr_otel.payload.state import in_stored_form
-from burr_otel.payload.types import types_in
 
 _NOTHING_HIDDEN = NoRedactor()
 
@@ -35,9 +35,7 @@ def shown(value: Any, key: str | None = None) -> Shown:
     renderer = Renderer(_NOTHING_HIDDEN)
     plain = renderer.render(value)
     plain = whole(plain) if renderer.has_long_text else plain
-    return Shown(
-        plain, types_in(value, plain) if renderer.has_types else {}, not renderer.truncated
-    )
+    return Shown(plain, renderer.types, not renderer.truncated)
 
 
 def shown_arguments(arguments: dict[str, Any]) -> Any:
@@ -62,8 +60,9 @@ def exported(settings: Settings, key: str, value: Any) -> Shown:
         return Shown(HIDDEN, {}, True)
     value = in_stored_form(key, value)
     renderer = Renderer(settings.redactor)
-    [plain] = whole(renderer.render(without_excluded(settings, {key: value}))).values()
-    return Shown(plain, types_in(value, plain), not renderer.truncated)
+    value = without_excluded(settings, {key: value})[key]
+    plain = whole(renderer.named(key, value, pointer_step(key)))
+    return Shown(plain, renderer.types, not renderer.truncated)
 
 
 def hiding_copies(

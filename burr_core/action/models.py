@@ -13,8 +13,9 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from burr_core.serde.codec import Shape
 from burr_core.serde.evolving import aliases_of
-from burr_core.serde.kinds import has_fields
+from burr_core.serde.lookup import built_in_codec
 from burr_core.state.copying import own_copy
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def _replace_iterators(value: Any) -> Any:
         return tuple(map(_replace_iterators, value))
 
     container: Any = value
-    if has_fields(type(value)):
+    if built_in_codec(value.__class__).shape is Shape.RECORD:
         container = getattr(value, "__dict__", None)
     if type(container) is dict:
         entries = list(container.items())

@@ -18,7 +18,8 @@ from types import BuiltinFunctionType, CodeType
 from typing import Any
 
 from burr_core.action.expressions import SAFE_GLOBALS, parse_expression
-from burr_core.serde.kinds import kind_of
+from burr_core.serde.codec import Shape
+from burr_core.serde.lookup import built_in_codec
 
 _PURE_BUILTINS = (
     "abs all any bool dict float frozenset int isinstance len list max min range round set "
@@ -53,7 +54,7 @@ def _check_value(value: Any) -> Any:
         is_harmless = id(value) in _PURE_BUILTIN_IDS or (
             cls is BuiltinFunctionType and _is_read_only_method(value)
         )
-    elif kind_of(cls) in ("object", "dataclass"):
+    elif _shape_of(cls) in (Shape.OBJECT, Shape.RECORD) and not _is_model(cls):
         # Reading the items of an unknown class may consume them, or fetch them from elsewhere.
         has_items = hasattr(cls, "__iter__") or hasattr(cls, "__getitem__")
         is_harmless = not has_items or issubclass(cls, KeysView | ValuesView | ItemsView)
@@ -65,27 +66,34 @@ def _check_value(value: Any) -> Any:
     return value
 
 
+def _shape_of(cls: type) -> Shape:
+    return built_in_codec(cls).shape
+
+
+def _is_model(cls: type) -> bool:
+    return hasattr(cls, "__pydantic_fields_set__")
+
+
 def _is_read_only_method(method: Any) -> bool:
     """Return whether a built-in method leaves its object unchanged, as every `str` method does."""
-    owner_kind = kind_of(method.__self__.__class__)
-    if owner_kind == "text":
+    owner_class = method.__self__.__class__
+    if issubclass(owner_class, str):
         return True
-    return owner_kind != "object" and method.__name__ in _READ_ONLY_METHODS
+    return _shape_of(owner_class) is not Shape.OBJECT and method.__name__ in _READ_ONLY_METHODS
 
 
 def _get_stored_attribute(owner: Any, name: str) -> Any:
     """Return an attribute of `owner`, or raise `_MayHaveEffects` if user code might compute it."""
-    owner_kind = kind_of(owner.__class__)
     attribute = inspect.getattr_static(owner, name, _ABSENT)
     if attribute is _ABSENT:
         # The attribute comes from `__getattr__`. A pydantic model serves its extra fields that way,
         # but any other `__getattr__` is user code.
-        is_stored = owner_kind == "model"
+        is_stored = _is_model(owner.__class__)
     else:
         descriptor_get = getattr(type(attribute), "__get__", None)
         is_stored = not isinstance(attribute, property) and not inspect.isfunction(descriptor_get)
     # The properties of enums and of values such as paths and UUIDs are trusted.
-    if not is_stored and owner_kind not in ("enum", "scalar"):
+    if not is_stored and _shape_of(owner.__class__) is not Shape.SCALAR:
         raise _MayHaveEffects
     return _check_value(getattr(owner, name))
 

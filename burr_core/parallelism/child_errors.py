@@ -12,7 +12,7 @@ import pickle
 from typing import Any
 
 from burr_core.serde import deserialize, serialize
-from burr_core.serde.exceptions import stand_in_for
+from burr_core.serde.codecs.exceptions import stand_in_for
 
 
 def survives_pickling(error: Exception) -> bool:

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from burr_core import serde
 from burr_core.serde.dispatch import is_plain_dict, is_plain_text
 from burr_core.state import State
-from burr_core.state.diff import Change, Shadow
+from burr_core.state.diff import Change, ChangeTracker
 
 # A snapshot is due when the read cost exceeds the state's size times the factor, plus the slack.
 _READ_COST_FACTOR = 2
@@ -142,8 +142,8 @@ class _AlreadySerialized(NamedTuple):
 class RowWriter:
     """An encoder that turns each new state of one app into the body of a compact row.
 
-    It remembers the previous state in a `Shadow`, which finds what has changed. Encoding a state
-    updates that memory, so a writer must be discarded if the encoding or the insert fails.
+    It remembers the previous state in a `ChangeTracker`, which finds what has changed. Encoding a
+    state updates that memory, so a writer must be discarded if the encoding or the insert fails.
 
     Args:
         serde_kwargs: The keywords to pass to serializers.
@@ -154,7 +154,7 @@ class RowWriter:
         self, serde_kwargs: Mapping[str, Any], previous: StoredState | None = None
     ) -> None:
         self._serde_kwargs = serde_kwargs
-        self._shadow: Shadow | None = None
+        self._tracker: ChangeTracker | None = None
         self.snapshot_id = self._snapshot_size = self._read_cost = 0
         if previous is not None:
             self._start_from(previous)
@@ -162,30 +162,30 @@ class RowWriter:
     def _start_from(self, stored: StoredState) -> None:
         """Make `stored` the state that the next edits are relative to.
 
-        The shadow is filled from the stored JSON data and not from deserialized values. Edits
+        The tracker is filled from the stored JSON data and not from deserialized values. Edits
         apply to that data, and a loaded value does not always serialize back to the same data.
         """
-        # A shadow calls its view to compare anything that is not plain JSON. While it is being
+        # A tracker calls its view to compare anything that is not plain JSON. While it is being
         # filled the values are serialized already, so this first view only turns them into text.
-        shadow = Shadow(
+        tracker = ChangeTracker(
             lambda data: dumps(_unwrap(data)),
             exact=True,
             is_plain_dict=is_plain_dict,
-            view_names_types=True,
+            type_identity=lambda value: None,  # The stored form has the type's tag already.
         )
         values = {
             key: _AlreadySerialized(data) if serde.has_field_serde(key) else data
             for key, data in stored.document.items()
         }
-        self._shadow = None
+        self._tracker = None
         _, self.snapshot_id, self._snapshot_size, self._read_cost = stored
-        # A state that is nested too deeply gets no shadow, and then every row is a snapshot.
+        # A state that is nested too deeply gets no tracker, and then every row is a snapshot.
         with contextlib.suppress(RecursionError):
-            shadow.update(values)
+            tracker.update(values)
             # From now on the view gets live values. It is not a method, because the reference
             # cycle would keep a whole state in memory until the garbage collector ran.
-            shadow.view = functools.partial(_serialize_to_text, self._serde_kwargs)
-            self._shadow = shadow
+            tracker.viewer.view = functools.partial(_serialize_to_text, self._serde_kwargs)
+            self._tracker = tracker
 
     def fill_body(self, row: Row, state: State[Any]) -> Row:
         """Return `row` with a body that stores `state`.
@@ -227,12 +227,12 @@ class RowWriter:
     def _encode_edits(self, state: State[Any]) -> str | None:
         """Return the edits since the previous state as JSON, or None if a snapshot is needed."""
         values = state.get_all()
-        if self._shadow is None or not all(map(is_plain_text, values)):
+        if self._tracker is None or not all(map(is_plain_text, values)):
             return None
         for key in filter(serde.has_field_serde, values):
             data = serde.serialize_field(key, values[key], **self._serde_kwargs)
             values[key] = _AlreadySerialized(data)
-        return dumps([self._edit_for(change) for change in self._shadow.update(values)])
+        return dumps([self._edit_for(change) for change in self._tracker.update(values)])
 
     def _edit_for(self, change: Change) -> list[Any]:
         if change.op == "remove":

@@ -1,6 +1,11 @@
-"""Values to JSON data and back, equal and of their type, or an error."""
+"""Turns values into JSON data for checkpoints, and back.
 
-from burr_core.serde.dispatch import KEY, StringDispatch, deserialize, deserializer, serialize
+A value comes back equal and of its own type, or else storing it raises a `SerdeError`. All that is
+known about one type is in its codec; see `burr_core.serde.codec`.
+"""
+
+from burr_core.serde.codec import KEY
+from burr_core.serde.dispatch import StringDispatch, deserialize, deserializer, serialize
 from burr_core.serde.fields import (
     deserialize_field,
     has_field_serde,

@@ -1,9 +1,7 @@
-"""Finds the serializer for a type and the deserializer for a tag."""
+"""`serialize` and `deserialize`: they pass plain JSON through, and give the rest to its codec."""
 
 from __future__ import annotations
 
-import functools
-import importlib
 import math
 import re
 from collections.abc import Callable, Iterable
@@ -11,132 +9,107 @@ from itertools import filterfalse
 from typing import Any, TypeVar
 
 from burr_core.errors import SerdeError
+from burr_core.serde import registered
+from burr_core.serde.codec import KEY
 from burr_core.serde.flat import cells_of, flat_copy, is_table, keys_of
+from burr_core.serde.lookup import codec_for_tag
+from burr_core.serde.registered import RegisteredCodec, UserSerializer, codec_for
 
-KEY = "__burr_serde__"
-
-Encoder = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# Codecs load on first need, so that importing the runtime imports no library. A stored tag can
-# only pick among these modules: `<name>` or `<name>.<anything>` or `<name>_<anything>`.
-_BUILT_IN = ("burr_core.serde.stdlib", "burr_core.serde.exceptions", "burr_core.serde.classes")
-_BY_PACKAGE = {
-    "langchain_core": "burr_core.integrations.serde.langchain",
-    "pydantic": "burr_core.integrations.serde.pydantic",
-    "pandas": "burr_core.integrations.serde.pandas",
-    "numpy": "burr_core.integrations.serde.numpy",
-}
-_PACKAGE_BY_TAG = {"lc": "langchain_core"}
-
-_MAX_PLAIN_INT_BITS = 10_000  # Python refuses to parse integers of over 4,300 digits
-_SPLIT_PAIR = "[\ud800-\udbff][\udc00-\udfff]"  # JSON would read it as one character
-_JSON_LEAVES = frozenset({str, int, float, bool, type(None)})
-_FEW = 4  # items; a shorter list is walked sooner than its shape is found
+_MAX_PLAIN_INT_BITS = 10_000  # Python refuses to parse an integer of over 4,300 digits.
+_SURROGATE_PAIR = "[\ud800-\udbff][\udc00-\udfff]"  # JSON would read these two as one character.
+_JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
+_SHORT_LIST = 4  # Walking a list of this length is quicker than checking whether it is flat.
 
 
 def is_plain_text(value: Any) -> bool:
-    return type(value) is str and (value.isascii() or not _has_split_pair(value))
+    """Return whether `value` is a text that comes back from JSON unchanged."""
+    return type(value) is str and (value.isascii() or not _has_surrogate_pair(value))
 
 
-def _has_split_pair(text: str) -> bool:
+def _has_surrogate_pair(text: str) -> bool:
     try:
-        text.encode("utf-16")  # refuses any surrogate, ten times as fast as a search finds none
+        text.encode("utf-16")  # This refuses any surrogate, and is ten times as fast as a search.
     except UnicodeEncodeError:
-        return re.search(_SPLIT_PAIR, text) is not None
+        return re.search(_SURROGATE_PAIR, text) is not None
     return False
 
 
 def _are_plain_texts(values: Iterable[Any]) -> bool:
     texts = list(values)
-    return {str}.issuperset(map(type, texts)) and not any(
-        map(_has_split_pair, filterfalse(str.isascii, texts))
-    )
+    if not {str}.issuperset(map(type, texts)):
+        return False
+    return not any(map(_has_surrogate_pair, filterfalse(str.isascii, texts)))
 
 
 def is_plain_dict(value: dict[Any, Any]) -> bool:
-    """Whether the dict is stored as a JSON object with the same keys."""
+    """Return whether a dict is stored as a JSON object with the same keys."""
     return KEY not in value and all(map(is_plain_text, value))
 
 
-def _as_stored(items: list[Any]) -> list[Any] | None:
-    """A copy of a chat history or of an embedding that JSON holds as it is. Else None."""
+def _copy_if_plain_json(items: list[Any]) -> list[Any] | None:
+    """Return a copy of a list of dicts of texts, or of finite floats. Return None for others."""
     if is_table(items):
         keys = list(keys_of(items))
-        is_plain = _are_plain_texts(cells_of(items)) and _are_plain_texts(keys) and KEY not in keys
-        return list(map(dict.copy, items)) if is_plain else None
-    if {float}.issuperset(map(type, items)) and all(map(math.isfinite, items)):
+        if _are_plain_texts(cells_of(items)) and _are_plain_texts(keys) and KEY not in keys:
+            return list(map(dict.copy, items))
+    elif {float}.issuperset(map(type, items)) and all(map(math.isfinite, items)):
         return items.copy()
     return None
 
 
-def tagged(tag: str, **parts: Any) -> dict[str, Any]:
-    return {KEY: tag, **parts}
-
-
-def as_json_data(value: Any) -> Any:
-    """What a user's serializer returned, as it will be read back."""
-    import json
-
-    return json.loads(json.dumps(value, allow_nan=False))
-
-
 class Serializer:
-    """`serialize(value)`, with `serialize.register(type)` for the user's own types."""
-
-    def __init__(self) -> None:
-        self._registered = functools.singledispatch(self._built_in)
-        self._unregistered = self._registered.dispatch(object)
+    """The type of `serialize`: a function with which users can register their own types."""
 
     def __call__(self, value: Any, **kwargs: Any) -> Any:
-        kind = type(value)
-        if value is None or kind is bool or is_plain_text(value):
-            return value
-        if kind is int and value.bit_length() <= _MAX_PLAIN_INT_BITS:
-            return value
-        if kind is float and math.isfinite(value):
-            return value
-        if kind is list:
-            flat = _as_stored(value) if len(value) > _FEW else None
-            return flat or [self(item, **kwargs) for item in value]
-        if kind is dict and is_plain_dict(value):
-            return {key: self(item, **kwargs) for key, item in value.items()}
-        encode = self._registered.dispatch(kind)
-        encoded = encode(value, **kwargs)
-        return encoded if encode is self._unregistered else as_json_data(encoded)
+        """Return `value` as JSON data from which `deserialize` makes an equal value.
 
-    def register(self, cls: Any, func: Encoder | None = None) -> Any:
-        """Register a serializer for a type and its subclasses, as `singledispatch` does."""
-        return self._registered.register(cls, func)
+        Args:
+            value: The value to store.
+            **kwargs: Options that are passed on to the registered serializers.
+
+        Raises:
+            SerdeError: The value holds something that would not come back as it is.
+        """
+        cls: type = type(value)
+        if value is None or cls is bool or is_plain_text(value):
+            return value
+        if cls is int and value.bit_length() <= _MAX_PLAIN_INT_BITS:
+            return value
+        if cls is float and math.isfinite(value):
+            return value
+        if cls is list:
+            copied = _copy_if_plain_json(value) if len(value) > _SHORT_LIST else None
+            return copied or [self(item, **kwargs) for item in value]
+        if cls is dict and is_plain_dict(value):
+            return {key: self(item, **kwargs) for key, item in value.items()}
+        return codec_for(cls).store(value, kwargs)
+
+    def register(self, cls: Any, func: UserSerializer | None = None) -> Any:
+        """Register a serializer for a type and its subclasses, as `singledispatch` does.
+
+        Args:
+            cls: The type.
+            func: A function that takes a value and `**kwargs`, and returns JSON data. For the
+                value to come back, that is a dict with a tag under `KEY`, and the tag has a
+                function in `deserializer`. Leave `func` out to use this method as a decorator.
+        """
+        return registered.register(cls, func)
 
     def is_registered(self, kind: type) -> bool:
-        return self._registered.dispatch(kind) is not self._unregistered
-
-    @staticmethod
-    def _built_in(value: Any, **kwargs: Any) -> Any:
-        kind: type = type(value)
-        return _encoder_for(kind)(value, **kwargs)
-
-
-@functools.lru_cache(maxsize=1024)
-def _encoder_for(kind: type) -> Encoder:
-    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    libraries = [module for package, module in _BY_PACKAGE.items() if package in packages]
-    for module in (*libraries, *_BUILT_IN):
-        encode: Encoder | None = importlib.import_module(module).encoder_for(kind)
-        if encode is not None:
-            return encode
-    raise SerdeError(f"{kind.__module__}.{kind.__qualname__} has no serializer")
+        """Return whether the user has registered a serializer that applies to this class."""
+        return isinstance(codec_for(kind), RegisteredCodec)
 
 
 class StringDispatch:
-    """Functions looked up by a tag."""
+    """A table of functions that are looked up by a tag."""
 
     def __init__(self) -> None:
         self.func_map: dict[str, Callable[..., Any]] = {}
 
     def register(self, key: str) -> Callable[[_Function], _Function]:
-        """A decorator that makes a function the one for this tag."""
+        """Return a decorator that registers a function for the tag `key`."""
 
         def add(function: _Function) -> _Function:
             self.func_map[key] = function
@@ -145,31 +118,23 @@ class StringDispatch:
         return add
 
     def call(self, key: str, *args: Any, **kwargs: Any) -> Any:
-        return (self.func_map.get(key) or self._fallback(key))(*args, **kwargs)
-
-    def _fallback(self, key: str) -> Callable[..., Any]:
-        raise SerdeError(
-            f"nothing is registered for the tag {key!r}; "
-            f"add it with @serde.deserializer.register({key!r})"
-        )
+        """Call the function for the tag `key`. Raise a `SerdeError` if there is none."""
+        if key not in self.func_map:
+            raise SerdeError(
+                f"nothing is registered for the tag {key!r}; "
+                f"add it with @serde.deserializer.register({key!r})"
+            )
+        return self.func_map[key](*args, **kwargs)
 
 
 class _Deserializer(StringDispatch):
-    """The user's tags first, then ours."""
+    """Loads a tagged value by the user's function for its tag, or else by the built-in codec."""
 
-    def _fallback(self, key: str) -> Callable[..., Any]:
-        return _decoder_for(key) or super()._fallback(key)
-
-
-@functools.lru_cache(maxsize=1024)
-def _decoder_for(tag: str) -> Callable[..., Any] | None:
-    prefix = re.split("[._]", tag)[0]
-    library = _BY_PACKAGE.get(_PACKAGE_BY_TAG.get(prefix, prefix))
-    for module in (library,) if library else _BUILT_IN:
-        decode: Callable[..., Any] | None = importlib.import_module(module).DECODERS.get(tag)
-        if decode is not None:
-            return decode
-    return None
+    def call(self, key: str, *args: Any, **kwargs: Any) -> Any:
+        codec = None if key in self.func_map else codec_for_tag(key)
+        if codec is None:
+            return super().call(key, *args, **kwargs)
+        return codec.load(args[0], kwargs)
 
 
 serialize = Serializer()
@@ -177,11 +142,19 @@ deserializer: StringDispatch = _Deserializer()
 
 
 def deserialize(value: Any, **kwargs: Any) -> Any:
-    """The value that `serialize` gave this JSON data for."""
+    """Return the value for which `serialize` gave this JSON data.
+
+    Args:
+        value: The JSON data.
+        **kwargs: Options that are passed on to the registered deserializers.
+
+    Raises:
+        SerdeError: A tag has no deserializer, or a class is not loaded or has changed too much.
+    """
     if isinstance(value, list):
-        flat = flat_copy(value, _JSON_LEAVES) if type(value) is list else None
-        if flat is not None and not (is_table(flat) and KEY in keys_of(flat)):
-            return flat
+        copied = flat_copy(value, _JSON_SCALARS) if type(value) is list else None
+        if copied and (type(copied[0]) is not dict or KEY not in keys_of(copied)):
+            return copied
         return [deserialize(item, **kwargs) for item in value]
     if not isinstance(value, dict):
         return value

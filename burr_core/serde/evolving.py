@@ -1,4 +1,4 @@
-"""Fits the fields in a row to a class that may have changed since."""
+"""Matches the fields of a stored record with those of its class, which may have changed since."""
 
 from __future__ import annotations
 
@@ -14,58 +14,73 @@ class Field(NamedTuple):
     """One field of a class as it is today."""
 
     name: str
-    default: Callable[[dict[str, Any]], Any] | None = None
-    """Gets the fields before it."""
+    make_default: Callable[[dict[str, Any]], Any] | None = None
+    """Returns the default, given the values of the earlier fields. None if there is no default."""
     former_names: Iterable[str] = ()
 
 
 def aliases_of(field: Any) -> list[str]:
-    """The plain names that a pydantic field also accepts, as `AliasChoices` lists them."""
+    """Return the other names that a pydantic field accepts, as in its `AliasChoices`."""
     alias = field.validation_alias or field.alias
     return [name for name in getattr(alias, "choices", [alias]) if isinstance(name, str)]
 
 
 @functools.lru_cache(maxsize=1024)
-def pydantic_fields(kind: Any) -> list[Field]:
-    """Those of a model or of a pydantic dataclass."""
-
-    def default(field: Any) -> Callable[[dict[str, Any]], Any]:
-        return lambda earlier: field.get_default(call_default_factory=True, validated_data=earlier)
-
-    return [
-        Field(name, None if field.is_required() else default(field), aliases_of(field))
-        for name, field in kind.__pydantic_fields__.items()
-    ]
+def pydantic_fields(cls: Any) -> list[Field]:
+    """Return the fields of a pydantic model or of a pydantic dataclass."""
+    return [_pydantic_field(name, info) for name, info in cls.__pydantic_fields__.items()]
 
 
-def fit(
-    name: str, fields: list[Field], stored: Mapping[str, Any], no_fields: Collection[str] | None
+def _pydantic_field(name: str, info: Any) -> Field:
+    def make_default(earlier: dict[str, Any]) -> Any:
+        return info.get_default(call_default_factory=True, validated_data=earlier)
+
+    return Field(name, None if info.is_required() else make_default, aliases_of(info))
+
+
+def match_fields(
+    class_name: str,
+    fields: list[Field],
+    stored: Mapping[str, Any],
+    never_fields: Collection[str] | None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The value of each field, and the stored values that no field takes.
+    """Return the value of each of today's fields, and the stored values that no field takes.
 
-    `no_fields` are the stored names that were not fields then either. An older row does not say,
-    and has always opened, so what may be a rename is only warned of.
+    Args:
+        class_name: The name of the class, for messages.
+        fields: The fields of the class today.
+        stored: The stored values by name.
+        never_fields: The stored names that were not fields when they were stored. None if the row
+            does not say. Such a row must still open, so a possible rename gets only a warning.
+
+    Raises:
+        SerdeError: A new field has no default, or a field seems to have been renamed.
     """
-    left, values, new = dict(stored), {}, []
-    names = {field.name for field in fields}
+    unclaimed = dict(stored)
+    values: dict[str, Any] = {}
+    new_fields = []
+    current_names = {field.name for field in fields}
     for field in fields:
-        former = (one for one in field.former_names if one in left and one not in names)
-        if (source := field.name if field.name in left else next(former, None)) is not None:
-            values[field.name] = left.pop(source)
-        elif field.default is None:
-            raise SerdeError(f"{name} has a new field {field.name!r} with no default")
+        former_names = [name for name in field.former_names if name not in current_names]
+        stored_names = [name for name in (field.name, *former_names) if name in unclaimed]
+        if stored_names:
+            values[field.name] = unclaimed.pop(stored_names[0])
+        elif field.make_default is None:
+            raise SerdeError(f"{class_name} has a new field {field.name!r} with no default")
         else:
-            values[field.name] = field.default(values)
-            new.append(field.name)
-    if new and (gone := [key for key in left if key not in (no_fields or ())]):
+            values[field.name] = field.make_default(values)
+            new_fields.append(field.name)
+    lost_fields = [name for name in unclaimed if name not in (never_fields or ())]
+    if new_fields and lost_fields:
         problem = (
-            f"{name} was stored with {gone}, and has {new} now, which may be a rename. Keep the "
-            "old field and move its value in `migrate`; on a pydantic class, AliasChoices does too"
+            f"{class_name} was stored with {lost_fields}, and has {new_fields} now, which may be "
+            "a rename. Keep the old field and move its value in `migrate`; on a pydantic class, "
+            "AliasChoices does too"
         )
-        if no_fields is not None:
+        if never_fields is not None:
             raise SerdeError(problem)
         warn_once(f"{problem}. The old values stay on it as attributes.")
-    return values, left
+    return values, unclaimed
 
 
 @functools.lru_cache(maxsize=256)

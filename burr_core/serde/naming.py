@@ -1,11 +1,14 @@
-"""Names a class in a row, and finds it again among the modules that are loaded.
+"""Gives a class a name that can be stored, and finds the class again among the loaded modules.
 
-A stored name imports nothing, but for the data classes of the few libraries listed here.
+A name looks like `shop.orders:Order`. For a class in the running script it also has the script's
+name, as in `__main__:Order@agent`. Looking a name up imports nothing, so a stored row cannot choose
+code to run. The only exceptions are the data classes of the few libraries that are listed here.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import os
 import sys
@@ -14,11 +17,10 @@ from typing import Any
 
 from burr_core.errors import SerdeError
 
-__all__ = ["class_name", "loaded_class"]
+_MAIN_MODULES = ("__main__", "__mp_main__")
 
-_MAIN = ("__main__", "__mp_main__")
-# These load their types on first use, so a new process has not met them when it resumes.
-_LOADED_LAZILY = (
+# These libraries load their types on first use, so a process that resumes has not loaded them yet.
+_MODULES_TO_IMPORT = (
     "openai.types.",
     "openai.lib.streaming.",
     "openai.pagination.",
@@ -41,6 +43,16 @@ _LOADED_LAZILY = (
     "json.decoder.",
 )
 
+# The attributes in which the various kinds of class list their fields or members.
+_FIELD_LISTS = (
+    "__pydantic_fields__",
+    "__dataclass_fields__",
+    "__members__",
+    "_fields",
+    "__struct_fields__",
+    "__match_args__",
+)
+
 
 class ClassNotLoadedError(SerdeError):
     """A stored value names a class that this process has not imported."""
@@ -56,108 +68,139 @@ class ClassNotLoadedError(SerdeError):
         )
 
 
-def class_name(kind: type) -> str:
-    """A name that `loaded_class` resolves to this class, or to its redefinition."""
-    module, qualified = kind.__module__, kind.__qualname__
-    found = _attribute(module, qualified)
-    is_in_place = found is kind or _is_redefinition(found, kind)
-    if not is_in_place and (variable := None if found else _variable_holding(kind)):
-        module, qualified = variable
-    elif not is_in_place:
-        is_replaced = isinstance(found, type)
-        raise SerdeError(
-            f"class {kind.__qualname__} cannot be found again by name; "
-            + (
-                "another class with other fields has that name now, so make the value anew"
-                if is_replaced
-                else "define it at the top level of a module"
-            )
-        )
-    if module not in _MAIN:
-        return f"{module}:{qualified}"
-    return f"__main__:{qualified}" + (f"@{script}" if (script := _script()) else "")
+def class_name(cls: type) -> str:
+    """Return a name that `loaded_class` resolves to this class, or to a redefinition of it.
+
+    Raises:
+        SerdeError: The class cannot be found by name, as when it is defined inside a function.
+    """
+    module, qualified_name = cls.__module__, cls.__qualname__
+    occupant = _find_in_module(module, qualified_name)
+    if occupant is not cls and not _is_redefinition(occupant, cls):
+        holder = None if occupant else _module_holding(cls)
+        if holder is None:
+            advice = "define it at the top level of a module"
+            if isinstance(occupant, type):
+                advice = "another class with other fields has that name now, so make the value anew"
+            raise SerdeError(f"class {qualified_name} cannot be found again by name; {advice}")
+        module, qualified_name = holder, cls.__name__
+    if module not in _MAIN_MODULES:
+        return f"{module}:{qualified_name}"
+    script = _script_name()
+    return f"__main__:{qualified_name}@{script}" if script else f"__main__:{qualified_name}"
 
 
-def _variable_holding(kind: type) -> tuple[str, str] | None:
-    """For a class that a library made, as in `MaybeOrder = instructor.Maybe(Order)`."""
-    name = kind.__name__
-    holders = (module for module in _modules_of("") if _attribute(module, name) is kind)
-    return next(((module, name) for module in holders), None)
+@functools.lru_cache(maxsize=1024)
+def class_name_for_spans(cls: Any) -> str:
+    """Return the name of a class for a `TypeName`. Unlike `class_name`, this never fails.
+
+    A replay can find a class that has no usable name through the agent's annotations.
+    """
+    cls = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+    try:
+        return class_name(cls)
+    except SerdeError:
+        return f"{cls.__module__}:{cls.__qualname__}"
 
 
-def _is_redefinition(found: Any, kind: type) -> bool:
-    """As after a reload, or a notebook's cell run twice."""
+def _module_holding(cls: type) -> str | None:
+    """Return the user's module that keeps a class which a library made at run time.
 
-    def shape(one: Any) -> Any:
-        listings = "__pydantic_fields__", "__dataclass_fields__", "__members__", "_fields"
-        listings += "__struct_fields__", "__match_args__"  # type: ignore[assignment]
-        fields = [list(getattr(one, listing, ())) for listing in listings]
-        return one.__module__, one.__qualname__, [base.__name__ for base in one.__mro__], fields
+    An example is the module with the line `MaybeOrder = instructor.Maybe(Order)`.
+    """
+    for module in _users_modules():
+        if _find_in_module(module, cls.__name__) is cls:
+            return module
+    return None
 
-    return isinstance(found, type) and bool(shape(found) == shape(kind))
+
+def _is_redefinition(other: Any, cls: type) -> bool:
+    """Return whether `other` is `cls` defined again, as when a notebook's cell is run twice."""
+    return isinstance(other, type) and _outline_of(other) == _outline_of(cls)
 
 
-def _script() -> str | None:
-    """The name that the running script has when it is imported, without its package."""
+def _outline_of(cls: type) -> tuple[Any, ...]:
+    fields = [list(getattr(cls, attribute, ())) for attribute in _FIELD_LISTS]
+    return cls.__module__, cls.__qualname__, [base.__name__ for base in cls.__mro__], fields
+
+
+def _script_name() -> str | None:
+    """Return the name that the running script would have as a module, without its package."""
     path = getattr(sys.modules.get("__main__"), "__file__", None)
     return os.path.splitext(os.path.basename(path))[0] if path else None
 
 
 def loaded_class(name: str, is_expected: Callable[[type], bool]) -> Any:
-    """The class that a row names. Raises a SerdeError unless `is_expected` holds for it."""
-    found = _look_up(name)
-    if found is None:
+    """Return the class that has this stored name.
+
+    Raises:
+        ClassNotLoadedError: No loaded module has the class.
+        SerdeError: The name leads to something that `is_expected` does not accept.
+    """
+    cls = _look_up(name)
+    if cls is None:
         raise ClassNotLoadedError(name)
-    if not (isinstance(found, type) and is_expected(found)):
+    if not (isinstance(cls, type) and is_expected(cls)):
         raise SerdeError(f"{name} is not the kind of class that the row says it is")
-    return found
+    return cls
 
 
 def _look_up(name: str) -> Any:
     module, _, rest = name.partition(":")
-    qualified, _, script = rest.partition("@")
+    qualified_name, _, script = rest.partition("@")
     if module == "__main__":
-        return _from_a_script(qualified, script)
-    if module not in sys.modules and f"{module}.".startswith(_LOADED_LAZILY):
+        return _look_up_in_script(qualified_name, script)
+    if module not in sys.modules and f"{module}.".startswith(_MODULES_TO_IMPORT):
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
-    if module not in sys.modules and module.rpartition(".")[2] == _script():
-        module = "__main__"
-    return _attribute(module, qualified)
+    if module not in sys.modules and module.rpartition(".")[2] == _script_name():
+        module = "__main__"  # The file that was imported at the save is now run as a script.
+    return _find_in_module(module, qualified_name)
 
 
-def _from_a_script(qualified: str, script: str) -> Any:
-    """The file that ran as `__main__` then may be an imported module now."""
-    in_main = _attribute("__main__", qualified)
-    if in_main is not None and script in ("", _script()):
+def _look_up_in_script(qualified_name: str, script: str) -> Any:
+    """Find a class that was saved from a script. That file may be an imported module now."""
+    in_main = _find_in_module("__main__", qualified_name)
+    if in_main is not None and script in ("", _script_name()):
         return in_main
-    found = {module: _attribute(module, qualified) for module in _modules_of(script)}
-    held = {module: kind for module, kind in found.items() if isinstance(kind, type)}
-    classes = [kind for module, kind in held.items() if kind.__module__ == module]
-    classes = classes or (list(set(held.values())) if script else [])
+    modules = _modules_named(script) if script else _users_modules()
+    defined, imported = [], set()
+    for module in modules:
+        cls = _find_in_module(module, qualified_name)
+        if isinstance(cls, type) and cls.__module__ == module:
+            defined.append(cls)
+        elif isinstance(cls, type) and script:
+            imported.add(cls)
+    classes = defined or list(imported)
     if len(classes) > 1:
-        places = ", ".join(sorted(kind.__module__ for kind in classes))
+        places = ", ".join(sorted(cls.__module__ for cls in classes))
         raise SerdeError(
-            f"class {qualified} was saved from a script, and {places} each have one; import the "
-            "right one in the script that is running"
+            f"class {qualified_name} was saved from a script, and {places} each have one; import "
+            "the right one in the script that is running"
         )
     return classes[0] if classes else in_main
 
 
-def _modules_of(script: str) -> Iterator[str]:
-    """Those of that name, or else all of the user's own."""
-    for name, module in list(sys.modules.items()):
-        if script:
-            is_match = name.rpartition(".")[2] == script
-        else:
-            path = str(getattr(module, "__dict__", {}).get("__file__") or "-packages")
-            is_match = "-packages" not in path and name.split(".")[0] not in sys.stdlib_module_names
-        if is_match and not name.startswith(("burr_core.", "burr_otel.")):
+def _other_modules() -> list[tuple[str, Any]]:
+    modules = list(sys.modules.items())
+    return [entry for entry in modules if not entry[0].startswith(("burr_core.", "burr_otel."))]
+
+
+def _modules_named(last_name: str) -> Iterator[str]:
+    return (name for name, _ in _other_modules() if name.rpartition(".")[2] == last_name)
+
+
+def _users_modules() -> Iterator[str]:
+    """Yield the loaded modules that are neither in the standard library nor installed."""
+    for name, module in _other_modules():
+        path = getattr(module, "__dict__", {}).get("__file__")
+        is_standard = name.split(".")[0] in sys.stdlib_module_names
+        if path and "-packages" not in str(path) and not is_standard:
             yield name
 
 
-def _attribute(module: str, qualified: str) -> Any:
+def _find_in_module(module: str, qualified_name: str) -> Any:
     found: Any = sys.modules.get(module)
-    for part in qualified.split("."):
-        found = getattr(found, "__dict__", {}).get(part)  # getattr could run a lazy import
-    return found if isinstance(found, type) or callable(found) else None
+    for part in qualified_name.split("."):
+        found = getattr(found, "__dict__", {}).get(part)  # `getattr` could run a lazy import.
+    return found if callable(found) else None

@@ -1,98 +1,87 @@
-"""Copies that in-place edits cannot reach, made without copying locks or clients."""
+"""Copies the values of a state, so that edits in place cannot reach the copy.
+
+Unlike `copy.deepcopy`, these functions share the objects that are not data, such as locks and
+clients. Each type's codec says whether and how it is copied.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import copy
-from array import array
-from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from burr_core.serde import has_field_serde, serialize
-from burr_core.serde.attributes import attributes_of, set_attributes
+from burr_core.serde import has_field_serde
+from burr_core.serde.codec import Codec, CopyLevel
 from burr_core.serde.flat import flat_copy
-from burr_core.serde.kinds import has_fields, kind_of
-from burr_core.serde.subclasses import base_of, from_parts, parts_of, refill
-
-__all__ = ["own_copy"]
+from burr_core.serde.registered import codec_for
 
 _IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes})
-_DICTS = frozenset({dict, OrderedDict, defaultdict, Counter})
-_WRAPPERS = (UserDict, UserList, ChainMap, array)
 _MAX_TUPLE_DEPTH = 100
 
 
 def own_copy(
     values: Mapping[str, Any], *, records: bool = False, stored: bool = False
 ) -> dict[str, Any]:
-    """Copy the containers at any depth, and share every other object.
+    """Copy the built-in containers in `values` at any depth, and share every other object.
 
-    With `records`, dataclasses, models, arrays, data frames and types with a serializer are
-    copied too. `stored` adds whatever else a checkpoint can hold: there it is data, not a handle.
+    Args:
+        values: The values by name.
+        records: Also copy dataclasses, models, arrays, data frames and types with a serializer.
+        stored: Also copy those, and every other value that a checkpoint can hold.
     """
-    records = records or stored
+    level = CopyLevel.CONTAINERS
+    if stored or records:
+        level = CopyLevel.STORED if stored else CopyLevel.RECORDS
     copies: dict[int, Any] = {}
-    unfilled: list[Any] = []
+    # These copies still share their items with the originals. Filling them from a list, and not by
+    # recursion, means that deep nesting and cycles need no special care.
+    unfilled: list[tuple[Codec | None, Any]] = []
+    depth = 0
 
-    def shell(value: Any, depth: int = 0) -> Any:
-        kind: Any = type(value)
-        if kind in _IMMUTABLE:
+    def copy_item(value: Any) -> Any:
+        nonlocal depth
+        cls: Any = type(value)
+        if cls in _IMMUTABLE:
             return value
         if id(value) in copies:
             return copies[id(value)]
-        if kind is list and (flat := flat_copy(value, _IMMUTABLE)) is not None:
-            made: Any = flat
-        elif kind is dict and _IMMUTABLE.issuperset(map(type, value.values())):
-            made = value.copy()
-        elif kind is list or kind is deque or kind in _DICTS:
-            made = value.copy()
-            unfilled.append(made)
-        elif kind is set or kind is bytearray:
-            made = value.copy()
-        elif kind is tuple or kind_of(kind) == "named tuple":
-            if depth > _MAX_TUPLE_DEPTH:
+        if cls is list or cls is dict:  # Most of a state is these, so they do without a codec.
+            copied = _copy_if_flat(value)
+            if copied is None:
+                copied = value.copy()
+                unfilled.append((None, copied))
+        else:
+            codec = codec_for(cls)
+            if depth > _MAX_TUPLE_DEPTH or not codec.is_copied(cls, level):
                 return value
-            made = tuple.__new__(kind, [shell(item, depth + 1) for item in value])
-        elif records and (hasattr(kind, "__dataclass_fields__") or kind_of(kind) == "model"):
-            made = copy.copy(value)
-            unfilled.append(made)
-        elif stored and not serialize.is_registered(kind) and _is_editable(kind):
-            made = from_parts(kind, *parts_of(value)) if base_of(kind) else copy.copy(value)
-            unfilled.append(made)
-        elif records and kind_of(kind) == "array":
-            made = _copy_array(value, shell)
-        elif records and serialize.is_registered(kind):
-            made = value
-            with contextlib.suppress(TypeError):  # it holds a lock, or the like
-                made = copy.deepcopy(value)
+            depth += 1  # The codec of a tuple has to copy its items at once, by recursion.
+            copied = codec.copy(value, copy_item)
+            depth -= 1
+            if copied is not value:
+                unfilled.append((codec, copied))
+        copies[id(value)] = copied
+        return copied
+
+    result = {key: copy_item(value) for key, value in values.items()}
+    while unfilled:
+        codec, copied = unfilled.pop()
+        if codec is not None:
+            codec.copy_contents(copied, copy_item)
+        elif type(copied) is list:
+            copied[:] = [copy_item(item) for item in copied]
         else:
-            return value
-        copies[id(value)] = made
-        return made
-
-    def shell_inside(held: Any) -> Any:
-        if type(held) is dict:
-            return {key: shell(item) for key, item in held.items()}
-        return [shell(item) for item in held] if type(held) is list else held
-
-    result = {key: shell(value) for key, value in values.items()}
-    while unfilled:  # a work list, so that depth and cycles need no care
-        made = unfilled.pop()
-        if type(made) is list or type(made) is deque:
-            items = [shell(item) for item in made]
-            made.clear()
-            made.extend(items)
-        elif type(made) in _DICTS:
-            for key, item in list(made.items()):
+            for key, item in list(copied.items()):
                 if type(item) not in _IMMUTABLE:
-                    made[key] = shell(item)
-        elif base_of(made.__class__):
-            refill(made, *map(shell_inside, parts_of(made)))
-        else:
-            set_attributes(made, shell_inside(attributes_of(made)))
-    copies.clear()  # `shell` refers to itself, so it would hold these until a collection
+                    copied[key] = copy_item(item)
+    copies.clear()  # `copy_item` refers to itself, so it would hold these until a collection.
     return result
+
+
+def _copy_if_flat(container: list[Any] | dict[Any, Any]) -> Any:
+    if isinstance(container, list):
+        return flat_copy(container, _IMMUTABLE)
+    return container.copy() if _IMMUTABLE.issuperset(map(type, container.values())) else None
 
 
 def copy_for_undo(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,24 +92,3 @@ def copy_for_undo(values: Mapping[str, Any]) -> dict[str, Any]:
         with contextlib.suppress(Exception):  # The value holds a lock, or the like.
             copied[key] = copy.deepcopy(values[key])
     return copied
-
-
-def _copy_array(array: Any, copy_cell: Callable[[Any], Any]) -> Any:
-    """Copy an array, a series or a data frame. Its own `copy` shares the objects in its cells."""
-    made = array.copy()
-    if hasattr(made, "isetitem"):  # a data frame
-        for position, dtype in enumerate(made.dtypes):
-            if str(dtype) == "object":
-                made.isetitem(position, _copy_array(made.iloc[:, position], copy_cell))
-    elif str(getattr(made, "dtype", None)) == "object" and not hasattr(made, "get_loc"):
-        # An index, which has `get_loc`, is immutable. For the others this is a view of the cells.
-        cells = getattr(made, "array", made).reshape(-1)
-        for index, cell in enumerate(cells):
-            cells[index] = copy_cell(cell)
-    return made
-
-
-def _is_editable(kind: type) -> bool:
-    if issubclass(kind, list | dict | set):
-        return base_of(kind) is not None
-    return kind in _WRAPPERS or has_fields(kind)

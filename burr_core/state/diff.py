@@ -1,95 +1,86 @@
-"""Finds what changed in a state, in-place edits included.
+"""Finds what changed in a state, including the edits that were made in place.
 
-A `Shadow` keeps a mirror of the last state: its own lists and dicts around the same strings.
-It compares mirror and state at C speed, descends only where they differ, and patches the mirror.
+A `ChangeTracker` keeps a mirror of the last state that it saw (see `mirror.py`). It compares the
+mirror with the new state at C speed, descends only where they differ, and patches the mirror.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sized
-from itertools import chain, islice
+import functools
+from collections.abc import Callable, Mapping, Sized
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from burr_core.serde.flat import flat_copy, is_table, keys_of
+from burr_core.serde.placeholders import MAX_NODES, OPAQUE
+from burr_core.state.alignment import (
+    MAX_EDITS,
+    best_shift,
+    is_cheaper_to_replace,
+    matching_prefix,
+    moved_keys,
+)
 from burr_core.state.mirror import (
-    LEAVES,
-    OPAQUE,
+    SCALARS,
     TEXTS,
     Number,
     Opaque,
-    Summary,
     Viewed,
+    Viewer,
     equal,
+    equal_in_order,
     has_text_keys,
     identical,
-    same_leaf,
+    same_scalar,
 )
-
-__all__ = [
-    "MAX_DEPTH",
-    "MAX_NODES",
-    "OPAQUE",
-    "Change",
-    "Number",
-    "Opaque",
-    "Path",
-    "Shadow",
-    "Summary",
-    "Viewed",
-    "has_text_keys",
-]
 
 Path = tuple[str | int, ...]
 
 MAX_DEPTH = 48
-MAX_NODES = 200_000  # mirrored under one top-level key in one update
-_SHIFTS_TRIED = 4
-_MOST_EDITS = 64  # a container that needs more may be replaced whole
-_BYTES_AN_EDIT = 32  # about what a patch spends on one, beside its value
-_UNBOXED = TEXTS | {type(None)}
+"""How many levels of nesting are followed under one key of a state."""
+
+_OWN_MIRRORS = TEXTS | {type(None)}
+"""The types whose values never need a `Number` around them."""
+_MISSING: Any = object()
 
 
 class Change(NamedTuple):
-    """One difference between the last state and this one."""
+    """One difference between the last state and the new one."""
 
     op: Literal["add", "remove", "replace", "order"]
     path: Path
-    """Keys and indexes. "-" is the end of a list."""
+    """The keys and indexes that lead to the change. "-" means the end of a list."""
     live: Any = None
-    """The new value itself, or for "order" the keys of the dict."""
+    """The new value itself. For "order" it is the dict's keys in their new order."""
     new: Any = None
-    """Its mirror, valid until the next update."""
+    """The mirror of the new value. It is valid until the next update."""
     old: Any = None
-    """The mirror of what was there."""
+    """The mirror of the value that was there."""
 
 
 class _TooLarge(Exception):
-    pass
+    """The value under one top-level key has more than `MAX_NODES` items."""
 
 
-def _is_cheaper_whole(edits: int, kept: Iterable[Any]) -> bool:
-    """Whether so many edits cost more than repeating these mirrors."""
-    if edits <= _MOST_EDITS:
-        return False
-    spare, pending = edits * _BYTES_AN_EDIT, list(kept)
-    while pending and spare >= 0:
-        item = pending.pop()
-        if type(item) is Viewed:
-            item = item.mirror
-        spare -= len(item) if type(item) is str else 8
-        if type(item) is list or type(item) is dict:
-            pending += item.values() if type(item) is dict else item
-    return spare >= 0
+def _is_plain(is_plain_dict: Callable[[dict[Any, Any]], bool], value: Any) -> bool:
+    cls = type(value)
+    return cls in SCALARS or cls is list or (cls is dict and is_plain_dict(value))
 
 
-class Shadow:
-    """Follows one state from update to update.
+class ChangeTracker:
+    """Follows one state from update to update, and lists what changed each time.
 
-    `view` turns any object but a JSON leaf, a list or a dict that `is_plain_dict` accepts into
-    one of those, or into `OPAQUE`. `is_plain_dict` judges by the keys alone, each by itself.
-    An object has changed if its type has, unless the `view_names_types` and so decides alone.
-    An `exact` shadow reports key order too, and has no limits.
-    A list or a dict for which `is_whole` holds, before or after, is replaced, never patched.
+    Args:
+        view: Turns an object that is not plain JSON into a scalar, a list or a plain dict. It
+            returns `OPAQUE` for one that it cannot look into.
+        exact: If true, there are no limits on size and depth, subclasses of the plain types are
+            always noticed, and a new order of keys is one "order" change. If false, a new order is
+            spelled with the other operations, and is ignored among the top-level keys.
+        is_plain_dict: Returns whether a dict needs no view. It may look only at the keys, and must
+            judge each key by itself.
+        must_stay_whole: Returns whether a list or a dict may only be replaced, and never patched.
+        type_identity: An object is replaced whole when the result of this function changes.
+        type_name: The result of this function is kept in the mirror of each viewed object.
     """
 
     def __init__(
@@ -98,123 +89,125 @@ class Shadow:
         *,
         exact: bool = False,
         is_plain_dict: Callable[[dict[Any, Any]], bool] = has_text_keys,
-        is_whole: Callable[[Any], bool] | None = None,
-        view_names_types: bool = False,
+        must_stay_whole: Callable[[Any], bool] | None = None,
+        type_identity: Callable[[Any], object] = type,
+        type_name: Callable[[Any], Any] = type,
     ) -> None:
-        self._is_whole, self._view_names_types = is_whole, view_names_types
-        self.view = view
-        self.same = identical if exact else equal
         self._exact = exact
         self._is_plain_dict = is_plain_dict
+        self._must_stay_whole = must_stay_whole
+        self._same = identical if exact else equal_in_order
+        is_plain = functools.partial(_is_plain, is_plain_dict)
+        self.viewer = Viewer(view, type_identity, type_name, is_plain, self._same)
         self._root: dict[str, Any] = {}
         self._changes: list[Change] = []
         self._nodes_left = MAX_NODES
-
-    def is_plain(self, value: Any) -> bool:
-        kind = type(value)
-        return kind in LEAVES or kind is list or (kind is dict and self._is_plain_dict(value))
+        # By the id of its mirror, each list of flat dicts with all its keys in order. A chat
+        # history is one. Remembering the keys saves two passes over it at every step.
+        self._table_keys: dict[int, tuple[list[Any], list[str]]] = {}
+        self._earlier_table_keys: dict[int, tuple[list[Any], list[str]]] = {}
 
     def update(self, values: Mapping[str, Any]) -> list[Change]:
-        """The changes since the last update, in the order in which they apply."""
+        """Return the changes since the last update, in the order in which they apply."""
+        if self._table_keys or self._earlier_table_keys:
+            self._earlier_table_keys, self._table_keys = self._table_keys, {}
         self._patch_dict(self._root, values, ())
         changes, self._changes = self._changes, []
         return changes
 
     def mirror_of(self, key: str) -> Any:
-        """That of a top-level key, or None. It is valid until the next update."""
+        """Return the mirror of a top-level key, or None. It is valid until the next update."""
         return self._root.get(key)
 
     def _mirror(self, value: Any, depth: int, ancestors: tuple[int, ...] = ()) -> Any:
-        kind = type(value)
-        if kind in LEAVES:
-            if self._exact or kind in TEXTS or value is None:
+        """Return a new mirror of `value`. `ancestors` has the ids of the containers around it."""
+        cls = type(value)
+        if cls in SCALARS:
+            if self._exact or cls in _OWN_MIRRORS:
                 return value
-            # A box makes comparing slower, and only a round float equals a number of another type.
-            return value if kind is float and not (value * 1024).is_integer() else Number(value)
+            # A `Number` is slower to compare. Only a round float can equal a number of another
+            # type, and only NaN differs from itself.
+            if cls is float and not (value * 1024).is_integer() and value == value:
+                return value
+            return Number(value)
         if not self._exact:
             if id(value) in ancestors:
-                return Opaque(self, value, "cycle")
+                return Opaque(self.viewer, value, "cycle")
             if depth + len(ancestors) > MAX_DEPTH:
-                return Opaque(self, value, "too deep")
-            if (kind is list or kind is dict) and len(value) > MAX_NODES:
-                return Opaque(self, value, "too large")
+                return Opaque(self.viewer, value, "too deep")
+            if (cls is list or cls is dict) and len(value) > MAX_NODES:
+                return Opaque(self.viewer, value, "too large")
             ancestors = (*ancestors, id(value))
-        if kind is list:
-            self._spend(value)
+        if cls is list:
+            self._count_nodes(value)
             flat = self._flat_mirror(value, depth + len(ancestors))
             return flat or [self._mirror(item, depth, ancestors) for item in value]
-        if kind is dict and self._is_plain_dict(value):
-            self._spend(value)
+        if cls is dict and self._is_plain_dict(value):
+            self._count_nodes(value)
             return {
                 key: item if type(item) is str else self._mirror(item, depth, ancestors)
                 for key, item in value.items()
             }
-        seen = self.view(value)
-        if seen is OPAQUE:
-            return Opaque(self, value, "object")
-        return Viewed(self, self._mirror(seen, depth, ancestors), kind)
+        shown = self.viewer.view(value)
+        if shown is OPAQUE:
+            return Opaque(self.viewer, value, "object")
+        return Viewed(self.viewer, self._mirror(shown, depth, ancestors), value)
 
     def _flat_mirror(self, items: list[Any], depth: int) -> list[Any] | None:
-        """A copy of a flat list, if that is all that its mirror would be."""
-        flat = flat_copy(items, LEAVES if self._exact else _UNBOXED)
-        if flat is None or not is_table(flat):
+        """Return a copy of a flat list if that is all that its mirror would be, and else None."""
+        flat = flat_copy(items, SCALARS if self._exact else _OWN_MIRRORS)
+        if not flat or type(flat[0]) is not dict:
             return flat
         keys = list(keys_of(flat))
-        is_within_limits = self._exact or (depth <= MAX_DEPTH and len(keys) <= self._nodes_left)
-        # The types come first, since a subclass of `str` would pass for a key that it equals.
-        has_plain_keys = {str}.issuperset(map(type, keys)) and self._is_plain_dict(
-            dict.fromkeys(keys)
-        )
-        if not (is_within_limits and has_plain_keys):
+        if not self._exact and (depth > MAX_DEPTH or len(keys) > self._nodes_left):
             return None
-        self._spend(keys)
+        # Check the types first, since a subclass of `str` would pass for a key that it equals.
+        if not ({str}.issuperset(map(type, keys)) and self._is_plain_dict(dict.fromkeys(keys))):
+            return None
+        self._count_nodes(keys)
+        if not self._exact:
+            self._table_keys[id(flat)] = flat, keys
         return flat
 
-    def _spend(self, container: Sized) -> None:
+    def _count_nodes(self, container: Sized) -> None:
         self._nodes_left -= len(container)
         if self._nodes_left < 0 and not self._exact:
             raise _TooLarge
 
     def _is_too_large(self, value: Any) -> bool:
-        """Whether mirroring it would pass the limit. Counting by levels finds out far sooner."""
-        level, nodes = [value], 0
+        """Return whether mirroring `value` would pass the limit. Counting is far quicker."""
+        level, nodes, viewer = [value], 0, self.viewer
         for _ in range(MAX_DEPTH):
-            seen = (v if self.is_plain(v) else self.view(v) for v in level)
-            containers = [v for v in seen if type(v) in (list, dict) and len(v) <= MAX_NODES]
+            views = (item if viewer.is_plain(item) else viewer.view(item) for item in level)
+            containers = [v for v in views if type(v) in (list, dict) and len(v) <= MAX_NODES]
             nodes += sum(map(len, containers))
             if nodes > MAX_NODES:
                 return True
-            level = [item for v in containers for item in (v if type(v) is list else v.values())]
+            level = []
+            for container in containers:
+                level += container if type(container) is list else container.values()
         return False
 
     def _add(self, live: Any, path: Path) -> Any:
+        """Record that `live` was added, and return its mirror."""
         new = self._mirror(live, len(path))
         self._changes.append(Change("add", path, live, new))
         return new
 
     def _patch(self, mirror: Any, live: Any, path: Path) -> Any:
-        """Record how `live` differs, and return its mirror."""
-        kind = type(mirror)
-        if kind is Number or kind in LEAVES:
-            if same_leaf(mirror.value if kind is Number else mirror, live):
+        """Record how `live` differs from `mirror`, and return the mirror of `live`."""
+        cls = type(mirror)
+        if cls is Number or cls in SCALARS:
+            if same_scalar(mirror.value if cls is Number else mirror, live):
                 return mirror
-        elif kind is list:
-            if type(live) is list and self._patch_list(mirror, live, path):
+        elif cls is list or cls is dict:
+            if self._try_to_patch_container(mirror, live, path):
                 return mirror
-        elif kind is dict:
-            if type(live) is dict and self.same(mirror, live):
+        elif cls is Viewed and type(mirror.mirror) in (list, dict) and mirror.has_same_type(live):
+            shown = self.viewer.view(live)
+            if self._try_to_patch_container(mirror.mirror, shown, path):
                 return mirror
-            if type(live) is dict and self._can_patch(mirror, live) and self._is_plain_dict(live):
-                kept = (mirror[key] for key in mirror if key in live)
-                if not _is_cheaper_whole(len(mirror.keys() ^ live.keys()), kept):
-                    self._patch_dict(mirror, live, path)
-                    return mirror
-        elif kind is Viewed and type(mirror.mirror) in (list, dict) and mirror.is_like(live):
-            seen = self.view(live)
-            if type(seen) is type(mirror.mirror):
-                mirror.mirror = self._patch(mirror.mirror, seen, path)
-                return mirror
-        elif kind is Opaque and mirror.reason == "too large" and mirror.length <= MAX_NODES:
+        elif cls is Opaque and mirror.reason == "too large" and mirror.length <= MAX_NODES:
             if self._is_too_large(live):
                 if mirror == live:
                     return mirror
@@ -225,118 +218,126 @@ class Shadow:
         self._changes.append(Change("replace", path, live, new, mirror))
         return new
 
+    def _try_to_patch_container(self, mirror: Any, live: Any, path: Path) -> bool:
+        """Patch the mirror of a list or a dict. Return False if it is better replaced whole."""
+        if type(live) is not type(mirror):
+            return False
+        if type(live) is list:
+            return self._try_to_patch_list(mirror, live, path)
+        return self._try_to_patch_dict(mirror, live, path)
+
     def _can_patch(self, mirror: Any, live: Any) -> bool:
-        return self._is_whole is None or not (self._is_whole(mirror) or self._is_whole(live))
+        must_stay_whole = self._must_stay_whole
+        return must_stay_whole is None or not (must_stay_whole(mirror) or must_stay_whole(live))
+
+    def _try_to_patch_dict(self, mirror: dict[str, Any], live: dict[Any, Any], path: Path) -> bool:
+        if self._same(mirror, live):
+            return True
+        if not (self._can_patch(mirror, live) and self._is_plain_dict(live)):
+            return False
+        moved = [] if self._exact else moved_keys(mirror, live)
+        edits = len(mirror.keys() ^ live.keys()) + 2 * len(moved)
+        unchanged = (mirror[key] for key in mirror if key in live)
+        if 2 * len(moved) > len(live) or is_cheaper_to_replace(edits, unchanged):
+            return False
+        for key in moved:
+            self._changes.append(Change("remove", (*path, key), old=mirror.pop(key)))
+        self._patch_dict(mirror, live, path)
+        return True
 
     def _patch_dict(self, mirror: dict[str, Any], live: Mapping[str, Any], path: Path) -> None:
         if not mirror.keys() <= live.keys():
             for key in [key for key in mirror if key not in live]:
                 self._changes.append(Change("remove", (*path, key), old=mirror.pop(key)))
         for key, item in live.items():
-            known = mirror.get(key, OPAQUE)
+            known = mirror.get(key, _MISSING)
             if known is item or (type(known) is Number and known.value is item):
                 continue
-            if not path:
-                self._nodes_left, recorded = MAX_NODES, len(self._changes)
+            if not path:  # Each top-level key has a limit of its own.
+                self._nodes_left, changes_before = MAX_NODES, len(self._changes)
             try:
-                if known is OPAQUE:
+                if known is _MISSING:
                     mirror[key] = self._add(item, (*path, key))
                 else:
                     mirror[key] = self._patch(known, item, (*path, key))
             except _TooLarge:
                 if path:
                     raise
-                mirror[key] = new = Opaque(self, item, "too large")
-                op: Literal["add", "replace"] = "add" if known is OPAQUE else "replace"
-                self._changes[recorded:] = [Change(op, (key,), item, new, known)]
+                mirror[key] = new = Opaque(self.viewer, item, "too large")
+                change = Change("replace", (key,), item, new, known)
+                if known is _MISSING:
+                    change = Change("add", (key,), item, new)
+                self._changes[changes_before:] = [change]
         if self._exact and list(mirror) != list(live):
             self._changes.append(Change("order", path, list(live)))
             for key in live:
                 mirror[key] = mirror.pop(key)
 
-    def _patch_list(self, mirror: list[Any], live: list[Any], path: Path) -> bool:
-        """Patch the list, unless it is better replaced. Returns whether it was patched."""
-        known = len(mirror)
+    def _try_to_patch_list(self, mirror: list[Any], live: list[Any], path: Path) -> bool:
         if not self._can_patch(mirror, live):
-            return self.same(mirror, live)
-        has_lost_most = known - len(live) > max(len(live), _MOST_EDITS)
-        if has_lost_most or _is_cheaper_whole(len(live) - known, mirror):
+            return self._same(mirror, live)
+        growth = len(live) - len(mirror)
+        has_lost_most = -growth > max(len(live), MAX_EDITS)
+        if has_lost_most or is_cheaper_to_replace(growth, mirror):
             return False
-        if len(live) >= known:
-            self._spend(range(known, len(live)))
-            # Comparing with a slice of `live` would copy the whole history. Padding the mirror
-            # with the new items, and taking them off again, copies only those.
-            mirror += live[known:]
-            only_grew = self.same(mirror, live)
-            del mirror[known:]
-            if only_grew:
-                mirror += [self._add(item, (*path, "-")) for item in live[known:]]
-                return True
-        return self._patch_middle(mirror, live, path)
+        if growth >= 0 and self._try_to_append(mirror, live, path):
+            return True
+        return self._try_to_patch_middle(mirror, live, path)
 
-    def _patch_middle(self, mirror: list[Any], live: list[Any], path: Path) -> bool:
-        """As `_patch_list`, for what lies between the items that both lists begin and end with."""
-        start = self._run_of_same(mirror, live)
-        tail = self._run_of_same(mirror[start:][::-1], live[start:][::-1])
+    def _try_to_append(self, mirror: list[Any], live: list[Any], path: Path) -> bool:
+        """Patch the mirror of a list that has only grown at its end. Return False for any other."""
+        old_length = len(mirror)
+        appended = live[old_length:]
+        self._count_nodes(appended)
+        table = self._earlier_table_keys.pop(id(mirror), None)
+        # Comparing with a slice of `live` would copy the whole list. Padding the mirror with the
+        # new items, and taking them off again, copies only those.
+        mirror += appended
+        if table is None:
+            has_only_grown = self._same(mirror, live)
+        else:
+            old_rows = islice(live, old_length)
+            has_only_grown = equal(mirror, live) and list(keys_of(old_rows)) == table[1]
+        del mirror[old_length:]
+        if not has_only_grown:
+            return False
+        added = [self._add(item, (*path, "-")) for item in appended]
+        mirror += added
+        if table is not None and (not added or is_table(flat_copy(added, _OWN_MIRRORS))):
+            table[1].extend(keys_of(added))
+            self._table_keys[id(mirror)] = table
+        return True
+
+    def _try_to_patch_middle(self, mirror: list[Any], live: list[Any], path: Path) -> bool:
+        """Patch what lies between the items that the old and the new list begin and end with."""
+        same = self._same
+        start = matching_prefix(same, mirror, live)
+        tail = matching_prefix(same, mirror[start:][::-1], live[start:][::-1])
         end = len(live) - tail
         old, new = mirror[start : len(mirror) - tail], live[start:end]
-        shift = self._best_shift(old, new)
+        shift = best_shift(same, old, new)
         pairs = zip(old[max(shift, 0) :], new[max(-shift, 0) :], strict=False)
-        replaced = sum(type(item) in LEAVES and not self.same(was, item) for was, item in pairs)
-        if _is_cheaper_whole(replaced, mirror):
+        replaced = sum(type(item) in SCALARS and not same(was, item) for was, item in pairs)
+        if is_cheaper_to_replace(replaced, mirror):
             return False
+        # First remove or insert the items by which the list has shifted.
         self._remove(mirror, start, shift, path)
         for index in range(start, start - shift):
             mirror.insert(index, self._add(live[index], (*path, index)))
+        # Then patch the items that stand at the same index in both lists.
         paired_end = min(end, len(mirror) - tail)
         for index in range(start + max(0, -shift), paired_end):
-            if not self.same(mirror[index], live[index]):
+            if not same(mirror[index], live[index]):
                 mirror[index] = self._patch(mirror[index], live[index], (*path, index))
+        # Last, remove the old items or insert the new items that are left over.
         self._remove(mirror, paired_end, len(mirror) - tail - paired_end, path)
         for index in range(paired_end, end):
             place = "-" if index == len(mirror) else index
             mirror.insert(index, self._add(live[index], (*path, place)))
         return True
 
-    def _remove(self, mirror: list[Any], index: int, count: int, path: Path) -> None:
+    def _remove(self, mirror: list[Any], start: int, count: int, path: Path) -> None:
         if count > 0:
-            places = reversed(range(index, index + count))  # so that each keeps its old index
-            self._changes += [Change("remove", (*path, at), old=mirror[at]) for at in places]
-            del mirror[index : index + count]
-
-    def _run_of_same(self, mirror: list[Any], live: list[Any]) -> int:
-        """How many leading items match, found by comparing ever smaller slices."""
-        matched, step, limit = 0, 1, min(len(mirror), len(live))
-        while step and matched < limit:
-            end = min(matched + step, limit)
-            if self.same(mirror[matched:end], live[matched:end]):
-                matched, step = end, step * 2
-            else:
-                limit, step = end - 1, step // 2
-        return matched
-
-    def _best_shift(self, mirror: list[Any], live: list[Any]) -> int:
-        """How many items left the front, as in a sliding window. Negative if some joined it."""
-        if not mirror or not live:
-            return 0
-
-        def cost(shift: int) -> int:
-            old, new = mirror[max(shift, 0) :], live[max(-shift, 0) :]
-            paired, matched = min(len(old), len(new)), self._run_of_same(old, new)
-            edited = paired - matched - sum(map(self.same, old[matched:], new[matched:]))
-            return abs(shift) + edited + abs(len(old) - len(new))
-
-        def pairs() -> Any:
-            for distance in range(1, max(len(mirror), len(live))):
-                if distance < len(mirror) and self.same(mirror[distance], live[0]):
-                    yield distance
-                if distance < len(live) and self.same(mirror[0], live[distance]):
-                    yield -distance
-
-        best, lowest = 0, max(len(mirror), len(live)) + 1
-        for shift in chain(islice(pairs(), _SHIFTS_TRIED), [0]):
-            if (edits := cost(shift)) < lowest:
-                best, lowest = shift, edits
-            if lowest <= max(2, abs(len(mirror) - len(live))):
-                break
-        return best
+            indexes = reversed(range(start, start + count))  # This way each keeps its old index.
+            self._changes += [Change("remove", (*path, at), old=mirror[at]) for at in indexes]
+            del mirror[start : start + count]

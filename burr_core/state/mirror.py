@@ -1,30 +1,43 @@
-"""What a shadow's mirror is made of, and how it is compared with the live values."""
+"""The parts that a mirror is made of, and the functions that compare a mirror with live values.
+
+A mirror is a private copy of a state: its own lists and dicts, around the same strings. Whatever
+else is in it defines `==` so that one comparison, at C speed, says whether anything has changed.
+"""
 
 from __future__ import annotations
 
 from array import array
+from collections.abc import Callable
+from dataclasses import dataclass
 from operator import is_
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from burr_core.serde.flat import cells_of, is_table, keys_of
+from burr_core.serde.placeholders import OPAQUE, Summary
 
-if TYPE_CHECKING:
-    from burr_core.state.diff import Shadow
-
-OPAQUE: Any = object()
-"""What a view returns for an object that it cannot look into."""
-
-
-class Summary(str):
-    """Text that a view gives in place of a value, or of a key, that it cannot give whole."""
-
-
-LEAVES = frozenset({str, Summary, int, float, bool, type(None)})
+SCALARS = frozenset({str, Summary, int, float, bool, type(None)})
 TEXTS = frozenset({str, Summary})
+
+_CONTAINERS = frozenset({list, dict})
+
+
+@dataclass(slots=True)
+class Viewer:
+    """The functions through which a mirror sees the objects that are not plain JSON."""
+
+    view: Callable[[Any], Any]
+    """Turns such an object into a scalar, a list or a plain dict, or else returns `OPAQUE`."""
+    type_identity: Callable[[Any], object]
+    """Returns something that differs between two objects whose types count as different."""
+    type_name: Callable[[Any], Any]
+    """Returns what the mirror remembers of an object's type for its readers."""
+    is_plain: Callable[[Any], bool]
+    same: Callable[[Any, Any], bool]
+    """Returns whether a mirror still matches a live value."""
 
 
 class Number:
-    """A number that equals no number of another type, unlike 1, 1.0 and True."""
+    """A number in a mirror. It equals no number of another type, whereas 1 == 1.0 == True."""
 
     __slots__ = ("value",)
 
@@ -32,101 +45,144 @@ class Number:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return other is self.value or same_leaf(self.value, other)
+        return other is self.value or same_scalar(self.value, other)
 
 
 class Viewed:
-    """Any other object, mirrored through the view of it."""
+    """An object in a mirror, such as a tuple or a model. It holds the mirror of its view."""
 
-    __slots__ = ("kind", "mirror", "shadow")
+    __slots__ = ("mirror", "type_identity", "type_name", "viewer")
 
-    def __init__(self, shadow: Shadow, mirror: Any, kind: type) -> None:
-        self.shadow, self.mirror, self.kind = shadow, mirror, kind
+    def __init__(self, viewer: Viewer, mirror: Any, value: Any) -> None:
+        self.viewer = viewer
+        self.mirror = mirror
+        self.type_identity = viewer.type_identity(value)
+        self.type_name = viewer.type_name(value)
 
-    def is_like(self, other: object) -> bool:
-        """A tuple that becomes a set has changed, though its view has not."""
-        is_of_kind = type(other) is self.kind or self.shadow._view_names_types
-        return is_of_kind and not self.shadow.is_plain(other)
+    def has_same_type(self, other: object) -> bool:
+        """Return False if the type has changed, as when a tuple becomes a set of the same items."""
+        viewer = self.viewer
+        return not viewer.is_plain(other) and viewer.type_identity(other) == self.type_identity
 
     def __eq__(self, other: object) -> bool:
-        return self.is_like(other) and self.shadow.same(self.mirror, self.shadow.view(other))
+        return self.has_same_type(other) and self.viewer.same(self.mirror, self.viewer.view(other))
 
 
 class Opaque:
-    """Something not mirrored. It changes when it is replaced, resized or can be mirrored again."""
+    """A value that is not mirrored, with the reason.
 
-    __slots__ = ("length", "reason", "shadow", "value")
+    It counts as changed only when it is replaced or resized, or when it can be viewed after all.
+    """
+
+    __slots__ = ("length", "reason", "value", "viewer")
 
     def __init__(
         self,
-        shadow: Shadow,
+        viewer: Viewer,
         value: Any,
         reason: Literal["object", "cycle", "too deep", "too large"],
     ) -> None:
-        self.shadow, self.value, self.reason, self.length = shadow, value, reason, _length(value)
+        self.viewer = viewer
+        self.value = value
+        self.reason = reason
+        self.length = _length(value)
 
     def __eq__(self, other: object) -> bool:
         if other is not self.value or _length(other) != self.length:
             return False
-        return self.reason != "object" or self.shadow.view(other) is OPAQUE
+        return self.reason != "object" or self.viewer.view(other) is OPAQUE
 
 
 def _length(value: Any) -> int:
     return len(value) if type(value) in (list, dict, tuple, set) else 0
 
 
-def same_leaf(known: Any, live: Any) -> bool:
-    """Equal and of one type. NaN is the same as NaN, and 0.0 is not -0.0."""
-    kind = type(known)
-    return kind is type(live) and (repr(known) == repr(live) if kind is float else known == live)
+def same_scalar(known: Any, live: Any) -> bool:
+    """Return whether two scalars are equal and of one type. NaN matches NaN, but 0.0 not -0.0."""
+    if type(known) is not type(live):
+        return False
+    if type(known) is float:
+        return repr(known) == repr(live)
+    return bool(known == live)
 
 
 def has_text_keys(value: dict[Any, Any]) -> bool:
-    """Whether the dict can be a JSON object as it is."""
+    """Return whether a dict can be a JSON object as it is."""
     return TEXTS.issuperset(map(type, value))
 
 
 def equal(mirror: Any, live: Any) -> bool:
-    """`==`, and False where that raises or gives no bool."""
+    """Return `mirror == live`, or False if that raises or does not give a bool."""
     try:
         return (mirror == live) is True
-    except Exception:  # an array's truth value, or a user's __eq__
+    except Exception:  # An array has no single truth value, and a user's `__eq__` may raise.
         return False
+
+
+def equal_in_order(mirror: Any, live: Any) -> bool:
+    """Return whether the two are `equal` and all their dicts have their keys in the same order."""
+    try:
+        return (mirror == live) is True and _has_same_key_order(mirror, live)
+    except Exception:
+        return False
+
+
+def _has_same_key_order(mirror: Any, live: Any) -> bool:
+    """Compare the order of keys in a mirror and a live value that are known to be equal."""
+    if type(mirror) is dict:
+        if list(mirror) != list(live):
+            return False
+        mirrors, lives = mirror.values(), live.values()
+    elif is_table(mirror):
+        if list(keys_of(mirror)) != list(keys_of(live)):
+            return False
+        mirrors, lives = list(cells_of(mirror)), cells_of(live)  # type: ignore[assignment]
+    elif type(mirror) is list:
+        mirrors, lives = mirror, live  # type: ignore[assignment]
+    else:
+        return True
+    if _CONTAINERS.isdisjoint(map(type, mirrors)):
+        return True
+    return all(
+        _has_same_key_order(inner_mirror, inner_live)
+        for inner_mirror, inner_live in zip(mirrors, lives, strict=True)
+        if type(inner_mirror) in _CONTAINERS and inner_mirror is not inner_live
+    )
 
 
 def identical(mirror: Any, live: Any) -> bool:
-    """Unlike `==`, this sees key order, subclasses and number types in lists and dicts."""
-    kind = type(mirror)
-    if kind is Viewed:
+    """Compare strictly. Unlike `==`, this sees key order, subclasses and the types of numbers."""
+    cls = type(mirror)
+    if cls is Viewed:
         return bool(mirror == live)
-    if kind is not type(live):
+    if cls is not type(live):
         return False
-    if kind is not dict and kind is not list:
-        return mirror is live or same_leaf(mirror, live)
+    if cls is not dict and cls is not list:
+        return mirror is live or same_scalar(mirror, live)
     if len(mirror) != len(live):
         return False
-    if kind is dict:
-        return _all_same([*mirror, *mirror.values()], [*live, *live.values()])
+    if cls is dict:
+        return _all_identical([*mirror, *mirror.values()], [*live, *live.values()])
     if is_table(live) and is_table(mirror):
-        return _same_rows(mirror, live)
-    return _all_same(mirror, live)
+        return _identical_tables(mirror, live)
+    return _all_identical(mirror, live)
 
 
-def _same_rows(mirror: list[Any], live: list[Any]) -> bool:
-    """All of them at once, at C speed."""
+def _identical_tables(mirror: list[Any], live: list[Any]) -> bool:
+    """Compare two lists of dicts in a few passes at C speed, and not dict by dict."""
     cells = list(cells_of(live))
-    if {str}.issuperset(map(type, cells)):  # then `==` misses only the keys' order and types
+    if {str}.issuperset(map(type, cells)):  # Then `==` misses only the order and types of keys.
         has_same_cells = mirror == live
     else:
         has_same_lengths = list(map(len, mirror)) == list(map(len, live))
-        has_same_cells = has_same_lengths and _all_same(list(cells_of(mirror)), cells)
-    return has_same_cells and _all_same(list(keys_of(mirror)), list(keys_of(live)))
+        has_same_cells = has_same_lengths and _all_identical(list(cells_of(mirror)), cells)
+    return has_same_cells and _all_identical(list(keys_of(mirror)), list(keys_of(live)))
 
 
-def _all_same(mirrors: list[Any], lives: list[Any]) -> bool:
+def _all_identical(mirrors: list[Any], lives: list[Any]) -> bool:
     if all(map(is_, mirrors, lives)):
         return True
-    # Equal values may be other objects, as after a load.
+    # Equal values may still be different objects, as they are after a load.
     if {str}.issuperset(map(type, lives)):
         return mirrors == lives
     are_floats = {float}.issuperset(map(type, lives)) and {float}.issuperset(map(type, mirrors))

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import takewhile, zip_longest
 from typing import Any
 
-from burr_core.state.diff import OPAQUE, Shadow
+from burr_core.serde.placeholders import OPAQUE
+from burr_core.state.diff import ChangeTracker
 from burr_otel.history.apps import App, Step, gaps_in
 from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.patches import Operation, is_exact
@@ -71,10 +72,10 @@ def _effect(step: Step) -> str:
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Operation]:
     """The patch from one JSON object to another."""
-    shadow = Shadow(lambda value: OPAQUE, exact=True)
-    shadow.update(old)
+    tracker = ChangeTracker(lambda value: OPAQUE, exact=True)
+    tracker.update(old)
     operations = []
-    for change in shadow.update(new):
+    for change in tracker.update(new):
         if change.op != "order":
             operation = {
                 "op": change.op,

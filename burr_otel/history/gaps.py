@@ -8,8 +8,8 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from burr_core.serde.type_names import TypeName
 from burr_otel.notation.text import pointer_step
-from burr_otel.notation.types import TypeName
 
 
 class GapKind(Enum):

@@ -1,214 +1,147 @@
-"""Makes a value again from what a span shows of it and the types that it names.
+"""Makes a live value again from what a span shows of it and the types that the span names.
 
-Records go through the checkpoints' own deserializer. So no constructor runs, a class may have
-gained a field, and a name in a trace picks only among the data classes that are loaded.
+Each type's codec rebuilds it. No constructor of the user's runs, a class may have gained a field,
+and a name in a trace can choose only among the data classes that are already loaded.
 """
 
 from __future__ import annotations
 
-import ast
-import datetime
-import decimal
-import fractions
-import pathlib
-import re
-import types
+import sys
 import typing
-import uuid
-import zoneinfo
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from burr_core import serde
 from burr_core.errors import SerdeError
-from burr_core.serde.kinds import kind_of
+from burr_core.serde.lookup import built_in_codec, codec_for_kind
 from burr_core.serde.naming import ClassNotLoadedError, loaded_class
+from burr_core.serde.type_names import FIELD, STORED, TypeName
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.unknown_values import Inexact, UnknownValue
 from burr_otel.notation.text import pointer_step
-from burr_otel.notation.types import FIELD, STORED, TypeName, Types
+from burr_otel.notation.trees import walk
+from burr_otel.notation.types import Types
 
 Classes = Mapping[str, type]
-"""By their own names, those that the agent's annotations mention."""
-
-annotated = types.SimpleNamespace()
-"""Gives the deserializer a name for a class that has none, as one made inside a function."""
-
-_KINDS = {
-    "model": ("model",),
-    "record": ("dataclass", "record"),
-    "namedtuple": ("named tuple",),
-    "enum": ("enum",),
-}
-
-
-def _timedelta(text: str) -> datetime.timedelta:
-    found: Any = re.fullmatch(r"(?:(-?\d+) days?, )?(\d+):(\d+):(\d+)(?:\.(\d{6}))?", text)
-    days, hours, minutes, seconds, micro = map(int, found.groups("0"))
-    return datetime.timedelta(days, seconds, micro, minutes=minutes, hours=hours)
-
-
-_FROM_TEXT: dict[str, Callable[[Any], Any]] = {
-    "float": float,
-    "complex": complex,
-    "bytes": lambda text: bytes(ast.literal_eval(text)),
-    "bytearray": lambda text: bytearray(ast.literal_eval(text)),
-    "date": datetime.date.fromisoformat,
-    "timedelta": _timedelta,
-    "Decimal": decimal.Decimal,
-    "Fraction": fractions.Fraction,
-    "UUID": uuid.UUID,
-    "PosixPath": pathlib.Path,
-    "WindowsPath": pathlib.Path,
-    "PurePosixPath": pathlib.PurePosixPath,
-    "PureWindowsPath": pathlib.PureWindowsPath,
-}
+"""The classes that the agent's annotations mention, by their short names."""
 
 
 def classes_in(annotations: Iterable[Any]) -> dict[str, type]:
-    """The data classes in these annotations, and in those of their fields."""
-    found: dict[str, type] = {}
-    for one in (pending := list(annotations)):
-        pending += typing.get_args(one)
-        kind = typing.get_origin(one) or one
-        is_data = isinstance(kind, type) and any(kind_of(kind) in k for k in _KINDS.values())
-        if is_data and kind.__name__ not in found:
-            found[kind.__name__] = kind
-            fields = getattr(kind, "__pydantic_fields__", None)
-            pending += (
-                [f.annotation for f in fields.values()] if fields else hints_of(kind).values()
-            )
-    return found
+    """Return the data classes in these annotations, and in the annotations of their fields."""
+    classes: dict[str, type] = {}
+    pending = list(annotations)
+    for annotation in pending:
+        pending += typing.get_args(annotation)
+        cls = typing.get_origin(annotation) or annotation
+        if not isinstance(cls, type) or cls.__name__ in classes:
+            continue
+        codec = built_in_codec(cls)
+        if not codec.kinds or codec.exact_class is not None:
+            continue  # No type name ever refers to this class.
+        classes[cls.__name__] = cls
+        fields = getattr(cls, "__pydantic_fields__", None)
+        if fields:
+            pending += [field.annotation for field in fields.values()]
+        else:
+            pending += hints_of(cls).values()
+    return classes
 
 
-def hints_of(thing: Any) -> dict[str, Any]:
+def hints_of(function_or_class: Any) -> dict[str, Any]:
+    """Return the annotations of a function or a class, resolved if that is possible."""
     try:
-        return typing.get_type_hints(thing)
-    except Exception:  # a name that is imported only for type checkers
-        return dict(getattr(thing, "__annotations__", {}))
+        return typing.get_type_hints(function_or_class)
+    except Exception:  # A name may be imported only for type checkers.
+        return dict(getattr(function_or_class, "__annotations__", {}))
 
 
 def rebuilt(
-    plain: Any, known: Types, classes: Classes, gaps: Mapping[str, Gap] = {}, key: str = ""
+    plain: Any, types: Types, classes: Classes, gaps: Mapping[str, Gap] = {}, key: str = ""
 ) -> Any:
-    """The value, with an `UnknownValue` at each pointer in `gaps`. It may share parts with `plain`.
+    """Return the live value that a span shows as `plain`. The two may share parts.
+
+    Args:
+        plain: The value as JSON data.
+        types: The types within it.
+        classes: The classes to fall back on if one was moved, or cannot be found by its name.
+        gaps: The pointers within it that are not known. Each gets an `UnknownValue`.
+        key: Its key in the state, which may have a deserializer of its own.
 
     Raises:
         Inexact: A class is not loaded, or no longer takes the value.
     """
-    if not known and not gaps:
+    if not types and not gaps:
         return plain
-    if "" in gaps:
-        return UnknownValue(gaps[""])
     try:
-        if known.get("") == FIELD:
-            return serde.deserialize_field(key, plain)
-        return serde.deserialize(_Tagger(known, classes, gaps).tagged(plain, ""))
+        if types.get("") == FIELD and "" not in gaps:
+            return _load_field(key, plain)
+        return _Rebuilder(types, classes, gaps).rebuild(plain, "")
     except ClassNotLoadedError as error:
         raise Inexact(Gap(GapKind.CLASS_NOT_LOADED, name=error.class_name)) from None
     except SerdeError as error:
         raise Inexact(Gap(GapKind.NOT_DESERIALIZED, detail=str(error))) from None
-    except Exception as error:  # a user's deserializer, or a record that was changed
+    except Exception as error:  # A user's deserializer failed, or the trace was edited.
         raise Inexact(Gap(GapKind.TYPE_MISMATCH, detail=repr(error))) from None
 
 
-def _tag(tag: str, value: Any, **parts: Any) -> dict[str, Any]:
-    """Write a tagged value. Its fields are not checked against their types: some may be unknown."""
-    return {serde.KEY: tag, "value": value, "types": None, **parts}
+class _Rebuilder:
+    """Rebuilds one value from the inside out."""
 
+    def __init__(self, types: Types, classes: Classes, gaps: Mapping[str, Gap]) -> None:
+        self._types, self._classes, self._gaps = types, classes, gaps
 
-class _Tagger:
-    """Writes a value as a checkpoint would hold it. A leaf is made at once, and passes as it is."""
-
-    def __init__(self, known: Types, classes: Classes, gaps: Mapping[str, Gap]) -> None:
-        self._known, self._classes, self._gaps = known, classes, gaps
-
-    def tagged(self, value: Any, pointer: str) -> Any:
+    def rebuild(self, plain: Any, pointer: str) -> Any:
         if pointer in self._gaps:
             return UnknownValue(self._gaps[pointer])
-        name = TypeName.parse(self._known[pointer]) if pointer in self._known else None
+        name = TypeName.parse(self._types[pointer]) if pointer in self._types else None
         if name is not None and name.kind == STORED:
-            return value
-        if type(value) is list:
-            value = [self.tagged(item, f"{pointer}/{n}") for n, item in enumerate(value)]
-        elif type(value) is dict:
-            value = {k: self.tagged(item, pointer + pointer_step(k)) for k, item in value.items()}
-            if name is None and serde.KEY in value:
-                name = TypeName("dict")
-        return value if name is None else self._typed(value, name)
+            for place, gap in self._gaps.items():
+                if place.startswith(f"{pointer}/"):  # The deserializer needs all of it.
+                    return UnknownValue(gap)
+            return _load(plain)
+        if type(plain) is list:
+            plain = [self.rebuild(item, f"{pointer}/{index}") for index, item in enumerate(plain)]
+        elif type(plain) is dict:
+            plain = {k: self.rebuild(item, pointer + pointer_step(k)) for k, item in plain.items()}
+        if name is None:
+            return plain
+        return codec_for_kind(name.kind).rebuild(plain, name, self._find_class)
 
-    def _typed(self, value: Any, name: TypeName) -> Any:
-        match name.kind:
-            case "tuple" | "set" | "frozenset" | "SimpleNamespace":
-                return _tag(f"py.{name.kind}", value)
-            case "deque":
-                return _tag("py.deque", [value, int(name.detail) if name.detail else None])
-            case "dict" | "OrderedDict" | "Counter" | "defaultdict":
-                keys, _, factory = name.detail.partition(",")
-                pairs = [[int(k) if keys == "int" else k, item] for k, item in value.items()]
-                return _tag(f"py.{name.kind}", [factory, pairs] if factory else pairs)
-            case "time":
-                return _in_zone(datetime.time.fromisoformat(value), name.detail)
-            case "datetime":
-                return _in_zone(datetime.datetime.fromisoformat(value), name.detail)
-            case "enum":
-                kind = self._class(name)
-                by_name = {f"{kind.__name__}.{member.name}": member for member in kind}
-                return by_name[value] if value in by_name else kind(value)
-            case "model":
-                return _model(self._class(name), value, name.detail.split(","))
-            case "record":
-                return _tag("py.record", value, cls=_name_for(self._class(name)), others=[])
-            case "namedtuple":
-                return _tag("py.namedtuple", value, cls=_name_for(self._class(name)))
-        return _FROM_TEXT[name.kind](value)
-
-    def _class(self, name: TypeName) -> Any:
-        """An annotation finds one that was moved, or that cannot be found by name."""
-
-        def fits(kind: type) -> bool:
-            return kind_of(kind) in _KINDS[name.kind]
-
+    def _find_class(self, name: TypeName, is_expected: Callable[[type], bool]) -> Any:
         try:
-            return loaded_class(name.cls, fits)
+            return loaded_class(name.cls, is_expected)
         except SerdeError:
-            if (kind := self._classes.get(name.short)) is None or not fits(kind):
+            annotated = self._classes.get(name.short)
+            if annotated is None or not is_expected(annotated):
                 raise
-            return kind
+            return annotated
 
 
-def _in_zone(moment: Any, zone: str) -> Any:
-    if not zone:
-        return moment
-    if type(moment) is datetime.time:
-        return moment.replace(tzinfo=zoneinfo.ZoneInfo(zone))
-    return moment.astimezone(zoneinfo.ZoneInfo(zone))
+def _load(data: Any) -> Any:
+    """Load what a user's serializer gave, by the deserializer that they registered with a host."""
+    apache_serde = sys.modules.get("burr.core.serde")
+    is_ours = data.get(serde.KEY) in serde.deserializer.func_map
+    if not is_ours and apache_serde is not None and _has_only_users_tags(data, apache_serde):
+        return apache_serde.deserialize(data)
+    return serde.deserialize(data)
 
 
-def _model(kind: Any, values: dict[str, Any], unset: list[str]) -> dict[str, Any]:
-    fields = kind.__pydantic_fields__
-    takes_extra = kind.model_config.get("extra") == "allow"
-    extra = {name: item for name, item in values.items() if takes_extra and name not in fields}
-    # A field that was unset when the model was first shown may have been set since.
-    still_unset = {n for n in unset if n in fields and _is_default(fields[n], values.get(n))}
-    parts = {
-        "fields": {name: item for name, item in values.items() if name not in extra},
-        "set": [name for name in values if name not in still_unset],
-        "extra": extra,
-        "private": None,
-        "removed": {},
-    }
-    return _tag("pydantic.model", parts, cls=_name_for(kind))
+def _load_field(key: str, data: Any) -> Any:
+    """Load what a key's own serializer gave, or else the key's value as a checkpoint holds it."""
+    apache_fields = getattr(sys.modules.get("burr.core.state"), "FIELD_SERIALIZATION", {})
+    if key not in apache_fields or serde.has_field_serde(key):
+        return serde.deserialize_field(key, data)
+    if not _has_only_users_tags(data, sys.modules["burr.core.serde"]):
+        raise SerdeError(f"{key!r} holds a value that only Apache Burr itself may load")
+    return apache_fields[key][1](data)
 
 
-def _is_default(field: Any, value: Any) -> bool:
-    """What a factory makes cannot be told, so a field with one stays unset."""
-    if field.is_required():  # a client leaves it None if the server sent none
-        return value is None
-    is_comparable = field.default_factory is None and type(value) not in (dict, UnknownValue)
-    return not is_comparable or bool(field.default == value)
-
-
-def _name_for(kind: type) -> str:
-    setattr(annotated, name := f"{kind.__name__}_{id(kind)}".replace(".", "_"), kind)
-    return f"{__name__}:annotated.{name}"
+def _has_only_users_tags(data: Any, apache_serde: Any) -> bool:
+    """Return False for a tag of Apache Burr's own, which could unpickle or import anything."""
+    deserializers = apache_serde.deserializer.func_map
+    for _, item in walk(data):
+        if type(item) is dict and serde.KEY in item:
+            deserializer = deserializers.get(item[serde.KEY])
+            if deserializer is None or deserializer.__module__.startswith("burr."):
+                return False
+    return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from burr_core.errors import SerdeError
+from burr_core.serde.codecs.exceptions import make_error
 from burr_core.serde.naming import loaded_class
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.unknown_values import UnknownValue
@@ -24,12 +25,9 @@ def rebuilt_error(raised: dict[str, Any]) -> BaseException:
         kind = loaded_class(raised["type"], lambda found: issubclass(found, Exception))
     except SerdeError:
         kind = error_classes(raised["type"].partition(":")[2].partition("@")[0])[-1]
-    base: Any = next(one for one in kind.__mro__ if one.__module__ == "builtins")
-    error: BaseException = base.__new__(kind, *raised["args"])
-    base.__init__(error, *raised["args"])
     gap = Gap(GapKind.ERROR_ATTRIBUTE_UNKNOWN, name=kind.__name__)
     lost = {name: UnknownValue(gap._replace(detail=name)) for name in raised.get("lost", ())}
-    vars(error).update(raised.get("attributes", {}), **lost)
+    error = make_error(kind, raised["args"], raised.get("attributes", {}) | lost)
     if not isinstance(error, Exception) or str(error) != raised.get("message", str(error)):
         raise ValueError
     return error

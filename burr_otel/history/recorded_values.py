@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from burr_core.serde.plain import as_plain
+from burr_core.serde.type_names import FIELD, UNKNOWN
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.live_values import Classes, rebuilt
 from burr_otel.history.unknown_values import Inexact, UnknownValue
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, pointer_step
-from burr_otel.notation.types import FIELD, UNKNOWN, Types
+from burr_otel.notation.types import Types
 from burr_otel.values import Shown, shown
 
 ABSENT: Any = object()
@@ -67,6 +68,18 @@ class Value:
         """Return the first gap in what `live` gives, or None if that is exact."""
         self.live(classes)
         return next(iter(self.gaps.values()), None)
+
+    def incomparable_places(self) -> dict[str, Gap]:
+        """Return the gaps, except at long bytes, which are compared by length and checksum."""
+        if not self.gaps:
+            return {}
+        checksummed = {
+            pointer
+            for pointer, text in texts_in(self.plain)
+            if self.types.get(pointer) in ("bytes", "bytearray")
+            and markers.BYTES_CHECKSUM.fullmatch(text)
+        }
+        return {pointer: gap for pointer, gap in self.gaps.items() if pointer not in checksummed}
 
     def viewed(self, classes: Classes) -> Shown:
         """As a span would show it today, when its classes may have gained a field."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from burr_core.serde.type_names import UNKNOWN
 from burr_otel import names
 from burr_otel.history.apps import Step, Turn
 from burr_otel.history.gaps import Cause, Gap, GapKind
@@ -19,7 +20,7 @@ from burr_otel.history.typed_state_builder import recorded_types
 from burr_otel.history.unknown_values import Inexact
 from burr_otel.notation import markers, references
 from burr_otel.notation.text import pointer_keys, pointer_step
-from burr_otel.notation.types import UNKNOWN, ungrouped
+from burr_otel.notation.types import ungrouped
 
 _CANCELLATIONS = "CancelledError", "KeyboardInterrupt", "GeneratorExit", "SystemExit"
 

@@ -53,6 +53,8 @@ class KnownState(NamedTuple):
     """By top-level key, the gap at each place that is not exact."""
     lacks_keys: Gap | None
     """Why keys may be missing altogether."""
+    types: Mapping[str, str] = {}
+    """The type name at each JSON pointer that is not plain JSON, if the types were tracked."""
 
     def as_data(self) -> tuple[Any, ...]:
         """Return this state as plain data, which the index can store."""
@@ -60,17 +62,17 @@ class KnownState(NamedTuple):
             key: {place: gap.as_data() for place, gap in places.items()}
             for key, places in self.gaps.items()
         }
-        return self.values, gaps, self.lacks_keys and self.lacks_keys.as_data()
+        return self.values, gaps, self.lacks_keys and self.lacks_keys.as_data(), dict(self.types)
 
     @classmethod
     def from_data(cls, data: tuple[Any, ...]) -> KnownState:
         """Return the state for which `as_data` gave `data`."""
-        values, stored_gaps, lacks_keys = data
+        values, stored_gaps, lacks_keys, types = data
         gaps = {
             key: {place: Gap.from_data(gap) for place, gap in places.items()}
             for key, places in stored_gaps.items()
         }
-        return cls(values, gaps, lacks_keys and Gap.from_data(lacks_keys))
+        return cls(values, gaps, lacks_keys and Gap.from_data(lacks_keys), types)
 
 
 class StateBuilder:

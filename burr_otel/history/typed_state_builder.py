@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from burr_core.serde.type_names import UNKNOWN
 from burr_core.state.copying import own_copy
 from burr_otel import names
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.patches import Operation, Path, Recorded, is_excluded, top_level_key
 from burr_otel.history.recorded_values import ABSENT, Known, Value, is_cut, texts_in
-from burr_otel.history.state_builder import RecordedStep, StateBuilder
+from burr_otel.history.state_builder import KnownState, RecordedStep, StateBuilder
 from burr_otel.notation.text import pointer_keys, pointer_step
-from burr_otel.notation.types import UNKNOWN, Types, ungrouped
+from burr_otel.notation.types import Types, ungrouped
 
 _KEPT_BY_APACHE_BURR = "model", UNKNOWN
 
@@ -53,12 +54,64 @@ def recorded_types(step: RecordedStep) -> dict[str, Any] | str:
     return found if type(found) is dict and is_whole and loss is None else "lost"
 
 
-class TypedStateBuilder(StateBuilder):
+class TypeTrackingBuilder(StateBuilder):
+    """A `StateBuilder` that also keeps track of the type at each place in the state."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._types = _Node()
+
+    def known(self) -> KnownState:
+        """Return the state with its gaps and its types. The state is not copied."""
+        return super().known()._replace(types=dict(self._types.listed()))
+
+    def _patches(self, step: RecordedStep) -> tuple[Recorded, Recorded]:
+        patches, recorded = step.recorded(), recorded_types(step)
+        for part, patch in zip(("edits", "diff"), patches, strict=True):
+            try:
+                listed = () if isinstance(recorded, str) else recorded.get(part, ())
+                tables = {(path, n): ungrouped(table) for path, n, table in listed}
+            except (TypeError, ValueError, AttributeError):
+                recorded, tables = "lost", {}
+            seen = Counter[str]()
+            for operation in patch.operations or ():
+                path = operation["path"]
+                operation["types"] = tables.get((path, seen[path]), {})
+                seen[path] += 1
+                if isinstance(recorded, str):
+                    operation["types"] = _all_unknown(operation, recorded)
+        return patches
+
+    def _note_change(self, path: Path, operation: Operation, is_in_list: bool) -> None:
+        super()._note_change(path, operation, is_in_list)
+        keys = list(map(str, path))
+        if not keys:
+            self._types = _Node()
+        elif (holder := self._find(keys[:-1])) is not None:
+            shift = {"add": 1, "remove": -1}.get(operation["op"], 0) if is_in_list else 0
+            if shift != 1:
+                holder.below.pop(keys[-1], None)
+            if shift and not operation["path"].endswith("/-"):
+                holder.below = {
+                    str(int(index) + shift * (int(index) >= int(keys[-1]))): node
+                    for index, node in holder.below.items()
+                }
+        for pointer, name in operation["types"].items():
+            self._types.at(keys + pointer_keys(pointer)).name = name
+
+    def _find(self, keys: list[str]) -> _Node | None:
+        node: _Node | None = self._types
+        for key in keys:
+            node = node and node.below.get(key)
+        return node
+
+
+class TypedStateBuilder(TypeTrackingBuilder):
     """With `is_apache`, a value that its stores do not keep is unknown after a resume."""
 
     def __init__(self, is_apache: bool = False) -> None:
         super().__init__()
-        self._is_apache, self._types = is_apache, _Node()
+        self._is_apache = is_apache
         self._values: dict[str, Value] = {}
         self._seen_state = self.state
 
@@ -86,21 +139,12 @@ class TypedStateBuilder(StateBuilder):
     def _patches(self, step: RecordedStep) -> tuple[Recorded, Recorded]:
         if self._is_apache and step[names.ORIGIN_KIND]:
             self._forget_stored_types()
-        patches, recorded = step.recorded(), recorded_types(step)
-        for part, patch in zip(("edits", "diff"), patches, strict=True):
-            try:
-                listed = () if isinstance(recorded, str) else recorded.get(part, ())
-                tables = {(path, n): ungrouped(table) for path, n, table in listed}
-            except (TypeError, ValueError, AttributeError):
-                recorded, tables = "lost", {}
-            seen = Counter[str]()
-            for operation in patch.operations or ():
-                path = operation["path"]
-                operation["types"] = tables.get((path, seen[path]), {})
-                seen[path] += 1
-                if isinstance(recorded, str):
-                    operation["types"] = _all_unknown(operation, recorded)
-        return patches
+        return super()._patches(step)
+
+    def _note_change(self, path: Path, operation: Operation, is_in_list: bool) -> None:
+        operation["types"] = operation["types"] | _excluded_in(operation.get("value"))
+        self._values.pop(top_level_key(operation) or "", None)
+        super()._note_change(path, operation, is_in_list)
 
     def _forget_stored_types(self) -> None:
         for key, node in self._types.below.items():
@@ -112,31 +156,6 @@ class TypedStateBuilder(StateBuilder):
     def _leave_out(self, key: str, gap: Gap) -> None:
         super()._leave_out(key, gap)
         self._values.pop(key, None)
-
-    def _note_change(self, path: Path, operation: Operation, is_in_list: bool) -> None:
-        super()._note_change(path, operation, is_in_list)
-        types: Types = operation["types"] | _excluded_in(operation.get("value"))
-        self._values.pop(top_level_key(operation) or "", None)
-        keys = list(map(str, path))
-        if not keys:
-            self._types = _Node()
-        elif (holder := self._find(keys[:-1])) is not None:
-            shift = {"add": 1, "remove": -1}.get(operation["op"], 0) if is_in_list else 0
-            if shift != 1:
-                holder.below.pop(keys[-1], None)
-            if shift and not operation["path"].endswith("/-"):
-                holder.below = {
-                    str(int(index) + shift * (int(index) >= int(keys[-1]))): node
-                    for index, node in holder.below.items()
-                }
-        for pointer, name in types.items():
-            self._types.at(keys + pointer_keys(pointer)).name = name
-
-    def _find(self, keys: list[str]) -> _Node | None:
-        node: _Node | None = self._types
-        for key in keys:
-            node = node and node.below.get(key)
-        return node
 
 
 def _all_unknown(operation: Operation, cause: str) -> Types:

@@ -14,6 +14,7 @@ MORE = re.compile(r"\[\d+ more (?:items|changes)\]")
 GAVE_WAY = re.compile(r"<\d+ (?:characters|items), crc32 \w{8}>")
 DESCRIBED = re.compile(r"<(?!excluded\b|/)[^<>]{1,120}>")
 """Any value that is only described, such as `<Lock>`."""
+BYTES_CHECKSUM = re.compile(r"<\d+ bytes, crc32 \w{8}>")
 TOO_MANY_ITEMS = re.compile(r"<\w+ of (?:length|shape) .+>")
 MAX_KEY_LENGTH = 8192
 INEXACT_KEY = re.compile(r"…\w{8}\**\Z|<.+>")

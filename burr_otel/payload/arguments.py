@@ -9,9 +9,10 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from burr_core.state.diff import OPAQUE, Summary
+from burr_core.serde.placeholders import OPAQUE, Summary, describe
+from burr_core.serde.private_fields import private_fields
 from burr_otel.notation.text import checksum
-from burr_otel.payload.view import describe, private_fields, view
+from burr_otel.payload.view import view
 
 _LEVELS = 8
 

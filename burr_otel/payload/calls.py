@@ -6,15 +6,19 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from burr_core.serde.codecs.exceptions import arguments_of
+from burr_core.serde.naming import class_name_for_spans
+from burr_core.serde.placeholders import Summary
+from burr_core.serde.type_names import UNKNOWN
 from burr_otel.notation import references
 from burr_otel.notation.text import clip, dumps
-from burr_otel.notation.types import UNKNOWN, Types, grouped
+from burr_otel.notation.types import Types, grouped
 from burr_otel.payload.arguments import in_words
 from burr_otel.payload.errors import Failure
 from burr_otel.payload.exclude import without_excluded
 from burr_otel.payload.render import Renderer, whole
 from burr_otel.payload.settings import Settings
-from burr_otel.payload.types import error_class_name, types_in
+from burr_otel.payload.view import view, view_in_full
 
 Arguments = Mapping[str, Any] | None
 
@@ -52,11 +56,11 @@ class Call:
         """Take what it raised. A cancellation is no answer of the function's."""
         if not isinstance(error, Exception):
             return
-        self.entry["raised"] = raised = {"type": error_class_name(error)}
-        built_in: Any = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
+        error_class: type = type(error)
+        self.entry["raised"] = raised = {"type": class_name_for_spans(error_class)}
         attributes = {k: v for k, v in vars(error).items() if not k.startswith("__")}
         kept = {k: v for k, v in attributes.items() if _is_plain(v)}
-        parts = {"args": list(built_in.__reduce__(error)[1]), "attributes": kept}
+        parts = {"args": arguments_of(error), "attributes": kept}
         parts |= {"lost": sorted(attributes.keys() - kept.keys()), "message": failure.message}
         shown = self._rendered(parts, "/raised")
         if shown is None or failure.has_secret_in(dumps(shown)):
@@ -66,7 +70,9 @@ class Call:
 
     def _rendered(self, value: Any, place: str) -> Any:
         """Its pointers for `allow_paths` and `exclude` are those that the block's values have."""
-        is_answer, renderer = place != "/arguments", Renderer(self._settings.redactor)
+        is_answer = place != "/arguments"
+        # No checkpoint holds an answer, so a replay can only get it from this record.
+        renderer = Renderer(self._settings.redactor, view=self._view_answer if is_answer else view)
         if self._room > 0:
             named = without_excluded(self._settings, {"return": value} if is_answer else value)
             tree = renderer.render(named)
@@ -81,14 +87,22 @@ class Call:
         self.is_redacted |= renderer.redacted
         if is_answer:
             shown = shown["return"]
-            found = types_in(named["return"], shown) if renderer.has_types else {}
-            self._types |= {place + pointer: name for pointer, name in found.items()}
+            for pointer, name in renderer.types.items():
+                self._types[place + pointer.removeprefix("/return")] = name
         is_told = any(name.startswith(UNKNOWN) for name in self._types.values() if is_answer)
         if renderer.rewritten or (is_answer and renderer.redacted):
             self._types[place] = f"{UNKNOWN} redacted"
         elif renderer.truncated and not is_told:
             self._types[place] = f"{UNKNOWN} {'private' if is_answer else 'partial'}"
         return shown
+
+    def _view_answer(self, value: Any) -> Any:
+        """Show long bytes in full, unless they hold a secret that their escapes might disguise."""
+        if isinstance(value, bytes | bytearray) and type(view(value)) is Summary:
+            in_full = view_in_full(value)
+            text = bytes(value).decode(errors="replace") if type(in_full) is str else ""
+            return in_full if self._settings.redactor.scrub(text) == text else view(value)
+        return view(value)
 
     def whole(self) -> dict[str, Any]:
         return self.entry | ({"types": grouped(self._types)} if self._types else {})

@@ -7,12 +7,13 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from burr_core.serde.type_names import UNKNOWN
 from burr_core.state.diff import Change
 from burr_otel import names
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.references import place_of
 from burr_otel.notation.text import clip, size
-from burr_otel.notation.types import UNKNOWN, grouped
+from burr_otel.notation.types import grouped
 from burr_otel.payload.budget import ENTRY_OVERHEAD, NUMBER_SIZE, Attributes, leading, share, weigh
 from burr_otel.payload.calls import Calls
 from burr_otel.payload.continuation import Splitter
@@ -89,7 +90,7 @@ class Content:
         types = {"": f"{UNKNOWN} keys only"}
         if not self.settings.keys_only:
             self._parts[names.INPUTS] = document = Document(self.settings, inputs)
-            types = document.types(inputs)
+            types = document.types()
         if types:
             self._note_types("inputs", grouped(types))
 

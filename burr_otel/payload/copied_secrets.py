@@ -17,7 +17,10 @@ from dataclasses import replace
 from typing import Any
 
 from burr_core import serde
-from burr_core.state.diff import MAX_NODES, Change, Path, has_text_keys
+from burr_core.serde.placeholders import MAX_NODES, NOT_SHOWN
+from burr_core.serde.private_fields import private_fields
+from burr_core.state.diff import Change, Path
+from burr_core.state.mirror import has_text_keys
 from burr_otel.notation.markers import EXCLUDED, HIDDEN
 from burr_otel.notation.text import pointer_step, spellings
 from burr_otel.payload.redact import NoRedactor, Redactor
@@ -25,7 +28,7 @@ from burr_otel.payload.secrets import values as texts
 from burr_otel.payload.secrets.containers import CONCEALED, conceal, is_concealed, may_conceal
 from burr_otel.payload.secrets.names import Grade
 from burr_otel.payload.settings import Settings
-from burr_otel.payload.view import NOT_SHOWN, private_fields, view
+from burr_otel.payload.view import view
 
 MAX_SECRETS = 1000
 """The most that one app remembers. The oldest are forgotten first."""

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from burr_core.state.diff import MAX_NODES
+from burr_core.serde.placeholders import MAX_NODES
+from burr_core.serde.type_names import UNKNOWN
 from burr_otel.notation import markers
 from burr_otel.notation.text import dumps, pointer_step, size
-from burr_otel.notation.types import UNKNOWN, Types
+from burr_otel.notation.types import Types
 from burr_otel.payload.allowance import within
 from burr_otel.payload.budget import NUMBER_SIZE
 from burr_otel.payload.exclude import without_excluded
@@ -19,7 +20,6 @@ from burr_otel.payload.redact import NoRedactor
 from burr_otel.payload.render import LongText, Renderer, as_attribute, whole
 from burr_otel.payload.settings import Settings
 from burr_otel.payload.state import user_values
-from burr_otel.payload.types import types_in
 
 _NOTHING_HIDDEN = NoRedactor()
 
@@ -71,10 +71,10 @@ class Document:
         """Whether something in it is missing."""
         return self.is_cut or self._renderer.truncated
 
-    def types(self, value: Any) -> Types:
-        """Those in the value that it was just made from, and whether it is not as that was."""
+    def types(self) -> Types:
+        """Return the types in the value. If it cannot be rebuilt, its own type is unknown."""
         renderer = self._renderer
-        found = types_in(value, self.tree) if renderer.has_types else {}
+        found = renderer.types
         if renderer.redactor.functions:
             whole(self.tree)  # so that the user's function has seen it all
         if renderer.rewritten:

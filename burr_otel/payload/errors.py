@@ -5,12 +5,12 @@ from __future__ import annotations
 import traceback
 from collections.abc import Iterable
 
+from burr_core.serde.codecs.exceptions import errors_in, message_of
 from burr_otel.notation.markers import HIDDEN, cut_text
 from burr_otel.notation.text import escaped, size
 from burr_otel.payload.budget import Attributes
 from burr_otel.payload.render import LongText, Renderer
 from burr_otel.payload.settings import Settings
-from burr_otel.payload.view import errors_in, message_of
 
 _MAX_CHAIN = 8
 _MAX_GROUPED = 8

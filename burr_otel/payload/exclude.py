@@ -8,7 +8,8 @@ from array import array
 from fnmatch import fnmatchcase
 from typing import Any
 
-from burr_core.state.diff import MAX_NODES, has_text_keys
+from burr_core.serde.placeholders import MAX_NODES
+from burr_core.state.mirror import has_text_keys
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_step
 from burr_otel.payload.allowance import marker_for

@@ -6,13 +6,14 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from burr_core.serde.private_fields import private_fields
 from burr_core.state.diff import MAX_DEPTH
 from burr_otel.notation.text import spellings
 from burr_otel.payload.render import Renderer
 from burr_otel.payload.secrets.containers import conceal
 from burr_otel.payload.settings import Settings
 from burr_otel.payload.state import private_values
-from burr_otel.payload.view import private_fields, view
+from burr_otel.payload.view import view
 
 _ITEMS_SEARCHED = 50_000  # in each value
 _CHARACTERS_SEARCHED = 16_384  # in each value

@@ -5,7 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from burr_core.state.diff import MAX_NODES, Change, Path, Viewed
+from burr_core.serde.placeholders import MAX_NODES
+from burr_core.serde.type_names import DEFAULT, PRIVATE, TypeName
+from burr_core.state.diff import Change, Path
+from burr_core.state.mirror import Viewed
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.splices import Splice, describe_splices, find_splices
 from burr_otel.notation.text import checksum, pointer_step, size
@@ -15,7 +18,6 @@ from burr_otel.payload.preview import Shortener
 from burr_otel.payload.redact import Redactor
 from burr_otel.payload.render import LongText, Renderer, whole
 from burr_otel.payload.settings import Settings
-from burr_otel.payload.types import types_in
 
 Json = dict[str, Any]
 
@@ -41,18 +43,36 @@ def _is_fresh_start(old_size: int, new_size: int, allowance: int) -> bool:
     return new_size <= room and (old_size > room or old_size >= 2 * new_size)
 
 
+def _type_change(old: Any, old_renderer: Renderer, new: Any, new_renderer: Renderer) -> Json | None:
+    """Return the names of both types if they differ, and the two rendered values do not show it."""
+    old_class, new_class = (str if type(tree) is LongText else type(tree) for tree in (old, new))
+    if old_class is not new_class or old is HIDDEN or new is HIDDEN:
+        return None
+    plain = TypeName(new_class.__name__)
+    old_name, new_name = old_renderer.own_type or plain, new_renderer.own_type or plain
+    if {old_name, new_name} & {PRIVATE, TypeName(DEFAULT)}:
+        return None
+    if old_name.short != new_name.short:
+        return {"old_type": old_name.short, "type": new_name.short}
+    if old_name.detail != new_name.detail and old == new:  # An example is an array's dtype.
+        names = (f"{name.short}({name.detail})" for name in (old_name, new_name))
+        return dict(zip(("old_type", "type"), names, strict=True))
+    return None
+
+
 class Operation:
     """A change, rendered at once, since the mirror that it points into will move on."""
 
     _new: Renderer | None = None
     _old: Renderer | None = None
     _splices: list[Splice] | None = None
+    _type_change: Json | None = None
     _is_sent_as_splices = False
     value: Any = None
     types: Types | None = None
 
     def __init__(self, settings: Settings, change: Change) -> None:
-        op, self.path, live, new, old = change
+        op, self.path, _, new, old = change
         redactor = settings.redactor
         pointer, secret_at, is_hidden, is_cut = _place(redactor, self.path)
         if 0 < secret_at < len(self.path):  # it went out as one marker, with nothing to point into
@@ -66,12 +86,13 @@ class Operation:
         if op != "remove":
             self.value = renderer.hidden(new) if secret_at else renderer.render(new, pointer)
             self.new_characters = self.characters = self.characters + renderer.characters
-            if renderer.has_types:
-                self.types = types_in(live, self.value)
+            self.types = renderer.types
         if op != "add" and self.path:
             self._old = renderer = Renderer(redactor, settings.max_bytes)
             self._was = renderer.hidden(old) if secret_at else renderer.render(old, pointer)
             self.characters += renderer.characters
+            if op == "replace" and (type(new) is Viewed or type(old) is Viewed):
+                self._type_change = _type_change(self._was, self._old, self.value, self._new)
             if renderer.characters >= _SHORTEST_EDITED_TEXT:
                 self._splices = self._find_edit(new, old)
             if self._splices is not None:
@@ -153,6 +174,8 @@ class Operation:
             return form
         if self._op != "remove":
             form["value"] = value
+        if self._type_change is not None:
+            form |= self._type_change
         if new.redacted:
             form["redacted"] = True
         if new.rewritten:

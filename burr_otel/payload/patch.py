@@ -1,4 +1,4 @@
-"""A shadow's changes as an RFC 6902 patch that is safe to export."""
+"""A tracker's changes as an RFC 6902 patch that is safe to export."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from burr_core.state.diff import Change, Summary
+from burr_core.serde.placeholders import Summary
+from burr_core.state.diff import Change
 from burr_otel.notation import markers
 from burr_otel.notation.text import dumps, size
 from burr_otel.notation.types import grouped

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from burr_core.state.diff import (
-    MAX_DEPTH,
-    MAX_NODES,
-    OPAQUE,
-    Number,
-    Opaque,
-    Summary,
-    Viewed,
-    has_text_keys,
-)
+from burr_core.serde.placeholders import MAX_NODES, NOT_SHOWN, OPAQUE, Summary, describe
+from burr_core.serde.type_names import FIELD, PRIVATE, STORED, UNKNOWN, TypeName
+from burr_core.state.diff import MAX_DEPTH
+from burr_core.state.mirror import Number, Opaque, Viewed, has_text_keys
 from burr_otel.notation import markers
 from burr_otel.notation.text import clip, escaped, pointer_step
+from burr_otel.notation.types import Types
 from burr_otel.payload.redact import SCRUB_MARGIN, NoRedactor, Redactor
 from burr_otel.payload.secrets.containers import CONCEALED, conceal, is_concealed
-from burr_otel.payload.view import describe, view
+from burr_otel.payload.view import type_name, view
 
 _MAX_INT_BITS = 10_000  # Python refuses to print an integer of over 4,300 digits
 _MAX_EXACT_INT = 2**53
@@ -69,7 +65,7 @@ class LongText:
 
 
 class Renderer:
-    """Renders one value, or a shadow's mirror of it, and notes what it had to change.
+    """Renders one value, or a tracker's mirror of it, and notes what it had to change.
 
     The result is JSON data, but for a `LongText` in the place of each long text.
     """
@@ -79,15 +75,29 @@ class Renderer:
     rewritten = False
     """The user's function changed something, which leaves no marker to find it by."""
     has_long_text = False
-    has_types = False
-    """Something in it is of a type that JSON lacks."""
     characters = 0
     """About the size of the JSON."""
     secrets: list[Any] | None = None
     """If a list, it collects what was hidden for its name."""
 
-    def __init__(self, redactor: Redactor, max_items: int = MAX_NODES) -> None:
-        self.redactor, self._items_left = redactor, max_items
+    def __init__(
+        self, redactor: Redactor, max_items: int = MAX_NODES, view: Callable[[Any], Any] = view
+    ) -> None:
+        self.redactor, self._items_left, self._view = redactor, max_items, view
+        # Each entry is a pointer and a type name. A pointer starts empty, and each container puts
+        # its own step in front on the way back up, so plain values never pay for pointers.
+        self._types: list[list[Any]] = []
+
+    @property
+    def types(self) -> Types:
+        """The types in the rendered value that JSON cannot express, by pointer within the value."""
+        return {pointer: str(name) for pointer, name in self._types}
+
+    @property
+    def own_type(self) -> TypeName | None:
+        """The type of the rendered value itself, or None if that is plain JSON."""
+        is_typed = self._types and self._types[0][0] == ""
+        return self._types[0][1] if is_typed else None
 
     def render(self, value: Any, pointer: str = "", ancestors: tuple[int, ...] = ()) -> Any:
         """`pointer` is the value's place, for `allow_paths` and for the user's function."""
@@ -106,7 +116,7 @@ class Renderer:
                 return self.hidden(value)
         elif kind is float:
             if not math.isfinite(value):
-                self.has_types = True
+                self._types.append(["", TypeName("float")])
                 value = {"inf": "Infinity", "-inf": "-Infinity"}.get(str(value), "NaN")
         elif kind is not bool and value is not None:
             return self._composite(value, pointer, ancestors)
@@ -115,11 +125,14 @@ class Renderer:
     def _composite(self, value: Any, pointer: str, ancestors: tuple[int, ...]) -> Any:
         kind = type(value)
         if kind is Viewed:
-            self.has_types = True
-            return self.render(value.mirror, pointer, ancestors)
+            return self._typed(value.mirror, value.type_name, pointer, ancestors)
         if kind is Summary:
+            if value is NOT_SHOWN:
+                self._types.append(["", PRIVATE])
             return self._marker(str(value))
         if kind is Opaque:
+            if value.reason == "object":
+                self._types.append(["", type_name(value.value)])
             is_described = value.reason in ("object", "too large")
             return self._marker(describe(value.value) if is_described else f"<{value.reason}>")
         if id(value) in ancestors:
@@ -137,10 +150,26 @@ class Renderer:
             return self.hidden(value)
         if kind is dict and has_text_keys(value):
             return self._dict(conceal(self.redactor.grade, value), pointer, ancestors)
-        seen, self.has_types = view(value), True
-        if seen is OPAQUE:
-            return self._marker(describe(value))
-        return self.render(seen, pointer, ancestors)
+        shown = self._view(value)
+        if shown is OPAQUE:
+            shown = Summary(describe(value))
+        return self._typed(shown, type_name(value), pointer, ancestors)
+
+    def _typed(self, shown: Any, name: TypeName, pointer: str, ancestors: tuple[int, ...]) -> Any:
+        """Render the view of an object, and note the object's type."""
+        self._types.append(["", name])
+        first_inner = len(self._types)
+        rendered = self.render(shown, pointer, ancestors)
+        # The inner types are of no use unless the object's codec rebuilds it from its items.
+        if name.kind in (STORED, FIELD, UNKNOWN) or type(shown) not in (list, dict):
+            del self._types[first_inner:]
+        return rendered
+
+    def _put_types_under(self, step: str, first: int) -> int:
+        """Prefix the pointers of the types from position `first` on. Return the next position."""
+        for entry in self._types[first:]:
+            entry[0] = step + entry[0]
+        return len(self._types)
 
     def _affordable(self, items: int) -> int:
         """How many of a container's items to render. One that is cut leaves room for others."""
@@ -152,10 +181,11 @@ class Renderer:
 
     def _list(self, items: list[Any], pointer: str, ancestors: tuple[int, ...]) -> list[Any]:
         has_places, count = self.redactor.needs_paths, self._affordable(len(items))
-        shown = [
-            self.render(item, f"{pointer}/{index}" if has_places else "", ancestors)
-            for index, item in enumerate(items[:count])
-        ]
+        shown, types, first_type = [], self._types, len(self._types)
+        for index, item in enumerate(items[:count]):
+            shown.append(self.render(item, f"{pointer}/{index}" if has_places else "", ancestors))
+            if len(types) > first_type:
+                first_type = self._put_types_under(f"/{index}", first_type)
         return shown if count == len(items) else [*shown, MoreItems(len(items) - count)]
 
     def _dict(
@@ -163,6 +193,7 @@ class Renderer:
     ) -> dict[str, Any]:
         shown: dict[str, Any] = {}
         count = self._affordable(len(items))
+        types, first_type = self._types, len(self._types)
         for key, item in islice(items.items(), count):
             name = self.key(key)
             while name in shown:  # two keys that were both hidden
@@ -170,6 +201,8 @@ class Renderer:
             self.characters += len(name)
             place = pointer + pointer_step(key) if self.redactor.needs_paths else ""
             shown[name] = self.named(key, item, place, ancestors)
+            if len(types) > first_type:
+                first_type = self._put_types_under(pointer_step(name), first_type)
         if count < len(items):
             shown[markers.MORE_KEY] = MoreItems(len(items) - count)
         return shown

@@ -6,14 +6,17 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from burr_core.serde.placeholders import MAX_NODES, NOT_SHOWN, OPAQUE
+from burr_core.serde.private_fields import is_empty_default, private_fields
 from burr_core.state import is_reserved
-from burr_core.state.diff import MAX_NODES, OPAQUE, Change, Number, Opaque, Shadow, Viewed
+from burr_core.state.diff import Change, ChangeTracker
+from burr_core.state.mirror import Number, Opaque, Viewed
 from burr_otel.payload import stored
 from burr_otel.payload.copied_secrets import CopiedSecrets
 from burr_otel.payload.exclude import without_excluded
 from burr_otel.payload.secrets.containers import conceal, must_stay_whole
 from burr_otel.payload.settings import Settings
-from burr_otel.payload.view import NOT_SHOWN, private_fields, view
+from burr_otel.payload.view import type_identity, type_name, view
 
 
 def user_values(state: Any) -> dict[str, Any]:
@@ -39,7 +42,7 @@ def _model_of(state: Any) -> type:
 
 def private_keys(state: Any) -> frozenset[str]:
     """Return the keys that a typed state's model marks as private."""
-    return private_fields(_model_of(state))
+    return frozenset(private_fields(_model_of(state)))
 
 
 def private_values(state: Any) -> list[Any]:
@@ -54,7 +57,7 @@ class StateFollower:
         self, settings: Settings, baseline: Mapping[str, Any] | None, secrets: CopiedSecrets
     ) -> None:
         self._settings, self._secrets = settings, secrets
-        self._shadow: Shadow | None = None
+        self._tracker: ChangeTracker | None = None
         self._baseline = baseline
         self._serializers: dict[str, stored.Serializer] = {}
         self._keys: frozenset[str] = frozenset()
@@ -62,40 +65,44 @@ class StateFollower:
     @property
     def is_following(self) -> bool:
         """False before the first state, after `skip_to`, and after a fault."""
-        return self._shadow is not None
+        return self._tracker is not None
 
     def skip_to(self, state: Mapping[str, Any]) -> None:
         """Take this state as known, at no cost until changes are asked for."""
-        self._shadow, self._baseline = None, state
+        self._tracker, self._baseline = None, state
 
     def adopt(self, settings: Settings) -> None:
         """Go on with other settings. The mirror may hold what they hide, so it is dropped."""
-        self._settings, self._shadow = settings, None
+        self._settings, self._tracker = settings, None
 
     def changes(self, state: Mapping[str, Any]) -> list[Change]:
         """If the state before is unknown, one change that replaces the whole."""
-        shadow, baseline = self._shadow, self._baseline
-        self._shadow = self._baseline = None  # so that a fault below leaves nothing half updated
+        tracker, baseline = self._tracker, self._baseline
+        self._tracker = self._baseline = None  # so that a fault below leaves nothing half updated
         values = self.shown(state)
-        if shadow is not None:
-            found = shadow.update(values)
+        if tracker is not None:
+            found = tracker.update(values)
             self._secrets.search_changes(found)
         else:
-            is_whole = functools.partial(must_stay_whole, self._settings.redactor.grade)
-            shadow = Shadow(view, is_whole=is_whole)
-            self._secrets.search_changes(shadow.update(self.shown(baseline or {})))
-            found = shadow.update(values)
+            tracker = ChangeTracker(
+                view,
+                must_stay_whole=functools.partial(must_stay_whole, self._settings.redactor.grade),
+                type_identity=type_identity,
+                type_name=type_name,
+            )
+            self._secrets.search_changes(tracker.update(self.shown(baseline or {})))
+            found = tracker.update(values)
             self._secrets.search_changes(found)
             if baseline is None:
                 found = [Change("replace", (), values, {c.path[0]: c.new for c in found})]
-        self._shadow = shadow
+        self._tracker = tracker
         return found
 
     def last_seen(self, keys: Iterable[Any]) -> dict[str, Any]:
         """These keys of the last state, as plain JSON. Nothing in it is redacted."""
-        shadow, is_secret = self._shadow, self._settings.redactor.is_secret
+        tracker, is_secret = self._tracker, self._settings.redactor.is_secret
         wanted = (key for key in keys if type(key) is str and not is_secret(key))
-        return {key: _unboxed(shadow.mirror_of(key)) for key in wanted} if shadow else {}
+        return {key: _unboxed(tracker.mirror_of(key)) for key in wanted} if tracker else {}
 
     def shown(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """Its values as they are to be rendered."""
@@ -107,9 +114,15 @@ class StateFollower:
         for key, serialize in self._serializers.items():
             if key in values:
                 values[key] = _stored_by(serialize, values[key])
-        if private := private_keys(state) | self._settings.private_keys:
-            self._secrets.search_hidden((key, values[key]) for key in private if key in values)
-            values |= {key: NOT_SHOWN for key in private if key in values}
+        defaults = private_fields(_model_of(state))
+        if defaults or self._settings.private_keys:
+            private = [
+                key
+                for key in values.keys() & {*defaults, *self._settings.private_keys}
+                if key not in defaults or not is_empty_default(values[key], defaults[key])
+            ]
+            self._secrets.search_hidden((key, values[key]) for key in private)
+            values |= dict.fromkeys(private, NOT_SHOWN)
         values = conceal(self._settings.redactor.grade, values)
         if self._settings.excluded:
             excluded_secrets: list[Any] = []

@@ -1,63 +1,50 @@
-"""Sees into objects that have no view of their own, through the serializers that store them."""
+"""Finds the serializers that users have registered for a state key, or with another host.
+
+Spans show a value through such a serializer if it has no codec that could show it.
+"""
 
 from __future__ import annotations
 
-import zlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from burr_core import serde
-from burr_core.state.diff import OPAQUE, Summary
+from burr_core.serde.registered import show_serialized
 
 Serializer = Callable[[Any], Any]
 
 
 class StoredField(dict[str, Any]):
-    """What a key's own serializer gave, in the place of a value that has no view."""
+    """What a key's own serializer gave, standing in the place of a value that has no view."""
 
 
 class Registry(NamedTuple):
-    """How to find the serializer that a user has registered with one runtime, if any."""
+    """The functions that look up the serializers which are registered with one host."""
 
     for_type: Callable[[type], Serializer | None]
     for_field: Callable[[str], Serializer | None]
 
 
-registries = [
-    Registry(
-        lambda kind: serde.serialize if serde.serialize.is_registered(kind) else None,
-        lambda key: (
-            (lambda value: serde.serialize_field(key, value))
-            if serde.has_field_serde(key)
-            else None
-        ),
-    )
-]
-"""Another host adds its own. They are global, as the serializers are."""
+registries: list[Registry] = []
+"""The registries of the hosts other than `burr_core`. They are global, as the serializers are."""
 
 
-def by_type(value: Any) -> Any:
-    """The value as a checkpoint would hold it, or OPAQUE."""
+def other_hosts_serializer(cls: type) -> Serializer | None:
+    """Return the serializer that another host has for this class, if one has."""
     for registry in registries:
-        if (serialize := registry.for_type(type(value))) is not None:
-            return _form(serialize, value)
-    return OPAQUE
-
-
-def field_serializer(key: str) -> Serializer | None:
-    """The function that gives this key's value as a checkpoint would hold it, or OPAQUE."""
-    for registry in registries:
-        if (serialize := registry.for_field(key)) is not None:
-            return lambda value: _form(serialize, value)
+        serializer = registry.for_type(cls)
+        if serializer is not None:
+            return serializer
     return None
 
 
-def _form(serialize: Serializer, value: Any) -> Any:
-    try:
-        data = serialize(value)
-    except Exception:  # it may need the persister's options
-        return OPAQUE
-    if type(data) is dict and data.get(serde.KEY) == "pickle":  # redaction cannot see into one
-        crc = zlib.crc32(str(data["value"]).encode())
-        return Summary(f"<{type(value).__name__[:64]} pickled, crc32 {crc:08x}>")
-    return data if data is None or type(data) in (dict, list, str, int, float, bool) else OPAQUE
+def field_serializer(key: str) -> Serializer | None:
+    """Return a function that shows a key's value as its own serializer stores it, if it has one."""
+    if serde.has_field_serde(key):
+        return functools.partial(show_serialized, functools.partial(serde.serialize_field, key))
+    for registry in registries:
+        serializer = registry.for_field(key)
+        if serializer is not None:
+            return functools.partial(show_serialized, serializer)
+    return None

@@ -7,13 +7,13 @@ from typing import Any
 
 from burr_core import serde
 from burr_core.serde.plain import as_plain
+from burr_core.serde.type_names import DEFAULT, UNKNOWN
 from burr_otel.export_rules import Settings
 from burr_otel.history.gaps import REDACTIONS, Cause, Gap, GapKind
 from burr_otel.history.live_values import Classes
 from burr_otel.history.patches import is_excluded
 from burr_otel.history.recorded_values import ABSENT, Known, Value, texts_in
 from burr_otel.notation.text import dumps
-from burr_otel.notation.types import UNKNOWN
 from burr_otel.replay.privacy import Privacy
 from burr_otel.values import exported, hiding_copies, redacted, shown
 
@@ -67,6 +67,10 @@ class CaseValues:
         if not whole.is_whole or f"{UNKNOWN} private" in whole.types.values():
             gap = Gap.of_key(GapKind.KEY_UNKNOWN, key, cause=Cause.PRIVATE_FIELD)
             return Value(key, safe.plain, {}, {"": gap})
+        if DEFAULT in whole.types.values():  # The stored form has the private default itself.
+            return Value(key, safe.plain, safe.types).with_unknown_types_as_gaps(
+                GapKind.KEY_UNKNOWN
+            )
         is_plain = type(value.plain) is not dict and serde.KEY not in dumps(value.plain)
         return Value(key, value.plain, {} if is_plain else value.types)
 

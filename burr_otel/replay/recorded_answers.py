@@ -10,6 +10,7 @@ from typing import Any
 
 from burr_core import ApplicationContext
 from burr_core.errors import SerdeError
+from burr_core.serde.type_names import UNKNOWN
 from burr_core.state.copying import own_copy
 from burr_core.visibility.external import name_of
 from burr_otel.history.gaps import Cause, Gap, GapKind
@@ -18,7 +19,7 @@ from burr_otel.history.patches import is_excluded
 from burr_otel.history.recorded_errors import rebuilt_error
 from burr_otel.history.recorded_values import texts_in
 from burr_otel.history.unknown_values import Inexact, NotKnown, shows_unknown_value
-from burr_otel.notation.types import UNKNOWN, ungrouped
+from burr_otel.notation.types import ungrouped
 from burr_otel.replay import matchers
 from burr_otel.replay.verdicts import Difference
 from burr_otel.values import shown_arguments

@@ -9,6 +9,7 @@ from typing import Any
 
 from burr_core import serde
 from burr_core.errors import SerdeError
+from burr_core.serde.type_names import UNKNOWN, TypeName
 from burr_core.state import is_reserved
 from burr_core.state.copying import own_copy
 from burr_core.visibility.external import ExternalCallRefused, standing_in
@@ -18,7 +19,6 @@ from burr_otel.history.recorded_values import ABSENT, Value
 from burr_otel.history.recordings import Recording
 from burr_otel.history.unknown_values import Inexact, NotKnown, UnknownValue, shows_unknown_value
 from burr_otel.notation.text import dumps, pointer_step
-from burr_otel.notation.types import UNKNOWN, TypeName
 from burr_otel.replay import matchers
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.guard import Guard, stop_behind
@@ -214,10 +214,11 @@ class _Comparison:
             and today == value.as_recorded
             and matchers.may_be(value.plain, today.plain)
         ):
-            self.gaps += value.gaps.values()
+            self.gaps += value.incomparable_places().values()
             return
         recorded, prefix = self._viewed(value), pointer_step(key)
-        gaps = {prefix + at + "/": gap for at, gap in (value.gaps if value else {}).items()}
+        places = value.incomparable_places() if value else {}
+        gaps = {prefix + at + "/": gap for at, gap in places.items()}
         self.gaps += gaps.values()
         if prefix + "/" in gaps:
             return

@@ -8,8 +8,10 @@ import pytest
 
 from burr_core import State, serde
 from burr_core.persistence import SQLitePersister
+from burr_core.serde.placeholders import MAX_NODES, OPAQUE
 from burr_core.state.copying import own_copy
-from burr_core.state.diff import MAX_DEPTH, MAX_NODES, OPAQUE, Opaque, Shadow
+from burr_core.state.diff import MAX_DEPTH, ChangeTracker
+from burr_core.state.mirror import Opaque
 from tests.core.conformance import ready, save
 from tests.fixtures.stored import Colour
 
@@ -90,9 +92,9 @@ def test_a_compact_save_sees_an_edit_in_place_from_each_to_each(family, is_loade
 
 
 def test_equal_floats_that_are_other_objects_are_no_change():
-    shadow, vectors = Shadow(repr, exact=True), [vector(-0.0), vector(NAN), vector(0.0)]
-    shadow.update({"vectors": vectors})
-    assert shadow.update({"vectors": json.loads(json.dumps(vectors))}) == []
+    tracker, vectors = ChangeTracker(repr, exact=True), [vector(-0.0), vector(NAN), vector(0.0)]
+    tracker.update({"vectors": vectors})
+    assert tracker.update({"vectors": json.loads(json.dumps(vectors))}) == []
 
 
 @pytest.mark.parametrize(
@@ -111,11 +113,11 @@ def test_a_copy_shares_no_container(copied):
 
 @pytest.mark.parametrize(("before", "after"), [(1, True), (1, 1.0), (0.0, -0.0), ("a", "b")])
 def test_a_span_sees_an_edit_in_place(before, after):
-    shadow = Shadow(lambda value: OPAQUE)
+    tracker = ChangeTracker(lambda value: OPAQUE)
     values = {"history": history({"n": before}), "items": ["a", None, before]}
-    shadow.update(values)
+    tracker.update(values)
     values["history"][-1]["n"] = values["items"][-1] = after
-    assert [change.path for change in shadow.update(values)] == [("history", 8, "n"), ("items", 2)]
+    assert [change.path for change in tracker.update(values)] == [("history", 8, "n"), ("items", 2)]
 
 
 def test_a_history_counts_toward_the_limits():
@@ -123,10 +125,10 @@ def test_a_history_counts_toward_the_limits():
     for _ in range(MAX_DEPTH - 1):
         nested = [nested]
     large = [{"a": "x", "b": "y"}] * (MAX_NODES // 3 + 1)
-    shadow = Shadow(lambda value: OPAQUE)
-    shadow.update({"nested": nested, "large": large, "fits": large[1:]})
-    innermost = shadow.mirror_of("nested")
+    tracker = ChangeTracker(lambda value: OPAQUE)
+    tracker.update({"nested": nested, "large": large, "fits": large[1:]})
+    innermost = tracker.mirror_of("nested")
     while type(innermost) is list:
         innermost = innermost[0]
-    assert type(innermost) is type(shadow.mirror_of("large")) is Opaque
-    assert shadow.mirror_of("fits") == large[1:]
+    assert type(innermost) is type(tracker.mirror_of("large")) is Opaque
+    assert tracker.mirror_of("fits") == large[1:]

@@ -12,7 +12,7 @@ from opentelemetry.trace import NoOpTracerProvider
 
 from burr_core import action
 from burr_core.persistence import InMemoryPersister
-from burr_core.state.diff import Shadow
+from burr_core.state.diff import ChangeTracker
 from burr_otel import LineageSampler, OTelHook, StepAttributesProcessor, faults
 from burr_otel.payload.content import Content
 from tests.core.maps import Squares, start
@@ -20,7 +20,7 @@ from tests.otel.captured import capturing
 from tests.support import MODES, apply_span, chain, count, looping, patch_of, raises, steps
 
 
-@pytest.mark.parametrize(("owner", "method"), [(Shadow, "update"), (Content, "attributes")])
+@pytest.mark.parametrize(("owner", "method"), [(ChangeTracker, "update"), (Content, "attributes")])
 def test_a_fault_is_logged_once_and_spares_the_app(mode, monkeypatch, caplog, owner, method):
     spans = capturing()
     work = mode.action(lambda state: state.increment(n=1), writes=["n"])
@@ -36,7 +36,7 @@ def test_a_fault_is_logged_once_and_spares_the_app(mode, monkeypatch, caplog, ow
 
 
 def test_the_fixture_raises_faults(burr_spans, monkeypatch):
-    monkeypatch.setattr(Shadow, "update", raises(RuntimeError("bug")))
+    monkeypatch.setattr(ChangeTracker, "update", raises(RuntimeError("bug")))
     with pytest.raises(RuntimeError, match="bug"):
         looping(hooks=[OTelHook()]).build().step()
 
@@ -45,7 +45,7 @@ def test_no_diff_work_without_a_recording_span_and_the_next_diff_is_right(monkey
     spans, unsampled = capturing(ParentBased(ALWAYS_ON)), capturing(ALWAYS_OFF)
     app = steps(looping(hooks=[spans.hook()]).build(), 1)
     with monkeypatch.context() as patch:
-        patch.setattr(Shadow, "update", raises(AssertionError()))
+        patch.setattr(ChangeTracker, "update", raises(AssertionError()))
         looping(hooks=[OTelHook(tracer_provider=NoOpTracerProvider())]).build().step()
         with unsampled.tracer.start_as_current_span("request"):
             steps(app, 2)

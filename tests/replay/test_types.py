@@ -59,6 +59,11 @@ class Text(str):
     pass
 
 
+def labelled(text):
+    text.language = "en"
+    return text
+
+
 EXACT = [
     (1, [2, (3,)]),
     {1, 2},
@@ -78,6 +83,10 @@ EXACT = [
     fractions.Fraction(1, 3),
     uuid.UUID(int=7),
     pathlib.Path("a/b"),
+    Text("a"),
+    {(1, 2): 3},
+    {1: "a", "b": 2},
+    numpy.array([1.0], "float32"),
     Colour.RED,
     Point((1, 2)),
     Pair(1, (2,)),
@@ -86,12 +95,12 @@ EXACT = [
 ]
 INEXACT = [
     threading.Lock(),
-    Text("a"),
-    {(1, 2): 3},
-    {1: "a", "b": 2},
+    labelled(Text("a")),
+    {("a, b", "c"): 3},
+    {1: "a", "2": 2},
     Login(hint="a"),
-    numpy.array([1.0], "float32"),
-    bytes(1000),
+    numpy.zeros(2, [("x", "float32")]),
+    bytes(100_000),
     collections.defaultdict(lambda: 1),
 ]
 
@@ -134,13 +143,6 @@ def test_a_change_of_type_alone_is_followed():
     assert seen[:7] == seen[7:]
 
 
-def shape(value):
-    """Tells types apart, and not the order of keys, which spans do not keep."""
-    if type(value) is dict:
-        return sorted((key, repr(shape(item))) for key, item in value.items())
-    return [*map(shape, value)] if type(value) is list else repr(value)
-
-
 TYPED = trees(st.sampled_from([1, "red", "2026-03-01", [1, [2, [3]]], *EXACT[:5], *EXACT[-5:]]))
 
 
@@ -154,7 +156,7 @@ def test_types_follow_any_edits_in_place(data):
 
     @action(["kept", "n"], ["kept", "n"])
     def work(state):
-        seen.append(shape(state["kept"]))
+        seen.append(repr(state["kept"]))
         return state.update(kept=copy.deepcopy(states[state["n"]])).increment(n=1)
 
     assert again(work, record(work, {"kept": {}, "n": 0}, times=4)) == ["same"] * 4

@@ -1,1 +1,1 @@
-"""Codecs for the values of optional libraries."""
+"""The codecs for the values of optional libraries. Each module is imported on first need."""

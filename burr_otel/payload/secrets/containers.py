@@ -21,7 +21,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from burr_core.state.diff import Viewed
+from burr_core.state.mirror import Viewed
 from burr_otel.payload.secrets.assignments import is_value_of
 from burr_otel.payload.secrets.names import Grade, words_of
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from burr_core.state.diff import OPAQUE, Shadow
+from burr_core.serde.placeholders import OPAQUE
+from burr_core.state.diff import ChangeTracker
 from burr_otel.notation.splices import find_splices
 
 _SHORTEST_SHARED = 48
@@ -24,7 +25,7 @@ class Values:
         self._texts: list[Any] = []
         self._values: dict[str, int] = {}
         self._patches: list[list[Any]] = []
-        self._shadow = Shadow(lambda value: OPAQUE, exact=True)
+        self._tracker = ChangeTracker(lambda value: OPAQUE, exact=True)
 
     def add(self, value: Any) -> int:
         """Its number."""
@@ -33,7 +34,7 @@ class Values:
     def add_state(self, state: dict[str, Any]) -> int:
         """Its number. Add a line's states in order, so that the patches are small."""
         patch = []
-        for change in self._shadow.update(state):
+        for change in self._tracker.update(state):
             if change.op != "order":
                 path = [f".{key}" if type(key) is str else key for key in change.path]
                 patch.append([change.op, path, self._packed(change.live, change.old)])
