@@ -107,8 +107,13 @@ def changed_values_text(operation: Operation, limit: int = 160) -> str:
     """Return an operation's old and new values on one line, without its path."""
     if edit := _edit_text(operation, limit):
         return _dumps(edit)[1:-1]
-    parts = ("old", "preview" if "preview" in operation else "value")  # its start beats a checksum
-    return " → ".join(value_text(operation[part], limit) for part in parts if part in operation)
+    new = "preview" if "preview" in operation else "value"  # The start says more than a checksum.
+    sides = []
+    for value_key, type_key in (("old", "old_type"), (new, "type")):
+        if value_key in operation:
+            type_note = f" ({operation[type_key]})" if type_key in operation else ""
+            sides.append(value_text(operation[value_key], limit) + type_note)
+    return " → ".join(sides)
 
 
 def duration(seconds: float) -> str:

@@ -7,13 +7,14 @@ import re
 import socket
 import sys
 import time
+from decimal import Decimal
 
 import httpx
 import pytest
 
 from burr_otel.setup.file_exporter import encode
 from tests.cli.family import play
-from tests.otel.captured import capturing
+from tests.otel.captured import capturing, through
 from tests.support import run
 from tests.viewer import odd_apps
 from tests.viewer.serving import help_desk, viewer
@@ -175,6 +176,15 @@ def test_it_waits_for_a_file_follows_it_and_outlives_it(tmp_path, options):
         while "No such file" in (answer := once(url, "second")).text:
             time.sleep(0.1)
         assert answer.status_code == 200
+
+
+def test_a_change_of_type_names_both_types(tmp_path):
+    through(spans := capturing(), {"price": "1.10"}, state={"price": Decimal("1.10")})
+    (tmp_path / "burr-traces.jsonl").write_text(json.dumps(encode(spans.finished)) + "\n")
+    with viewer(tmp_path) as address:
+        link = re.search(r'class="name" href="(.*?)"', once(address.printed, "app").text)[1]
+        page = re.sub("</?bdi>", "", get(address + html.unescape(link)).text)
+    assert "old (Decimal)" in page and "new (str)" in page
 
 
 def test_a_port_that_is_taken(ask):
