@@ -11,7 +11,8 @@ from burr_otel.history.apps import App, Step
 from burr_otel.history.gap_messages import describe
 from burr_otel.history.gaps import REDACTIONS, Cause, Gap, GapKind
 from burr_otel.history.patches import Operation, flaws, is_exact
-from burr_otel.history.state_builder import StateBuilder, builder_after
+from burr_otel.history.state_builder import StateBuilder
+from burr_otel.history.typed_state_builder import TypeTrackingBuilder
 
 
 def folded(text: str) -> bytes:
@@ -20,14 +21,16 @@ def folded(text: str) -> bytes:
     return plain.encode(errors="backslashreplace")
 
 
-def own_states(app: App) -> Iterator[tuple[Step, StateBuilder, list[Operation]]]:
+def own_states(
+    app: App, builder_class: type[StateBuilder] = StateBuilder
+) -> Iterator[tuple[Step, StateBuilder, list[Operation]]]:
     """The state before and after each of the app's own steps, with the operations that led there.
 
     The builder is one object, which moves on.
     """
     pending = dict.fromkeys(app.steps)
     while pending:
-        builder = StateBuilder()
+        builder = builder_class()
         for step in next(reversed(pending)).line():
             for operations in builder.stages(step):
                 if step in pending:
@@ -36,7 +39,10 @@ def own_states(app: App) -> Iterator[tuple[Step, StateBuilder, list[Operation]]]
 
 
 def _last_state(app: App) -> Any:
-    return builder_after(app.line() if app.steps else ()).known().as_data()
+    builder = TypeTrackingBuilder()
+    for step in app.line() if app.steps else ():
+        builder.advance(step)
+    return builder.known().as_data()
 
 
 def _steps(app: App) -> Any:

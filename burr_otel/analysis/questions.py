@@ -9,10 +9,13 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from burr_core import Condition, State, safe_expr
-from burr_otel.history.gaps import Gap, GapKind
+from burr_core.serde.type_names import DEFAULT
+from burr_otel.analysis.shown_numbers import as_number
+from burr_otel.history.gaps import Cause, Gap, GapKind
 from burr_otel.history.patches import Path, is_excluded
 from burr_otel.history.state_builder import KnownState
 from burr_otel.history.unknown_values import NotKnown, UnknownValue
+from burr_otel.notation.trees import path_as_pointer
 
 
 class Truth(enum.IntEnum):
@@ -105,16 +108,22 @@ def _top_level(state: KnownState, key: str) -> Any:
     gaps = state.gaps.get(key, {})
     if gap := gaps.get((key,)) or (key not in state.values and state.lacks_keys):
         raise NotKnown(gap)
-    return _usable(_guarded(state.values[key], (key,), gaps))
+    return _usable(_guarded(state.values[key], (key,), gaps, state.types))
 
 
-def _guarded(value: Any, place: Path, gaps: Mapping[Path, Gap]) -> Any:
+def _guarded(value: Any, place: Path, gaps: Mapping[Path, Gap], types: Mapping[str, str]) -> Any:
     if place in gaps:
         return UnknownValue(gaps[place])
     if type(value) is dict:
-        return _Record({key: _guarded(v, (*place, key), gaps) for key, v in value.items()})
+        return _Record({key: _guarded(v, (*place, key), gaps, types) for key, v in value.items()})
     if type(value) is list:
-        return _List(_guarded(item, (*place, n), gaps) for n, item in enumerate(value))
+        return _List(_guarded(item, (*place, n), gaps, types) for n, item in enumerate(value))
     if type(value) is str and is_excluded(value):
         return UnknownValue(Gap.of_key(GapKind.KEY_EXCLUDED, str(place[0])))
+    if type(value) is str and types:
+        type_name = types.get(path_as_pointer(place))
+        if type_name == DEFAULT:  # Only the class knows this private value.
+            gap = Gap.of_key(GapKind.KEY_UNKNOWN, str(place[0]), cause=Cause.PRIVATE_FIELD)
+            return UnknownValue(gap)
+        return as_number(value, type_name)
     return value

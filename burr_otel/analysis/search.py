@@ -20,6 +20,7 @@ from burr_otel.history.history import History
 from burr_otel.history.patches import top_level_key
 from burr_otel.history.state_builder import KnownState
 from burr_otel.history.times import Moment, nanoseconds
+from burr_otel.history.typed_state_builder import TypeTrackingBuilder
 from burr_otel.reading.otlp import AppKey, TraceError
 
 Texts = str | Sequence[str] | None
@@ -207,7 +208,7 @@ def _in_last_states(found: Found, question: Question) -> dict[AppKey, Evaluation
 
 def _in_any_state(app: App, question: Question) -> Evaluation:
     evaluations: list[Evaluation] = []
-    for _, builder, operations in own_states(app):
+    for _, builder, operations in own_states(app, TypeTrackingBuilder):
         touched = {top_level_key(operation) for operation in operations} | builder.inexact_keys
         if not evaluations or builder.lacks_keys or touched & {None, *question.keys}:
             evaluations.append(question.ask(builder.known()))
