@@ -17,7 +17,7 @@ import jsonpatch
 import burr_core
 from burr_core import ApplicationBuilder, action
 from burr_core.action import streaming_action
-from burr_core.persistence.threaded import ThreadedPersister
+from burr_core.persistence.async_wrapper import ThreadedPersister
 
 ROOT = Path(__file__).parent.parent
 

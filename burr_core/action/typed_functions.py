@@ -11,7 +11,13 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from burr_core.action.models import check_writes, from_state, part_of, to_values, validate_model
+from burr_core.action.pydantic_models import (
+    check_writes,
+    from_state,
+    part_of,
+    to_values,
+    validate_model,
+)
 from burr_core.state import State
 from burr_core.typing import ActionSchema
 

@@ -19,10 +19,10 @@ from burr_core.engine.plan import CONTRACT_LEVELS
 from burr_core.errors import BurrError
 from burr_core.graph import Graph, GraphBuilder, Retry, TransitionSpec
 from burr_core.lifecycle import LifecycleAdapter
+from burr_core.lifecycle.checkpoint_metadata import STAMP_KEY
 from burr_core.lifecycle.internal import LifecycleAdapterSet, check_adapter
-from burr_core.lifecycle.stamp import STAMP_KEY
 from burr_core.state import PRIOR_STEP, State, TypingSystem
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_core.types import Lineage, ParentPointer
 from burr_core.visibility.external import current_stand_in
 

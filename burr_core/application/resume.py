@@ -16,10 +16,10 @@ from burr_core.application.app import Background
 from burr_core.application.upgrade import Upgrade
 from burr_core.errors import ResumeError
 from burr_core.graph import Graph
-from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
+from burr_core.lifecycle.checkpoint_metadata import STAMP_KEY, Stamp
 from burr_core.serde.field_types import postponing_checks
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State, TypingSystem
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_core.types import Lineage, Origin, ParentPointer
 
 if TYPE_CHECKING:

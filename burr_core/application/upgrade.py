@@ -16,7 +16,7 @@ from burr_core.errors import ResumeError
 from burr_core.graph import Graph
 from burr_core.serde.field_types import converted_keys, finish_checks
 from burr_core.state import State, TypingSystem, is_reserved
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_core.types import Attempt
 
 

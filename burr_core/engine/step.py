@@ -36,7 +36,7 @@ from burr_core.lifecycle.internal import (
     update_keywords,
 )
 from burr_core.state import SEQUENCE_ID
-from burr_core.state.copying import copy_for_undo, own_copy
+from burr_core.state.copies import copy_for_undo, own_copy
 from burr_core.types import Attempt
 from burr_core.visibility.blocks import TracerFactory, running_step
 

@@ -12,7 +12,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from burr_core.action import Action, action, streaming_action
-from burr_core.action.models import ModelT, former_keys, from_state, part_of, to_values, with_lists
+from burr_core.action.pydantic_models import (
+    ModelT,
+    former_keys,
+    from_state,
+    part_of,
+    to_values,
+    with_lists,
+)
 from burr_core.graph import Graph
 from burr_core.state import State, TypingSystem
 from burr_core.typing import ActionSchema

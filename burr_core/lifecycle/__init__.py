@@ -28,6 +28,7 @@ from burr_core.lifecycle.base import (
     PreStartStreamHook,
     PreStartStreamHookAsync,
 )
+from burr_core.lifecycle.checkpoint_metadata import STAMP_KEY, Stamp
 from burr_core.lifecycle.default import StateAndResultsFullLogger
 from burr_core.lifecycle.events import (
     AppCreated,
@@ -47,7 +48,6 @@ from burr_core.lifecycle.events import (
     as_keywords,
 )
 from burr_core.lifecycle.internal import takes_dict, takes_event
-from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
 
 __all__ = [
     "STAMP_KEY",

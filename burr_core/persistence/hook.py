@@ -8,7 +8,7 @@ from typing import Any
 
 from burr_core.action import Action
 from burr_core.lifecycle import PostRunStepHook, PostRunStepHookAsync
-from burr_core.lifecycle.stamp import Stamp
+from burr_core.lifecycle.checkpoint_metadata import Stamp
 from burr_core.persistence.base import AsyncBaseStateSaver, BaseStateSaver
 from burr_core.state import State
 from burr_core.types import Attempt, Lineage, ParentPointer

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from burr_core.errors import CheckpointConflictError
-from burr_core.lifecycle.stamp import Stamp
+from burr_core.lifecycle.checkpoint_metadata import Stamp
+from burr_core.persistence.async_wrapper import ThreadedPersister
 from burr_core.persistence.base import (
     PersistedStateData,
     Status,
@@ -15,9 +16,8 @@ from burr_core.persistence.base import (
 )
 from burr_core.persistence.catalog import AppKey, AppSummary, CatalogPersister
 from burr_core.persistence.fork_safety import ForkSafe
-from burr_core.persistence.threaded import ThreadedPersister
 from burr_core.state import State
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_core.types import ParentPointer
 
 

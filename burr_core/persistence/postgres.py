@@ -20,10 +20,10 @@ from psycopg_pool import ConnectionPool
 
 from burr_core.errors import BurrError
 from burr_core.persistence import postgres_tables
+from burr_core.persistence.async_wrapper import AwaitablePersister, ThreadedPersister
 from burr_core.persistence.catalog import AppKey
 from burr_core.persistence.sql import SQLPersister
 from burr_core.persistence.tables import TABLE_SUFFIXES, Execute, Session, TableSet
-from burr_core.persistence.threaded import AwaitablePersister, ThreadedPersister
 
 __all__ = ["AsyncPostgreSQLPersister", "PostgreSQLPersister"]
 

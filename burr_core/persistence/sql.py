@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from burr_core.errors import BurrError, CheckpointConflictError, CorruptCheckpointError
-from burr_core.lifecycle.stamp import STAMP_KEY, Stamp
+from burr_core.lifecycle.checkpoint_metadata import STAMP_KEY, Stamp
 from burr_core.log import logger
 from burr_core.persistence import compact, jsonb, rows
 from burr_core.persistence.base import PersistedStateData, Status, check_keep_last, id_as_text

@@ -12,10 +12,10 @@ from typing import Any, ClassVar
 from urllib.parse import unquote, urlsplit
 
 from burr_core.log import logger
+from burr_core.persistence.async_wrapper import AwaitablePersister, ThreadedPersister
 from burr_core.persistence.catalog import AppKey
 from burr_core.persistence.sql import SQLPersister
 from burr_core.persistence.tables import TABLE_SUFFIXES, Execute, TableSet, quote_identifier
-from burr_core.persistence.threaded import AwaitablePersister, ThreadedPersister
 
 # At SQLite's default size, the write-ahead log would be large compared with a compact table.
 _COMPACT_WAL_PAGES = 64

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from burr_core.errors import SerdeError
 from burr_core.serde import registered
 from burr_core.serde.codec import KEY
-from burr_core.serde.flat import cells_of, flat_copy, is_table, keys_of
+from burr_core.serde.flat_lists import cells_of, flat_copy, is_table, keys_of
 from burr_core.serde.lookup import codec_for_tag
 from burr_core.serde.registered import RegisteredCodec, UserSerializer, codec_for
 

@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 
 from burr_core.errors import SerdeError
 from burr_core.serde.attributes import set_attributes
-from burr_core.serde.evolving import pydantic_fields, warn_once
 from burr_core.serde.fields import parts_of_value
+from burr_core.serde.record_fields import pydantic_fields, warn_once
 
 _CHECKSUM_LENGTH = 4
 _SCALARS = str, int, float, bool

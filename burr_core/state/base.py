@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from burr_core import serde
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_core.state.deltas import (
     AppendFields,
     DeleteField,

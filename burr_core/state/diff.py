@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sized
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
-from burr_core.serde.flat import flat_copy, is_table, keys_of
+from burr_core.serde.flat_lists import flat_copy, is_table, keys_of
 from burr_core.serde.placeholders import MAX_NODES, OPAQUE
 from burr_core.state.alignment import (
     MAX_EDITS,

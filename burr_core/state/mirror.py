@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from operator import is_
 from typing import Any, Literal
 
-from burr_core.serde.flat import cells_of, is_table, keys_of
+from burr_core.serde.flat_lists import cells_of, is_table, keys_of
 from burr_core.serde.placeholders import OPAQUE, Summary
 
 SCALARS = frozenset({str, Summary, int, float, bool, type(None)})

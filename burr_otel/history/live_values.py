@@ -13,8 +13,8 @@ from typing import Any
 
 from burr_core import serde
 from burr_core.errors import SerdeError
+from burr_core.serde.class_names import ClassNotLoadedError, loaded_class
 from burr_core.serde.lookup import built_in_codec, codec_for_kind
-from burr_core.serde.naming import ClassNotLoadedError, loaded_class
 from burr_core.serde.type_names import FIELD, STORED, TypeName
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.unknown_values import Inexact, UnknownValue

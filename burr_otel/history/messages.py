@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_otel.history.apps import App, Step
 from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.gaps import Gap

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from burr_core.errors import SerdeError
+from burr_core.serde.class_names import loaded_class
 from burr_core.serde.codecs.exceptions import make_error
-from burr_core.serde.naming import loaded_class
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.unknown_values import UnknownValue
 

@@ -7,7 +7,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_otel import names
 from burr_otel.history.gaps import Cause, Gap, GapKind, StepRef
 from burr_otel.history.patches import (

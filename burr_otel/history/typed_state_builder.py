@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from burr_core.serde.type_names import UNKNOWN
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_otel import names
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.patches import Operation, Path, Recorded, is_excluded, top_level_key

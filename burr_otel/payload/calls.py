@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from burr_core.serde.class_names import class_name_for_spans
 from burr_core.serde.codecs.exceptions import arguments_of
-from burr_core.serde.naming import class_name_for_spans
 from burr_core.serde.placeholders import Summary
 from burr_core.serde.type_names import UNKNOWN
 from burr_otel.notation import references

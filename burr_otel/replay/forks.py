@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from burr_core import ApplicationBuilder, State
 from burr_core.errors import StepLimitError
 from burr_core.state import is_reserved
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_otel import OTelHook, names
 from burr_otel.analysis.suggestions import nearest
 from burr_otel.history.apps import App, Step, Turn

@@ -11,7 +11,7 @@ from typing import Any
 from burr_core import ApplicationContext
 from burr_core.errors import SerdeError
 from burr_core.serde.type_names import UNKNOWN
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_core.visibility.external import name_of
 from burr_otel.history.gaps import Cause, Gap, GapKind
 from burr_otel.history.live_values import Classes, classes_in, hints_of, rebuilt

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_otel import names
 from burr_otel.history.apps import Step, Turn
 from burr_otel.history.gaps import Gap, GapKind

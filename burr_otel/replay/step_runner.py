@@ -11,7 +11,7 @@ from burr_core import serde
 from burr_core.errors import SerdeError
 from burr_core.serde.type_names import UNKNOWN, TypeName
 from burr_core.state import is_reserved
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_core.visibility.external import ExternalCallRefused, standing_in
 from burr_otel.analysis.compare import differences
 from burr_otel.history.gaps import Gap, GapKind

@@ -9,7 +9,7 @@ import pytest
 from burr_core import State, serde
 from burr_core.persistence import SQLitePersister
 from burr_core.serde.placeholders import MAX_NODES, OPAQUE
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_core.state.diff import MAX_DEPTH, ChangeTracker
 from burr_core.state.mirror import Opaque
 from tests.core.conformance import ready, save

@@ -18,7 +18,7 @@ from burr_core.errors import BurrError, ContractError, ErrorStandIn
 from burr_core.lifecycle.default import SlowDownHook, StateAndResultsFullLogger
 from burr_core.parallelism import map_reduce_action
 from burr_otel import OTelHook
-from burr_otel.hosts.apache import cautions
+from burr_otel.hosts.apache import setup_warnings
 from tests.fixtures.stored_records import Declined
 from tests.hosts import APACHE
 from tests.support import ROOT, count, looping, raises, steps
@@ -54,8 +54,8 @@ def test_apache_burr_loading_from_a_tracker_that_nothing_writes_to(tmp_path, cap
     ("version", "is_old"), [("0.38.0", True), ("0.39.1", False), ("1.0rc1", False)]
 )
 def test_an_old_apache_burr_is_warned_of(monkeypatch, caplog, version, is_old):
-    assert cautions.installed_version() == "0.43.0" and "0.39.1" in GUIDE
-    monkeypatch.setattr(cautions, "installed_version", lambda: version)
+    assert setup_warnings.installed_version() == "0.43.0" and "0.39.1" in GUIDE
+    monkeypatch.setattr(setup_warnings, "installed_version", lambda: version)
     looping(burr.core.Result(), host=APACHE, hooks=[OTelHook()]).build()
     assert ("older than 0.39.1" in caplog.text) == is_old
 

@@ -5,7 +5,7 @@ import pytest
 
 from burr_core import State, serde
 from burr_core.state import AppendFields, SetFields
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from tests.fixtures.stored import Animal, Owner
 
 

@@ -13,7 +13,7 @@ from burr_core import action, serde
 from burr_core.serde.lookup import all_codecs, built_in_codec
 from burr_core.serde.placeholders import OPAQUE
 from burr_core.serde.plain import as_plain
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_core.visibility import trace
 from burr_otel import OTelHook
 from burr_otel.analysis import History, state_at

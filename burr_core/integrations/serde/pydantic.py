@@ -21,6 +21,7 @@ from burr_core.serde.attributes import (
     serialize_where_possible,
     set_attributes,
 )
+from burr_core.serde.class_names import class_name, class_name_for_spans, loaded_class
 from burr_core.serde.codec import (
     KEY,
     Codec,
@@ -33,11 +34,10 @@ from burr_core.serde.codec import (
     tagged,
 )
 from burr_core.serde.dispatch import deserialize, serialize
-from burr_core.serde.evolving import match_fields, pydantic_fields
 from burr_core.serde.field_types import annotation_checksums, check_field_types
-from burr_core.serde.naming import class_name, class_name_for_spans, loaded_class
 from burr_core.serde.placeholders import OPAQUE
 from burr_core.serde.private_fields import with_private_defaults, without_private_values
+from burr_core.serde.record_fields import match_fields, pydantic_fields
 from burr_core.serde.type_names import PRIVATE, TypeName, unknown_type
 
 # Model clients do not validate their replies, and their classes change with each release.

@@ -8,8 +8,8 @@ import operator
 from typing import Any
 
 from burr_core.errors import SerdeError
+from burr_core.serde.class_names import class_name, class_name_for_spans, loaded_class
 from burr_core.serde.codec import Codec, FindClass, Options, Shape, Stored, tagged
-from burr_core.serde.naming import class_name, class_name_for_spans, loaded_class
 from burr_core.serde.type_names import TypeName
 
 

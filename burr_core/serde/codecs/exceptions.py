@@ -20,10 +20,10 @@ from burr_core.serde.attributes import (
     serialize_where_possible,
     set_attributes,
 )
+from burr_core.serde.class_names import class_name, class_name_for_spans, loaded_class
 from burr_core.serde.codec import Codec, Convert, FindClass, Options, Shape, Stored, tagged
 from burr_core.serde.codecs.records import RECORD_CODEC, has_declared_fields
 from burr_core.serde.dispatch import deserialize, serialize
-from burr_core.serde.naming import class_name, class_name_for_spans, loaded_class
 from burr_core.serde.type_names import TypeName, unknown_type
 
 _MAX_GROUP_DEPTH = 8

@@ -13,6 +13,7 @@ from typing import Any
 
 from burr_core.errors import SerdeError
 from burr_core.serde.attributes import data_attributes_of, set_attributes
+from burr_core.serde.class_names import class_name, class_name_for_spans, loaded_class
 from burr_core.serde.codec import (
     Codec,
     Convert,
@@ -26,7 +27,6 @@ from burr_core.serde.codec import (
 from burr_core.serde.codecs.keys import key_types, with_original_keys
 from burr_core.serde.dispatch import deserialize, serialize
 from burr_core.serde.lookup import built_in_codec
-from burr_core.serde.naming import class_name, class_name_for_spans, loaded_class
 from burr_core.serde.type_names import TypeName, unknown_type
 
 # These are two of the flags in a class's `__flags__`.

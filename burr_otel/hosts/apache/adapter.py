@@ -21,7 +21,7 @@ from typing import Any
 from burr_core import State, lifecycle
 from burr_core.lifecycle import as_keywords
 from burr_otel import faults
-from burr_otel.hosts.apache import call_stack, cautions, checkpoints, serde
+from burr_otel.hosts.apache import call_stack, checkpoints, serde, setup_warnings
 from burr_otel.hosts.apache.open_call import OpenCall, read_call_arguments
 from burr_otel.hosts.apache.routes import Routes
 from burr_otel.hosts.core import TracingHook, find_run_span, find_step_span, find_traced_app
@@ -73,7 +73,7 @@ def attach(hook: TracingHook, details: dict[str, Any]) -> None:
         hook: The hook that the adapter passes the events to.
         details: The keyword arguments that Apache Burr gave to `post_application_create`.
     """
-    cautions.warn_if_version_is_old()
+    setup_warnings.warn_if_version_is_old()
     # Apache Burr does not pass the app to its hooks, so it is taken from `Application.__init__`.
     constructor_locals = call_stack.caller_locals("adapter_set") or {}
     app: Any = constructor_locals.get("self")
@@ -90,7 +90,7 @@ def attach(hook: TracingHook, details: dict[str, Any]) -> None:
         return
     if serde.REGISTRY not in stored.registries:
         stored.registries.append(serde.REGISTRY)
-    cautions.warn_if_tracker_is_not_written(app, hook_set.adapters)
+    setup_warnings.warn_if_tracker_is_not_written(app, hook_set.adapters)
     adapter = Adapter(hook, app, details)
     for method in _CALLED_FIRST:
         hook_set.sync_hooks.setdefault(method, []).insert(0, _AdapterProxy(adapter))

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from burr_core.lifecycle import STAMP_KEY, AppInfo, Stamp
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
-from burr_core.state.copying import own_copy
+from burr_core.state.copies import own_copy
 from burr_core.types import Lineage, Origin, ParentPointer
 from burr_otel import faults
 from burr_otel.recorder import links

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 
 from burr_otel.payload.secrets.names import Grade, NameInText
-from burr_otel.payload.secrets.values import (
+from burr_otel.payload.secrets.text_values import (
     TextRange,
     is_no_secret,
     is_quoted,

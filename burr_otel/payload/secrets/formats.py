@@ -11,7 +11,7 @@ import string
 from collections.abc import Iterator
 
 from burr_otel.payload.secrets.names import Grade
-from burr_otel.payload.secrets.values import (
+from burr_otel.payload.secrets.text_values import (
     TextRange,
     is_no_secret,
     looks_chosen,

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 
 from burr_otel.payload.secrets import assignments, prose
 from burr_otel.payload.secrets.names import Grade, NameInText, grade_of
-from burr_otel.payload.secrets.values import TextRange
+from burr_otel.payload.secrets.text_values import TextRange
 
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
 _MAX_NAME_LENGTH = 64

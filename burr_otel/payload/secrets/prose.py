@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from burr_otel.payload.secrets.names import Grade, NameInText
 from burr_otel.payload.secrets.tables import secrets_in_column
-from burr_otel.payload.secrets.values import (
+from burr_otel.payload.secrets.text_values import (
     TextRange,
     is_quoted,
     looks_chosen,

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 
 from burr_otel.payload.secrets import formats
 from burr_otel.payload.secrets.named_secrets import find_named_secrets
-from burr_otel.payload.secrets.values import TextRange
+from burr_otel.payload.secrets.text_values import TextRange
 
 _Rule = Callable[[str, int], Iterator[TextRange]]
 """A function that takes the text and the index of a clue, and yields the secrets near it."""

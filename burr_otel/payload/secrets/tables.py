@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from burr_otel.payload.secrets.values import TextRange, is_no_secret
+from burr_otel.payload.secrets.text_values import TextRange, is_no_secret
 
 _MAX_HEADER_LENGTH = 1024
 # Each delimiter has a pattern that matches one cell. For the comma, the line ann,"a,b" has the

@@ -13,7 +13,7 @@ from typing import Any
 
 from burr_core.serde import has_field_serde
 from burr_core.serde.codec import Codec, CopyLevel
-from burr_core.serde.flat import flat_copy
+from burr_core.serde.flat_lists import flat_copy
 from burr_core.serde.registered import codec_for
 
 _IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes})

@@ -14,9 +14,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from burr_core.serde.codec import Shape
-from burr_core.serde.evolving import aliases_of
 from burr_core.serde.lookup import built_in_codec
-from burr_core.state.copying import own_copy
+from burr_core.serde.record_fields import aliases_of
+from burr_core.state.copies import own_copy
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
