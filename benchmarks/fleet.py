@@ -11,7 +11,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from benchmarks.harness import report, spans_of
 from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook
-from burr_otel.payload.settings import DEFAULT_MAX_BYTES
+from burr_otel.payload.redact.settings import DEFAULT_MAX_BYTES
 from examples.reference import agent
 from examples.reference.fleet import RETRY_WAIT, Fleet, run_fleet
 from examples.reference.measure import bytes_written, states

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from benchmarks.harness import medians, report, timed
-from burr_otel.payload.redact import Redactor
+from burr_otel.payload.redact.redactor import Redactor
 from examples.reference.corpus import passage
 from tests import corpora
 

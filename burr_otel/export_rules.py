@@ -8,9 +8,9 @@ from typing import Any
 
 from burr_otel.hook import OTelHook
 from burr_otel.notation.markers import HIDDEN
-from burr_otel.payload.redact import Redactor
-from burr_otel.payload.settings import Settings as Settings
-from burr_otel.payload.stored_rules import rules_in
+from burr_otel.payload.redact.redactor import Redactor
+from burr_otel.payload.redact.settings import Settings as Settings
+from burr_otel.payload.redact.stored_rules import rules_in
 
 
 def combined_rules(

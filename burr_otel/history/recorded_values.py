@@ -14,7 +14,7 @@ from burr_otel.history.unknown_values import Inexact, UnknownValue
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import Types
-from burr_otel.values import Shown, shown
+from burr_otel.shown_values import Shown, shown
 
 ABSENT: Any = object()
 """The `plain` of a key whose value is not known at all."""

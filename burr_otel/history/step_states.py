@@ -13,7 +13,7 @@ from burr_otel.history.apps import App, Step
 from burr_otel.history.patches import top_level_key
 from burr_otel.history.recorded_values import Known, Value
 from burr_otel.history.typed_state_builder import TypedStateBuilder
-from burr_otel.values import stored_secrets
+from burr_otel.shown_values import stored_secrets
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store

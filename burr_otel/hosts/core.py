@@ -14,9 +14,9 @@ from opentelemetry.metrics import MeterProvider
 from burr_core import State, lifecycle
 from burr_core.lifecycle import takes_event
 from burr_otel import faults, names
-from burr_otel.payload.redact import RedactFunction
-from burr_otel.payload.settings import Settings, read_settings
-from burr_otel.payload.state import user_values
+from burr_otel.payload.redact.redactor import RedactFunction
+from burr_otel.payload.redact.settings import Settings, read_settings
+from burr_otel.payload.redact.state_follower import user_values
 from burr_otel.recorder import metrics
 from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.run import RunSpan

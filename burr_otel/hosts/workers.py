@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from burr_otel import faults
 from burr_otel.hosts.core import TracingHook
-from burr_otel.payload.redact import Redactor
+from burr_otel.payload.redact.redactor import Redactor
 from burr_otel.setup import configure
 
 _hooks_by_token: weakref.WeakValueDictionary[str, TracingHook] = weakref.WeakValueDictionary()

@@ -12,12 +12,12 @@ from opentelemetry.trace import Tracer
 from burr_core.graph import Choice
 from burr_core.lifecycle import AppCreated
 from burr_otel import names
-from burr_otel.payload.budget import Attributes, weigh
-from burr_otel.payload.copied_secrets import CopiedSecrets, stored_secrets
-from burr_otel.payload.document import Document
-from burr_otel.payload.settings import Settings
-from burr_otel.payload.state import StateFollower, private_keys
-from burr_otel.payload.stored_rules import ANNOTATION, as_annotation
+from burr_otel.payload.fit.budget import Attributes, weigh
+from burr_otel.payload.fit.documents import Document
+from burr_otel.payload.redact.copied_secrets import CopiedSecrets, stored_secrets
+from burr_otel.payload.redact.settings import Settings
+from burr_otel.payload.redact.state_follower import StateFollower, private_keys
+from burr_otel.payload.redact.stored_rules import ANNOTATION, as_annotation
 from burr_otel.recorder import links
 from burr_otel.recorder.identity import Identity
 from burr_otel.recorder.links import PreviousStep

@@ -10,9 +10,9 @@ from opentelemetry.context import Context
 
 from burr_core.lifecycle import AttributesLogged, BlockStarted
 from burr_otel import names
-from burr_otel.payload.budget import MAX_ATTRIBUTES, Attributes, weigh
-from burr_otel.payload.calls import Call, Calls
-from burr_otel.payload.content import Content
+from burr_otel.payload.fit.budget import MAX_ATTRIBUTES, Attributes, weigh
+from burr_otel.payload.fit.calls import Call, Calls
+from burr_otel.payload.fit.content import Content
 from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.open_span import INPUT, OUTPUT, OpenSpan
 

@@ -16,9 +16,9 @@ from burr_core.lifecycle import AppInfo
 from burr_core.types import Attempt
 from burr_otel import names
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
-from burr_otel.payload.budget import Attributes, leading
-from burr_otel.payload.document import Document, Verbatim
-from burr_otel.payload.settings import Settings
+from burr_otel.payload.fit.budget import Attributes, leading
+from burr_otel.payload.fit.documents import Document, Verbatim
+from burr_otel.payload.redact.settings import Settings
 from burr_otel.recorder.span_kinds import CHAIN
 
 # A class-based action has its code in one of these methods. The first that it defines is reported.

@@ -16,7 +16,7 @@ from opentelemetry.trace import Link, SpanContext
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from burr_otel import names
-from burr_otel.payload.budget import Attributes
+from burr_otel.payload.fit.budget import Attributes
 
 TRACEPARENT = "traceparent"
 WRONG_STATE = "burr_otel.wrong_state"

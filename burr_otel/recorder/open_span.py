@@ -13,12 +13,12 @@ from burr_core.visibility.external import current_stand_in
 from burr_otel import names
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.text import clip, size
-from burr_otel.payload.budget import Attributes, weigh
-from burr_otel.payload.content import Content
-from burr_otel.payload.errors import Failure
-from burr_otel.payload.glimpses import glimpse
-from burr_otel.payload.known_secrets import known_secrets
-from burr_otel.payload.settings import Settings
+from burr_otel.payload.fit.budget import Attributes, weigh
+from burr_otel.payload.fit.content import Content
+from burr_otel.payload.fit.errors import Failure
+from burr_otel.payload.fit.inputs_and_outputs import glimpse
+from burr_otel.payload.redact.known_secrets import known_secrets
+from burr_otel.payload.redact.settings import Settings
 from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.span_kinds import infer_span_kind
 

@@ -12,12 +12,12 @@ from opentelemetry.trace import NonRecordingSpan, Span, SpanContext
 
 from burr_core.lifecycle import CallEnded, CallStarted
 from burr_otel import names
-from burr_otel.payload.budget import Attributes, weigh
-from burr_otel.payload.content import Content
-from burr_otel.payload.glimpses import Output, rendered
-from burr_otel.payload.render import Renderer
+from burr_otel.payload.fit.budget import Attributes, weigh
+from burr_otel.payload.fit.content import Content
+from burr_otel.payload.fit.inputs_and_outputs import Output, rendered
+from burr_otel.payload.redact.renderer import Renderer
+from burr_otel.payload.redact.state_follower import user_values
 from burr_otel.payload.secrets.containers import conceal
-from burr_otel.payload.state import user_values
 from burr_otel.recorder import links
 from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.links import PreviousStep

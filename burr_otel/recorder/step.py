@@ -16,11 +16,11 @@ from opentelemetry.trace import SpanContext
 from burr_core.lifecycle import AttributesLogged, BlockEnded, BlockStarted, StepEnded, StepStarted
 from burr_core.visibility import ActionSpan
 from burr_otel import names
-from burr_otel.payload.budget import Attributes, weigh
-from burr_otel.payload.calls import Calls
-from burr_otel.payload.content import Content
-from burr_otel.payload.glimpses import Output, rendered
-from burr_otel.payload.state import user_values
+from burr_otel.payload.fit.budget import Attributes, weigh
+from burr_otel.payload.fit.calls import Calls
+from burr_otel.payload.fit.content import Content
+from burr_otel.payload.fit.inputs_and_outputs import Output, rendered
+from burr_otel.payload.redact.state_follower import user_values
 from burr_otel.recorder import links
 from burr_otel.recorder.block import BlockSpan
 from burr_otel.recorder.links import PreviousStep

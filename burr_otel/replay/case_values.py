@@ -15,7 +15,7 @@ from burr_otel.history.patches import is_excluded
 from burr_otel.history.recorded_values import ABSENT, Known, Value, texts_in
 from burr_otel.notation.text import dumps
 from burr_otel.replay.privacy import Privacy
-from burr_otel.values import exported, hiding_copies, redacted, shown
+from burr_otel.shown_values import exported, hiding_copies, redacted, shown
 
 _PRIVATE = REDACTIONS | {Cause.PRIVATE_FIELD}
 """The causes for which a value is hidden on purpose, so that a case must not show it either."""

@@ -25,7 +25,7 @@ from burr_otel.replay.case_values import CaseValues
 from burr_otel.replay.guard import Guard, unguarded
 from burr_otel.replay.privacy import Privacy
 from burr_otel.replay.verdicts import Verdict
-from burr_otel.values import hiding_copies, redacted, shown
+from burr_otel.shown_values import hiding_copies, redacted, shown
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store

@@ -10,7 +10,7 @@ from burr_otel import OTelHook
 from burr_otel.analysis.compare import differences
 from burr_otel.history.patches import Operation
 from burr_otel.notation import markers
-from burr_otel.values import redacted
+from burr_otel.shown_values import redacted
 
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]+")
 

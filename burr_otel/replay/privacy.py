@@ -16,7 +16,7 @@ from burr_otel.history.snapshots import state_at
 from burr_otel.notation.text import pointer_keys
 from burr_otel.replay.guard import unguarded
 from burr_otel.replay.verdicts import Difference
-from burr_otel.values import exported, hiding_copies
+from burr_otel.shown_values import exported, hiding_copies
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store

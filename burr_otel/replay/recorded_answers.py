@@ -22,7 +22,7 @@ from burr_otel.history.unknown_values import Inexact, NotKnown, shows_unknown_va
 from burr_otel.notation.types import ungrouped
 from burr_otel.replay import matchers
 from burr_otel.replay.verdicts import Difference
-from burr_otel.values import shown_arguments
+from burr_otel.shown_values import shown_arguments
 
 Record = dict[str, Any]
 

@@ -19,7 +19,7 @@ from burr_otel.history.unknown_values import NotKnown, UnknownValue
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.privacy import Rules
 from burr_otel.replay.verdicts import Difference
-from burr_otel.values import described
+from burr_otel.shown_values import described
 
 
 class Move(NamedTuple):

@@ -25,7 +25,7 @@ from burr_otel.replay.guard import Guard, stop_behind
 from burr_otel.replay.privacy import Rules, without_secrets
 from burr_otel.replay.recorded_answers import Diverged, RecordedAnswers
 from burr_otel.replay.verdicts import Difference, Verdict, without_indexes
-from burr_otel.values import Shown, described, shown
+from burr_otel.shown_values import Shown, described, shown
 
 
 @dataclass

@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from burr_otel.payload.redact import Redactor
-from burr_otel.payload.render import Renderer, whole
+from burr_otel.payload.redact.redactor import Redactor
+from burr_otel.payload.redact.renderer import Renderer, whole
 
 _MARKED = re.compile("⟦(.*?)⟧", re.DOTALL)
 

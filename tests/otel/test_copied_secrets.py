@@ -11,7 +11,7 @@ from burr_core import State, action
 from burr_core.integrations.pydantic import PydanticTypingSystem
 from burr_core.parallelism import map_reduce_action
 from burr_core.visibility import trace
-from burr_otel.payload.redact import Redactor
+from burr_otel.payload.redact.redactor import Redactor
 from tests.hosts import ANY_THREAD, APACHE
 from tests.otel.captured import assert_exact, exported, prose, rebuilt, through
 from tests.support import count, looping, patch_of

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from burr_core import action
-from burr_otel.payload.budget import ENTRY_OVERHEAD, NUMBER_SIZE, weigh
-from burr_otel.payload.preview import NoRoom, good_fit, largest_fit
+from burr_otel.payload.fit.budget import ENTRY_OVERHEAD, NUMBER_SIZE, weigh
+from burr_otel.payload.fit.previews import NoRoom, good_fit, largest_fit
 from tests.support import looping, patch_of, steps
 
 

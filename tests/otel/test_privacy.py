@@ -5,7 +5,7 @@ import pytest
 from burr_core import action
 from burr_core.visibility import trace
 from burr_otel import OTelHook
-from burr_otel.payload.redact import Redactor
+from burr_otel.payload.redact.redactor import Redactor
 from tests.otel.captured import exported
 from tests.support import apply_span, looping, patch_of, rows, steps
 

@@ -14,7 +14,7 @@ from burr_core import action
 from burr_core.persistence import InMemoryPersister
 from burr_core.state.diff import ChangeTracker
 from burr_otel import LineageSampler, OTelHook, StepAttributesProcessor, faults
-from burr_otel.payload.content import Content
+from burr_otel.payload.fit.content import Content
 from tests.core.maps import Squares, start
 from tests.otel.captured import capturing
 from tests.support import MODES, apply_span, chain, count, looping, patch_of, raises, steps

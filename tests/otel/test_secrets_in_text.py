@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from burr_otel.payload.redact import Redactor
+from burr_otel.payload.redact.redactor import Redactor
 from tests import corpora
 from tests.otel.captured import capturing, exported, prose, rebuilt, through
 from tests.support import ROOT, looping

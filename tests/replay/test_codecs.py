@@ -19,7 +19,7 @@ from burr_otel import OTelHook
 from burr_otel.analysis import History, state_at
 from burr_otel.reading import read_file
 from burr_otel.replay import replay, save_case
-from burr_otel.values import shown as shown_value
+from burr_otel.shown_values import shown as shown_value
 from tests.core.test_serde import round_trip
 from tests.fixtures import shown
 from tests.hosts import CORE

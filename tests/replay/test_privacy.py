@@ -13,7 +13,7 @@ from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook
 from burr_otel.export_rules import combined_rules
 from burr_otel.replay import fork, replay, save_case
-from burr_otel.values import stored_secrets
+from burr_otel.shown_values import stored_secrets
 from tests.fixtures import customer
 from tests.otel.captured import exported, history_of, prose
 from tests.replay.recorded import findings

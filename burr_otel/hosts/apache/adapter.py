@@ -25,8 +25,8 @@ from burr_otel.hosts.apache import call_stack, checkpoints, serde, setup_warning
 from burr_otel.hosts.apache.open_call import OpenCall, read_call_arguments
 from burr_otel.hosts.apache.routes import Routes
 from burr_otel.hosts.core import TracingHook, find_run_span, find_step_span, find_traced_app
-from burr_otel.payload import stored
-from burr_otel.payload.settings import Settings
+from burr_otel.payload.redact.settings import Settings
+from burr_otel.payload.view import serializers
 
 # The adapter is called before the app's other hooks for the first group of methods, and after them
 # for the second, so that its spans cover their work.
@@ -88,8 +88,8 @@ def attach(hook: TracingHook, details: dict[str, Any]) -> None:
     if existing_adapter is not None:
         existing_adapter.tighten(hook.settings)
         return
-    if serde.REGISTRY not in stored.registries:
-        stored.registries.append(serde.REGISTRY)
+    if serde.REGISTRY not in serializers.registries:
+        serializers.registries.append(serde.REGISTRY)
     setup_warnings.warn_if_tracker_is_not_written(app, hook_set.adapters)
     adapter = Adapter(hook, app, details)
     for method in _CALLED_FIRST:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from burr_otel.payload.stored import Registry, Serializer
+from burr_otel.payload.view.serializers import Registry, Serializer
 
 _JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 

@@ -13,11 +13,11 @@ from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.splices import Splice, describe_splices, find_splices
 from burr_otel.notation.text import checksum, pointer_step, size
 from burr_otel.notation.types import Types
-from burr_otel.payload.allowance import marker_for
-from burr_otel.payload.preview import Shortener
-from burr_otel.payload.redact import Redactor
-from burr_otel.payload.render import LongText, Renderer, whole
-from burr_otel.payload.settings import Settings
+from burr_otel.payload.fit.previews import Shortener
+from burr_otel.payload.redact.redactor import Redactor
+from burr_otel.payload.redact.renderer import LongText, Renderer, whole
+from burr_otel.payload.redact.settings import Settings
+from burr_otel.payload.redact.size_markers import marker_for
 
 Json = dict[str, Any]
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from burr_otel.notation.text import dumps, escaped, size
-from burr_otel.payload.budget import Attributes
-from burr_otel.payload.exclude import without_excluded
-from burr_otel.payload.operation import Operation
-from burr_otel.payload.preview import Cut, NoRoom, Shortener, best_cut
-from burr_otel.payload.render import LongText, Renderer
-from burr_otel.payload.settings import Settings
+from burr_otel.payload.fit.budget import Attributes
+from burr_otel.payload.fit.operations import Operation
+from burr_otel.payload.fit.previews import Cut, NoRoom, Shortener, best_cut
+from burr_otel.payload.redact.exclusions import without_excluded
+from burr_otel.payload.redact.renderer import LongText, Renderer
+from burr_otel.payload.redact.settings import Settings
 
 _ITEMS_RENDERED = 256
 _PLACES_KEPT = 12

@@ -12,8 +12,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from burr_otel.payload.redact import NoRedactor, Redactor
-from burr_otel.payload.settings import DEFAULT_MAX_BYTES, DEFAULT_MAX_STEP_BYTES, Settings
+from burr_otel.payload.redact.redactor import NoRedactor, Redactor
+from burr_otel.payload.redact.settings import DEFAULT_MAX_BYTES, DEFAULT_MAX_STEP_BYTES, Settings
 
 ANNOTATION = "burr_otel.rules_v1"
 

@@ -12,7 +12,7 @@ from typing import Any
 from burr_core.serde.placeholders import OPAQUE, Summary, describe
 from burr_core.serde.private_fields import private_fields
 from burr_otel.notation.text import checksum
-from burr_otel.payload.view import view
+from burr_otel.payload.view.objects import view
 
 _LEVELS = 8
 

@@ -12,11 +12,11 @@ from burr_core.serde.placeholders import MAX_NODES
 from burr_core.state.mirror import has_text_keys
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_step
-from burr_otel.payload.allowance import marker_for
-from burr_otel.payload.render import Renderer
+from burr_otel.payload.redact.renderer import Renderer
+from burr_otel.payload.redact.settings import Settings
+from burr_otel.payload.redact.size_markers import marker_for
 from burr_otel.payload.secrets.containers import conceal, is_concealed
-from burr_otel.payload.settings import Settings
-from burr_otel.payload.view import view
+from burr_otel.payload.view.objects import view
 
 
 def without_excluded(settings: Settings, value: Any, secrets: list[Any] | None = None) -> Any:

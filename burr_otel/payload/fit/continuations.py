@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from burr_otel import names
 from burr_otel.notation.text import piece_checksum
-from burr_otel.payload.budget import Attributes, weigh
+from burr_otel.payload.fit.budget import Attributes, weigh
 
 _LONGEST_CHARACTER = 4  # bytes
 _SPAN_OVERHEAD = 128  # its name, ids and times

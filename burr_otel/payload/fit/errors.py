@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from burr_core.serde.codecs.exceptions import errors_in, message_of
 from burr_otel.notation.markers import HIDDEN, cut_text
 from burr_otel.notation.text import escaped, size
-from burr_otel.payload.budget import Attributes
-from burr_otel.payload.render import LongText, Renderer
-from burr_otel.payload.settings import Settings
+from burr_otel.payload.fit.budget import Attributes
+from burr_otel.payload.redact.renderer import LongText, Renderer
+from burr_otel.payload.redact.settings import Settings
 
 _MAX_CHAIN = 8
 _MAX_GROUPED = 8

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.text import pointer_step
 from burr_otel.notation.types import Types
-from burr_otel.payload.arguments import in_words
-from burr_otel.payload.copied_secrets import CopiedSecrets
-from burr_otel.payload.copied_secrets import stored_secrets as stored_secrets
-from burr_otel.payload.errors import Failure
-from burr_otel.payload.exclude import without_excluded
-from burr_otel.payload.known_secrets import known_secrets
-from burr_otel.payload.redact import NoRedactor
-from burr_otel.payload.render import Renderer, whole
-from burr_otel.payload.settings import Settings
-from burr_otel.payload.state import in_stored_form
+from burr_otel.payload.fit.errors import Failure
+from burr_otel.payload.redact.copied_secrets import CopiedSecrets
+from burr_otel.payload.redact.copied_secrets import stored_secrets as stored_secrets
+from burr_otel.payload.redact.exclusions import without_excluded
+from burr_otel.payload.redact.known_secrets import known_secrets
+from burr_otel.payload.redact.redactor import NoRedactor
+from burr_otel.payload.redact.renderer import Renderer, whole
+from burr_otel.payload.redact.settings import Settings
+from burr_otel.payload.redact.state_follower import in_stored_form
+from burr_otel.payload.view.arguments import in_words
 
 _NOTHING_HIDDEN = NoRedactor()
 

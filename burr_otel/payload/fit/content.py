@@ -14,19 +14,26 @@ from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.references import place_of
 from burr_otel.notation.text import clip, size
 from burr_otel.notation.types import grouped
-from burr_otel.payload.budget import ENTRY_OVERHEAD, NUMBER_SIZE, Attributes, leading, share, weigh
-from burr_otel.payload.calls import Calls
-from burr_otel.payload.continuation import Splitter
-from burr_otel.payload.document import Document, Result, Verbatim
-from burr_otel.payload.glimpses import Output
-from burr_otel.payload.operation import Operation
-from burr_otel.payload.patch import Patch
-from burr_otel.payload.preview import PREVIEW_BYTES
-from burr_otel.payload.redact import Redactor
-from burr_otel.payload.render import as_attribute, whole
+from burr_otel.payload.fit.budget import (
+    ENTRY_OVERHEAD,
+    NUMBER_SIZE,
+    Attributes,
+    leading,
+    share,
+    weigh,
+)
+from burr_otel.payload.fit.calls import Calls
+from burr_otel.payload.fit.continuations import Splitter
+from burr_otel.payload.fit.documents import Document, Result, Verbatim
+from burr_otel.payload.fit.inputs_and_outputs import Output
+from burr_otel.payload.fit.operations import Operation
+from burr_otel.payload.fit.patches import Patch
+from burr_otel.payload.fit.previews import PREVIEW_BYTES
+from burr_otel.payload.redact.redactor import Redactor
+from burr_otel.payload.redact.renderer import as_attribute, whole
+from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.secrets.containers import conceal
-from burr_otel.payload.settings import Settings
-from burr_otel.payload.view import view
+from burr_otel.payload.view.objects import view
 
 _MAX_SEARCHABLE_KEYS = 16
 _MAX_SEARCHABLE_BYTES = 200

@@ -23,12 +23,12 @@ from burr_core.state.diff import Change, Path
 from burr_core.state.mirror import has_text_keys
 from burr_otel.notation.markers import EXCLUDED, HIDDEN
 from burr_otel.notation.text import pointer_step, spellings
-from burr_otel.payload.redact import NoRedactor, Redactor
+from burr_otel.payload.redact.redactor import NoRedactor, Redactor
+from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.secrets import text_values as texts
 from burr_otel.payload.secrets.containers import CONCEALED, conceal, is_concealed, may_conceal
 from burr_otel.payload.secrets.names import Grade
-from burr_otel.payload.settings import Settings
-from burr_otel.payload.view import view
+from burr_otel.payload.view.objects import view
 
 MAX_SECRETS = 1000
 """The most that one app remembers. The oldest are forgotten first."""

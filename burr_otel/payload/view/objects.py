@@ -14,8 +14,8 @@ from burr_core.serde.codec import Codec
 from burr_core.serde.placeholders import OPAQUE, Summary
 from burr_core.serde.registered import codec_for, serialized_type_name, show_serialized
 from burr_core.serde.type_names import FIELD, TypeName, unknown_type
-from burr_otel.payload import stored
 from burr_otel.payload.secrets.names import Grade, grade_of
+from burr_otel.payload.view import serializers
 
 
 def view(value: Any) -> Any:
@@ -45,7 +45,7 @@ def view_in_full(value: Any) -> Any:
 def type_name(value: Any) -> TypeName:
     """Return the name of the type from which `view(value)` was made."""
     cls: type = type(value)
-    if cls is stored.StoredField:
+    if cls is serializers.StoredField:
         return TypeName(FIELD)
     try:
         codec = codec_for(cls)
@@ -65,8 +65,8 @@ def type_identity(value: Any) -> object:
         return cls
 
 
-def _other_hosts_serializer(codec: Codec, cls: type) -> stored.Serializer | None:
-    return stored.other_hosts_serializer(cls) if codec.prefers_serializer else None
+def _other_hosts_serializer(codec: Codec, cls: type) -> serializers.Serializer | None:
+    return serializers.other_hosts_serializer(cls) if codec.prefers_serializer else None
 
 
 @functools.lru_cache(maxsize=1024)

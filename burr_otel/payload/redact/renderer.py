@@ -14,9 +14,9 @@ from burr_core.state.mirror import Number, Opaque, Viewed, has_text_keys
 from burr_otel.notation import markers
 from burr_otel.notation.text import clip, escaped, pointer_step
 from burr_otel.notation.types import Types
-from burr_otel.payload.redact import SCRUB_MARGIN, NoRedactor, Redactor
+from burr_otel.payload.redact.redactor import SCRUB_MARGIN, NoRedactor, Redactor
 from burr_otel.payload.secrets.containers import CONCEALED, conceal, is_concealed
-from burr_otel.payload.view import type_name, view
+from burr_otel.payload.view.objects import type_name, view
 
 _MAX_INT_BITS = 10_000  # Python refuses to print an integer of over 4,300 digits
 _MAX_EXACT_INT = 2**53

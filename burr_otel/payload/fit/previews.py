@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from burr_otel.notation import markers
 from burr_otel.notation.text import clip, size
-from burr_otel.payload.render import LongText, MoreItems
+from burr_otel.payload.redact.renderer import LongText, MoreItems
 
 PREVIEW_BYTES = 1024
 """What the preview of a continued value aims at. It takes more if its keys need more."""

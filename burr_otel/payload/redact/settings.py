@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from burr_otel.payload.redact import NoRedactor, RedactFunction, Redactor
+from burr_otel.payload.redact.redactor import NoRedactor, RedactFunction, Redactor
 
 DEFAULT_MAX_BYTES = 7 * 1024
 DEFAULT_MAX_STEP_BYTES = 256 * 1024

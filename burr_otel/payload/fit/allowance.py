@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from burr_otel.notation import markers
-from burr_otel.notation.text import checksum, dumps, size
-from burr_otel.payload.render import LongText, whole
+from burr_otel.notation.text import dumps, size
+from burr_otel.payload.redact.renderer import LongText, whole
+from burr_otel.payload.redact.size_markers import marker_for
 
 _SMALLEST = 128  # bytes; a smaller value is not worth a marker
 _MARKER_SIZE = 48
 _ATTEMPTS = 6
-
-_encode_raw = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), default=lambda text: text.raw
-).encode
-
-
-def marker_for(tree: Any, is_excluded: bool = False) -> str:
-    """The length and the checksum of a rendered value: of a text itself, else of its JSON."""
-    plain = tree.raw if type(tree) is LongText else tree
-    if isinstance(plain, str):
-        return markers.measured(len(plain), "characters", checksum([plain]), is_excluded)
-    length = len(plain) if isinstance(plain, list | dict) else 1
-    return markers.measured(length, "items", checksum([_encode_raw(plain)]), is_excluded)
 
 
 @dataclass

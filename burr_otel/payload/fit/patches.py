@@ -12,10 +12,10 @@ from burr_core.state.diff import Change
 from burr_otel.notation import markers
 from burr_otel.notation.text import dumps, size
 from burr_otel.notation.types import grouped
-from burr_otel.payload.allowance import within
-from burr_otel.payload.operation import Operation
-from burr_otel.payload.preview import Cut, Shortener, best_cut, good_fit, largest_fit
-from burr_otel.payload.settings import Settings
+from burr_otel.payload.fit.allowance import within
+from burr_otel.payload.fit.operations import Operation
+from burr_otel.payload.fit.previews import Cut, Shortener, best_cut, good_fit, largest_fit
+from burr_otel.payload.redact.settings import Settings
 
 _OnPath = TypeVar("_OnPath", Change, Operation)
 

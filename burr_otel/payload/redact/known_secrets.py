@@ -9,11 +9,11 @@ from typing import Any
 from burr_core.serde.private_fields import private_fields
 from burr_core.state.diff import MAX_DEPTH
 from burr_otel.notation.text import spellings
-from burr_otel.payload.render import Renderer
+from burr_otel.payload.redact.renderer import Renderer
+from burr_otel.payload.redact.settings import Settings
+from burr_otel.payload.redact.state_follower import private_values
 from burr_otel.payload.secrets.containers import conceal
-from burr_otel.payload.settings import Settings
-from burr_otel.payload.state import private_values
-from burr_otel.payload.view import view
+from burr_otel.payload.view.objects import view
 
 _ITEMS_SEARCHED = 50_000  # in each value
 _CHARACTERS_SEARCHED = 16_384  # in each value

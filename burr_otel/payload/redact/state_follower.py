@@ -11,12 +11,12 @@ from burr_core.serde.private_fields import is_empty_default, private_fields
 from burr_core.state import is_reserved
 from burr_core.state.diff import Change, ChangeTracker
 from burr_core.state.mirror import Number, Opaque, Viewed
-from burr_otel.payload import stored
-from burr_otel.payload.copied_secrets import CopiedSecrets
-from burr_otel.payload.exclude import without_excluded
+from burr_otel.payload.redact.copied_secrets import CopiedSecrets
+from burr_otel.payload.redact.exclusions import without_excluded
+from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.secrets.containers import conceal, must_stay_whole
-from burr_otel.payload.settings import Settings
-from burr_otel.payload.view import type_identity, type_name, view
+from burr_otel.payload.view import serializers
+from burr_otel.payload.view.objects import type_identity, type_name, view
 
 
 def user_values(state: Any) -> dict[str, Any]:
@@ -59,7 +59,7 @@ class StateFollower:
         self._settings, self._secrets = settings, secrets
         self._tracker: ChangeTracker | None = None
         self._baseline = baseline
-        self._serializers: dict[str, stored.Serializer] = {}
+        self._serializers: dict[str, serializers.Serializer] = {}
         self._keys: frozenset[str] = frozenset()
 
     @property
@@ -109,7 +109,7 @@ class StateFollower:
         values = user_values(state)
         if not self._keys.issuperset(values):
             self._keys = frozenset(values)
-            found = {key: stored.field_serializer(key) for key in values}
+            found = {key: serializers.field_serializer(key) for key in values}
             self._serializers = {key: one for key, one in found.items() if one is not None}
         for key, serialize in self._serializers.items():
             if key in values:
@@ -133,13 +133,13 @@ class StateFollower:
 
 def in_stored_form(key: str, value: Any) -> Any:
     """The value, unless only its key's own serializer can see into it."""
-    serialize = stored.field_serializer(key)
+    serialize = serializers.field_serializer(key)
     return value if serialize is None else _stored_by(serialize, value)
 
 
-def _stored_by(serialize: stored.Serializer, value: Any) -> Any:
+def _stored_by(serialize: serializers.Serializer, value: Any) -> Any:
     if _has_no_view(value) and (data := serialize(value)) is not OPAQUE:
-        return stored.StoredField(data) if type(data) is dict else data
+        return serializers.StoredField(data) if type(data) is dict else data
     return value
 
 

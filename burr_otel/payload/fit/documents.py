@@ -12,14 +12,14 @@ from burr_core.serde.type_names import UNKNOWN
 from burr_otel.notation import markers
 from burr_otel.notation.text import dumps, pointer_step, size
 from burr_otel.notation.types import Types
-from burr_otel.payload.allowance import within
-from burr_otel.payload.budget import NUMBER_SIZE
-from burr_otel.payload.exclude import without_excluded
-from burr_otel.payload.preview import Shortener, best_cut
-from burr_otel.payload.redact import NoRedactor
-from burr_otel.payload.render import LongText, Renderer, as_attribute, whole
-from burr_otel.payload.settings import Settings
-from burr_otel.payload.state import user_values
+from burr_otel.payload.fit.allowance import within
+from burr_otel.payload.fit.budget import NUMBER_SIZE
+from burr_otel.payload.fit.previews import Shortener, best_cut
+from burr_otel.payload.redact.exclusions import without_excluded
+from burr_otel.payload.redact.redactor import NoRedactor
+from burr_otel.payload.redact.renderer import LongText, Renderer, as_attribute, whole
+from burr_otel.payload.redact.settings import Settings
+from burr_otel.payload.redact.state_follower import user_values
 
 _NOTHING_HIDDEN = NoRedactor()
 

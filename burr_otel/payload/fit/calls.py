@@ -13,12 +13,12 @@ from burr_core.serde.type_names import UNKNOWN
 from burr_otel.notation import references
 from burr_otel.notation.text import clip, dumps
 from burr_otel.notation.types import Types, grouped
-from burr_otel.payload.arguments import in_words
-from burr_otel.payload.errors import Failure
-from burr_otel.payload.exclude import without_excluded
-from burr_otel.payload.render import Renderer, whole
-from burr_otel.payload.settings import Settings
-from burr_otel.payload.view import view, view_in_full
+from burr_otel.payload.fit.errors import Failure
+from burr_otel.payload.redact.exclusions import without_excluded
+from burr_otel.payload.redact.renderer import Renderer, whole
+from burr_otel.payload.redact.settings import Settings
+from burr_otel.payload.view.arguments import in_words
+from burr_otel.payload.view.objects import view, view_in_full
 
 Arguments = Mapping[str, Any] | None
 
