@@ -79,7 +79,7 @@ class NotInitializedError(BurrError, RuntimeError):
     """A persister's database table does not exist yet."""
 
     @classmethod
-    def of(cls, persister: object) -> "NotInitializedError":
+    def for_persister(cls, persister: object) -> "NotInitializedError":
         """Return the error for `persister`, with a message that names its class."""
         return cls(
             f"This {type(persister).__name__} is uninitialized: it has no table yet. "

@@ -103,7 +103,12 @@ def documented_attributes():
 
 def test_the_span_reference_lists_exactly_our_attributes(burr_spans):
     declared = {value for name, value in vars(names).items() if name.isupper()}
-    declared -= {names.SCOPE, names.SCOPE_VERSION, names.FORMAT, names.CONTINUATION}
+    declared -= {
+        names.SCOPE,
+        names.SCOPE_VERSION,
+        names.SCOPE_VERSION_ATTRIBUTE,
+        names.CONTINUATION,
+    }
     assert documented_attributes() == declared
 
     app = looping(

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Generic, TypeVar
 
-from burr_core.action.driver import Driver, run_async, run_now
+from burr_core.action.driver import Driver, run_async, run_sync
 from burr_core.state import State
 
 DataT = TypeVar("DataT")
@@ -50,8 +50,8 @@ class _Container(Generic[DataT, ItemT]):
     async def _next_item(self) -> ItemT:
         """Run the step up to its next item and return that item, or `_END` if there is none."""
         driver = self._driver
-        if driver is not None and driver.cut_short is not None:
-            raise driver.cut_short
+        if driver is not None and driver.reader_error is not None:
+            raise driver.reader_error
         if driver is None or driver.finished or driver.closing:
             await self._close()
             return _END  # type: ignore[no-any-return]
@@ -91,14 +91,14 @@ class StreamingResultContainer(_Container[DataT, ItemT], Iterator[ItemT]):
     """
 
     def __next__(self) -> ItemT:
-        item = run_now(self._next_item())
+        item = run_sync(self._next_item())
         if item is _END:
             raise StopIteration
         return item
 
     def __iter__(self) -> Iterator[ItemT]:
         try:
-            while (item := run_now(self._next_item())) is not _END:
+            while (item := run_sync(self._next_item())) is not _END:
                 yield item
         except GeneratorExit:
             self.close()
@@ -111,11 +111,11 @@ class StreamingResultContainer(_Container[DataT, ItemT], Iterator[ItemT]):
             The action's result and the new state. If the stream was closed early or has already
             raised an error, the result is None and the state is the one from before the step.
         """
-        return run_now(self._read_to_end())
+        return run_sync(self._read_to_end())
 
     def close(self) -> None:
         """Stop the stream. A step that has not finished fails."""
-        run_now(self._close())
+        run_sync(self._close())
 
     def __enter__(self) -> StreamingResultContainer[DataT, ItemT]:
         return self

@@ -1,8 +1,8 @@
 """Runs the engine's coroutines for both sync and async callers.
 
 The engine is written once, as coroutines. A call that gives one answer, such as `run()`, goes
-through `run_now` or `run_async`. A call that yields, such as `iterate()` or `stream_result()`, gets
-a `Driver`: the engine passes each value to its caller by awaiting a `Handover`, and the driver
+through `run_sync` or `run_async`. A call that yields, such as `iterate()` or `stream_result()`,
+gets a `Driver`: the engine passes each value to its caller by awaiting a `Handover`, and the driver
 advances the coroutine from one handover to the next. During a sync call the engine awaits nothing
 else that suspends, so it needs no event loop.
 
@@ -44,7 +44,7 @@ class Handover:
         yield self
 
 
-class Closed(BaseException):
+class CallClosed(BaseException):
     """The exception that ends the engine's coroutine when its caller stops early.
 
     `GeneratorExit` would not do, because the engine must still await hooks and persisters while it
@@ -52,10 +52,10 @@ class Closed(BaseException):
     """
 
 
-class Carried(BaseException):
+class WrappedStopIteration(BaseException):
     """A wrapper that takes a user's `StopIteration` out through the engine's coroutines.
 
-    Python turns a `StopIteration` that leaves a coroutine into a `RuntimeError`. `run_now` and
+    Python turns a `StopIteration` that leaves a coroutine into a `RuntimeError`. `run_sync` and
     `run_async` unwrap the original error.
     """
 
@@ -63,14 +63,14 @@ class Carried(BaseException):
         self.error = error
 
 
-def carried(error: BaseException) -> BaseException:
+def wrap_stop_iteration(error: BaseException) -> BaseException:
     """Wrap `error` if it is a `StopIteration`, so that a coroutine can raise it."""
     if isinstance(error, StopIteration):
-        return Carried(error)
+        return WrappedStopIteration(error)
     return error
 
 
-def run_now(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine to its end without an event loop, and return its result.
 
     Raises:
@@ -80,7 +80,7 @@ def run_now(coroutine: Coroutine[Any, Any, T]) -> T:
         coroutine.send(None)
     except StopIteration as finished:
         return finished.value  # type: ignore[no-any-return]
-    except Carried as wrapper:
+    except WrappedStopIteration as wrapper:
         error = wrapper.error
     else:
         coroutine.close()
@@ -96,11 +96,11 @@ async def run_async(coroutine: Coroutine[Any, Any, T]) -> T:
     """Await one of the engine's coroutines, and unwrap a `StopIteration` that it carries out."""
     try:
         return await coroutine
-    except Carried as wrapper:
+    except WrappedStopIteration as wrapper:
         raise wrapper.error from None
 
 
-async def wait_out(future: Any) -> BaseException | None:
+async def wait_despite_cancellation(future: Any) -> BaseException | None:
     """Wait until `future` is done, even if the current task is cancelled meanwhile.
 
     If the future fails, its error is raised. If the task was cancelled too, the cancellation is
@@ -128,7 +128,7 @@ async def wait_out(future: Any) -> BaseException | None:
     raise postponed_cancellation from error
 
 
-async def uninterrupted(work: Callable[[], Awaitable[Any]]) -> BaseException | None:
+async def run_despite_cancellation(work: Callable[[], Awaitable[Any]]) -> BaseException | None:
     """Run `work()` to its end in a new task, even if the current task is cancelled meanwhile.
 
     Returns:
@@ -149,7 +149,7 @@ async def uninterrupted(work: Callable[[], Awaitable[Any]]) -> BaseException | N
     # case the work gets another task.
     while not has_started:
         task = asyncio.ensure_future(start_work())
-        postponed_cancellation = await wait_out(task) or postponed_cancellation
+        postponed_cancellation = await wait_despite_cancellation(task) or postponed_cancellation
     task.result()
     return postponed_cancellation
 
@@ -165,7 +165,7 @@ class Driver:
         is_async: True if the call is async, so that the coroutine may wait on the event loop.
         finished: True once the coroutine has returned or raised.
         closing: True once something has asked to end the call early.
-        cut_short: The error to raise to the stream's reader if other code closed the call, as a
+        reader_error: The error to raise to the stream's reader if other code closed the call, as a
             later call on the same app does.
     """
 
@@ -174,7 +174,7 @@ class Driver:
         self._coroutine = coroutine
         self.finished = False
         self.closing = False
-        self.cut_short: Exception | None = None
+        self.reader_error: Exception | None = None
         self._advance_lock = allocate_lock()
         self._context = contextvars.copy_context()
         self._event_loop: Any = None
@@ -202,7 +202,7 @@ class Driver:
         if not self._advance_lock.acquire(False):
             raise ValueError("This stream is already being read by another thread or task.")
         to_send = None
-        to_throw: BaseException | None = Closed() if self.closing else None
+        to_throw: BaseException | None = CallClosed() if self.closing else None
         try:
             if self.is_async and self._shutdown_watcher is None:
                 self._attach_to_event_loop()
@@ -220,7 +220,7 @@ class Driver:
                     except BaseException as thrown:
                         to_throw = thrown
                 elif self.closing:
-                    to_throw = Closed()
+                    to_throw = CallClosed()
                 else:
                     return awaited
         except StopIteration as returned:
@@ -229,7 +229,7 @@ class Driver:
         except BaseException as raised:
             self.finished = True
             is_cancellation = type(raised).__name__ == "CancelledError"
-            if isinstance(raised, Closed) or (is_cancellation and self._was_cancelled_by_close):
+            if isinstance(raised, CallClosed) or (is_cancellation and self._was_cancelled_by_close):
                 return Handover(None, final=True)
             raise
         finally:
@@ -238,7 +238,7 @@ class Driver:
             # The watcher is running if the watcher itself is closing this call.
             watcher = self._shutdown_watcher
             if self.finished and watcher is not None and not watcher.ag_running:
-                run_now(watcher.aclose())
+                run_sync(watcher.aclose())
 
     def _attach_to_event_loop(self) -> None:
         """Remember the running event loop, and have it close this call when it shuts down."""
@@ -246,7 +246,7 @@ class Driver:
 
         self._event_loop = asyncio.get_running_loop()
         self._shutdown_watcher = self._close_at_loop_shutdown()
-        run_now(self._shutdown_watcher.asend(None))
+        run_sync(self._shutdown_watcher.asend(None))
 
     async def _close_at_loop_shutdown(self) -> AsyncIterator[None]:
         """Stay suspended until this generator is closed, and then close the call.
@@ -260,7 +260,7 @@ class Driver:
             await self.close()
 
     async def next(self) -> Handover:
-        """Await `advance` in a native coroutine, the type that `run_now` and `run_async` take."""
+        """Await `advance` in a native coroutine, the type that `run_sync` and `run_async` take."""
         return await self.advance()
 
     async def close(self) -> None:
@@ -277,7 +277,7 @@ class Driver:
 
             await asyncio.sleep(0.001)
         if not (self.finished or self.running):
-            await self.advance()  # This throws `Closed` into the coroutine.
+            await self.advance()  # This throws `CallClosed` into the coroutine.
 
     def abandon(self) -> None:
         """Close the call from a finalizer, which can neither await nor raise.
@@ -292,7 +292,7 @@ class Driver:
             self._event_loop.call_soon_threadsafe(self._start_closing_task)
             return
         try:
-            run_now(self.close())
+            run_sync(self.close())
         except Exception:
             logger().exception("A stream that was dropped could not be closed cleanly.")
 

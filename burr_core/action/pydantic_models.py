@@ -53,10 +53,10 @@ def from_state(model: type[ModelT], values: Mapping[str, Any]) -> ModelT:
 
 def validate_model(model: type[ModelT], values: dict[str, Any]) -> ModelT:
     """Return a validated instance of `model`. The keys of `values` are field names, not aliases."""
-    return with_lists(model.model_validate(values, by_name=True, by_alias=False))
+    return replace_iterators_with_lists(model.model_validate(values, by_name=True, by_alias=False))
 
 
-def with_lists(model: ModelT) -> ModelT:
+def replace_iterators_with_lists(model: ModelT) -> ModelT:
     """Replace pydantic's lazy iterators inside `model` with lists, in place, and return `model`.
 
     Pydantic turns each field that is typed `Iterable`, as in OpenAI's message types, into an
@@ -111,13 +111,13 @@ def _replace_iterators(value: Any) -> Any:
     return value
 
 
-def to_values(model: BaseModel) -> dict[str, Any]:
+def field_values(model: BaseModel) -> dict[str, Any]:
     """Return the model's fields as a dict. Unlike `model_dump`, this converts no nested value."""
     return {name: getattr(model, name) for name in type(model).model_fields}
 
 
 @functools.lru_cache(maxsize=1024)
-def part_of(
+def partial_model(
     model: type[BaseModel], needed: tuple[str, ...], optional: tuple[str, ...]
 ) -> type[BaseModel]:
     """Return a new model class with only some of the fields of `model`, and none of its validators.

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from burr_core.action.pydantic_models import (
     check_writes,
+    field_values,
     from_state,
-    part_of,
-    to_values,
+    partial_model,
     validate_model,
 )
 from burr_core.state import State
@@ -68,11 +68,11 @@ class TypedFunction(ActionSchema[Any, Any, Any]):
 
     def state_input_type(self) -> type[BaseModel]:
         """Return a model with the fields in `reads`, and with those in `writes` as optional."""
-        return part_of(self.input_model, self.reads, self.writes)
+        return partial_model(self.input_model, self.reads, self.writes)
 
     def state_output_type(self) -> type[BaseModel]:
         """Return a model with only the fields in `writes`."""
-        return part_of(self.output_model, self.writes, ())
+        return partial_model(self.output_model, self.writes, ())
 
     def intermediate_result_type(self) -> type[Any]:
         return self.result_type
@@ -86,8 +86,8 @@ class TypedFunction(ActionSchema[Any, Any, Any]):
             raise ValueError(
                 f"Action {self.fn.__name__!r} must return its model, not {type(model).__name__}."
             )
-        values = {name: value for name, value in to_values(model).items() if name in self.writes}
-        new_state = state.update(**to_values(validate_model(self.state_output_type(), values)))
+        values = {name: value for name, value in field_values(model).items() if name in self.writes}
+        new_state = state.update(**field_values(validate_model(self.state_output_type(), values)))
         # The derived model has the fields of the user's model but none of its validators. So run
         # the validators of the action's own model, and those of the model of the app's state.
         for full_model in dict.fromkeys([self.output_model, state.typing_system.state_type()]):

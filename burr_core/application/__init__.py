@@ -1,7 +1,7 @@
 """`ApplicationBuilder`, which builds an application, and `Application`, which runs it."""
 
 from burr_core.action import Action, Condition
-from burr_core.application.app import Application, ApplicationGraph, Background
+from burr_core.application.app import Application, ApplicationGraph, StartingHistory
 from burr_core.application.builder import ApplicationBuilder
 from burr_core.engine.context import ApplicationContext, ApplicationIdentifiers
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State
@@ -15,7 +15,7 @@ __all__ = [
     "ApplicationContext",
     "ApplicationGraph",
     "ApplicationIdentifiers",
-    "Background",
     "Condition",
+    "StartingHistory",
     "State",
 ]

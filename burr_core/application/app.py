@@ -2,7 +2,7 @@
 
 Each method only starts a call on the engine (`burr_core.engine`) and adapts the outcome to its own
 form: a return value, a generator or a stream. The engine is a coroutine, which the sync methods run
-with `run_now`, without an event loop.
+with `run_sync`, without an event loop.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from burr_core.action import Action, AsyncStreamingResultContainer, StreamingResultContainer
-from burr_core.action.driver import Driver, Handover, run_async, run_now
+from burr_core.action.driver import Driver, Handover, run_async, run_sync
 from burr_core.engine.context import ApplicationContext, default_executor
 from burr_core.engine.machine import CallResult, StateMachine
 from burr_core.engine.progress import CallProgress
@@ -38,17 +38,17 @@ class ApplicationGraph(Graph):
     entrypoint: Action
 
 
-class Background(NamedTuple):
+class StartingHistory(NamedTuple):
     """The history that an application starts with, which the builder takes from its checkpoint."""
 
     lineage: Lineage
     """The applications that this one was forked from or spawned by."""
     origin: Origin | None = None
     """The checkpoint that the application is built from, if any."""
-    retry: str | None = None
+    failed_action: str | None = None
     """The action that failed in that checkpoint's step. It replaces the entrypoint."""
     first_attempt: int | None = None
-    """The sequence id of the first attempt at the action in `retry`."""
+    """The sequence id of the first attempt at the action in `failed_action`."""
     spawn_annotations: Mapping[str, str] | None = None
     """The annotations of the step that spawned this application, if it is a sub-application."""
     next_attempt: Attempt | None = None
@@ -92,7 +92,7 @@ class Application(Generic[DataT]):
         state_initializer: Loader | None = None,
         *,
         contract: str = "writes",
-        background: Background | None = None,
+        history: StartingHistory | None = None,
     ) -> None:
         self.uid = uid
         self.partition_key = partition_key
@@ -101,11 +101,11 @@ class Application(Generic[DataT]):
         self.graph = ApplicationGraph(
             graph.actions, graph.transitions, graph.get_action(entrypoint), policies=graph.policies
         )
-        if background is None:
+        if history is None:
             root = uid if fork_parent_pointer is None else fork_parent_pointer.app_id
-            background = Background(Lineage(root, fork_parent_pointer, spawning_parent_pointer))
-        self.parent_pointer = background.lineage.parent
-        self.spawning_parent_pointer = background.lineage.spawned_by
+            history = StartingHistory(Lineage(root, fork_parent_pointer, spawning_parent_pointer))
+        self.parent_pointer = history.lineage.parent
+        self.spawning_parent_pointer = history.lineage.spawned_by
 
         adapters = adapter_set or LifecycleAdapterSet()
         context = ApplicationContext(
@@ -116,19 +116,19 @@ class Application(Generic[DataT]):
             parallel_executor_factory=parallel_executor_factory or default_executor,
             state_initializer=state_initializer,
             state_persister=state_persister,
-            lineage=background.lineage,
+            lineage=history.lineage,
             inherited_hooks=tuple(hook for hook in adapters.adapters if hook.inherited),
             contract=contract,
-            upgrade_id=background.upgrade_id,
+            upgrade_id=history.upgrade_id,
         )
         if sequence_id is not None:
             state = state.update(**{SEQUENCE_ID: sequence_id})
-        info = AppInfo(uid, partition_key, background.lineage, app_storage={})
+        info = AppInfo(uid, partition_key, history.lineage, app_storage={})
         self._machine = StateMachine(info, self.graph, state, entrypoint, adapters, context)
-        self._machine.resume_action = background.retry
-        self._machine.next_attempt = background.next_attempt
-        if background.retry is not None and background.first_attempt is not None:
-            self._machine.first_attempts = {background.retry: background.first_attempt}
+        self._machine.resume_action = history.failed_action
+        self._machine.next_attempt = history.next_attempt
+        if history.failed_action is not None and history.first_attempt is not None:
+            self._machine.first_attempts = {history.failed_action: history.first_attempt}
         self._built_async = bool(builder and builder.is_async)
 
         created = AppCreated(
@@ -137,10 +137,10 @@ class Application(Generic[DataT]):
             self.graph,
             self.parent_pointer,
             self.spawning_parent_pointer,
-            background.origin,
-            background.spawn_annotations,
+            history.origin,
+            history.spawn_annotations,
         )
-        hook_error = run_now(dispatch(adapters.for_sync["post_application_create"], created))
+        hook_error = run_sync(dispatch(adapters.for_sync["post_application_create"], created))
         if hook_error is not None:
             raise hook_error
 
@@ -191,7 +191,7 @@ class Application(Generic[DataT]):
             StepLimitError: The fallbacks failed too, and lead back to an action that has failed.
         """
         call = CallProgress(ExecuteMethod.step)
-        outcome = run_now(self._execute(call, None, None, inputs))
+        outcome = run_sync(self._execute(call, None, None, inputs))
         has_run_an_action = outcome[0] is not None
         return outcome if has_run_an_action else None
 
@@ -235,7 +235,7 @@ class Application(Generic[DataT]):
             StepLimitError: The call has taken `max_steps` steps and would take another.
         """
         call = CallProgress(ExecuteMethod.run, max_steps)
-        return run_now(self._execute(call, halt_before, halt_after, inputs))
+        return run_sync(self._execute(call, halt_before, halt_after, inputs))
 
     async def arun(
         self,
@@ -269,12 +269,12 @@ class Application(Generic[DataT]):
         driver = self._create_driver(call, halt_before, halt_after, inputs)
         try:
             while True:
-                outcome: tuple[Action, Any, State[DataT]] = run_now(driver.next()).value
+                outcome: tuple[Action, Any, State[DataT]] = run_sync(driver.next()).value
                 if driver.finished:
                     return outcome
                 yield outcome
         finally:
-            run_now(driver.close())
+            run_sync(driver.close())
 
     async def aiterate(
         self,
@@ -318,7 +318,7 @@ class Application(Generic[DataT]):
         """
         call = CallProgress(ExecuteMethod.stream_result, max_steps)
         driver = self._create_driver(call, halt_before, halt_after, inputs)
-        return self._open_container(run_now(driver.next()), driver, StreamingResultContainer)
+        return self._open_container(run_sync(driver.next()), driver, StreamingResultContainer)
 
     async def astream_result(
         self,
@@ -352,7 +352,7 @@ class Application(Generic[DataT]):
         driver = self._create_driver(call, halt_before, halt_after, inputs)
         try:
             while not driver.finished:
-                handover = run_now(driver.next())
+                handover = run_sync(driver.next())
                 if not driver.finished:
                     action, container = self._open_container(
                         handover, driver, StreamingResultContainer
@@ -360,7 +360,7 @@ class Application(Generic[DataT]):
                     yield action, container
                     container.get()
         finally:
-            run_now(driver.close())
+            run_sync(driver.close())
 
     async def astream_iterate(
         self,

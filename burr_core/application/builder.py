@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from burr_core.action import Action
-from burr_core.action.driver import run_now
-from burr_core.application.app import Application, Background
+from burr_core.action.driver import run_sync
+from burr_core.application.app import Application, StartingHistory
 from burr_core.application.resume import ResumeOptions
 from burr_core.application.stores import check_store, database_of
 from burr_core.application.upgrade import Upgrade
@@ -19,12 +19,12 @@ from burr_core.engine.plan import CONTRACT_LEVELS
 from burr_core.errors import BurrError
 from burr_core.graph import Graph, GraphBuilder, Retry, TransitionSpec
 from burr_core.lifecycle import LifecycleAdapter
-from burr_core.lifecycle.checkpoint_metadata import STAMP_KEY
+from burr_core.lifecycle.checkpoint_metadata import CHECKPOINT_METADATA_KEY
 from burr_core.lifecycle.internal import LifecycleAdapterSet, check_adapter
 from burr_core.state import PRIOR_STEP, State, TypingSystem
 from burr_core.state.copies import own_copy
 from burr_core.types import Lineage, ParentPointer
-from burr_core.visibility.external import current_stand_in
+from burr_core.visibility.external import current_stub
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -363,7 +363,7 @@ class ApplicationBuilder(Generic[DataT]):
             NotInitializedError: A store has no table yet.
             ResumeError: The requested checkpoint is missing, or does not fit the graph.
         """
-        return run_now(self._build(is_async=False))
+        return run_sync(self._build(is_async=False))
 
     async def abuild(self) -> Application[DataT]:
         """Build the application with async stores. Only its async methods can then run it.
@@ -379,7 +379,7 @@ class ApplicationBuilder(Generic[DataT]):
         loader = None if self._resume is None else self._resume.loader
         saver: Any = self.state_persister  # It may be sync or async, which `check_store` checks.
         hooks = list(self.lifecycle_adapters)
-        if current_stand_in():
+        if current_stub():
             # An action that is being replayed is building this app, and a replay must not save.
             saver = None
             hooks = [hook for hook in hooks if not hook.commits]
@@ -400,20 +400,20 @@ class ApplicationBuilder(Generic[DataT]):
         if self._resume is None:
             values = own_copy(given_state._values, stored=saver is not None)
             # A state that the user took from a checkpoint still holds that checkpoint's metadata.
-            values.pop(STAMP_KEY, None)
-            background = Background(Lineage(app_id))
+            values.pop(CHECKPOINT_METADATA_KEY, None)
+            history = StartingHistory(Lineage(app_id))
             sequence_id = self.sequence_id
         else:
             this_app = ParentPointer(app_id, partition_key, self.sequence_id)
-            values, background = await self._resume.load_start(
+            values, history = await self._resume.load_start(
                 this_app, graph, saver, self.typing_system
             )
             sequence_id = None  # The loaded values hold the checkpoint's sequence id.
             if saving_hook is not None and database_of(loader) == database_of(saver):
                 # This lets the store refuse the first save if the checkpoint has been deleted.
-                saving_hook._starts_from = _loaded_checkpoint(background, this_app)
+                saving_hook._loaded_checkpoint = _loaded_checkpoint(history, this_app)
         if self._spawned_by is not None:
-            background, inherited_hooks = _link_to_spawner(background, self._spawned_by)
+            history, inherited_hooks = _link_to_spawner(history, self._spawned_by)
             hooks += inherited_hooks
 
         self.is_async = is_async
@@ -430,28 +430,28 @@ class ApplicationBuilder(Generic[DataT]):
             state_persister=saver,
             state_initializer=loader,
             contract=self._contract,
-            background=background,
+            history=history,
         )
 
 
-def _loaded_checkpoint(background: Background, this_app: ParentPointer) -> ParentPointer | None:
+def _loaded_checkpoint(history: StartingHistory, this_app: ParentPointer) -> ParentPointer | None:
     """Return the checkpoint that the app was loaded from, if it is in the app's own partition."""
-    if background.origin is None:
+    if history.origin is None:
         return None
-    checkpoint = background.origin.pointer
+    checkpoint = history.origin.pointer
     if (checkpoint.partition_key or "") != (this_app.partition_key or ""):
         return None
     return checkpoint
 
 
 def _link_to_spawner(
-    background: Background, spawner: ParentPointer
-) -> tuple[Background, tuple[LifecycleAdapter, ...]]:
-    """Return `background` with the spawning step added, and the hooks to inherit from that step."""
+    history: StartingHistory, spawner: ParentPointer
+) -> tuple[StartingHistory, tuple[LifecycleAdapter, ...]]:
+    """Return `history` with the spawning step added, and the hooks to inherit from that step."""
     context = ApplicationContext.get()
     if context is None or context.app_id != spawner.app_id:
         # The spawning app is not the one that is running here, so there is nothing to inherit.
         context = ApplicationContext(spawner.app_id, spawner.partition_key, spawner.sequence_id)
-    lineage = background.lineage.as_child(spawner, context.lineage or Lineage(spawner.app_id))
-    background = background._replace(lineage=lineage, spawn_annotations=context.annotations)
-    return background, context.inherited_hooks
+    lineage = history.lineage.as_child(spawner, context.lineage or Lineage(spawner.app_id))
+    history = history._replace(lineage=lineage, spawn_annotations=context.annotations)
+    return history, context.inherited_hooks

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from burr_core.application.app import Background
+from burr_core.application.app import StartingHistory
 from burr_core.application.upgrade import Upgrade
 from burr_core.errors import ResumeError
 from burr_core.graph import Graph
-from burr_core.lifecycle.checkpoint_metadata import STAMP_KEY, Stamp
+from burr_core.lifecycle.checkpoint_metadata import CHECKPOINT_METADATA_KEY, CheckpointMetadata
 from burr_core.serde.field_types import postponing_checks
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID, State, TypingSystem
 from burr_core.state.copies import own_copy
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from burr_core.persistence.base import Loader, PersistedStateData
 
 
-StartingPoint = tuple[dict[str, Any], Background]
+StartingPoint = tuple[dict[str, Any], StartingHistory]
 """The values of an application's first state, and the history that it starts with."""
 
 
@@ -79,8 +79,8 @@ class ResumeOptions:
         # A stored value may no longer fit its field's type. That is checked only after `migrate`
         # has had the chance to fix it.
         with postponing_checks():
-            values, background = await self._resume_or_fork(this_app, graph, saver, typing)
-        return values, background._replace(upgrade_id=self.upgrade.identity())
+            values, history = await self._resume_or_fork(this_app, graph, saver, typing)
+        return values, history._replace(upgrade_id=self.upgrade.checksum())
 
     async def _resume_or_fork(
         self, this_app: ParentPointer, graph: Graph, saver: Any, typing: TypingSystem[Any] | None
@@ -92,7 +92,7 @@ class ResumeOptions:
         checkpoint = await _load_checkpoint(self.loader, newest)
         if checkpoint is None:
             values = own_copy(self.default_state, records=True, stored=saver is not None)
-            return values, Background(Lineage(this_app.app_id))
+            return values, StartingHistory(Lineage(this_app.app_id))
         if this_app.sequence_id not in (None, checkpoint["sequence_id"]):
             raise ResumeError(
                 f"Cannot resume {_describe(this_app)}: its newest step is "
@@ -118,8 +118,10 @@ class ResumeOptions:
         newest = ParentPointer(this_app.app_id, this_app.partition_key, None)
         checkpoint = await _load_checkpoint(fork_store, newest)
         if checkpoint is not None:
-            stamp = Stamp.read(checkpoint["state"], this_app.app_id, checkpoint["sequence_id"])
-            parent = stamp.lineage.parent
+            metadata = CheckpointMetadata.read(
+                checkpoint["state"], this_app.app_id, checkpoint["sequence_id"]
+            )
+            parent = metadata.lineage.parent
             if parent is None or not _is_requested_parent(parent, source):
                 raise ResumeError(
                     f"Cannot fork {_describe(source)} into app {this_app.app_id!r}, which already "
@@ -148,8 +150,8 @@ class ResumeOptions:
         sequence_id = checkpoint["sequence_id"]
         last_action = self.upgrade.current_name(checkpoint["position"])
         pointer = ParentPointer(owner.app_id, owner.partition_key, sequence_id)
-        stamp = Stamp.read(checkpoint["state"], owner.app_id, sequence_id)
-        loaded_state = checkpoint["state"].wipe(delete=[STAMP_KEY])
+        metadata = CheckpointMetadata.read(checkpoint["state"], owner.app_id, sequence_id)
+        loaded_state = checkpoint["state"].wipe(delete=[CHECKPOINT_METADATA_KEY])
 
         resumes = self.resume_at_next_action
         resumes_a_failure = resumes and checkpoint["status"] != "completed"
@@ -169,21 +171,23 @@ class ResumeOptions:
 
         failed_action = first_attempt = next_attempt = None
         if resumes_a_failure:
-            failed_action, first_attempt = last_action, stamp.first_attempt
-            if stamp.next_attempt is not None:
-                next_attempt = self.upgrade.upgrade_attempt(stamp.next_attempt)
+            failed_action, first_attempt = last_action, metadata.first_attempt
+            if metadata.next_attempt is not None:
+                next_attempt = self.upgrade.upgrade_attempt(metadata.next_attempt)
 
         if is_new_fork:
-            lineage = stamp.lineage._replace(parent=pointer, spawned_by=None)
-            origin = Origin("fork", pointer, stamp.annotations, loaded_state)
-            return values, Background(lineage, origin, failed_action, next_attempt=next_attempt)
+            lineage = metadata.lineage._replace(parent=pointer, spawned_by=None)
+            origin = Origin("fork", pointer, metadata.annotations, loaded_state)
+            return values, StartingHistory(
+                lineage, origin, failed_action, next_attempt=next_attempt
+            )
         falls_back = next_attempt is not None and next_attempt.action != last_action
         if resumes_a_failure and not falls_back:
-            origin = Origin("retry", pointer, stamp.annotations, loaded_state)
+            origin = Origin("retry", pointer, metadata.annotations, loaded_state)
         else:
-            origin = Origin("resume", pointer, stamp.annotations, loaded_state)
-        return values, Background(
-            stamp.lineage, origin, failed_action, first_attempt, next_attempt=next_attempt
+            origin = Origin("resume", pointer, metadata.annotations, loaded_state)
+        return values, StartingHistory(
+            metadata.lineage, origin, failed_action, first_attempt, next_attempt=next_attempt
         )
 
 

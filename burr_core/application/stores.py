@@ -42,10 +42,10 @@ async def check_store(store: Any, is_async: bool) -> None:
             if is_async:
                 is_initialized = await is_initialized
             if not is_initialized:
-                raise NotInitializedError.of(store)
+                raise NotInitializedError.for_persister(store)
 
 
 def database_of(store: Any) -> object:
     """Return a value that is equal for two stores that hold the same rows."""
     store = getattr(store, "sync", store)  # An async store may be a wrapper around a sync one.
-    return getattr(store, "_address", None) or id(store)
+    return getattr(store, "_database_identity", None) or id(store)

@@ -48,12 +48,13 @@ class Upgrade:
             new_name = self.current_name(old_name)
             if new_name not in action_names:
                 raise ValueError(
-                    f"`renamed` maps {old_name!r} to {new_name!r}, which is no action of the graph."
+                    f"`renamed` maps {old_name!r} to {new_name!r}, which is not an action of "
+                    "the graph."
                 )
         if self.migrate is not None and not callable(self.migrate):
             raise ValueError(f"migrate must be a function of the state, not {self.migrate!r}.")
 
-    def identity(self) -> str:
+    def checksum(self) -> str:
         """Return a checksum of `migrate` and `renamed` that is the same in every process.
 
         The checksum is the empty string if neither was given.

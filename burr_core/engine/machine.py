@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from burr_core.action import Action
-from burr_core.action.driver import Driver, Handover, carried
+from burr_core.action.driver import Driver, Handover, wrap_stop_iteration
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.plan import ActionPlan
 from burr_core.engine.progress import AppProgress, CallProgress
@@ -88,8 +88,8 @@ class StateMachine(AppProgress):
             error = await dispatch(pre_hooks, started)
         if error is None:
             try:
-                names_before = self.graph.resolve(halt_before)
-                names_after = self.graph.resolve(halt_after)
+                names_before = self.graph.select_action_names(halt_before)
+                names_after = self.graph.select_action_names(halt_after)
                 result = await self._run_steps(call, names_before, names_after, inputs or {})
             except BaseException as raised:
                 error = raised
@@ -108,7 +108,7 @@ class StateMachine(AppProgress):
             )
             error = error_for_caller(error, await dispatch(post_hooks, ended))
         if error is not None:
-            raise carried(error)
+            raise wrap_stop_iteration(error)
         return result
 
     async def _run_steps(
@@ -242,6 +242,7 @@ class StateMachine(AppProgress):
                 self.context.app_id,
                 sorted(unused),
                 call.method.value,
+                extra={"is_about_unused_inputs": True},
             )
 
     def _peek_next_action(self, call: CallProgress) -> Action | None:
@@ -276,7 +277,7 @@ class StateMachine(AppProgress):
         if driver.running and not can_wait_for_it:
             raise self._busy_error()
         if not driver.closing:
-            driver.cut_short = ValueError(
+            driver.reader_error = ValueError(
                 f"This stream was closed by a later call on app {self.context.app_id!r}. An "
                 "application takes one step at a time, so finish the stream before the next call."
             )

@@ -49,11 +49,11 @@ class _ReadCheckingState(State[Any]):
     _action_name: str
     _readable_keys: frozenset[str]
 
-    def _holding(self, values: dict[str, Any]) -> State[Any]:
+    def _with_values(self, values: dict[str, Any]) -> State[Any]:
         """Return the updated state, in which the keys that were just written are readable too."""
         written = [key for key in values if self._values.get(key, _ABSENT) is not values[key]]
         readable_keys = self._readable_keys.union(written)
-        return _restrict_reads(super()._holding(values), self._action_name, readable_keys)
+        return _restrict_reads(super()._with_values(values), self._action_name, readable_keys)
 
     def _check_readable(self, key: str) -> None:
         if key not in self._readable_keys and not is_reserved(key):
@@ -210,9 +210,9 @@ class ActionPlan:
 
     def _missing_state_error(self, returned: Any) -> ContractError:
         return ContractError(
-            f"Action {self.name!r} returned a {type(returned).__name__} where a State was due. "
-            "Return the new state, or the pair (result, new state). A streaming action must yield "
-            "that pair last."
+            f"Action {self.name!r} returned a {type(returned).__name__} where a State was "
+            "expected. Return the new state, or the pair (result, new state). A streaming action "
+            "must yield that pair last."
         )
 
     def apply_writes(self, before: State[Any], returned: State[Any]) -> State[Any]:
@@ -252,7 +252,7 @@ class ActionPlan:
                 "are not in the state that it returned. Write them, or drop them from `writes`."
             )
         merged[PRIOR_STEP] = self.name
-        return before._holding(merged)
+        return before._with_values(merged)
 
     def _report_undeclared_writes(self, keys: list[str], adds_a_key: bool) -> None:
         """Raise `ContractError`, or under the `warn` contract log each key once.

@@ -63,7 +63,7 @@ class CallProgress:
 
     def __init__(self, method: ExecuteMethod, max_steps: int | None = None) -> None:
         if max_steps is not None and (type(max_steps) is not int or max_steps < 0):
-            raise ValueError(f"max_steps is a whole number from 0 up, not {max_steps!r}.")
+            raise ValueError(f"max_steps must be a whole number from 0 up, not {max_steps!r}.")
         self.method = method
         self.max_steps = max_steps
         self.is_async = method.value[0] == "a"

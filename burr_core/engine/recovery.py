@@ -10,14 +10,14 @@ import time
 from contextvars import ContextVar
 from typing import Any
 
-from burr_core.action.driver import Closed
+from burr_core.action.driver import CallClosed
 from burr_core.errors import ErrorStandIn
 from burr_core.graph import Graph
 from burr_core.lifecycle.events import StepStatus
 from burr_core.lifecycle.internal import is_from_a_hook
 from burr_core.types import Attempt, Cause
 
-interruption: ContextVar[Any] = ContextVar("burr_interruption", default=None)
+stop_waiting_event: ContextVar[Any] = ContextVar("burr_interruption", default=None)
 """Holds a `threading.Event` that ends the wait before a retry, or None.
 
 Ctrl-C reaches only the main thread, so a parallel action sets this event to stop its workers.
@@ -57,16 +57,16 @@ class RecoveryPlanner:
         `previous_error` may ask for a longer wait, as with a `Retry-After` header.
 
         Raises:
-            Closed: The `interruption` event was set.
+            CallClosed: The `stop_waiting_event` event was set.
         """
         if self._retry is None or self._current.number == 1:
             return
         seconds = max(
             self._retry.wait_after(self._current.number - 1),
-            self._retry.wait_asked_by(previous_error),
+            self._retry.wait_requested_by(previous_error),
         )
         self._current = self._current._replace(waited=seconds)
-        stop_event = interruption.get()
+        stop_event = stop_waiting_event.get()
         if is_async:
             import asyncio
 
@@ -76,7 +76,7 @@ class RecoveryPlanner:
         else:
             stop_event.wait(seconds)
         if stop_event is not None and stop_event.is_set():
-            raise Closed
+            raise CallClosed
 
     def record_failure(self, error: Exception, may_retry: bool) -> None:
         """Choose the retry or the fallback for the action's `error`, and keep it in `recovery`."""

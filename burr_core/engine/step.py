@@ -10,7 +10,12 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
 
-from burr_core.action.driver import Carried, Closed, carried, uninterrupted
+from burr_core.action.driver import (
+    CallClosed,
+    WrappedStopIteration,
+    run_despite_cancellation,
+    wrap_stop_iteration,
+)
 from burr_core.engine.context import ApplicationContext
 from burr_core.engine.deadline import Deadline
 from burr_core.engine.plan import ActionPlan, is_unchanged
@@ -30,9 +35,9 @@ from burr_core.lifecycle.events import (
 )
 from burr_core.lifecycle.internal import (
     COMMIT,
+    choose_error,
     dispatch,
     mark_as_from_a_hook,
-    prevailing,
     update_keywords,
 )
 from burr_core.state import SEQUENCE_ID
@@ -45,9 +50,9 @@ _MAX_EARLIER_NOTES = 32
 
 def error_for_hooks(error: BaseException | None) -> BaseException | None:
     """Return `error` as hooks should see it, without the engine's internal exception types."""
-    if isinstance(error, Carried):
+    if isinstance(error, WrappedStopIteration):
         return error.error
-    if isinstance(error, Closed):
+    if isinstance(error, CallClosed):
         return GeneratorExit("The caller left before the end.")
     return error
 
@@ -58,11 +63,11 @@ def error_for_caller(
     """Return the one of two errors that the caller should get.
 
     If `first` only says that the caller closed a stream, the caller needs to learn what went wrong
-    while closing it, so `later` wins. Otherwise `prevailing` decides.
+    while closing it, so `later` wins. Otherwise `choose_error` decides.
     """
-    if later is not None and isinstance(first, Closed):
+    if later is not None and isinstance(first, CallClosed):
         return later
-    return prevailing(first, later)
+    return choose_error(first, later)
 
 
 class StepRunner:
@@ -132,7 +137,7 @@ class StepRunner:
             if self._call.steps:
                 await planner.back_off(self._call.is_async, self._call.recovering_from)
                 if self._call.driver is not None and self._call.driver.closing:
-                    raise Closed  # Another thread closed the stream during the wait.
+                    raise CallClosed  # Another thread closed the stream during the wait.
         self._begin()
         arguments = self._inputs
         if self._plan.injected_parameters:
@@ -170,7 +175,9 @@ class StepRunner:
             # The caller must build the app again, which the action's error would not tell it.
             save_error.__cause__ = attempt_error
             attempt_error = self._attempt_error = None
-        raise carried(cast(BaseException, error_for_caller(attempt_error, self._hook_error)))
+        raise wrap_stop_iteration(
+            cast(BaseException, error_for_caller(attempt_error, self._hook_error))
+        )
 
     def _begin(self) -> None:
         """Give the step its sequence id, and keep what is needed to undo it."""
@@ -179,12 +186,12 @@ class StepRunner:
         # If the action edits a value in place and then fails, the edit must reach neither the
         # store nor the next attempt. That takes a copy.
         if self._call.hooks[COMMIT] or self._plan.can_recover:
-            self._state_for_undo = state._holding(copy_for_undo(state._values))
+            self._state_for_undo = state._with_values(copy_for_undo(state._values))
         if self._plan.can_recover:
             self._inputs_for_undo = own_copy(self._inputs, records=True)
         self._sequence_id = state._values.get(SEQUENCE_ID, -1) + 1
         self._first_attempt = app.first_attempts.get(self._plan.name, self._sequence_id)
-        self._start_state = state._holding({**state._values, SEQUENCE_ID: self._sequence_id})
+        self._start_state = state._with_values({**state._values, SEQUENCE_ID: self._sequence_id})
         app.state = self._start_state
         self._call.steps += 1
         self._call.recovering_from = None
@@ -316,9 +323,9 @@ class StepRunner:
                         self._annotations |= adapter.annotate_checkpoint(app_info, event.state)
                 if hook.is_async:
                     # A cancellation waits for the save, or nobody would know whether it happened.
-                    cancellation = await uninterrupted(save)
+                    cancellation = await run_despite_cancellation(save)
                     if cancellation is not None:
-                        self._hook_error = prevailing(self._hook_error, cancellation)
+                        self._hook_error = choose_error(self._hook_error, cancellation)
                 else:
                     save()
                 is_saved = True
@@ -326,7 +333,7 @@ class StepRunner:
                 self._app.state, self._status, self._result = self._state_for_undo, "unsaved", None
                 if self._save_error is None:
                     self._save_error = error
-                self._hook_error = prevailing(self._hook_error, mark_as_from_a_hook(error))
+                self._hook_error = choose_error(self._hook_error, mark_as_from_a_hook(error))
                 if isinstance(error, CheckpointConflictError):
                     has_conflict = True
         # If one store saved the step and another failed, the first would refuse this sequence id
@@ -343,7 +350,7 @@ class StepRunner:
         )
         if self._streaming_event is not None:
             stream_hook_error = await dispatch(hooks["post_end_stream"], self._streaming_event)
-            error = prevailing(error, stream_hook_error)
+            error = choose_error(error, stream_hook_error)
         self._hook_error = error
 
     def _make_ended_event(self) -> StepEnded:

@@ -7,7 +7,7 @@ import time
 from functools import partial
 from typing import Any
 
-from burr_core.action.driver import Handover, carried
+from burr_core.action.driver import Handover, wrap_stop_iteration
 from burr_core.engine.deadline import Deadline
 from burr_core.engine.plan import ActionPlan
 from burr_core.engine.recovery import RecoveryPlanner
@@ -159,4 +159,4 @@ class StreamReader:
         event = ItemStreamed(streaming_event, item, index, self._started_at, self._first_item_at)
         hook_error = await dispatch(self._item_hooks, event)
         if hook_error is not None:
-            raise carried(hook_error)
+            raise wrap_stop_iteration(hook_error)

@@ -167,7 +167,7 @@ class Graph:
             raise ValueError(f"No action in the graph has the tag {tag!r}.")
         return tagged_actions
 
-    def resolve(self, halts: Halts) -> set[str]:
+    def select_action_names(self, halts: Halts) -> set[str]:
         """Return the names of the actions that `halts` selects by name or by `@tag:<name>`.
 
         Raises:
@@ -384,7 +384,7 @@ def _parse_transition(spec: TransitionSpec) -> list[tuple[str, str, Condition]]:
 def _apply_policy(graph: Graph, selector: str, policy: Policy) -> None:
     """Check `policy` and give it to each action that `selector`, a name or a tag, selects."""
     try:
-        names = graph.resolve(selector)
+        names = graph.select_action_names(selector)
     except ValueError as error:
         raise ValueError(f"The policy for {selector!r} is refused. {error}") from None
     for name in sorted(names):

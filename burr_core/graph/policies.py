@@ -78,7 +78,7 @@ class Retry:
         jittered_wait = upper_bound * (1 - 0.2 * random_fraction)
         return float(max(jittered_wait, min(first_wait, max_wait)))
 
-    def wait_asked_by(self, error: BaseException | None) -> float:
+    def wait_requested_by(self, error: BaseException | None) -> float:
         """Return the seconds that an error's `Retry-After` header asks for, up to `max_wait`."""
         return min(requested_wait(error), self._longest_wait())
 

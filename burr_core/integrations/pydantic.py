@@ -14,11 +14,11 @@ from pydantic import BaseModel
 from burr_core.action import Action, action, streaming_action
 from burr_core.action.pydantic_models import (
     ModelT,
+    field_values,
     former_keys,
     from_state,
-    part_of,
-    to_values,
-    with_lists,
+    partial_model,
+    replace_iterators_with_lists,
 )
 from burr_core.graph import Graph
 from burr_core.state import State, TypingSystem
@@ -80,11 +80,11 @@ class PydanticTypingSystem(TypingSystem[ModelT]):
 
     def state_pre_action_run_type(self, action: Action, graph: Graph) -> type[Any]:
         """Return a model class with only the fields that `action` reads."""
-        return part_of(self.model_type, tuple(action.reads), ())
+        return partial_model(self.model_type, tuple(action.reads), ())
 
     def state_post_action_run_type(self, action: Action, graph: Graph) -> type[Any]:
         """Return a model class with only the fields that `action` writes."""
-        return part_of(self.model_type, tuple(action.writes), ())
+        return partial_model(self.model_type, tuple(action.writes), ())
 
     def construct_data(self, state: State[Any]) -> ModelT:
         """Validate copies of the state's values, and return them as a model."""
@@ -92,7 +92,7 @@ class PydanticTypingSystem(TypingSystem[ModelT]):
 
     def construct_state(self, data: ModelT) -> State[ModelT]:
         """Return a state with a key for each field of the model `data`."""
-        return State(to_values(with_lists(data)), self)
+        return State(field_values(replace_iterators_with_lists(data)), self)
 
     def former_keys(self) -> Mapping[str, str]:
         """Map each alias that the model accepts to the name of its field."""
@@ -117,7 +117,7 @@ def model_to_dict(model: BaseModel, include: Iterable[str] | None = None) -> dic
         model: The model instance.
         include: The names of the fields to return, or None for all. Unknown names are ignored.
     """
-    values = to_values(model)
+    values = field_values(model)
     if include is None:
         return values
     return {name: values[name] for name in include if name in values}

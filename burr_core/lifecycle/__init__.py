@@ -28,7 +28,7 @@ from burr_core.lifecycle.base import (
     PreStartStreamHook,
     PreStartStreamHookAsync,
 )
-from burr_core.lifecycle.checkpoint_metadata import STAMP_KEY, Stamp
+from burr_core.lifecycle.checkpoint_metadata import CHECKPOINT_METADATA_KEY, CheckpointMetadata
 from burr_core.lifecycle.default import StateAndResultsFullLogger
 from burr_core.lifecycle.events import (
     AppCreated,
@@ -50,7 +50,7 @@ from burr_core.lifecycle.events import (
 from burr_core.lifecycle.internal import takes_dict, takes_event
 
 __all__ = [
-    "STAMP_KEY",
+    "CHECKPOINT_METADATA_KEY",
     "AppCreated",
     "AppInfo",
     "AttributesLogged",
@@ -58,6 +58,7 @@ __all__ = [
     "BlockStarted",
     "CallEnded",
     "CallStarted",
+    "CheckpointMetadata",
     "DoLogAttributeHook",
     "DoLogAttributeHookAsync",
     "ExecuteMethod",
@@ -82,7 +83,6 @@ __all__ = [
     "PreStartSpanHookAsync",
     "PreStartStreamHook",
     "PreStartStreamHookAsync",
-    "Stamp",
     "StateAndResultsFullLogger",
     "StepEnded",
     "StepStarted",

@@ -1,8 +1,8 @@
-"""`Stamp`, the metadata that a checkpoint holds besides the user's state.
+"""`CheckpointMetadata`, the metadata that a checkpoint holds besides the user's state.
 
-The metadata is stored inside the state, under the reserved key `STAMP_KEY`, so that any persister
-saves it without knowing about it. Only the saved copy of the state has that key: it is removed
-when an application is built from the checkpoint.
+The metadata is stored inside the state, under the reserved key `CHECKPOINT_METADATA_KEY`, so that
+any persister saves it without knowing about it. Only the saved copy of the state has that key: it
+is removed when an application is built from the checkpoint.
 """
 
 from __future__ import annotations
@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from burr_core.errors import CorruptCheckpointError
 from burr_core.types import Attempt, Cause, Lineage, ParentPointer
 
-STAMP_KEY = "__CHECKPOINT"
+CHECKPOINT_METADATA_KEY = "__CHECKPOINT"
 _FORMAT_VERSION = 1
 
 
-class Stamp(NamedTuple):
+class CheckpointMetadata(NamedTuple):
     """The metadata of one checkpoint."""
 
     lineage: Lineage
@@ -30,7 +30,7 @@ class Stamp(NamedTuple):
     next_attempt: Attempt | None = None
     """The retry or the fallback that is pending after this step."""
 
-    def stored(self, app_id: str, sequence_id: int) -> dict[str, Any]:
+    def as_state_entry(self, app_id: str, sequence_id: int) -> dict[str, Any]:
         """Return the entry to add to the saved state of this app and step.
 
         Fields that have their default value are left out. If all do, the dict is empty.
@@ -54,10 +54,10 @@ class Stamp(NamedTuple):
         if not fields:
             return {}
         entry = {"v": _FORMAT_VERSION, "app_id": app_id, "sequence_id": sequence_id, **fields}
-        return {STAMP_KEY: entry}
+        return {CHECKPOINT_METADATA_KEY: entry}
 
     @classmethod
-    def read(cls, state: Mapping[str, Any], app_id: str, sequence_id: int) -> Stamp:
+    def read(cls, state: Mapping[str, Any], app_id: str, sequence_id: int) -> CheckpointMetadata:
         """Read the metadata from the saved `state` of this app and step.
 
         Apache Burr treats the entry as an ordinary key, and copies it unchanged into later steps
@@ -68,7 +68,7 @@ class Stamp(NamedTuple):
         Raises:
             CorruptCheckpointError: The entry is malformed, or its format is unknown.
         """
-        entry = state.get(STAMP_KEY)
+        entry = state.get(CHECKPOINT_METADATA_KEY)
         if entry is None:
             return cls(Lineage(app_id), {}, sequence_id)
         try:
@@ -93,7 +93,7 @@ class Stamp(NamedTuple):
                 next_attempt = _decode_attempt(**entry["next_attempt"])
             return cls(lineage, annotations, first_attempt, next_attempt)
         except (KeyError, TypeError, ValueError) as error:
-            cause = f"its {STAMP_KEY} entry is unreadable ({error!r})"
+            cause = f"its {CHECKPOINT_METADATA_KEY} entry is unreadable ({error!r})"
             raise CorruptCheckpointError.at(app_id, sequence_id, cause) from error
 
 

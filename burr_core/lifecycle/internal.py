@@ -214,7 +214,7 @@ def _sort_hooks(phase: str, hooks: list[Hook]) -> tuple[Hook, ...]:
     return (*others, *reversed(enclosing))
 
 
-def prevailing(first: BaseException | None, later: BaseException | None) -> BaseException | None:
+def choose_error(first: BaseException | None, later: BaseException | None) -> BaseException | None:
     """Return the one of two errors that should be raised, and log the other.
 
     The first error wins, unless it is an ordinary `Exception` and the later one asks the program
@@ -270,7 +270,7 @@ async def dispatch(
         failure: An error that a hook of an earlier phase has raised.
 
     Returns:
-        The error that the caller should raise, as chosen by `prevailing`, or None.
+        The error that the caller should raise, as chosen by `choose_error`, or None.
     """
     for hook in hooks:
         # An enclosing hook is shown an inner hook's error, if the event has an `exception` field
@@ -289,5 +289,5 @@ async def dispatch(
             if hook.may_edit_keywords:
                 event = from_keywords(type(event), keywords or {})
         except BaseException as error:
-            failure = prevailing(failure, mark_as_from_a_hook(error))
+            failure = choose_error(failure, mark_as_from_a_hook(error))
     return failure

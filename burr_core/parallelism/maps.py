@@ -14,7 +14,7 @@ from typing import Any
 
 from burr_core.action import Action, SingleStepAction
 from burr_core.action.base import Inputs
-from burr_core.action.driver import run_now
+from burr_core.action.driver import run_sync
 from burr_core.action.wrappers import returns_coroutine
 from burr_core.application import ApplicationContext
 from burr_core.parallelism.child_ids import ChildIdSuffixes
@@ -165,7 +165,7 @@ class MapActionsAndStates(TaskBasedParallelAction):
         if self.is_async():
             return self._yield_tasks_async(state, context, inputs)
         # In a sync map the coroutine never suspends, so it can run without an event loop.
-        return (task for task in run_now(self._create_tasks(state, context, inputs)))
+        return (task for task in run_sync(self._create_tasks(state, context, inputs)))
 
     async def _yield_tasks_async(self, *arguments: Any) -> AsyncIterator[SubGraphTask]:
         for task in await self._create_tasks(*arguments):

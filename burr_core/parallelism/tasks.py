@@ -14,13 +14,13 @@ from typing import Any
 from burr_core.action import Action
 from burr_core.application import Application, ApplicationBuilder, ApplicationContext
 from burr_core.engine.context import default_executor
-from burr_core.engine.recovery import interruption
+from burr_core.engine.recovery import stop_waiting_event
 from burr_core.graph import Graph, GraphBuilder
 from burr_core.lifecycle import LifecycleAdapter
 from burr_core.parallelism.child_errors import SerializedError, survives_pickling
 from burr_core.persistence.base import Loader, Saver
 from burr_core.state import PRIOR_STEP, State, is_reserved
-from burr_core.visibility.external import current_stand_in
+from burr_core.visibility.external import current_stub
 
 
 @dataclass
@@ -84,7 +84,7 @@ class SubGraphTask:
         self.inputs = {name: value for name, value in self.inputs.items() if not is_reserved(name)}
         # During a replay the child gets no store. Otherwise it would load the recorded run's last
         # checkpoint, appear to be finished, and not run.
-        if current_stand_in():
+        if current_stub():
             self.state_persister = self.state_initializer = None
 
     def run(self, parent_context: ApplicationContext) -> State[Any]:
@@ -129,7 +129,7 @@ class SubGraphTask:
 
     def _is_finished(self, app: Application[Any]) -> bool:
         """Return whether the child was loaded from a checkpoint of its final action."""
-        return app.state.get(PRIOR_STEP) in app.graph.resolve(self.graph.halt_after)
+        return app.state.get(PRIOR_STEP) in app.graph.select_action_names(self.graph.halt_after)
 
     def _create_builder(self, parent: ApplicationContext) -> ApplicationBuilder[Any]:
         hooks = [] if self.tracker is None else [self.tracker]
@@ -167,7 +167,7 @@ class _ExecutorJob:
         self._task, self._parent = task, parent
         self._variables: contextvars.Context | None = contextvars.copy_context()
         # Ctrl-C reaches only the main thread, so the child learns of it through this event.
-        self._variables.run(interruption.set, interrupted)
+        self._variables.run(stop_waiting_event.set, interrupted)
 
     def __getstate__(self) -> dict[str, Any]:
         # The child uses only its task's stores, and the parent's stores may not be picklable.
@@ -205,7 +205,7 @@ def run_children(tasks: Iterable[SubGraphTask], parent: ApplicationContext) -> l
     owns_executor = is_class or factory is default_executor
     with factory() if owns_executor else contextlib.nullcontext(factory()) as executor:
         futures = []
-        interrupted = interruption.get() or threading.Event()  # Nested maps share one event.
+        interrupted = stop_waiting_event.get() or threading.Event()  # Nested maps share one event.
         try:
             for task in tasks:
                 futures.append(executor.submit(_ExecutorJob(task, parent, interrupted)))

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Coroutine, Generator
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from burr_core.action.driver import wait_out
+from burr_core.action.driver import wait_despite_cancellation
 from burr_core.persistence.base import AsyncBaseStatePersister, PersistedStateData
 from burr_core.persistence.catalog import AppSummary
 
@@ -50,7 +50,9 @@ class ThreadedPersister(AsyncBaseStatePersister):
         A thread cannot be stopped, so a cancellation is raised only after the save has ended.
         """
         save = functools.partial(contextvars.copy_context().run, self.sync.save, *args, **kwargs)
-        cancellation = await wait_out(asyncio.get_running_loop().run_in_executor(None, save))
+        cancellation = await wait_despite_cancellation(
+            asyncio.get_running_loop().run_in_executor(None, save)
+        )
         if cancellation is not None:
             raise cancellation
 

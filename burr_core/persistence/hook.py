@@ -8,7 +8,7 @@ from typing import Any
 
 from burr_core.action import Action
 from burr_core.lifecycle import PostRunStepHook, PostRunStepHookAsync
-from burr_core.lifecycle.checkpoint_metadata import Stamp
+from burr_core.lifecycle.checkpoint_metadata import CheckpointMetadata
 from burr_core.persistence.base import AsyncBaseStateSaver, BaseStateSaver
 from burr_core.state import State
 from burr_core.types import Attempt, Lineage, ParentPointer
@@ -36,8 +36,10 @@ def _save_arguments(
     """
     if first_attempt is None:
         first_attempt = sequence_id
-    stamp = Stamp(lineage or Lineage(app_id), annotations or {}, first_attempt, next_attempt)
-    state_to_save = state.update(**stamp.stored(app_id, sequence_id))
+    metadata = CheckpointMetadata(
+        lineage or Lineage(app_id), annotations or {}, first_attempt, next_attempt
+    )
+    state_to_save = state.update(**metadata.as_state_entry(app_id, sequence_id))
     status = "completed" if exception is None else "failed"
     return partition_key, app_id, sequence_id, action.name, state_to_save, status
 
@@ -57,12 +59,12 @@ class _PersisterHookBase:
     """
 
     persister: Any
-    _starts_from: ParentPointer | None = None
+    _loaded_checkpoint: ParentPointer | None = None
     """The checkpoint in this store that the app was loaded from. The builder sets it."""
 
     def _save_keywords(self, step_details: Mapping[str, Any]) -> dict[str, Any]:
         """Return the `follows` keyword for `save`, if it is known and the store accepts it."""
-        follows = step_details.get("app_storage", {}).get(self, self._starts_from)
+        follows = step_details.get("app_storage", {}).get(self, self._loaded_checkpoint)
         if follows is None or not _takes_any_keyword(self.persister.save):
             return {}
         return {"follows": follows}

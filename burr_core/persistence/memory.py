@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from burr_core.errors import CheckpointConflictError
-from burr_core.lifecycle.checkpoint_metadata import Stamp
+from burr_core.lifecycle.checkpoint_metadata import CheckpointMetadata
 from burr_core.persistence.async_wrapper import ThreadedPersister
 from burr_core.persistence.base import (
     PersistedStateData,
@@ -129,7 +129,7 @@ class InMemoryPersister(CatalogPersister, ForkSafe):
             "created_at": utc_now(),
             "status": status,
         }
-        parent = Stamp.read(state, app[1], sequence_id).lineage.spawned_by
+        parent = CheckpointMetadata.read(state, app[1], sequence_id).lineage.spawned_by
         with self._lock:
             rows = self._rows_by_app.get(app, {})
             if rows:

@@ -127,7 +127,7 @@ class PostgreSQLPersister(SQLPersister):
         return cls.from_values(**config)
 
     @property
-    def _address(self) -> tuple[str, ...]:
+    def _database_identity(self) -> tuple[str, ...]:
         """A value that the builder compares to tell whether two persisters share their tables."""
         return self.conninfo, repr(self.connect_kwargs), self.table_name
 

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from burr_core.errors import BurrError, CheckpointConflictError, CorruptCheckpointError
-from burr_core.lifecycle.checkpoint_metadata import STAMP_KEY, Stamp
+from burr_core.lifecycle.checkpoint_metadata import CHECKPOINT_METADATA_KEY, CheckpointMetadata
 from burr_core.log import logger
 from burr_core.persistence import compact, jsonb, rows
 from burr_core.persistence.base import PersistedStateData, Status, check_keep_last, id_as_text
@@ -429,7 +429,7 @@ def _prepare_insert(
     if follows is not None and rows.has_been_deleted(session, follows):
         raise _AppDeletedError
     if newest is None:
-        _link_to_parent(session, app, Stamp.read(state, app[1], row.sequence_id))
+        _link_to_parent(session, app, CheckpointMetadata.read(state, app[1], row.sequence_id))
     elif newest.sequence_id >= row.sequence_id:
         raise CheckpointConflictError.at(app[1], row.sequence_id, newest.sequence_id)
     return newest
@@ -437,13 +437,13 @@ def _prepare_insert(
 
 def _is_sub_application(state: State[Any]) -> bool:
     """Return whether the lineage in a state that is being saved names a parent that spawned it."""
-    stamp = state.get(STAMP_KEY)
-    return isinstance(stamp, Mapping) and "spawned_by" in stamp
+    metadata = state.get(CHECKPOINT_METADATA_KEY)
+    return isinstance(metadata, Mapping) and "spawned_by" in metadata
 
 
-def _link_to_parent(session: Session, app: AppKey, stamp: Stamp) -> None:
+def _link_to_parent(session: Session, app: AppKey, metadata: CheckpointMetadata) -> None:
     """Add `app` to the children table, if it is a sub-application."""
-    parent = stamp.lineage.spawned_by
+    parent = metadata.lineage.spawned_by
     if parent is None:
         return
     if "children" in session.tables.existing:

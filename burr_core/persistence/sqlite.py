@@ -85,7 +85,7 @@ class SQLitePersister(SQLPersister):
         return cls(**config)
 
     @property
-    def _address(self) -> tuple[str, ...] | None:
+    def _database_identity(self) -> tuple[str, ...] | None:
         """A value that the builder compares to tell whether two persisters share their tables."""
         if self.in_memory:
             return None

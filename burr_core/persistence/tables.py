@@ -191,7 +191,7 @@ class SQLPersisterBase(CatalogPersister, BaseCopyable, ForkSafe):
         def work_on_tables(execute: Execute) -> _Result:
             tables = self._get_tables(execute)
             if "plain" not in tables.existing:
-                raise NotInitializedError.of(self)
+                raise NotInitializedError.for_persister(self)
             return work(Session(execute, tables, self._render_sql))
 
         # Apache Burr creates only the plain table, so the first write adds the other two.

@@ -55,7 +55,7 @@ class State(Mapping[str, Any], Generic[DataT]):
         else:
             self._typing = typing_system
 
-    def _holding(self, values: dict[str, Any]) -> State[DataT]:
+    def _with_values(self, values: dict[str, Any]) -> State[DataT]:
         """Return a new state with this state's typing system, which uses `values` as its dict.
 
         The dict is not copied, so the caller must not change it afterwards.
@@ -70,7 +70,7 @@ class State(Mapping[str, Any], Generic[DataT]):
         values = self._values.copy()
         operation.validate(values)
         operation.apply_mutate(values)
-        return self._holding(values)
+        return self._with_values(values)
 
     @property
     def typing_system(self) -> TypingSystem[DataT]:
@@ -94,7 +94,7 @@ class State(Mapping[str, Any], Generic[DataT]):
         """
         affected_values = self.subset(*operation.reads(), *operation.writes())._values
         copies = own_copy(affected_values, records=True)
-        return self._holding(self._values | copies)._apply(operation)
+        return self._with_values(self._values | copies)._apply(operation)
 
     def get_all(self) -> dict[str, Any]:
         """Return a new dict of all the keys, including reserved ones. The values are not copied."""
@@ -130,7 +130,7 @@ class State(Mapping[str, Any], Generic[DataT]):
 
     def update(self, /, **updates: Any) -> State[DataT]:
         """Return a new state with the given keys set, as in `state.update(answer="yes")`."""
-        return self._holding(self._values | updates)
+        return self._with_values(self._values | updates)
 
     def append(self, /, **updates: Any) -> State[DataT]:
         """Return a new state with an item appended to each of the given lists.
@@ -187,7 +187,7 @@ class State(Mapping[str, Any], Generic[DataT]):
 
     def merge(self, other: State[Any]) -> State[DataT]:
         """Return a new state with the keys of both states. For a key in both, `other` wins."""
-        return self._holding(self._values | other._values)
+        return self._with_values(self._values | other._values)
 
     def subset(self, *keys: str, ignore_missing: bool = True) -> State[DataT]:
         """Return a new state with only the given keys.
@@ -200,7 +200,7 @@ class State(Mapping[str, Any], Generic[DataT]):
             KeyError: A key is missing, and `ignore_missing` is False.
         """
         values = self._values
-        return self._holding(
+        return self._with_values(
             {key: values[key] for key in keys if key in values or not ignore_missing}
         )
 

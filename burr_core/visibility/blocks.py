@@ -12,7 +12,7 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import Any
 
-from burr_core.action.driver import carried, run_async, run_now
+from burr_core.action.driver import run_async, run_sync, wrap_stop_iteration
 from burr_core.lifecycle.events import (
     AttributesLogged,
     BlockEnded,
@@ -20,7 +20,7 @@ from burr_core.lifecycle.events import (
     Tracing,
     from_keywords,
 )
-from burr_core.lifecycle.internal import Hooks, LifecycleAdapterSet, dispatch, prevailing
+from burr_core.lifecycle.internal import Hooks, LifecycleAdapterSet, choose_error, dispatch
 from burr_core.lifecycle.spans import ActionSpan
 
 running_step: ContextVar[Any] = ContextVar("burr_running_step", default=None)
@@ -58,7 +58,7 @@ class ActionSpanTracer:
         hook_error = await dispatch(hooks["pre_start_span"], self._start_event)
         if hook_error is not None:
             await self._exit(hooks, hook_error)
-            raise carried(hook_error)
+            raise wrap_stop_iteration(hook_error)
         return self
 
     async def _exit(self, hooks: Hooks, error: BaseException | None) -> None:
@@ -68,16 +68,16 @@ class ActionSpanTracer:
             _open_block.set(self._enclosing_block)
         hook_error = await self._factory.flush_logs(hooks)
         end_event = BlockEnded(self._start_event, error)
-        hook_error = prevailing(hook_error, await dispatch(hooks["post_end_span"], end_event))
+        hook_error = choose_error(hook_error, await dispatch(hooks["post_end_span"], end_event))
         # A hook's error replaces the block's own only if it is one like KeyboardInterrupt.
-        if hook_error is not None and prevailing(error, hook_error) is hook_error:
-            raise carried(hook_error)
+        if hook_error is not None and choose_error(error, hook_error) is hook_error:
+            raise wrap_stop_iteration(hook_error)
 
     def __enter__(self) -> ActionSpanTracer:
-        return run_now(self._enter(self._factory.adapters.for_sync))
+        return run_sync(self._enter(self._factory.adapters.for_sync))
 
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
-        run_now(self._exit(self._factory.adapters.for_sync, error))
+        run_sync(self._exit(self._factory.adapters.for_sync, error))
 
     async def __aenter__(self) -> ActionSpanTracer:
         return await run_async(self._enter(self._factory.adapters.for_async))
@@ -179,7 +179,7 @@ class TracerFactory(ActionSpanTracer):
         event = AttributesLogged(self.tracing, span or self._current_span(), attributes, tags)
         if self.adapters.has_async:
             self._logs_for_async_hooks.append(event)
-        hook_error = run_now(dispatch(self.adapters.for_sync["do_log_attributes"], event))
+        hook_error = run_sync(dispatch(self.adapters.for_sync["do_log_attributes"], event))
         if hook_error is not None:
             raise hook_error
 
@@ -192,5 +192,5 @@ class TracerFactory(ActionSpanTracer):
         async_hooks = tuple(hook for hook in hooks["do_log_attributes"] if hook.is_async)
         while async_hooks and self._logs_for_async_hooks:
             event = self._logs_for_async_hooks.pop(0)
-            hook_error = prevailing(hook_error, await dispatch(async_hooks, event))
+            hook_error = choose_error(hook_error, await dispatch(async_hooks, event))
         return hook_error

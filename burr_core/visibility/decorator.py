@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 from burr_core.action.wrappers import wrap_like
 from burr_core.visibility.blocks import ActionSpanTracer, running_step
-from burr_core.visibility.external import current_stand_in, name_of
+from burr_core.visibility.external import current_stub, recorded_name
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -83,7 +83,7 @@ class trace:
         def call_or_replay(args: Any, kwargs: Any) -> Any:
             """Call the function. During a replay, call the stub in place of an external one."""
             if self.external:
-                stub = current_stand_in()
+                stub = current_stub()
                 if stub is not None:
                     return stub(fn, identifying_arguments(args, kwargs))
             return fn(*args, **kwargs)
@@ -95,7 +95,7 @@ class trace:
 
         def log_call(block: ActionSpanTracer, args: Any, kwargs: Any) -> None:
             if self.external:
-                block.tag(external=name_of(fn), arguments=identifying_arguments(args, kwargs))
+                block.tag(external=recorded_name(fn), arguments=identifying_arguments(args, kwargs))
             if self.capture_inputs:
                 arguments = signature.bind(*args, **kwargs).arguments
                 hidden = self.input_filterlist

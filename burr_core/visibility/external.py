@@ -15,7 +15,13 @@ from typing import Any
 
 from burr_core.errors import BurrError
 
-__all__ = ["ExternalCallRefused", "current_stand_in", "name_of", "refuse_until_exit", "standing_in"]
+__all__ = [
+    "ExternalCallRefused",
+    "current_stub",
+    "recorded_name",
+    "refuse_until_exit",
+    "stub_external_calls",
+]
 
 Stub = Callable[[Callable[..., Any], dict[str, Any] | None], Any]
 """A function that is called in the place of an external one, and returns what that one would.
@@ -31,7 +37,7 @@ class ExternalCallRefused(BurrError):
     """A replayed action called an external function in another process, or after its step ended."""
 
 
-def name_of(function: Callable[..., Any]) -> str:
+def recorded_name(function: Callable[..., Any]) -> str:
     """Return the name under which the calls of an external function are recorded.
 
     The name includes the function's class. It leaves out the module, so that recorded calls still
@@ -42,8 +48,8 @@ def name_of(function: Callable[..., Any]) -> str:
 
 def _refuse_call(function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
     raise ExternalCallRefused(
-        f"{name_of(function)}() is external, and a replay led to this call. A replay can answer it "
-        "only in the replay's own process, while the step is running."
+        f"{recorded_name(function)}() is external, and a replay led to this call. A replay can "
+        "answer it only in the replay's own process, while the step is running."
     )
 
 
@@ -54,7 +60,7 @@ _active_stub: Stub | None = _refuse_call if os.environ.get(_REPLAYING_ENV_VAR) e
 _started_during_replay = ContextVar("started_during_replay", default=False)
 
 
-def current_stand_in() -> Stub | None:
+def current_stub() -> Stub | None:
     """Return the stub to call in the place of external functions, or None to call them for real.
 
     There is a stub while a replay is running, and in work that a replay started.
@@ -77,7 +83,7 @@ def refuse_until_exit() -> None:
 
 
 @contextlib.contextmanager
-def standing_in(answer: Stub) -> Iterator[None]:
+def stub_external_calls(answer: Stub) -> Iterator[None]:
     """Call the stub `answer` in the place of every external function, during the `with` block.
 
     This holds for the whole process. An app that is built during the block saves no checkpoints.

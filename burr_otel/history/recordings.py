@@ -213,7 +213,7 @@ def _calls_within(around: Around, states: States, classes: Classes) -> Iterator[
 
 def _own_calls(around: Around, classes: Classes) -> list[dict[str, Any]]:
     step = around.step
-    if step[names.FORMAT] is None:
+    if step[names.SCOPE_VERSION_ATTRIBUTE] is None:
         raise Inexact(Gap(GapKind.CALLS_NOT_RECORDED, step.ref))
     record, loss = step.document(names.CALLS)
     if step[names.CALLS] is None and record is None and not step[names.OMITTED_ATTRIBUTES]:

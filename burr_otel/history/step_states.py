@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from burr_core.lifecycle import STAMP_KEY
+from burr_core.lifecycle import CHECKPOINT_METADATA_KEY
 from burr_core.state import is_reserved
 from burr_otel import names
 from burr_otel.history.apps import App, Step
@@ -118,7 +118,9 @@ class States:
             self.rows_sought += 1
             with self._reading_context():
                 row = self.store.peek(*place[:3], tagged=True)
-            notes = row["state"].get(STAMP_KEY, {}).get("annotations", {}) if row else {}
+            notes = (
+                row["state"].get(CHECKPOINT_METADATA_KEY, {}).get("annotations", {}) if row else {}
+            )
             values = None
             if row is not None and place[3] in notes.get("traceparent", place[3]):
                 self.rows_found += 1

@@ -45,7 +45,7 @@ def recorded_types(step: RecordedStep) -> dict[str, Any] | str:
 
     If they are not known, return the word that says why in a type name: `old` or `lost`.
     """
-    if step[names.FORMAT] is None:
+    if step[names.SCOPE_VERSION_ATTRIBUTE] is None:
         return "old"
     found, loss = step.document(names.TYPES)
     if found is None and step[names.TYPES] is None and not step[names.OMITTED_ATTRIBUTES]:

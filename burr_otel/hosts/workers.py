@@ -31,7 +31,7 @@ class PackedHook(NamedTuple):
     pickled_settings: bytes
     is_tracing: bool
     """True if the sender has a tracer provider, so that the worker needs one too."""
-    recipe: configure.Recipe | None
+    setup: configure.WorkerSetup | None
     """How to set up the SDK as the sender did, or None if that is not known."""
 
 
@@ -71,8 +71,8 @@ def pack(hook: TracingHook) -> PackedHook:
         )
         pickled_settings = pickle.dumps(replace(hook.settings, keys_only=True, redactor=Redactor()))
     is_tracing = hook.tracer_provider is not None or configure.is_sdk_installed()
-    recipe = configure.recipe(hook._provider())
-    return PackedHook(hook._token, os.getpid(), hook.name, pickled_settings, is_tracing, recipe)
+    setup = configure.describe_setup(hook._provider())
+    return PackedHook(hook._token, os.getpid(), hook.name, pickled_settings, is_tracing, setup)
 
 
 def unpack(hook_class: type[TracingHook], packed: PackedHook) -> TracingHook:
@@ -84,16 +84,16 @@ def unpack(hook_class: type[TracingHook], packed: PackedHook) -> TracingHook:
         with faults.contained():
             hook.settings = pickle.loads(packed.pickled_settings)
             if packed.is_tracing and not configure.is_sdk_installed():
-                _set_up_sdk(packed.recipe)
+                _set_up_sdk(packed.setup)
     hook._sender_pid = packed.sender_pid
     return hook
 
 
-def _set_up_sdk(recipe: configure.Recipe | None) -> None:
-    if recipe is None:
+def _set_up_sdk(setup: configure.WorkerSetup | None) -> None:
+    if setup is None:
         faults.warn_once(
             "This worker has no OpenTelemetry SDK, so its spans are lost. Set "
             "OTEL_EXPORTER_OTLP_ENDPOINT, or set up the SDK in each worker."
         )
     else:
-        configure.follow(recipe)
+        configure.configure_worker(setup)

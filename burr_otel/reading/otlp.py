@@ -149,7 +149,7 @@ def _held(span: dict[str, Any], version: str | None) -> Span:
     for name in _NUMBERS.intersection(found):
         found[name] = int(found[name])
     if version and names.SEQUENCE_ID in found:
-        found[names.FORMAT] = str(version)
+        found[names.SCOPE_VERSION_ATTRIBUTE] = str(version)
     status = span.get("status") or {}
     has_failed = found.get(names.ERROR_TYPE) or status.get("code") in (2, "STATUS_CODE_ERROR")
     error = status.get("message") or found.get(names.ERROR_TYPE) or "an error"

@@ -11,7 +11,7 @@ from opentelemetry.context import Context
 from burr_core.lifecycle import AttributesLogged, BlockStarted
 from burr_otel import names
 from burr_otel.payload.fit.budget import MAX_ATTRIBUTES, Attributes, weigh
-from burr_otel.payload.fit.calls import Call, Calls
+from burr_otel.payload.fit.calls import CallRecord, CallRecords
 from burr_otel.payload.fit.content import Content
 from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.open_span import INPUT, OUTPUT, OpenSpan
@@ -30,7 +30,7 @@ class EnclosingStep(Protocol):
     def shared_attributes(self) -> Attributes: ...
 
     @property
-    def external_calls(self) -> Calls: ...
+    def external_calls(self) -> CallRecords: ...
 
     def context_for_child(self, current: Context) -> Context: ...
 
@@ -43,7 +43,7 @@ class BlockSpan(OpenSpan):
     """
 
     content: Content
-    _external_call: Call | None = None
+    _external_call: CallRecord | None = None
     _is_inside_external_call = False
     """If true, no call is recorded: a replay answers the outer call and never makes this one."""
 

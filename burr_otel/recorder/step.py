@@ -17,7 +17,7 @@ from burr_core.lifecycle import AttributesLogged, BlockEnded, BlockStarted, Step
 from burr_core.visibility import ActionSpan
 from burr_otel import names
 from burr_otel.payload.fit.budget import Attributes, weigh
-from burr_otel.payload.fit.calls import Calls
+from burr_otel.payload.fit.calls import CallRecords
 from burr_otel.payload.fit.content import Content
 from burr_otel.payload.fit.inputs_and_outputs import Output, rendered
 from burr_otel.payload.redact.state_follower import user_values
@@ -51,7 +51,7 @@ class StepSpan(OpenSpan):
     content: Content
     _span_ids: SpanContext | None = None
     """The trace id and the span id, or None if no span was started."""
-    _external_calls: Calls | None = None
+    _external_calls: CallRecords | None = None
 
     def __init__(self, run: RunSpan) -> None:
         self._run = run
@@ -63,10 +63,12 @@ class StepSpan(OpenSpan):
         return self.app.identity.app_attributes | {names.ACTION: self._action_name}
 
     @property
-    def external_calls(self) -> Calls:
+    def external_calls(self) -> CallRecords:
         """The record of the step's calls of `@trace(external=True)` functions."""
         # `setdefault` is atomic, so threads that begin calls at the same time get the same record.
-        calls: Calls = vars(self).setdefault("_external_calls", Calls(self.app.settings))
+        calls: CallRecords = vars(self).setdefault(
+            "_external_calls", CallRecords(self.app.settings)
+        )
         return calls
 
     def start(self, started: StepStarted) -> None:

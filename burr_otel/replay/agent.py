@@ -18,13 +18,13 @@ from typing import Any
 from opentelemetry import context, trace
 
 from burr_core import Application, ApplicationBuilder, Graph, GraphBuilder, Result, State, default
-from burr_core.application import Background
+from burr_core.application import StartingHistory
 from burr_core.graph import Transition
 from burr_core.lifecycle.internal import LifecycleAdapterSet
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
 from burr_core.types import Attempt, Lineage
 from burr_core.types import Cause as FailureCause
-from burr_core.visibility.external import standing_in
+from burr_core.visibility.external import stub_external_calls
 from burr_otel import OTelHook
 from burr_otel.analysis.suggestions import nearest
 from burr_otel.export_rules import Settings
@@ -161,9 +161,9 @@ class Agent:
             values[PRIOR_STEP] = recording.previous_action
             edges = [Transition(Result().with_name(recording.previous_action), action, default)]
         policy = self.graph.policy_of(name)._replace(retry=None)
-        background = Background(
+        history = StartingHistory(
             Lineage(recording.app_id),
-            retry=name,
+            failed_action=name,
             first_attempt=recording.first_attempt,
             next_attempt=_fallback(name, recording.caught),
         )
@@ -175,7 +175,7 @@ class Agent:
             name,
             adapter_set=_NO_HOOKS,
             contract=self.contract,
-            background=background,
+            history=history,
         )
 
     def _apaches_app(self, action: Any, recording: Recording, values: dict[str, Any]) -> Any:
@@ -226,7 +226,7 @@ def sealed() -> Iterator[None]:
     quiet = context.Context({**context.get_current(), "suppress_instrumentation": True})
     token = context.attach(trace.set_span_in_context(unsampled, quiet))
     try:
-        with standing_in(refuse):
+        with stub_external_calls(refuse):
             yield
     finally:
         context.detach(token)

@@ -81,7 +81,7 @@ def fork(
         raise TraceError("fork runs graphs of burr_core. On Apache Burr, use initialize_from().")
     if not new_id.strip():
         raise TraceError("The fork's id is empty.")
-    stops = today.graph.resolve(halt_before)
+    stops = today.graph.select_action_names(halt_before)
     if store.peek(app.partition_key, new_id) is not None:
         raise TraceError(f"The database has an app {new_id!r} already. Give the fork another id.")
     row = store.load(step.app.partition_key, step.app.app_id, at)
@@ -259,4 +259,4 @@ def _run_turn(
 
 def _is_news(record: logging.LogRecord) -> bool:
     """A turn that is taken up halfway leaves the inputs of its first steps unused."""
-    return "took the inputs" not in str(record.msg)
+    return not hasattr(record, "is_about_unused_inputs")

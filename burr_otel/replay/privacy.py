@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from burr_core.lifecycle import STAMP_KEY
+from burr_core.lifecycle import CHECKPOINT_METADATA_KEY
 from burr_otel import OTelHook, names
 from burr_otel.export_rules import Settings, combined_rules, hiding_all_but
 from burr_otel.history.apps import App, Step
@@ -55,8 +55,10 @@ class Privacy:
                 if self._step is not None:
                     owner, number = self._step.app, self._step.sequence_id
                     rows.append(self._store.peek(owner.partition_key, owner.app_id, number))
-        stamps = [row["state"].get(STAMP_KEY, {}) for row in rows if row is not None]
-        return combined_rules(self._hooks, [stamp.get("annotations", {}) for stamp in stamps])
+        metadata = [
+            row["state"].get(CHECKPOINT_METADATA_KEY, {}) for row in rows if row is not None
+        ]
+        return combined_rules(self._hooks, [m.get("annotations", {}) for m in metadata])
 
     @property
     def are_rules_known(self) -> bool:

@@ -12,7 +12,7 @@ from burr_core import ApplicationContext
 from burr_core.errors import SerdeError
 from burr_core.serde.type_names import UNKNOWN
 from burr_core.state.copies import own_copy
-from burr_core.visibility.external import name_of
+from burr_core.visibility.external import recorded_name
 from burr_otel.history.gaps import Cause, Gap, GapKind
 from burr_otel.history.live_values import Classes, classes_in, hints_of, rebuilt
 from burr_otel.history.patches import is_excluded
@@ -35,7 +35,7 @@ class Diverged(BaseException):
 
 def refuse(function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
     """Refuse an external call that is made outside any action, as in a condition."""
-    raise NotKnown(Gap(GapKind.CALL_OUTSIDE_ACTION, name=name_of(function)))
+    raise NotKnown(Gap(GapKind.CALL_OUTSIDE_ACTION, name=recorded_name(function)))
 
 
 class RecordedAnswers:
@@ -75,7 +75,7 @@ class RecordedAnswers:
             if ApplicationContext.get() is None:
                 refuse(function, arguments)
             with self._lock:
-                number = self._take(name_of(function), shown_arguments(arguments or {}))
+                number = self._take(recorded_name(function), shown_arguments(arguments or {}))
         except NotKnown as unknown:
             self.gaps.append(unknown.gap)
             raise

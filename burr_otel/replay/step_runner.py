@@ -12,7 +12,7 @@ from burr_core.errors import SerdeError
 from burr_core.serde.type_names import UNKNOWN, TypeName
 from burr_core.state import is_reserved
 from burr_core.state.copies import own_copy
-from burr_core.visibility.external import ExternalCallRefused, standing_in
+from burr_core.visibility.external import ExternalCallRefused, stub_external_calls
 from burr_otel.analysis.compare import differences
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.recorded_values import ABSENT, Value
@@ -21,7 +21,7 @@ from burr_otel.history.unknown_values import Inexact, NotKnown, UnknownValue, sh
 from burr_otel.notation.text import dumps, pointer_step
 from burr_otel.replay import matchers
 from burr_otel.replay.agent import Agent
-from burr_otel.replay.guard import Guard, stop_behind
+from burr_otel.replay.guard import Guard, find_stop_in_causes
 from burr_otel.replay.privacy import Rules, without_secrets
 from burr_otel.replay.recorded_answers import Diverged, RecordedAnswers
 from burr_otel.replay.verdicts import Difference, Verdict, without_indexes
@@ -62,7 +62,7 @@ def run(agent: Agent, recording: Recording, rules: Rules, accepts: bool = False)
     outcome = ActionOutcome(RecordedAnswers(recording.calls, recording.calls_gap, classes, accepts))
     app, inputs = agent.app_for(recording, dict(given)), own_copy(inputs, stored=True)
     try:
-        with standing_in(outcome.calls):
+        with stub_external_calls(outcome.calls):
             outcome.result, state = agent.step(app, recording.action, inputs)
     except ExternalCallRefused as error:
         outcome.calls.gaps.append(Gap(GapKind.CALL_REFUSED, detail=str(error)))
@@ -121,7 +121,7 @@ def check_step(
             found.was_run, error = True, outcome.error
         except (Inexact, NotKnown) as unknown:
             found.gap_records.append(unknown.gap)
-    if (stopped_elsewhere := stop_behind(error)) is not None:
+    if (stopped_elsewhere := find_stop_in_causes(error)) is not None:
         stops.append(stopped_elsewhere)
     if stops:  # Whatever the action did after that, it would not have done in production.
         verdict.was_run = True

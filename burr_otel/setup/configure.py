@@ -24,7 +24,7 @@ from burr_otel.setup.file_exporter import FileExporter
 from burr_otel.setup.signals import flush_before_termination
 
 
-class Recipe(NamedTuple):
+class WorkerSetup(NamedTuple):
     """The settings that a worker process needs to set up its SDK as its parent did."""
 
     arguments: dict[str, Any]
@@ -229,7 +229,7 @@ def _flush_providers() -> None:
                 force_flush()
 
 
-def recipe(provider: Any) -> Recipe | None:
+def describe_setup(provider: Any) -> WorkerSetup | None:
     """Return the settings with which a worker process can send its spans where this one does.
 
     Return None if that destination is unknown. This happens when the program set up `provider`
@@ -242,10 +242,10 @@ def recipe(provider: Any) -> Recipe | None:
     if arguments is None:
         return None
     environment = {name: value for name, value in os.environ.items() if name.startswith("OTEL_")}
-    return Recipe(arguments, environment)
+    return WorkerSetup(arguments, environment)
 
 
-def follow(parent_setup: Recipe) -> None:
+def configure_worker(parent_setup: WorkerSetup) -> None:
     """Set up the SDK in a worker process as its parent did. The worker's own variables are kept."""
     for name, value in parent_setup.environment.items():
         os.environ.setdefault(name, value)

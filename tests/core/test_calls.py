@@ -59,7 +59,7 @@ def test_an_inner_apps_limit_is_the_outer_ones_error():
 
 @pytest.mark.parametrize("limit", [-1, 2.5, "3", True])
 def test_a_limit_that_no_count_reaches_is_refused(limit):
-    with pytest.raises(ValueError, match="max_steps is a whole number"):
+    with pytest.raises(ValueError, match="max_steps must be a whole number"):
         looping().build().run(max_steps=limit)
 
 

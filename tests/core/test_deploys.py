@@ -39,9 +39,9 @@ def test_a_renamed_action_that_had_failed_is_retried(store):
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"renamed": {"work": "prise"}}, "'prise', which is no action"),
+        ({"renamed": {"work": "prise"}}, "'prise', which is not an action"),
         ({"renamed": {"price": "work"}}, "'price' as a former name"),
-        ({"renamed": {"a": "b", "b": "a"}}, "no action"),
+        ({"renamed": {"a": "b", "b": "a"}}, "not an action"),
         ({"migrate": "upgrade"}, "must be a function"),
     ],
 )

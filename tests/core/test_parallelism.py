@@ -306,7 +306,7 @@ def test_a_migrate_is_recognized_in_another_process(tmp_path):
             return amount * RATE
         def migrate(state):
             return state.update(n=in_cents(state["n"])) if state["unit"] in {{"a", "b"}} else state
-        print(Upgrade({{}}, {{}}, migrate).identity())
+        print(Upgrade({{}}, {{}}, migrate).checksum())
     """
     runs = enumerate([100, 100, 1000])
     found = [run_python(program.format(r), tmp_path, PYTHONHASHSEED=n).stdout for n, r in runs]

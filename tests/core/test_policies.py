@@ -192,13 +192,15 @@ def test_a_retry_waits_as_long_as_the_server_asks(client, clock):
 def test_the_forms_of_retry_after(headers, seconds):
     error = refusal("httpx", headers)
     assert (
-        Retry().wait_asked_by(error) == Retry().wait_asked_by(group(KeyError(), error)) == seconds
+        Retry().wait_requested_by(error)
+        == Retry().wait_requested_by(group(KeyError(), error))
+        == seconds
     )
 
 
 def test_retry_after_may_be_a_date():
     error = refusal("httpx", {"Retry-After": formatdate(time.time() + 1000, usegmt=True)})
-    assert 900 < Retry(max_wait=timedelta(hours=1)).wait_asked_by(error) <= 1000
+    assert 900 < Retry(max_wait=timedelta(hours=1)).wait_requested_by(error) <= 1000
 
 
 def test_waits_and_timeouts_may_be_timedeltas():

@@ -414,7 +414,7 @@ def test_a_deploy_may_rename_or_remove_a_fallback(stored):
 def test_an_unreadable_attempt_is_a_corrupt_checkpoint():
     stamp = {"v": 1, "app_id": "app", "sequence_id": 0, "next_attempt": {"number": "two"}}
     with pytest.raises(CorruptCheckpointError):
-        lifecycle.Stamp.read({lifecycle.STAMP_KEY: stamp}, "app", 0)
+        lifecycle.CheckpointMetadata.read({lifecycle.CHECKPOINT_METADATA_KEY: stamp}, "app", 0)
 
 
 def test_attempts_count_towards_the_step_limit_which_stops_before_the_wait(mode, clock):

@@ -201,7 +201,7 @@ def test_an_app_takes_one_step_at_a_time():
         (lambda: looping().with_transitions(("work", "work", "n > 1")), "not a transition"),
         (lambda: looping().with_contract("loose"), "'loose'"),
         (lambda: looping().build().step({"__x": 1}), "reserved"),
-        (lambda: looping(action([], [])(lambda state: None)).build().step(), "State was due"),
+        (lambda: looping(action([], [])(lambda state: None)).build().step(), "State was expected"),
     ],
 )
 def test_misuse_is_named(misuse, message):

@@ -101,7 +101,7 @@ def attach(hook: TracingHook, details: dict[str, Any]) -> None:
         # adapter.
         if type(other_hook).__name__ == "TracerFactoryContextHook":
             other_hook._adapter_set = hook_set
-    checkpoints.add_stamp_to_saves(hook_set, adapter.make_stamp, adapter.on_save_error)
+    checkpoints.add_metadata_to_saves(hook_set, adapter.make_metadata, adapter.on_save_error)
 
 
 class _AdapterProxy:
@@ -187,7 +187,7 @@ class Adapter:
         if traced_app is not None:
             traced_app.tighten(settings)
 
-    def make_stamp(self, state: Any, sequence_id: int) -> dict[str, Any]:
+    def make_metadata(self, state: Any, sequence_id: int) -> dict[str, Any]:
         """Return the `__CHECKPOINT` entry to add to a state that Apache Burr is about to save."""
         app = self._app_ref()
         # After a sync action under `astep()`, Apache Burr saves the state from before the step.
@@ -196,7 +196,7 @@ class Adapter:
         text_keys = serde.keys_stored_as_text(state)
         if text_keys:
             annotations[checkpoints.STORED_AS_TEXT] = json.dumps(text_keys)
-        return checkpoints.build_stamp(self.info, sequence_id, annotations, is_wrong_state)
+        return checkpoints.build_metadata(self.info, sequence_id, annotations, is_wrong_state)
 
     def on_save_error(self, error: BaseException) -> None:
         """End the call if a save fails at the end of a stream, because no hook is called then."""

@@ -1,8 +1,8 @@
-"""Adds a stamp to the states that Apache Burr saves, and reads it back when an app is loaded.
+"""Adds metadata to the states that Apache Burr saves, and reads it back when an app is loaded.
 
-The stamp is the `__CHECKPOINT` entry that `burr_core` puts in each saved state. It holds the app's
-lineage and the step's annotations, which let a later step link to this step's span. Apache Burr
-has no such entry, so its persisters and its local tracker are wrapped to add one.
+The metadata is the `__CHECKPOINT` entry that `burr_core` puts in each saved state. It holds the
+app's lineage and the step's annotations, which let a later step link to this step's span. Apache
+Burr has no such entry, so its persisters and its local tracker are wrapped to add one.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Literal
 
-from burr_core.lifecycle import STAMP_KEY, AppInfo, Stamp
+from burr_core.lifecycle import CHECKPOINT_METADATA_KEY, AppInfo, CheckpointMetadata
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
 from burr_core.state.copies import own_copy
 from burr_core.types import Lineage, Origin, ParentPointer
@@ -23,12 +23,12 @@ from burr_otel.recorder import links
 STORED_AS_TEXT = "burr_otel.stored_as_text"
 """An annotation that lists the keys whose values Apache Burr stored, at least in part, as `str`."""
 
-MakeStamp = Callable[[Any, int], dict[str, Any]]
+MakeMetadata = Callable[[Any, int], dict[str, Any]]
 """A function that takes a state and a sequence id, and returns the entry to add to that state."""
 OnSaveError = Callable[[BaseException], None]
 
 
-def build_stamp(
+def build_metadata(
     app: AppInfo, sequence_id: int, annotations: dict[str, str], is_wrong_state: bool
 ) -> dict[str, Any]:
     """Return the entry to add to a state that is about to be saved.
@@ -37,20 +37,26 @@ def build_stamp(
     """
     if is_wrong_state:
         annotations = annotations | {links.WRONG_STATE: "true"}
-    return Stamp(app.lineage, annotations, sequence_id).stored(app.app_id, sequence_id)
+    return CheckpointMetadata(app.lineage, annotations, sequence_id).as_state_entry(
+        app.app_id, sequence_id
+    )
 
 
-def add_stamp_to_saves(hook_set: Any, make_stamp: MakeStamp, on_error: OnSaveError) -> None:
-    """Wrap the persisters and the local tracker among an app's hooks, so that they save a stamp."""
+def add_metadata_to_saves(
+    hook_set: Any, make_metadata: MakeMetadata, on_error: OnSaveError
+) -> None:
+    """Wrap the persisters and the local tracker among an app's hooks, so they save metadata."""
     for hooks_by_method in (hook_set.sync_hooks, hook_set.async_hooks):
         hooks = hooks_by_method.get("post_run_step", ())
         for index, hook in enumerate(hooks):
             if any(base.__name__.startswith("PersisterHook") for base in type(hook).__mro__):
                 # The hook is copied, because other apps may share the original.
                 hook_copy = hooks[index] = copy.copy(hook)
-                hook_copy.persister = _StampingPersister(hook.persister, make_stamp, on_error)
+                hook_copy.persister = _PersisterWithMetadata(
+                    hook.persister, make_metadata, on_error
+                )
             elif _is_local_tracker(hook):
-                hooks[index] = _StampingTracker(hook, make_stamp)
+                hooks[index] = _TrackerWithMetadata(hook, make_metadata)
 
 
 def _is_local_tracker(hook: Any) -> bool:
@@ -58,25 +64,25 @@ def _is_local_tracker(hook: Any) -> bool:
     return hasattr(hook, "LOG_FILENAME") and hasattr(hook, "storage_dir")
 
 
-class _StampingTracker:
-    """A hook that passes each finished step on to a local tracker, with a stamp in its state."""
+class _TrackerWithMetadata:
+    """A hook that passes each finished step on to a local tracker, with metadata in its state."""
 
-    def __init__(self, tracker: Any, make_stamp: MakeStamp) -> None:
+    def __init__(self, tracker: Any, make_metadata: MakeMetadata) -> None:
         self._tracker = tracker
-        self._make_stamp = make_stamp
+        self._make_metadata = make_metadata
 
     def post_run_step(self, *, state: Any, sequence_id: int, **others: Any) -> None:
         with faults.contained():
-            state = state.update(**self._make_stamp(state, sequence_id))
+            state = state.update(**self._make_metadata(state, sequence_id))
         self._tracker.post_run_step(state=state, sequence_id=sequence_id, **others)
 
 
-class _StampingPersister:
-    """A proxy for a persister that adds a stamp to each saved state, and reports a failed save."""
+class _PersisterWithMetadata:
+    """A proxy for a persister that adds metadata to each saved state, and reports a failed save."""
 
-    def __init__(self, persister: Any, make_stamp: MakeStamp, on_error: OnSaveError) -> None:
+    def __init__(self, persister: Any, make_metadata: MakeMetadata, on_error: OnSaveError) -> None:
         self._persister = persister
-        self._make_stamp = make_stamp
+        self._make_metadata = make_metadata
         self._on_error = on_error
 
     def __getattr__(self, name: str) -> Any:
@@ -85,8 +91,8 @@ class _StampingPersister:
     def save(self, *args: Any, **kwargs: Any) -> Any:
         with faults.contained():
             partition_key, app_id, sequence_id, position, state, *rest = args
-            stamped = state.update(**self._make_stamp(state, sequence_id))
-            args = (partition_key, app_id, sequence_id, position, stamped, *rest)
+            state_to_save = state.update(**self._make_metadata(state, sequence_id))
+            args = (partition_key, app_id, sequence_id, position, state_to_save, *rest)
         try:
             return self._persister.save(*args, **kwargs)
         except BaseException as error:
@@ -100,7 +106,7 @@ def read_lineage_and_origin(
 ) -> tuple[Lineage, Origin | None]:
     """Return a new app's lineage and the checkpoint that it was loaded from, if any.
 
-    This also removes the stamp from the app's state, so that actions never see it.
+    This also removes the metadata from the app's state, so that actions never see it.
 
     Args:
         app: The Apache Burr application.
@@ -131,15 +137,15 @@ def _read_loaded_checkpoint(app: Any, loaded_from: Any) -> tuple[Lineage, Origin
     loader = app.builder.state_initializer
     if _is_local_tracker(loader):
         saved_state = _read_state_from_log(loader, pointer)
-    stamp = Stamp.read(saved_state, pointer.app_id, sequence_id)
+    metadata = CheckpointMetadata.read(saved_state, pointer.app_id, sequence_id)
 
     state_before = _state_before_overrides(app, pointer)
     # A value that was stored as text differs from what the earlier span shows. Leaving its key
     # out makes the next span export the value that was really loaded.
-    for key in json.loads(stamp.annotations.get(STORED_AS_TEXT, "[]")):
+    for key in json.loads(metadata.annotations.get(STORED_AS_TEXT, "[]")):
         state_before.pop(key, None)
 
-    lineage = stamp.lineage
+    lineage = metadata.lineage
     kind: Literal["fork", "retry", "resume"]
     if is_fork:
         kind = "fork"
@@ -149,15 +155,15 @@ def _read_loaded_checkpoint(app: Any, loaded_from: Any) -> tuple[Lineage, Origin
         kind = "retry"
     else:
         kind = "resume"
-    if STAMP_KEY in state:
-        app.update_state(state.wipe(delete=[STAMP_KEY]))
-    return lineage, Origin(kind, pointer, stamp.annotations, state_before)
+    if CHECKPOINT_METADATA_KEY in state:
+        app.update_state(state.wipe(delete=[CHECKPOINT_METADATA_KEY]))
+    return lineage, Origin(kind, pointer, metadata.annotations, state_before)
 
 
 def _read_state_from_log(tracker: Any, pointer: ParentPointer) -> dict[str, Any]:
     """Return the state that a local tracker logged for a step, or `{}` if it logged none.
 
-    The tracker's own `load` cannot be used, because it drops every `__` key, including the stamp.
+    The tracker's own `load` cannot be used, because it drops the metadata with every `__` key.
     """
     path = os.path.join(tracker.storage_dir, pointer.app_id, tracker.LOG_FILENAME)
     with open(path, encoding="utf-8", errors="replace") as log:

@@ -26,7 +26,7 @@ _MOST_CHARACTERS = 8 << 20  # of one call, before what the state has is taken ou
 _SCALARS = str, int, float, bool, type(None)
 
 
-class Call:
+class CallRecord:
     """Each value is rendered when it is given, since the action may edit it afterwards."""
 
     is_redacted = False
@@ -116,21 +116,21 @@ def _is_plain(value: Any, levels: int = 6) -> bool:
     return type(value) in _SCALARS
 
 
-class Calls:
+class CallRecords:
     """Those of one step, in the order in which they began."""
 
     def __init__(self, settings: Settings) -> None:
         self._endings = itertools.count()
-        self._calls: list[Call] = []
-        self._ended: dict[Call, int] = {}
+        self._calls: list[CallRecord] = []
+        self._ended: dict[CallRecord, int] = {}
         redactor = settings.redactor
         self.sources = references.Sources(lambda key: redactor.scrub_name(key) == key)
 
-    def begin(self, settings: Settings, function: str, arguments: Arguments) -> Call:
-        self._calls.append(call := Call(settings, function, arguments))
+    def begin(self, settings: Settings, function: str, arguments: Arguments) -> CallRecord:
+        self._calls.append(call := CallRecord(settings, function, arguments))
         return call
 
-    def end(self, call: Call) -> None:
+    def end(self, call: CallRecord) -> None:
         self._ended[call] = next(self._endings)
 
     @property

@@ -22,7 +22,7 @@ from burr_otel.payload.fit.budget import (
     share,
     weigh,
 )
-from burr_otel.payload.fit.calls import Calls
+from burr_otel.payload.fit.calls import CallRecords
 from burr_otel.payload.fit.continuations import Splitter
 from burr_otel.payload.fit.documents import Document, Result, Verbatim
 from burr_otel.payload.fit.inputs_and_outputs import Output
@@ -130,7 +130,7 @@ class Content:
         if self.settings.keys_only:
             self._note_types("message", f"{UNKNOWN} keys only")
 
-    def add_calls(self, calls: Calls, state: Mapping[str, Any]) -> None:
+    def add_calls(self, calls: CallRecords, state: Mapping[str, Any]) -> None:
         record = calls.record(lambda text: self._place_of(text, state))
         self._parts[names.CALLS] = Verbatim(self.settings, record, calls.is_redacted)
 

@@ -26,7 +26,12 @@ from burr_otel.notation.text import pointer_step, spellings
 from burr_otel.payload.redact.redactor import NoRedactor, Redactor
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.secrets import text_values as texts
-from burr_otel.payload.secrets.containers import CONCEALED, conceal, is_concealed, may_conceal
+from burr_otel.payload.secrets.containers import (
+    CONCEALED,
+    conceal,
+    is_concealed,
+    may_hold_name_and_value,
+)
 from burr_otel.payload.secrets.names import Grade
 from burr_otel.payload.view.objects import view
 
@@ -194,7 +199,9 @@ def _items(redactor: Redactor, items: list[Any], grade: Grade, pointer: str) -> 
     if not (grade or redactor.needs_paths) and {dict}.issuperset(map(type, items)):
         # A long history has the same few names throughout, so they are checked once.
         names = tuple(set().union(*items))
-        if not (may_conceal(names) or any(redactor.is_secret(str(name)) for name in names)):
+        if not (
+            may_hold_name_and_value(names) or any(redactor.is_secret(str(name)) for name in names)
+        ):
             cells = list(itertools.chain.from_iterable(map(dict.values, items)))
             if _SCALARS.issuperset(map(type, cells)):
                 return []
@@ -212,10 +219,10 @@ def _is_recognizable(value: Any, grade: Grade) -> bool:
     if type(value) is not str or len(value) < _SHORTEST_SECRET or value in (HIDDEN, EXCLUDED):
         return False
     if grade is Grade.SURE:
-        return not texts.is_no_secret(value)
+        return not texts.is_placeholder_or_common_word(value)
     last_word = value[-256:].rpartition(" ")[2]  # A header has its scheme first.
     if grade is Grade.LIKELY and value.count(" ") <= 1:
         if "://" in value:  # A link is a secret only if a part of it cannot be guessed.
             return any(map(texts.looks_random, re.split("[/?&=#]", value[:2048])))
-        return texts.looks_chosen(last_word)
+        return texts.looks_like_password(last_word)
     return value.count(" ") <= 1 and texts.looks_random(last_word)

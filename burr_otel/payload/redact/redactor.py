@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from burr_otel.notation.markers import HIDDEN
-from burr_otel.payload.secrets.names import Grade, grade_of, words_of
-from burr_otel.payload.secrets.scan import find_secrets, merged
+from burr_otel.payload.secrets.names import Grade, grade_of, to_snake_case
+from burr_otel.payload.secrets.scan import find_secrets, merge_ranges
 
 RedactFunction = Callable[[str, Any], Any]
 """Gets a JSON pointer and the scalar there, and returns what to export in its place."""
@@ -33,7 +33,7 @@ class Redactor:
         allow_paths: Iterable[str] = (),
         *functions: RedactFunction,
     ) -> None:
-        self._names = tuple(map(words_of, names))
+        self._names = tuple(map(to_snake_case, names))
         self._patterns = list(patterns)
         self._allowed = [path.split("/") for path in allow_paths]
         self._clean_names: set[str] = set()
@@ -100,7 +100,7 @@ class Redactor:
         """Return the text with a marker in the place of each secret in it."""
         places = find_secrets(text, self._names) if len(text) >= _SHORTEST_SECRET_TEXT else []
         if self.secrets:
-            places = merged(places + self._copies_in(text))
+            places = merge_ranges(places + self._copies_in(text))
         if places:
             text = _hidden_at(text, places)
         for pattern in self._patterns:
@@ -109,7 +109,7 @@ class Redactor:
 
     def scrub_copies(self, text: str) -> str:
         """Return the text with a marker in the place of each of `secrets`, and nothing else."""
-        places = merged(self._copies_in(text))
+        places = merge_ranges(self._copies_in(text))
         return _hidden_at(text, places) if places else text
 
     def _copies_in(self, text: str) -> list[tuple[int, int]]:

@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from burr_otel.payload.secrets.names import Grade, NameInText
 from burr_otel.payload.secrets.text_values import (
     TextRange,
-    is_no_secret,
+    is_placeholder_or_common_word,
     is_quoted,
     is_word,
-    looks_chosen,
+    looks_like_password,
     looks_random,
     preview_value,
     range_to_end_of_line,
@@ -97,7 +97,7 @@ def read_assignment(name: NameInText, match: re.Match[str]) -> Iterator[TextRang
         value = preview_value(text, gap.end())
         # After an empty "PASSWORD=", the next line is usually another assignment. An "=" at the
         # very end of the line is only Base64 padding.
-        is_lone_password = looks_chosen(value) and "=" not in value.rstrip("=")
+        is_lone_password = looks_like_password(value) and "=" not in value.rstrip("=")
         if match["operator"] == ":" or is_lone_password or is_quoted(text, gap.end()):
             yield from secrets_in_value(text, gap.end(), grade)
     elif not _is_harmless_assignment(name, position):
@@ -113,7 +113,7 @@ def _is_credential_in_context(name: NameInText, value: str) -> bool:
     if name.spelling.lower().endswith("pass") and name.spelling != "PASS":
         return (
             name.spelling.endswith("_PASS")
-            or looks_chosen(value)
+            or looks_like_password(value)
             or name.before.endswith(("-passin ", "-passout "))  # OpenSSL has "-passin pass:x".
         )
     # In the query of a URL, "key" is an API key.
@@ -234,7 +234,7 @@ def read_call_argument(name: NameInText, match: re.Match[str]) -> Iterator[TextR
         return
     follows_user = position > match.end()
     is_setter = name.grade is Grade.SURE and _SETTER_PREFIX.match(name.spelling)
-    if is_setter or follows_user or looks_chosen(preview_value(text, position)):
+    if is_setter or follows_user or looks_like_password(preview_value(text, position)):
         yield from secrets_in_value(text, position, name.grade)
 
 
@@ -254,14 +254,14 @@ def is_value_of(name: str, grade: Grade, next_item: str) -> bool:
     """
     is_another_field = _RELATED_FIELD.fullmatch(next_item)
     is_topic = grade is not Grade.SURE and _TWO_TOPICS.fullmatch(f"{name} {next_item[:64]}")
-    return not (is_another_field or is_topic or is_no_secret(next_item))
+    return not (is_another_field or is_topic or is_placeholder_or_common_word(next_item))
 
 
 def read_xml_element(name: NameInText, match: re.Match[str]) -> Iterator[TextRange]:
     """Yield the secret in `<password>x</password>` or `<entry key="password">x</entry>`."""
     names_the_element = _START_OF_XML_NAME.search(name.before)
     is_likely_secret = name.grade is not Grade.MAYBE or looks_random(match["value"])
-    if names_the_element and is_likely_secret and not is_no_secret(match["value"]):
+    if names_the_element and is_likely_secret and not is_placeholder_or_common_word(match["value"]):
         yield match.span("value")
 
 

@@ -23,7 +23,7 @@ from typing import Any, TypeVar
 
 from burr_core.state.mirror import Viewed
 from burr_otel.payload.secrets.assignments import is_value_of
-from burr_otel.payload.secrets.names import Grade, words_of
+from burr_otel.payload.secrets.names import Grade, to_snake_case
 
 Grader = Callable[[str], Grade]
 """A function that returns how strongly a name suggests a secret."""
@@ -84,7 +84,7 @@ def conceal(grader: Grader, container: _Container) -> _Container:
     return [container[0], *concealed_rows]
 
 
-def may_conceal(keys: tuple[Any, ...]) -> bool:
+def may_hold_name_and_value(keys: tuple[Any, ...]) -> bool:
     """Return whether a dict with these keys could hold a name next to a value."""
     name_indexes, value_indexes, rows_indexes = _classify_keys(keys)
     return bool(name_indexes and (value_indexes or rows_indexes))
@@ -179,7 +179,7 @@ def _looks_like_name(value: Any) -> bool:
     return (
         text is not None
         and len(text) <= _MAX_NAME_LENGTH
-        and words_of(text) != ""
+        and to_snake_case(text) != ""
         and all(character.isalpha() or character in "_-. " for character in text)
     )
 
@@ -258,7 +258,7 @@ def _classify_keys(keys: tuple[Any, ...]) -> tuple[list[int], list[int], list[in
     """Return the indexes of the keys that may hold a name, a value, and the rows of a table."""
     name_indexes, value_indexes, rows_indexes = [], [], []
     for index, key in enumerate(keys):
-        snake_key = words_of(str(key)[:_MAX_NAME_LENGTH])
+        snake_key = to_snake_case(str(key)[:_MAX_NAME_LENGTH])
         last_word = snake_key.rpartition("_")[2].removesuffix("s")
         if last_word in _NAME_WORDS:
             name_indexes.append(index)

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from burr_otel.payload.secrets.names import Grade
 from burr_otel.payload.secrets.text_values import (
     TextRange,
-    is_no_secret,
-    looks_chosen,
+    is_placeholder_or_common_word,
+    looks_like_password,
     looks_random,
     match_string,
     secrets_in_value,
@@ -168,7 +168,7 @@ def find_http_credential(text: str, position: int) -> Iterator[TextRange]:
     """Find the credential in `Bearer x` or `Basic x`, which starts at `position`."""
     if bearer := _BEARER_TOKEN.match(text, position):
         preview = bearer["secret"][:64]
-        if not (is_no_secret(preview) or _WORD_AFTER_BEARER.fullmatch(preview)):
+        if not (is_placeholder_or_common_word(preview) or _WORD_AFTER_BEARER.fullmatch(preview)):
             yield bearer.span("secret")
         return
     basic = _BASIC_CREDENTIALS.match(text, position)
@@ -195,7 +195,7 @@ def find_url_credential(text: str, position: int) -> Iterator[TextRange]:
     if match["secret"] is None:
         if looks_random(match["token"]):
             yield match.span("token")
-    elif not is_no_secret(match["secret"]):
+    elif not is_placeholder_or_common_word(match["secret"]):
         yield match.span("secret")
 
 
@@ -229,5 +229,5 @@ def find_non_english_password(text: str, position: int) -> Iterator[TextRange]:
     People often write to an agent in their own language.
     """
     match = _NON_ENGLISH_PASSWORD.match(text, position)
-    if match and looks_chosen(match["secret"]):
+    if match and looks_like_password(match["secret"]):
         yield match.span("secret")

@@ -84,7 +84,7 @@ _HARMLESS_KEY = re.compile(
 )
 
 
-def words_of(name: str) -> str:
+def to_snake_case(name: str) -> str:
     """Return `name` in snake case, without digits.
 
     For example, `apiKey` and `APIKey2` become `api_key`, and `X-Api-Key` becomes `x_api_key`.
@@ -104,7 +104,7 @@ def grade_of(name: str, custom_names: tuple[str, ...]) -> Grade:
         custom_names: The secret names that the user has configured, in snake case. A name that
             contains one of them as whole words is graded SURE.
     """
-    snake_name = words_of(name)
+    snake_name = to_snake_case(name)
     if any(f"_{custom_name}_" in f"_{snake_name}_" for custom_name in custom_names):
         return Grade.SURE
     if _SECRET_NAME.search(snake_name) and not _HARMLESS_NAME.search(snake_name):

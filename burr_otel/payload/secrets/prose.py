@@ -16,7 +16,7 @@ from burr_otel.payload.secrets.tables import secrets_in_column
 from burr_otel.payload.secrets.text_values import (
     TextRange,
     is_quoted,
-    looks_chosen,
+    looks_like_password,
     looks_random,
     preview_value,
     secrets_in_value,
@@ -60,9 +60,9 @@ def read_after_space(name: NameInText, match: re.Match[str]) -> Iterator[TextRan
         is_secret = value.isdecimal()
         grade = Grade.SURE
     elif grade is Grade.SURE:
-        is_secret = is_quoted(text, position) or looks_chosen(value)
+        is_secret = is_quoted(text, position) or looks_like_password(value)
     else:
-        is_secret = len(value) >= 12 and looks_chosen(value)
+        is_secret = len(value) >= 12 and looks_like_password(value)
     if is_secret:
         yield from secrets_in_value(text, position, grade)
 
@@ -103,7 +103,7 @@ def read_later_in_sentence(name: NameInText, match: re.Match[str]) -> Iterator[T
             is_announced = _SET_TO.search(text, match.end(), position) and (
                 has_colon or is_quoted(text, value_start)
             )
-            is_secret = bool(is_announced) or looks_chosen(value)
+            is_secret = bool(is_announced) or looks_like_password(value)
         else:
             is_secret = looks_random(value)
         if is_secret and value_start > position:
@@ -115,7 +115,7 @@ def read_later_in_sentence(name: NameInText, match: re.Match[str]) -> Iterator[T
 def read_next_line(name: NameInText, match: re.Match[str]) -> Iterator[TextRange]:
     """Yield the secret that is alone on a line below a heading or a multipart form's field name."""
     is_form_field = name.before.endswith('; name="')
-    if is_form_field or looks_chosen(preview_value(name.text, match.end())):
+    if is_form_field or looks_like_password(preview_value(name.text, match.end())):
         yield from secrets_in_value(name.text, match.end(), name.grade)
 
 
@@ -124,5 +124,5 @@ def read_table_column(name: NameInText, match: re.Match[str]) -> Iterator[TextRa
     if name.grade is Grade.MAYBE:
         return
     for start, end in secrets_in_column(name.text, name.start, match.end()):
-        if name.grade is Grade.SURE or looks_chosen(name.text[start:end].strip('"`')):
+        if name.grade is Grade.SURE or looks_like_password(name.text[start:end].strip('"`')):
             yield start, end

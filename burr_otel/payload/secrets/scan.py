@@ -116,7 +116,7 @@ def find_secrets(text: str, custom_names: tuple[str, ...]) -> list[TextRange]:
         if first_match:
             ranges += _apply_rule(text, pattern.finditer(text, first_match.start()), rule)
     if len(ranges) > 1:
-        return merged(ranges)
+        return merge_ranges(ranges)
     return ranges
 
 
@@ -134,7 +134,7 @@ def _apply_rule(text: str, matches: Iterator[re.Match[str]], rule: _Rule) -> Ite
                 yield start, end
 
 
-def merged(ranges: list[TextRange]) -> list[TextRange]:
+def merge_ranges(ranges: list[TextRange]) -> list[TextRange]:
     """Return `ranges` in order, with those that overlap or touch joined into one."""
     joined: list[TextRange] = []
     for start, end in sorted(ranges):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from burr_otel.payload.secrets.text_values import TextRange, is_no_secret
+from burr_otel.payload.secrets.text_values import TextRange, is_placeholder_or_common_word
 
 _MAX_HEADER_LENGTH = 1024
 # Each delimiter has a pattern that matches one cell. For the comma, the line ann,"a,b" has the
@@ -57,6 +57,6 @@ def secrets_in_column(text: str, heading_start: int, rows_start: int) -> Iterato
         if value == headings[column]:  # This line is the header of another table.
             return
         # Stripping skips the row of hyphens and colons under a Markdown header.
-        if value.strip("-: ") and not is_no_secret(value.strip('"`')):
+        if value.strip("-: ") and not is_placeholder_or_common_word(value.strip('"`')):
             start = cells[column].start("value")
             yield start, start + len(value)

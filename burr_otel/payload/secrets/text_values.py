@@ -154,7 +154,7 @@ def is_word(value: str) -> bool:
     return bool(_WORD.fullmatch(value))
 
 
-def is_no_secret(value: str) -> bool:
+def is_placeholder_or_common_word(value: str) -> bool:
     """Return whether `value` is empty, a placeholder, a keyword or a very common word."""
     value = value[:_PREVIEW_LENGTH].strip().removeprefix("Bearer ")
     return not value or value.lower() in _COMMON_WORDS or bool(_PLACEHOLDER.fullmatch(value))
@@ -165,7 +165,7 @@ def looks_random(value: str) -> bool:
     return bool(_RANDOM_KEY.match(value[:_PREVIEW_LENGTH]))
 
 
-def looks_chosen(value: str) -> bool:
+def looks_like_password(value: str) -> bool:
     """Return whether `value` could be a password or a key, and not a word, a path or a date."""
     value = value[:_PREVIEW_LENGTH]
     if len(value) < 6 or not value.isascii() or _START_OF_NON_PASSWORD.match(value):
@@ -260,13 +260,13 @@ def secrets_in_value(text: str, position: int, grade: Grade) -> Iterator[TextRan
     elif quoted := match_string(text, position):
         if default := _SHELL_DEFAULT.fullmatch(text, *quoted.span("value")):
             yield default.span("value")
-        elif not is_no_secret(quoted["value"]):
+        elif not is_placeholder_or_common_word(quoted["value"]):
             yield quoted.span("value")
     elif bracket := _START_OF_STRING_LIST.match(text[position : position + 64]):
         yield from _secrets_in_string_list(text, position + bracket.end())
     elif not (_is_code_or_placeholder(text, position) or _START_OF_CONTAINER.match(text, position)):
         value = preview_value(text, position)
-        if not (is_no_secret(value) or _TRIVIAL_VALUE.fullmatch(value)):
+        if not (is_placeholder_or_common_word(value) or _TRIVIAL_VALUE.fullmatch(value)):
             yield unquoted_range(text, position)
 
 
@@ -274,7 +274,7 @@ def _secrets_in_string_list(text: str, position: int) -> Iterator[TextRange]:
     """Yield the secrets among the comma-separated strings that start at `position`."""
     end = position + _MAX_LIST_CHARACTERS
     while position < end and (quoted := match_string(text, position)):
-        if not is_no_secret(quoted["value"]):
+        if not is_placeholder_or_common_word(quoted["value"]):
             yield quoted.span("value")
         comma = re.match(r",\s*", text[quoted.end() : quoted.end() + 64])
         if comma is None:

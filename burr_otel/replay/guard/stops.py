@@ -224,7 +224,7 @@ def _record_stop(step: GuardedStep, new_stop: Stop) -> None:
         stopped_consumers[queue] = threading.current_thread(), new_stop.effect
 
 
-def stop_behind(error: BaseException | None) -> Stop | None:
+def find_stop_in_causes(error: BaseException | None) -> Stop | None:
     """Return the stop in another thread that caused `error`, or None if there was none.
 
     This searches `error` and its chain of causes for a `StoppedInAnotherThread`.
