@@ -21,7 +21,8 @@ from burr_otel.history.patches import top_level_key
 from burr_otel.history.state_builder import KnownState
 from burr_otel.history.times import Moment, nanoseconds
 from burr_otel.history.typed_state_builder import TypeTrackingBuilder
-from burr_otel.reading.otlp import AppKey, TraceError
+from burr_otel.reading.errors import TraceError
+from burr_otel.reading.otlp import AppKey
 
 Texts = str | Sequence[str] | None
 

@@ -24,7 +24,8 @@ from burr_otel.history.patches import (
 from burr_otel.history.state_builder import StateBuilder
 from burr_otel.history.times import local_time
 from burr_otel.reading.continuations import Pieces
-from burr_otel.reading.otlp import Span, TraceError
+from burr_otel.reading.errors import TraceError
+from burr_otel.reading.otlp import Span
 
 
 def _whole(span: Span, pieces: Mapping[str, Pieces] | None, name: str) -> tuple[Any, Cause | None]:

@@ -10,7 +10,8 @@ from burr_otel.history.apps import App, Branch, Step, Turn
 from burr_otel.history.calls import MAX_NESTING, Call, counted_calls
 from burr_otel.history.gaps import Gap, GapKind, StepRef
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
-from burr_otel.reading.otlp import AppKey, Span, SpanKey, Spans, TraceError
+from burr_otel.reading.errors import TraceError
+from burr_otel.reading.otlp import AppKey, Span, SpanKey, Spans
 
 
 class History:

@@ -13,7 +13,7 @@ from burr_otel.history.gaps import Gap
 from burr_otel.history.patches import top_level_key
 from burr_otel.history.state_builder import StateBuilder, builder_after
 from burr_otel.notation.text import as_pointer, pointer_keys, pointer_step
-from burr_otel.reading.otlp import TraceError
+from burr_otel.reading.errors import TraceError
 
 _ROLES = "role", "type", "speaker", "sender", "author"
 _CONTENTS = "content", "text", "parts", "message"

@@ -6,7 +6,8 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 
 from burr_otel.reading.batches import Bookmark, batches
-from burr_otel.reading.otlp import Spans, TraceError
+from burr_otel.reading.errors import TraceError
+from burr_otel.reading.otlp import Spans
 from burr_otel.reading.paths import Place, TraceFile, trace_files
 
 Progress = Callable[[int, int], None]

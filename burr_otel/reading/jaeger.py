@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from burr_otel import names
 from burr_otel.notation.text import without_credentials
 from burr_otel.reading.documents import values_in
-from burr_otel.reading.otlp import Spans, TraceError
+from burr_otel.reading.errors import TraceError
+from burr_otel.reading.otlp import Spans
 
 if TYPE_CHECKING:
     import httpx

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from burr_otel import names
 from burr_otel.reading import usage
 from burr_otel.reading.continuations import Pieces
-from burr_otel.reading.errors import ForeignFormat
-from burr_otel.reading.errors import TraceError as TraceError
+from burr_otel.reading.errors import ForeignFormat, TraceError
 from burr_otel.reading.formats import Resource, resources_in, spans_in
 
 MAX_SPANS = 2_000_000

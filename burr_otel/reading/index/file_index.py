@@ -12,11 +12,12 @@ import filelock
 
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.reading.batches import Bookmark, batches
+from burr_otel.reading.errors import TraceError
 from burr_otel.reading.files import report, size_of
 from burr_otel.reading.index import cache
 from burr_otel.reading.index.fingerprint import Fingerprint
 from burr_otel.reading.index.tables import Known, Tables, name_of
-from burr_otel.reading.otlp import AppKey, Spans, TraceError
+from burr_otel.reading.otlp import AppKey, Spans
 from burr_otel.reading.paths import Place, TraceFile, trace_files
 
 _Found = TypeVar("_Found")

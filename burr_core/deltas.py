@@ -1,3 +1,0 @@
-"""Another path to the operations of `burr_core.state`."""
-
-from burr_core.state.deltas import *  # noqa: F403
