@@ -450,7 +450,7 @@ class Application(Generic[DataT]):
         if self._needs_async_calls:
             raise ValueError(
                 f"App {self.uid!r} was built with abuild() or has an async persister. "
-                "CallProgress arun(), astep() and the other async methods on it."
+                "Call arun(), astep() and the other async methods on it."
             )
 
     @cached_property
