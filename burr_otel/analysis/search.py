@@ -9,8 +9,8 @@ from typing import Any, TypedDict
 from typing_extensions import Unpack
 
 from burr_otel.analysis.archive import Archive, Held
+from burr_otel.analysis.expressions import Evaluation, Question, Truth
 from burr_otel.analysis.notes import folded, own_states
-from burr_otel.analysis.questions import Evaluation, Question, Truth
 from burr_otel.analysis.suggestions import nearest
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App

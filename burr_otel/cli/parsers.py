@@ -6,7 +6,7 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 
-from burr_otel.analysis.questions import Question
+from burr_otel.analysis.expressions import Question
 from burr_otel.history.times import nanoseconds
 
 DEFAULT_JAEGER = "http://localhost:16686"
