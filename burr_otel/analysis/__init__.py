@@ -2,8 +2,9 @@
 
 from burr_otel.analysis.blame import Blame, blame
 from burr_otel.analysis.compare import Comparison, Side, compare
+from burr_otel.analysis.filters import Filters
 from burr_otel.analysis.lineage import Family, Relative, lineage
-from burr_otel.analysis.search import Filters, Found, search
+from burr_otel.analysis.search import Found, search
 from burr_otel.analysis.statistics import Row, Stats, stats
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App, Step, Turn

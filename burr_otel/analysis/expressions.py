@@ -1,4 +1,9 @@
-"""Asks an expression of a state that may not be known everywhere."""
+"""This module evaluates a user's expression on a state that may be only partly known.
+
+A state that is rebuilt from spans can have gaps, such as a redacted or truncated value. Each such
+place gets an `UnknownValue`, which raises `NotKnown` when the expression uses it. The operands of
+`and`, `or` and `not` are evaluated separately, so that `known or unknown` can still be true.
+"""
 
 from __future__ import annotations
 
@@ -19,47 +24,34 @@ from burr_otel.notation.trees import path_as_pointer
 
 
 class Truth(enum.IntEnum):
-    """In this order, `and` is the least of its parts and `or` the greatest."""
+    """The outcome of an expression. In this order, `and` is the minimum and `or` the maximum."""
 
     NO = 0
-    UNASKABLE = 1
-    """A key is missing, or a value is of another type. It is no match, even under `not`."""
+    ERROR = 1
+    """A key is missing, or a value has the wrong type. That is no match, even under `not`."""
     UNKNOWN = 2
     YES = 3
 
 
+_NEGATIONS = {Truth.YES: Truth.NO, Truth.NO: Truth.YES}
+
+
 class Evaluation(NamedTuple):
-    """The result of asking a `Question` of one state."""
+    """The result of evaluating an `Expression` on one state."""
 
     truth: Truth
     gap: Gap | None = None
     """Why the truth is `UNKNOWN`."""
     error: str = ""
-    """What went wrong, if the truth is `UNASKABLE`."""
+    """What went wrong, if the truth is `ERROR`."""
 
 
-class _Record(dict[str, Any]):
-    """Spans show a model as an object, so `order.currency` works as it does in a condition."""
+class Expression:
+    """A `safe_expr` over the keys of a state, such as `amount > 100`.
 
-    def __getattribute__(self, name: str) -> Any:
-        return self[name]
-
-    def __getitem__(self, key: str) -> Any:
-        return _usable(dict.__getitem__(self, key))
-
-
-class _List(list[Any]):
-    def __getitem__(self, index: Any) -> Any:
-        return _usable(super().__getitem__(index))
-
-
-def _usable(value: Any) -> Any:
-    """Refused as soon as it is named, since `is None` would not ask it."""
-    return value._refuse() if type(value) is UnknownValue else value
-
-
-class Question:
-    """A `safe_expr`. Raises ValueError if the text is not one."""
+    Raises:
+        ValueError: `source` is not an expression, or uses something that `safe_expr` forbids.
+    """
 
     def __init__(self, source: str) -> None:
         self.source = source
@@ -67,63 +59,113 @@ class Question:
             safe_expr(source.strip())
             self._tree = ast.parse(source.strip(), mode="eval").body
         except (SyntaxError, RecursionError, MemoryError) as error:
+            reason = getattr(error, "msg", "too deep")
             raise ValueError(
-                f"{source!r} is not an expression ({getattr(error, 'msg', 'too deep')}). Write it "
-                'as in Python, such as order["currency"] == "JPY". In a shell, quote it.'
+                f"{source!r} is not an expression ({reason}). Write it as in Python, such as "
+                'order["currency"] == "JPY". In a shell, quote it.'
             ) from None
-        self.keys = _names(self._tree)
-        self._parts: dict[ast.expr, tuple[Condition, set[str]]] = {}
+        self.keys = _keys_read_by(self._tree)
+        """The top-level keys of the state that the expression reads."""
+        self._compiled_operands: dict[ast.expr, tuple[Condition, set[str]]] = {}
 
-    def ask(self, state: KnownState) -> Evaluation:
-        return self._ask(self._tree, state)
+    def evaluate(self, state: KnownState) -> Evaluation:
+        """Return whether `state` satisfies the expression, or why that cannot be decided."""
+        return self._evaluate(self._tree, state)
 
-    def _ask(self, node: ast.expr, state: KnownState) -> Evaluation:
+    def _evaluate(self, node: ast.expr, state: KnownState) -> Evaluation:
         if isinstance(node, ast.BoolOp):
-            pick = min if isinstance(node.op, ast.And) else max
-            return pick((self._ask(part, state) for part in node.values), key=attrgetter("truth"))
+            combine = min if isinstance(node.op, ast.And) else max
+            operands = (self._evaluate(operand, state) for operand in node.values)
+            return combine(operands, key=attrgetter("truth"))
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-            operand = self._ask(node.operand, state)
-            opposites = {Truth.YES: Truth.NO, Truth.NO: Truth.YES}
-            return operand._replace(truth=opposites.get(operand.truth, operand.truth))
-        if node not in self._parts:
-            self._parts[node] = safe_expr(ast.unparse(node)), _names(node)
-        condition, keys = self._parts[node]
+            operand = self._evaluate(node.operand, state)
+            return operand._replace(truth=_NEGATIONS.get(operand.truth, operand.truth))
+        return self._evaluate_operand(node, state)
+
+    def _evaluate_operand(self, node: ast.expr, state: KnownState) -> Evaluation:
+        if node not in self._compiled_operands:
+            self._compiled_operands[node] = safe_expr(ast.unparse(node)), _keys_read_by(node)
+        condition, keys = self._compiled_operands[node]
         try:
-            values = {key: _top_level(state, key) for key in keys}
+            values = {key: _read_key(state, key) for key in keys}
             return Evaluation(Truth.YES if condition.resolver(State(values)) else Truth.NO)
         except NotKnown as unknown:
             return Evaluation(Truth.UNKNOWN, unknown.gap)
         except KeyError as error:
-            return Evaluation(Truth.UNASKABLE, error=f"there is no key {error}")
+            return Evaluation(Truth.ERROR, error=f"there is no key {error}")
         except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
-            return Evaluation(Truth.UNASKABLE, error=str(error))
+            return Evaluation(Truth.ERROR, error=str(error))
 
 
-def _names(tree: ast.expr) -> set[str]:
-    called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
-    return {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called}
+def _keys_read_by(tree: ast.expr) -> set[str]:
+    """Return the names in an expression, apart from those of the functions that it calls."""
+    nodes = list(ast.walk(tree))
+    functions = {node.func for node in nodes if isinstance(node, ast.Call)}
+    return {node.id for node in nodes if isinstance(node, ast.Name) and node not in functions}
 
 
-def _top_level(state: KnownState, key: str) -> Any:
+def _read_key(state: KnownState, key: str) -> Any:
+    """Return the value of a top-level key, as an expression sees it.
+
+    Raises:
+        NotKnown: The value is unknown, or the key may be one that the spans lack.
+        KeyError: The state is known not to have the key.
+    """
     gaps = state.gaps.get(key, {})
-    if gap := gaps.get((key,)) or (key not in state.values and state.lacks_keys):
+    if gap := gaps.get((key,)):
         raise NotKnown(gap)
-    return _usable(_guarded(state.values[key], (key,), gaps, state.types))
+    if key not in state.values and state.lacks_keys:
+        raise NotKnown(state.lacks_keys)
+    return _require_known(_prepare(state.values[key], (key,), gaps, state.types))
 
 
-def _guarded(value: Any, place: Path, gaps: Mapping[Path, Gap], types: Mapping[str, str]) -> Any:
-    if place in gaps:
-        return UnknownValue(gaps[place])
+def _prepare(value: Any, path: Path, gaps: Mapping[Path, Gap], types: Mapping[str, str]) -> Any:
+    """Return a copy of the JSON `value` at `path`, with an `UnknownValue` at each unknown place."""
+    if path in gaps:
+        return UnknownValue(gaps[path])
     if type(value) is dict:
-        return _Record({key: _guarded(v, (*place, key), gaps, types) for key, v in value.items()})
+        return _Record(
+            {key: _prepare(item, (*path, key), gaps, types) for key, item in value.items()}
+        )
     if type(value) is list:
-        return _List(_guarded(item, (*place, n), gaps, types) for n, item in enumerate(value))
+        return _List(
+            _prepare(item, (*path, index), gaps, types) for index, item in enumerate(value)
+        )
     if type(value) is str and is_excluded(value):
-        return UnknownValue(Gap.of_key(GapKind.KEY_EXCLUDED, str(place[0])))
+        return UnknownValue(Gap.of_key(GapKind.KEY_EXCLUDED, str(path[0])))
     if type(value) is str and types:
-        type_name = types.get(path_as_pointer(place))
+        type_name = types.get(path_as_pointer(path))
         if type_name == DEFAULT:  # Only the class knows this private value.
-            gap = Gap.of_key(GapKind.KEY_UNKNOWN, str(place[0]), cause=Cause.PRIVATE_FIELD)
+            gap = Gap.of_key(GapKind.KEY_UNKNOWN, str(path[0]), cause=Cause.PRIVATE_FIELD)
             return UnknownValue(gap)
         return as_number(value, type_name)
     return value
+
+
+def _require_known(value: Any) -> Any:
+    """Return `value`, or raise `NotKnown` if it is an `UnknownValue`.
+
+    The check happens as soon as the expression names the value, because `is None` calls no method
+    that could raise.
+    """
+    return value._refuse() if type(value) is UnknownValue else value
+
+
+class _Record(dict[str, Any]):
+    """A dict whose keys are also attributes.
+
+    Spans show a model as a JSON object, and `order.currency` must work as it does in a condition.
+    """
+
+    def __getattribute__(self, name: str) -> Any:
+        return self[name]
+
+    def __getitem__(self, key: str) -> Any:
+        return _require_known(dict.__getitem__(self, key))
+
+
+class _List(list[Any]):
+    """A list that raises `NotKnown` when an unknown item is taken from it."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return _require_known(super().__getitem__(index))

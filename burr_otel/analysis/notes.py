@@ -15,7 +15,7 @@ from burr_otel.history.state_builder import StateBuilder
 from burr_otel.history.typed_state_builder import TypeTrackingBuilder
 
 
-def folded(text: str) -> bytes:
+def normalize_text(text: str) -> bytes:
     """For comparing: without case, line breaks, or two spellings of one letter."""
     plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return plain.encode(errors="backslashreplace")
@@ -81,7 +81,7 @@ def _words(app: App) -> Any:
         if gap is None and (cause := step.why_changes_are_missing(step.recorded())):
             gap = Gap(GapKind.CHANGES_MISSING, step.ref, cause=cause)
     texts.update(dict.fromkeys(_scalars([turn.error for turn in app.turns])))
-    return b"\n".join(map(folded, texts)), gap and describe(gap)
+    return b"\n".join(map(normalize_text, texts)), gap and describe(gap)
 
 
 def _what_is_lost(step: Step, operation: Operation) -> Gap | None:

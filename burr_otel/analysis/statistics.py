@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from typing_extensions import Unpack
 
 from burr_otel.analysis.archive import Archive
-from burr_otel.analysis.search import Filters, Found, search
+from burr_otel.analysis.filters import Filters
+from burr_otel.analysis.search import Found, search
 from burr_otel.history.calls import Spending
 from burr_otel.history.history import History
 from burr_otel.history.times import local_time

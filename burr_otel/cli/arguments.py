@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ArgumentGroup
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
 
+from burr_otel.analysis.filters import FILTERS
 from burr_otel.analysis.search import SORTS
 from burr_otel.analysis.statistics import GROUPINGS
 from burr_otel.cli import parsers
@@ -46,7 +47,7 @@ def _sources(command: ArgumentParser) -> None:
         type=parsers.up_to(100_000, int),
         help=f"with --jaeger: traces a search (default: {jaeger.DEFAULT_LIMIT})",
     )
-    add("--partition", metavar="KEY", help="the app's partition key")
+    _add_filter(group, "partition")
 
 
 def _default_for_help() -> str:
@@ -54,23 +55,30 @@ def _default_for_help() -> str:
 
 
 def _filters(command: ArgumentParser) -> None:
-    add = command.add_argument_group("filters", "An app is kept if all of them hold.").add_argument
-    expression: dict[str, Any] = {"metavar": "EXPR", "type": parsers.expression, "action": "append"}
-    add("--where", **expression, help="its last state satisfies this, as in 'amount > 100'")
-    add("--ever", **expression, help="any of its states does")
-    add("--error", metavar="TYPE", nargs="?", const=True, action="append", help="a step failed")
-    add("--action", metavar="NAME", action="append", help="it ran this action")
-    add("--waiting-for", metavar="ACTION", help="it is paused before this action")
-    add("--text", metavar="WORDS", action="append", help="its values or errors have this phrase")
-    add(
-        "--repeats",
-        metavar="N",
-        type=parsers.up_to(10**9, int),
-        help="an action ran N times in a turn",
+    group = command.add_argument_group("filters", "An app is kept if all of them hold.")
+    for name in FILTERS:
+        if name != "partition":  # Every command that reads spans has it, as a source option.
+            _add_filter(group, name)
+
+
+def _add_filter(group: _ArgumentGroup, name: str) -> None:
+    """Add the flag of the filter that `analysis/filters.py` defines under `name`."""
+    definition = FILTERS[name]
+    flag = "--" + name.replace("_", "-")
+    if definition.is_switch:
+        group.add_argument(flag, action="store_true", help=definition.help)
+        return
+    settings: dict[str, Any] = {}
+    if definition.is_repeatable:
+        settings.update(action="append")
+    if definition.is_value_optional:
+        settings.update(nargs="?", const=True)
+    if definition.choices:
+        settings.update(choices=definition.choices)
+    parse_value = parsers.argument_type(definition.parse)
+    group.add_argument(
+        flag, metavar=definition.metavar, type=parse_value, help=definition.help, **settings
     )
-    add("--since", metavar="TIME", type=parsers.moment, help="it was active since: 2h, 7d, a date")
-    add("--until", metavar="TIME", type=parsers.moment, help="it was active before then")
-    add("--top-level", action="store_true", help="it is not a map's child")
 
 
 def _database(command: ArgumentParser, required: bool = False) -> None:

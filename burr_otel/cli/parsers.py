@@ -6,9 +6,6 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 
-from burr_otel.analysis.expressions import Question
-from burr_otel.history.times import nanoseconds
-
 DEFAULT_JAEGER = "http://localhost:16686"
 DEFAULT_PORT = 7341
 
@@ -34,20 +31,16 @@ def up_to(most: int, kind: Callable[[str], float]) -> Callable[[str], float]:
     return number
 
 
-def _checked_by(check: Callable[[str], object]) -> Callable[[str], str]:
-    """So that a mistake is named before any file is read."""
+def argument_type(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """Wrap a parser that raises ValueError, so that argparse shows the message of that error."""
 
-    def checked(text: str) -> str:
+    def parse_argument(text: str) -> object:
         try:
-            check(text)
+            return parse(text)
         except ValueError as error:
             raise ArgumentTypeError(str(error)) from None
-        return text
 
-    return checked
-
-
-moment, expression = _checked_by(nanoseconds), _checked_by(Question)
+    return parse_argument
 
 
 def step_range(text: str) -> tuple[int | None, int | None]:

@@ -1,21 +1,40 @@
-"""The filters of `runs` and `stats`, as a page's query gives them."""
+"""This module connects the query of a viewer's URL to the search form and to `search`.
+
+The form's fields and their URL parameters follow from the definitions in `analysis/filters.py`.
+The viewer has a few parameters of its own, such as `id`, `sort` and `page`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any, NamedTuple
 
-from burr_otel.analysis import Filters, Found, search
+from burr_otel.analysis import Found, search
 from burr_otel.analysis.archive import Archive
+from burr_otel.analysis.filter_types import Filter
+from burr_otel.analysis.filters import FILTERS, parse_positive_integer
 from burr_otel.history.calls import INSTALL_PRICES, prices_version
 
-ANY_ERROR = "any"
-_REPEATABLE = "where", "ever", "error", "action", "text"
-_SINGLE = "waiting_for", "since", "until", "partition"
+_ANY = "any"
+"""The text that stands for True in a filter whose value is optional, as in `error=any`."""
+
+
+class FormField(NamedTuple):
+    """One field of the search form."""
+
+    parameter: str
+    label: str
+    values: list[str]
+    """The texts that the current URL gives for the parameter."""
+    placeholder: str = ""
+    suggestions: tuple[str, ...] = ()
+    is_checkbox: bool = False
+    is_common: bool = True
+    """Whether the form always shows the field. Other fields are under "More filters"."""
 
 
 class Query:
-    """A field that was left empty is not there."""
+    """The parameters of a URL. One whose value is blank counts as not given."""
 
     def __init__(self, pairs: Iterable[tuple[str, str]] = ()) -> None:
         self.fields: dict[str, list[str]] = {}
@@ -24,30 +43,63 @@ class Query:
                 self.fields.setdefault(name, []).append(value)
 
     def get(self, name: str) -> str | None:
+        """Return the last value of a parameter, or None if it is not given."""
         return self.fields.get(name, [None])[-1]
 
-    def number(self, name: str) -> int | None:
-        if (text := self.get(name)) is None:
-            return None
-        if not (text.strip().isdecimal() and len(text) < 12 and int(text) > 0):
-            raise ValueError(f"{name} must be a whole number from 1 up, not {text!r}.")
-        return int(text)
+    def page_number(self) -> int:
+        """Return the number of the page to show, from 1. Raise ValueError if it is not valid."""
+        return parse_positive_integer(self.get("page") or "1")
 
-    def changed(self, **fields: object) -> dict[str, Any]:
-        """Its fields, for a link to another view of the same apps."""
-        return {**self.fields, "page": None, **fields}
+    def changed(self, **changes: object) -> dict[str, Any]:
+        """Return the parameters of a link to another view of the same apps, at its first page."""
+        return {**self.fields, "page": None, **changes}
+
+    def form_fields(self) -> list[FormField]:
+        """Return the fields of the search form, filled in from this query."""
+        fields = [FormField("id", "Id", self.fields.get("id", []), placeholder="part of an id")]
+        for name, definition in FILTERS.items():
+            parameter = definition.opposite or name
+            suggestions = definition.choices
+            if definition.is_value_optional:
+                suggestions = (_ANY, *suggestions)
+            fields.append(
+                FormField(
+                    parameter,
+                    definition.label,
+                    self.fields.get(parameter, []),
+                    definition.placeholder,
+                    suggestions,
+                    is_checkbox=definition.is_switch,
+                    is_common=definition.is_common,
+                )
+            )
+        return fields
 
     def found(self, archive: Archive) -> Found:
-        """Raises ValueError if a filter is not one."""
-        filters: dict[str, Any] = {name: self.fields.get(name, []) for name in _REPEATABLE}
-        filters |= {name: self.get(name) for name in _SINGLE}
-        filters["error"] = [kind == ANY_ERROR or kind for kind in filters["error"]]
-        filters |= {"repeats": self.number("repeats"), "top_level": not self.get("children")}
+        """Search `archive` with this query's filters, by default with the last active app first.
+
+        Raises:
+            ValueError: The sort order, or the value of a filter, is not valid.
+        """
+        filters = {name: self._argument(name, definition) for name, definition in FILTERS.items()}
         sort = self.get("sort") or "last"
-        found = search(archive, sort=None if sort == "oldest" else sort, **cast(Filters, filters))
+        found = search(archive, sort=None if sort == "oldest" else sort, **filters)
         if sort == "cost" and prices_version() is None:
             found.warnings.append(INSTALL_PRICES)
-        if part := self.get("id"):
-            part = part.strip().casefold()
-            found.summaries = [app for app in found.summaries if part in app.app_id.casefold()]
+        if id_part := self.get("id"):
+            id_part = id_part.strip().casefold()
+            found.summaries = [app for app in found.summaries if id_part in app.app_id.casefold()]
         return found
+
+    def _argument(self, name: str, definition: Filter) -> Any:
+        """Return the keyword argument that `search` takes for one filter."""
+        if definition.opposite:
+            return definition.opposite not in self.fields
+        if definition.is_switch:
+            return name in self.fields
+        values: list[str | bool] = list(self.fields.get(name, []))
+        if definition.is_value_optional:
+            values = [True if value == _ANY else value for value in values]
+        if definition.is_repeatable:
+            return values
+        return values[-1] if values else None

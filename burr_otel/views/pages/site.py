@@ -60,7 +60,7 @@ class Site:
         def table() -> Markup:
             found, size = find(), APPS_A_PAGE if self.is_live else 10**9
             last = max(-(-len(found) // size), 1)
-            page = min(query.number("page") or 1, last)
+            page = min(query.page_number(), last)
             apps = found.summaries[(page - 1) * size : page * size]
             return render("lists.conversations", self, query, found, apps, page, last)
 
@@ -80,7 +80,7 @@ class Site:
             view, status = table(), 200
         except ValueError as error:
             view, status = render("frame.problem", self, "Check the filters", str(error)), 400
-        return Page(title, render("lists.filters", self, path, query) + view, status)
+        return Page(title, render("lists.search_form", self, path, query) + view, status)
 
     def step(self, talk: Conversation, moment: Moment) -> Page:
         step = moment.step

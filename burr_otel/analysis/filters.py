@@ -1,0 +1,354 @@
+"""This module defines the filters that find apps by what they did and by what their state holds.
+
+Each filter is one entry of `Filters`, at the end of this file. The entry `waiting_for` gives the
+keyword `search(waiting_for=...)`, the flag `--waiting-for`, a field in the viewer's form and the
+URL parameter `waiting_for`. To add a filter, write a function that selects apps, and add an entry.
+
+Most filters need only each app's `Summary`. Those on texts and states read the notes that an index
+keeps (see `notes.py`), because loading every app from its spans would be slow.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, TypedDict, get_type_hints
+
+from burr_otel.analysis.expressions import Evaluation, Expression, Truth
+from burr_otel.analysis.filter_types import Candidates, Filter, Stage
+from burr_otel.analysis.notes import normalize_text, own_states
+from burr_otel.analysis.suggestions import nearest
+from burr_otel.history.apps import App
+from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gaps import Gap, GapKind, StepRef
+from burr_otel.history.patches import top_level_key
+from burr_otel.history.state_builder import KnownState
+from burr_otel.history.times import Moment, nanoseconds
+from burr_otel.history.typed_state_builder import TypeTrackingBuilder
+from burr_otel.reading import TraceError
+from burr_otel.reading.otlp import AppKey
+
+Texts = str | Sequence[str] | None
+
+
+# Parsing the text of a filter
+
+
+def parse_positive_integer(text: str) -> int:
+    """Return the number in `text`, or raise ValueError unless it is a whole number from 1 up."""
+    if not (text.strip().isdecimal() and len(text) < 12 and int(text) > 0):
+        raise ValueError(f"{text!r} is not a whole number from 1 up.")
+    return int(text)
+
+
+def _checked_by(check: Callable[[str], object]) -> Callable[[str], str]:
+    """Return a parser that keeps its text as it is, once `check` has accepted it."""
+
+    def parse(text: str) -> str:
+        check(text)
+        return text
+
+    return parse
+
+
+# Selecting by where and when an app ran
+
+
+def _select_by_partition(candidates: Candidates, partition_key: str) -> None:
+    if not any(app.partition_key == partition_key for app in candidates.all_apps):
+        raise TraceError(f"The traces have no app in partition {partition_key!r}.")
+    candidates.keep(lambda app: app.partition_key == partition_key)
+
+
+def _select_top_level(candidates: Candidates, _: bool) -> None:
+    candidates.keep(lambda app: app.spawned_by is None)
+
+
+def _select_since(candidates: Candidates, since: Moment) -> None:
+    # One and the same turn must satisfy `since` and `until`, so this applies both.
+    until = candidates.filters.get("until")
+    first = nanoseconds(since)
+    last = float("inf") if until is None else nanoseconds(until, is_end=True)
+    if first > last:
+        raise ValueError(f"since ({since}) is later than until ({until}), so no time is left.")
+    _keep_active_between(candidates, first, last)
+
+
+def _select_until(candidates: Candidates, until: Moment) -> None:
+    if candidates.filters.get("since") is None:  # Otherwise `_select_since` has applied `until`.
+        _keep_active_between(candidates, 0, nanoseconds(until, is_end=True))
+
+
+def _keep_active_between(candidates: Candidates, first: float, last: float) -> None:
+    candidates.keep(lambda app: any(start <= last and end >= first for start, end in app.periods))
+
+
+# Selecting by what an app did
+
+
+def _select_by_error(candidates: Candidates, error: str | type[BaseException] | bool) -> None:
+    if isinstance(error, bool):
+        candidates.keep(lambda app: bool(app.error_types))
+        return
+    name = error.__name__ if isinstance(error, type) else error
+    known_types = {known for app in candidates.all_apps for known in app.error_types}
+    matching = {known for known in known_types if _class_name(known) == _class_name(name)}
+    candidates.keep(lambda app: not matching.isdisjoint(app.error_types))
+    if not matching:
+        _warn_if_unknown(candidates, "an error of the type", name, known_types)
+
+
+def _class_name(error_type: str) -> str:
+    """Return the name of an error's type in lower case, without its module."""
+    return error_type.casefold().rpartition(".")[2]
+
+
+def _select_by_action(candidates: Candidates, action: str) -> None:
+    candidates.keep(lambda app: action in app.actions)
+    known = (name for app in candidates.all_apps for name in app.actions)
+    _warn_if_unknown(candidates, "run the action", action, known)
+
+
+def _select_waiting_for(candidates: Candidates, action: str) -> None:
+    candidates.keep(lambda app: app.waiting_for == action)
+    known = (name for app in candidates.all_apps for name in (*app.actions, app.next_action))
+    _warn_if_unknown(candidates, "run or waited for the action", action, known)
+
+
+def _select_by_repeats(candidates: Candidates, minimum: int) -> None:
+    candidates.keep(lambda app: app.repeats >= minimum)
+
+
+def _warn_if_unknown(
+    candidates: Candidates, description: str, name: str, known: Iterable[str | None]
+) -> None:
+    """Warn of a `name` that is not among the `known` ones, since it is probably misspelled."""
+    known_names = set(filter(None, known))
+    if name not in known_names:
+        hint = nearest(name, known_names)
+        candidates.warnings.append(f"No app has {description} {name!r}.{hint}")
+
+
+# Selecting by what an app's values hold
+
+
+def _select_by_text(candidates: Candidates, phrase: str) -> None:
+    wanted = normalize_text(phrase)
+    if not wanted:
+        raise ValueError("The text to look for is empty.")
+
+    def look_in(note: tuple[bytes, str | None]) -> tuple[bool, str | None]:
+        words, gap = note
+        return wanted in words, gap
+
+    results = candidates.read_notes("words", look_in)
+    matching = set()
+    for app in candidates.remaining:
+        has_phrase, gap = results[app.key]
+        if has_phrase:
+            matching.add(app.key)
+        elif gap:
+            candidates.gaps.append(gap)
+    candidates.keep(lambda app: app.key in matching)
+
+
+def _select_by_last_state(candidates: Candidates, source: str) -> None:
+    expression = Expression(source)
+    evaluations = candidates.read_notes(
+        "last state", lambda note: expression.evaluate(KnownState.from_data(note))
+    )
+    _keep_satisfying(candidates, expression, evaluations)
+
+
+def _select_by_any_state(candidates: Candidates, source: str) -> None:
+    expression = Expression(source)
+    evaluations = {
+        (app.partition_key, app.app_id): _evaluate_on_every_state(app, expression)
+        for app in candidates.load_apps()
+    }
+    _keep_satisfying(candidates, expression, evaluations)
+
+
+def _evaluate_on_every_state(app: App, expression: Expression) -> Evaluation:
+    """Return whether `expression` holds before or after any of the app's own steps."""
+    first_by_truth: dict[Truth, Evaluation] = {}
+    relevant_keys = {None, *expression.keys}  # None stands for a change to the whole state.
+    for _, builder, operations in own_states(app, TypeTrackingBuilder):
+        changed_keys = {top_level_key(operation) for operation in operations} | builder.inexact_keys
+        if first_by_truth and not builder.lacks_keys and changed_keys.isdisjoint(relevant_keys):
+            continue  # The result would be the same as for the state before.
+        evaluation = expression.evaluate(builder.known())
+        if evaluation.truth is Truth.YES:
+            return evaluation
+        first_by_truth.setdefault(evaluation.truth, evaluation)
+    # An error counts only if every state gave one, since early states often lack a key.
+    for truth in (Truth.UNKNOWN, Truth.NO, Truth.ERROR):
+        if truth in first_by_truth:
+            return first_by_truth[truth]
+    return Evaluation(Truth.NO)
+
+
+def _keep_satisfying(
+    candidates: Candidates, expression: Expression, evaluations: dict[AppKey, Evaluation]
+) -> None:
+    """Keep the apps that satisfy an expression, and report those for which it is undecided."""
+    results = [(app.app_id, evaluations[app.key]) for app in candidates.remaining]
+    candidates.gaps += describe_all(
+        Gap(GapKind.FILTER_UNDECIDED, StepRef(app_id), detail=expression.source, inner=result.gap)
+        for app_id, result in results
+        if result.truth is Truth.UNKNOWN
+    )
+    if results and all(result.truth is Truth.ERROR for _, result in results):
+        app_id, result = results[0]
+        candidates.warnings.append(
+            f"The expression {expression.source} failed on every state: in {app_id}, "
+            f"{result.error}."
+        )
+    candidates.keep(lambda app: evaluations[app.key].truth is Truth.YES)
+
+
+class Filters(TypedDict, total=False):
+    """The keywords of `search` and `stats`. An app must pass every filter that is given.
+
+    Each entry has the type of the keyword, for type checkers, and the filter's definition.
+    `--help` and the viewer's form list the filters in this order.
+    """
+
+    text: Annotated[
+        Texts,
+        Filter(
+            select=_select_by_text,
+            stage=Stage.CONTENTS,
+            is_repeatable=True,
+            help="a value, an input or an error contains this phrase, ignoring case",
+            metavar="WORDS",
+            label="Text",
+            placeholder="a phrase",
+            is_common=True,
+        ),
+    ]
+    where: Annotated[
+        Texts,
+        Filter(
+            select=_select_by_last_state,
+            stage=Stage.CONTENTS,
+            parse=_checked_by(Expression),
+            is_repeatable=True,
+            help="its last state satisfies this expression, such as 'amount > 100'",
+            metavar="EXPR",
+            label="Last state",
+            placeholder='order.currency == "JPY"',
+            is_common=True,
+        ),
+    ]
+    ever: Annotated[
+        Texts,
+        Filter(
+            select=_select_by_any_state,
+            stage=Stage.CONTENTS,
+            parse=_checked_by(Expression),
+            is_repeatable=True,
+            help="its state satisfied this expression before or after some step",
+            metavar="EXPR",
+            label="Any state",
+            placeholder="amount > 100",
+        ),
+    ]
+    error: Annotated[
+        Texts | type[BaseException] | bool,
+        Filter(
+            select=_select_by_error,
+            stage=Stage.SUMMARY,
+            is_repeatable=True,
+            is_value_optional=True,
+            help="a step or a turn failed, with this type of error if one is given",
+            metavar="TYPE",
+            label="Error",
+            placeholder="any, or a type",
+            is_common=True,
+        ),
+    ]
+    action: Annotated[
+        Texts,
+        Filter(
+            select=_select_by_action,
+            stage=Stage.SUMMARY,
+            is_repeatable=True,
+            help="it ran this action",
+            metavar="NAME",
+            label="Ran the action",
+        ),
+    ]
+    waiting_for: Annotated[
+        str | None,
+        Filter(
+            select=_select_waiting_for,
+            stage=Stage.SUMMARY,
+            help="it is paused before this action",
+            metavar="ACTION",
+            label="Waiting for",
+            placeholder="an action",
+        ),
+    ]
+    repeats: Annotated[
+        int | None,
+        Filter(
+            select=_select_by_repeats,
+            stage=Stage.SUMMARY,
+            parse=parse_positive_integer,
+            help="it ran one action at least N times in a turn",
+            metavar="N",
+            label="Repeats in a turn",
+            placeholder="10",
+        ),
+    ]
+    since: Annotated[
+        Moment | None,
+        Filter(
+            select=_select_since,
+            stage=Stage.SCOPE,
+            parse=_checked_by(nanoseconds),
+            help="it was active after this time, such as 2h, 7d or a date",
+            metavar="TIME",
+            label="Since",
+            placeholder="2h, 7d, a date",
+            is_common=True,
+        ),
+    ]
+    until: Annotated[
+        Moment | None,
+        Filter(
+            select=_select_until,
+            stage=Stage.SCOPE,
+            parse=_checked_by(nanoseconds),
+            help="it was active before this time",
+            metavar="TIME",
+            label="Until",
+            placeholder="yesterday",
+        ),
+    ]
+    partition: Annotated[
+        str | None,
+        Filter(
+            select=_select_by_partition,
+            stage=Stage.SCOPE,
+            help="the app has this partition key",
+            metavar="KEY",
+            label="Partition",
+        ),
+    ]
+    top_level: Annotated[
+        bool,
+        Filter(
+            select=_select_top_level,
+            stage=Stage.SCOPE,
+            is_switch=True,
+            help="it is not the child of a map",
+            label="With the children of maps",
+            opposite="children",
+        ),
+    ]
+
+
+FILTERS: dict[str, Filter] = {
+    name: annotation.__metadata__[0]
+    for name, annotation in get_type_hints(Filters, include_extras=True).items()
+}
+"""The definition of each filter in `Filters`, by its name."""
