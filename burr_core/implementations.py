@@ -30,7 +30,9 @@ class Placeholder(Action):
         return self._writes
 
     def run(self, state: State[Any]) -> Any:
+        """Raise `NotImplementedError`, because a placeholder has no code to run."""
         raise NotImplementedError(f"Action {self.name!r} is a placeholder and cannot run.")
 
     def update(self, result: Any, state: State[Any]) -> State[Any]:
+        """Raise `NotImplementedError`, as `run` does."""
         return self.run(state)  # type: ignore[no-any-return]

@@ -191,9 +191,11 @@ class SingleStepAction(Action):
         """Return the new state, or (result, new state). The inputs arrive as keyword arguments."""
 
     def run(self, state: State[Any], *args: Any, **run_kwargs: Any) -> Any:
+        """Raise `ValueError`, because `run_and_update` takes the place of this method."""
         raise ValueError(f"Action {self.name!r} has no run() of its own. Call run_and_update().")
 
     def update(self, result: Any, state: State[Any]) -> State[Any]:
+        """Raise `ValueError`, because `run_and_update` takes the place of this method."""
         raise ValueError(f"Action {self.name!r} has no update() of its own. Call run_and_update().")
 
     def is_async(self) -> bool:

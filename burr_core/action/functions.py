@@ -136,7 +136,10 @@ class _FunctionAction(SingleStepAction):
 
 
 class FunctionBasedAction(_FunctionAction):
-    """The action that `@action` makes from a function."""
+    """The action that `@action` makes from a function.
+
+    The base class describes the constructor's arguments.
+    """
 
     def run_and_update(self, state: State[Any], **run_kwargs: Any) -> Any:
         return self.fn(state, **self.bound_params, **run_kwargs)
@@ -146,7 +149,10 @@ class FunctionBasedAction(_FunctionAction):
 
 
 class FunctionBasedStreamingAction(_FunctionAction, SingleStepStreamingAction):
-    """The action that `@streaming_action` makes from a generator function."""
+    """The action that `@streaming_action` makes from a generator function.
+
+    The base class describes the constructor's arguments.
+    """
 
     def stream_run_and_update(self, state: State[Any], **run_kwargs: Any) -> Any:
         return self.fn(state, **self.bound_params, **run_kwargs)

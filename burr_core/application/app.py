@@ -72,6 +72,9 @@ class Application(Generic[DataT]):
         builder: The builder that built this application.
         parent_pointer: The step that this application was forked from, or None.
         spawning_parent_pointer: The step that spawned this sub-application, or None.
+
+    Raises:
+        ValueError: The graph has no action with the name `entrypoint`.
     """
 
     def __init__(
@@ -478,7 +481,7 @@ class Application(Generic[DataT]):
         write_dot: bool = False,
         **engine_kwargs: Any,
     ) -> Any:
-        """Draw the graph. `Graph.visualize` describes the arguments and the return value."""
+        """Draw the graph. `Graph.visualize` describes the arguments, the result and the errors."""
         options = output_file_path, include_conditions, include_state, view, engine, write_dot
         return self.graph.visualize(*options, **engine_kwargs)
 

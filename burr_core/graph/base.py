@@ -141,7 +141,16 @@ class Graph:
     def get_next_node(
         self, prior_step: str | None, state: State[Any], entrypoint: str
     ) -> Action | None:
-        """Return the action that `choose` picks for the same arguments, or None."""
+        """Return the action that runs next, or None if no transition applies.
+
+        Args:
+            prior_step: The name of the last action that completed, or None if there is none yet.
+            state: The state to evaluate the conditions on.
+            entrypoint: The name of the action to return if `prior_step` is None.
+
+        Raises:
+            ValueError: The graph has no such entrypoint, or a condition reads a missing key.
+        """
         choice = self.choose(prior_step, state, entrypoint)
         return None if choice is None else choice.action
 

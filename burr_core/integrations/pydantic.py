@@ -87,7 +87,11 @@ class PydanticTypingSystem(TypingSystem[ModelT]):
         return partial_model(self.model_type, tuple(action.writes), ())
 
     def construct_data(self, state: State[Any]) -> ModelT:
-        """Validate copies of the state's values, and return them as a model."""
+        """Validate copies of the state's values, and return them as a model.
+
+        Raises:
+            pydantic.ValidationError: A required field is missing, or a value does not fit.
+        """
         return from_state(self.model_type, state.get_all())
 
     def construct_state(self, data: ModelT) -> State[ModelT]:
@@ -124,5 +128,11 @@ def model_to_dict(model: BaseModel, include: Iterable[str] | None = None) -> dic
 
 
 def merge_to_state(model: BaseModel, write_keys: Iterable[str], state: State[Any]) -> State[Any]:
-    """Return a new state in which the `write_keys` have the values of the model's fields."""
+    """Return a new state that has the values of some of a model's fields.
+
+    Args:
+        model: The model instance to take the values from.
+        write_keys: The names of the fields to take. Unknown names are ignored.
+        state: The state to start from. Its other keys are kept.
+    """
     return state.update(**model_to_dict(model, write_keys))

@@ -63,10 +63,12 @@ class StateAndResultsFullLogger(PreRunStepHook, PostRunStepHook):
 
     @takes_event(StepStarted)
     def pre_run_step(self, started: StepStarted) -> None:
+        """Remember when the step started."""
         started.step_storage[self] = _timestamp()
 
     @takes_event(StepEnded)
     def post_run_step(self, ended: StepEnded) -> None:
+        """Append a line about the step to the file."""
         record = {
             "state": ended.state.get_all(),
             "action": ended.step.action.name,

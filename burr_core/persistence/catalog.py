@@ -87,7 +87,15 @@ class CatalogPersister(BaseStatePersister):
         return sorted(summaries, key=lambda summary: summary.created_at, reverse=True)
 
     def walk(self, partition_key: str | None, app_id: str) -> Iterator[PersistedStateData]:
-        """Yield an app's checkpoints from oldest to newest, loading one at a time."""
+        """Yield an app's checkpoints from oldest to newest, loading one at a time.
+
+        Args:
+            partition_key: The partition that the app belongs to.
+            app_id: The app to read. An unknown app has no checkpoints.
+
+        Raises:
+            CorruptCheckpointError: A checkpoint cannot be turned back into a state.
+        """
         app = id_as_text(partition_key), id_as_text(app_id)
         for sequence_id in self._list_sequence_ids(app):
             checkpoint = self.load(partition_key, app_id, sequence_id)
@@ -95,11 +103,22 @@ class CatalogPersister(BaseStatePersister):
                 yield checkpoint
 
     def delete(self, partition_key: str | None, app_id: str) -> int:
-        """Delete an app and its sub-applications, and return the number of checkpoints deleted."""
+        """Delete an app and its sub-applications. Its forks are kept.
+
+        Args:
+            partition_key: The partition that the app belongs to.
+            app_id: The app to delete. An unknown app is not an error.
+
+        Returns:
+            The number of checkpoints deleted.
+        """
         return self._delete_apps([(id_as_text(partition_key), id_as_text(app_id))])
 
     def delete_partition(self, partition_key: str | None) -> int:
         """Delete each app in a partition with its sub-applications.
+
+        Args:
+            partition_key: The partition to empty. None names the same partition as "".
 
         Returns:
             The number of checkpoints deleted.

@@ -151,6 +151,11 @@ class InMemoryPersister(CatalogPersister, ForkSafe):
     def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
         """Delete all but the newest `keep_last` checkpoints of an app.
 
+        Args:
+            partition_key: The partition that the app belongs to.
+            app_id: The app to prune. Its sub-applications are left as they are.
+            keep_last: The number of checkpoints to keep.
+
         Returns:
             The number of checkpoints deleted.
 

@@ -74,7 +74,11 @@ class SQLPersister(SQLPersisterBase):
         self._writers.clear()
 
     def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
-        """Return the ids of the apps in a partition, with the most recently saved first."""
+        """Return the ids of the apps in a partition, with the most recently saved first.
+
+        Raises:
+            NotInitializedError: The database has no table yet.
+        """
         sql = (
             "SELECT app_id, {max_created_at_text} FROM {table} "
             "WHERE partition_key = ? GROUP BY app_id ORDER BY MAX({write_order}) DESC"
@@ -324,6 +328,11 @@ class SQLPersister(SQLPersisterBase):
 
     def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
         """Delete all but the newest `keep_last` checkpoints of an app.
+
+        Args:
+            partition_key: The partition that the app belongs to.
+            app_id: The app to prune. Its sub-applications are left as they are.
+            keep_last: The number of checkpoints to keep.
 
         Returns:
             The number of checkpoints deleted.

@@ -243,11 +243,11 @@ class TypingSystem(abc.ABC, Generic[DataT]):
 
     @abc.abstractmethod
     def state_pre_action_run_type(self, action: Any, graph: Any) -> type[DataT]:
-        """Return the type of the part of the state that `action` reads."""
+        """Return the type of the part of the state that `action` reads in `graph`."""
 
     @abc.abstractmethod
     def state_post_action_run_type(self, action: Any, graph: Any) -> type[DataT]:
-        """Return the type of the part of the state that `action` writes."""
+        """Return the type of the part of the state that `action` writes in `graph`."""
 
     @abc.abstractmethod
     def construct_data(self, state: State[Any]) -> DataT:

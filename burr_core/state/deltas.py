@@ -69,6 +69,7 @@ class _FieldsDelta(StateDelta):
         return list(self.values)
 
     def validate(self, input_state: Mapping[str, Any]) -> None:
+        """Raise `ValueError` if a key holds a value of the wrong type for this change."""
         for key in self.values:
             if key in input_state and not isinstance(input_state[key], self._required_type):
                 raise ValueError(

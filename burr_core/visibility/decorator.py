@@ -34,6 +34,7 @@ class trace:
             first 100 items.
         input_filterlist: The names of parameters whose arguments must not be logged.
         span_name: The block's name. It defaults to the function's name.
+        _context_var: The variable that holds the running step. Leave it at its default.
         external: Mark the function as one that reaches outside the program, for example to a model
             or a tool. Its calls are recorded in full. A replay never calls the function, and
             returns the recorded answers instead.
