@@ -5,6 +5,7 @@ This module manages the connection pool and the transactions, and `sql` does the
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import json
 import os
@@ -283,3 +284,7 @@ class AsyncPostgreSQLPersister(ThreadedPersister):
     def from_config(cls, config: dict[str, Any]) -> AwaitablePersister[AsyncPostgreSQLPersister]:
         """Create a persister from a dict of the arguments that `from_values` takes."""
         return cls.from_values(**config)
+
+    async def create_table_if_not_exists(self, table_name: str) -> None:
+        """Create whichever of the three tables for `table_name` are missing."""
+        await asyncio.to_thread(self.sync.create_table_if_not_exists, table_name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
 import sqlite3
@@ -253,6 +254,10 @@ class AsyncSQLitePersister(ThreadedPersister):
     def from_config(cls, config: dict[str, Any]) -> AwaitablePersister[AsyncSQLitePersister]:
         """Create a persister from a dict of the arguments that `from_values` takes."""
         return cls.from_values(**config)
+
+    async def create_table_if_not_exists(self, table_name: str) -> None:
+        """Create whichever of the three tables for `table_name` are missing."""
+        await asyncio.to_thread(self.sync.create_table_if_not_exists, table_name)
 
 
 def _create_private_file(location: str) -> None:

@@ -135,6 +135,16 @@ def test_an_async_store_from_values_is_awaited_or_entered(tmp_path):
     assert type(asyncio.run(AsyncSQLitePersister.from_values(":memory:"))) is AsyncSQLitePersister
 
 
+def test_an_async_store_creates_the_tables_of_a_given_name(tmp_path):
+    async def use():
+        async with AsyncSQLitePersister(tmp_path / "db", "first") as first:
+            await first.create_table_if_not_exists("second")
+        async with AsyncSQLitePersister(tmp_path / "db", "second") as second:
+            return await second.is_initialized()
+
+    assert asyncio.run(use())
+
+
 def test_a_busy_database_is_explained_and_initializing_does_not_wait_for_it(store):
     with closing(sqlite3.connect(store.db_path)) as other:
         other.execute("BEGIN IMMEDIATE")
