@@ -18,8 +18,6 @@ from burr_core.lifecycle.base import LifecycleAdapter
 from burr_core.lifecycle.events import as_keywords, from_keywords
 from burr_core.log import logger
 
-__all__ = ["LifecycleAdapterSet", "takes_dict", "takes_event"]
-
 _Event = TypeVar("_Event")
 _Returned = TypeVar("_Returned")
 

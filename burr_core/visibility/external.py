@@ -15,14 +15,6 @@ from typing import Any
 
 from burr_core.errors import BurrError
 
-__all__ = [
-    "ExternalCallRefused",
-    "current_stub",
-    "recorded_name",
-    "refuse_until_exit",
-    "stub_external_calls",
-]
-
 Stub = Callable[[Callable[..., Any], dict[str, Any] | None], Any]
 """A function that is called in the place of an external one, and returns what that one would.
 
