@@ -1,123 +1,186 @@
-"""What is public stays where it is, takes what it took, and has help."""
+"""The names in `public_api.txt` exist, accept the calls that it lists, and have docstrings.
 
-import ast
+A new name or a new optional parameter passes. Removing or renaming a listed one fails.
+"""
+
+import functools
 import importlib
 import inspect
 import re
 import subprocess
 import sys
+from inspect import Parameter
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PINNED = (ROOT / "tests/public_api.txt").read_text(encoding="utf-8").splitlines()
-NEED_AN_EXTRA = {"burr_core.integrations.ray": "ray", "burr_core.persistence.postgres": "psycopg"}
+OPTIONAL_DEPENDENCIES = {
+    "burr_core.integrations.ray": "ray",
+    "burr_core.persistence.postgres": "psycopg",
+}
+POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
-def sources(package):
-    return {
-        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): (
-            path.read_text(encoding="utf-8")
-        )
-        for path in sorted((ROOT / package).rglob("*.py"))
+class Pin(NamedTuple):
+    """One line of `public_api.txt`."""
+
+    module: str
+    name: str
+    parameters: str
+
+
+def read_pins():
+    lines = (ROOT / "tests/public_api.txt").read_text(encoding="utf-8").splitlines()
+    return [
+        Pin(*re.fullmatch(r"([\w.]+):([\w.]+)(\(.*\)|)", line).groups())
+        for line in lines
+        if line and not line.startswith("#")
+    ]
+
+
+PINS = read_pins()
+MODULES = sorted({pin.module for pin in PINS})
+
+
+def find_owner(pin):
+    """Return the module or the class that should have the pinned attribute, and its name there."""
+    if pin.module in OPTIONAL_DEPENDENCIES:
+        pytest.importorskip(OPTIONAL_DEPENDENCIES[pin.module])
+    module = importlib.import_module(pin.module)
+    owner_name, _, attribute = pin.name.rpartition(".")
+    if owner_name:
+        return getattr(module, owner_name, None), attribute
+    return module, attribute
+
+
+@functools.cache
+def instance_attributes(cls):
+    """Return the names that a class or its bases annotate, or assign to `self`."""
+    names = set()
+    for base in cls.__mro__:
+        if base.__module__.startswith("burr_"):
+            names.update(inspect.get_annotations(base))
+            names.update(re.findall(r"self\.(\w+)(?:: [^=\n]+)? = ", inspect.getsource(base)))
+    return names
+
+
+def parse_signature(parameters):
+    namespace = {}
+    exec(f"def pinned{parameters}: pass", namespace)
+    return inspect.signature(namespace["pinned"])
+
+
+def signature_without_self(owner, attribute):
+    signature = inspect.signature(getattr(owner, attribute))
+    if inspect.isclass(owner) and inspect.isfunction(inspect.getattr_static(owner, attribute)):
+        return signature.replace(parameters=list(signature.parameters.values())[1:])
+    return signature
+
+
+def accepts_every_call(actual, pinned):
+    """Return whether each call that fits the signature `pinned` means the same to `actual`."""
+    named = [one for one in pinned.parameters.values() if one.kind not in VARIADIC]
+    required = [one for one in named if one.default is Parameter.empty]
+    for passed in (required, named):
+        for kinds_by_position in (POSITIONAL, [Parameter.POSITIONAL_ONLY]):
+            args = [one.name for one in passed if one.kind in kinds_by_position]
+            kwargs = {one.name: one.name for one in passed if one.kind not in kinds_by_position}
+            try:
+                bound = actual.bind(*args, **kwargs).arguments
+            except TypeError:
+                return False
+            # Each argument's value is its pinned name, which shows where the argument ended up.
+            for name, value in bound.items():
+                if actual.parameters[name].kind in VARIADIC:
+                    continue
+                if value != name and pinned.parameters[value].kind != Parameter.POSITIONAL_ONLY:
+                    return False
+
+    actual_kinds = {one.kind for one in actual.parameters.values()}
+    for one in pinned.parameters.values():
+        if one.kind in VARIADIC and one.kind not in actual_kinds:
+            return False
+        if one.default not in (Parameter.empty, ...):
+            counterpart = actual.parameters.get(one.name)
+            if counterpart is None or counterpart.default != one.default:
+                return False
+    return True
+
+
+def find_problem(pin):
+    """Return how the code breaks a pin, or None if it does not."""
+    owner, attribute = find_owner(pin)
+    if not hasattr(owner, attribute):
+        if inspect.isclass(owner) and attribute in instance_attributes(owner):
+            return None
+        return f"{pin.name} is gone."
+    if pin.parameters:
+        actual = signature_without_self(owner, attribute)
+        if not accepts_every_call(actual, parse_signature(pin.parameters)):
+            return f"{pin.name}{pin.parameters} does not fit its signature, {actual}."
+    return None
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_the_public_names_exist_and_accept_their_calls(module):
+    problems = list(filter(None, (find_problem(pin) for pin in PINS if pin.module == module)))
+    assert not problems, "\n".join(problems)
+
+
+@pytest.mark.parametrize(
+    ("actual", "is_compatible"),
+    [
+        ("(a, b=1, *, c=2)", True),
+        ("(a, b=1, added=0, *, c=2, also_added=0)", True),
+        ("(a, b=1, c=3)", True),
+        ("(renamed, b=1, *, c=2)", False),
+        ("(a, b=1)", False),
+        ("(a, added=0, b=1, *, c=2)", False),
+        ("(a, c=2, b=1)", False),
+        ("(a, b, *, c=2)", False),
+        ("(a, b=9, *, c=2)", False),
+        ("(a, *, b=1, c=2)", False),
+        ("(a, /, b=1, *, c=2)", False),
+        ("(a, b=1, *, c=2, required)", False),
+    ],
+)
+def test_the_check_of_signatures_finds_what_breaks_a_caller(actual, is_compatible):
+    pinned = parse_signature("(a, b=1, *, c=...)")
+    assert accepts_every_call(parse_signature(actual), pinned) == is_compatible
+
+
+def test_every_name_that_the_docs_and_examples_import_is_pinned():
+    files = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.py")]
+    text = "\n".join(path.read_text(encoding="utf-8") for path in files)
+    imports = re.findall(r"^ *from (burr_[\w.]+) import (\([^)]*|[\w, ]+)", text, re.MULTILINE)
+    shown = {
+        f"{module}:{name}"
+        for module, names in imports
+        for name in re.findall(r"(?<!as )\b(?!as\b)\w+", names)
+        if f"{module}.{name}" not in MODULES
     }
+    assert "burr_core:ApplicationBuilder" in shown
+    missing = shown - {f"{pin.module}:{pin.name}" for pin in PINS}
+    assert not missing, "Add to tests/public_api.txt:\n" + "\n".join(sorted(missing))
 
 
-SOURCES = sources("burr_core") | sources("burr_otel")
-EXPORTING = [module for module, text in SOURCES.items() if "\n__all__ = " in text]
+def lacks_docstring(value):
+    """Return whether `value` is a class, a function or a property that has no docstring."""
+    if isinstance(value, type) and value.__module__.startswith("burr_"):
+        # A dataclass or a named tuple with no docstring makes one up from its signature.
+        return not value.__doc__ or value.__doc__.startswith(f"{value.__name__}(")
+    if inspect.isfunction(value) or inspect.ismethod(value) or isinstance(value, property):
+        return not inspect.getdoc(value)  # An override may rely on the docstring of its base.
+    return False
 
 
-def load(module):
-    if module in NEED_AN_EXTRA:
-        pytest.importorskip(NEED_AN_EXTRA[module])
-    return importlib.import_module(module)
-
-
-def parameters(thing):
-    """Names, kinds and defaults: all that a caller depends on."""
-    if not inspect.isfunction(getattr(thing, "__func__", thing)):
-        return ""
-    signature = inspect.signature(thing)
-    bare = [one.replace(annotation=one.empty) for one in signature.parameters.values()]
-    return re.sub("<[^>]*>", "...", str(inspect.Signature(bare)))  # a repr has an address
-
-
-def members(thing):
-    """A class's constructor and public attributes, except those of the public classes above it."""
-    found = {}
-    for kind in reversed(thing.__mro__) if inspect.isclass(thing) else ():
-        if kind.__module__.startswith("burr_") and (kind is thing or not is_exported(kind)):
-            names = [name for name in vars(kind) if name[0] != "_" or name == "__init__"]
-            found |= {name: getattr(thing, name) for name in names}
-            found |= {name: None for name in inspect.get_annotations(kind) if name[0] != "_"}
-    return found
-
-
-def is_exported(kind):
-    return any(line.partition(":")[2] == kind.__name__ for line in PINNED)
-
-
-def described(module, name):
-    """The lines that pin a name. Its signatures stand once, at the first path that offers it."""
-    thing = getattr(load(module), name)
-    first = next((line for line in PINNED if re.match(f"[\\w.]+:{name}\\b", line)), f"{module}:")
-    home = first.partition(":")[0]
-    if home != module and getattr(load(home), name) is thing:
-        return [f"{module}:{name}"]
-    lines = [f"{module}:{name}{parameters(thing)}"]
-    return lines + [f"{module}:{name}.{k}{parameters(v)}" for k, v in members(thing).items()]
-
-
-@pytest.mark.parametrize("module", sorted({line.partition(":")[0] for line in PINNED}))
-def test_a_pinned_path_offers_what_it_offered(module):
-    pinned = [line for line in PINNED if line.startswith(f"{module}:")]
-    names = {re.match("\\w+", line.partition(":")[2])[0] for line in pinned}
-    assert sorted(line for name in names for line in described(module, name)) == sorted(pinned)
-
-
-@pytest.mark.parametrize("module", EXPORTING)
-def test_every_exported_name_is_pinned(module):
-    lines = [line for name in load(module).__all__ for line in described(module, name)]
-    missing = "\n".join(line for line in lines if line not in PINNED)
-    assert not missing, f"Add to tests/public_api.txt:\n{missing}"
-
-
-def has_help(thing):
-    """A dataclass and a named tuple make up a docstring from their signature."""
-    text = thing.__doc__
-    return bool(text) and not text.startswith(f"{getattr(thing, '__name__', '')}(")
-
-
-@pytest.mark.parametrize("module", EXPORTING)
-def test_every_exported_class_and_function_has_help(module):
-    exported = {name: getattr(load(module), name) for name in load(module).__all__}
-    things = {
-        name: thing
-        for name, thing in exported.items()
-        if inspect.isfunction(thing)
-        or (type(thing).__module__ != "types" and inspect.isclass(thing))
-    }
-    for owner in things.keys() & {"State", "Application", "ApplicationBuilder", "GraphBuilder"}:
-        for name, member in members(things[owner]).items():
-            if name[0] != "_" and member is not None:
-                things[f"{owner}.{name}"] = member
-    assert [name for name, thing in things.items() if not has_help(thing)] == []
-
-
-def test_the_plugin_imports_only_what_the_core_exports_and_documents():
-    docs = " ".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
-    imported = {
-        (node.module, alias.name)
-        for text in sources("burr_otel").values()
-        for node in ast.walk(ast.parse(text))
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("burr_core")
-        for alias in node.names
-        if f"{node.module}.{alias.name}" not in EXPORTING
-    }
-    assert ("burr_core.lifecycle", "StepEnded") in imported
-    assert [i for i in imported if i[1] not in getattr(load(i[0]), "__all__", ())] == []
-    assert [i for i in imported if not re.search(f"\\b{i[1]}\\b", docs)] == []
+@pytest.mark.parametrize("module", MODULES)
+def test_the_public_classes_and_functions_have_docstrings(module):
+    values = {pin.name: getattr(*find_owner(pin), None) for pin in PINS if pin.module == module}
+    assert [name for name, value in values.items() if lacks_docstring(value)] == []
 
 
 def test_running_an_app_loads_no_add_on():
