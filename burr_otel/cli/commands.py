@@ -13,10 +13,10 @@ from types import ModuleType
 
 from burr_core.errors import BurrError
 from burr_core.visibility.external import refuse_until_exit
-from burr_otel.cli import answers, arguments, demo, parsers
-from burr_otel.cli.answers import Answer, Asked
+from burr_otel.cli import arguments, demo, parsers, trace_commands
 from burr_otel.cli.follower import Follower
 from burr_otel.cli.source import Source
+from burr_otel.cli.trace_commands import Answer, Asked
 from burr_otel.reading.index import Unavailable
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import JaegerUrls
@@ -46,7 +46,7 @@ def _ask(asked: Asked) -> Answer:
         asked.warn(warning)
     name = asked.options.command
     module = _viewer_commands if name == "report" else _replay_commands
-    answer: Answer = (answers.QUESTIONS.get(name) or getattr(module(), name))(asked)
+    answer: Answer = (trace_commands.QUESTIONS.get(name) or getattr(module(), name))(asked)
     return answer._replace(gaps=[*asked.source.archive.gaps, *answer.gaps])
 
 
@@ -66,7 +66,7 @@ def _run(options: Namespace, urls: JaegerUrls, errors: Terminal) -> int:
     if options.command == "demo":
         answer = demo.answer(options.traces[0], urls)
     elif options.command == "state" and options.db is not None:
-        answer = answers.stored_state(options)
+        answer = trace_commands.stored_state(options)
     elif options.command == "replay" and options.case:
         answer = _replay_commands().replay_cases(options)
     else:

@@ -15,7 +15,7 @@ from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook, configure
 from burr_otel.analysis import History, compare
 from burr_otel.cli import demo_agent
-from burr_otel.cli.answers import Answer
+from burr_otel.cli.trace_commands import Answer
 from burr_otel.reading import TraceError, read_file
 from burr_otel.setup.components import otlp_endpoint
 from burr_otel.setup.configure import default_traces_file

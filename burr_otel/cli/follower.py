@@ -11,7 +11,7 @@ from collections.abc import Hashable
 
 from burr_otel import names
 from burr_otel.analysis import App, Step, chat
-from burr_otel.cli.answers import Asked
+from burr_otel.cli.trace_commands import Asked
 from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.gaps import Cause
 from burr_otel.reading import TraceError

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from burr_otel import configure, names
 from burr_otel import replay as library
 from burr_otel.analysis import App, History, compare, search
-from burr_otel.cli.answers import Answer, Asked
+from burr_otel.cli.trace_commands import Answer, Asked
 from burr_otel.reading import TraceError, checkpoints
 from burr_otel.reading.paths import trace_files
 from burr_otel.replay import Review

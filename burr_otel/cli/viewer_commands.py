@@ -7,7 +7,7 @@ import os
 from argparse import Namespace
 
 from burr_otel.cli import parsers
-from burr_otel.cli.answers import Answer, Asked
+from burr_otel.cli.trace_commands import Answer, Asked
 from burr_otel.notation.text import without_credentials
 from burr_otel.reading import TraceError
 from burr_otel.reading.output import write_output
