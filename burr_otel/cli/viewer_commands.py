@@ -61,7 +61,7 @@ def serve(asked: Asked) -> None:
     except ModuleNotFoundError as error:
         raise TraceError(f"The viewer needs {error.name}: {INSTALL_UI}") from None
     from burr_otel.web.routes import Routes
-    from burr_otel.web.watch import Watch
+    from burr_otel.web.watcher import Watch
 
     options = asked.options
     asked.source.stop_showing_progress()

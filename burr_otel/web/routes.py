@@ -15,7 +15,7 @@ from burr_otel.views.pages.queries import Query
 from burr_otel.views.pages.renderer import render
 from burr_otel.views.pages.site import Page, Site
 from burr_otel.views.text import JaegerUrls
-from burr_otel.web.watch import Watch
+from burr_otel.web.watcher import Watch
 
 _OF_AN_APP = "/step", "/chat", "/blame", "/graph", "/family", "/compare"
 _SECONDS_FOR_THE_FIRST_READ = 0.5
