@@ -1,4 +1,11 @@
-"""Assert on traces and on cases. For `burr_spans`: `pytest_plugins = ["burr_otel.testing"]`."""
+"""Provides two tools for testing an agent with pytest.
+
+The `burr_spans` fixture captures the spans of one test. To use it, put
+`pytest_plugins = ["burr_otel.testing"]` in `conftest.py`.
+
+`assert_case` checks the current code against a case, which is one recorded step that
+`burr-otel case` saved in a file.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +22,7 @@ from burr_otel import OTelHook, faults, names
 
 __all__ = ["CapturedSpans", "assert_case", "burr_spans"]
 
-_JSON = (
+_JSON_ATTRIBUTES = (
     names.CALLS,
     names.TYPES,
     names.DIFF,
@@ -25,7 +32,9 @@ _JSON = (
     names.RESULT,
     names.GRAPH,
 )
-_UNSTABLE = (
+# `CapturedSpans.tree` leaves these out by default. They vary between runs or with the position of
+# the code, or they only help other tools to find spans and rebuild values.
+_OMITTED_ATTRIBUTES = (
     names.SERVICE,
     names.SEARCH_APP,
     names.SEARCH_PARENT,
@@ -41,7 +50,12 @@ _UNSTABLE = (
 
 
 class CapturedSpans(SpanProcessor):
-    """The spans of one test, in the order in which they started."""
+    """The spans of one test, in the order in which they started.
+
+    Attributes:
+        provider: The tracer provider whose spans are captured.
+        tracer: A tracer of that provider, for spans that the test starts itself.
+    """
 
     def __init__(self, provider: TracerProvider) -> None:
         self.provider = provider
@@ -49,29 +63,29 @@ class CapturedSpans(SpanProcessor):
         self.clear()
 
     def clear(self) -> None:
-        """Forget the spans so far."""
+        """Forget the spans that have been captured so far."""
         self._spans: dict[int, ReadableSpan] = {}
 
     def on_start(self, span: Any, parent_context: Any = None) -> None:
         self._spans[span.context.span_id] = span
 
     def hook(self, name: str | None = None, **options: Any) -> OTelHook:
-        """An `OTelHook` whose spans are captured here."""
+        """Return an `OTelHook` whose spans are captured here. The arguments are passed on to it."""
         return OTelHook(name, tracer_provider=self.provider, **options)
 
     @property
     def finished(self) -> list[ReadableSpan]:
         """The spans that have ended."""
-        return [span for span in list(self._spans.values()) if span.end_time is not None]
+        return [span for span in self._all_spans() if span.end_time is not None]
 
     @property
     def unfinished(self) -> list[ReadableSpan]:
         """The spans that are still open."""
-        return [span for span in list(self._spans.values()) if span.end_time is None]
+        return [span for span in self._all_spans() if span.end_time is None]
 
     @property
     def runs(self) -> list[ReadableSpan]:
-        """The finished spans of calls."""
+        """The finished spans of calls such as `run()` and `step()`."""
         return [span for span in self.finished if names.METHOD in (span.attributes or ())]
 
     @property
@@ -80,74 +94,111 @@ class CapturedSpans(SpanProcessor):
         return [span for span in self.finished if names.SEQUENCE_ID in (span.attributes or ())]
 
     def named(self, name: str) -> list[ReadableSpan]:
-        """The finished spans with this name."""
+        """Return the finished spans that are called `name`."""
         return [span for span in self.finished if span.name == name]
 
     def outline(self) -> list[str]:
-        """The names of the spans, each indented by two spaces under its parent."""
+        """Return the names of the finished spans, each indented by two spaces under its parent."""
 
         def lines(nodes: list[dict[str, Any]], indent: str) -> Iterator[str]:
             for node in nodes:
                 yield indent + node["name"]
                 yield from lines(node.get("children", []), indent + "  ")
 
-        return list(lines(self.tree(()), ""))
+        return list(lines(self.tree(attributes=()), ""))
 
     def tree(self, attributes: Iterable[str] | None = None) -> list[dict[str, Any]]:
-        """Whole traces as plain data, to compare with `==`.
+        """Return the finished spans as nested dicts, which a test can compare with `==`.
 
-        JSON attributes are parsed, and a link is the name of its target. Ids, times, file
-        positions, types and continuations are left out. `attributes` limits the attributes shown.
+        Each dict has the key "name". It has "attributes", "error", "events", "links" and
+        "children" unless they are empty. JSON attributes are parsed, and a link is shown as the
+        name of its target. Continuations, the extra spans that carry a large value, are left out.
+
+        Args:
+            attributes: The names of the attributes to show. By default all are shown, except for
+                ids, times, file positions and types.
         """
         wanted = None if attributes is None else set(attributes)
         children: dict[int | None, list[ReadableSpan]] = {}
         for span in self.finished:
-            if span.name == names.CONTINUATION:
-                continue
-            parent = span.parent and self._spans.get(span.parent.span_id)
-            is_child = parent is not None and parent.end_time is not None
-            children.setdefault(
-                span.parent.span_id if is_child and span.parent else None, []
-            ).append(span)
+            if span.name != names.CONTINUATION:
+                children.setdefault(self._finished_parent_id(span), []).append(span)
 
         def node(span: Any) -> dict[str, Any]:
-            targets = [self._spans.get(link.context.span_id) for link in span.links]
             parts = {
-                "attributes": {
-                    key: json.loads(value) if key in _JSON else value
-                    for key, value in span.attributes.items()
-                    if (key not in _UNSTABLE if wanted is None else key in wanted)
-                },
+                "attributes": _shown_attributes(span, wanted),
                 "error": not span.status.is_ok,
                 "events": [event.name for event in span.events],
-                "links": [target.name if target else "<elsewhere>" for target in targets],
+                "links": [self._target_name(link) for link in span.links],
                 "children": [node(child) for child in children.get(span.context.span_id, [])],
             }
-            return {"name": span.name} | {name: part for name, part in parts.items() if part}
+            return {"name": span.name} | {key: part for key, part in parts.items() if part}
 
         return [node(root) for root in children.get(None, [])]
 
+    def _all_spans(self) -> list[ReadableSpan]:
+        # This is a copy, because another thread may start a span while the caller iterates.
+        return list(self._spans.values())
+
+    def _finished_parent_id(self, span: ReadableSpan) -> int | None:
+        """Return the id of the span's parent, or None unless that was captured and has ended."""
+        if span.parent is None:
+            return None
+        parent = self._spans.get(span.parent.span_id)
+        if parent is None or parent.end_time is None:
+            return None
+        return span.parent.span_id
+
+    def _target_name(self, link: trace.Link) -> str:
+        target = self._spans.get(link.context.span_id)
+        return target.name if target else "<elsewhere>"
+
+
+def _shown_attributes(span: Any, wanted: set[str] | None) -> dict[str, Any]:
+    """Return the span's `wanted` attributes, or else the default ones, with their JSON parsed."""
+    shown = {}
+    for key, value in span.attributes.items():
+        if wanted is None and key in _OMITTED_ATTRIBUTES:
+            continue
+        if wanted is None or key in wanted:
+            shown[key] = json.loads(value) if key in _JSON_ATTRIBUTES else value
+    return shown
+
 
 def assert_case(graph: Any, path: str | os.PathLike[str], *, guard: bool = True) -> None:
-    """Fail with the difference, unless the graph's action does what the case expects.
+    """Run the action of a saved case, and assert that it does what the case expects.
 
-    `graph` may also be an unbuilt builder, or a function that returns either. A case that cannot
-    be run exactly fails too, as does one with a side effect, unless `guard` is False.
-    `burr-otel case` saves a case.
+    Args:
+        graph: The agent's graph, an unbuilt builder, or a function that returns either.
+        path: The file that `burr-otel case` wrote.
+        guard: Whether to stop side effects, such as network traffic and writing to files.
+
+    Raises:
+        AssertionError: The outcome differs, the case cannot be run exactly, or the guard stopped
+            a side effect. The message lists the differences or the reasons.
     """
-    __tracebackhide__ = True
-    from burr_otel.replay import replay_case  # most tests need none of this
+    __tracebackhide__ = True  # This makes pytest leave the function out of its tracebacks.
+    # These are imported late, because most tests that load this plugin never replay a case.
+    from burr_otel.replay import replay_case
     from burr_otel.views.review import in_words
 
-    found = replay_case(graph, path, guard=guard)
-    if found.verdict != "same":
-        lines = [*map(in_words, found.differences)] or found.reasons
-        said = "has changed" if found.differences else "cannot be checked"
-        raise AssertionError("\n  ".join([f"{found.action} {said} in {os.fspath(path)}:", *lines]))
+    result = replay_case(graph, path, guard=guard)
+    if result.verdict == "same":
+        return
+    if result.differences:
+        heading = f"{result.action} has changed in {os.fspath(path)}:"
+        details = [in_words(difference) for difference in result.differences]
+    else:
+        heading = f"{result.action} cannot be checked in {os.fspath(path)}:"
+        details = result.reasons
+    raise AssertionError("\n  ".join([heading, *details]))
 
 
 class _Relay(SpanProcessor):
-    """A processor cannot be removed from a provider, so one serves every test in turn."""
+    """Passes spans on to the current test's `CapturedSpans`.
+
+    A processor cannot be removed from a provider, so one relay serves every test in turn.
+    """
 
     target: CapturedSpans | None = None
 
@@ -164,15 +215,25 @@ _relays: dict[TracerProvider, _Relay] = {}
 
 @pytest.fixture
 def burr_spans() -> Iterator[CapturedSpans]:
-    """Captures the global provider's spans, installing one if need be, and raises plugin faults."""
+    """Capture the spans of the global tracer provider, and set one up if there is none.
+
+    An exception in burr-otel's own tracing code is normally only logged. During the test it is
+    raised.
+
+    Raises:
+        TypeError: The global provider is not the OpenTelemetry SDK's.
+    """
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         trace.set_tracer_provider(TracerProvider())
     provider = trace.get_tracer_provider()
     if not isinstance(provider, TracerProvider):
-        raise TypeError(f"burr_spans needs the SDK's TracerProvider, and found {provider!r}.")
+        raise TypeError(f"burr_spans needs the SDK's TracerProvider, but found {provider!r}.")
     if provider not in _relays:
-        provider.add_span_processor(_relays.setdefault(provider, _Relay()))
-    captured = _relays[provider].target = CapturedSpans(provider)
+        _relays[provider] = _Relay()
+        provider.add_span_processor(_relays[provider])
+    relay = _relays[provider]
+    captured = CapturedSpans(provider)
+    relay.target = captured
     with faults.raising():
         yield captured
-    _relays[provider].target = None
+    relay.target = None
