@@ -1,4 +1,11 @@
-"""The demo's support agent. Its model is a script and its tools are stubs."""
+"""Defines the support agent that `burr-otel demo` runs.
+
+The agent looks up a customer's order, checks the refund policy, gets approval, pays the refund and
+replies. Its model and its tools are stubs, so it needs no network and no API key.
+
+`@trace(external=True)` marks a function that would call another service. Its answers are recorded,
+and a replay uses them instead of calling it. The runtime supplies a parameter named `__tracer`.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +21,7 @@ INITIAL_STATE: dict[str, Any] = {"history": [], "intent": None, "refund_window_d
 
 @trace(external=True, span_name="scripted model", input_filterlist=["tracer"])
 def scripted_model(tracer: TracerFactory, prompt: str, answer: str) -> str:
-    """Not a language model: it gives the answer that it is handed, and counts words as tokens."""
+    """Imitate a language model: return `answer`, and log the numbers of words as tokens."""
     time.sleep(0.02)
     tracer.log_attribute("gen_ai.usage.input_tokens", len(prompt.split()))
     tracer.log_attribute("gen_ai.usage.output_tokens", len(answer.split()))
@@ -35,15 +42,15 @@ def classify(state: State[Any], message: str, __tracer: TracerFactory) -> State[
 
 @action(reads=["history"], writes=["order"])
 def look_up_order(state: State[Any]) -> State[Any]:
-    order_id = next(known for known in ORDERS if known in state["history"][-1]["content"])
+    message = state["history"][-1]["content"]
+    order_id = next(known_id for known_id in ORDERS if known_id in message)
     return state.update(order=find_order(order_id))
 
 
 @action(reads=["order", "refund_window_days"], writes=["eligible"])
 def check_policy(state: State[Any]) -> State[Any]:
-    return state.update(
-        eligible=state["order"]["days_since_delivery"] <= state["refund_window_days"]
-    )
+    eligible = state["order"]["days_since_delivery"] <= state["refund_window_days"]
+    return state.update(eligible=eligible)
 
 
 @action(reads=[], writes=["approved_by"])
@@ -60,14 +67,16 @@ def refund(state: State[Any], payments_up: bool = True) -> State[Any]:
 
 @action(reads=["eligible", "history"], writes=["history"])
 def reply(state: State[Any], __tracer: TracerFactory) -> State[Any]:
-    answer = (
-        "Your refund is on its way." if state["eligible"] else "Sorry, it is too late for a refund."
-    )
+    if state["eligible"]:
+        answer = "Your refund is on its way."
+    else:
+        answer = "Sorry, it is too late for a refund."
     content = scripted_model(__tracer, f"Answer: {state['history'][-1]['content']}", answer)
     return state.append(history={"role": "assistant", "content": content})
 
 
 def support_graph() -> Graph:
+    """Return the agent's graph. A conversation starts at `classify`, with `INITIAL_STATE`."""
     return (
         GraphBuilder()
         .with_actions(classify, look_up_order, check_policy, approve, refund, reply)

@@ -1,137 +1,201 @@
-"""`show --follow`: what is there, and then each step as it arrives."""
+"""Implements `show --follow`, which prints an app's steps so far and then each new one.
+
+Whenever the traces change, the follower rebuilds the app and prints what it has not printed yet.
+Spans are exported in batches, so a step may arrive before the previous step, or before its own
+continuations (extra spans that carry the rest of a large value). Such a step and all later ones
+are held back for a few seconds, so that they are not reported as incomplete too early.
+"""
 
 from __future__ import annotations
 
 import gc
 import json
+import math
 import sys
 import time
 from collections import Counter
 from collections.abc import Hashable
+from typing import NoReturn, TypeVar
 
 from burr_otel import names
-from burr_otel.analysis import App, Step, chat
-from burr_otel.cli.trace_commands import Asked
+from burr_otel.analysis import App, Step, Turn, chat
+from burr_otel.cli.invocation import Invocation
 from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.gaps import Cause
 from burr_otel.reading import TraceError
 from burr_otel.reading.errors import is_half_written
+from burr_otel.reading.otlp import SpanKey
 from burr_otel.views import as_json, turns
 from burr_otel.views.terminal import Terminal
 
-_SECONDS_BETWEEN_LOOKS = 0.2
-_SECONDS_BETWEEN_SEARCHES = 2.0  # of Jaeger
-_SECONDS_FOR_STRAGGLERS = 3.0
+_FILE_POLL_SECONDS = 0.2
+_JAEGER_POLL_SECONDS = 2.0
+_HOLD_BACK_SECONDS = 3.0
+
+_Item = TypeVar("_Item", bound=Hashable)
 
 
 class Follower:
-    def __init__(self, asked: Asked, out: Terminal, errors: Terminal) -> None:
-        self._asked, self._out, self._errors = asked, out, errors
-        self._chosen = asked.selection()
-        self._told: set[Hashable] = set()
-        self._first_seen: dict[Hashable, float] = {}
-        self._turn_shown: Hashable = None
-        self._turn_numbers: dict[Hashable, int] = {}
-        self._last_number = 0
+    """Polls the traces, and prints each step or message of one app once."""
 
-    def run(self) -> None:
-        """Until it is interrupted."""
-        options, source = self._asked.options, self._asked.source
+    def __init__(self, invocation: Invocation, out: Terminal, errors: Terminal) -> None:
+        self._options = invocation.options
+        self._source = invocation.source
+        self._wants_chat = invocation.wants_chat
+        self._selection = invocation.selection()
+        self._out = out
+        self._errors = errors
+
+        self._printed_steps: set[SpanKey] = set()
+        self._printed_messages: set[tuple[SpanKey, int]] = set()
+        """Each message is identified by its step, and its position among that step's messages."""
+        self._printed_notices: set[tuple[str, str]] = set()
+        self._held_back_since: dict[SpanKey, float] = {}
+
+        self._turn_numbers: dict[SpanKey, int] = {}
+        self._last_turn_number = 0
+        self._ended_turns: set[SpanKey] = set()
+        self._current_turn: SpanKey | None = None
+        """The turn whose heading was printed last."""
+
+    def run_forever(self) -> NoReturn:
+        """Follow the app until the user interrupts the command.
+
+        Raises:
+            TraceError: The traces come from a pipe.
+        """
+        source = self._source
         if source.is_a_stream:
-            raise TraceError("--follow needs files or Jaeger, since a pipe is read to its end.")
-        is_due = False
+            raise TraceError(
+                "--follow needs files or Jaeger, because a pipe must be read to its end first."
+            )
+        poll_seconds = _JAEGER_POLL_SECONDS if self._options.jaeger else _FILE_POLL_SECONDS
+        is_holding_back = False
         while True:
             try:
-                if source.refresh() or is_due:
+                if source.refresh() or is_holding_back:
                     source.stop_showing_progress()
-                    is_due = self._look()
-            except TraceError as error:  # a file may come, and a server may come back
-                self._say("waiting: ", str(error))
-            gc.collect()  # the command runs without the collector
-            time.sleep(_SECONDS_BETWEEN_SEARCHES if options.jaeger else _SECONDS_BETWEEN_LOOKS)
+                    is_holding_back = self._print_updates()
+            except TraceError as error:
+                # A missing file may yet be created, and a server may come back.
+                self._print_notice("waiting: ", str(error))
+            gc.collect()  # The command has turned automatic garbage collection off.
+            time.sleep(poll_seconds)
 
-    def _is_new(self, *what: Hashable) -> bool:
-        is_new = what not in self._told
-        self._told.add(what)
-        return is_new
+    def _print_notice(self, label: str, message: str) -> None:
+        if _add_if_new(self._printed_notices, (label, message)):
+            self._errors.line((label, "yellow"), message)
 
-    def _say(self, heading: str, words: str) -> None:
-        if self._is_new(heading, words):
-            self._errors.line((heading, "yellow"), words)
-
-    def _look(self) -> bool:
-        """Print what is new, and say whether a step was held back."""
-        options, archive = self._asked.options, self._asked.source.archive
+    def _print_updates(self) -> bool:
+        """Print what is new in the traces, and return whether any step was held back."""
+        options, archive = self._options, self._source.archive
         for gap in archive.gaps:
-            self._say("incomplete: ", gap)
+            self._print_notice("incomplete: ", gap)
         for warning in archive.warnings:
-            if not is_half_written(warning):  # the rest is on its way
-                self._say("warning: ", warning)
+            if not is_half_written(warning):  # The rest of a half-written line is on its way.
+                self._print_notice("warning: ", warning)
+
         history = archive.history((options.partition, options.app))
         if not history.apps_named(options.app, options.partition):
-            self._say("waiting: ", f"The traces have no app {options.app!r} yet.")
+            self._print_notice("waiting: ", f"The traces have no app {options.app!r} yet.")
             return False
         app = history.app(options.app, options.partition)
-        late = [step for step in app.steps if self._awaits_more(step)]
-        until = late[0].order if late else float("inf")
-        if options.chat or options.chat_key is not None:
-            self._messages(app, until)
+
+        held_back = [step for step in app.steps if self._should_hold_back(step)]
+        # A step is ready to print if its `order`, which is a time, is before the cutoff.
+        cutoff = held_back[0].order if held_back else math.inf
+        if self._wants_chat:
+            self._print_new_messages(app, cutoff)
         else:
-            self._steps(app, until)
+            for number, turn, steps in self._selection.turns(app):
+                self._print_turn_updates(number, turn, steps, cutoff)
         self._out.flush()
         sys.stdout.flush()
-        return bool(late)
+        return bool(held_back)
 
-    def _awaits_more(self, step: Step) -> bool:
-        """Its continuations, or the step before it, may be in a batch that is still on its way."""
-        if ("step", step.span.key) in self._told:
+    def _should_hold_back(self, step: Step) -> bool:
+        """Return whether `step` lacks spans that may still be on their way."""
+        if step.span.key in self._printed_steps:
             return False
-        if not step.gap_before and all(
-            patch.loss != Cause.LOST_CONTINUATION for patch in step.recorded()
-        ):
+        if not step.gap_before and not _lacks_continuation(step):
             return False
-        since = self._first_seen.setdefault(step.span.key, time.monotonic())
-        return time.monotonic() < since + _SECONDS_FOR_STRAGGLERS
+        since = self._held_back_since.setdefault(step.span.key, time.monotonic())
+        return time.monotonic() < since + _HOLD_BACK_SECONDS
 
-    def _steps(self, app: App, until: float) -> None:
-        chosen, is_json = self._chosen, self._asked.options.json
-        for number, turn, steps in chosen.turns(app):
-            key = turn.span.key if turn.span else turn.steps[0].span.parent
-            if key not in self._turn_numbers:  # earlier turns go when an old file does
-                self._turn_numbers[key] = self._last_number = max(number, self._last_number + 1)
-            new = [s for s in steps if s.order < until and self._is_new("step", s.span.key)]
-            is_over = turn.span is not None and all(step.order < until for step in steps)
-            has_ended = is_over and self._is_new("turn", key)
-            for step in new:
-                if (
-                    "step",
-                    (step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID]),
-                ) in self._told:
-                    step.gap_before = None  # that step was printed, and its file has gone since
-                for gap in describe_all([step.gap_before, *step.inexactness(chosen.shows)]):
-                    self._say("incomplete: ", gap)
-            if is_json:
-                for step in new:
-                    print(json.dumps(as_json.step(step, chosen)))
-            elif new or has_ended:
-                is_continued, self._turn_shown = self._turn_shown == key, key
-                if not is_continued:
-                    turns.heading(self._out, self._turn_numbers[key], turn, has_ended)
-                turns.steps(self._out, turn, new, chosen)
-                if has_ended:
-                    turns.ending(self._out, turn, with_outcome=is_continued)
+    def _print_turn_updates(
+        self, number: int, turn: Turn, steps: list[Step], cutoff: float
+    ) -> None:
+        """Print the new ones among a turn's `steps`, and the turn's end if that is new."""
+        # A turn's own span arrives only when the turn ends. Its steps name it as their parent.
+        turn_key = turn.span.key if turn.span else turn.steps[0].span.parent
+        if turn_key not in self._turn_numbers:
+            # When an old file is deleted, its turns vanish and `number` drops. The numbers that
+            # are printed must keep rising.
+            self._last_turn_number = max(number, self._last_turn_number + 1)
+            self._turn_numbers[turn_key] = self._last_turn_number
 
-    def _messages(self, app: App, until: float) -> None:
-        talk, counts = chat(app, self._asked.options.chat_key), Counter[Step]()
-        for message in talk.messages:
-            counts[step := message.step] += 1
-            is_ready = step.app is not app or step.order < until
-            if is_ready and self._chosen.has(step) and self._is_new(step.span.key, counts[step]):
-                if self._asked.options.json:
-                    print(json.dumps(as_json.message(message)))
-                else:
-                    turns.transcript(self._out, [message])
-        under_way = describe_all(app.gaps_at_end())
-        for gap in talk.gaps if until == float("inf") else ():
-            if gap not in under_way:
-                self._say("incomplete: ", gap)
+        new_steps = []
+        for step in steps:
+            if step.order < cutoff and _add_if_new(self._printed_steps, step.span.key):
+                new_steps.append(step)
+        is_complete = turn.span is not None and all(step.order < cutoff for step in steps)
+        has_just_ended = is_complete and _add_if_new(self._ended_turns, turn_key)
+        for step in new_steps:
+            self._print_gaps(step)
+
+        if self._options.json:
+            for step in new_steps:
+                print(json.dumps(as_json.step(step, self._selection)))
+        elif new_steps or has_just_ended:
+            # The turn's outcome goes in its heading. If that is printed already, it goes last.
+            has_heading = self._current_turn == turn_key
+            self._current_turn = turn_key
+            if not has_heading:
+                turns.heading(self._out, self._turn_numbers[turn_key], turn, has_just_ended)
+            turns.steps(self._out, turn, new_steps, self._selection)
+            if has_just_ended:
+                turns.ending(self._out, turn, with_outcome=has_heading)
+
+    def _print_gaps(self, step: Step) -> None:
+        """Print a notice for each reason why `step` is not known exactly."""
+        previous_step_key = (step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID])
+        if previous_step_key in self._printed_steps:
+            # The previous step was printed before its file was deleted, so the user missed nothing.
+            step.gap_before = None
+        for gap in describe_all([step.gap_before, *step.inexactness(self._selection.shows)]):
+            self._print_notice("incomplete: ", gap)
+
+    def _print_new_messages(self, app: App, cutoff: float) -> None:
+        transcript = chat(app, self._options.chat_key)
+        messages_per_step = Counter[Step]()
+        for message in transcript.messages:
+            step = message.step
+            messages_per_step[step] += 1
+            is_inherited = step.app is not app  # A fork's early steps belong to its ancestors.
+            is_ready = is_inherited or step.order < cutoff
+            if not is_ready or not self._selection.has(step):
+                continue
+            if not _add_if_new(self._printed_messages, (step.span.key, messages_per_step[step])):
+                continue
+            if self._options.json:
+                print(json.dumps(as_json.message(message)))
+            else:
+                turns.transcript(self._out, [message])
+
+        if cutoff == math.inf:
+            # An app that is still running always lacks its end, so that is not worth a notice.
+            expected_gaps = describe_all(app.gaps_at_end())
+            for gap in transcript.gaps:
+                if gap not in expected_gaps:
+                    self._print_notice("incomplete: ", gap)
+
+
+def _lacks_continuation(step: Step) -> bool:
+    return any(patch.loss == Cause.LOST_CONTINUATION for patch in step.recorded())
+
+
+def _add_if_new(seen: set[_Item], item: _Item) -> bool:
+    """Add `item` to `seen`, and return whether it was new."""
+    is_new = item not in seen
+    seen.add(item)
+    return is_new

@@ -1,13 +1,18 @@
-"""The two commands that show the pages: `ui` and `report`."""
+"""Implements the two commands that show the viewer's pages.
+
+`report` writes the pages of one app and its relatives into a single HTML file. `ui` serves the
+pages of all apps to a browser on this machine.
+"""
 
 from __future__ import annotations
 
 import json
 import os
-from argparse import Namespace
 
+from burr_otel.analysis import App
 from burr_otel.cli import parsers
-from burr_otel.cli.trace_commands import Answer, Asked
+from burr_otel.cli.answer import Answer
+from burr_otel.cli.invocation import Invocation
 from burr_otel.notation.text import without_credentials
 from burr_otel.reading import TraceError
 from burr_otel.reading.output import write_output
@@ -17,59 +22,89 @@ from burr_otel.views.report import pack
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import counted
 
-INSTALL_UI = "pip install 'burr-otel[ui]'"
+_INSTALL_UI = "pip install 'burr-otel[ui]'"
+_MAX_APPS_NAMED = 4
 
 
-def _commands(asked: Asked) -> Commands:
-    """No password goes onto a page, so neither a header nor the URL of a database."""
-    options: Namespace = asked.options
-    if options.jaeger:
-        source = ["--jaeger", without_credentials(options.jaeger)]
-        source += option("--service", options.service)
-        source += option("--days", options.days and f"{options.days:g}")
-        source += option("--limit", options.limit and str(options.limit))
-    else:
-        places = [Variable("TRACES")] if asked.source.is_a_stream else options.traces
-        source = [word for place in places for word in option("--traces", place)]
-    is_a_path = options.db and "://" not in options.db
-    database = options.db if is_a_path else Variable("DB")
-    return Commands(source, options.agent or Variable("AGENT"), database, options.table)
+def report(invocation: Invocation) -> Answer:
+    """Write an app's pages into one self-contained HTML file."""
+    path = os.path.expanduser(invocation.options.output)
+    invocation.source.refuse_as_output(path, "report")
+    history, app, other = invocation.load_apps()
+    packed = pack(history, app, other, invocation.urls, _commands_for_pages(invocation))
+    write_output(path, packed.html.encode(), "report")
 
-
-def report(asked: Asked) -> Answer:
-    target = os.path.expanduser(asked.options.output)
-    asked.source.refuse_as_output(target, "report")
-    written = pack(*asked.apps(), asked.urls, _commands(asked))
-    write_output(target, written.html.encode(), "report")
-    named = [app.app_id for app in written.apps if app.spawned_by is None or app is written.apps[0]]
-    others = f" and {counted(len(named) - 4, 'other')}" if named[4:] else ""
-
-    def as_text(out: Terminal) -> None:
-        out.line(f"Wrote {target}")
-        out.line(f"It holds values of {', '.join(named[:4])}{others}, which may be personal data.")
+    def print_text(out: Terminal) -> None:
+        out.line(f"Wrote {path}")
+        out.line(f"It holds values of {_name_apps(packed.apps)}, which may be personal data.")
         if not graph_layout.can_draw():
-            out.line(f"Its graph is a table. For the picture: {INSTALL_UI}")
+            out.line(f"The graph is shown as a table. To have it drawn, run: {_INSTALL_UI}")
 
-    held = [app.app_id for app in written.apps]
-    return Answer(as_text, lambda: {"file": target, "apps": held}, written.gaps)
+    app_ids = [included.app_id for included in packed.apps]
+    return Answer(print_text, lambda: {"file": path, "apps": app_ids}, packed.gaps)
 
 
-def serve(asked: Asked) -> None:
-    """Until it is interrupted."""
+def _name_apps(apps: list[App]) -> str:
+    """Return a short list of app ids: the report's own app, and others that no app spawned."""
+    app_ids = [app.app_id for app in apps if app is apps[0] or app.spawned_by is None]
+    text = ", ".join(app_ids[:_MAX_APPS_NAMED])
+    if len(app_ids) > _MAX_APPS_NAMED:
+        text += f" and {counted(len(app_ids) - _MAX_APPS_NAMED, 'other')}"
+    return text
+
+
+def serve(invocation: Invocation) -> None:
+    """Print the viewer's URL, and serve its pages until the user interrupts the command.
+
+    Raises:
+        TraceError: The `ui` extra is not installed, or the port cannot be used.
+    """
     try:
         from burr_otel.web import access, server
     except ModuleNotFoundError as error:
-        raise TraceError(f"The viewer needs {error.name}: {INSTALL_UI}") from None
+        raise TraceError(f"The viewer needs {error.name}. Run: {_INSTALL_UI}") from None
     from burr_otel.web.routes import Routes
-    from burr_otel.web.watcher import Watch
+    from burr_otel.web.watcher import Watcher
 
-    options = asked.options
-    asked.source.stop_showing_progress()
-    watch = Watch(asked.source, is_remote=bool(options.jaeger), warn=asked.warn)
-    routes = Routes(watch, asked.urls, _commands(asked), options.partition)
-    with server.listening(options.port, parsers.DEFAULT_PORT) as socket, watch:
-        port, token = socket.getsockname()[1], access.new_token()
-        url = f"http://{server.LOOPBACK}:{port}/?{access.PARAMETER}={token}"
-        told = json.dumps({"url": url}) if options.json else f"The viewer is at {url}"
-        print(told if options.json else f"{told}\nCtrl-C stops it.", flush=True)
-        server.run(server.application(routes, token, port), socket)
+    options = invocation.options
+    invocation.source.stop_showing_progress()
+    watcher = Watcher(invocation.source, is_remote=bool(options.jaeger), warn=invocation.warn)
+    routes = Routes(watcher, invocation.urls, _commands_for_pages(invocation), options.partition)
+    with server.listen(options.port, parsers.DEFAULT_PORT) as listener, watcher:
+        port = listener.getsockname()[1]
+        token = access.new_token()
+        url = f"http://{server.LOOPBACK}:{port}/?{access.TOKEN_PARAMETER}={token}"
+        if options.json:
+            print(json.dumps({"url": url}), flush=True)
+        else:
+            print(f"The viewer is at {url}\nCtrl-C stops it.", flush=True)
+        server.run(server.create_application(routes, token, port), listener)
+
+
+def _commands_for_pages(invocation: Invocation) -> Commands:
+    """Return the options for the command lines that the pages offer for copying.
+
+    A password must never appear on a page. So `--header` is left out, and the shell variable `$DB`
+    replaces a database URL. A variable also replaces each value that is unknown.
+    """
+    options = invocation.options
+    is_database_a_file = options.db and "://" not in options.db
+    database = options.db if is_database_a_file else Variable("DB")
+    agent = options.agent or Variable("AGENT")
+    return Commands(_source_arguments(invocation), agent, database, options.table)
+
+
+def _source_arguments(invocation: Invocation) -> list[str]:
+    """Return the arguments that make another command read the same traces."""
+    options = invocation.options
+    if options.jaeger:
+        arguments = ["--jaeger", without_credentials(options.jaeger)]
+        arguments += option("--service", options.service)
+        if options.days:
+            arguments += option("--days", f"{options.days:g}")
+        if options.limit:
+            arguments += option("--limit", str(options.limit))
+        return arguments
+    if invocation.source.is_a_stream:  # A pipe cannot be read a second time.
+        return option("--traces", Variable("TRACES"))
+    return [word for path in options.traces for word in option("--traces", path)]

@@ -1,9 +1,15 @@
-"""From a path and its query to a page."""
+"""Maps the path and query of a viewer URL to a page, and turns errors into pages too.
+
+`Site` builds the pages, and a `Watcher` reads the traces in a background thread. Two pages list
+many apps. Each of the others shows the one app that the query parameter `app` names. A
+`Conversation` is such an app, together with what has been computed for its pages.
+"""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from burr_otel.notation.text import as_pointer
 from burr_otel.reading import TraceError
@@ -15,43 +21,70 @@ from burr_otel.views.pages.queries import Query
 from burr_otel.views.pages.renderer import render
 from burr_otel.views.pages.site import Page, Site
 from burr_otel.views.text import JaegerUrls
-from burr_otel.web.watcher import Watch
+from burr_otel.web.watcher import Watcher
 
-_OF_AN_APP = "/step", "/chat", "/blame", "/graph", "/family", "/compare"
-_SECONDS_FOR_THE_FIRST_READ = 0.5
+_LIST_PATHS = ("/", "/figures")
+_APP_PATHS = ("/step", "/chat", "/blame", "/graph", "/family", "/compare")
+_FIRST_READ_WAIT_SECONDS = 0.5
+_NO_TIMEOUT = -1
 
 logger = logging.getLogger("burr_otel")
 
 
+class Document(NamedTuple):
+    """A whole HTML document, and its HTTP status."""
+
+    html: str
+    status: int
+
+
 class Routes:
+    """Renders the viewer's pages from the current traces.
+
+    Args:
+        watcher: Supplies the traces.
+        jaeger: Builds the pages' links to Jaeger.
+        commands: Builds the command lines that the pages offer for copying.
+        partition_key: The partition that the lists show, unless the query names another.
+    """
+
     def __init__(
-        self, watch: Watch, jaeger: JaegerUrls, commands: Commands, partition_key: str | None
+        self, watcher: Watcher, jaeger: JaegerUrls, commands: Commands, partition_key: str | None
     ) -> None:
-        self.watch, self._jaeger, self._commands = watch, jaeger, commands
+        self.watcher = watcher
+        self._jaeger = jaeger
+        self._commands = commands
         self._partition_key = partition_key
 
-    def html(self, path: str, pairs: Iterable[tuple[str, str]]) -> tuple[str, int]:
-        """The whole document, and its status."""
-        watch, site = self.watch, Site(self._jaeger, self._commands)
-        version = watch.version()
-        if watch.lock.acquire(timeout=-1 if watch.is_ready else _SECONDS_FOR_THE_FIRST_READ):
+    def render_document(self, path: str, parameters: Iterable[tuple[str, str]]) -> Document:
+        """Render the page at `path`, given the names and values in the URL's query."""
+        watcher = self.watcher
+        site = Site(self._jaeger, self._commands)
+        version = watcher.version()
+        # The watcher holds the lock during its first read, which may take long. A request waits
+        # only briefly for that, and then shows the progress instead.
+        timeout = _NO_TIMEOUT if watcher.is_ready else _FIRST_READ_WAIT_SECONDS
+        if watcher.lock.acquire(timeout=timeout):
             try:
-                with watch.reading():
-                    version = watch.version()
-                    page = self._guarded(site, path, Query(pairs))
+                with watcher.open_archive():
+                    version = watcher.version()  # The traces may have changed during the wait.
+                    page = self._page_or_problem(site, path, Query(parameters))
             finally:
-                watch.lock.release()
+                watcher.lock.release()
         else:
-            page = site.loading(*watch.source.stage)
-        trouble = watch.trouble if watch.is_ready else None
-        return render("frame.served", site, page, version, trouble), page.status
+            page = site.loading(*watcher.source.stage)
+        # Before the first successful read, the page itself explains a failure.
+        read_error = watcher.read_error if watcher.is_ready else None
+        return Document(render("frame.served", site, page, version, read_error), page.status)
 
-    def _guarded(self, site: Site, path: str, query: Query) -> Page:
-        if not self.watch.is_ready:
-            if self.watch.trouble is None:
-                return site.loading(*self.watch.source.stage)
-            words = f"{self.watch.trouble} This page goes on by itself once they can be read."
-            return site.problem("Waiting for traces", words, 503)
+    def _page_or_problem(self, site: Site, path: str, query: Query) -> Page:
+        """Return the requested page, or a page that says why it cannot be shown."""
+        watcher = self.watcher
+        if not watcher.is_ready:
+            if watcher.read_error is None:
+                return site.loading(*watcher.source.stage)
+            message = f"{watcher.read_error} This page will update once the traces can be read."
+            return site.problem("Waiting for traces", message, 503)
         try:
             return self._page(site, path, query)
         except TraceError as error:
@@ -60,38 +93,55 @@ class Routes:
             return site.problem("The index cannot be read", str(error), 503)
         except Exception as error:
             logger.exception("The page %r failed.", path)
-            words = f"{type(error).__name__}: {error}. The viewer's terminal has the traceback."
-            return site.problem("This page failed", words, 500)
+            message = f"{type(error).__name__}: {error}. The viewer's terminal has the traceback."
+            return site.problem("This page failed", message, 500)
 
     def _page(self, site: Site, path: str, query: Query) -> Page:
-        if path in ("/", "/figures"):
-            if self._partition_key is not None:
-                query.fields.setdefault("partition", [self._partition_key])
-            listed = site.conversations if path == "/" else site.figures
-            return listed(query, lambda: query.found(self.watch.source.archive))
-        if path not in _OF_AN_APP or (name := query.get("app")) is None:
-            return site.problem("No such page", "Start from Conversations, above.", 404)
-        talk, key = self.watch.conversation(key_in(name)), query.get("key")
+        if path in _LIST_PATHS:
+            return self._list_page(site, path, query)
+        app_name = query.get("app")
+        if path in _APP_PATHS and app_name is not None:
+            return self._app_page(site, path, query, app_name)
+        return site.problem("No such page", "Follow the Conversations link above.", 404)
+
+    def _list_page(self, site: Site, path: str, query: Query) -> Page:
+        """Return the list of the apps that match the query, or their statistics."""
+        if self._partition_key is not None:
+            query.fields.setdefault("partition", [self._partition_key])
+        build_page = site.conversations if path == "/" else site.figures
+        return build_page(query, lambda: query.found(self.watcher.source.archive))
+
+    def _app_page(self, site: Site, path: str, query: Query, app_name: str) -> Page:
+        conversation = self.watcher.conversation(key_in(app_name))
         match path:
             case "/chat":
-                return site.chat(talk, key)
+                return site.chat(conversation, query.get("key"))
             case "/blame":
-                return site.blame(talk, as_pointer(key or ""))
+                return site.blame(conversation, as_pointer(query.get("key") or ""))
             case "/graph":
-                return site.graph(talk)
+                return site.graph(conversation)
             case "/family":
-                return site.family(talk)
+                return site.family(conversation)
             case "/compare":
-                other = key_in(query.get("other") or name)
-                found = talk.history.apps.get(other) or self.watch.conversation(other).app
-                return site.comparison(talk, found)
-        return self._step(site, talk, query)
+                return self._comparison_page(site, conversation, query.get("other") or app_name)
+            case _:
+                return _step_page(site, conversation, query)
 
-    def _step(self, site: Site, talk: Conversation, query: Query) -> Page:
-        try:
-            step = talk.step(query.get("at"), query.get("span"))
-        except TraceError as error:
-            return site.no_step(talk, str(error))
-        if step.app is not talk.app:  # a fork's early steps are its parent's
-            talk = Conversation(talk.history, step.app)
-        return site.step(talk, talk.moment(step))
+    def _comparison_page(self, site: Site, conversation: Conversation, other_name: str) -> Page:
+        other_key = key_in(other_name)
+        # A comparison finds shared steps by identity, so a relative must be from the same history.
+        other = conversation.history.apps.get(other_key)
+        if other is None:
+            other = self.watcher.conversation(other_key).app
+        return site.comparison(conversation, other)
+
+
+def _step_page(site: Site, conversation: Conversation, query: Query) -> Page:
+    try:
+        step = conversation.step(query.get("at"), query.get("span"))
+    except TraceError as error:
+        return site.no_step(conversation, str(error))
+    if step.app is not conversation.app:
+        # A fork's early steps belong to its ancestor, so they are shown on the ancestor's page.
+        conversation = Conversation(conversation.history, step.app)
+    return site.step(conversation, conversation.moment(step))

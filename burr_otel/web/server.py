@@ -1,4 +1,9 @@
-"""The HTTP side of the viewer. It only reads, and only for the user who started it."""
+"""Serves the trace viewer over HTTP, with Starlette and uvicorn.
+
+The server changes nothing, listens only on loopback, and answers only requests that have its
+token. It serves a style sheet, a script, the pages that `Routes` renders, and `/version`. An open
+page polls `/version` to learn when the traces have changed.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +20,13 @@ from starlette.routing import Route
 
 from burr_otel.reading import TraceError
 from burr_otel.views.pages.renderer import asset
-from burr_otel.web.access import PARAMETER, TokenRequired
+from burr_otel.web.access import TOKEN_PARAMETER, TokenRequired
 from burr_otel.web.routes import Routes
 
 LOOPBACK = "127.0.0.1"
-_HEADERS = {
+# Traces hold untrusted text and personal data. These headers keep a page from running or loading
+# anything foreign, keep other sites from embedding it, and keep the browser from storing it.
+_SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
         "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -30,47 +37,66 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_TYPES = {"viewer.css": "text/css", "viewer.js": "text/javascript"}
+_ASSET_MEDIA_TYPES = {"viewer.css": "text/css", "viewer.js": "text/javascript"}
 
 
-def application(routes: Routes, token: str, port: int) -> Starlette:
+def create_application(routes: Routes, token: str, port: int) -> Starlette:
     """Return the viewer's web application, which answers only requests that have the token."""
 
+    # Rendering blocks. Starlette runs a function that is not async in a thread of its pool.
     def page(request: Request) -> Response:
         path = f"/{request.path_params['path']}"
-        pairs = [pair for pair in request.query_params.multi_items() if pair[0] != PARAMETER]
-        return HTMLResponse(*routes.html(path, pairs))
+        parameters = [
+            (name, value)
+            for name, value in request.query_params.multi_items()
+            if name != TOKEN_PARAMETER
+        ]
+        document = routes.render_document(path, parameters)
+        return HTMLResponse(document.html, document.status)
 
     async def version(request: Request) -> Response:
-        return PlainTextResponse(routes.watch.version())
+        return PlainTextResponse(routes.watcher.version())
 
     assets = [
-        Route(f"/{name}", Response(asset(name), media_type=kind), methods=["GET"])
-        for name, kind in _TYPES.items()
+        Route(f"/{name}", Response(asset(name), media_type=media_type), methods=["GET"])
+        for name, media_type in _ASSET_MEDIA_TYPES.items()
     ]
-    # A site whose name was pointed at this machine would otherwise read the traces.
-    hosts = Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"])
+    # Checking the Host header stops DNS rebinding, in which a website points its own name at this
+    # machine in order to read the traces.
+    host_check = Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"])
     return Starlette(
         routes=[*assets, Route("/version", version), Route("/{path:path}", page)],
-        middleware=[hosts, Middleware(TokenRequired, token, port)],
+        middleware=[host_check, Middleware(TokenRequired, token, port)],
     )
 
 
-def listening(port: int | None, default: int) -> socket.socket:
-    """Without a port, the default or else a free one."""
+def listen(port: int | None, default_port: int) -> socket.socket:
+    """Return a socket that listens on loopback.
+
+    Args:
+        port: The port to use, or 0 for any free one.
+        default_port: The port to try if `port` is None. If it is taken, a free one is used.
+
+    Raises:
+        TraceError: `port` cannot be used.
+    """
+    if port is None:
+        try:
+            return socket.create_server((LOOPBACK, default_port))
+        except OSError:
+            port = 0
     try:
-        return socket.create_server((LOOPBACK, default if port is None else port))
+        return socket.create_server((LOOPBACK, port))
     except OSError as error:
-        if port is None:
-            return listening(0, default)
         reason = os.strerror(error.errno or 0)
         raise TraceError(f"Cannot listen on port {port}: {reason}. Try --port 0.") from None
 
 
 def run(app: Starlette, listener: socket.socket) -> None:
+    """Serve `app` on `listener` until the process is interrupted."""
     config = uvicorn.Config(
         app,
-        headers=list(_HEADERS.items()),
+        headers=list(_SECURITY_HEADERS.items()),
         log_level="warning",
         lifespan="off",
         ws="none",

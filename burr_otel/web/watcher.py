@@ -1,4 +1,10 @@
-"""Keeps up with the traces in a thread of its own, for as long as someone is looking."""
+"""Keeps the viewer's traces up to date, from a background thread.
+
+An open page polls the server for `Watcher.version()`, and updates itself when that changes. Each
+poll also wakes the thread to check the traces. So no work is done while no page is open.
+
+The traces are read into an archive, which is either an index on disk or a set of spans in memory.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +13,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from burr_otel.analysis import App, History, Summary
 from burr_otel.analysis.archive import Archive, Held
@@ -16,120 +22,181 @@ from burr_otel.reading.index import Unavailable
 from burr_otel.reading.otlp import AppKey
 from burr_otel.views.pages.conversation import Conversation
 
-_SECONDS_BETWEEN_LOOKS = 0.3
-_SECONDS_BETWEEN_SEARCHES = 3.0  # of Jaeger
-_REST_FOR_EACH_SECOND_OF_WORK = 3
-_CONVERSATIONS_KEPT = 8
+_FILE_POLL_SECONDS = 0.3
+_JAEGER_POLL_SECONDS = 3.0
+_PAUSE_PER_SECOND_OF_WORK = 3
+_MAX_CACHED_CONVERSATIONS = 8
 
 
 class Source(Protocol):
+    """Where the traces come from. The command line supplies the implementation."""
+
     archive: Archive
+    """The traces that have been read. The attribute may be missing until a read succeeds."""
 
     @property
-    def stage(self) -> tuple[str, int, int]: ...
+    def stage(self) -> tuple[str, int, int]:
+        """The progress of `refresh`: a description, the amount done, and the total amount."""
 
-    def refresh(self) -> bool: ...
+    def refresh(self) -> bool:
+        """Read any new spans, and return whether the archive may have changed."""
 
 
-class Watch:
-    """Use the archive or a conversation only while you hold `lock`, and within `reading()`.
+class _CachedConversation(NamedTuple):
+    conversation: Conversation
+    change_count: int
+    """The watcher's count of changes when the conversation was last known to be current."""
 
-    In between, the index is closed, so that another command can erase a deleted file's values.
+
+class Watcher:
+    """Refreshes a source in a thread, which runs for the duration of a `with` statement.
+
+    Use the archive or a conversation only while you hold `lock`, and inside `open_archive()`. At
+    other times the index is closed, so that another command can erase a deleted file's values.
+
+    Args:
+        source: The traces to watch.
+        is_remote: Whether the source is a Jaeger server, which is polled less often than files.
+        warn: Called with the reason when a read fails in a new way.
     """
 
     def __init__(self, source: Source, is_remote: bool, warn: Callable[[str], None]) -> None:
-        self.source, self.lock = source, threading.Lock()
+        self.source = source
+        self.lock = threading.Lock()
         self.is_ready = False
-        """Whether the traces have been read, so that there is an archive."""
-        self.trouble: str | None = None
-        """Why the last look failed."""
-        self._is_remote, self._warn = is_remote, warn
-        self._wanted, self._stopped = threading.Event(), threading.Event()
-        self._start, self._changes = os.urandom(4).hex(), 0
-        self._conversations: dict[AppKey, tuple[int, Conversation]] = {}
-        self._thread = threading.Thread(target=self._keep_up, name="burr-otel watch", daemon=True)
+        """Whether the source has an archive that pages can be built from."""
+        self.read_error: str | None = None
+        """Why the last read failed, or None if it succeeded."""
+        self._poll_seconds = _JAEGER_POLL_SECONDS if is_remote else _FILE_POLL_SECONDS
+        self._warn = warn
+        self._instance_id = os.urandom(4).hex()
+        """Makes the versions differ from those of an earlier run of the viewer."""
+        self._change_count = 0
+        self._cache: dict[AppKey, _CachedConversation] = {}
+        """The conversations that were used last, with the most recent at the end."""
+        self._wake_up = threading.Event()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="burr-otel watch", daemon=True)
 
     def __enter__(self) -> None:
-        self._wanted.set()
+        self._wake_up.set()
         self._thread.start()
 
     def __exit__(self, *error: object) -> None:
         self._stopped.set()
-        self._wanted.set()
-        self._thread.join(1)
+        self._wake_up.set()
+        self._thread.join(timeout=1)
 
     def version(self) -> str:
-        """Changes when a page may. Asking for it shows that someone is looking."""
-        self._wanted.set()
-        progress = "" if self.is_ready or self.trouble else self.source.stage[1]
-        return f"{self._start}.{self._changes}.{progress}"
-
-    def _keep_up(self) -> None:
-        least = _SECONDS_BETWEEN_SEARCHES if self._is_remote else _SECONDS_BETWEEN_LOOKS
-        while self._wanted.wait() and not self._stopped.is_set():
-            self._wanted.clear()
-            start, is_first = time.monotonic(), not self.is_ready
-            self._look()
-            took = 0 if is_first else time.monotonic() - start
-            self._stopped.wait(max(least, took * _REST_FOR_EACH_SECOND_OF_WORK))
-
-    def _look(self) -> None:
-        # An index changes in place. Spans in memory are replaced whole, so pages need not wait.
-        is_held = self.is_ready and isinstance(self.source.archive, Held)
-        with contextlib.nullcontext() if is_held else self.lock:
-            self._refresh(is_held)
-            if hasattr(self.source, "archive"):  # There is none until something has been read.
-                self.source.archive.close()
-
-    def _refresh(self, is_held: bool) -> None:
-        try:
-            has_changed, trouble = self.source.refresh(), None
-        except (TraceError, OSError, Unavailable) as error:  # a file or a server may come
-            has_changed, trouble = False, str(error)
-        if trouble != self.trouble and trouble and not self._stopped.is_set():
-            self._warn(trouble)
-        is_news = has_changed or trouble != self.trouble or not (self.is_ready or trouble)
-        self.is_ready, self.trouble = is_held or trouble is None, trouble
-        self._changes += is_news
+        """Return a text that changes whenever a page may have changed, and wake the thread."""
+        self._wake_up.set()
+        progress = ""
+        if not self.is_ready and not self.read_error:
+            # The loading page shows the amount that has been read, so it changes with that.
+            _, amount_done, _ = self.source.stage
+            progress = str(amount_done)
+        return f"{self._instance_id}.{self._change_count}.{progress}"
 
     @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
-        """Open the archive for one page."""
+    def open_archive(self) -> Iterator[None]:
+        """Keep the archive open while one page is built. The caller must hold `lock`."""
         if not self.is_ready:
             yield
             return
         try:
-            if not self.source.archive.reopen():
-                self._refresh(is_held=False)
+            is_usable = self.source.archive.reopen()
+            if not is_usable:
+                self._refresh(is_in_memory=False)
             yield
         finally:
             self.source.archive.close()
 
     def conversation(self, key: AppKey) -> Conversation:
-        """Raises TraceError if there is no such app."""
-        changes = self._changes
-        as_of, talk = self._conversations.pop(key, (None, None))
-        if talk is None or as_of != changes:
-            archive = self.source.archive
-            history = archive.history(key)
-            if talk is None or not _are_alike(history, talk.history):
-                app = _app(history, key)
-                noted = archive.notes("summary", [key], Summary.from_data)  # pricing calls is slow
-                talk = Conversation(history, app, noted.get(key))
-        self._conversations[key] = changes, talk
-        if len(self._conversations) > _CONVERSATIONS_KEPT:
-            del self._conversations[next(iter(self._conversations))]
-        return talk
+        """Return the app with this key, together with what has been computed for its pages.
+
+        Raises:
+            TraceError: The traces have no such app.
+        """
+        change_count = self._change_count  # It is read once, because the thread may raise it.
+        cached = self._cache.pop(key, None)
+        if cached is not None and cached.change_count == change_count:
+            conversation = cached.conversation
+        else:
+            conversation = self._load_conversation(key, cached)
+        self._cache[key] = _CachedConversation(conversation, change_count)
+        if len(self._cache) > _MAX_CACHED_CONVERSATIONS:
+            least_recently_used = next(iter(self._cache))
+            del self._cache[least_recently_used]
+        return conversation
+
+    def _load_conversation(self, key: AppKey, cached: _CachedConversation | None) -> Conversation:
+        archive = self.source.archive
+        history = archive.history(key)
+        if cached is not None and _have_same_spans(history, cached.conversation.history):
+            return cached.conversation  # Only unrelated apps have changed.
+        app = _find_app(history, key)
+        # An index has stored the app's summary. Computing it again would be slow, because each
+        # model call must be priced.
+        summaries = archive.notes("summary", [key], Summary.from_data)
+        return Conversation(history, app, summaries.get(key))
+
+    def _run(self) -> None:
+        """Check the traces each time the thread is woken, until the watcher is stopped."""
+        while True:
+            self._wake_up.wait()
+            if self._stopped.is_set():
+                return
+            self._wake_up.clear()
+            was_ready = self.is_ready
+            started_at = time.monotonic()
+            self._check_traces()
+            pause = self._poll_seconds
+            if was_ready:
+                # A slow check earns a longer pause, which leaves time for pages. The first read is
+                # exempt, because its duration says nothing about later checks.
+                pause = max(pause, (time.monotonic() - started_at) * _PAUSE_PER_SECOND_OF_WORK)
+            self._stopped.wait(pause)
+
+    def _check_traces(self) -> None:
+        # An index changes in place, so pages must wait for it. Spans in memory are replaced all at
+        # once, so pages can go on using the old ones.
+        is_in_memory = self.is_ready and isinstance(self.source.archive, Held)
+        with contextlib.nullcontext() if is_in_memory else self.lock:
+            self._refresh(is_in_memory)
+            if hasattr(self.source, "archive"):
+                self.source.archive.close()
+
+    def _refresh(self, is_in_memory: bool) -> None:
+        """Read any new spans, and update `is_ready`, `read_error` and the version."""
+        read_error = None
+        try:
+            has_new_spans = self.source.refresh()
+        except (TraceError, OSError, Unavailable) as error:
+            # The viewer keeps running, because the file or the server may yet appear.
+            has_new_spans = False
+            read_error = str(error)
+
+        has_error_changed = read_error != self.read_error
+        if read_error and has_error_changed and not self._stopped.is_set():
+            self._warn(read_error)
+        has_become_ready = not self.is_ready and not read_error
+        # Spans in memory remain usable after a failed read.
+        self.is_ready = is_in_memory or read_error is None
+        self.read_error = read_error
+        if has_new_spans or has_error_changed or has_become_ready:
+            self._change_count += 1
 
 
-def _app(history: History, key: AppKey) -> App:
+def _find_app(history: History, key: AppKey) -> App:
     if key in history.apps:
         return history.apps[key]
-    where = f" in partition {key[0]!r}" if key[0] else ""
-    raise TraceError(f"The traces have no app {key[1]!r}{where}. If it arrives, it appears here.")
+    partition_key, app_id = key
+    where = f" in partition {partition_key!r}" if partition_key else ""
+    raise TraceError(
+        f"The traces have no app {app_id!r}{where}. This page will show it if its spans arrive."
+    )
 
 
-def _are_alike(new: History, old: History) -> bool:
-    """What has been worked out for a conversation still holds when only others have grown."""
-    a, b = new.spans, old.spans
+def _have_same_spans(first: History, second: History) -> bool:
+    a, b = first.spans, second.spans
     return (a.gaps, a.parents, a.runs, a.steps) == (b.gaps, b.parents, b.runs, b.steps)

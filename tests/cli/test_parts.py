@@ -280,7 +280,7 @@ def test_following_prints_each_step_once_and_whole(burr_spans, export, ask, monk
         export(sent[:count])
 
     monkeypatch.setattr(follower.time, "sleep", wait)
-    monkeypatch.setattr(follower, "_SECONDS_FOR_STRAGGLERS", 600)
+    monkeypatch.setattr(follower, "_HOLD_BACK_SECONDS", 600)
     answer = ask("show", "a", "--follow", "--full", *how)
     assert answer.out.count(prose(9000)) == answer.out.count("+ /n: 1") == 1
     assert answer.out.count("step → step, next work") == 2
@@ -305,7 +305,7 @@ def test_following_through_rotation(burr_spans, export, ask, traces, monkeypatch
         events.pop(0)()
 
     monkeypatch.setattr(follower.time, "sleep", wait)
-    monkeypatch.setattr(follower, "_SECONDS_FOR_STRAGGLERS", 0)
+    monkeypatch.setattr(follower, "_HOLD_BACK_SECONDS", 0)
     answer = ask("show", "a", "--follow", "--traces", place)
     assert re.findall(r"^turn (\d)", answer.out, re.MULTILINE) == ["1", "2", "3", "4"]
     assert "missing" not in answer.out + answer.err
@@ -316,7 +316,7 @@ def test_following_a_chat_says_what_is_missing(burr_spans, export, ask, monkeypa
     write("a", *({"log": said[: n + 1]} for n in range(3)))
     export([span for span in burr_spans.finished if span is not burr_spans.steps[1]])
     monkeypatch.setattr(follower.time, "sleep", raises(KeyboardInterrupt))
-    monkeypatch.setattr(follower, "_SECONDS_FOR_STRAGGLERS", 0)
+    monkeypatch.setattr(follower, "_HOLD_BACK_SECONDS", 0)
     assert "Step 1 of a is missing" in ask("show", "a", "-f", "--chat-key", "log").err
 
 

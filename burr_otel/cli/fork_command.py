@@ -1,0 +1,168 @@
+"""Implements `fork`, which runs the user's agent from a recorded checkpoint with other values.
+
+The fork is a new app, and its steps really run. Its spans are exported like any others. They are
+also collected in memory, so that the command can compare the fork with the original app at once.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+
+from burr_otel import configure, names
+from burr_otel import replay as library
+from burr_otel.analysis import App, History, compare
+from burr_otel.cli.answer import FAILED, SUCCESS, Answer
+from burr_otel.cli.invocation import Invocation
+from burr_otel.cli.user_code import running_user_code
+from burr_otel.reading import TraceError, checkpoints
+from burr_otel.reading.paths import trace_files
+from burr_otel.replay import Fork
+from burr_otel.replay.agent import Agent
+from burr_otel.setup.components import config_file, otlp_endpoint
+from burr_otel.setup.file_exporter import encode
+from burr_otel.views import as_json
+from burr_otel.views.terminal import Terminal
+
+if TYPE_CHECKING:
+    from burr_otel.reading.checkpoints import Store
+
+
+class _SpanCollector(SpanProcessor):
+    def __init__(self) -> None:
+        self.spans: list[ReadableSpan] = []
+
+    def on_end(self, span: ReadableSpan) -> None:
+        self.spans.append(span)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return True
+
+
+def fork(invocation: Invocation) -> Answer:
+    """Fork an app after the step `--at`, run the fork, and show how it differs from the app."""
+    options = invocation.options
+    history, app, _ = invocation.load_apps()
+    collector = _SpanCollector()
+    with (
+        checkpoints.opened(options.db, options.table) as store,
+        running_user_code(disable_telemetry=False),
+    ):
+        # The agent is imported first, because its module may set up a tracer provider.
+        agent = Agent(options.agent)
+        provider = _set_up_tracing(invocation, app)
+        provider.add_span_processor(collector)
+        result = library.fork(
+            agent,
+            app,
+            options.at,
+            options.new_id,
+            store,
+            _parse_assignments(options.set, store, app),
+            halt_before=options.halt_before,
+            turns=options.turns,
+            max_steps=options.max_steps,
+        )
+    provider.force_flush()
+    for note in result.notes:
+        invocation.warn(note)
+
+    # A history does not notice added spans, so it is built again, with new apps and steps.
+    history.spans.add(encode(collector.spans))
+    history = History(history.spans)
+    original = history.apps[app.partition_key, app.app_id]
+    return _comparison_answer(original, _find_fork(history, result), result)
+
+
+def _find_fork(history: History, result: Fork) -> App:
+    """Return the fork as its spans show it, or raise TraceError if none of its steps has one."""
+    forked = history.apps.get((result.partition_key, result.app_id))
+    if forked is not None and forked.steps:
+        return forked
+    if result.error is not None:
+        raise TraceError(f"The fork failed with {type(result.error).__name__}, and left no span.")
+    raise TraceError(f"{result.app_id} ran, but left no span to compare. Is sampling on?")
+
+
+def _comparison_answer(original: App, forked: App, result: Fork) -> Answer:
+    # The original is compared only up to the end of the turns that the fork ran. `result.until` is
+    # that step in the old history, so it is looked up again by its span.
+    [last_step] = [step for step in original.line() if step.span.key == result.until.span.key]
+    comparison = compare(original, forked, until=last_step)
+    error = None
+    if result.error is not None:
+        # The error's text is taken from the spans, where its secrets are redacted.
+        error = forked.turns[-1].error or forked.head.error or type(result.error).__name__
+
+    def print_text(out: Terminal) -> None:
+        out.diff(comparison)
+        if error:
+            out.line((f"{forked.app_id} failed with {error}", "bold red"))
+        elif result.next_action:
+            out.line(f"{forked.app_id} is paused before {result.next_action}.")
+
+    outcome = {"app_id": forked.app_id, "next_action": result.next_action, "error": error}
+    status = FAILED if error else SUCCESS
+    return Answer(print_text, lambda: outcome | as_json.diff(comparison), comparison.gaps, status)
+
+
+def _parse_assignments(
+    assignments: list[tuple[str, str]], store: Store, app: App
+) -> dict[str, Any]:
+    """Return the state values that the `--set KEY=JSON` options give."""
+    last_checkpoint = store.peek(app.partition_key, app.app_id)
+    stored_state = {} if last_checkpoint is None else last_checkpoint["state"]
+    return {key: _parse_value(key, text, stored_state.get(key)) for key, text in assignments}
+
+
+def _parse_value(key: str, text: str, stored_value: Any) -> Any:
+    """Parse `text` as JSON, or take it as a plain string if the key may hold one.
+
+    A shell removes the quotes from `--set name="Ada"`, so a string must work without them.
+    """
+    try:
+        return json.loads(text)
+    except ValueError:
+        is_meant_as_json = text.startswith(("{", "[", '"'))
+        may_hold_string = stored_value is None or type(stored_value) is str
+        if may_hold_string and not is_meant_as_json:
+            return text
+        raise TraceError(f"The value of {key!r} is not JSON: {text}") from None
+
+
+def _set_up_tracing(invocation: Invocation, app: App) -> TracerProvider:
+    """Return the tracer provider for the fork's spans.
+
+    This is the provider that the agent's module set up, or else one that follows the `OTEL_*`
+    variables, or else one that writes to the traces file that was read.
+    """
+    were_files_read = not invocation.options.jaeger and not invocation.source.is_a_stream
+    traces_file = None
+    if were_files_read and not _is_tracing_configured():
+        traces_file = _file_for_new_spans(invocation)
+    provider = configure(app.turns[-1][names.SERVICE], traces_file=traces_file)
+    if not isinstance(provider, TracerProvider):
+        raise TraceError("fork needs the SDK's TracerProvider, but the agent set up another kind.")
+    return provider
+
+
+def _is_tracing_configured() -> bool:
+    if otlp_endpoint() or config_file() or os.environ.get("OTEL_TRACES_EXPORTER"):
+        return True
+    # The global provider is a proxy until someone sets a real one.
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+
+
+def _file_for_new_spans(invocation: Invocation) -> str:
+    """Return the first `--traces` file, or `forks.jsonl` if that is a folder or is compressed."""
+    files = trace_files(invocation.options.traces[:1])
+    named_file = next((file.name for file in files if file.is_named), None)
+    if named_file is not None and not named_file.endswith(".gz"):
+        return named_file
+    path = os.path.join(os.path.dirname(files[0].name), "forks.jsonl")
+    invocation.warn(f"The fork's spans go to {path}.")
+    return path
