@@ -1,4 +1,7 @@
-"""The words for each `Gap`: what is not known, why, and what the user can do about it.
+"""This module puts each `Gap` into words: what is not known, why, and what the user can do.
+
+A gap is a reason why an answer is incomplete or a replayed step is skipped. Its kind chooses a
+template in `SENTENCES`, and its cause chooses the text for `{remedy}` or `{problem}` in that.
 
 No code reads these messages, so rewording one changes no verdict and nothing that is kept private.
 """
@@ -11,7 +14,7 @@ from burr_otel.history.gaps import REDACTIONS, Cause, Gap, GapKind, StepRef
 from burr_otel.notation.text import pointer_keys
 
 FIND_MISSING_SPANS = (
-    "Read traces that reach further, or find where spans are dropped: "
+    "Read more trace files or a longer time range, or find where spans are dropped: "
     "in the SDK's queue, a Collector or the backend."
 )
 _TRACE_EVERY_STEP = (
@@ -19,9 +22,9 @@ _TRACE_EVERY_STEP = (
 )
 _PASS_THE_DATABASE = "Pass --db to take the value from the checkpoint."
 _NAME_THE_AGENT = "Pass --agent with a builder that has the app's OTelHook."
-_RECORD_AGAIN = "Record it again with this release."
+_RECORD_AGAIN = "Record the step again with this release."
 _USE_PLAIN_DATA = (
-    "Use plain data, a model or a dataclass, and give a client to the action with .bind()."
+    "Use plain data, a model or a dataclass. Give a client to the action with .bind()."
 )
 
 SENTENCES: dict[GapKind, str] = {
@@ -51,13 +54,13 @@ SENTENCES: dict[GapKind, str] = {
     GapKind.PARENT_MISSING: (
         "{app} is a fork of {name}, which is not in the traces. " + FIND_MISSING_SPANS
     ),
-    GapKind.CHANGES_MISSING: "Some changes of {step} are truncated away. {remedy}",
+    GapKind.CHANGES_MISSING: "Some changes of {step} were dropped. {remedy}",
     GapKind.CHANGES_INEXACT: "Values in {step} are {inexact}. {remedy}",
     GapKind.STEP_INPUTS_TRUNCATED: "The inputs of {step} are truncated. {remedy}",
     GapKind.OVERRIDES_INEXACT: "The overrides of {app} are {inexact}. {remedy}",
     GapKind.GRAPH_TRUNCATED: "The graph is truncated. {remedy}",
     GapKind.VALUE_INEXACT: "{Inexact}. {remedy}",
-    GapKind.OLD_VALUE_TRUNCATED: "The old value is cut.",
+    GapKind.OLD_VALUE_TRUNCATED: "The old value is truncated.",
     GapKind.EARLIER_KEYS_UNKNOWN: "{inner} Only keys set since then are known.",
     GapKind.STATE_INEXACT: "The state is {inexact} in {step}. {remedy}",
     GapKind.KEY_INEXACT: "Key {key!r} is {inexact} in {step}. {remedy}",
@@ -84,28 +87,30 @@ SENTENCES: dict[GapKind, str] = {
     GapKind.ANSWER_NOT_REBUILT: "The answer of {name}() cannot be rebuilt. {inner}",
     GapKind.CLASS_NOT_LOADED: (
         "The class {name} is not loaded. "
-        "Import its class in the agent's module, or name it in an annotation."
+        "Import it in the agent's module, or name it in a type annotation."
     ),
-    GapKind.NOT_DESERIALIZED: "Loading it failed: {detail}",
+    GapKind.NOT_DESERIALIZED: "Deserializing it failed: {detail}",
     GapKind.TYPE_MISMATCH: "The value does not fit its type ({detail}). " + _RECORD_AGAIN,
     GapKind.ERROR_NOT_REBUILT: (
-        "The error of {name}(), {detail}, cannot be made again. "
-        "Raise a plainer one, or import its class if the agent's module does not."
+        "The error of {name}(), {detail}, cannot be rebuilt. "
+        "Import its class in the agent's module, or raise an error that holds only plain data."
     ),
     GapKind.ERROR_ATTRIBUTE_UNKNOWN: (
         "The attribute {detail!r} of the recorded {name} was not recorded. "
         "Use only those attributes of the error that hold plain data."
     ),
     GapKind.CAUGHT_MESSAGE_UNKNOWN: (
-        "The message of the error that led to this step is redacted or cut. "
+        "The message of the error that led to this step is redacted or truncated. "
         "Replay another step of this action."
     ),
     GapKind.CALLS_NOT_RECORDED: "The step's external calls were not recorded. " + _RECORD_AGAIN,
-    GapKind.CALLS_INCOMPLETE: "The record of its external calls is incomplete. {inner}{remedy}",
+    GapKind.CALLS_INCOMPLETE: (
+        "The record of the step's external calls is incomplete. {inner}{remedy}"
+    ),
     GapKind.CALL_OUTSIDE_ACTION: (
         "{name}() is called where no call is recorded. Only burr_core's actions record their "
-        "calls. Start a thread's work with contextvars.copy_context().run, and call no external "
-        "function in a condition."
+        "calls. Start a thread's work with contextvars.copy_context().run, and do not call an "
+        "external function in a condition."
     ),
     GapKind.CALL_REFUSED: (
         "{detail} Call it in the action's own process, and before the action returns."
@@ -125,12 +130,12 @@ SENTENCES: dict[GapKind, str] = {
         "Replay its next attempt."
     ),
     GapKind.STEP_CANCELLED: (
-        "The step was cut short, so its outcome is not known. Replay its next attempt."
+        "The step was interrupted, so its outcome is not known. Replay its next attempt."
     ),
     GapKind.SIDE_EFFECT_STOPPED: "The guard stopped an attempt to {detail}. {remedy}",
     GapKind.ERROR_MESSAGE_PARTIAL: (
-        "It fails as it did, as far as the recorded message goes. A span keeps 256 bytes of an "
-        'error\'s message, and none of it with capture="keys".'
+        "The step fails with the same error, but its message could not be compared in full. "
+        'A span keeps 256 bytes of an error\'s message, and none of it with capture="keys".'
     ),
     GapKind.OUTCOME_HAS_UNKNOWN_VALUE: (
         "The step's outcome depends on a value that is not known. " + _USE_PLAIN_DATA
@@ -170,8 +175,8 @@ REMEDIES: dict[Cause, str] = {
     ),
     Cause.DAMAGED: (
         "The text was truncated or changed on its way to the backend. Set "
-        "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT to the backend's limit, and redact in the hook in "
-        "place of a Collector."
+        "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT to the backend's limit, and redact in the hook "
+        "instead of in a Collector."
     ),
     Cause.NOT_RECORDED: (
         "Tracing failed in that step. See the log of `burr_otel`, or load the checkpoint."
@@ -179,30 +184,32 @@ REMEDIES: dict[Cause, str] = {
     Cause.TOO_LARGE: "Raise max_step_bytes, or name the value in exclude.",
     Cause.NO_VIEW: "Store the value as plain data or with a serializer, or name it in exclude.",
     Cause.TOO_MANY_ITEMS: (
-        "The value has too many items to follow. Name it in exclude, or load the checkpoint."
+        "The value has too many items to track. Name it in exclude, or load the checkpoint."
     ),
     Cause.LONG_KEY: (
-        "A key in the value is too long to export. Shorten it, or name what holds it in exclude."
+        "A key in the value is too long to export. Shorten the key, or name the value in exclude."
     ),
     Cause.UNKNOWN_BASE: "The change edits a text that is not known exactly. Load the checkpoint.",
     Cause.REDACTED: "Name it in allow_paths to export it, or in exclude to do without it.",
-    Cause.REDACTED_KEY: "A key in the value looks like a secret. Name what holds it in exclude.",
-    Cause.REWRITTEN: "Your redact function changed the value. Let it pass, or name it in exclude.",
+    Cause.REDACTED_KEY: "A key in the value looks like a secret. Name the value in exclude.",
+    Cause.REWRITTEN: (
+        "Your redact function changed the value. Return it unchanged, or name it in exclude."
+    ),
     Cause.KEYS_ONLY: 'Trace with capture="values", or load the checkpoint.',
     Cause.NOT_MARKED_EXTERNAL: (
-        "Move that into a function marked @trace(external=True), and record the step again. "
-        "With --no-guard it really happens."
+        "Move that code into a function marked @trace(external=True), and record the step again. "
+        "With --no-guard the side effect really happens."
     ),
     Cause.APACHE_BURR_ACTION: (
         "Apache Burr's actions have no recorded calls, so give the agent a fake client for "
-        "replays. With --no-guard it really happens."
+        "replays. With --no-guard the side effect really happens."
     ),
 }
 """What to do about each cause. A message has this in the place of `{remedy}`."""
 
 REPLAY_REMEDIES: dict[Cause, str] = {
     Cause.NOT_RECORDED: "Tracing failed in that step. See the log of `burr_otel`.",
-    Cause.TOO_MANY_ITEMS: "The value has too many items to follow. Name it in exclude.",
+    Cause.TOO_MANY_ITEMS: "The value has too many items to track. Name it in exclude.",
     Cause.REDACTED: "Name it in allow_paths to export it.",
     Cause.KEYS_ONLY: 'Trace with capture="values".',
 }
@@ -218,12 +225,12 @@ PROBLEMS: dict[Cause, str] = {
         "has data that is not recorded, such as a private field, an iterator or a large array. "
         "Pass it as plain data, or name it in input_filterlist."
     ),
-    Cause.NOT_CAPTURED: "was not recorded. Use input_filterlist in place of capture_inputs=False.",
+    Cause.NOT_CAPTURED: "was not recorded. Use input_filterlist instead of capture_inputs=False.",
     Cause.COROUTINE: "is a coroutine. Mark an `async def` that awaits it.",
-    Cause.CALL_TOO_LARGE: "is too large to record. Pass and return less, such as an id.",
-    Cause.EXCLUDED: "is named in exclude. Export it.",
+    Cause.CALL_TOO_LARGE: "is too large to record. Use a smaller value, such as an id.",
+    Cause.EXCLUDED: "is named in exclude. Remove it from there to export it.",
     Cause.NO_TYPES: "was recorded without its types. " + _RECORD_AGAIN,
-    Cause.TYPES_LOST: "has types whose record was cut. Raise max_step_bytes.",
+    Cause.TYPES_LOST: "has types whose record was truncated. Raise max_step_bytes.",
     Cause.STORED_BY_APACHE_BURR: (
         "may have changed its type when Apache Burr stored it. " + _USE_PLAIN_DATA
     ),
@@ -233,6 +240,7 @@ PROBLEMS: dict[Cause, str] = {
 
 _USUAL_PROBLEM = "is {inexact}. {remedy}"
 
+# A checkpoint has the value that a gap of these kinds lacks.
 _SUPPLIED_BY_A_CHECKPOINT = {
     GapKind.EARLIER_KEYS_UNKNOWN,
     GapKind.STATE_INEXACT,

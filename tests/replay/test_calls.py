@@ -407,7 +407,7 @@ def test_a_record_that_lost_a_piece_is_skipped(burr_spans):
     lost = burr_spans.named("burr.continuation")[1]
     assert again(work, history_of(burr_spans.finished)) == ["same"]
     [words] = again(work, history_of([s for s in burr_spans.finished if s is not lost]))
-    assert words.startswith("skipped: The record of its external calls is incomplete")
+    assert words.startswith("skipped: The record of the step's external calls is incomplete")
 
 
 def test_the_record_as_it_is_exported(burr_spans):

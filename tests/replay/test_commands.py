@@ -128,7 +128,7 @@ def test_a_skip_is_status_3_with_its_remedy(traces, ask):
         f"graph = GraphBuilder().with_actions({name}=count).with_transitions(({name!r}, {name!r}))"
     )
     answer = ask("replay", "old_agent:graph", "twig", "--run", name, "--json")
-    assert answer.status == 3 and "Record it again" in answer.data["steps"][0]["reasons"][0]
+    assert answer.status == 3 and "Record the step again" in answer.data["steps"][0]["reasons"][0]
 
 
 def test_the_stored_traces_still_replay():

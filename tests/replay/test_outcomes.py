@@ -102,7 +102,9 @@ def test_an_error_s_message_counts_as_far_as_it_is_known():
     assert "fails with ValueError: no" in again(failing("no"), failed())[0]
     assert again(failing(object()), failed(object())) == ["same"]
     for history in (failed("long " * 99), failed("long", capture="keys")):
-        assert again(failing("long " * 98), history)[0].startswith("skipped: It fails as it did")
+        assert again(failing("long " * 98), history)[0].startswith(
+            "skipped: The step fails with the same error"
+        )
 
 
 class Letter(BaseModel):
@@ -257,7 +259,7 @@ def test_traces_that_recorded_no_types_are_skipped():
     name = (app := history.app("twig")).steps[0].action
     today = ApplicationBuilder().with_actions(**{name: count}).with_transitions((name, name))
     for words in findings(replay(today, app, name)):
-        assert words.startswith("skipped") and "Record it again" in words
+        assert words.startswith("skipped") and "Record the step again" in words
 
 
 def test_on_either_runtime(host, mode):

@@ -204,7 +204,7 @@ def test_what_is_cut_or_not_exported_is_said_to_be(burr_spans, export, ask):
             app.step({"value": value})
     export()
     cut, keys = (written(ask, app_id)[0] for app_id in ("cut", "keys"))
-    assert cut.count("The old value is cut.") == 2  # on its step, and in the key's blame
+    assert cut.count("The old value is truncated.") == 2  # on its step, and in the key's blame
     assert cut.count("A marker stands for what is too large") == 1  # the first input
     assert (
         '<bdi>value</bdi></a> <span class="caveat">not known' in keys and "data-state=" not in keys
