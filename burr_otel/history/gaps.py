@@ -1,4 +1,7 @@
-"""The reasons why an answer is incomplete or a replayed step is skipped, as data.
+"""This module defines gaps: the reasons why an answer is incomplete or a replayed step is skipped.
+
+Spans can be lost, and the values in them can be truncated or redacted. Code that meets such a place
+reports a `Gap` and does not guess. Its `kind` says what is not known, and its `cause` says why.
 
 Code decides by the fields of a `Gap`, and never by its words. `gap_messages` has the words.
 """
@@ -103,24 +106,24 @@ class Cause(Enum):
     TOO_LARGE = auto()
     TOO_MANY_ITEMS = auto()
     LONG_KEY = auto()
-    UNKNOWN_BASE = auto()
+    UNKNOWN_BASE = auto()  # Only the edit of a text was exported, and the old text is unknown.
     CALL_TOO_LARGE = auto()
 
     # The user's settings hid the value.
     REDACTED = auto()
     REDACTED_KEY = auto()
-    REWRITTEN = auto()
-    KEYS_ONLY = auto()
+    REWRITTEN = auto()  # The user's `redact` function changed the value.
+    KEYS_ONLY = auto()  # The hook has `capture="keys"`.
     EXCLUDED = auto()
-    NOT_CAPTURED = auto()
+    NOT_CAPTURED = auto()  # A traced function has `capture_inputs=False`.
 
     # A span cannot show all of the value, or does not give its type.
-    NO_VIEW = auto()
+    NO_VIEW = auto()  # The span has only a description, such as `<Lock>`.
     UNSUPPORTED_CLASS = auto()
     PRIVATE_FIELD = auto()
     PARTLY_SHOWN = auto()
     COROUTINE = auto()
-    NO_TYPES = auto()
+    NO_TYPES = auto()  # The span is from a release that recorded no types.
     STORED_BY_APACHE_BURR = auto()
 
     # The guard stopped a side effect.
@@ -148,12 +151,12 @@ class Gap(NamedTuple):
 
     kind: GapKind
     step: StepRef | None = None
-    """The step in which it arose. A gap about a whole app gives only the app's id."""
+    """The step in which the gap arose. A gap about a whole app gives only the app's id."""
     pointer: str = ""
-    """The JSON pointer of the top-level key or the input that it is about."""
+    """The JSON pointer of the top-level key or the input that the gap is about."""
     cause: Cause | None = None
     name: str = ""
-    """The function, class or other app that it is about."""
+    """The function, class or other app that the gap is about."""
     detail: str = ""
     """Text that the message quotes and no code reads, such as another library's error."""
     first_sequence_id: int | None = None
@@ -168,10 +171,10 @@ class Gap(NamedTuple):
 
     def for_unknown_type(self, type_name: str) -> Gap:
         """Return this gap with the cause that a type name such as `unknown redacted` gives."""
-        words = TypeName.parse(type_name).cls
-        if words in _CAUSES_IN_TYPE_NAMES:
-            return self._replace(cause=_CAUSES_IN_TYPE_NAMES[words])
-        return self._replace(cause=Cause.UNSUPPORTED_CLASS, detail=words)
+        reason_or_class = TypeName.parse(type_name).cls
+        if reason_or_class in _CAUSES_IN_TYPE_NAMES:
+            return self._replace(cause=_CAUSES_IN_TYPE_NAMES[reason_or_class])
+        return self._replace(cause=Cause.UNSUPPORTED_CLASS, detail=reason_or_class)
 
     def without_steps(self) -> Gap:
         """Return this gap without its steps, so that it equals the same gap in other steps."""
@@ -183,16 +186,17 @@ class Gap(NamedTuple):
         step = self.step and tuple(self.step)
         cause = self.cause and self.cause.name
         inner = self.inner and self.inner.as_data()
-        return self.kind.name, step, self.pointer, cause, *self[4:-1], inner
+        plain_fields = self.name, self.detail, self.first_sequence_id
+        return self.kind.name, step, self.pointer, cause, *plain_fields, inner
 
     @classmethod
     def from_data(cls, data: tuple[Any, ...]) -> Gap:
         """Return the gap for which `as_data` gave `data`."""
-        kind, step, pointer, cause, *others, inner = data
+        kind, step, pointer, cause, *plain_fields, inner = data
         step = step and StepRef(*step)
         cause = cause and Cause[cause]
         inner = inner and cls.from_data(inner)
-        return cls._make((GapKind[kind], step, pointer, cause, *others, inner))
+        return cls._make((GapKind[kind], step, pointer, cause, *plain_fields, inner))
 
 
 # Spans and case files store these words after `unknown` in a type name, so they must not change.

@@ -1,4 +1,4 @@
-"""Rebuilds the exceptions that recorded calls raised."""
+"""This module rebuilds the exceptions that external calls raised, so a replay can raise them."""
 
 from __future__ import annotations
 
@@ -12,22 +12,37 @@ from burr_otel.history.unknown_values import UnknownValue
 
 
 def error_classes(name: str) -> list[type[BaseException]]:
-    """Those that are loaded, and have this qualified name."""
-    pending: list[type[BaseException]] = [BaseException]
-    for kind in pending:
-        pending += type.__subclasses__(kind)
-    return [kind for kind in dict.fromkeys(pending) if kind.__qualname__ == name]
+    """Return the loaded exception classes whose `__qualname__` is `name`."""
+    classes: list[type[BaseException]] = [BaseException]
+    for cls in classes:  # The list grows during the loop, until it has every subclass.
+        classes += type.__subclasses__(cls)
+    return [cls for cls in dict.fromkeys(classes) if cls.__qualname__ == name]
 
 
 def rebuilt_error(raised: dict[str, Any]) -> BaseException:
-    """With no constructor of the user's, which may want a response or the like."""
+    """Return the exception that a recorded call raised.
+
+    The user's constructor is not called, since it may need an HTTP response or the like.
+
+    Args:
+        raised: The record of the error. It has the `type` and the `args`, and may have the
+            `message`, the `attributes`, and the names of attributes that were `lost`. Each lost
+            attribute becomes an `UnknownValue`.
+
+    Raises:
+        IndexError: No exception class of that name is loaded.
+        ValueError: The result is not an `Exception`, or does not have the recorded message.
+    """
     try:
-        kind = loaded_class(raised["type"], lambda found: issubclass(found, Exception))
+        error_class = loaded_class(raised["type"], lambda cls: issubclass(cls, Exception))
     except SerdeError:
-        kind = error_classes(raised["type"].partition(":")[2].partition("@")[0])[-1]
-    gap = Gap(GapKind.ERROR_ATTRIBUTE_UNKNOWN, name=kind.__name__)
+        # Look for the class in any module. Its name is stored as `module:Name`, or for a class of
+        # a script as `__main__:Name@script`.
+        qualified_name = raised["type"].partition(":")[2].partition("@")[0]
+        error_class = error_classes(qualified_name)[-1]
+    gap = Gap(GapKind.ERROR_ATTRIBUTE_UNKNOWN, name=error_class.__name__)
     lost = {name: UnknownValue(gap._replace(detail=name)) for name in raised.get("lost", ())}
-    error = make_error(kind, raised["args"], raised.get("attributes", {}) | lost)
+    error = make_error(error_class, raised["args"], raised.get("attributes", {}) | lost)
     if not isinstance(error, Exception) or str(error) != raised.get("message", str(error)):
-        raise ValueError
+        raise ValueError("The rebuilt error differs from the recorded one.")
     return error

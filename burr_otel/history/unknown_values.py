@@ -1,4 +1,9 @@
-"""The placeholder for a value that the traces do not give exactly, and the errors about one."""
+"""This module defines the placeholder for a value that the traces do not give exactly.
+
+A replay runs an action even if part of its state was redacted or truncated, with an `UnknownValue`
+in that place. If the action never uses the placeholder, the replay is exact. If it does, `NotKnown`
+is raised and the step is skipped, so that no verdict rests on a guess.
+"""
 
 from __future__ import annotations
 
@@ -48,11 +53,15 @@ class UnknownValue:
     __getattr__ = _refuse
 
 
-_USES = "bool len iter contains getitem eq ne lt le gt ge hash repr str int float index neg pos abs"
-_USES += " call format setitem delitem reversed round enter"
-_OPERATORS = "add sub mul truediv floordiv mod pow"
-for _use in (*_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))):
-    setattr(UnknownValue, f"__{_use}__", UnknownValue._refuse)
+# Python looks up special methods on the class and skips `__getattr__`, so each is set here.
+_SPECIAL_METHODS = (
+    "bool int float index round str repr format hash call enter "
+    "len iter reversed contains getitem setitem delitem "
+    "eq ne lt le gt ge neg pos abs "
+    "add sub mul truediv floordiv mod pow radd rsub rmul rtruediv rfloordiv rmod rpow"
+)
+for _method in _SPECIAL_METHODS.split():
+    setattr(UnknownValue, f"__{_method}__", UnknownValue._refuse)
 
 # Code can pass a placeholder on without using it: into the state, or to a function such as
 # `str.join` that checks only its type and raises a TypeError. All that then shows is the name of
