@@ -1,4 +1,9 @@
-"""A list of messages in the state, read as a conversation."""
+"""This module reads a list of chat messages in an app's state as a transcript.
+
+Frameworks shape messages differently, so they are recognized by their looks: a dict with a role
+and a content, or a pair such as `["user", "hi"]`. The transcript follows the list through every
+step, so it also has the messages that the app dropped later, and knows which step added each.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +20,22 @@ from burr_otel.history.state_builder import StateBuilder, builder_after
 from burr_otel.notation.text import as_pointer, pointer_keys, pointer_step
 from burr_otel.reading.errors import TraceError
 
-_ROLES = "role", "type", "speaker", "sender", "author"
-_CONTENTS = "content", "text", "parts", "message"
+_ROLE_KEYS = "role", "type", "speaker", "sender", "author"
+_CONTENT_KEYS = "content", "text", "parts", "message"
+_ARGUMENT_KEYS = "arguments", "args", "input"
+_ROLES_IN_PAIRS = "user", "human", "assistant", "ai", "system"
 _LEVELS_SEARCHED = 3
+_MAX_JSON_CHARACTERS = 400
 
 
 @dataclass(repr=False)
 class Message:
+    """One message of a transcript."""
+
     step: Step
-    """The one that added it, or that it was added just before."""
+    """The step that added the message, or just before which it was added."""
     value: Any
+    """The message as the state has it, in plain JSON."""
 
     def __repr__(self) -> str:
         return f"<Message of {role_of(self.value)!r} at step {self.step.sequence_id}>"
@@ -32,11 +43,12 @@ class Message:
 
 @dataclass(repr=False)
 class Chat:
-    """A transcript. It is whole if `gaps` is empty."""
+    """A transcript. It is complete if `gaps` is empty."""
 
     pointer: str
+    """The JSON pointer of the list in the state."""
     messages: list[Message]
-    """Also those that were dropped from the list later."""
+    """Every message that was ever in the list, including those that were dropped later."""
     gaps: list[str]
 
     def __repr__(self) -> str:
@@ -44,107 +56,151 @@ class Chat:
 
 
 def role_of(message: Any) -> str | None:
-    """None unless it looks like a message."""
+    """Return the role of `message`, or None if the value does not look like a message."""
     if type(message) is list and len(message) == 2 and type(message[0]) is str:
-        return message[0] if message[0] in ("user", "human", "assistant", "ai", "system") else None
-    if type(message) is not dict or message.keys().isdisjoint((*_CONTENTS, "tool_calls")):
+        return message[0] if message[0] in _ROLES_IN_PAIRS else None
+    if type(message) is not dict or message.keys().isdisjoint((*_CONTENT_KEYS, "tool_calls")):
         return None
-    return next((role for name in _ROLES if type(role := message.get(name)) is str), None)
+    for key in _ROLE_KEYS:
+        role = message.get(key)
+        if type(role) is str:
+            return role
+    return None
 
 
 def text_of(message: Any) -> str:
-    """What it says, with its tool calls. Any part that is not text is shown as JSON."""
+    """Return the text of `message` with its tool calls. Any other part is shown as JSON."""
     if role_of(message) is None:
-        return _part(message)
+        return _part_as_text(message)
     if type(message) is list:
-        return _part(message[1])
-    content: Any = next((message[name] for name in _CONTENTS if message.get(name) is not None), [])
-    parts = content if type(content) is list else [content]
-    calls = message.get("tool_calls")
-    return "\n".join(filter(None, map(_part, parts + (calls if type(calls) is list else []))))
+        return _part_as_text(message[1])
+    contents = [message[key] for key in _CONTENT_KEYS if message.get(key) is not None]
+    parts = contents[:1]
+    if parts and type(parts[0]) is list:
+        parts = parts[0]
+    if type(message.get("tool_calls")) is list:
+        parts = parts + message["tool_calls"]
+    return "\n".join(filter(None, map(_part_as_text, parts)))
 
 
-def _part(part: Any) -> str:
+def _part_as_text(part: Any) -> str:
     if type(part) is str:
         return part
     if type(part) is dict:
-        call = part["function"] if type(part.get("function")) is dict else part
-        given = [call[name] for name in ("arguments", "args", "input") if name in call]
-        if "name" in call and given:
-            return f"→ {call['name']}({_part(given[0])})"
+        tool_call = part["function"] if type(part.get("function")) is dict else part
+        arguments = [tool_call[key] for key in _ARGUMENT_KEYS if key in tool_call]
+        if "name" in tool_call and arguments:
+            return f"→ {tool_call['name']}({_part_as_text(arguments[0])})"
         if type(part.get("text")) is str:
             return str(part["text"])
-    shown = json.dumps(part, ensure_ascii=False)
-    return shown if len(shown) <= 400 else f"{shown[:400]}… ({len(shown) - 400:,} more)"
+    text = json.dumps(part, ensure_ascii=False)
+    excess = len(text) - _MAX_JSON_CHARACTERS
+    if excess > 0:
+        return f"{text[:_MAX_JSON_CHARACTERS]}… ({excess:,} more)"
+    return text
 
 
 def message_lists(value: Any, pointer: str = "", levels: int = _LEVELS_SEARCHED) -> dict[str, int]:
-    """The pointer and the length of each list of messages in a state."""
+    """Return the length of each list of messages in a state, by its JSON pointer.
+
+    A list counts if more than half of its items look like messages.
+
+    Args:
+        value: The state, or a part of it.
+        pointer: The pointer of `value` in the state.
+        levels: How many levels of nested dicts to search.
+    """
     if type(value) is list:
-        count = sum(role_of(item) is not None for item in value)
-        return {pointer: len(value)} if 2 * count > len(value) else {}
-    found: dict[str, int] = {}
-    for key, item in value.items() if type(value) is dict and levels else ():
-        found |= message_lists(item, pointer + pointer_step(key), levels - 1)
-    return found
+        message_count = sum(role_of(item) is not None for item in value)
+        return {pointer: len(value)} if 2 * message_count > len(value) else {}
+    lengths: dict[str, int] = {}
+    if type(value) is dict and levels:
+        for key, item in value.items():
+            lengths |= message_lists(item, pointer + pointer_step(key), levels - 1)
+    return lengths
 
 
 def chat(app: App, key: str | None = None) -> Chat:
-    """The messages of the list under this key or pointer; by default, of the longest such list."""
-    line = app.line()
-    pointer = _longest_list(app, line) if key is None else as_pointer(key)
-    keys, builder = pointer_keys(pointer), StateBuilder()
+    """Return the transcript of a list of messages in the app's state.
+
+    Args:
+        app: The app to read.
+        key: The list's state key or JSON pointer. The default is the longest list of messages.
+
+    Raises:
+        TraceError: The state never had such a list.
+    """
+    steps = app.line()
+    pointer = _longest_message_list(app, steps) if key is None else as_pointer(key)
+    keys = pointer_keys(pointer)
+    builder = StateBuilder()
     messages: list[Message] = []
-    before: list[Any] = []
-    gaps: list[Gap] = []
-    was_a_list = False
-    for step in line:
+    previous_items: list[Any] | None = None
+    gaps: list[Gap | None] = []
+    for step in steps:
         for operations in builder.stages(step):
-            is_touched = any(top_level_key(op) in (keys[0], None) for op in operations or ())
-            if is_touched and type(now := builder.value_at(keys)) is list:
-                now = own_copy({"": now})[""]  # the builder edits its own in place
-                if messages and _has_only_grown(messages[-1].value, before, now):
-                    if messages[-1].step.app is not step.app and before[-1] != now[len(before) - 1]:
-                        messages[-1].step = step  # the parent never said this
-                    messages[-1].value = before[-1] = now[len(before) - 1]
-                messages += [Message(step, item) for item in _added(before, now)]
-                before, was_a_list = now.copy(), True
-        gaps += [*filter(None, [step.gap_before]), *builder.gaps_at(keys)]
-    if not was_a_list and not gaps:
+            if not any(top_level_key(op) in (keys[0], None) for op in operations or ()):
+                continue
+            items = builder.value_at(keys)
+            if type(items) is list:
+                items = own_copy({"": items})[""]  # The builder changes its own list in place.
+                _update_transcript(messages, step, previous_items or [], items)
+                previous_items = items
+        gaps += [step.gap_before, *builder.gaps_at(keys)]
+    if previous_items is None and not any(gaps):
         raise TraceError(f"The state of {app.app_id!r} never had a list at {pointer}.")
     return Chat(pointer, messages, describe_all([*gaps, *app.gaps_at_end()]))
 
 
-def _longest_list(app: App, line: list[Step]) -> str:
-    found, builder = message_lists(builder_after(line).state), StateBuilder()
-    for step in () if found else line:  # it may have been emptied at the end
-        builder.advance(step)
-        found |= message_lists(builder.state)
-    if not found:
+def _longest_message_list(app: App, steps: list[Step]) -> str:
+    lengths = message_lists(builder_after(steps).state)
+    if not lengths:  # The app may have emptied its list at the end, so look at earlier states.
+        builder = StateBuilder()
+        for step in steps:
+            builder.advance(step)
+            lengths |= message_lists(builder.state)
+    if not lengths:
         raise TraceError(
             f"No list in the state of {app.app_id!r} looks like messages, with a role and a "
             "content. On the command line, --chat-key names one."
         )
-    return max(found, key=found.__getitem__)
+    return max(lengths, key=lengths.__getitem__)
 
 
-def _has_only_grown(last: Any, before: list[Any], now: list[Any]) -> bool:
-    """Whether the last message is still there, with more text, as when a reply is streamed in."""
-    if not 0 < len(before) <= len(now) or last != before[-1]:
+def _update_transcript(
+    messages: list[Message], step: Step, before: list[Any], after: list[Any]
+) -> None:
+    """Add to `messages` what `step` said by changing the list from `before` to `after`."""
+    if messages and _last_message_was_extended(messages[-1].value, before, after):
+        last, extended = messages[-1], after[len(before) - 1]
+        if last.step.app is not step.app and extended != before[-1]:
+            last.step = step  # A fork extended its parent's message, so the parent never said this.
+        last.value = extended
+        before = [*before[:-1], extended]
+    messages += [Message(step, item) for item in _added_items(before, after)]
+
+
+def _last_message_was_extended(last: Any, before: list[Any], after: list[Any]) -> bool:
+    """Return whether the message `last` is still in its place, with the same text or more.
+
+    A message gains text when a reply is streamed into it.
+    """
+    if not 0 < len(before) <= len(after) or last != before[-1]:
         return False
-    new = now[len(before) - 1]
-    is_longer = role_of(new) == role_of(last) and text_of(new).startswith(text_of(last))
-    return is_longer and now[: len(before) - 1] == before[:-1]
+    position = len(before) - 1
+    new = after[position]
+    has_same_start = role_of(new) == role_of(last) and text_of(new).startswith(text_of(last))
+    return has_same_start and after[:position] == before[:position]
 
 
-def _added(before: list[Any], now: list[Any]) -> list[Any]:
-    """A list may also lose its oldest items, or be replaced whole."""
-    if now[: len(before)] == before:
-        return now[len(before) :]
-    added, start = [], 0
-    for item in now:
+def _added_items(before: list[Any], after: list[Any]) -> list[Any]:
+    """Return the new items in `after`. The list may also have lost items, or been replaced."""
+    if after[: len(before)] == before:
+        return after[len(before) :]
+    added, search_from = [], 0
+    for item in after:
         try:
-            start = before.index(item, start) + 1
+            search_from = before.index(item, search_from) + 1
         except ValueError:
             added.append(item)
     return added

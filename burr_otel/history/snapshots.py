@@ -1,4 +1,4 @@
-"""The state of an app after one of its steps."""
+"""This module rebuilds the state of an app after one of its steps, from spans alone."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ class Snapshot:
     step: Step
     state: dict[str, Any]
     gaps: list[str]
+    """The reasons why `state` is not exact, as messages."""
 
     def __repr__(self) -> str:
         step = f"step {self.step.sequence_id} of {self.step.app.app_id!r}"
@@ -25,41 +26,60 @@ class Snapshot:
 
     @property
     def fork_arguments(self) -> dict[str, Any] | None:
-        """What `initialize_from` needs to fork from here. None if the app id was used again."""
+        """The arguments with which `initialize_from` forks the app at this step.
+
+        They are None if the app id began again later, since they would name another checkpoint.
+        """
         app = self.step.app
         if app.is_superseded(self.step):
             return None
-        partition = {"fork_from_partition_key": app.partition_key} if app.partition_key else {}
-        return {
-            "fork_from_app_id": app.app_id,
-            **partition,
-            "fork_from_sequence_id": self.step.sequence_id,
-        }
+        arguments: dict[str, Any] = {"fork_from_app_id": app.app_id}
+        if app.partition_key:
+            arguments["fork_from_partition_key"] = app.partition_key
+        arguments["fork_from_sequence_id"] = self.step.sequence_id
+        return arguments
 
 
 def state_at(app: App, sequence_id: int | None = None) -> Snapshot:
-    """The state after that step, by default the last. A fork's early steps are its parent's."""
-    line = app.line()
+    """Return the state of `app` after one of its steps.
+
+    Args:
+        app: The app to read.
+        sequence_id: The step's number. The default is the last step. The steps before a fork are
+            those of its parent.
+
+    Raises:
+        TraceError: The step is not in the traces.
+    """
+    steps = app.line()
     if sequence_id is not None:
-        places = [n for n, step in enumerate(line) if step.sequence_id == sequence_id]
-        if not places:
-            raise TraceError(
-                f"Step {sequence_id} of {app.app_id!r} is not in the traces, which run from step "
-                f"{line[0].sequence_id} to step {line[-1].sequence_id}."
-            )
-        line = line[: places[-1] + 1]
-    builder = builder_after(line)
-    gaps = [*builder.gaps, *(app.gaps_at_end() if sequence_id is None else ())]
-    saved = [step for step in line if step.status != "unsaved"]  # the others left no checkpoint
-    return Snapshot(saved[-1] if saved else line[-1], builder.state, describe_all(gaps))
+        steps = steps[: _position(sequence_id, steps, app) + 1]
+    builder = builder_after(steps)
+    gaps = builder.gaps
+    if sequence_id is None:
+        gaps += app.gaps_at_end()
+    # An unsaved step was undone, and left no checkpoint to fork from.
+    saved = [step for step in steps if step.status != "unsaved"]
+    last_step = saved[-1] if saved else steps[-1]
+    return Snapshot(last_step, builder.state, describe_all(gaps))
 
 
 def step_at(app: App, sequence_id: int) -> Step:
-    """A fork's early steps are its parent's."""
-    line = app.line()
-    if found := [step for step in line if step.sequence_id == sequence_id]:
-        return found[-1]
+    """Return the step of `app` with this number. The steps before a fork are its parent's.
+
+    Raises:
+        TraceError: The step is not in the traces.
+    """
+    steps = app.line()
+    return steps[_position(sequence_id, steps, app)]
+
+
+def _position(sequence_id: int, steps: list[Step], app: App) -> int:
+    """Return the index of the last of `steps` that has this sequence id."""
+    for index in reversed(range(len(steps))):
+        if steps[index].sequence_id == sequence_id:
+            return index
     raise TraceError(
         f"Step {sequence_id} of {app.app_id!r} is not in the traces, which run from step "
-        f"{line[0].sequence_id} to step {line[-1].sequence_id}."
+        f"{steps[0].sequence_id} to step {steps[-1].sequence_id}."
     )
