@@ -1,4 +1,12 @@
-"""Apps, their turns and their steps, as spans tell of them."""
+"""This module defines the apps, turns and steps that `History` builds from spans.
+
+An app is one application, known by its partition key and its app id. A turn is one call such as
+`app.run()`, and a step is one attempt at one action within a turn. Each step points to the step
+whose state it starts from, and `line()` follows those links back to the beginning.
+
+A step's span holds two patches. The edits were made to the state between the previous step and
+this one, and the diff was made by the action.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +17,11 @@ from datetime import datetime
 from typing import Any
 
 from burr_otel import names
+from burr_otel.history.attributes import parse_json, texts, whole_text
 from burr_otel.history.calls import Call, Spending
 from burr_otel.history.gap_messages import describe
 from burr_otel.history.gaps import Cause, Gap, GapKind, StepRef
-from burr_otel.history.patches import (
-    Operation,
-    Recorded,
-    flaws,
-    is_exact,
-    parsed,
-    parsed_patch,
-    texts,
-)
+from burr_otel.history.patches import Operation, Recorded, flaws, is_exact, read_patch
 from burr_otel.history.state_builder import StateBuilder
 from burr_otel.history.times import local_time
 from burr_otel.reading.continuations import Pieces
@@ -28,20 +29,9 @@ from burr_otel.reading.errors import TraceError
 from burr_otel.reading.otlp import Span
 
 
-def _whole(span: Span, pieces: Mapping[str, Pieces] | None, name: str) -> tuple[Any, Cause | None]:
-    """An attribute's whole text; or what its span has of it, and why the rest is lost."""
-    found = pieces.get(name) if pieces else None
-    if found is not None and (text := found.joined()) is not None:
-        return text, None
-    loss = None
-    if found is not None or name in texts(span.attributes.get(names.CONTINUED)):
-        loss = Cause.DAMAGED if found is not None and found.has_damaged else Cause.LOST_CONTINUATION
-    return span.attributes.get(name), loss
-
-
 @dataclass(eq=False, repr=False, slots=True)
 class Step:
-    """One try at one action. `step[name]` is an attribute of its span."""
+    """One attempt at one action. `step[name]` gives an attribute of its span, or None."""
 
     app: App
     span: Span
@@ -50,16 +40,18 @@ class Step:
     previous: Step | None = None
     """The step whose state this one starts from or, across a gap, the nearest earlier one."""
     gap_before: Gap | None = None
-    """What is missing just before this step."""
+    """The steps that are missing just before this one."""
     tokens: int = 0
     children: tuple[App, ...] = ()
+    """The sub-applications that ran within this step."""
     pieces: Mapping[str, Pieces] | None = None
-    """What has arrived of its continuations, by attribute."""
-    _completed: list[list[Operation] | None] | None = None
+    """The pieces of attributes that were too long for the span, by attribute name."""
+    _completed_patches: list[list[Operation] | None] | None = None
+    """The edits and the diff of a truncated step, once `App._complete_patches` has run."""
     calls: tuple[Call, ...] = ()
-    """Its calls to models, and its children's."""
-    lag: int = 0
-    """The nanoseconds by which its worker's clock must have been behind the last one's."""
+    """The model calls of this step and of its children."""
+    clock_lag: int = 0
+    """The nanoseconds by which this worker's clock must have been behind the previous worker's."""
 
     def __repr__(self) -> str:
         return f"<Step {self.sequence_id} {self.action!r} of {self.app.app_id!r}: {self.status}>"
@@ -82,12 +74,12 @@ class Step:
 
     @property
     def status(self) -> str:
-        """`completed`, `failed`, or `unsaved` if its checkpoint failed and it was undone."""
+        """`completed`, `failed`, or `unsaved` if the checkpoint failed and the step was undone."""
         return str(self[names.STEP_STATUS] or "completed")
 
     @property
     def error(self) -> str | None:
-        """The error's type and message, if it had one."""
+        """The type and the message of the step's error, or None."""
         return self.span.error
 
     @property
@@ -104,13 +96,13 @@ class Step:
 
     @property
     def started(self) -> datetime:
-        """In local time."""
+        """The start of the step, in the local time zone."""
         return local_time(self.span.start)
 
     @property
     def order(self) -> int:
-        """Sorts an app's steps by time, and each after the one that it starts from."""
-        return self.span.start + self.lag
+        """A key that sorts an app's steps by time, and each after the one that it starts from."""
+        return self.span.start + self.clock_lag
 
     @property
     def input_tokens(self) -> int:
@@ -122,12 +114,12 @@ class Step:
 
     @property
     def cost(self) -> float | None:
-        """In US dollars, of its calls that have a price. None if none has."""
+        """The cost in US dollars of the calls that have a price, or None if none has one."""
         return Spending.of(self.calls).cost
 
     @property
     def changed(self) -> list[str]:
-        """The top-level keys that it changed."""
+        """The top-level state keys that the action changed."""
         return texts(self[names.CHANGED])
 
     @property
@@ -136,65 +128,71 @@ class Step:
 
     @property
     def attempt(self) -> int:
-        """Which of its `Retry`'s attempts this is, from 1."""
-        return number if type(number := self[names.ATTEMPT]) is int else 1
+        """The number of this attempt under the action's `Retry`, counted from 1."""
+        number = self[names.ATTEMPT]
+        return number if type(number) is int else 1
 
     @property
     def waited(self) -> float:
-        """The seconds of back-off before it."""
-        return seconds if isinstance(seconds := self[names.WAITED], int | float) else 0.0
+        """The seconds of back-off before this attempt."""
+        seconds = self[names.WAITED]
+        return seconds if isinstance(seconds, int | float) else 0.0
 
     @property
     def fallback(self) -> str | None:
-        """The action that its failure leads to, by an `on_error`."""
+        """The action to which an `on_error` transition led after this step failed."""
         return self.span.attributes.get(names.FALLBACK)
 
     @property
+    def why(self) -> str:
+        """A phrase that says why this action ran: the transition taken, and those rejected."""
+        if self.attempt > 1:
+            return f"attempt {self.attempt}"
+        previous_action = self[names.TRANSITION_FROM]
+        if previous_action is None:
+            return "retry" if self[names.ORIGIN_KIND] == "retry" else "entrypoint"
+        reason = f"after {previous_action}"
+        if self[names.TRANSITION_ERROR] is not None:
+            return f"{reason} failed with {self[names.TRANSITION_ERROR]}"
+        if self[names.TRANSITION_CONDITION] != "default":
+            reason += f" if {self[names.TRANSITION_CONDITION]}"
+        if rejected := texts(self[names.TRANSITION_REJECTED]):
+            reason += f"; not {', '.join(rejected)}"
+        return reason
+
+    @property
     def inputs(self) -> Any:
-        """What the caller passed to the action, or None."""
-        return self.document(names.INPUTS)[0]
+        """The inputs that the caller passed to the action, or None."""
+        inputs, _ = self.document(names.INPUTS)
+        return inputs
 
     def document(self, attribute: str) -> tuple[Any, Cause | None]:
-        """A JSON attribute with its continuations, and why some were lost, if any were."""
-        text, loss = _whole(self.span, self.pieces, attribute)
-        return parsed(text), loss
+        """Return the data in a JSON attribute, and why only its preview arrived, or None."""
+        text, loss = whole_text(self.span, self.pieces, attribute)
+        return parse_json(text), loss
 
     @property
     def edits(self) -> list[Operation] | None:
-        """What changed just before the step. None if unreadable. The caller may change it."""
-        return self._changes(0, names.EDITS)
+        """A copy of the changes made just before the step, or None if they are unreadable."""
+        return self._operations(names.EDITS)
 
     @property
     def diff(self) -> list[Operation] | None:
-        """What the step changed. None if unreadable. The caller may change it."""
-        return self._changes(1, names.DIFF)
+        """A copy of the changes that the action made, or None if they are unreadable."""
+        return self._operations(names.DIFF)
 
-    def _changes(self, index: int, name: str) -> list[Operation] | None:
+    def _operations(self, name: str) -> list[Operation] | None:
         if not self[names.TRUNCATED]:
-            return self._recorded(name).operations
-        if self._completed is None:
-            self.app.complete_changes()
-        return copy.deepcopy((self._completed or [None, None])[index])
+            return read_patch(self.span, self.pieces, name).operations
+        if self._completed_patches is None:
+            self.app._complete_patches()
+        edits, diff = self._completed_patches or (None, None)
+        return copy.deepcopy(edits if name == names.EDITS else diff)
 
     def recorded(self) -> tuple[Recorded, Recorded]:
-        """The edits and the diff, before the state supplies what continuations leave out."""
-        return self._recorded(names.EDITS), self._recorded(names.DIFF)
-
-    def _recorded(self, name: str) -> Recorded:
-        own = self[name]
-        text, loss = _whole(self.span, self.pieces, name) if self[names.TRUNCATED] else (own, None)
-        if text is None:
-            return Recorded([], loss) if name == names.EDITS else Recorded(None, Cause.NOT_RECORDED)
-        operations = parsed_patch(text)
-        if operations is None:
-            return Recorded(None, Cause.DAMAGED)
-        if text is not own:  # where the state before is unknown, the preview has some of it
-            for whole, preview in zip(operations, parsed_patch(own) or (), strict=False):
-                if whole["path"] == preview["path"]:
-                    whole |= {part: preview[part] for part in ("old", "edit") if part in preview}
-                    if whole.get("truncated") and "value" in preview:
-                        whole["preview"] = preview["value"]
-        return Recorded(operations, loss, text is not own)
+        """Return the edits and the diff as the spans give them, with nothing added by the state."""
+        span, pieces = self.span, self.pieces
+        return read_patch(span, pieces, names.EDITS), read_patch(span, pieces, names.DIFF)
 
     def why_changes_are_missing(self, patches: tuple[Recorded, Recorded]) -> Cause | None:
         """Return why whole operations are missing from the `recorded` patches, if any are."""
@@ -202,9 +200,12 @@ class Step:
         loss = edits.loss or diff.loss
         if edits.operations is None or diff.operations is None:
             return loss
-        if self[names.OMITTED_CHANGES] and (loss or not (edits.is_continued or diff.is_continued)):
-            return loss or Cause.TOO_LARGE
-        return None
+        if not self[names.OMITTED_CHANGES]:
+            return None
+        # The span omits operations, so they are known only if its continuations arrived.
+        if loss is None and not (edits.is_continued or diff.is_continued):
+            return Cause.TOO_LARGE
+        return loss
 
     @property
     def lacks_changes(self) -> bool:
@@ -212,60 +213,52 @@ class Step:
         return self.why_changes_are_missing(self.recorded()) is not None
 
     def line(self) -> list[Step]:
-        """The steps that led to this one, through the ancestors of a fork, and this one."""
+        """Return the steps that led to this one and then this one. A fork's begin in its parent."""
         steps: dict[Step, None] = {}
         step: Step | None = self
-        while step is not None and step not in steps:
-            steps[step], step = None, step.previous
+        while step is not None and step not in steps:  # Damaged links could form a cycle.
+            steps[step] = None
+            step = step.previous
         return list(reversed(steps))
 
-    @property
-    def why(self) -> str:
-        """Why this action ran: the transition taken, and those rejected."""
-        if self.attempt > 1:
-            return f"attempt {self.attempt}"
-        if self[names.TRANSITION_FROM] is None:
-            was_retried = self[names.ORIGIN_KIND] == "retry"
-            return "retry" if was_retried else "entrypoint"
-        if self[names.TRANSITION_ERROR] is not None:
-            return f"after {self[names.TRANSITION_FROM]} failed with {self[names.TRANSITION_ERROR]}"
-        condition = self[names.TRANSITION_CONDITION]
-        reason = f"after {self[names.TRANSITION_FROM]}" + (
-            f" if {condition}" if condition != "default" else ""
-        )
-        rejected = self[names.TRANSITION_REJECTED] and texts(self[names.TRANSITION_REJECTED])
-        return f"{reason}; not {', '.join(rejected)}" if rejected else reason
-
     def inexactness(self, matters: Callable[[Operation], bool] | None = None) -> Iterator[Gap]:
-        """Yield the gaps that keep this step's changes from being known exactly."""
+        """Yield the gaps that keep this step's changes from being known exactly.
+
+        Args:
+            matters: Returns whether to check an operation. By default all are checked.
+        """
         patches = self.recorded()
         if cause := self.why_changes_are_missing(patches):
             yield Gap(GapKind.CHANGES_MISSING, self.ref, cause=cause)
-        if self[names.TRUNCATED] or self[names.REDACTED]:
-            yield from dict.fromkeys(
-                Gap(GapKind.CHANGES_INEXACT, self.ref, cause=flaw.cause)
-                for operations, patch in zip((self.edits, self.diff), patches, strict=True)
-                for operation in operations or ()
-                if not is_exact(operation) and (matters is None or matters(operation))
-                for flaw in flaws(operation, patch.loss)
-            )
+        if not (self[names.TRUNCATED] or self[names.REDACTED]):
+            return
+        causes: list[Cause] = []
+        for operations, patch in zip((self.edits, self.diff), patches, strict=True):
+            for operation in operations or ():
+                if not is_exact(operation) and (matters is None or matters(operation)):
+                    causes += [flaw.cause for flaw in flaws(operation, patch.loss)]
+        for cause in dict.fromkeys(causes):
+            yield Gap(GapKind.CHANGES_INEXACT, self.ref, cause=cause)
 
     def gaps_in_inputs(self) -> Iterator[Gap]:
-        """Why `inputs` is only a preview, if the rest was lost on the way."""
-        if loss := _whole(self.span, self.pieces, names.INPUTS)[1]:
+        """Yield a gap if `inputs` is only a preview, because the rest was lost on the way."""
+        _, loss = whole_text(self.span, self.pieces, names.INPUTS)
+        if loss:
             yield Gap(GapKind.STEP_INPUTS_TRUNCATED, self.ref, cause=loss)
 
 
 @dataclass(eq=False, repr=False)
 class Turn:
-    """One call of `run`, `step` and the like."""
+    """One call of `run`, `step` and the like. `turn[name]` gives an attribute of its span."""
 
     trace_id: str
     span: Span | None = None
+    """The run span, or None if only the spans of the turn's steps arrived."""
     steps: list[Step] = field(default_factory=list)
     pieces: Mapping[str, Pieces] | None = None
+    """The pieces of attributes that were too long for the span, by attribute name."""
     within: Step | None = None
-    """The step of another app in which it ran, such as a map."""
+    """The step of another app in which this turn ran, such as a map."""
 
     def __getitem__(self, attribute: str) -> Any:
         return self.span and self.span.attributes.get(attribute)
@@ -275,49 +268,49 @@ class Turn:
 
     @property
     def error(self) -> str | None:
-        """What it failed with, unless a step did."""
-        if self.span is None or (
-            self.steps and self.steps[-1].error_type == self[names.ERROR_TYPE]
-        ):
+        """The error that ended the turn, or None if there was none or its last step raised it."""
+        if self.span is None:
+            return None
+        if self.steps and self.steps[-1].error_type == self[names.ERROR_TYPE]:
             return None
         return self.span.error
 
     def attempts(self) -> list[list[Step]]:
-        """Its steps, with those that follow each other as one action's attempts in one list."""
+        """Return the turn's steps in groups, each with the consecutive attempts at one action."""
         groups: list[list[Step]] = []
         for step in self.steps:
-            if (
-                groups
-                and step.attempt > 1
-                and step.previous is groups[-1][-1]
-                and not step.gap_before
-            ):
+            is_retry = step.attempt > 1 and not step.gap_before
+            if is_retry and groups and step.previous is groups[-1][-1]:
                 groups[-1].append(step)
             else:
                 groups.append([step])
         return groups
 
     def graph(self) -> tuple[Any, Cause | None]:
-        """The transitions as `[from, to, condition]`, and why some were lost, if any were."""
+        """Return the transitions as `[from, to, condition]`, and why some were lost, or None."""
         return self.document(names.GRAPH)
 
     def document(self, attribute: str) -> tuple[Any, Cause | None]:
-        """As `Step.document`."""
-        text, loss = _whole(self.span, self.pieces, attribute) if self.span else (None, None)
-        return parsed(text), loss
+        """Return the data in a JSON attribute, and why only its preview arrived, or None."""
+        if self.span is None:
+            return None, None
+        text, loss = whole_text(self.span, self.pieces, attribute)
+        return parse_json(text), loss
 
     @property
     def start(self) -> int:
+        """The start of the turn, in nanoseconds since 1970."""
         return self.span.start if self.span else self.steps[0].span.start
 
     @property
     def end(self) -> int:
+        """The end of the turn, in nanoseconds since 1970."""
         return self.span.end if self.span else max(step.span.end for step in self.steps)
 
 
 @dataclass(frozen=True)
 class Branch:
-    """A step of another app."""
+    """The step of another app from which an app was forked, or in which it was spawned."""
 
     partition_key: str
     app_id: str
@@ -331,69 +324,84 @@ class App:
     partition_key: str
     app_id: str
     root: str
+    """The id of the first app in its chain of forks, or its own id if it is not a fork."""
     turns: list[Turn] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     forked_from: Branch | None = None
     spawned_by: Branch | None = None
     restarts: list[Step] = field(default_factory=list)
-    """Steps at which the app id began again, as after a delete or with no persister."""
-    reached: int = -1
-    """The highest sequence id that a fork or a child names."""
-    last_heard_of: int = 0
-    """When its latest continuation began, whether or not the span above that arrived."""
+    """The steps at which the app id began again, as after a delete or with no persister."""
+    highest_referenced_step: int = -1
+    """The highest sequence id of this app that a fork or a sub-application names, or -1."""
+    last_continuation_start: int = 0
+    """When the app's latest continuation began, even if the span that it continues is missing."""
 
     def __repr__(self) -> str:
         return f"<App {self.app_id!r}: {len(self.turns):,} turns, {len(self.steps):,} steps>"
 
     def is_superseded(self, step: Step) -> bool:
+        """Return whether the app id began again after `step`."""
         return bool(self.restarts) and step.order < self.restarts[-1].order
 
     @property
     def outcome(self) -> str:
-        """Why its last turn stopped."""
+        """The reason why the app's last turn stopped."""
         return str(self.turns[-1][names.STOP_REASON] or "unknown")
 
     @property
     def head(self) -> Step:
-        """The last step that took effect."""
+        """The last step that took effect.
+
+        Raises:
+            TraceError: The app has no step in the traces.
+        """
         if not self.steps:
             raise TraceError(f"App {self.app_id!r} has no traced step.")
         followed = {step.previous for step in self.steps}
-        return max(self.steps, key=lambda s: (not _lost_a_race(s), s not in followed, s.order))
+
+        def rank(step: Step) -> tuple[bool, bool, int]:
+            lost_a_race = step[names.ERROR_TYPE] == "CheckpointConflictError"
+            return not lost_a_race, step not in followed, step.order
+
+        return max(self.steps, key=rank)
 
     def line(self) -> list[Step]:
-        """The steps that led to the last one, through the ancestors of a fork."""
+        """Return the steps that led to `head` and then `head`. A fork's begin in its parent."""
         return self.head.line()
 
-    def complete_changes(self) -> None:
-        """Give each step that was cut the old values, and the edited texts, from its state."""
-        for last in reversed(self.steps):  # so that one pass serves a whole line
-            if last[names.TRUNCATED] and last._completed is None:
-                builder = StateBuilder()
-                for step in last.line():
-                    is_due = bool(step[names.TRUNCATED]) and step._completed is None
-                    done = builder.advance(step, complete=is_due)
-                    step._completed = done if is_due else step._completed
+    def _complete_patches(self) -> None:
+        """Rebuild the state, to give each truncated step its old values and its edited texts."""
+        for last in reversed(self.steps):  # From the end, so that one pass serves a whole line.
+            if not _needs_completing(last):
+                continue
+            builder = StateBuilder()
+            for step in last.line():
+                if _needs_completing(step):
+                    step._completed_patches = builder.advance(step, complete=True)
+                else:
+                    builder.advance(step)
 
     def gaps_at_end(self) -> Iterator[Gap]:
-        """Why the app may have steps after the last one in the traces."""
-        turn, app = self.turns[-1], StepRef(self.app_id)
-        if turn.span is None:
+        """Yield a gap if the app may have run more steps after its last one in the traces."""
+        last_turn, app = self.turns[-1], StepRef(self.app_id)
+        last_sequence_id = last_turn.steps[-1].sequence_id if last_turn.steps else None
+        referenced = self.highest_referenced_step
+        if last_turn.span is None:
             yield Gap(GapKind.RUN_SPAN_MISSING, app)
-        elif turn[names.LAST_SEQUENCE_ID] != (turn.steps[-1].sequence_id if turn.steps else None):
+        elif last_turn[names.LAST_SEQUENCE_ID] != last_sequence_id:
             yield Gap(GapKind.LAST_STEP_MISSING, app)
-        elif self.last_heard_of > max(other.span.end for other in self.turns if other.span):
+        elif self.last_continuation_start > max(turn.span.end for turn in self.turns if turn.span):
             yield Gap(GapKind.LAST_TURN_MISSING, app)
         elif (
-            not self.restarts
-            and all(step.sequence_id < self.reached for step in self.steps)
-            and self.reached >= 0
+            referenced >= 0
+            and not self.restarts
+            and all(step.sequence_id < referenced for step in self.steps)
         ):
-            yield Gap(GapKind.REACHED_STEP_MISSING, StepRef(self.app_id, self.reached))
+            yield Gap(GapKind.REACHED_STEP_MISSING, StepRef(self.app_id, referenced))
 
 
-def _lost_a_race(step: Step) -> bool:
-    return bool(step[names.ERROR_TYPE] == "CheckpointConflictError")
+def _needs_completing(step: Step) -> bool:
+    return bool(step[names.TRUNCATED]) and step._completed_patches is None
 
 
 def gaps_in(steps: Iterable[Step]) -> list[Gap]:

@@ -1,4 +1,10 @@
-"""Calls to models: which spans count as one, the steps that they are in, and their cost."""
+"""This module finds the calls to language models among spans, and works out what they cost.
+
+One call often has several spans, nested in each other: one from an agent framework, say, and one
+from the instrumentor of the model's SDK. The outer one is a wrapper, and must not count again.
+
+Prices come from the optional package `genai-prices`.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +19,13 @@ from typing import Any, NamedTuple
 from burr_otel.reading.otlp import AppKey, Span, SpanKey, Spans
 from burr_otel.reading.usage import Usage, usage_in
 
-MAX_NESTING = 200  # also ends a walk up spans that name each other as parents
+MAX_NESTING = 200
+"""The most levels that a walk goes up from a span. It also ends a walk round a cycle of parents."""
+
 INSTALL_PRICES = "Costs need the price list: pip install 'burr-otel[prices]'."
+
+Ancestry = list[SpanKey]
+"""A span's key, followed by the keys of its parent, its grandparent and so on."""
 
 
 class Call(NamedTuple):
@@ -23,11 +34,11 @@ class Call(NamedTuple):
     span: Span
     usage: Usage
     within: tuple[AppKey, ...] = ()
-    """The sub-applications between it and the step that has it."""
+    """The sub-applications between the call and the step that lists it, the innermost first."""
 
     def __repr__(self) -> str:
-        model, _, given, got, *_ = self.usage
-        return f"<Call of {model!r}: {given:,} tokens in, {got:,} out>"
+        tokens = f"{self.usage.input_tokens:,} tokens in, {self.usage.output_tokens:,} out"
+        return f"<Call of {self.usage.model!r}: {tokens}>"
 
     @property
     def seconds(self) -> float:
@@ -35,18 +46,19 @@ class Call(NamedTuple):
 
     @property
     def cost(self) -> float | None:
-        """In US dollars, at the prices of its day. None if they are not known."""
+        """The cost in US dollars at the prices of the call's day, or None if they are unknown."""
         return _cost(self.usage, self.span.start // 10**9)
 
 
 class Spending(NamedTuple):
-    """What some calls used."""
+    """The tokens and the money that some model calls used."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None
-    """Of those calls that have a price. None if none has."""
+    """The cost in US dollars of the calls that have a price, or None if none has one."""
     unpriced_tokens: int = 0
+    """The tokens of the calls that have no price."""
 
     @property
     def tokens(self) -> int:
@@ -54,97 +66,131 @@ class Spending(NamedTuple):
 
     @classmethod
     def of(cls, calls: Iterable[Call]) -> Spending:
-        return cls.total((*call.usage[2:4], call.cost) for call in calls)
+        """Return what `calls` used together."""
+        return cls.total(
+            (call.usage.input_tokens, call.usage.output_tokens, call.cost) for call in calls
+        )
 
     @classmethod
     def total(cls, calls: Iterable[tuple[int, int, float | None]]) -> Spending:
-        """From each call's input tokens, output tokens and cost."""
-        given, got, costs, unpriced = 0, 0, [], 0
+        """Add up calls that are each given as input tokens, output tokens and cost."""
+        total_input = total_output = unpriced_tokens = 0
+        costs = []
         for input_tokens, output_tokens, cost in calls:
-            given, got = given + input_tokens, got + output_tokens
+            total_input += input_tokens
+            total_output += output_tokens
             if cost is None:
-                unpriced += input_tokens + output_tokens
+                unpriced_tokens += input_tokens + output_tokens
             else:
                 costs.append(cost)
-        return cls(given, got, round(sum(sorted(costs)), 10) if costs else None, unpriced)
+        # The costs are sorted so that their sum does not depend on the order of the calls.
+        total_cost = round(sum(sorted(costs)), 10) if costs else None
+        return cls(total_input, total_output, total_cost, unpriced_tokens)
 
 
-def counted_calls(spans: Spans) -> Iterator[tuple[Call, list[SpanKey]]]:
-    """Each call once, with its span and those above it.
+def model_calls(spans: Spans) -> Iterator[tuple[Call, Ancestry]]:
+    """Yield each model call once, in order of time, with the ancestry of its span.
 
-    A span that only names a model counts if it is within no call and holds none.
+    A span with token counts is a call unless it is a wrapper. A span that only names a model is a
+    call if it is not within a call, and no span within it names a model or counts tokens.
     """
-    paths = {key: list(_upwards(spans, key)) for key in spans.calls}
-    with_tokens = {key for key in paths if spans.tokens.get(key)}
-    counted = with_tokens - _wrappers(spans, {key: paths[key] for key in with_tokens})
-    above_any = {above for path in paths.values() for above in path[1:]}
-    for key, path in sorted(paths.items(), key=lambda item: (spans.calls[item[0]].start, item[0])):
-        if key in counted or (key not in above_any and counted.isdisjoint(path)):
-            yield Call(spans.calls[key], _usage(spans, path)), path
+    ancestries = {key: _ancestry(spans, key) for key in spans.calls}
+    with_tokens = {key: ancestry for key, ancestry in ancestries.items() if spans.tokens.get(key)}
+    counted = with_tokens.keys() - _wrappers(spans, with_tokens)
+    enclosing = {ancestor for ancestry in ancestries.values() for ancestor in ancestry[1:]}
+    for key in sorted(ancestries, key=lambda key: (spans.calls[key].start, key)):
+        ancestry = ancestries[key]
+        if key in counted or (key not in enclosing and counted.isdisjoint(ancestry)):
+            yield Call(spans.calls[key], _usage(spans, ancestry)), ancestry
 
 
-def _wrappers(spans: Spans, paths: dict[SpanKey, list[SpanKey]]) -> set[SpanKey]:
-    """The spans whose tokens are those of calls within them, as against a call of their own.
+def _wrappers(spans: Spans, with_tokens: dict[SpanKey, Ancestry]) -> set[SpanKey]:
+    """Return the spans whose tokens are those of calls within them, and not of their own call.
 
-    One adds up the counts within it, or holds a call in the same step that may be to its model.
+    A span is a wrapper if its count is the sum of the counts within it, or if it holds a call in
+    the same step that may be to the same model.
     """
-    found: set[SpanKey] = set()
-    sums: Counter[SpanKey] = Counter()
-    for key, path in paths.items():
-        if (depth := next((n for n, k in enumerate(path) if n and k in paths), None)) is not None:
-            outer = path[depth]
-            sums[outer] += spans.tokens[key]
-            models = (usage_in(spans.calls[one].attributes).model or "" for one in (key, outer))
-            shorter, longer = sorted((name.rpartition("/")[2] for name in models), key=len)
-            if shorter in longer and not any(between in spans.steps for between in path[:depth]):
-                found.add(outer)
-    return found | {key for key, tokens in sums.items() if tokens == spans.tokens[key]}
+    wrappers: set[SpanKey] = set()
+    tokens_within: Counter[SpanKey] = Counter()
+    for key, ancestry in with_tokens.items():
+        outer = next((ancestor for ancestor in ancestry[1:] if ancestor in with_tokens), None)
+        if outer is None:
+            continue
+        tokens_within[outer] += spans.tokens[key]
+        below_outer = ancestry[: ancestry.index(outer)]
+        is_same_step = not any(between in spans.steps for between in below_outer)
+        if is_same_step and _may_be_same_model(spans.calls[key], spans.calls[outer]):
+            wrappers.add(outer)
+    return wrappers | {key for key, tokens in tokens_within.items() if tokens == spans.tokens[key]}
 
 
-def _usage(spans: Spans, path: list[SpanKey]) -> Usage:
-    """If the span does not name its model, a wrapper in the same step may."""
-    own = usage_in(spans.calls[path[0]].attributes)
-    for key in path[1:] if own.model is None and path[0] not in spans.steps else ():
-        if key in spans.calls and (outer := usage_in(spans.calls[key].attributes)).model:
-            return own._replace(model=outer.model, provider=own.provider or outer.provider)
+def _may_be_same_model(inner: Span, outer: Span) -> bool:
+    """Return whether one span's model name contains the other's, or either names no model.
+
+    So `openai/gpt-4o` matches `gpt-4o-2024-08-06`.
+    """
+    models = [usage_in(span.attributes).model or "" for span in (inner, outer)]
+    shorter, longer = sorted((model.rpartition("/")[2] for model in models), key=len)
+    return shorter in longer
+
+
+def _usage(spans: Spans, ancestry: Ancestry) -> Usage:
+    """Return a call's usage. If its span names no model, a wrapper in the same step may do so."""
+    call_key = ancestry[0]
+    usage = usage_in(spans.calls[call_key].attributes)
+    if usage.model is not None or call_key in spans.steps:
+        return usage
+    for key in ancestry[1:]:
+        if key in spans.calls:
+            outer = usage_in(spans.calls[key].attributes)
+            if outer.model:
+                return usage._replace(model=outer.model, provider=usage.provider or outer.provider)
         if key in spans.steps:
             break
-    return own
+    return usage
 
 
-def _upwards(spans: Spans, key: SpanKey) -> Iterator[SpanKey]:
-    seen: set[SpanKey] = set()
-    while key not in seen and len(seen) < MAX_NESTING:
-        seen.add(key)
-        yield key
-        ours = spans.steps.get(key) or spans.runs.get(key)
-        key = ours.parent if ours else spans.parents.get(key, key)
+def _ancestry(spans: Spans, key: SpanKey) -> Ancestry:
+    ancestry: dict[SpanKey, None] = {}
+    while key not in ancestry and len(ancestry) < MAX_NESTING:
+        ancestry[key] = None
+        step_or_run = spans.steps.get(key) or spans.runs.get(key)
+        # A span whose parent is unknown keeps its key, which ends the loop.
+        key = step_or_run.parent if step_or_run else spans.parents.get(key, key)
+    return list(ancestry)
 
 
 @functools.cache
 def prices_version() -> str | None:
-    """That of the price list, if it is installed."""
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+    """Return the version of the price list, or None if it is not installed."""
+    try:
         return importlib.metadata.version("genai-prices")
-    return None
+    except importlib.metadata.PackageNotFoundError:
+        return None
 
 
 @functools.lru_cache(maxsize=4096)
-def _cost(usage: Usage, second: int) -> float | None:
-    if usage.model is None or prices_version() is None or not any(usage[2:4]):
+def _cost(usage: Usage, unix_time: int) -> float | None:
+    has_tokens = usage.input_tokens or usage.output_tokens
+    if usage.model is None or not has_tokens or prices_version() is None:
         return None
-    import genai_prices  # slow to import
+    import genai_prices  # It is imported only here, because that is slow.
 
-    counts: dict[str, Any] = {name: n for name, n in list(usage._asdict().items())[2:] if n}
-    when = datetime.fromtimestamp(second, timezone.utc)
-    provider, _, model = usage.model.partition("/")  # as routers spell it: openai/gpt-4o
-    for names in ((usage.model, usage.provider), (model, provider), (usage.model, None)):
-        with contextlib.suppress(LookupError, ValueError):  # unknown, or counts that do not add up
+    counts: dict[str, Any] = {
+        name: count for name, count in usage._asdict().items() if name.endswith("_tokens") and count
+    }
+    called_at = datetime.fromtimestamp(unix_time, timezone.utc)
+    # A router puts the provider before the model's name, as in `openai/gpt-4o`.
+    prefix, _, bare_model = usage.model.partition("/")
+    spellings = (usage.model, usage.provider), (bare_model, prefix), (usage.model, None)
+    for model, provider in spellings:
+        # LookupError means an unknown model, and ValueError means counts that do not add up.
+        with contextlib.suppress(LookupError, ValueError):
             price = genai_prices.calc_price(
                 genai_prices.Usage(**counts),
-                names[0],
-                provider_id=names[1],
-                genai_request_timestamp=when,
+                model,
+                provider_id=provider,
+                genai_request_timestamp=called_at,
             )
             return float(price.total_price)
     return None

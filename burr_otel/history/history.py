@@ -1,13 +1,19 @@
-"""Arranges spans as apps, turns and steps, and joins each step to the one before."""
+"""This module arranges spans as apps, turns and steps, and links each step to the one before it.
+
+Within a turn, a step follows the step with the previous sequence id. A step that resumes, retries
+or forks an app names its origin instead: the step whose state it starts from, which may be in
+another trace. If the step that it follows is not among the spans, the step gets a `gap_before`.
+"""
 
 from __future__ import annotations
 
 import bisect
+from collections import deque
 from typing import Any
 
 from burr_otel import names
 from burr_otel.history.apps import App, Branch, Step, Turn
-from burr_otel.history.calls import MAX_NESTING, Call, counted_calls
+from burr_otel.history.calls import MAX_NESTING, Call, model_calls
 from burr_otel.history.gaps import Gap, GapKind, StepRef
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.reading.errors import TraceError
@@ -15,215 +21,283 @@ from burr_otel.reading.otlp import AppKey, Span, SpanKey, Spans
 
 
 class History:
-    """The apps in some spans, with each step tied to the one that it starts from."""
+    """The apps in some spans, with each step linked to the one that it starts from.
+
+    Attributes:
+        apps: The apps, by partition key and app id.
+        spans: The spans that the history was built from.
+        gaps: The reasons why spans may be missing, as messages.
+        warnings: Other problems that came up while the spans were read, as messages.
+    """
 
     def __init__(self, spans: Spans) -> None:
-        self.spans, self.gaps, self.warnings = spans, spans.gaps, spans.warnings
+        self.spans = spans
+        self.gaps = spans.gaps
+        self.warnings = spans.warnings
         self.apps: dict[AppKey, App] = {}
         self._steps: dict[SpanKey, Step] = {}
-        turns: dict[SpanKey, Turn] = {}
-        for span in sorted(spans.runs.values(), key=_by_time):
-            app = self._app_of(span)
-            turns[span.key] = Turn(span.key[0], span, pieces=spans.continued.get(span.key))
-            app.turns.append(turns[span.key])
-            _note_parents(app, span.attributes)
-        for span in sorted(spans.steps.values(), key=_by_time):
-            app, found = self._app_of(span), span.attributes
-            if span.parent not in turns:
-                app.turns.append(turns.setdefault(span.parent, Turn(span.key[0])))
-            step = self._steps[span.key] = Step(
-                app, span, found[names.SEQUENCE_ID], str(found[names.ACTION])
-            )
-            step.pieces = spans.continued.get(span.key)
-            turns[span.parent].steps.append(step)
-            app.steps.append(step)
-            if found.get(names.ORIGIN_KIND) == "fork" and app.forked_from is None:
-                app.forked_from = Branch(
-                    app.partition_key,
-                    found[names.ORIGIN_APP_ID],
-                    found.get(names.ORIGIN_SEQUENCE_ID),
-                )
-        self._numbered: dict[App, list[Step]] = {}
+        self._steps_by_sequence_id: dict[App, list[Step]] = {}
+
+        self._add_steps(self._add_turns())
         for app in self.apps.values():
-            self._allow_for_clocks(app)
+            self._put_in_order(app)
             self._find_restarts(app)
-            for source in (app.forked_from, app.spawned_by):
-                if source and (other := self.apps.get((source.partition_key, source.app_id))):
-                    other.reached = max(other.reached, source.sequence_id or 0)
         for app in self.apps.values():
             for turn in app.turns:
-                for before, step in zip([None, *turn.steps], turn.steps, strict=False):
-                    self._join(step, before)
-        for pieces in (one for found in spans.continued.values() for one in found.values()):
-            if (owner := self.apps.get(pieces.app)) is not None:
-                owner.last_heard_of = max(owner.last_heard_of, pieces.start)
-        self._adopt_children(spans)
-        self._share_out_calls(spans)
+                for earlier, step in zip([None, *turn.steps], turn.steps, strict=False):
+                    self._link(step, earlier)
+        self._note_signs_of_later_steps()
+        self._attach_children()
+        self._attach_calls()
 
     def __repr__(self) -> str:
         return f"<History: {len(self.apps):,} apps, {len(self._steps):,} steps>"
 
     def apps_named(self, app_id: str, partition_key: str | None = None) -> list[App]:
-        """The apps with this id, in that partition or in any."""
-        spellings = app_id, clip(app_id, MAX_LABEL_BYTES)
+        """Return the apps with this id, in the given partition or else in any."""
+        spellings = app_id, clip(app_id, MAX_LABEL_BYTES)  # Spans truncate a very long id.
         return [
             app
-            for key, app in self.apps.items()
-            if key[1] in spellings and partition_key in (None, key[0])
+            for app in self.apps.values()
+            if app.app_id in spellings and partition_key in (None, app.partition_key)
         ]
 
     def app(self, app_id: str, partition_key: str | None = None) -> App:
-        """The app with this id. Raises TraceError if there is none, or if there are several."""
-        if not (found := self.apps_named(app_id, partition_key)):
+        """Return the one app with this id.
+
+        Args:
+            app_id: The app's id.
+            partition_key: The app's partition. It is needed only if several have that id.
+
+        Raises:
+            TraceError: There is no such app, or there are several.
+        """
+        apps = self.apps_named(app_id, partition_key)
+        if not apps:
             where = "" if partition_key is None else f" in partition {partition_key!r}"
             hint = self.gaps[0] if self.gaps else "`burr-otel runs` lists those that are there."
             raise TraceError(f"The traces have no app {app_id!r}{where}. {hint}")
-        if len(found) > 1:
-            keys = ", ".join(repr(app.partition_key) for app in found)
+        if len(apps) > 1:
+            keys = ", ".join(repr(app.partition_key) for app in apps)
             raise TraceError(
                 f"App {app_id!r} is in the partitions {keys}. Choose with --partition."
             )
-        return found[0]
+        return apps[0]
 
     def parent_of(self, app: App) -> App | None:
-        """The app that this one was forked from, if it is in the traces."""
-        source = app.forked_from
-        return None if source is None else self.apps.get((source.partition_key, source.app_id))
+        """Return the app that `app` was forked from, if it is a fork and that is in the traces."""
+        return self._app_at(app.forked_from)
 
-    def _app_of(self, span: Span) -> App:
-        found = span.attributes
-        key = str(found.get(names.PARTITION_KEY, "")), str(found[names.APP_ID])
+    def _app_at(self, branch: Branch | None) -> App | None:
+        if branch is None:
+            return None
+        return self.apps.get((branch.partition_key, branch.app_id))
+
+    def _get_or_add_app(self, span: Span) -> App:
+        attributes = span.attributes
+        app_id = str(attributes[names.APP_ID])
+        key = str(attributes.get(names.PARTITION_KEY, "")), app_id
         if key not in self.apps:
-            self.apps[key] = App(*key, found.get(names.LINEAGE_ROOT, key[1]))
+            self.apps[key] = App(*key, root=attributes.get(names.LINEAGE_ROOT, app_id))
         return self.apps[key]
 
-    def _find_restarts(self, app: App) -> None:
-        """A number that is used again, by a step that builds on no traced step of this app."""
-        highest = -1
-        for step in app.steps:
-            if step[names.FIRST_STEP] or step[names.ORIGIN_KIND] == "fork":
-                is_restart = highest >= 0
-            else:
-                is_restart = (
-                    bool(step[names.ORIGIN_KIND])
-                    and self._origin(step) is None
-                    and step.sequence_id <= highest + 1
+    def _add_turns(self) -> dict[SpanKey, Turn]:
+        """Add a turn to its app for each run span, and return the turns by the keys of those."""
+        turns: dict[SpanKey, Turn] = {}
+        for span in sorted(self.spans.runs.values(), key=_by_time):
+            app = self._get_or_add_app(span)
+            turn = Turn(trace_id=span.key[0], span=span, pieces=self.spans.continued.get(span.key))
+            turns[span.key] = turn
+            app.turns.append(turn)
+            _note_parents(app, span.attributes)
+        return turns
+
+    def _add_steps(self, turns: dict[SpanKey, Turn]) -> None:
+        for span in sorted(self.spans.steps.values(), key=_by_time):
+            app, attributes = self._get_or_add_app(span), span.attributes
+            if span.parent not in turns:  # The run span is missing.
+                turns[span.parent] = Turn(trace_id=span.key[0])
+                app.turns.append(turns[span.parent])
+            step = Step(app, span, attributes[names.SEQUENCE_ID], str(attributes[names.ACTION]))
+            step.pieces = self.spans.continued.get(span.key)
+            self._steps[span.key] = step
+            turns[span.parent].steps.append(step)
+            app.steps.append(step)
+            if attributes.get(names.ORIGIN_KIND) == "fork" and app.forked_from is None:
+                app.forked_from = Branch(
+                    app.partition_key,
+                    attributes[names.ORIGIN_APP_ID],
+                    attributes.get(names.ORIGIN_SEQUENCE_ID),
                 )
-            if step.status != "unsaved":
-                if is_restart:
-                    app.restarts.append(step)
-                highest = step.sequence_id if is_restart else max(highest, step.sequence_id)
 
-    def _join(self, step: Step, before: Step | None) -> None:
-        kind, owner = step[names.ORIGIN_KIND], step.app.app_id
-        if kind is None:
-            if step[names.FIRST_STEP]:
-                return
-            if before is not None and before.sequence_id == step.sequence_id - 1:
-                step.previous = before
-                return
-            wanted, is_lost = step.sequence_id - 1, True
-        else:
+    def _origin(self, step: Step) -> Step | None:
+        """Return the step that `step` names as its origin, if that is in the traces."""
+        return self._steps.get((step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID]))
+
+    def _put_in_order(self, app: App) -> None:
+        """Sort the app's turns and steps by time, allowing for workers whose clocks disagree.
+
+        A turn ran after its origin, whatever the clocks say. If it seems to start earlier, its
+        steps get a `clock_lag` that moves them just past the origin.
+        """
+        turn_of = {step: turn for turn in app.turns for step in turn.steps}
+        followers: dict[Turn, list[tuple[Turn, Step]]] = {}
+        ready: deque[Turn] = deque()  # The turns whose own lag is settled.
+        for turn in app.turns:
+            turn.steps.sort(key=_sequence_id)
+            origin = self._origin(turn.steps[0]) if turn.steps else None
+            if origin is not None and origin in turn_of:
+                followers.setdefault(turn_of[origin], []).append((turn, origin))
+            else:
+                ready.append(turn)
+        while ready:
+            for turn, origin in followers.pop(ready.popleft(), ()):
+                lag = max(origin.order + 1 - turn.steps[0].span.start, 0)
+                for step in turn.steps:
+                    step.clock_lag = lag
+                ready.append(turn)
+        app.steps.sort(key=lambda step: step.order)
+        app.turns.sort(key=lambda turn: turn.steps[0].order if turn.steps else turn.start)
+
+    def _find_restarts(self, app: App) -> None:
+        """Note the steps at which the app id began again, as after its checkpoints were deleted.
+
+        Such a step uses a sequence id again, and builds on no traced step of this app.
+        """
+        highest_sequence_id = -1
+        for step in app.steps:
+            if step.status == "unsaved":
+                continue
+            if step[names.FIRST_STEP] or step[names.ORIGIN_KIND] == "fork":
+                is_restart = highest_sequence_id >= 0
+            else:
+                has_unknown_origin = bool(step[names.ORIGIN_KIND]) and self._origin(step) is None
+                is_restart = has_unknown_origin and step.sequence_id <= highest_sequence_id + 1
+            if is_restart:
+                app.restarts.append(step)
+                highest_sequence_id = step.sequence_id
+            else:
+                highest_sequence_id = max(highest_sequence_id, step.sequence_id)
+
+    def _link(self, step: Step, earlier_in_turn: Step | None) -> None:
+        """Set `step.previous`, and `step.gap_before` if the step that it follows is missing."""
+        if step[names.ORIGIN_KIND] is not None:
             step.previous = self._origin(step)
-            if step.previous is not None:
-                return
-            wanted, owner = step[names.ORIGIN_SEQUENCE_ID] or 0, step[names.ORIGIN_APP_ID]
-            is_lost = bool(step[names.ORIGIN_SPAN_ID])
-        app = step.app if owner == step.app.app_id else self.parent_of(step.app)
-        if app is not None and not app.restarts:  # or the steps found may be of an earlier life
-            step.previous = self._nearest(app, min(wanted, step.sequence_id) - 1)
-        first = step.previous.sequence_id + 1 if step.previous else wanted
-        step.gap_before = _missing_steps(owner, first, wanted, is_lost)
+            if step.previous is None:
+                self._link_across_gap(
+                    step,
+                    step[names.ORIGIN_APP_ID],
+                    step[names.ORIGIN_SEQUENCE_ID] or 0,
+                    was_traced=bool(step[names.ORIGIN_SPAN_ID]),
+                )
+        elif step[names.FIRST_STEP]:
+            return
+        elif earlier_in_turn is not None and earlier_in_turn.sequence_id == step.sequence_id - 1:
+            step.previous = earlier_in_turn
+        else:
+            self._link_across_gap(step, step.app.app_id, step.sequence_id - 1, was_traced=True)
 
-    def _nearest(self, app: App | None, sequence_id: int) -> Step | None:
-        """The last step at or before this number, in the app or its ancestors."""
+    def _link_across_gap(
+        self, step: Step, app_id: str, last_missing: int, was_traced: bool
+    ) -> None:
+        """Link `step` to the nearest step before the missing step `last_missing` of `app_id`."""
+        app = step.app if app_id == step.app.app_id else self.parent_of(step.app)
+        # If the app id began again, an earlier step may belong to its previous use.
+        if app is not None and not app.restarts:
+            step.previous = self._last_step_up_to(app, min(last_missing, step.sequence_id) - 1)
+        first_missing = step.previous.sequence_id + 1 if step.previous else last_missing
+        step.gap_before = _missing_steps(app_id, first_missing, last_missing, was_traced)
+
+    def _last_step_up_to(self, app: App | None, sequence_id: int) -> Step | None:
+        """Return the last step at or before `sequence_id`, in `app` or else in its ancestors."""
         seen = set()
         while app is not None and app not in seen:
             seen.add(app)
-            if app not in self._numbered:
-                self._numbered[app] = sorted(app.steps, key=_number)
-            if position := bisect.bisect_right(self._numbered[app], sequence_id, key=_number):
-                return self._numbered[app][position - 1]
+            if app not in self._steps_by_sequence_id:
+                self._steps_by_sequence_id[app] = sorted(app.steps, key=_sequence_id)
+            steps = self._steps_by_sequence_id[app]
+            position = bisect.bisect_right(steps, sequence_id, key=_sequence_id)
+            if position > 0:
+                return steps[position - 1]
             if app.forked_from is not None and app.forked_from.sequence_id is not None:
                 sequence_id = min(sequence_id, app.forked_from.sequence_id)
             app = self.parent_of(app)
         return None
 
-    def _enclosing_step(self, spans: Spans, key: SpanKey) -> Step | None:
-        for _ in range(MAX_NESTING):
-            if key in self._steps or key not in spans.parents:
-                break
-            key = spans.parents[key]
-        return self._steps.get(key)
+    def _note_signs_of_later_steps(self) -> None:
+        """Note how far each app got according to other spans, for `App.gaps_at_end`."""
+        for app in self.apps.values():
+            for branch in filter(None, (app.forked_from, app.spawned_by)):
+                if parent := self._app_at(branch):
+                    parent.highest_referenced_step = max(
+                        parent.highest_referenced_step, branch.sequence_id or 0
+                    )
+        for pieces_by_attribute in self.spans.continued.values():
+            for pieces in pieces_by_attribute.values():
+                if owner := self.apps.get(pieces.app):
+                    owner.last_continuation_start = max(owner.last_continuation_start, pieces.start)
 
-    def _adopt_children(self, spans: Spans) -> None:
-        adopted: dict[Step, dict[App, None]] = {}
+    def _attach_children(self) -> None:
+        """Give each step the sub-applications that ran within it."""
+        children: dict[Step, dict[App, None]] = {}
         for app in self.apps.values():
             for turn in app.turns:
-                if turn.span and (step := self._enclosing_step(spans, turn.span.parent)):
-                    adopted.setdefault(step, {})[app] = None
+                if turn.span and (step := self._enclosing_step(turn.span.parent)):
+                    children.setdefault(step, {})[app] = None
                     turn.within = step
-        for step, apps in adopted.items():
+        for step, apps in children.items():
             step.children = tuple(apps)
 
-    def _allow_for_clocks(self, app: App) -> None:
-        """A link proves which of two turns came first, whatever their workers' clocks say."""
-        turn_of = {step: turn for turn in app.turns for step in turn.steps}
-        following: dict[Turn | None, list[tuple[Turn, Step | None]]] = {}
-        for turn in app.turns:
-            turn.steps.sort(key=_number)
-            origin = self._origin(turn.steps[0]) if turn.steps else None
-            source = turn_of.get(origin) if origin else None
-            following.setdefault(source, []).append((turn, origin if source else None))
-        for turn, origin in (queue := following.pop(None, [])):
-            lag = max(origin.order + 1 - turn.steps[0].span.start, 0) if origin else 0
-            for step in turn.steps:
-                step.lag = lag
-            queue += following.pop(turn, ())
-        app.steps.sort(key=lambda step: step.order)
-        app.turns.sort(key=lambda turn: turn.steps[0].order if turn.steps else turn.start)
+    def _enclosing_step(self, key: SpanKey) -> Step | None:
+        """Return the step whose span is `key` or is the nearest one above it."""
+        parents = self.spans.parents
+        for _ in range(MAX_NESTING):
+            if key in self._steps or key not in parents:
+                break
+            key = parents[key]
+        return self._steps.get(key)
 
-    def _origin(self, step: Step) -> Step | None:
-        return self._steps.get((step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID]))
-
-    def _share_out_calls(self, spans: Spans) -> None:
-        """A call belongs to its step, and to each step that this one runs within."""
-        calls: dict[Step, list[Call]] = {}
-        for call, path in counted_calls(spans):
-            for step in filter(None, map(self._steps.get, path)):
-                calls.setdefault(step, []).append(call)
-                call = call._replace(
-                    within=(*call.within, (step.app.partition_key, step.app.app_id))
-                )
-        for step, own in calls.items():
-            step.calls = tuple(own)
+    def _attach_calls(self) -> None:
+        """Give each model call to its own step, and to every step that this one runs within."""
+        calls_by_step: dict[Step, list[Call]] = {}
+        for call, ancestry in model_calls(self.spans):
+            for step in filter(None, map(self._steps.get, ancestry)):
+                calls_by_step.setdefault(step, []).append(call)
+                # For the next step out, the call is within this step's app too.
+                app_key = step.app.partition_key, step.app.app_id
+                call = call._replace(within=(*call.within, app_key))
+        for step, calls in calls_by_step.items():
+            step.calls = tuple(calls)
             step.tokens = step.input_tokens + step.output_tokens
 
 
-def _missing_steps(app_id: str, first: int, last: int, is_lost: bool) -> Gap:
-    """Return the gap for a range of steps. `is_lost` says that they had spans, which are gone."""
+def _missing_steps(app_id: str, first: int, last: int, was_traced: bool) -> Gap:
+    """Return the gap for a range of steps. `was_traced` says that they had spans, now lost."""
     last_step = StepRef(app_id, last)
     if first < last:
-        kind = GapKind.STEPS_MISSING if is_lost else GapKind.STEPS_NOT_TRACED
+        kind = GapKind.STEPS_MISSING if was_traced else GapKind.STEPS_NOT_TRACED
         return Gap(kind, last_step, first_sequence_id=first)
-    return Gap(GapKind.STEP_MISSING if is_lost else GapKind.STEP_NOT_TRACED, last_step)
+    return Gap(GapKind.STEP_MISSING if was_traced else GapKind.STEP_NOT_TRACED, last_step)
 
 
 def _by_time(span: Span) -> tuple[int, SpanKey]:
     return span.start, span.key
 
 
-def _number(step: Step) -> int:
+def _sequence_id(step: Step) -> int:
     return step.sequence_id
 
 
-def _note_parents(app: App, found: dict[str, Any]) -> None:
-    if names.FORK_APP_ID in found:
-        partition_key = found.get(names.FORK_PARTITION_KEY, "")
+def _note_parents(app: App, run_attributes: dict[str, Any]) -> None:
+    if names.FORK_APP_ID in run_attributes:
         app.forked_from = Branch(
-            partition_key, found[names.FORK_APP_ID], found.get(names.FORK_SEQUENCE_ID)
+            run_attributes.get(names.FORK_PARTITION_KEY, ""),
+            run_attributes[names.FORK_APP_ID],
+            run_attributes.get(names.FORK_SEQUENCE_ID),
         )
-    if names.SPAWN_APP_ID in found:
+    if names.SPAWN_APP_ID in run_attributes:
         app.spawned_by = Branch(
-            app.partition_key, found[names.SPAWN_APP_ID], found.get(names.SPAWN_SEQUENCE_ID)
+            app.partition_key,
+            run_attributes[names.SPAWN_APP_ID],
+            run_attributes.get(names.SPAWN_SEQUENCE_ID),
         )

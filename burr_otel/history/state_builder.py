@@ -1,4 +1,11 @@
-"""Rebuilds states from patches, keeping track of each place that the spans do not give exactly."""
+"""This module rebuilds an app's state by applying the patches of one step after another.
+
+Each step has two patches, which are lists of JSON Patch operations: the edits made just before the
+step, and the diff made by its action. A patch may be truncated, redacted or missing, so the builder
+also keeps a `Gap` for each place in the state that it does not know exactly.
+
+A place is given as a `Path`: the keys and list indexes that lead to it from the top of the state.
+"""
 
 from __future__ import annotations
 
@@ -9,23 +16,26 @@ from typing import Any, NamedTuple, Protocol
 
 from burr_core.state.copies import own_copy
 from burr_otel import names
+from burr_otel.history.attributes import texts
 from burr_otel.history.gaps import Cause, Gap, GapKind, StepRef
 from burr_otel.history.patches import (
     UNKNOWN_EDIT,
     Operation,
-    Path,
     Recorded,
     flaws,
-    inexact_step,
+    inexact_key_depth,
     is_exact,
-    texts,
 )
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.splices import apply_splices
 from burr_otel.notation.text import checksum, pointer_keys, pointer_step
+from burr_otel.notation.trees import Path
 
 ABSENT: Any = object()
-"""What `StateBuilder.value_at` gives where the state has nothing."""
+"""What `StateBuilder.value_at` returns where the state has nothing."""
+
+_INDEX_SHIFTS = {"add": 1, "remove": -1}
+"""How far an operation on a list item moves the items after it."""
 
 
 class RecordedStep(Protocol):
@@ -50,7 +60,7 @@ class KnownState(NamedTuple):
 
     values: dict[str, Any]
     gaps: Mapping[str, Mapping[Path, Gap]]
-    """By top-level key, the gap at each place that is not exact."""
+    """The gap at each place that is not exact, grouped by top-level key."""
     lacks_keys: Gap | None
     """Why keys may be missing altogether."""
     types: Mapping[str, str] = {}
@@ -78,7 +88,8 @@ class KnownState(NamedTuple):
 class StateBuilder:
     """A state that is rebuilt by applying the patches of one step after another.
 
-    A key whose value is unknown is left out. One with a truncated or hidden part keeps its marker.
+    A key whose value is unknown is left out. A value with a truncated or redacted part keeps the
+    marker that stands for that part.
 
     A gap belongs to one place. It moves with that place in a list, and ends when the place is
     replaced or removed.
@@ -89,6 +100,7 @@ class StateBuilder:
         self.lacks_keys: Gap | None = None
         """Why keys may be missing altogether."""
         self._gaps: dict[Any, dict[Path, Gap]] = {}
+        """The gap at each place that is not exact, grouped by top-level key."""
 
     @property
     def inexact_keys(self) -> set[str]:
@@ -102,67 +114,74 @@ class StateBuilder:
         return list(dict.fromkeys(filter(None, (self.lacks_keys, *gaps))))
 
     def advance(self, step: RecordedStep, complete: bool = False) -> list[list[Operation] | None]:
-        """Apply the step's edits and its diff.
+        """Apply the step's edits and its diff, and return the two. An unreadable one is None.
 
-        With `complete` it returns them, with the whole values that the state before supplies.
+        Args:
+            step: The next step.
+            complete: Whether to return copies of the operations, each with the whole `old` value
+                from the state. A span has at most a preview of a long old value.
         """
         return list(self.stages(step, complete))
 
     def stages(
         self, step: RecordedStep, complete: bool = False
     ) -> Iterator[list[Operation] | None]:
-        """As `advance`, with a stop after the edits, at the state that the action got."""
+        """Apply and yield the step's edits, and then its diff. The arguments are as in `advance`.
+
+        Between the two, the state is the one that the action got.
+        """
         if step.gap_before:
-            self._forget(step.gap_before)
+            self._forget_state(step.gap_before)
         patches = self._patches(step)
-        cause = step.why_changes_are_missing(patches)
-        done = (
-            patch.operations
-            and [self._apply(op, step, patch.loss, complete) for op in patch.operations]
-            for patch in patches
-        )
-        edits = next(done)
-        if cause and edits != []:
-            self._forget(Gap(GapKind.CHANGES_MISSING, step.ref, cause=cause))
+        missing_cause = step.why_changes_are_missing(patches)
+
+        edits = self._apply_patch(patches[0], step, complete)
+        # The span does not say which keys were edited, so a missing edit may concern any of them.
+        may_lack_edits = missing_cause is not None and edits != []
+        if may_lack_edits:
+            self._forget_state(Gap(GapKind.CHANGES_MISSING, step.ref, cause=missing_cause))
         yield edits
-        diff = next(done)
-        if cause:
-            if edits or edits is None or diff is None or step[names.OMITTED_KEYS]:
-                self._forget(Gap(GapKind.CHANGES_MISSING, step.ref, cause=cause))
-            else:
+
+        diff = self._apply_patch(patches[1], step, complete)
+        if missing_cause is not None:
+            if may_lack_edits or diff is None or step[names.OMITTED_KEYS]:
+                self._forget_state(Gap(GapKind.CHANGES_MISSING, step.ref, cause=missing_cause))
+            else:  # The span lists every key that the action changed, so the others stay known.
+                gap = Gap(GapKind.KEY_CHANGES_MISSING, step.ref, cause=missing_cause)
                 for key in texts(step[names.CHANGED]):
-                    self._leave_out(key, Gap(GapKind.KEY_CHANGES_MISSING, step.ref, cause=cause))
+                    self._leave_out(key, gap)
         yield diff
 
     def branched(self) -> StateBuilder:
-        """A copy that can go its own way."""
+        """Return a copy of this builder that can be advanced independently."""
         other = copy.copy(self)
         other.state = own_copy(self.state)
         other._gaps = {key: places.copy() for key, places in self._gaps.items()}
         return other
 
     def known(self) -> KnownState:
-        """The state and its gaps, not copied."""
+        """Return the state with its gaps. Neither is copied."""
         return KnownState(self.state, self._gaps, self.lacks_keys)
 
     def value_at(self, keys: list[str]) -> Any:
-        """The value that these keys lead to, or `ABSENT`."""
-        return _item(*self._locate(keys)) if keys else self.state
+        """Return the value that the keys of a JSON pointer lead to, or `ABSENT`."""
+        if not keys:
+            return self.state
+        container, path = self._locate(keys)
+        return _item(container, path)
 
     def gaps_at(self, keys: list[str]) -> list[Gap]:
-        """Why the value that these keys lead to is not exact."""
+        """Return the gaps at, above and below the place that the keys of a JSON pointer lead to."""
         if self.lacks_keys and keys[0] not in self.state:
             return [self.lacks_keys]
-        return [
-            gap
-            for place, gap in self._gaps.get(keys[0], {}).items()
-            if list(map(str, place[: len(keys)])) == keys[: len(place)]
-        ]
+        places = self._gaps.get(keys[0], {})
+        return [gap for place, gap in places.items() if _overlap(_as_keys(place), keys)]
 
     def _patches(self, step: RecordedStep) -> tuple[Recorded, Recorded]:
+        """Return the edits and the diff to apply. A subclass may add notes to the operations."""
         return step.recorded()
 
-    def _forget(self, gap: Gap) -> None:
+    def _forget_state(self, gap: Gap) -> None:
         self.state, self._gaps = {}, {}
         self.lacks_keys = Gap(GapKind.EARLIER_KEYS_UNKNOWN, inner=gap)
 
@@ -170,130 +189,188 @@ class StateBuilder:
         self.state.pop(key, None)
         self._gaps[key] = {(key,): gap._replace(pointer=pointer_step(key))}
 
+    def _apply_patch(
+        self, patch: Recorded, step: RecordedStep, complete: bool
+    ) -> list[Operation] | None:
+        if patch.operations is None:
+            return None
+        return [
+            self._apply(operation, step, patch.loss, complete) for operation in patch.operations
+        ]
+
     def _apply(
         self, operation: Operation, step: RecordedStep, loss: Cause | None, complete: bool
     ) -> Operation:
+        """Apply one operation, and return it. With `complete`, return a completed copy."""
         keys = pointer_keys(operation["path"])
-        holder, path = self._locate(keys)
-        old = ABSENT if operation["op"] == "add" else _item(holder, path)
-        if is_spliced := "splices" in operation:
-            _splice(operation, old)
-        shown = copy.deepcopy(operation) if complete else operation
-        if complete and old is not ABSENT and ("old" not in shown or self._is_known(path)):
-            shown["old"] = old
+        container, path = self._locate(keys)
+        old = ABSENT if operation["op"] == "add" else _item(container, path)
+
+        can_apply = True
+        if "splices" in operation:
+            _resolve_splices(operation, old)
+            if operation["value"] == UNKNOWN_EDIT:
+                can_apply = self._is_untruncated_text(old, path)
+        result = self._completed(operation, old, path) if complete else operation
+
         if not keys:
-            whole = operation.get("value")
-            self.state, self._gaps = whole if isinstance(whole, dict) else {}, {}
-            self.lacks_keys = None
-            self._note_change((), operation, False)
-        elif is_spliced and operation["value"] == UNKNOWN_EDIT and not self._has_text(old, path):
-            self._note_unapplied(keys, step)
-            return shown
-        elif _change(holder, path, operation):
-            self._note_change(path, operation, type(holder) is list)
+            self._replace_state(operation)
+        elif can_apply and _change(container, path, operation):
+            self._note_change(path, operation, type(container) is list)
         else:
             self._note_unapplied(keys, step)
-            return shown
+            return result
         if not is_exact(operation):
             self._note_flaws(operation, path, step, loss)
-        return shown
+        return result
+
+    def _completed(self, operation: Operation, old: Any, path: Path) -> Operation:
+        """Return a copy of `operation` with `old` as its old value, unless its own is better."""
+        completed = copy.deepcopy(operation)
+        if old is not ABSENT and ("old" not in completed or self._is_exact_at(path)):
+            completed["old"] = old
+        return completed
+
+    def _replace_state(self, operation: Operation) -> None:
+        value = operation.get("value")
+        self.state = value if isinstance(value, dict) else {}
+        self._gaps, self.lacks_keys = {}, None
+        self._note_change((), operation, False)
 
     def _locate(self, keys: list[str]) -> tuple[Any, Path]:
-        """The container that holds a place, or None, and the place with numbers for indexes."""
-        holder: Any = None
+        """Return the list or dict that holds a place, or None if there is none, and its path.
+
+        The path is `keys` with each list index turned into a number.
+        """
+        container: Any = None
         path: Path = ()
         for key in keys:
-            holder = _item(holder, path) if path else self.state
-            if type(holder) is dict:
+            container = _item(container, path) if path else self.state
+            if type(container) is dict:
                 path += (key,)
-            elif type(holder) is list and (key == "-" or key.isdecimal()):
-                path += (len(holder) if key == "-" else int(key),)
+            elif type(container) is list and key == "-":  # This means the end of the list.
+                path += (len(container),)
+            elif type(container) is list and key.isdecimal():
+                path += (int(key),)
             else:
                 return None, path
-        return holder, path
+        return container, path
 
-    def _is_known(self, path: Path) -> bool:
-        places = self._gaps.get(path[0], ())
-        return not any(place[: len(path)] == path[: len(place)] for place in places)
+    def _is_exact_at(self, path: Path) -> bool:
+        return not any(_overlap(place, path) for place in self._gaps.get(path[0], ()))
 
-    def _has_text(self, old: Any, path: Path) -> bool:
-        """Whether an edit that fails is news, as against one of a text that is cut already."""
-        return type(old) is str and (self._is_known(path) or HIDDEN in old)
+    def _is_untruncated_text(self, old: Any, path: Path) -> bool:
+        """Return whether `old` is a text that is exact, or redacted.
+
+        If an edit of such a text fails, that is a new gap. A truncated text has a gap already,
+        which says more about the cause.
+        """
+        return type(old) is str and (self._is_exact_at(path) or HIDDEN in old)
 
     def _note_change(self, path: Path, operation: Operation, is_in_list: bool) -> None:
-        """Move or drop the gaps about the place that has changed."""
-        if not path or not (places := self._gaps.get(path[0])):
+        """Drop the gaps in a value that was replaced or removed, and move those after it."""
+        places = self._gaps.get(path[0]) if path else None
+        if not places:
             return
-        depth, kept = len(path) - 1, {}
-        shift = {"add": 1, "remove": -1}.get(operation["op"], 0) if is_in_list else 0
+        shift = _INDEX_SHIFTS.get(operation["op"], 0) if is_in_list else 0
+        is_insertion = shift == 1
+        kept = {}
         for place, gap in places.items():
-            if place[: depth + 1] == path and shift != 1:
+            if place[: len(path)] == path and not is_insertion:
                 continue
-            if shift and len(place) > depth and place[:depth] == path[:depth]:
-                index = int(place[depth])
-                if index >= int(path[depth]):
-                    place = (*place[:depth], index + shift, *place[depth + 1 :])
-            kept[place] = gap
+            kept[_shifted(place, path, shift) if shift else place] = gap
         self._gaps[path[0]] = kept
 
     def _note_flaws(
         self, operation: Operation, path: Path, step: RecordedStep, loss: Cause | None
     ) -> None:
-        depth = inexact_step(operation)
-        for below, cause in flaws(operation, loss):
-            # Keys that are cut or hidden may collide, so the gap is about what holds them.
-            place = (*path, *below) if depth is None else path[: max(depth, 1)]
+        """Add a gap for each place in `operation` that is not exact."""
+        inexact_depth = inexact_key_depth(operation)
+        for flaw in flaws(operation, loss):
+            place = (*path, *flaw.below)
+            if inexact_depth is not None:
+                # Truncated or redacted keys may collide, so the gap is about their container.
+                place = path[: max(inexact_depth, 1)]
             if place:
-                gap = Gap(GapKind.KEY_INEXACT, step.ref, pointer_step(str(place[0])), cause)
+                gap = Gap(GapKind.KEY_INEXACT, step.ref, pointer_step(str(place[0])), flaw.cause)
                 self._gaps.setdefault(place[0], {}).setdefault(place, gap)
             else:
-                self.lacks_keys = Gap(GapKind.STATE_INEXACT, step.ref, cause=cause)
+                self.lacks_keys = Gap(GapKind.STATE_INEXACT, step.ref, cause=flaw.cause)
 
     def _note_unapplied(self, keys: list[str], step: RecordedStep) -> None:
-        """A change to what is unknown anyway needs no gap of its own."""
+        """Leave out the key of an operation that does not apply, unless a gap explains that."""
         places = self._gaps.get(keys[0], ())
-        if any(list(map(str, place)) == keys[: len(place)] for place in places):
-            return
-        if keys[0] in self.state or self.lacks_keys is None:
+        is_within_gap = any(_as_keys(place) == keys[: len(place)] for place in places)
+        is_forgotten = keys[0] not in self.state and self.lacks_keys is not None
+        if not (is_within_gap or is_forgotten):
             self._leave_out(keys[0], Gap(GapKind.KEY_CHANGE_DOES_NOT_APPLY, step.ref))
 
 
-def _item(holder: Any, path: Path) -> Any:
+def builder_after(steps: Iterable[RecordedStep], start: StateBuilder | None = None) -> StateBuilder:
+    """Return a builder that has applied `steps`, to an empty state or to a copy of `start`."""
+    builder = start.branched() if start else StateBuilder()
+    for step in steps:
+        builder.advance(step)
+    return builder
+
+
+def _as_keys(path: Path) -> list[str]:
+    return list(map(str, path))
+
+
+def _overlap(one: Path | list[str], other: Path | list[str]) -> bool:
+    """Return whether two places are the same, or one is within the other."""
+    return one[: len(other)] == other[: len(one)]
+
+
+def _shifted(place: Path, changed: Path, shift: int) -> Path:
+    """Return where `place` is after a list item was inserted or removed at the path `changed`."""
+    depth = len(changed) - 1
+    if len(place) <= depth or place[:depth] != changed[:depth]:
+        return place
+    index = int(place[depth])
+    if index < int(changed[depth]):
+        return place
+    return (*place[:depth], index + shift, *place[depth + 1 :])
+
+
+def _item(container: Any, path: Path) -> Any:
     try:
-        return holder[path[-1]]
+        return container[path[-1]]
     except (LookupError, TypeError):
         return ABSENT
 
 
-def _splice(operation: Operation, old: Any) -> None:
-    """Turn an edit of a text into its new value, if the result has the right checksum."""
-    splices, expected = operation.pop("splices"), operation.pop("crc32", None)
+def _resolve_splices(operation: Operation, old: Any) -> None:
+    """Give the edited text as its `value` to an operation that has only the `splices` of `old`.
+
+    If the result does not have the recorded checksum, the value is `UNKNOWN_EDIT`.
+    """
+    splices, expected_checksum = operation.pop("splices"), operation.pop("crc32", None)
     with contextlib.suppress(TypeError, ValueError):
         operation["value"] = apply_splices(old, splices)
-        if checksum([operation["value"]]) == expected:
+        if checksum([operation["value"]]) == expected_checksum:
             return
     operation.update(value=UNKNOWN_EDIT, truncated=True)
 
 
-def _change(holder: Any, path: Path, operation: Operation) -> bool:
-    """Make the change, if the state has a place for it. A top-level key always has."""
-    if holder is None:
+def _change(container: Any, path: Path, operation: Operation) -> bool:
+    """Apply `operation` to `container`, and return whether the state had a place for it.
+
+    There is always a place for a top-level key, since the state may lack keys.
+    """
+    if container is None:
         return False
-    key, op, is_there = path[-1], operation["op"], _item(holder, path) is not ABSENT
-    if op == "add" and type(holder) is list and int(key) <= len(holder):
-        holder.insert(int(key), operation.get("value"))
-    elif not (is_there or len(path) == 1 or (op == "add" and type(holder) is dict)):
+    key, op = path[-1], operation["op"]
+    if op == "add" and type(container) is list and int(key) <= len(container):
+        container.insert(int(key), operation.get("value"))
+        return True
+    exists = _item(container, path) is not ABSENT
+    adds_key = op == "add" and type(container) is dict
+    if not (exists or adds_key or len(path) == 1):
         return False
-    elif op != "remove" and "value" in operation:
-        holder[key] = operation["value"]
-    elif is_there:
-        del holder[key]
+    if op != "remove" and "value" in operation:
+        container[key] = operation["value"]
+    elif exists:  # The value was removed, or its replacement was not exported.
+        del container[key]
     return True
-
-
-def builder_after(steps: Iterable[RecordedStep], after: StateBuilder | None = None) -> StateBuilder:
-    """The state after these steps, from nothing or from a copy of `after`."""
-    builder = after.branched() if after else StateBuilder()
-    for step in steps:
-        builder.advance(step)
-    return builder
