@@ -1,4 +1,9 @@
-"""Recorded values: what is shown of each, its types, and where it is not known."""
+"""This module holds the recorded values that a replay gives to the user's code.
+
+A span shows a value as plain JSON, with a table of the types that JSON cannot express, and may
+have truncated or redacted parts of it. A checkpoint stores the value exactly, in its own format.
+A `Value` holds either form. From it, a replay rebuilds the live Python object that the action had.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +15,7 @@ from burr_core.serde.plain import as_plain
 from burr_core.serde.type_names import FIELD, UNKNOWN
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.live_values import Classes, rebuilt
+from burr_otel.history.patches import is_cut as is_cut
 from burr_otel.history.unknown_values import Inexact, UnknownValue
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, pointer_step
@@ -22,31 +28,36 @@ ABSENT: Any = object()
 
 @dataclass(eq=False)
 class Value:
-    """One key's. It never changes, so the steps that leave the key alone share it."""
+    """The recorded value of one state key or one input.
+
+    Its data never changes, so the steps that leave the key alone share one `Value`.
+    """
 
     key: str
     plain: Any
+    """The value as JSON data, from a span or from a checkpoint."""
     types: Types = field(default_factory=dict)
+    """The names of the types that JSON cannot express, by JSON pointer within the value."""
     gaps: dict[str, Gap] = field(default_factory=dict)
-    """The places in it that are not known, by their pointers within it."""
-    _live: Any = ABSENT
-    _viewed: Shown | None = None
+    """The gap at each place that is not known, by JSON pointer within the value."""
+    _cached_live: Any = ABSENT
+    _cached_view: Shown | None = None
 
     @classmethod
     def stored(cls, key: str, data: Any) -> Value:
-        """From a checkpoint."""
+        """Return the value of a key that a checkpoint stores as `data`."""
         return cls(key, data, {"": FIELD})
 
     @property
     def is_stored(self) -> bool:
-        """Whether `plain` is as a checkpoint holds it."""
+        """Whether `plain` is in the format of a checkpoint, and not in that of a span."""
         return self.types.get("") == FIELD
 
     def with_unknown_types_as_gaps(self, kind: GapKind) -> Value:
         """Turn each type that is `unknown` into a gap of this kind, and return this value."""
-        for pointer, name in list(self.types.items()):
-            if name.startswith(UNKNOWN):
-                gap = Gap.of_key(kind, self.key).for_unknown_type(name)
+        for pointer, type_name in list(self.types.items()):
+            if type_name.startswith(UNKNOWN):
+                gap = Gap.of_key(kind, self.key).for_unknown_type(type_name)
                 self.gaps.setdefault(pointer, gap)
                 del self.types[pointer]
         return self
@@ -54,15 +65,16 @@ class Value:
     def live(self, classes: Classes) -> Any:
         """Return the value as the action had it, with an `UnknownValue` at each gap.
 
-        Every call returns the same object, so copy it before user code gets it.
+        Every call returns the same object, so copy it before user code gets it. If the value cannot
+        be rebuilt, all of it becomes one gap.
         """
-        if self._live is ABSENT:
+        if self._cached_live is ABSENT:
             try:
-                self._live = rebuilt(self.plain, self.types, classes, self.gaps, self.key)
+                self._cached_live = rebuilt(self.plain, self.types, classes, self.gaps, self.key)
             except Inexact as error:
                 self.gaps = {"": Gap.of_key(GapKind.KEY_NOT_REBUILT, self.key, inner=error.gap)}
-                self._live = UnknownValue(self.gaps[""])
-        return self._live
+                self._cached_live = UnknownValue(self.gaps[""])
+        return self._cached_live
 
     def first_gap(self, classes: Classes) -> Gap | None:
         """Return the first gap in what `live` gives, or None if that is exact."""
@@ -82,29 +94,37 @@ class Value:
         return {pointer: gap for pointer, gap in self.gaps.items() if pointer not in checksummed}
 
     def viewed(self, classes: Classes) -> Shown:
-        """As a span would show it today, when its classes may have gained a field."""
+        """Return the value as a span would show it with the current code.
+
+        That can differ from the recording, since a class may have gained a field. A value with a
+        gap cannot be rebuilt and shown again, so its recorded data is returned.
+        """
         if self.types and self.first_gap(classes) is None:
-            self._viewed = self._viewed or shown(self.live(classes), self.key)
-            return self._viewed
-        return Shown(as_plain(self.plain), {}, False) if self.is_stored else self.as_recorded
+            if self._cached_view is None:
+                self._cached_view = shown(self.live(classes), self.key)
+            return self._cached_view
+        if self.is_stored:
+            return Shown(as_plain(self.plain), {}, False)
+        return self.as_recorded
 
     @property
     def as_recorded(self) -> Shown:
+        """The value as it was recorded, without being rebuilt."""
         return Shown(self.plain, self.types, not self.gaps)
 
 
 class Known(NamedTuple):
-    """A state, or a step's inputs."""
+    """The recorded values of a state, or of a step's inputs, by key."""
 
     values: dict[str, Value]
     lacks_keys: Gap | None = None
-    """Why it may have more keys than these."""
+    """Why there may have been more keys than these."""
 
     def searchable_values(self, classes: Classes) -> dict[str, Any]:
         """Return the values, to be searched for secrets. One with a gap is as it was recorded."""
-        values = self.values.items()
         return {
-            key: one.plain if one.first_gap(classes) else one.live(classes) for key, one in values
+            key: value.plain if value.first_gap(classes) else value.live(classes)
+            for key, value in self.values.items()
         }
 
     @property
@@ -115,25 +135,39 @@ class Known(NamedTuple):
 def split(
     plain: Mapping[str, Any], types: Types, gaps: Mapping[str, Gap], prefix: str = ""
 ) -> dict[str, Value]:
-    """A value for each key, from tables whose pointers begin with `prefix` and the key."""
+    """Return a `Value` for each key of `plain`, with its share of the types and the gaps.
+
+    Args:
+        plain: A state or some inputs, as JSON data.
+        types: The type names, by JSON pointer.
+        gaps: The gaps, by JSON pointer. A key that has a gap gets a value even if `plain` lacks it.
+        prefix: The pointer of `plain` itself. Types and gaps that are not below it are ignored.
+    """
     values = {key: Value(key, item) for key, item in plain.items()}
-    for table, name in ((types, "types"), (gaps, "gaps")):
-        for pointer, entry in table.items():
-            if pointer.startswith(prefix + "/"):
-                key = pointer_keys(pointer := pointer.removeprefix(prefix))[0]
-                if key in values or name == "gaps":
-                    value = values.setdefault(key, Value(key, ABSENT))
-                    getattr(value, name)[pointer.removeprefix(pointer_step(key))] = entry
+    for key, pointer, type_name in _entries_by_key(types, prefix):
+        if key in values:
+            values[key].types[pointer] = type_name
+    for key, pointer, gap in _entries_by_key(gaps, prefix):
+        values.setdefault(key, Value(key, ABSENT)).gaps[pointer] = gap
     return values
 
 
+def _entries_by_key(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str, Any]]:
+    """Yield each entry below `prefix` as its key, its pointer within that key, and its value."""
+    for full_pointer, entry in table.items():
+        if full_pointer.startswith(prefix + "/"):
+            pointer = full_pointer.removeprefix(prefix)
+            key = pointer_keys(pointer)[0]
+            yield key, pointer.removeprefix(pointer_step(key)), entry
+
+
 def texts_in(value: Any, pointer: str = "") -> Iterator[tuple[str, str]]:
-    """Each text and each key in plain JSON, with the pointer to it or to what has that key."""
+    """Yield each string in JSON data with its pointer, and each key with that of its dict."""
     if type(value) is str:
         yield pointer, value
     elif type(value) is list:
         for index, item in enumerate(value):
-            if type(item) in (str, list, dict):
+            if type(item) in (str, list, dict):  # This keeps a long list of numbers fast.
                 yield from texts_in(item, f"{pointer}/{index}")
     elif type(value) is dict:
         for key, item in value.items():
@@ -141,6 +175,12 @@ def texts_in(value: Any, pointer: str = "") -> Iterator[tuple[str, str]]:
             yield from texts_in(item, pointer + pointer_step(key))
 
 
-def is_cut(text: str) -> bool:
-    is_marker = markers.MORE.fullmatch(text) or markers.GAVE_WAY.fullmatch(text)
-    return bool(is_marker or markers.CUT_TEXT.search(text[-64:]))
+def part_at(value: Any, keys: list[str]) -> Any:
+    """Return the part of JSON data that the keys of a pointer lead to.
+
+    Raises:
+        LookupError, TypeError, ValueError: The data has no such part.
+    """
+    for key in keys:
+        value = value[int(key) if type(value) is list else key]
+    return value

@@ -1,4 +1,9 @@
-"""All that is needed to run one recorded step again, and what it did then."""
+"""This module gathers all that a replay needs to run one recorded step again.
+
+A `Recording` has what the action was given (the state, the inputs and the answers of its external
+calls) and what it then did (the new state, the result or the error). A value that the spans do not
+give exactly carries a `Gap`, so a replay is skipped only if it needs that value.
+"""
 
 from __future__ import annotations
 
@@ -13,161 +18,210 @@ from burr_otel import names
 from burr_otel.history.apps import Step, Turn
 from burr_otel.history.gaps import Cause, Gap, GapKind
 from burr_otel.history.live_values import Classes
-from burr_otel.history.patches import is_excluded
-from burr_otel.history.recorded_values import Known, Value, is_cut, split, texts_in
+from burr_otel.history.patches import is_cut, is_excluded
+from burr_otel.history.recorded_calls import CallRecord, recorded_calls, text_in_checkpoint
+from burr_otel.history.recorded_values import Known, Value, split, texts_in
 from burr_otel.history.step_states import Around, States
 from burr_otel.history.typed_state_builder import recorded_types
 from burr_otel.history.unknown_values import Inexact
-from burr_otel.notation import markers, references
+from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, pointer_step
-from burr_otel.notation.types import ungrouped
+from burr_otel.notation.types import Types, ungrouped
 
 _CANCELLATIONS = "CancelledError", "KeyboardInterrupt", "GeneratorExit", "SystemExit"
+_SAME_AS_STATE_KEY = re.compile(r"<as (/[^/]*) in the state>")
+"""The marker in a result for a value that the step also put into the state."""
 
 
 @dataclass
 class Recording:
+    """One recorded step: what its action was given, and what it did."""
+
     app_id: str
     partition_key: str
     sequence_id: int
     action: str
     before: Known
+    """The state that the action got."""
     inputs: Known
     after: Known
+    """The state after the step."""
     result: Value | None = None
     error: str | None = None
-    """Its type, a colon and its message."""
-    calls: list[dict[str, Any]] = field(default_factory=list)
-    """As `burr.calls` has them. One that is `spare` need not be made.
-
-    `stored` is a redacted answer, as the checkpoint has it.
-    """
+    """The error that the step failed with, as `Type: message`."""
+    calls: list[CallRecord] = field(default_factory=list)
+    """The external calls of the step, and of the sub-applications within it."""
     calls_gap: Gap | None = None
-    """Why it may have made more."""
+    """Why the step may have made calls that `calls` lacks."""
     previous_action: str | None = None
     first_attempt: int | None = None
+    """The sequence id of the first attempt, if this step is a retry."""
     caught: str | None = None
-    """For a fallback: the error that led to it."""
+    """The error that led to this step by an `on_error` transition, as `Type: message`."""
 
 
 def recording_of(around: Around, states: States, classes: Classes) -> Recording:
-    """Raises Inexact if the step did not come to an end of its own."""
-    step, before, after = around.step, around.before, around.after
+    """Return the recording of a step.
+
+    Args:
+        around: The step, with the states before and after it.
+        states: Gives the states around the steps of its sub-applications.
+        classes: The user's classes, with which values are rebuilt.
+
+    Raises:
+        Inexact: The step was cancelled or undone, so it has no outcome to compare with.
+    """
+    step = around.step
     if step.status == "unsaved":
         raise Inexact(Gap(GapKind.STEP_UNDONE, step.ref))
     if step.error_type in _CANCELLATIONS:
         raise Inexact(Gap(GapKind.STEP_CANCELLED, step.ref))
-    attempts = list(_earlier_attempts(step))
-    found = Recording(
-        step.app.app_id,
-        step.app.partition_key,
-        step.sequence_id,
-        step.action,
-        before,
-        _with_hidden_ones(inputs_of(step), around, classes),
-        after,
-        _result(around, classes),
-        _error_of(step),
+    earlier_attempts = list(_earlier_attempts(step))
+    first_attempt = earlier_attempts[-1] if earlier_attempts else step
+    inputs = inputs_of(step)
+    _restore_redacted_inputs(inputs, around, classes)
+    recording = Recording(
+        app_id=step.app.app_id,
+        partition_key=step.app.partition_key,
+        sequence_id=step.sequence_id,
+        action=step.action,
+        before=around.before,
+        inputs=inputs,
+        after=around.after,
+        result=_result(around, classes),
+        error=_error(step),
         previous_action=step[names.TRANSITION_FROM],
-        first_attempt=attempts[-1].sequence_id if attempts else None,
-        caught=_caught(attempts[-1] if attempts else step),
+        first_attempt=first_attempt.sequence_id if earlier_attempts else None,
+        caught=_caught_error(first_attempt),
     )
     try:
-        found.calls = list(_calls_within(around, states, classes))
-        for attempt in attempts:  # a map runs again only the children that did not finish
-            for child in _of_children(attempt, states):
-                if child.step.status == "completed":
-                    found.calls += [
-                        c | {"spare": True} for c in _calls_within(child, states, classes)
-                    ]
-    except Inexact as unknown:
-        found.calls, found.calls_gap = [], unknown.gap
-    return found
-
-
-def _error_of(step: Step) -> str | None:
-    if step.status != "failed":
-        return None
-    types = recorded_types(step)
-    is_hidden = not isinstance(types, str) and "message" in types
-    return f"{step.error}: {markers.HIDDEN}" if is_hidden else step.error
+        recording.calls = recorded_calls(around, earlier_attempts, states, classes)
+    except Inexact as error:
+        recording.calls_gap = error.gap
+    return recording
 
 
 def _earlier_attempts(step: Step) -> Iterator[Step]:
+    """Yield the attempts that `step` retries, the latest first."""
     while step[names.ORIGIN_KIND] == "retry" and not step.gap_before and step.previous is not None:
-        if step.previous.sequence_id >= step.sequence_id:
+        if step.previous.sequence_id >= step.sequence_id:  # Damaged links could form a cycle.
             return
-        yield (step := step.previous)
+        step = step.previous
+        yield step
 
 
-def _caught(first: Step) -> str | None:
-    if (kind := first[names.TRANSITION_ERROR]) is None:
+def _error(step: Step) -> str | None:
+    if step.status != "failed":
         return None
-    failed = None if first.gap_before else first.previous
-    return failed.error if failed and failed.error_type == kind else f"{kind}: {markers.HIDDEN}"
+    types = recorded_types(step)
+    # The types have an entry for the error's message only if the message was not exported.
+    if not isinstance(types, str) and "message" in types:
+        return f"{step.error}: {markers.HIDDEN}"
+    return step.error
+
+
+def _caught_error(first_attempt: Step) -> str | None:
+    """Return the error that led to a step by `on_error`. An unknown message counts as redacted."""
+    error_type = first_attempt[names.TRANSITION_ERROR]
+    if error_type is None:
+        return None
+    failed_step = first_attempt.previous
+    if failed_step and not first_attempt.gap_before and failed_step.error_type == error_type:
+        return failed_step.error
+    return f"{error_type}: {markers.HIDDEN}"
+
+
+def _result(around: Around, classes: Classes) -> Value | None:
+    step = around.step
+    plain, loss = step.document(names.RESULT)
+    if plain is None:
+        if step[names.RESULT] is None:
+            return None
+        gap = Gap(GapKind.RESULT_UNKNOWN, cause=loss or Cause.DAMAGED)
+        return Value("result", {}, gaps={"": gap})
+    result = Value("result", plain, gaps=_marker_gaps(step, plain, Gap(GapKind.RESULT_UNKNOWN)))
+    if type(plain) is dict:
+        _fill_in_from_state(result, around.after, classes)
+    return result
+
+
+def _fill_in_from_state(result: Value, state: Known, classes: Classes) -> None:
+    """Replace each marker `<as /key in the state>` in `result` with that key's value and gaps."""
+    for key, item in result.plain.items():
+        marker = _SAME_AS_STATE_KEY.fullmatch(item) if type(item) is str else None
+        if marker is None:
+            continue
+        value = state.values.get(pointer_keys(marker[1])[0])
+        if value is not None:
+            result.plain[key] = value.viewed(classes).plain
+            for pointer, gap in value.gaps.items():
+                result.gaps[pointer_step(key) + pointer] = gap
 
 
 def inputs_of(step: Step) -> Known:
+    """Return the inputs that the step's action was given, as its span has them."""
     plain, loss = step.document(names.INPUTS)
-    recorded = recorded_types(step)
-    types = {"": f"{UNKNOWN} {recorded}"} if isinstance(recorded, str) else {}
-    with contextlib.suppress(TypeError, AttributeError):
-        types = types or ungrouped(recorded.get("inputs", {}))  # type: ignore[union-attr]
-    if plain is None and step[names.INPUTS] is None and isinstance(recorded, str):
-        return Known({})
-    return _inputs(step, plain or {}, types, loss)
+    step_types = recorded_types(step)
+    input_types: Types = {}
+    if isinstance(step_types, str):  # The types are unknown, and this word says why.
+        if plain is None and step[names.INPUTS] is None:
+            return Known({})
+        input_types = {"": f"{UNKNOWN} {step_types}"}
+    else:
+        with contextlib.suppress(TypeError, AttributeError):  # The table may be malformed.
+            input_types = ungrouped(step_types.get("inputs", {}))
+    return _inputs(step, plain or {}, input_types, loss)
 
 
-def _with_hidden_ones(inputs: Known, around: Around, classes: Classes) -> Known:
-    """A span may say that the step put an input into the state, and a checkpoint hides nothing."""
-    recorded = recorded_types(around.step) if around.step[names.TYPES] else {}
-    with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
-        for name, pointer in recorded.get("inputs_at", {}).items():  # type: ignore[union-attr]
-            if (text := _stored_text(around, pointer, classes)) is not None:
-                inputs.values[name] = Value(name, text)
-            elif gaps := inputs.values[name].gaps:
-                first_gap = next(iter(gaps.values()))
-                gaps[""] = Gap.of_key(GapKind.INPUT_ONLY_IN_CHECKPOINT, name, inner=first_gap)
-    return inputs
+def inputs_of_turn(turn: Turn) -> Known:
+    """Return all the inputs that the caller passed to a turn.
+
+    An input that no action took is on the run span, which does not record its type.
+    """
+    unused, loss = turn.document(names.UNUSED_INPUTS)
+    values: dict[str, Value] = {}
+    lacks_keys = None
+    # The steps come in reverse, so that the value from the earliest one wins.
+    for inputs in (_inputs(turn, unused or {}, {}, loss), *map(inputs_of, reversed(turn.steps))):
+        values |= inputs.values
+        lacks_keys = lacks_keys or inputs.lacks_keys
+    return Known(values, lacks_keys)
 
 
-def _stored_text(around: Around, pointer: str | None, classes: Classes) -> str | None:
-    """What the step's checkpoint has there, if the state after it is from one."""
-    with contextlib.suppress(LookupError, TypeError, ValueError):
-        key, *below = pointer_keys(pointer or "")
-        if (value := around.after.values[key]).is_stored:
-            text = _below(value.viewed(classes).plain, below)
-            return text if type(text) is str else None
-    return None
-
-
-def _below(value: Any, keys: list[str]) -> Any:
-    for key in keys:
-        value = value[int(key) if type(value) is list else key]
-    return value
-
-
-def _inputs(owner: Step | Turn, plain: Any, types: dict[str, str], loss: Cause | None) -> Known:
-    if (name := types.get("", "")).startswith(UNKNOWN):
-        return Known({}, Gap(GapKind.SOME_INPUT_UNKNOWN).for_unknown_type(name))
+def _inputs(owner: Step | Turn, plain: Any, types: Types, loss: Cause | None) -> Known:
+    """Return the inputs in `plain`, which comes from the span of `owner`, with their gaps."""
+    outer_type = types.get("", "")
+    if outer_type.startswith(UNKNOWN):
+        return Known({}, Gap(GapKind.SOME_INPUT_UNKNOWN).for_unknown_type(outer_type))
     if type(plain) is not dict or loss or (owner[names.TRUNCATED] and markers.MORE_KEY in plain):
         return Known({}, Gap(GapKind.INPUTS_TRUNCATED, cause=loss or Cause.TOO_LARGE))
     values = split(plain, types, {})
     for key, value in values.items():
         value.with_unknown_types_as_gaps(GapKind.INPUT_UNKNOWN)
-        value.gaps |= _gaps_in(owner, value.plain, Gap.of_key(GapKind.INPUT_UNKNOWN, key))
+        value.gaps |= _marker_gaps(owner, value.plain, Gap.of_key(GapKind.INPUT_UNKNOWN, key))
     return Known(values)
 
 
-def inputs_of_turn(turn: Turn) -> Known:
-    """All that the caller passed. The types of those that no action took are not recorded."""
-    unused, loss = turn.document(names.UNUSED_INPUTS)
-    found = [_inputs(turn, unused or {}, {}, loss), *map(inputs_of, reversed(turn.steps))]
-    values = {key: value for one in found for key, value in one.values.items()}
-    return Known(values, next((one.lacks_keys for one in found if one.lacks_keys), None))
+def _restore_redacted_inputs(inputs: Known, around: Around, classes: Classes) -> None:
+    """Take each redacted input from the step's checkpoint, if the step put it into the state.
+
+    A checkpoint redacts nothing, and the span's `inputs_at` says where in the state to look.
+    """
+    step_types = recorded_types(around.step) if around.step[names.TYPES] else {}
+    if isinstance(step_types, str):
+        return
+    # These errors come from a malformed `inputs_at`, or one that names a missing input.
+    with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+        for name, pointer in step_types.get("inputs_at", {}).items():
+            text = text_in_checkpoint(around, pointer, classes)
+            if text is not None:
+                inputs.values[name] = Value(name, text)
+            elif gaps := inputs.values[name].gaps:
+                first_gap = next(iter(gaps.values()))
+                gaps[""] = Gap.of_key(GapKind.INPUT_ONLY_IN_CHECKPOINT, name, inner=first_gap)
 
 
-def _gaps_in(owner: Step | Turn, plain: Any, gap: Gap) -> dict[str, Gap]:
+def _marker_gaps(owner: Step | Turn, plain: Any, gap: Gap) -> dict[str, Gap]:
     """Return `gap`, with its cause filled in, for each pointer at which `plain` has a marker."""
     gaps = {}
     for pointer, text in texts_in(plain):
@@ -178,66 +232,3 @@ def _gaps_in(owner: Step | Turn, plain: Any, gap: Gap) -> dict[str, Gap]:
         elif is_excluded(text):
             gaps[pointer] = gap._replace(cause=Cause.EXCLUDED)
     return gaps
-
-
-def _result(around: Around, classes: Classes) -> Value | None:
-    step = around.step
-    plain, loss = step.document(names.RESULT)
-    if plain is None:
-        is_unreadable = step[names.RESULT] is not None
-        gap = Gap(GapKind.RESULT_UNKNOWN, cause=loss or Cause.DAMAGED)
-        return Value("result", {}, {}, {"": gap}) if is_unreadable else None
-    gaps = _gaps_in(step, plain, Gap(GapKind.RESULT_UNKNOWN))
-    for key, item in plain.items() if type(plain) is dict else ():
-        same = type(item) is str and re.fullmatch(r"<as (/[^/]*) in the state>", item)
-        if same and (value := around.after.values.get(pointer_keys(same[1])[0])):
-            plain[key] = value.viewed(classes).plain
-            gaps |= {pointer_step(key) + at: gap for at, gap in value.gaps.items()}
-    return Value("result", plain, {}, gaps)
-
-
-def _of_children(step: Step, states: States) -> Iterator[Around]:
-    for child in step.children:
-        turns = [turn for turn in child.turns if turn.within is step]
-        for gap in (*(s.gap_before for turn in turns for s in turn.steps), *child.gaps_at_end()):
-            if gap:
-                raise Inexact(gap)
-        yield from states.of(child, {s for turn in turns for s in turn.steps}.__contains__)
-
-
-def _calls_within(around: Around, states: States, classes: Classes) -> Iterator[dict[str, Any]]:
-    yield from _own_calls(around, classes)
-    for child in _of_children(around.step, states):
-        yield from _calls_within(child, states, classes)
-
-
-def _own_calls(around: Around, classes: Classes) -> list[dict[str, Any]]:
-    step = around.step
-    if step[names.SCOPE_VERSION_ATTRIBUTE] is None:
-        raise Inexact(Gap(GapKind.CALLS_NOT_RECORDED, step.ref))
-    record, loss = step.document(names.CALLS)
-    if step[names.CALLS] is None and record is None and not step[names.OMITTED_ATTRIBUTES]:
-        return []
-    views: dict[Value, Any] = {}
-
-    def find(pointer: str, when: str) -> Any:
-        key, *below = pointer_keys(pointer)
-        value = (around.before if when == "before" else around.after).values[key]
-        if value not in views:
-            views[value] = value.viewed(classes).plain if value.is_stored else value.plain
-        return _below(views[value], below)
-
-    with contextlib.suppress(LookupError, TypeError, ValueError):
-        calls = record["calls"]
-        calls = calls if record.get("literal") else references.expanded(calls, find)
-        if references.checksum_of(calls) == record["crc32"]:
-            texts = (_stored_text(around, call.get("returned_at"), classes) for call in calls)
-            return [
-                call | {"step": step.span_id, "stored": text}
-                for call, text in zip(calls, texts, strict=True)
-            ]
-    gaps = [*(gap for value in views for gap in value.gaps.values()), around.before.lacks_keys]
-    state_gap = next(filter(None, gaps), None)
-    if loss is None and state_gap is not None:  # The record refers to values in the state.
-        raise Inexact(Gap(GapKind.CALLS_INCOMPLETE, step.ref, inner=state_gap))
-    raise Inexact(Gap(GapKind.CALLS_INCOMPLETE, step.ref, cause=loss or Cause.TOO_LARGE))
