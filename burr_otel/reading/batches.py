@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from burr_otel.reading.documents import Chunk, Chunks
 from burr_otel.reading.errors import ForeignFormat, HalfWrittenWarning, TraceError
-from burr_otel.reading.formats import Resource, foreign
+from burr_otel.reading.formats import Resource, unsupported
 from burr_otel.reading.otlp import Span, contents
 from burr_otel.reading.paths import STANDARD_INPUT, TraceFile
 
@@ -88,8 +88,8 @@ def batches(
             if mark.offset:
                 stream.seek(mark.offset)
             else:
-                start = stream.peek(foreign.START_BYTES)
-                foreign.refuse_start(start[: foreign.START_BYTES])
+                start = stream.peek(unsupported.START_BYTES)
+                unsupported.refuse_start(start[: unsupported.START_BYTES])
                 mark.mentions_spans = b'{"resourceSpans":' in start
             for batch in _read(Chunks(stream, file.name), mark, file):
                 yield batch

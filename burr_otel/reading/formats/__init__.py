@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from burr_otel.reading.formats import foreign, jaeger, otlp, tempo
+from burr_otel.reading.formats import jaeger, otlp, tempo, unsupported
 
 Resource = dict[str, Any]
 """One entry of OTLP's `resourceSpans`."""
@@ -21,7 +21,7 @@ def resources_in(document: Any) -> Iterator[Resource]:
                 yield from found
                 break
         else:
-            foreign.refuse_json(value)
+            unsupported.refuse_json(value)
             raise KeyError("resourceSpans")
 
 
