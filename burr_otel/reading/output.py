@@ -1,4 +1,7 @@
-"""Writes a command's output file, which holds an app's values."""
+"""Writes a command's output file safely.
+
+The output holds an app's values, which may be private, so only its owner may read the file.
+"""
 
 from __future__ import annotations
 
@@ -13,32 +16,41 @@ _SQLITE_HEADER = b"SQLite format 3\0"
 
 
 def write_output(path: str | os.PathLike[str], data: bytes, what: str) -> None:
-    """Write a file that only its owner can read. It is replaced whole, or not at all.
+    """Write a file that only its owner can read. An old file is replaced whole, or not at all.
 
     Args:
-        what: What the file is, for messages.
+        path: Where to write. It may also be a pipe or a device, such as /dev/stdout.
+        data: The file's content.
+        what: A noun for the file in error messages, such as "report".
 
     Raises:
-        TraceError: The path is a folder, is in none, or is part of a SQLite database.
+        TraceError: The path is a folder, its folder is missing, or it is a SQLite database's file.
     """
-    given = Path(path).expanduser()
-    if given.is_dir():
+    expanded_path = Path(path).expanduser()
+    if expanded_path.is_dir():
         raise TraceError(f"{os.fspath(path)} is a folder. Name a file for the {what}.")
-    if given.exists() and not given.is_file():  # a pipe or a device, such as /dev/stdout
-        given.write_bytes(data)
+    if expanded_path.exists() and not expanded_path.is_file():  # It is a pipe or a device.
+        expanded_path.write_bytes(data)
         return
-    target = given.resolve()
+    target = expanded_path.resolve()
+    # SQLite keeps part of a database in files beside it, which have these suffixes.
     database = target.with_name(re.sub("-(wal|shm|journal)$", "", target.name))
-    if database.is_file():
-        with database.open("rb") as file:
-            if file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER:
-                raise TraceError(
-                    f"The {what} would overwrite the database {database.name}. Name another file."
-                )
+    if _is_sqlite_database(database):
+        raise TraceError(
+            f"The {what} would overwrite the database {database.name}. Name another file."
+        )
     if not target.parent.is_dir():
         raise TraceError(f"Cannot write {os.fspath(path)}: its folder does not exist.")
+    # The draft is on the target's file system, so that the rename is atomic.
     with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
         draft = Path(folder, "draft")
         draft.touch(0o600)
         draft.write_bytes(data)
         draft.replace(target)
+
+
+def _is_sqlite_database(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER

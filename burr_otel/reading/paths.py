@@ -1,4 +1,4 @@
-"""Which files are meant by what people pass as `--traces`."""
+"""Finds the files that a user means by the arguments of `--traces`."""
 
 from __future__ import annotations
 
@@ -14,78 +14,98 @@ from burr_otel.reading.errors import TraceError
 STANDARD_INPUT = "-"
 
 Place = str | os.PathLike[str]
-"""A file, a folder, a pattern such as `traces*.json`, or `-`."""
+"""A file, a folder, a glob pattern such as `traces*.json`, or `-` for standard input."""
 
 
 class TraceFile(NamedTuple):
+    """A file that may hold traces."""
+
     name: str
-    """For messages."""
+    """The name to show in messages."""
     path: str
+    """The path to open. For a regular file it is absolute, with symbolic links resolved."""
     is_named: bool = True
-    """As against one that was found in a folder, which need not hold traces."""
+    """True if the user named this very file. One that was only found need not hold traces."""
 
     @property
     def looks_like_json(self) -> bool:
+        """Whether the name has a JSON extension, even before another as in `a.jsonl.1.gz`."""
         return bool(re.search(r"\.(nd)?jsonl?\b", os.path.basename(self.name), re.IGNORECASE))
 
 
 def expanded(place: Place) -> str:
-    """Without the `file://` and the `~` that a shell left in it."""
-    text = os.fspath(place)
-    if text.startswith("file://"):
-        from urllib.request import url2pathname  # slow to import
+    """Return `place` as a plain path, without a `file://` or a `~` that the shell left in it."""
+    path = os.fspath(place)
+    if path.startswith("file://"):
+        from urllib.request import url2pathname  # This module is slow to import.
 
-        return url2pathname(urlsplit(text).path)
-    return text if os.path.lexists(text) else os.path.expanduser(text)
+        return url2pathname(urlsplit(path).path)
+    if os.path.lexists(path):  # A file's name may really begin with "~".
+        return path
+    return os.path.expanduser(path)
 
 
 def trace_files(places: Iterable[Place]) -> list[TraceFile]:
-    """Each file once, in one order. Raises TraceError for a place that has none."""
-    found: dict[str, TraceFile] = {}
+    """Return the files in `places`, each once, sorted by path.
+
+    Raises:
+        TraceError: A place does not exist, is a server's URL, or is a folder that cannot be listed.
+    """
+    files_by_path: dict[str, TraceFile] = {}
     for place in places:
-        for file in _files_at(expanded(place)):
-            if file.is_named or file.path not in found:
-                found[file.path] = file
-    return [found[path] for path in sorted(found)]
+        for file in _find_files(expanded(place)):
+            if file.is_named or file.path not in files_by_path:
+                files_by_path[file.path] = file
+    return [files_by_path[path] for path in sorted(files_by_path)]
 
 
-def _files_at(place: str) -> list[TraceFile]:
+def _find_files(place: str) -> list[TraceFile]:
     if place == STANDARD_INPUT:
         return [TraceFile("standard input", place)]
     if re.match("https?://", place):
         raise TraceError("--traces takes files. For a server, pass its address as --jaeger.")
     if os.path.isfile(place):
-        return [TraceFile(place, os.path.realpath(place)), *_rotated(place)]
-    if os.path.exists(place) and not os.path.isdir(place):  # a pipe
+        return [TraceFile(place, os.path.realpath(place)), *_find_rotated_parts(place)]
+    if os.path.isdir(place):
+        matches = [place]
+    elif os.path.exists(place):  # The place is a pipe or a device.
         return [TraceFile(place, place)]
-    matches = [place] if os.path.exists(place) else sorted(glob.glob(place, recursive=True))
+    else:
+        matches = sorted(glob.glob(place, recursive=True))
     if not matches:
         raise TraceError(f"Cannot read {place}: No such file or directory.")
-    return _found(name for match in matches for name in _walk(match, set()))
+    return _as_found_files(path for match in matches for path in _walk(match, set()))
 
 
-def _walk(place: str, seen: set[str]) -> Iterator[str]:
-    """It and all below it, but for what is hidden."""
-    if not os.path.isdir(place):
-        yield place
-    elif (real := os.path.realpath(place)) not in seen:  # a link may lead back up
-        seen.add(real)
-        try:
-            names = sorted(os.listdir(place))
-        except OSError as error:
-            raise TraceError(f"Cannot read {place}: {error.strerror}.") from None
-        for name in names:
-            yield from () if name.startswith(".") else _walk(os.path.join(place, name), seen)
+def _walk(path: str, visited_folders: set[str]) -> Iterator[str]:
+    """Yield `path` if it is a file, or else every file below it that is not hidden."""
+    if not os.path.isdir(path):
+        yield path
+        return
+    real_path = os.path.realpath(path)
+    if real_path in visited_folders:  # A symbolic link may lead back up the tree.
+        return
+    visited_folders.add(real_path)
+    try:
+        names = sorted(os.listdir(path))
+    except OSError as error:
+        raise TraceError(f"Cannot read {path}: {error.strerror}.") from None
+    for name in names:
+        if not name.startswith("."):
+            yield from _walk(os.path.join(path, name), visited_folders)
 
 
-def _rotated(place: str) -> list[TraceFile]:
-    """The older parts beside a file, as a Collector or logrotate names them."""
-    stem, suffix = map(glob.escape, os.path.splitext(place))
-    patterns = f"{stem}-????-??-??T*{suffix}", f"{stem}{suffix}.[0-9]*"
-    return _found(name for pattern in patterns for name in glob.glob(pattern))
+def _find_rotated_parts(path: str) -> list[TraceFile]:
+    """Return the older parts of a file that a Collector or logrotate left beside it."""
+    stem, suffix = map(glob.escape, os.path.splitext(path))
+    from_collector = glob.glob(f"{stem}-????-??-??T*{suffix}")
+    from_logrotate = glob.glob(f"{stem}{suffix}.[0-9]*")
+    return _as_found_files(from_collector + from_logrotate)
 
 
-def _found(names: Iterable[str]) -> list[TraceFile]:
+def _as_found_files(paths: Iterable[str]) -> list[TraceFile]:
     return [
-        TraceFile(name, os.path.realpath(name), False) for name in names if os.path.isfile(name)
+        TraceFile(path, os.path.realpath(path), is_named=False)
+        for path in paths
+        if os.path.isfile(path)
     ]

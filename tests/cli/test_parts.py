@@ -254,7 +254,7 @@ def test_checkpoints_answer_as_spans_do(burr_spans, export, ask, store):
         assert ask(*question, *database) == ask(*question)
     looping(store=store).with_identifiers("twig", "p").build().step()
     for question, cause in (
-        (["root", "--at", 9, *database], "no step 9 of 'root'. Its last is 4"),
+        (["root", "--at", 9, *database], "no step 9 of 'root'. Its last step is 4"),
         (["twig", *database], "Choose with --partition"),
         (["nobody", *database], "has no app 'nobody'"),
         (["root", *database, "--table", "t"], "has no table 't'"),
