@@ -1,4 +1,8 @@
-"""Reads one file of traces, plain or in gzip, from its start or from where reading stopped."""
+"""Reads the spans of one trace file in batches, from its start or from where reading stopped.
+
+The file may be plain or in gzip. Damage in it raises no error here: it is recorded in the file's
+`Bookmark`, which also keeps the position, and `report_problems` tells the user afterwards.
+"""
 
 from __future__ import annotations
 
@@ -9,110 +13,88 @@ import os
 import sys
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from burr_otel.reading.documents import Chunk, Chunks
-from burr_otel.reading.errors import ForeignFormat, HalfWrittenWarning, TraceError
+from burr_otel.reading.bookmarks import Bookmark
+from burr_otel.reading.documents import Chunk, ChunkReader
+from burr_otel.reading.errors import TraceError, UnsupportedFormat
 from burr_otel.reading.formats import Resource, unsupported
-from burr_otel.reading.otlp import Span, contents
+from burr_otel.reading.otlp import Span, parse_document
 from burr_otel.reading.paths import STANDARD_INPUT, TraceFile
 
 MAX_FILE_BYTES = 64 * 1024**3
-_MAX_DAMAGED_LINES = 100
+
+_BUFFER_BYTES = 1024**2
+_GZIP_HEADER = b"\x1f\x8b"
+_EMPTY_CHUNK = Chunk(size=0, line_count=0, documents=[])
 
 
 class Batch(NamedTuple):
-    """The spans of the documents at one place in a file."""
+    """The spans of one chunk of a file, which is usually one line."""
 
     offset: int
+    """The position in the file where the chunk starts, after any decompression."""
     resources: list[Resource]
+    """The same spans as complete OTLP."""
     spans: list[Span]
 
 
-@dataclass
-class Bookmark:
-    """How far a file has been read, and what was wrong with it."""
-
-    offset: int = 0
-    line: int = 1
-    can_go_on: bool = True
-    """Whether what is added to the file can be read from `offset`."""
-    has_traces: bool = False
-    mentions_spans: bool = False
-    """Its start looks like traces among other lines, as in a log."""
-    damaged: list[tuple[int, str]] = field(default_factory=list)
-    half_written_line: int | None = None
-    broken_off: str | None = None
-    foreign: tuple[str, bool] | None = None
-    """What other format it is in, and whether that may hold spans."""
-
-    def report(self, file: TraceFile, gaps: list[str], warnings: list[str]) -> None:
-        """Add what a reader should know. Raises TraceError if a named file cannot be read."""
-        name, refusal, is_gap = file.name, None, self.has_traces or self.mentions_spans
-        if self.foreign is not None:
-            refusal, is_gap = f"{name} is {self.foreign[0]}", self.foreign[1]
-        elif self.damaged and (not self.has_traces or len(self.damaged) > _MAX_DAMAGED_LINES):
-            line, reason = self.damaged[0]
-            refusal = f"{name} is not OTLP JSON in UTF-8: line {line}: {reason}."
-        if refusal is not None:
-            if file.is_named:
-                raise TraceError(refusal)
-            if is_gap or file.looks_like_json:
-                (gaps if is_gap else warnings).append(f"{refusal} It was skipped.")
-            return
-        gaps += [
-            f"{name}: line {line} is damaged, and was skipped: {reason}. Mend or delete that line."
-            for line, reason in self.damaged
-        ]
-        if self.broken_off is not None:
-            gaps.append(f"{name} breaks off at line {self.line}: {self.broken_off}. Copy it again.")
-        if self.half_written_line is not None:
-            words = f"{name}: line {self.half_written_line}, the last, is half written; skipped."
-            if self.has_traces:
-                warnings.append(HalfWrittenWarning(words))
-            else:
-                gaps.append(words)
-
-
-def batches(
-    file: TraceFile, mark: Bookmark, progress: Callable[[int], None] | None = None
+def read_batches(
+    file: TraceFile, bookmark: Bookmark, progress: Callable[[int], None] | None = None
 ) -> Generator[Batch, None, None]:
-    """The file's spans from the bookmark on. `progress` hears of the position in the file."""
+    """Yield the batches of `file` that come after `bookmark`.
+
+    Args:
+        file: The file to read.
+        bookmark: Where to start. It is advanced past each batch before the batch is yielded.
+        progress: Gets the position in the file on disk after each batch.
+
+    Raises:
+        TraceError: The file cannot be opened or read, or it is over a size limit.
+    """
     try:
-        with _opened(file) as raw:
-            _check_size(os.fstat(raw.fileno()).st_size if raw.seekable() else 0, file)
-            is_packed = raw.peek(2).startswith(b"\x1f\x8b")
-            stream: Any = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if is_packed else raw
-            mark.can_go_on, mark.half_written_line = not is_packed, None
-            if mark.offset:
-                stream.seek(mark.offset)
-            else:
-                start = stream.peek(unsupported.START_BYTES)
-                unsupported.refuse_start(start[: unsupported.START_BYTES])
-                mark.mentions_spans = b'{"resourceSpans":' in start
-            for batch in _read(Chunks(stream, file.name), mark, file):
+        with _open_binary(file) as raw:
+            if raw.seekable():
+                _check_size(os.fstat(raw.fileno()).st_size, file)
+            stream = _prepare_stream(raw, bookmark)
+            for batch in _parse_chunks(ChunkReader(stream, file.name), bookmark, file):
                 yield batch
                 if progress is not None:
-                    progress(raw.tell() if raw.seekable() else mark.offset)
-    except ForeignFormat as error:
-        mark.foreign, mark.can_go_on = (str(error), error.may_hold_spans), False
+                    progress(raw.tell() if raw.seekable() else bookmark.offset)
+    except UnsupportedFormat as error:
+        bookmark.mark_unsupported(str(error), error.may_hold_spans)
     except TraceError:
-        if file.is_named or file.looks_like_json or mark.has_traces:
+        if file.is_named or file.looks_like_json or bookmark.has_traces:
             raise
-        mark.foreign, mark.can_go_on = ("too large to be traces.", False), False
+        # A size limit was hit by some unrelated file that happens to be in the folder.
+        bookmark.mark_unsupported("too large to be traces.", may_hold_spans=False)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        mark.broken_off = str(error)
+        bookmark.gzip_error = str(error)
     except OSError as error:
         raise TraceError(f"Cannot read {file.name}: {error.strerror}.") from None
 
 
-def _opened(file: TraceFile) -> Any:
+def _open_binary(file: TraceFile) -> Any:
     if file.path == STANDARD_INPUT:
         if sys.stdin is None:
             raise TraceError("Cannot read standard input: it is closed.")
         return contextlib.nullcontext(sys.stdin.buffer)
-    return open(file.path, "rb", buffering=1 << 20)
+    return open(file.path, "rb", buffering=_BUFFER_BYTES)
+
+
+def _prepare_stream(raw: Any, bookmark: Bookmark) -> Any:
+    """Return the decompressed content of the open file `raw`, positioned at `bookmark`."""
+    is_gzip = raw.peek(len(_GZIP_HEADER)).startswith(_GZIP_HEADER)
+    stream = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if is_gzip else raw
+    bookmark.can_resume = not is_gzip
+    bookmark.half_written_line = None
+    if bookmark.offset:
+        stream.seek(bookmark.offset)
+    else:
+        start = stream.peek(unsupported.HEADER_BYTES)  # `peek` may return more than was asked for.
+        unsupported.check_header(start[: unsupported.HEADER_BYTES])
+        bookmark.mentions_spans = b'{"resourceSpans":' in start
+    return stream
 
 
 def _check_size(size: int, file: TraceFile) -> None:
@@ -120,48 +102,48 @@ def _check_size(size: int, file: TraceFile) -> None:
         raise TraceError(f"{file.name} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Split it.")
 
 
-def _read(chunks: Chunks, mark: Bookmark, file: TraceFile) -> Iterator[Batch]:
-    unfinished: Chunk | None = None  # it is damaged only if something follows it
-    blank = Chunk(0, 0, [])
+def _parse_chunks(chunks: ChunkReader, bookmark: Bookmark, file: TraceFile) -> Iterator[Batch]:
+    # An unfinished line is damaged only if more than blank lines follow it. At the end of the
+    # file, the bookmark stays before it, so that it is read again once its writer has finished.
+    unfinished: Chunk | None = None
+    blank_lines = _EMPTY_CHUNK  # These follow the unfinished line.
     for chunk in chunks:
-        _check_size(mark.offset + blank.size, file)
+        _check_size(bookmark.offset + blank_lines.size, file)
         if unfinished is not None:
-            if not chunk.values and chunk.error is None:
-                blank = Chunk(blank.size + chunk.size, blank.lines + chunk.lines, [])
+            if chunk.is_blank:
+                line_count = blank_lines.line_count + chunk.line_count
+                blank_lines = Chunk(blank_lines.size + chunk.size, line_count, documents=[])
                 continue
-            _move_past(unfinished, mark)
-            _move_past(blank, mark)
-            unfinished, blank = None, Chunk(0, 0, [])
+            bookmark.move_past(unfinished)
+            bookmark.move_past(blank_lines)
+            unfinished = None
+            blank_lines = _EMPTY_CHUNK
         if chunk.may_be_unfinished:
             unfinished = chunk
-        else:
-            offset = mark.offset
-            chunk, found = _contents(chunk, mark)
-            _move_past(chunk, mark)
-            if found is not None:
-                mark.has_traces = True
-                yield Batch(offset, *found)
-        if len(mark.damaged) > _MAX_DAMAGED_LINES:
+        elif batch := _parse_and_move_past(chunk, bookmark):
+            yield batch
+        if bookmark.has_too_much_damage:
             return
     if unfinished is not None:
-        mark.half_written_line = mark.line
+        bookmark.half_written_line = bookmark.line
 
 
-def _contents(chunk: Chunk, mark: Bookmark) -> tuple[Chunk, Any]:
-    if not chunk.values:
-        return chunk, None
+def _parse_and_move_past(chunk: Chunk, bookmark: Bookmark) -> Batch | None:
+    """Advance `bookmark` past `chunk`, and return its batch, or None if it holds no traces."""
+    batch = Batch(bookmark.offset, [], [])
     try:
-        found = [contents(value) for value in chunk.values]
+        for document in chunk.documents:
+            resources, spans = parse_document(document)
+            batch.resources.extend(resources)
+            batch.spans.extend(spans)
     except ValueError as error:
-        if isinstance(error, ForeignFormat) and not mark.has_traces:
+        # After valid traces, a document in another format is only a damaged line.
+        if isinstance(error, UnsupportedFormat) and not bookmark.has_traces:
             raise
-        return chunk._replace(error=error), None
-    return chunk, [[item for one in found for item in one[part]] for part in (0, 1)]
-
-
-def _move_past(chunk: Chunk, mark: Bookmark) -> None:
-    if chunk.error is not None:
-        mark.damaged.append((mark.line + chunk.error_line, str(chunk.error).rstrip(".")))
-        # What comes later may be the rest of this, unless it is one whole line.
-        mark.can_go_on &= chunk.lines == 1 and len(mark.damaged) <= _MAX_DAMAGED_LINES
-    mark.offset, mark.line = mark.offset + chunk.size, mark.line + chunk.lines
+        bookmark.move_past(chunk._replace(error=str(error)))
+        return None
+    bookmark.move_past(chunk)
+    if not chunk.documents:
+        return None
+    bookmark.has_traces = True
+    return batch

@@ -1,7 +1,13 @@
-"""Splits a stream into JSON documents, whether each has one line or many."""
+"""Splits a stream of bytes into JSON documents, and skips the damaged ones.
+
+A trace file usually has one document per line, but a document may also be indented over many
+lines, and one line may hold several. So the stream is read in *chunks*: runs of whole lines that
+hold whole documents. Every byte belongs to one chunk, so the caller can tell where it is.
+"""
 
 from __future__ import annotations
 
+import codecs
 import json
 import re
 from collections import deque
@@ -12,94 +18,140 @@ from burr_otel.reading.errors import TraceError
 
 MAX_DOCUMENT_BYTES = 256 * 1024**2
 
+# Whitespace, commas, byte order marks and NUL characters between documents are ignored.
 _NOT_SEPARATOR = re.compile(r"[^\s,\ufeff\0]")
-_OPENERS, _CLOSERS = (b"{", b"["), (b"}", b"]")
+_OPENING_BRACKETS = (b"{", b"[")
+_CLOSING_BRACKETS = (b"}", b"]")
 
 
 class Chunk(NamedTuple):
-    """Whole lines that hold whole JSON values, or else that could not be read."""
+    """A run of whole lines, with the documents in them or the reason why they cannot be parsed."""
 
     size: int
-    lines: int
-    """How many line ends it has."""
-    values: list[Any]
-    error: Exception | None = None
+    """The length in bytes."""
+    line_count: int
+    """The number of line ends."""
+    documents: list[Any]
+    error: str | None = None
     error_line: int = 0
-    """Counted from its first line, which is 0."""
+    """The line of the error, where the chunk's first line is 0."""
     may_be_unfinished: bool = False
-    """It is one line, and more text could mend it."""
+    """True if the chunk is one bad line that more text could complete."""
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.documents and self.error is None
 
 
-def values_in(text: str) -> Iterator[Any]:
-    """The JSON values in the text, one after another."""
-    decoder, position = json.JSONDecoder(), 0
-    while start := _NOT_SEPARATOR.search(text, position):
-        value, position = decoder.raw_decode(text, start.start())
+def parse_json_values(text: str) -> Iterator[Any]:
+    """Yield the JSON values that follow one another in `text`.
+
+    Raises:
+        json.JSONDecodeError: The text holds something other than JSON values and separators.
+    """
+    decoder = json.JSONDecoder()
+    position = 0
+    while next_value := _NOT_SEPARATOR.search(text, position):
+        value, position = decoder.raw_decode(text, next_value.start())
         yield value
 
 
-class Chunks:
-    """After a chunk with an error, reading goes on at the next line that opens a document."""
+class ChunkReader:
+    """Iterates over the chunks of a stream.
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
-        self._file, self._name = file, name
-        self._put_back: deque[bytes] = deque()
+    After a damaged document, reading resumes at the next line that opens a document. Iterating
+    raises TraceError if a document is longer than `MAX_DOCUMENT_BYTES`.
+    """
+
+    def __init__(self, stream: IO[bytes], file_name: str) -> None:
+        self._stream = stream
+        self._file_name = file_name
+        self._unread_lines: deque[bytes] = deque()  # These were read ahead, and then put back.
 
     def __iter__(self) -> Iterator[Chunk]:
-        while line := self._next_line():
-            lines = [line]
-            chunk, is_open = _parsed(lines)
-            while is_open and self._read_on(lines, chunk.size):
-                chunk, is_open = _parsed(lines)
-            yield chunk if chunk.error is None or len(lines) == 1 else self._skipped(lines, chunk)
+        while first_line := self._next_line():
+            lines = [first_line]
+            chunk, needs_more = _parse_lines(lines)
+            while needs_more and self._append_lines(lines, chunk.size):
+                chunk, needs_more = _parse_lines(lines)
+            if chunk.error is not None and len(lines) > 1:
+                chunk = self._skip_damaged_document(lines, chunk)
+            yield chunk
 
-    def _next_line(self, room: int | None = None) -> bytes:
-        room = MAX_DOCUMENT_BYTES if room is None else room
-        line = self._put_back.popleft() if self._put_back else self._file.readline(room + 1)
-        if len(line) > room:
+    def _next_line(self, document_size: int = 0) -> bytes:
+        """Return the next line of a document that has `document_size` bytes so far."""
+        bytes_left = MAX_DOCUMENT_BYTES - document_size
+        if self._unread_lines:
+            line = self._unread_lines.popleft()
+        else:
+            line = self._stream.readline(bytes_left + 1)
+        if len(line) > bytes_left:
             raise TraceError(
-                f"{self._name} has a JSON document of over {MAX_DOCUMENT_BYTES >> 20} MiB, which "
-                "is the limit. Export one request a line."
+                f"{self._file_name} has a JSON document of over {MAX_DOCUMENT_BYTES >> 20} MiB, "
+                "which is the limit. Export one request per line."
             )
         return line
 
-    def _read_on(self, lines: list[bytes], size: int) -> bool:
-        """Up to where an indented document may end, or to twice the size: parsing stays linear."""
-        before, enough = len(lines), 2 * size
-        while line := self._next_line(MAX_DOCUMENT_BYTES - size):
+    def _append_lines(self, lines: list[bytes], size: int) -> bool:
+        """Read more of the unfinished document in `lines`, and return whether there was more.
+
+        Each attempt to parse starts again from the first line. To keep the total time linear,
+        this reads until the `size` in bytes has doubled, or until an indented document may end.
+        """
+        old_count = len(lines)
+        doubled_size = 2 * size
+        while line := self._next_line(size):
             lines.append(line)
             size += len(line)
             is_indented = lines[1].startswith((b" ", b"\t"))
-            if size >= enough or (is_indented and line.startswith(_CLOSERS)):
+            if size >= doubled_size or (is_indented and line.startswith(_CLOSING_BRACKETS)):
                 break
-        return len(lines) > before
+        return len(lines) > old_count
 
-    def _skipped(self, lines: list[bytes], chunk: Chunk) -> Chunk:
-        self._put_back.extendleft(reversed(lines[1:]))
+    def _skip_damaged_document(self, lines: list[bytes], failed: Chunk) -> Chunk:
+        """Return a chunk that reaches from `lines[0]` up to the next line that opens a document.
+
+        The lines that `failed` to parse may include good documents, so they are read again.
+        """
+        self._unread_lines.extendleft(reversed(lines[1:]))
         del lines[1:]
-        size, count = len(lines[0]), 1
-        while (line := self._next_line()) and not line.startswith(_OPENERS):
-            size, count = size + len(line), count + 1
-        if line:
-            self._put_back.appendleft(line)
-        error_line = chunk.error_line if chunk.error_line < count else 0
-        return Chunk(size, count, [], chunk.error, error_line, count == 1 and not line)
+        size = len(lines[0])
+        line_count = 1
+        line = self._next_line()
+        while line and not line.startswith(_OPENING_BRACKETS):
+            size += len(line)
+            line_count += 1
+            line = self._next_line()
+        is_at_end = not line
+        if not is_at_end:
+            self._unread_lines.appendleft(line)
+        error_line = failed.error_line if failed.error_line < line_count else 0
+        may_be_unfinished = is_at_end and line_count == 1
+        return Chunk(size, line_count, [], failed.error, error_line, may_be_unfinished)
 
 
-def _parsed(lines: list[bytes]) -> tuple[Chunk, bool]:
-    """Also whether the lines are the start of a document."""
+def _parse_lines(lines: list[bytes]) -> tuple[Chunk, bool]:
+    """Return `lines` as a chunk, and whether they end inside a document that is valid so far."""
     data = b"".join(lines)
-    chunk = Chunk(len(data), len(lines) - (not data.endswith(b"\n")), [])
+    has_line_end = data.endswith(b"\n")
+    line_count = len(lines) if has_line_end else len(lines) - 1
+    needs_more = False
+    error_line = 0
     try:
-        return chunk._replace(values=list(values_in(data.decode()))), False
+        return Chunk(len(data), line_count, list(parse_json_values(data.decode()))), False
     except json.JSONDecodeError as error:
-        is_open = error.pos >= len(error.doc.rstrip())
-        is_cut = is_open or not data.endswith(b"\n")
-        is_cut &= data.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
-        reason = ValueError(
-            "it ends too early" if is_open else f"{error.msg}: column {error.colno}"
-        )
-        return Chunk(*chunk[:3], reason, 0 if is_open else error.lineno - 1, is_cut), is_open
-    except (ValueError, RecursionError) as error:
-        is_cut = isinstance(error, UnicodeDecodeError) and error.end == len(error.object)
-        return Chunk(*chunk[:3], error, 0, is_cut), False
+        needs_more = error.pos >= len(error.doc.rstrip())
+        if needs_more:
+            reason = "it ends too early"
+        else:
+            reason = f"{error.msg}: column {error.colno}"
+            error_line = error.lineno - 1
+        opens_object = data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+        may_be_unfinished = opens_object and (needs_more or not has_line_end)
+    except UnicodeDecodeError as error:
+        reason = str(error)
+        may_be_unfinished = error.end == len(data)  # The data may end in the middle of a character.
+    except (ValueError, RecursionError) as error:  # A number is too long, or nesting too deep.
+        reason = str(error)
+        may_be_unfinished = False
+    return Chunk(len(data), line_count, [], reason, error_line, may_be_unfinished), needs_more

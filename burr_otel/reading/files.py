@@ -1,21 +1,25 @@
-"""Spans from files, read whole into memory."""
+"""Reads all the spans of some trace files into memory, without using the index."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
-from burr_otel.reading.batches import Bookmark, batches
-from burr_otel.reading.errors import TraceError
+from burr_otel.reading.batches import read_batches
+from burr_otel.reading.bookmarks import Bookmark, report_problems
 from burr_otel.reading.otlp import Spans
 from burr_otel.reading.paths import Place, TraceFile, trace_files
 
 Progress = Callable[[int, int], None]
-"""Gets the bytes read so far, and how many there are."""
+"""A callback that gets the number of bytes read so far, and the total number."""
 
 
 def read_file(path: Place, progress: Progress | None = None) -> Spans:
-    """The spans in a file of traces. `progress` hears how much has been read.
+    """Return the spans in a file of traces.
+
+    Args:
+        path: The file. Older parts that log rotation left beside it are read too.
+        progress: Gets the number of bytes read so far, and the total number.
 
     Raises:
         TraceError: The file cannot be read, holds no traces, or is over a limit.
@@ -26,39 +30,41 @@ def read_file(path: Place, progress: Progress | None = None) -> Spans:
 def read_files(
     places: Iterable[Place], progress: Progress | None = None, into: Spans | None = None
 ) -> Spans:
-    """As `read_file`, for several files, folders or patterns. `-` is standard input.
+    """Return the spans in several files of traces.
 
-    The spans are added to `into`, if that is given.
+    Args:
+        places: Files, folders or glob patterns. `-` stands for standard input.
+        progress: Gets the number of bytes read so far, and the total number.
+        into: The `Spans` to add to and return. By default a new one is made.
+
+    Raises:
+        TraceError: A named file cannot be read, no file holds traces, or a limit is exceeded.
     """
-    places, spans = list(places), into or Spans()
+    places = list(places)
+    spans = into or Spans()
     files = trace_files(places)
-    marks, sizes = [Bookmark() for _ in files], [size_of(file) for file in files]
-    for number, (file, mark) in enumerate(zip(files, marks, strict=True)):
-        for batch in batches(file, mark, within(progress, sum(sizes[:number]), sum(sizes))):
+    bookmarks = [Bookmark() for _ in files]
+    sizes = [size_of(file) for file in files]
+    total_bytes = sum(sizes)
+    earlier_bytes = 0
+    for file, bookmark, size in zip(files, bookmarks, sizes, strict=True):
+        file_progress = _progress_for_one_file(progress, earlier_bytes, total_bytes)
+        for batch in read_batches(file, bookmark, file_progress):
             spans.keep(batch.spans, batch.resources)
-    report(places, files, marks, spans.gaps, spans.warnings)
+        earlier_bytes += size
+    report_problems(places, files, bookmarks, spans.gaps, spans.warnings)
     return spans
 
 
 def size_of(file: TraceFile) -> int:
+    """Return the size of `file` in bytes, or 0 for a pipe or standard input."""
     return os.path.getsize(file.path) if os.path.isfile(file.path) else 0
 
 
-def within(progress: Progress | None, before: int, total: int) -> Callable[[int], None] | None:
-    """Makes a position in one file a position in all of them."""
-    return progress and (lambda position: progress(before + position, total))
-
-
-def report(
-    places: Sequence[Place],
-    files: list[TraceFile],
-    marks: list[Bookmark],
-    gaps: list[str],
-    warnings: list[str],
-) -> None:
-    """Add what was wrong with these files. Raises TraceError if that leaves no answer."""
-    for file, mark in zip(files, marks, strict=True):
-        mark.report(file, gaps, warnings)
-    if not any(file.is_named or mark.has_traces for file, mark in zip(files, marks, strict=True)):
-        where = ", ".join(map(str, places))
-        raise TraceError(" ".join([f"No file in {where} holds traces.", *(gaps or warnings)[:1]]))
+def _progress_for_one_file(
+    progress: Progress | None, earlier_bytes: int, total_bytes: int
+) -> Callable[[int], None] | None:
+    """Return a callback that reports a position in one file as a position in all the files."""
+    if progress is None:
+        return None
+    return lambda position: progress(earlier_bytes + position, total_bytes)

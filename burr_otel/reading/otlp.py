@@ -1,69 +1,46 @@
-"""Spans as the commands hold them: ours nearly whole, and of the others parent and tokens."""
+"""Parses OTLP into the compact `Span` that the commands use, and collects spans in a `Spans`.
+
+Our plugin makes a *run* span for each call such as `app.run()`, and a *step* span for each action.
+Those are kept nearly whole. Any other span matters only for its parent, which ties it to a step,
+and for what it says of a model call.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from burr_otel import names
 from burr_otel.reading import usage
+from burr_otel.reading.attributes import KEPT_NAMES, parse_attributes
 from burr_otel.reading.continuations import Pieces
-from burr_otel.reading.errors import ForeignFormat, TraceError
-from burr_otel.reading.formats import Resource, resources_in, spans_in
+from burr_otel.reading.errors import TraceError, UnsupportedFormat
+from burr_otel.reading.formats import Resource, convert_to_otlp
 
 MAX_SPANS = 2_000_000
-"""The most that are held in memory at once."""
+"""The most spans that are held in memory at once."""
 
 SpanKey = tuple[str, str]
 """A trace id and a span id."""
 AppKey = tuple[str, str]
 """A partition key and an app id."""
 
-_UNUSED = (
-    names.SESSION_ID,
-    names.FILE,
-    names.LINE,
-    names.FUNCTION,
-    names.SPAN_KIND,
-    names.CONVERSATION,
-    names.INPUT,
-    names.OUTPUT,
-    names.INPUT_TYPE,
-    names.OUTPUT_TYPE,
-    names.SEARCH_APP,
-    names.SEARCH_FAMILY,
-)
-_OURS = {value for name, value in vars(names).items() if name.isupper()} - set(_UNUSED)
-# Each name maps to itself, so that all spans share one copy of it.
-_WANTED = {name: name for name in _OURS | usage.ATTRIBUTES}
-_NUMBERS = {name for name in _OURS if name.endswith("sequence_id")} | {names.STEPS, names.ATTEMPT}
-_NOT_TEXT = (
-    _NUMBERS
-    | {names.FIRST_STEP, names.TRUNCATED, names.REDACTED, names.OMITTED_CHANGES, names.OMITTED_KEYS}
-    | {names.WAITED, names.OMITTED_ATTRIBUTES, names.STREAM_ITEMS}
-)
-_ARRAYS = (
-    names.CHANGED,
-    names.READS,
-    names.WRITES,
-    names.TRANSITION_REJECTED,
-    names.CONTINUED,
-    names.HALT_BEFORE,
-    names.HALT_AFTER,
-)
-_LATEST_TIME = 2**63 - 1  # in 2262
+_MAX_TIME = 2**63 - 1  # As nanoseconds since 1970, this is in the year 2262.
+_ERROR_STATUS_CODES = (2, "STATUS_CODE_ERROR")  # Protobuf's JSON may give the number or the name.
 
 
 class Span(NamedTuple):
-    """Its times are in nanoseconds since 1970."""
+    """One span, reduced to what the commands use. Its times are in nanoseconds since 1970."""
 
     key: SpanKey
     parent: SpanKey
+    """The parent's key. Its span id is empty if the span has no parent."""
     start: int
     end: int
     attributes: dict[str, Any]
     error: str | None
+    """The error message, or None if the span did not fail."""
 
     def __repr__(self) -> str:
         return f"<Span {self.key[1]} of trace {self.key[0]}>"
@@ -71,48 +48,62 @@ class Span(NamedTuple):
 
 @dataclass(repr=False)
 class Spans:
-    """What was read from files or from Jaeger. Pass it to `History`."""
+    """The spans that were read from files or from Jaeger. Pass this to `History`."""
 
     runs: dict[SpanKey, Span] = field(default_factory=dict)
     steps: dict[SpanKey, Span] = field(default_factory=dict)
     parents: dict[SpanKey, SpanKey] = field(default_factory=dict)
-    """Of every span that is not a run or a step."""
+    """The parent of every span that is neither a run nor a step."""
     tokens: dict[SpanKey, int] = field(default_factory=dict)
+    """The sum of input and output tokens, for each span that counts tokens."""
     gaps: list[str] = field(default_factory=list)
     """Reasons why spans may be missing."""
     warnings: list[str] = field(default_factory=list)
+    """Problems with the input that leave no answer incomplete."""
     continued: dict[SpanKey, dict[str, Pieces]] = field(default_factory=dict)
-    """By the span that was continued, and then by its attribute."""
+    """The pieces of attributes that were too long for their span, by span and attribute name."""
     calls: dict[SpanKey, Span] = field(default_factory=dict)
     """The spans that name a model or count tokens."""
     originals: list[Resource] | None = None
-    """If this is a list, it gets the spans as OTLP too, with nothing left out."""
+    """Set this to a list to collect the spans as complete OTLP too."""
 
     def __repr__(self) -> str:
         return f"<Spans: {len(self.runs):,} runs, {len(self.steps):,} steps>"
 
     def add(self, document: Any) -> set[str]:
-        """Take in one export request or one answer of Jaeger's, and return its trace ids."""
-        resources, spans = contents(document)
+        """Add the spans of a JSON document, and return their trace ids.
+
+        Args:
+            document: Parsed JSON, such as one OTLP export request or one response from Jaeger.
+
+        Raises:
+            ValueError: The document is not in a supported format of traces.
+            TraceError: There are now more than `MAX_SPANS` spans.
+        """
+        resources, spans = parse_document(document)
         self.keep(spans, resources)
         return {span.key[0] for span in spans}
 
     def keep(self, spans: Iterable[Span], originals: Iterable[Resource] = ()) -> None:
-        """Take in spans that have been read already."""
+        """Add spans that are already parsed. A span replaces any earlier one with its key.
+
+        Args:
+            spans: The spans to add.
+            originals: The same spans as OTLP. They are ignored unless `self.originals` is a list.
+
+        Raises:
+            TraceError: There are now more than `MAX_SPANS` spans.
+        """
         for span in spans:
-            found = span.attributes
-            if not usage.SIGNS_OF_A_CALL.isdisjoint(found):
-                self.calls[span.key] = span
-                if not usage.TOKEN_COUNTS.isdisjoint(found):
-                    used = usage.usage_in(found)
-                    self.tokens[span.key] = used.input_tokens + used.output_tokens
-            if (attribute := found.get(names.PIECE_OF)) in _WANTED:
-                app = found.get(names.PARTITION_KEY, ""), found.get(names.APP_ID, "")
-                by_attribute = self.continued.setdefault(span.parent, {})
-                by_attribute.setdefault(attribute, Pieces(app, span.start)).add(found)
-            if names.APP_ID in found and names.SEQUENCE_ID in found and names.ACTION in found:
+            attributes = span.attributes
+            if not usage.MODEL_CALL_ATTRIBUTES.isdisjoint(attributes):
+                self._keep_model_call(span)
+            if attributes.get(names.PIECE_OF) in KEPT_NAMES:
+                self._keep_continuation(span)
+            has_app = names.APP_ID in attributes
+            if has_app and names.SEQUENCE_ID in attributes and names.ACTION in attributes:
                 self.steps[span.key] = span
-            elif names.APP_ID in found and names.METHOD in found:
+            elif has_app and names.METHOD in attributes:
                 self.runs[span.key] = span
             else:
                 self.parents[span.key] = span.parent
@@ -120,49 +111,76 @@ class Spans:
             self.originals += originals
         if len(self.runs) + len(self.steps) + len(self.parents) > MAX_SPANS:
             raise TraceError(
-                f"That needs over {MAX_SPANS:,} spans in memory, which is the limit. Read fewer."
+                f"The traces need over {MAX_SPANS:,} spans in memory, which is the limit. "
+                "Read fewer traces."
             )
 
+    def _keep_model_call(self, span: Span) -> None:
+        self.calls[span.key] = span
+        if not usage.TOKEN_ATTRIBUTES.isdisjoint(span.attributes):
+            counts = usage.usage_in(span.attributes)
+            self.tokens[span.key] = counts.input_tokens + counts.output_tokens
 
-def contents(document: Any) -> tuple[list[Resource], list[Span]]:
-    """A JSON value's spans: whole, and as they are held. Raises ValueError if it is no trace."""
+    def _keep_continuation(self, span: Span) -> None:
+        """Add the piece that `span` carries of one of its parent's attributes."""
+        attributes = span.attributes
+        pieces_by_name = self.continued.setdefault(span.parent, {})
+        name = attributes[names.PIECE_OF]
+        if name not in pieces_by_name:
+            app = attributes.get(names.PARTITION_KEY, ""), attributes.get(names.APP_ID, "")
+            pieces_by_name[name] = Pieces(app, span.start)
+        pieces_by_name[name].add(attributes)
+
+
+def parse_document(document: Any) -> tuple[list[Resource], list[Span]]:
+    """Return the spans of a JSON document twice: as complete OTLP, and as `Span` objects.
+
+    Raises:
+        UnsupportedFormat: The document is in a format that we recognize but cannot read.
+        ValueError: The document does not hold traces, or they are malformed.
+    """
     try:
-        resources = list(resources_in(document))
-        return resources, [_held(*found) for resource in resources for found in spans_in(resource)]
-    except ForeignFormat:
+        resources = list(convert_to_otlp(document))
+        return resources, list(_parse_resources(resources))
+    except UnsupportedFormat:
         raise
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
-        reason = f"it has no {error}" if isinstance(error, KeyError) else "its shape is another"
-        reason = str(error) if isinstance(error, ValueError) else reason
+        if isinstance(error, ValueError):
+            reason = str(error)
+        elif isinstance(error, KeyError):
+            reason = f"it has no {error}"
+        else:
+            reason = "its structure is different"
         raise ValueError(f"it is JSON, but not OTLP traces, since {reason}") from error
 
 
-def _held(span: dict[str, Any], version: str | None) -> Span:
-    found = {
-        _WANTED[name]: text
-        if type(text := pair["value"].get("stringValue")) is str
-        else _value(name, pair["value"])
-        for pair in span.get("attributes") or ()
-        if (name := pair["key"]) in _WANTED
-    }
-    for name in _NUMBERS.intersection(found):
-        found[name] = int(found[name])
-    if version and names.SEQUENCE_ID in found:
-        found[names.SCOPE_VERSION_ATTRIBUTE] = str(version)
-    status = span.get("status") or {}
-    has_failed = found.get(names.ERROR_TYPE) or status.get("code") in (2, "STATUS_CODE_ERROR")
-    error = status.get("message") or found.get(names.ERROR_TYPE) or "an error"
-    trace_id = span["traceId"]
-    start, end = int(span.get("startTimeUnixNano", 0)), int(span.get("endTimeUnixNano", 0))
-    if not (0 <= start <= _LATEST_TIME and 0 <= end <= _LATEST_TIME):
+def _parse_resources(resources: list[Resource]) -> Iterator[Span]:
+    for resource in resources:
+        for scope_spans in resource.get("scopeSpans") or ():
+            scope = scope_spans.get("scope") or {}
+            scope_version = scope.get("version")
+            for otlp_span in scope_spans.get("spans") or ():
+                yield _parse_span(otlp_span, scope_version)
+
+
+def _parse_span(otlp_span: dict[str, Any], scope_version: str | None) -> Span:
+    attributes = parse_attributes(otlp_span)
+    # A `Span` has no scope, so a step keeps the version of its span format as an attribute.
+    if scope_version and names.SEQUENCE_ID in attributes:
+        attributes[names.SCOPE_VERSION_ATTRIBUTE] = str(scope_version)
+
+    status = otlp_span.get("status") or {}
+    error_type = attributes.get(names.ERROR_TYPE)
+    error = None
+    if error_type or status.get("code") in _ERROR_STATUS_CODES:
+        error = str(status.get("message") or error_type or "an error")
+
+    start = int(otlp_span.get("startTimeUnixNano", 0))
+    end = int(otlp_span.get("endTimeUnixNano", 0))
+    if not (0 <= start <= _MAX_TIME and 0 <= end <= _MAX_TIME):
         raise ValueError("a span's time is out of range")
-    key, parent = (trace_id, span["spanId"]), (trace_id, span.get("parentSpanId") or "")
-    return Span(key, parent, start, end, found, str(error) if has_failed else None)
 
-
-def _value(name: str, value: dict[str, Any]) -> Any:
-    """Whatever the span says, an attribute gets the type that its readers expect."""
-    if "arrayValue" in value and name in _ARRAYS:
-        return [str(item.get("stringValue")) for item in value["arrayValue"].get("values", ())]
-    scalar = int(value["intValue"]) if "intValue" in value else next(iter(value.values()), None)
-    return scalar if name in _NOT_TEXT else str(scalar)
+    trace_id = otlp_span["traceId"]
+    key = trace_id, otlp_span["spanId"]
+    parent = trace_id, otlp_span.get("parentSpanId") or ""
+    return Span(key, parent, start, end, attributes, error)

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
-from burr_otel.reading import batches, documents
+from burr_otel.reading import batches, documents, formats
 from tests.cli.family import play
 
 QUESTIONS = ["runs"], ["show", "root"], ["state", "twig"], ["stats", "--by", "model"]
@@ -88,6 +88,13 @@ def test_each_form_gives_the_answers_of_our_own_file(requests, answers, traces, 
     assert answers("saved") == expected and {status for status, *_ in expected} == {0}
 
 
+def test_a_new_format_needs_only_a_converter(requests, answers, traces, monkeypatch):
+    converters = [*formats._CONVERTERS, lambda document: document.get("newFormat")]
+    monkeypatch.setattr(formats, "_CONVERTERS", converters)
+    traces.with_name("saved").write_text(json.dumps({"newFormat": merged(in_base64(requests))}))
+    assert answers("saved") == answers(traces)
+
+
 @pytest.fixture
 def parts(requests, traces):
     """One conversation, over a folder as a Collector and logrotate leave it."""
@@ -129,7 +136,7 @@ def test_what_else_a_folder_may_hold(requests, traces, ask, monkeypatch):
     (logs / "404.json").write_text('{"data": null, "errors": [{"msg": "trace not found"}]}')
     answer = ask("runs", "--traces", "logs")
     assert answer.status == 3 and answer.err.count("incomplete: logs/") == 3
-    assert "an error of Jaeger's: trace not found" in answer.err
+    assert "an error from Jaeger: trace not found" in answer.err
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -19,7 +19,7 @@ from burr_core import action
 from burr_core.persistence import InMemoryPersister
 from burr_otel import OTelHook
 from burr_otel.reading.index import cache as cache_module
-from burr_otel.reading.index import file_index, fingerprint, tables
+from burr_otel.reading.index import fingerprint, indexing, tables
 from burr_otel.setup.file_exporter import encode
 from tests.cli.family import add, play
 from tests.support import environment, looping, raises, steps
@@ -142,7 +142,7 @@ def test_of_two_copies_that_differ_the_same_one_counts(sent, traces, ask):
 
 def test_an_interrupted_build_is_taken_up(sent, traces, ask, read, monkeypatch):
     traces.write_bytes(b"".join(sent))
-    monkeypatch.setattr(file_index, "_BYTES_A_COMMIT", 1)
+    monkeypatch.setattr(indexing, "_BYTES_PER_COMMIT", 1)
     with monkeypatch.context() as patch:
         add_batch = tables.Tables.add
 
@@ -192,7 +192,7 @@ def test_a_damaged_index_is_built_again(sent, traces, ask, cache, damage):
 def test_another_releases_index_is_built_again(sent, traces, ask, read, monkeypatch):
     traces.write_bytes(b"".join(sent))
     ask("runs")
-    monkeypatch.setattr(cache_module, "edition", lambda salt: 7)
+    monkeypatch.setattr(cache_module, "code_version", lambda salt: 7)
     assert ask("runs").status == 0 and sum(read) == 2 * len(sent)
 
 

@@ -1,4 +1,7 @@
-"""What Tempo's API answers and Grafana downloads: OTLP, under its former names."""
+"""Converts a trace from Tempo's API, or one downloaded from Grafana, to OTLP.
+
+Such a trace is OTLP already, but some of its keys have the names of an early version of OTLP.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +10,15 @@ from typing import Any
 from burr_otel.reading.formats import otlp
 
 
-def resources(document: dict[str, Any]) -> list[dict[str, Any]] | None:
-    if isinstance(document.get("trace"), dict):  # the second version of the API
-        return otlp.resources(document["trace"])
+def convert(document: dict[str, Any]) -> list[otlp.Resource] | None:
+    """Return the resources of a Tempo trace, or None if `document` is not one."""
+    if isinstance(document.get("trace"), dict):  # Version 2 of Tempo's API wraps current OTLP.
+        return otlp.convert(document["trace"])
     if "batches" not in document:
         return None
-    for batch in document["batches"]:
-        for scope in batch.pop("instrumentationLibrarySpans", None) or ():
+    resources = list(document["batches"])
+    for resource in resources:
+        for scope in resource.pop("instrumentationLibrarySpans", None) or ():
             scope["scope"] = scope.pop("instrumentationLibrary", {})
-            batch.setdefault("scopeSpans", []).append(scope)
-    return otlp.resources({"resourceSpans": document["batches"]})
+            resource.setdefault("scopeSpans", []).append(scope)
+    return resources

@@ -1,55 +1,73 @@
-"""Formats that people may have in hand and that are not read, each with what to do."""
+"""Recognizes formats that users may pass but that we cannot read, and says what to do instead."""
 
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
-from burr_otel.reading.errors import ForeignFormat
+from burr_otel.reading.errors import UnsupportedFormat
 
-START_BYTES = 512
+HEADER_BYTES = 512
+"""How much of a file's start `check_header` needs."""
+
+
+class _Format(NamedTuple):
+    """The arguments of the `UnsupportedFormat` error for one format."""
+
+    description: str
+    advice: str
+    may_hold_spans: bool = True
+
 
 _EXPORT_AS_JSON = "Export OTLP JSON, as configure() and a Collector's file exporter do."
-_UNPACK = "Unpack it first; of compressed files, only gzip is read."
-_UNCOMPRESSED = "Set `format: json` and no `compression` in its file exporter."
+_UNPACK = "Unpack it first. The only compression that can be read is gzip."
+_FIX_COLLECTOR = "Set `format: json` and no `compression` in its file exporter."
 
-# By a pattern of its first bytes: what it is, what to do, and whether it may hold spans.
-_STARTS = {
-    rb"\x28\xb5\x2f\xfd": ("compressed with zstd", "Unpack it first, with `zstd -d`.", True),
-    rb".{4}\x28\xb5\x2f\xfd": ("a Collector's export in zstd frames", _UNCOMPRESSED, True),
-    rb"PK\x03\x04": ("a zip archive", _UNPACK, True),
-    rb"BZh\d": ("compressed with bzip2", _UNPACK, True),
-    rb"\xfd7zXZ": ("compressed with xz", _UNPACK, True),
-    rb".{257}ustar": ("a tar archive", "Unpack it, and pass the folder.", True),
-    rb"\xff\xfe|\xfe\xff|[{\[]\0|\0[{\[]": ("text in UTF-16", "Save it as UTF-8.", True),
-    rb"\0.{3}\n.{1,4}[\n\x12\x1a]": ("a Collector's export in protobuf", _UNCOMPRESSED, True),
-    rb"\n[\x80-\xff].{1,3}[\n\x12\x1a]": ("OTLP in protobuf", _EXPORT_AS_JSON, True),
-    rb"PAR1": ("a Parquet file", "Download the trace as JSON from Tempo or Grafana.", False),
-    rb"SQLite format 3": ("a SQLite database", "If it holds checkpoints, pass it as --db.", False),
-    rb"(?i:\s*<(!doctype|html))": ("an HTML page", "Download the trace as JSON.", False),
+# Each key is a regular expression for the first bytes of a file.
+_FORMATS_BY_HEADER = {
+    rb"\x28\xb5\x2f\xfd": _Format("compressed with zstd", "Unpack it first, with `zstd -d`."),
+    rb".{4}\x28\xb5\x2f\xfd": _Format("a Collector's export in zstd frames", _FIX_COLLECTOR),
+    rb"PK\x03\x04": _Format("a zip archive", _UNPACK),
+    rb"BZh\d": _Format("compressed with bzip2", _UNPACK),
+    rb"\xfd7zXZ": _Format("compressed with xz", _UNPACK),
+    rb".{257}ustar": _Format("a tar archive", "Unpack it, and pass the folder."),
+    rb"\xff\xfe|\xfe\xff|[{\[]\0|\0[{\[]": _Format("text in UTF-16", "Save it as UTF-8."),
+    rb"\0.{3}\n.{1,4}[\n\x12\x1a]": _Format("a Collector's export in protobuf", _FIX_COLLECTOR),
+    rb"\n[\x80-\xff].{1,3}[\n\x12\x1a]": _Format("OTLP in protobuf", _EXPORT_AS_JSON),
+    rb"PAR1": _Format(
+        "a Parquet file", "Download the trace as JSON from Tempo or Grafana.", may_hold_spans=False
+    ),
+    rb"SQLite format 3": _Format(
+        "a SQLite database", "If it holds checkpoints, pass it as --db.", may_hold_spans=False
+    ),
+    rb"(?i:\s*<(!doctype|html))": _Format(
+        "an HTML page", "Download the trace as JSON.", may_hold_spans=False
+    ),
 }
 
-# By the keys of one of its JSON objects.
-_SHAPES = {
-    ("traceId", "id"): ("Zipkin's JSON", "Send it through a Collector to a file exporter."),
-    ("context", "start_time"): ("the output of the SDK's console exporter", _EXPORT_AS_JSON),
-    ("resource_spans",): ("OTLP with names in snake case", "Write it with protobuf's JSON names."),
-    ("type", "action", "sequence_id"): (
+# Each key lists the keys that a JSON object of that format always has.
+_FORMATS_BY_JSON_KEYS = {
+    ("traceId", "id"): _Format("Zipkin's JSON", "Send it through a Collector to a file exporter."),
+    ("context", "start_time"): _Format("the output of the SDK's console exporter", _EXPORT_AS_JSON),
+    ("resource_spans",): _Format(
+        "OTLP with names in snake case", "Write it with protobuf's JSON names."
+    ),
+    ("type", "action", "sequence_id"): _Format(
         "a log of Apache Burr's tracker",
         "Add OTelHook to the app, and read the file that configure() writes.",
     ),
 }
 
 
-def refuse_start(start: bytes) -> None:
-    """Raise ForeignFormat if a file that begins like this is of a known kind."""
-    for pattern, described in _STARTS.items():
-        if re.match(pattern, start, re.DOTALL):
-            raise ForeignFormat(*described)
+def check_header(header: bytes) -> None:
+    """Raise UnsupportedFormat if a file's first bytes are those of a format listed here."""
+    for pattern, file_format in _FORMATS_BY_HEADER.items():
+        if re.match(pattern, header, re.DOTALL):
+            raise UnsupportedFormat(*file_format)
 
 
-def refuse_json(value: dict[str, Any]) -> None:
-    """Raise ForeignFormat if this is of a known kind."""
-    for keys, described in _SHAPES.items():
-        if all(key in value for key in keys):
-            raise ForeignFormat(*described)
+def check_json_keys(json_object: dict[str, Any]) -> None:
+    """Raise UnsupportedFormat if `json_object` has the keys of a format listed here."""
+    for keys, file_format in _FORMATS_BY_JSON_KEYS.items():
+        if all(key in json_object for key in keys):
+            raise UnsupportedFormat(*file_format)

@@ -1,4 +1,8 @@
-"""An index of trace files in the user's cache, so that a question reads only what it needs."""
+"""Caches the spans of trace files in SQLite, so that a command loads only the apps that it needs.
+
+`Index` answers questions, `indexing` fills the database, and `tables` holds the SQL. `cache`
+manages the databases' files, and `fingerprint` notices when a trace file has changed.
+"""
 
 from burr_otel.reading.index.file_index import Index, Unavailable
 

@@ -1,4 +1,9 @@
-"""The folder of indexes. There is one for each set of places that commands were given."""
+"""Names, locks and deletes the index files in the user's cache folder.
+
+An index is a SQLite database of the spans in some trace files. There is one for each set of
+`--traces` arguments that a command was given. It holds copies of the user's data, so only its
+owner may read it, and it must not outlive the files that it was made from.
+"""
 
 from __future__ import annotations
 
@@ -17,60 +22,84 @@ import platformdirs
 from burr_otel.reading.index.tables import Tables
 from burr_otel.reading.paths import Place, expanded
 
+_NAME_LENGTH = 32
 _SUFFIX = ".sqlite"
+_PACKAGES_THAT_FILL_AN_INDEX = "reading", "history", "analysis", "notation"
 
 
-def folder() -> Path:
-    root = os.environ.get("BURR_OTEL_CACHE_DIR") or platformdirs.user_cache_dir("burr-otel", False)
+def index_path(places: Iterable[Place]) -> Path:
+    """Return the path of the index for `places`, whatever their order or spelling."""
+    real_paths = sorted({os.fsencode(os.path.realpath(expanded(place))) for place in places})
+    name = hashlib.sha256(b"\0".join(real_paths)).hexdigest()[:_NAME_LENGTH]
+    return _index_folder() / (name + _SUFFIX)
+
+
+def _index_folder() -> Path:
+    root = os.environ.get("BURR_OTEL_CACHE_DIR")
+    if not root:
+        root = platformdirs.user_cache_dir("burr-otel", appauthor=False)
     return Path(root).expanduser() / "index"
 
 
-def path_for(places: Iterable[Place]) -> Path:
-    real = sorted({os.fsencode(os.path.realpath(expanded(place))) for place in places})
-    return folder() / (hashlib.sha256(b"\0".join(real)).hexdigest()[:32] + _SUFFIX)
+def code_version(salt: str) -> int:
+    """Return a checksum of `salt` and of the code that fills an index.
+
+    An index stores this number and is rebuilt if it differs, so an upgrade never reads an old one.
+    """
+    root = Path(__file__).parents[2]
+    checksum = zlib.crc32(f"{salt} {sys.version_info[:2]}".encode())
+    for package in _PACKAGES_THAT_FILL_AN_INDEX:
+        for source in sorted((root / package).rglob("*.py")):
+            checksum = zlib.crc32(source.read_bytes(), checksum)
+    return (checksum >> 1) | 1  # SQLite's user_version takes 31 bits, and 0 means an empty file.
 
 
-def edition(salt: str) -> int:
-    """Changes with the code that fills an index, so that no upgrade reads an older one."""
-    package = Path(__file__).parents[2]
-    crc = zlib.crc32(f"{salt} {sys.version_info[:2]}".encode())
-    for part in ("reading", "history", "analysis", "notation"):
-        for source in sorted((package / part).rglob("*.py")):
-            crc = zlib.crc32(source.read_bytes(), crc)
-    return crc >> 1 | 1  # SQLite takes 31 bits, and 0 stands for an empty file
-
-
-def lock(path: Path) -> filelock.BaseFileLock:
-    """Held while an index is changed. Indexes share 256, since none can be deleted safely."""
+def make_lock(path: Path) -> filelock.BaseFileLock:
+    """Return the lock to hold while changing the index at `path`, and create its folder."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     path.parent.chmod(0o700)
+    # A lock file can never be deleted safely. To keep their number small, all indexes share 256
+    # locks, by the first two hex digits of their names.
     return filelock.FileLock(path.with_name(f"{path.name[:2]}.lock"), mode=0o600)
 
 
-def opened(path: Path) -> Tables:
-    path.touch(0o600)  # SQLite's other files get the same mode
+def open_index(path: Path) -> Tables:
+    """Open the index at `path`. If there is none, create an empty file for it."""
+    path.touch(0o600)  # SQLite gives its -wal and -shm files the same mode.
     return Tables(path)
 
 
-def delete(path: Path) -> None:
+def delete_index(path: Path) -> None:
+    """Delete the index at `path`, with the files that SQLite keeps beside it."""
     for suffix in ("-wal", "-shm", ""):
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
-def sweep(but: Path | None = None) -> None:
-    """Delete the indexes that hold something of a file that is gone. One in use is left."""
-    for path in folder().glob("?" * 32 + _SUFFIX):
-        with contextlib.suppress(OSError):  # which a lock that is taken raises too
-            if path != but:
-                with lock(path).acquire(blocking=False):
-                    if _is_outdated(path):
-                        delete(path)
+def delete_outdated_indexes(keep: Path | None = None) -> None:
+    """Delete each index that holds data from a file that is gone, unless it is locked or `keep`."""
+    for path in _index_folder().glob("?" * _NAME_LENGTH + _SUFFIX):
+        if path == keep:
+            continue
+        # If another command holds the lock, `acquire` raises an OSError too.
+        with contextlib.suppress(OSError), make_lock(path).acquire(blocking=False):
+            if _is_outdated(path):
+                delete_index(path)
 
 
 def _is_outdated(path: Path) -> bool:
     try:
-        with contextlib.closing((tables := opened(path)).db):
-            files = {name: one for name, one in tables.files().items() if one.mark.has_traces}
-    except (sqlite3.Error, TypeError, ValueError):  # damaged, or of another release
+        with contextlib.closing(open_index(path)) as tables:
+            files = tables.load_files()
+    except (sqlite3.Error, TypeError, ValueError):  # It is damaged, or another release made it.
         return True
-    return not files or any(known.fingerprint.is_gone(name) for name, known in files.items())
+    fingerprints = {
+        trace_path: file.fingerprint
+        for trace_path, file in files.items()
+        if file.bookmark.has_traces
+    }
+    if not fingerprints:
+        return True
+    return any(
+        fingerprint.is_clearly_replaced(trace_path)
+        for trace_path, fingerprint in fingerprints.items()
+    )

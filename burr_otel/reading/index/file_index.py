@@ -1,112 +1,261 @@
-"""Keeps an index in step with its files, and answers from one moment of it."""
+"""Keeps a SQLite index up to date with some trace files, and loads spans and notes from it.
+
+The index is only a cache. If it turns out to be damaged, it is rebuilt from the files. A *note*
+is data that is computed from an app's spans, such as a summary, so that a search need not load
+the app.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import sqlite3
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import filelock
 
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
-from burr_otel.reading.batches import Bookmark, batches
+from burr_otel.reading.batches import read_batches
+from burr_otel.reading.bookmarks import Bookmark, report_problems
 from burr_otel.reading.errors import TraceError
-from burr_otel.reading.files import report, size_of
+from burr_otel.reading.formats import Resource
 from burr_otel.reading.index import cache
-from burr_otel.reading.index.fingerprint import Fingerprint
-from burr_otel.reading.index.tables import Known, Tables, name_of
+from burr_otel.reading.index.fingerprint import FileChange
+from burr_otel.reading.index.indexing import SPANS_PER_PORTION, Stage, index_files, update_notes
+from burr_otel.reading.index.tables import DamagedIndex, IndexedFile, Tables, encode_app
 from burr_otel.reading.otlp import AppKey, Spans
 from burr_otel.reading.paths import Place, TraceFile, trace_files
 
-_Found = TypeVar("_Found")
+_Result = TypeVar("_Result")
 
-_BYTES_A_COMMIT = 64 * 1024**2
-_SPANS_AT_ONCE = 3000
-# What a disk or another process can cause. Any other complaint of SQLite's means damage.
-_NOT_DAMAGE = "disk is full", "disk I/O", "unable to open", "readonly", "locked"
+# These parts of SQLite's messages point to the disk or to another process, so rebuilding would
+# not help. Any other error means damage. Python exposes SQLite's error codes only from 3.11 on.
+_ENVIRONMENT_ERRORS = "disk is full", "disk I/O", "unable to open", "readonly", "locked"
 
 Annotate = Callable[[Spans], Iterable[tuple[str, AppKey, Any]]]
-"""Gets all the spans of some apps, and gives notes of plain data, each with its kind and app."""
-Stage = Callable[[str, int, int], None]
-"""Gets what is being done, how much of it is done, and how much there is."""
+"""Gets all the spans of some apps, and returns the kind, the app and the data of each note."""
 
 
 class Unavailable(Exception):
-    """The index cannot be used, though the files may be fine."""
+    """The index cannot be used, though the trace files may be fine."""
+
+
+class _UpdatePlan(NamedTuple):
+    """The result of comparing the trace files on disk with those in the index."""
+
+    valid_files: dict[str, IndexedFile]
+    """The indexed files whose spans stay, by path."""
+    outdated_files: list[IndexedFile]
+    """The indexed files whose spans must be removed."""
+    files_to_read: list[TraceFile]
+    """The files that are new, have grown or were replaced."""
 
 
 class Index:
-    """Call `refresh` first. The answers are of that moment, whatever other commands do."""
+    """The index of some trace files.
+
+    Call `refresh` first. Later answers come from a snapshot of that moment, whatever other
+    commands do to the index. Any method that answers may raise `Unavailable`.
+
+    Args:
+        places: The files, folders or patterns to index.
+        annotate: Computes the notes, which must be plain data that `marshal` can store.
+        salt: Text for anything else that the notes depend on. A new salt rebuilds the index.
+        stage: Gets the progress of any long operation.
+    """
 
     def __init__(
         self, places: Sequence[Place], annotate: Annotate, salt: str, stage: Stage
     ) -> None:
-        self._places, self._annotate, self._stage = places, annotate, stage
-        self._path, self._edition = cache.path_for(places), cache.edition(salt)
-        self._open: Tables | None = None
+        self._places = places
+        self._annotate = annotate
+        self._stage = stage
+        self._path = cache.index_path(places)
+        self._code_version = cache.code_version(salt)
+        self._open_tables: Tables | None = None
         self._files: list[TraceFile] = []
-        self._known: dict[str, Known] = {}
+        self._indexed_files: dict[str, IndexedFile] = {}
         self.gaps: list[str] = []
         self.warnings: list[str] = []
 
-    def close(self) -> None:
-        if self._open is not None:
-            self._open.db.close()
-        self._open = None
-
-    @property
-    def _tables(self) -> Tables:
-        if self._open is None:
-            self._open = cache.opened(self._path)
-            self._open.prepare(self._edition)
-        return self._open
-
     def refresh(self) -> bool:
-        """Take in what has changed in the files, and say whether anything has."""
-        before = self._known
+        """Bring the index up to date with the files, and return whether any of them changed.
+
+        Raises:
+            TraceError: The trace files cannot be read.
+            Unavailable: The index cannot be used.
+        """
+        previous_files = self._indexed_files
         self.close()
         try:
             self._files = trace_files(self._places)
         except TraceError:
-            cache.sweep()
+            cache.delete_outdated_indexes()  # This one too, since its files may be gone.
             raise
-        cache.sweep(but=self._path)
-        self._mending(lambda: self._update(from_nothing=False), lambda: None)
-        marks = [self._known[file.path].mark for file in self._files]
-        self.gaps, self.warnings = [], []
-        report(self._places, self._files, marks, self.gaps, self.warnings)
-        return self._known != before
+        cache.delete_outdated_indexes(keep=self._path)
+        self._run_with_repair(self._update, after_rebuild=lambda: None)
+        bookmarks = [self._indexed_files[file.path].bookmark for file in self._files]
+        self.gaps = []
+        self.warnings = []
+        report_problems(self._places, self._files, bookmarks, self.gaps, self.warnings)
+        return self._indexed_files != previous_files
+
+    def close(self) -> None:
+        """Close the database, which releases the snapshot."""
+        if self._open_tables is not None:
+            self._open_tables.close()
+        self._open_tables = None
 
     def reopen(self) -> bool:
-        """After `close`, go on answering, and return False if it takes a `refresh` to do that."""
+        """Open the index after `close`, and return whether it can answer without a `refresh`."""
         self.close()
         with contextlib.suppress(sqlite3.Error, OSError):
             if self._path.exists():
-                self._tables.db.execute("BEGIN")
-                return self._tables.files() == self._known
+                self._tables.begin()
+                return self._tables.load_files() == self._indexed_files
         return False
 
-    def _mending(self, work: Callable[[], _Found], again: Callable[[], _Found]) -> _Found:
-        """If `work` finds the index damaged, build a new one and call `again`."""
+    def spans_about(
+        self, wanted: Iterable[tuple[str | None, str]], with_originals: bool = False
+    ) -> Spans:
+        """Return the spans of some apps, and of every app that their answers depend on.
+
+        Args:
+            wanted: The partition key and the id of each app. A key of None means any partition.
+            with_originals: Whether to fill `Spans.originals` too, which reads the trace files.
+        """
+        app_keys = set()
+        for partition_key, app_id in wanted:
+            app_keys.add((partition_key, app_id))
+            app_keys.add((partition_key, clip(app_id, MAX_LABEL_BYTES)))  # Spans truncate long ids.
+
+        def load() -> Spans:
+            apps = [app for app_key in app_keys for app in self._tables.find_apps(*app_key)]
+            span_rows = self._tables.find_family(apps).span_rows
+            spans = self._load_spans(span_rows)
+            if with_originals:
+                spans.originals = self._read_originals(span_rows)
+            return spans
+
+        return self._run_with_repair(load)
+
+    def in_portions(self, apps: Sequence[AppKey]) -> Iterator[tuple[list[AppKey], Spans]]:
+        """Yield `apps` in order, a few at a time, each portion with the spans that it needs."""
+        apps_by_name = {encode_app(app): app for app in apps}
+        pending_names = list(apps_by_name)
+
+        def take_names() -> list[str]:
+            return self._tables.take_apps(iter(pending_names), SPANS_PER_PORTION)
+
+        while names := self._run_with_repair(take_names):
+            del pending_names[: len(names)]
+            portion = [apps_by_name[name] for name in names]
+            yield portion, self.spans_about(portion)
+
+    def notes(
+        self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Result]
+    ) -> dict[AppKey, _Result]:
+        """Return `read(note)` for each app's note of this `kind`. None stands for all apps."""
+
+        def load() -> dict[AppKey, _Result]:
+            return {app: read(note) for app, note in self._tables.load_notes(kind, apps)}
+
+        return self._run_with_repair(load)
+
+    @property
+    def _tables(self) -> Tables:
+        if self._open_tables is None:
+            self._open_tables = cache.open_index(self._path)
+            self._open_tables.prepare(self._code_version)
+        return self._open_tables
+
+    def _load_spans(self, span_rows: set[int]) -> Spans:
+        spans = Spans(gaps=list(self.gaps), warnings=list(self.warnings))
+        spans.keep(self._tables.load_spans(span_rows))
+        return spans
+
+    def _read_originals(self, span_rows: set[int]) -> list[Resource]:
+        """Read these spans' batches from the trace files, since the index lacks complete OTLP."""
+        offsets_by_file = self._tables.batch_offsets(span_rows)
+        resources: list[Resource] = []
+        for file in self._files:
+            file_id = self._indexed_files[file.path].id
+            resources += _read_resources_at(file, offsets_by_file.get(file_id, []))
+        return resources
+
+    def _run_with_repair(
+        self, work: Callable[[], _Result], after_rebuild: Callable[[], _Result] | None = None
+    ) -> _Result:
+        """Return `work()`. If that finds the index damaged, rebuild it and try once more.
+
+        Args:
+            after_rebuild: What to call in place of `work` the second time.
+        """
         try:
             try:
                 return work()
             except sqlite3.DatabaseError as error:
-                if any(words in str(error) for words in _NOT_DAMAGE):
+                if not _is_damage(error):
                     raise
-            self._update(from_nothing=True)
-            return again()
+            self._update(rebuild=True)
+            return (after_rebuild or work)()
         except (sqlite3.Error, OSError) as error:
             self.close()
-            if isinstance(error, OSError) and any(f.path == error.filename for f in self._files):
+            trace_paths = [file.path for file in self._files]
+            if isinstance(error, OSError) and error.filename in trace_paths:
                 raise TraceError(f"Cannot read {error.filename}: {error.strerror}.") from None
             raise Unavailable(f"The index in {self._path.parent} cannot be used: {error}") from None
 
+    def _update(self, rebuild: bool = False) -> None:
+        """Apply the files' changes to the index, and take a snapshot of the result."""
+        with self._hold_lock():
+            old_files = {} if rebuild else self._tables.load_files()
+            valid_files, outdated_files, files_to_read = self._compare_files(old_files)
+            must_erase = _any_has_traces(outdated_files)
+            # If no span stays, deleting the database is quicker than deleting its rows.
+            if rebuild or (must_erase and not _any_has_traces(valid_files.values())):
+                self.close()
+                cache.delete_index(self._path)
+                valid_files, outdated_files, files_to_read = {}, [], self._files
+
+            tables = self._tables
+            tables.begin()
+            for file in outdated_files:
+                tables.remove_file(file.id)
+            index_files(tables, files_to_read, valid_files, self._stage)
+            update_notes(tables, lambda rows: self._annotate(self._load_spans(rows)), self._stage)
+            tables.commit()
+
+            # The user deleted that data, so no copy of it may stay in the cache.
+            failed_to_erase = must_erase and not tables.erase_deleted_data()
+            tables.begin()
+            self._indexed_files = tables.load_files()  # A transaction's first read is its snapshot.
+        if failed_to_erase:  # Another command is reading the old pages, so start a new database.
+            self._update(rebuild=True)
+
+    def _compare_files(self, old_files: dict[str, IndexedFile]) -> _UpdatePlan:
+        current_paths = {file.path for file in self._files}
+        plan = _UpdatePlan({}, [], [])
+        unchanged_paths = set()
+        for path, file in old_files.items():
+            if path not in current_paths:
+                plan.outdated_files.append(file)
+                continue
+            change = file.fingerprint.compare(path)
+            if change is FileChange.UNCHANGED:
+                plan.valid_files[path] = file
+                unchanged_paths.add(path)
+            elif change is FileChange.GROWN and file.bookmark.can_resume:
+                plan.valid_files[path] = file
+            else:
+                plan.outdated_files.append(file)
+        plan.files_to_read.extend(file for file in self._files if file.path not in unchanged_paths)
+        return plan
+
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        lock = cache.lock(self._path)
+    def _hold_lock(self) -> Iterator[None]:
+        lock = cache.make_lock(self._path)
         while not lock.is_locked:
             try:
                 lock.acquire(timeout=0.5)
@@ -115,141 +264,35 @@ class Index:
         try:
             yield
         except BaseException:
-            self.close()  # which rolls back
+            self.close()  # Closing rolls back the unfinished transaction.
             raise
         finally:
             lock.release()
 
-    def _update(self, from_nothing: bool) -> None:
-        with self._locked():
-            known = {} if from_nothing else self._tables.files()
-            states = {path: self._state(path, one) for path, one in known.items()}
-            kept = {path: one for path, one in known.items() if states[path] != "other"}
-            had_traces = any(known[path].mark.has_traces for path in known.keys() - kept.keys())
-            if from_nothing or (had_traces and not any(k.mark.has_traces for k in kept.values())):
-                self.close()
-                cache.delete(self._path)
-                known, kept = {}, {}
-            db = self._tables.db
-            db.execute("BEGIN")
-            for path in known.keys() - kept.keys():
-                self._tables.forget_file(known[path].id)
-            due = [f for f in self._files if f.path not in kept or states[f.path] == "grown"]
-            self._read(due, kept)
-            self._renew_notes()
-            db.execute("COMMIT")
-            is_clean = not had_traces or self._tables.purge_log()
-            db.execute("BEGIN")
-            self._known = self._tables.files()  # the first read fixes the moment
-        if not is_clean:  # Another command is reading the old pages, so they cannot be erased.
-            self._update(from_nothing=True)
 
-    def _state(self, path: str, known: Known) -> str:
-        if all(file.path != path for file in self._files):
-            return "other"
-        state = known.fingerprint.compare(path)
-        return "other" if state == "grown" and not known.mark.can_go_on else state
-
-    def _commit(self) -> None:
-        """An interrupted command leaves its work so far to the next."""
-        self._tables.db.execute("COMMIT")
-        self._tables.db.execute("BEGIN")
-
-    def _read(self, files: list[TraceFile], kept: dict[str, Known]) -> None:
-        marks = [kept[file.path].mark if file.path in kept else Bookmark() for file in files]
-        sizes = [size_of(file) - mark.offset for file, mark in zip(files, marks, strict=True)]
-        done, total = 0, sum(sizes)
-        free_id = max((known.id for known in kept.values()), default=0) + 1
-        for file, mark, size in zip(files, marks, sizes, strict=True):
-            number, free_id = kept[file.path].id if file.path in kept else free_id, free_id + 1
-            self._read_file(file, number, mark, done - mark.offset, total)
-            done += size
-
-    def _read_file(
-        self, file: TraceFile, number: int, mark: Bookmark, before: int, total: int
-    ) -> None:
-        def save(is_done: bool) -> None:
-            length = mark.offset if mark.can_go_on else 0
-            fingerprint = Fingerprint.take(file.path, status, length, is_done)
-            self._tables.save_file(file.path, Known(number, fingerprint, mark))
-
-        status, saved_at = os.stat(file.path), mark.offset
-        for batch in batches(
-            file, mark, lambda at: self._stage("Reading spans", before + at, total)
-        ):
-            self._tables.add(number, batch)
-            if mark.offset > saved_at + _BYTES_A_COMMIT:
-                save(is_done=False)
-                self._commit()
-                saved_at = mark.offset
-        save(is_done=True)
-
-    def _renew_notes(self) -> None:
-        stale, done = self._tables.stale(), set[str]()
-        pending = (app for app in stale if app not in done)
-        while apps := self._tables.first_of(pending, _SPANS_AT_ONCE):
-            related, rows = self._tables.closure(apps)
-            self._tables.replace_notes(related, self._annotate(self._spans(rows)))
-            self._commit()
-            done |= related
-            self._stage("Indexing apps", min(len(done), len(stale)), len(stale))
-
-    def _spans(self, rows: set[int]) -> Spans:
-        spans = Spans(gaps=list(self.gaps), warnings=list(self.warnings))
-        spans.keep(self._tables.spans(rows))
-        return spans
-
-    def spans_about(
-        self, wanted: Iterable[tuple[str | None, str]], with_originals: bool = False
-    ) -> Spans:
-        """All that bear on these apps. A partition key of None stands for any."""
-        spellings = {(key, name) for key, id in wanted for name in (id, clip(id, MAX_LABEL_BYTES))}
-
-        def read() -> Spans:
-            apps = [app for spelling in spellings for app in self._tables.named(*spelling)]
-            spans = self._spans(rows := self._tables.closure(apps)[1])
-            if with_originals:
-                files = {self._known[file.path].id: file for file in self._files}
-                spans.originals = list(_originals(files, self._tables.places(rows)))
-            return spans
-
-        return self._mending(read, read)
-
-    def in_portions(self, apps: Sequence[AppKey]) -> Iterator[tuple[list[AppKey], Spans]]:
-        """Some of these apps at a time, in order, with the spans that bear on them."""
-        by_name = {name_of(app): app for app in apps}
-        pending = list(by_name)
-
-        def take() -> list[str]:
-            return self._tables.first_of(iter(pending), _SPANS_AT_ONCE)
-
-        while taken := self._mending(take, take):
-            portion, pending = [by_name[name] for name in taken], pending[len(taken) :]
-            yield portion, self.spans_about(portion)
-
-    def notes(
-        self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Found]
-    ) -> dict[AppKey, _Found]:
-        """What `read` makes of the notes of this kind, for these apps or for all."""
-
-        def each() -> dict[AppKey, _Found]:
-            return {app: read(note) for app, note in self._tables.notes(kind, apps)}
-
-        return self._mending(each, each)
+def _any_has_traces(files: Iterable[IndexedFile]) -> bool:
+    return any(file.bookmark.has_traces for file in files)
 
 
-def _originals(files: dict[int, TraceFile], places: list[tuple[int, int]]) -> Iterator[Any]:
-    for number, file in files.items():
-        offsets = [offset for owner, offset in places if owner == number]
-        while offsets:
-            mark = Bookmark(offsets[0], has_traces=True)
-            with contextlib.closing(batches(file, mark)) as reading:
-                for batch in reading:
-                    if batch.offset >= offsets[0]:
-                        yield from batch.resources
-                        offsets.pop(0)
-                    # Gzip has no way to a place but through all that is before it.
-                    if not offsets or mark.can_go_on:
-                        break
-                else:
-                    raise TraceError(f"{file.name} changed while it was read. Try again.")
+def _is_damage(error: sqlite3.DatabaseError) -> bool:
+    if isinstance(error, DamagedIndex):
+        return True
+    return not any(text in str(error) for text in _ENVIRONMENT_ERRORS)
+
+
+def _read_resources_at(file: TraceFile, offsets: list[int]) -> Iterator[Resource]:
+    """Yield the OTLP resources of the batches of `file` that start at the sorted `offsets`."""
+    pending = deque(offsets)
+    while pending:
+        bookmark = Bookmark(offset=pending[0], has_traces=True)
+        with contextlib.closing(read_batches(file, bookmark)) as batches:
+            for batch in batches:
+                if batch.offset >= pending[0]:
+                    yield from batch.resources
+                    pending.popleft()
+                # A plain file is opened again at the next offset. A gzip file is read straight
+                # through, because seeking in it decompresses everything before the offset.
+                if not pending or bookmark.can_resume:
+                    break
+            else:
+                raise TraceError(f"{file.name} changed while it was read. Try again.")

@@ -1,56 +1,90 @@
-"""Tells a file that has grown from one that was replaced, cut or edited."""
+"""Tells a file that was only appended to from one that was replaced, truncated or edited.
+
+The index reads just the new part of a file that has grown. After any other change, it must read
+the whole file again.
+"""
 
 from __future__ import annotations
 
+import enum
 import os
 import zlib
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 _BLOCK_BYTES = 64 * 1024
 _BLOCKS = 256
+"""About how many blocks of a long file go into its checksum."""
+
+
+class FileChange(enum.Enum):
+    """What has happened to a file since its fingerprint was taken."""
+
+    UNCHANGED = enum.auto()
+    GROWN = enum.auto()
+    REPLACED = enum.auto()
+    """The file was deleted, replaced, truncated or edited."""
 
 
 class Fingerprint(NamedTuple):
-    """A file as it was when it was read up to `offset`."""
+    """A summary of a file at the time when it had been read up to `offset`."""
 
     inode: int
     size: int
+    """The size of the file, or `offset` if reading had not reached its end."""
     times: tuple[int, int] | None
-    """None if reading had not reached its end."""
+    """The file's mtime and ctime, or None if reading had not reached its end."""
     offset: int
     checksum: int
+    """A checksum of the bytes before `offset`."""
 
     @classmethod
-    def take(cls, path: str, before: os.stat_result, offset: int, is_done: bool) -> Fingerprint:
-        size, times = (before.st_size, _times(before)) if is_done else (offset, None)
-        return cls(before.st_ino, size, times, offset, _sampled(path, offset))
+    def take(cls, path: str, stat: os.stat_result, offset: int, is_done: bool) -> Fingerprint:
+        """Return the fingerprint of a file that has been read up to `offset`.
 
-    def is_gone(self, path: str) -> bool:
-        """As far as can be told without reading the file."""
+        Args:
+            stat: The file's status from before it was read, so that a write that happened during
+                the reading shows up as a change.
+            is_done: Whether reading reached the end. If not, the file will count as grown.
+        """
+        checksum = _sampled_checksum(path, offset)
+        if is_done:
+            return cls(stat.st_ino, stat.st_size, _change_times(stat), offset, checksum)
+        return cls(stat.st_ino, offset, None, offset, checksum)
+
+    def is_clearly_replaced(self, path: str) -> bool:
+        """Return whether the file's status alone shows a change other than growth."""
         try:
-            now = os.stat(path)
+            stat = os.stat(path)
         except OSError:
             return True
-        is_edited = now.st_size == self.size and self.times != _times(now)
-        return now.st_ino != self.inode or now.st_size < self.size or is_edited
+        is_edited = stat.st_size == self.size and self.times != _change_times(stat)
+        return stat.st_ino != self.inode or stat.st_size < self.size or is_edited
 
-    def compare(self, path: str) -> Literal["same", "grown", "other"]:
-        if self.is_gone(path):
-            return "other"
+    def compare(self, path: str) -> FileChange:
+        """Return how the file at `path` has changed. This reads samples of a file that grew."""
+        if self.is_clearly_replaced(path):
+            return FileChange.REPLACED
         if os.path.getsize(path) == self.size:
-            return "same"
-        return "grown" if _sampled(path, self.offset) == self.checksum else "other"
+            return FileChange.UNCHANGED
+        if _sampled_checksum(path, self.offset) == self.checksum:
+            return FileChange.GROWN
+        return FileChange.REPLACED
 
 
-def _times(status: os.stat_result) -> tuple[int, int]:
-    return status.st_mtime_ns, status.st_ctime_ns
+def _change_times(stat: os.stat_result) -> tuple[int, int]:
+    return stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def _sampled(path: str, length: int) -> int:
-    """A checksum of the file's start. Of a long one it reads the end and evenly spaced blocks."""
-    crc, stride = 0, max(_BLOCK_BYTES, length // _BLOCKS)
+def _sampled_checksum(path: str, length: int) -> int:
+    """Return a checksum of a file's first `length` bytes.
+
+    If `length` is large, only evenly spaced blocks and the last block are read.
+    """
+    stride = max(_BLOCK_BYTES, length // _BLOCKS)
+    last_block_start = max(length - _BLOCK_BYTES, 0)
+    checksum = 0
     with open(path, "rb", buffering=0) as file:
-        for at in (*range(0, length, stride), max(length - _BLOCK_BYTES, 0)):
-            file.seek(at)
-            crc = zlib.crc32(file.read(min(_BLOCK_BYTES, length - at)), crc)
-    return crc
+        for start in (*range(0, length, stride), last_block_start):
+            file.seek(start)
+            checksum = zlib.crc32(file.read(min(_BLOCK_BYTES, length - start)), checksum)
+    return checksum

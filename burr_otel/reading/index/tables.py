@@ -1,4 +1,12 @@
-"""The tables of one index: the spans by app, and notes on each app that a search can read fast."""
+"""Defines the SQLite tables of an index of trace files, and holds all the SQL that uses them.
+
+The index stores each span under its app, so that one app can be loaded without reading the files.
+It also stores *notes*: data that was computed from an app's spans, such as a summary, which a
+search can read without loading the app. An app is *stale* while its notes must be computed again.
+
+A column called `app` holds an app's name as `encode_app` gives it. `key` and `parent` hold span
+ids, and `file` holds an id from the `files` table.
+"""
 
 from __future__ import annotations
 
@@ -12,217 +20,299 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from burr_otel import names
-from burr_otel.reading.batches import Batch, Bookmark
+from burr_otel.reading.batches import Batch
+from burr_otel.reading.bookmarks import Bookmark
 from burr_otel.reading.index.fingerprint import Fingerprint
 from burr_otel.reading.otlp import AppKey, Span
 
 _SCHEMA = """
 BEGIN IMMEDIATE;
+-- `progress` holds the file's fingerprint and bookmark.
 CREATE TABLE files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, progress BLOB);
+-- `offset` is where the span's batch starts in its file. `app` is NULL if the span names no app.
 CREATE TABLE spans (id INTEGER PRIMARY KEY, file, offset, app TEXT, key, parent, body);
 CREATE INDEX spans_by_file ON spans (file);
 CREATE INDEX spans_by_app ON spans (app, key);
 CREATE INDEX spans_by_key ON spans (key);
 CREATE INDEX spans_by_parent ON spans (parent);
--- Apps that must be read together: a fork or a child, and where it came from.
-CREATE TABLE ties (app TEXT, other TEXT, file, PRIMARY KEY (app, other, file)) WITHOUT ROWID;
--- The span that a fork links to. If the fork's run span is lost, only that names its parent.
+-- Two apps are relatives if one is a fork or a child of the other. They must be read together.
+-- Each pair is stored in both orders.
+CREATE TABLE relatives (app TEXT, other TEXT, file, PRIMARY KEY (app, other, file)) WITHOUT ROWID;
+-- The span that each fork links to. If the fork's run span is lost, only this names its parent.
 CREATE TABLE origins (app TEXT, key, file);
 CREATE INDEX origins_by_app ON origins (app);
 CREATE INDEX origins_by_key ON origins (key);
 CREATE TABLE stale (app TEXT NOT NULL UNIQUE);
 CREATE TABLE notes (kind TEXT, app TEXT, body, UNIQUE (kind, app));
 CREATE INDEX notes_by_app ON notes (app);
-PRAGMA user_version = {edition};
+PRAGMA user_version = {code_version};
 COMMIT;
 """
-_MILLISECONDS_FOR_READERS = 500
-_LISTED = "(SELECT value FROM json_each(?))"
-_BELOW = f"""
+
+# This follows `IN`, and takes a list of any length as one parameter that holds a JSON array.
+_JSON_LIST = "(SELECT value FROM json_each(?))"
+
+# Finds the spans of the listed apps, and all the descendants of those spans.
+_SELECT_SPANS_AND_DESCENDANTS = f"""
 WITH RECURSIVE below (id, key, app) AS (
-    SELECT id, key, app FROM spans WHERE app IN {_LISTED}
+    SELECT id, key, app FROM spans WHERE app IN {_JSON_LIST}
     UNION SELECT spans.id, spans.key, spans.app FROM below JOIN spans ON spans.parent = below.key)
 SELECT id, app FROM below"""
-_MARK_STALE = """
+
+# Finds the parents and the forks of the listed apps, through the spans that forks link to.
+# In SQLite, CROSS JOIN is a plain join that always scans the left table first.
+_SELECT_LINKED_APPS = f"""
+SELECT spans.app FROM origins CROSS JOIN spans USING (key) WHERE origins.app IN {_JSON_LIST}
+UNION SELECT origins.app FROM spans CROSS JOIN origins USING (key) WHERE spans.app IN {_JSON_LIST}
+"""
+
+# Marks the apps of a file's spans after a given row, and the apps of those spans' ancestors.
+_MARK_OWNERS_STALE = """
 WITH RECURSIVE above (app, parent) AS (
     SELECT app, parent FROM spans WHERE file = ? AND id > ?
     UNION SELECT spans.app, spans.parent FROM above JOIN spans ON spans.key = above.parent)
 INSERT OR IGNORE INTO stale SELECT app FROM above"""
-_LINKED = f"""
-SELECT spans.app FROM origins CROSS JOIN spans USING (key) WHERE origins.app IN {_LISTED}
-UNION SELECT origins.app FROM spans CROSS JOIN origins USING (key) WHERE spans.app IN {_LISTED}"""
-_MARK_KIN_STALE = """
-INSERT OR IGNORE INTO stale SELECT app FROM ties WHERE file = :file
+
+# Marks the apps that a file connects to another app, as relatives or through a fork's link.
+_MARK_RELATIVES_STALE = """
+INSERT OR IGNORE INTO stale SELECT app FROM relatives WHERE file = :file
 UNION SELECT origins.app FROM origins CROSS JOIN spans USING (key) WHERE spans.file = :file
 UNION SELECT spans.app FROM origins CROSS JOIN spans USING (key) WHERE origins.file = :file"""
 
+_WAIT_FOR_READERS_MILLISECONDS = 500
+_CHECKSUM_BYTES = 4
 
-class Known(NamedTuple):
-    """A file in the index."""
+
+class DamagedIndex(sqlite3.DatabaseError):
+    """The index must be rebuilt, for a reason that SQLite itself cannot notice."""
+
+
+class IndexedFile(NamedTuple):
+    """What the index knows about one trace file."""
 
     id: int
     fingerprint: Fingerprint
-    mark: Bookmark
+    bookmark: Bookmark
+
+
+class Family(NamedTuple):
+    """Some apps, together with every app that their answers depend on."""
+
+    apps: set[str]
+    span_rows: set[int]
+    """The row ids of all the spans of `apps`."""
 
 
 class Tables:
-    """Its methods raise `sqlite3.DatabaseError` if the index is damaged."""
+    """A connection to one index. Any method raises `sqlite3.DatabaseError` if it is damaged."""
 
     def __init__(self, path: Path) -> None:
-        self.db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
 
-    def prepare(self, edition: int) -> None:
-        """Make the tables if there are none. Those of another edition count as damaged."""
-        self.db.executescript(
+    def prepare(self, code_version: int) -> None:
+        """Configure the connection, and create the tables if there are none.
+
+        Raises:
+            DamagedIndex: Another `code_version` made the tables.
+        """
+        self._db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
             "PRAGMA cache_size = -100000; PRAGMA journal_size_limit = 0;"
         )
-        if (found := self._column("PRAGMA user_version")[0]) == 0:
-            self.db.executescript(_SCHEMA.format(edition=edition))
-        elif found != edition:
-            raise sqlite3.DatabaseError("another release made it")
+        stored_version = self._first_column("PRAGMA user_version")[0]
+        if stored_version == 0:
+            self._db.executescript(_SCHEMA.format(code_version=code_version))
+        elif stored_version != code_version:
+            raise DamagedIndex("another release made it")
 
-    def purge_log(self) -> bool:
-        """Overwrite what was deleted, and empty the log. Return False if a reader prevents that."""
-        self.db.execute(f"PRAGMA busy_timeout = {_MILLISECONDS_FOR_READERS}")
-        return not self._column("PRAGMA wal_checkpoint(TRUNCATE)")[0]
+    def begin(self) -> None:
+        self._db.execute("BEGIN")
 
-    def _column(self, sql: str, *parameters: Any) -> list[Any]:
-        return [row[0] for row in self.db.execute(sql, parameters)]
+    def commit(self) -> None:
+        self._db.execute("COMMIT")
 
-    def files(self) -> dict[str, Known]:
-        found = {}
-        for number, path, progress in self.db.execute("SELECT * FROM files").fetchall():
-            fingerprint, mark = _unpacked(progress)
-            found[os.fsdecode(path)] = Known(number, Fingerprint(*fingerprint), Bookmark(*mark))
-        return found
+    def close(self) -> None:
+        """Close the connection, which rolls back any open transaction."""
+        self._db.close()
 
-    def save_file(self, path: str, known: Known) -> None:
-        progress = _packed((tuple(known.fingerprint), tuple(vars(known.mark).values())))
-        row = known.id, os.fsencode(path), progress
-        self.db.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", row)
+    def erase_deleted_data(self) -> bool:
+        """Overwrite deleted rows on disk and empty SQLite's log, and return whether that worked.
 
-    def forget_file(self, file: int) -> None:
-        self.db.execute(_MARK_STALE, (file, 0))
-        self.db.execute(_MARK_KIN_STALE, {"file": file})
-        for table in ("spans", "origins", "ties"):
-            self.db.execute(f"DELETE FROM {table} WHERE file = ?", (file,))
-        self.db.execute("DELETE FROM files WHERE id = ?", (file,))
+        It fails while another connection is still reading the old pages.
+        """
+        self._db.execute(f"PRAGMA busy_timeout = {_WAIT_FOR_READERS_MILLISECONDS}")
+        is_blocked = self._first_column("PRAGMA wal_checkpoint(TRUNCATE)")[0]
+        return not is_blocked
 
-    def add(self, file: int, batch: Batch) -> None:
-        last = self._column("SELECT COALESCE(MAX(id), 0) FROM spans")[0]
-        rows, ties = [], set()
+    def load_files(self) -> dict[str, IndexedFile]:
+        """Return the trace files in the index, by path."""
+        files = {}
+        for file_id, path, progress in self._db.execute("SELECT * FROM files").fetchall():
+            fingerprint, bookmark = _unpack(progress)
+            file = IndexedFile(file_id, Fingerprint(*fingerprint), Bookmark(*bookmark))
+            files[os.fsdecode(path)] = file
+        return files
+
+    def save_file(self, path: str, file: IndexedFile) -> None:
+        """Record how far the trace file at `path` has been read."""
+        progress = tuple(file.fingerprint), tuple(vars(file.bookmark).values())
+        row = file.id, os.fsencode(path), _pack(progress)
+        self._db.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", row)
+
+    def remove_file(self, file_id: int) -> None:
+        """Delete all that came from a trace file, and mark the apps that this affects as stale."""
+        self._db.execute(_MARK_OWNERS_STALE, (file_id, 0))
+        self._db.execute(_MARK_RELATIVES_STALE, {"file": file_id})
+        for table in ("spans", "origins", "relatives"):
+            self._db.execute(f"DELETE FROM {table} WHERE file = ?", (file_id,))
+        self._db.execute("DELETE FROM files WHERE id = ?", (file_id,))
+
+    def add(self, file_id: int, batch: Batch) -> None:
+        """Store a batch of a trace file's spans, and mark the apps that this affects as stale."""
+        last_old_row = self._first_column("SELECT COALESCE(MAX(id), 0) FROM spans")[0]
+        span_rows = []
+        relative_rows = set()
         for span in batch.spans:
-            app, found = _app_of(span), span.attributes
-            ids = _id(span.key[1]), _id(span.parent[1])
-            rows.append((file, batch.offset, app, *ids, _packed(tuple(span))))
+            attributes = span.attributes
+            app = _app_of(attributes)
+            span_id = _encode_span_id(span.key[1])
+            parent_id = _encode_span_id(span.parent[1])
+            span_rows.append((file_id, batch.offset, app, span_id, parent_id, _pack(tuple(span))))
             if app is not None:
-                ties |= {(app, other) for other in _sources(found) if other != app}
-            if found.get(names.ORIGIN_KIND) == "fork":
-                origin = _id(found.get(names.ORIGIN_SPAN_ID, ""))
-                self.db.execute("INSERT INTO origins VALUES (?, ?, ?)", (app, origin, file))
-        self.db.executemany("INSERT INTO spans VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
-        both_ways = [(*pair, file) for tie in ties for pair in (tie, tie[::-1])]
-        self.db.executemany("INSERT OR IGNORE INTO ties VALUES (?, ?, ?)", both_ways)
-        self.db.execute(_MARK_STALE, (file, last))
+                for ancestor in _ancestor_apps(attributes):
+                    if ancestor != app:
+                        relative_rows.add((app, ancestor, file_id))
+                        relative_rows.add((ancestor, app, file_id))
+            if attributes.get(names.ORIGIN_KIND) == "fork":
+                origin_id = _encode_span_id(attributes.get(names.ORIGIN_SPAN_ID, ""))
+                self._db.execute("INSERT INTO origins VALUES (?, ?, ?)", (app, origin_id, file_id))
+        self._db.executemany("INSERT INTO spans VALUES (NULL, ?, ?, ?, ?, ?, ?)", span_rows)
+        self._db.executemany("INSERT OR IGNORE INTO relatives VALUES (?, ?, ?)", relative_rows)
+        self._db.execute(_MARK_OWNERS_STALE, (file_id, last_old_row))
 
-    def named(self, partition_key: str | None, app_id: str) -> list[str]:
-        """The apps with this id, in that partition or in any."""
+    def find_apps(self, partition_key: str | None, app_id: str) -> list[str]:
+        """Return the apps with `app_id` in one partition, or in any if `partition_key` is None."""
         if partition_key is not None:
-            return [name_of((partition_key, app_id))]
-        start = json.dumps([app_id])[:-1]
+            return [encode_app((partition_key, app_id))]
+        # The names of these apps all start with `["<app id>",` and "-" is the character after ",".
+        prefix = json.dumps([app_id]).removesuffix("]")
         sql = "SELECT DISTINCT app FROM spans WHERE app > ? AND app < ?"
-        return self._column(sql, start + ",", start + "-")
+        return self._first_column(sql, prefix + ",", prefix + "-")
 
-    def first_of(self, apps: Iterator[str], spans: int) -> list[str]:
-        """Take apps until they have this many spans of their own."""
+    def take_apps(self, apps: Iterator[str], span_count: int) -> list[str]:
+        """Take apps from the iterator until they have `span_count` spans of their own in total."""
         taken = []
         for app in apps:
             taken.append(app)
-            spans -= self._column("SELECT COUNT(*) FROM spans WHERE app = ?", app)[0]
-            if spans <= 0:
+            span_count -= self._first_column("SELECT COUNT(*) FROM spans WHERE app = ?", app)[0]
+            if span_count <= 0:
                 break
         return taken
 
-    def stale(self) -> list[str]:
-        return self._column("SELECT app FROM stale ORDER BY rowid")
+    def stale_apps(self) -> list[str]:
+        """Return the apps whose notes must be computed again, in the order they became stale."""
+        return self._first_column("SELECT app FROM stale ORDER BY rowid")
 
-    def closure(self, apps: Iterable[str]) -> tuple[set[str], set[int]]:
-        """These apps with all that bear on them, and the rows of their spans."""
-        known: set[str] = set()
-        rows: set[int] = set()
-        pending = set(apps)
-        while pending:
-            known |= pending
-            listed = json.dumps(list(pending))
-            below = dict(self.db.execute(_BELOW, (listed,)))
-            rows.update(below)
-            tied = self._column(f"SELECT other FROM ties WHERE app IN {_LISTED}", listed)
-            linked = self._column(_LINKED, listed, listed)
-            pending = {*below.values(), *tied, *linked} - known - {None}
-        return known, rows
+    def find_family(self, apps: Iterable[str]) -> Family:
+        """Return `apps` with their relatives and the apps that ran within them, transitively."""
+        family = Family(apps=set(), span_rows=set())
+        new_apps = set(apps)
+        while new_apps:
+            family.apps.update(new_apps)
+            app_list = json.dumps(list(new_apps))
+            app_by_row = dict(self._db.execute(_SELECT_SPANS_AND_DESCENDANTS, (app_list,)))
+            family.span_rows.update(app_by_row)
+            sql = f"SELECT other FROM relatives WHERE app IN {_JSON_LIST}"
+            relatives = self._first_column(sql, app_list)
+            linked_apps = self._first_column(_SELECT_LINKED_APPS, app_list, app_list)
+            new_apps = {*app_by_row.values(), *relatives, *linked_apps} - family.apps - {None}
+        return family
 
-    def spans(self, rows: set[int]) -> Iterator[Span]:
-        """In the order in which the files are read whole, since of two copies the later counts."""
-        sql = f"SELECT file, id, body FROM spans WHERE id IN {_LISTED}"
-        paths = {n: os.fsdecode(path) for n, path in self.db.execute("SELECT id, path FROM files")}
-        found = self.db.execute(sql, (json.dumps(list(rows)),)).fetchall()
-        found.sort(key=lambda row: (paths.get(row[0], ""), row[1]), reverse=True)
-        while found:
-            yield Span(*_unpacked(found.pop()[2]))
+    def load_spans(self, span_rows: set[int]) -> Iterator[Span]:
+        """Yield the spans with these row ids, in the order that reading the files would give.
 
-    def places(self, rows: set[int]) -> list[tuple[int, int]]:
-        """The file and the offset of each document that has one of these spans."""
-        sql = f"SELECT DISTINCT file, offset FROM spans WHERE id IN {_LISTED} ORDER BY 1, 2"
-        return self.db.execute(sql, (json.dumps(list(rows)),)).fetchall()
+        The order matters if a span occurs twice, because the later copy replaces the earlier.
+        """
+        files = self._db.execute("SELECT id, path FROM files")
+        paths = {file_id: os.fsdecode(path) for file_id, path in files}
+        sql = f"SELECT file, id, body FROM spans WHERE id IN {_JSON_LIST}"
+        rows = self._db.execute(sql, (json.dumps(list(span_rows)),)).fetchall()
+        # Sort by path and id in reverse, so that popping frees each row as soon as it is unpacked.
+        rows.sort(key=lambda row: (paths.get(row[0], ""), row[1]), reverse=True)
+        while rows:
+            _, _, body = rows.pop()
+            yield Span(*_unpack(body))
+
+    def batch_offsets(self, span_rows: set[int]) -> dict[int, list[int]]:
+        """Return the sorted offsets of the batches that hold these spans, by file id."""
+        sql = f"SELECT DISTINCT file, offset FROM spans WHERE id IN {_JSON_LIST} ORDER BY 1, 2"
+        offsets: dict[int, list[int]] = {}
+        for file_id, offset in self._db.execute(sql, (json.dumps(list(span_rows)),)):
+            offsets.setdefault(file_id, []).append(offset)
+        return offsets
 
     def replace_notes(self, apps: set[str], notes: Iterable[tuple[str, AppKey, Any]]) -> None:
+        """Replace the notes of `apps`, which are then no longer stale.
+
+        Args:
+            notes: The kind, the app and the data of each new note.
+        """
+        app_list = json.dumps(list(apps))
         for table in ("notes", "stale"):
-            self.db.execute(f"DELETE FROM {table} WHERE app IN {_LISTED}", (json.dumps([*apps]),))
-        rows = ((kind, name_of(app), _packed((app, note))) for kind, app, note in notes)
-        self.db.executemany("INSERT INTO notes VALUES (?, ?, ?)", rows)
+            self._db.execute(f"DELETE FROM {table} WHERE app IN {_JSON_LIST}", (app_list,))
+        rows = ((kind, encode_app(app), _pack((app, note))) for kind, app, note in notes)
+        self._db.executemany("INSERT INTO notes VALUES (?, ?, ?)", rows)
 
-    def notes(self, kind: str, apps: Iterable[AppKey] | None) -> Iterator[tuple[AppKey, Any]]:
-        sql, parameters = "SELECT body FROM notes WHERE kind = ?", [kind]
+    def load_notes(self, kind: str, apps: Iterable[AppKey] | None) -> Iterator[tuple[AppKey, Any]]:
+        """Return each of `apps` with its note of this `kind`. None stands for all apps."""
+        sql = "SELECT body FROM notes WHERE kind = ?"
+        parameters = [kind]
         if apps is not None:
-            sql += f" AND app IN {_LISTED}"
-            parameters.append(json.dumps(list(map(name_of, apps))))
-        return (_unpacked(body) for (body,) in self.db.execute(sql, parameters))
+            sql += f" AND app IN {_JSON_LIST}"
+            parameters.append(json.dumps([encode_app(app) for app in apps]))
+        return (_unpack(body) for (body,) in self._db.execute(sql, parameters))
+
+    def _first_column(self, sql: str, *parameters: Any) -> list[Any]:
+        return [row[0] for row in self._db.execute(sql, parameters)]
 
 
-def name_of(app: AppKey) -> str:
-    """How the tables name an app. Those with one id sort together."""
-    return json.dumps(app[::-1])
+def encode_app(app: AppKey) -> str:
+    """Return an app's name in the tables. The id is first, so apps with one id sort together."""
+    partition_key, app_id = app
+    return json.dumps([app_id, partition_key])
 
 
-def _app_of(span: Span) -> str | None:
-    found = span.attributes
-    if names.APP_ID not in found:
+def _app_of(attributes: dict[str, Any]) -> str | None:
+    if names.APP_ID not in attributes:
         return None
-    return name_of((found.get(names.PARTITION_KEY, ""), found[names.APP_ID]))
+    return encode_app((attributes.get(names.PARTITION_KEY, ""), attributes[names.APP_ID]))
 
 
-def _sources(found: dict[str, Any]) -> Iterator[str]:
-    partition_key = found.get(names.PARTITION_KEY, "")
-    for attribute in (names.LINEAGE_ROOT, names.SPAWN_APP_ID, names.ORIGIN_APP_ID):
-        if found.get(attribute, found[names.APP_ID]) != found[names.APP_ID]:
-            yield name_of((partition_key, found[attribute]))
-    if names.FORK_APP_ID in found:
-        yield name_of((found.get(names.FORK_PARTITION_KEY, ""), found[names.FORK_APP_ID]))
+def _ancestor_apps(attributes: dict[str, Any]) -> Iterator[str]:
+    """Yield the apps that a span's app was forked or spawned from, as far as the span says."""
+    partition_key = attributes.get(names.PARTITION_KEY, "")
+    for name in (names.LINEAGE_ROOT, names.SPAWN_APP_ID, names.ORIGIN_APP_ID):
+        if name in attributes and attributes[name] != attributes[names.APP_ID]:
+            yield encode_app((partition_key, attributes[name]))
+    if names.FORK_APP_ID in attributes:
+        parent_partition = attributes.get(names.FORK_PARTITION_KEY, "")
+        yield encode_app((parent_partition, attributes[names.FORK_APP_ID]))
 
 
-def _id(span_id: str) -> bytes | None:
+def _encode_span_id(span_id: str) -> bytes | None:
+    """Return a span id as bytes. An empty id becomes NULL, which matches nothing in a join."""
     return span_id.encode(errors="backslashreplace") or None
 
 
-def _packed(value: Any) -> bytes:
-    """With a checksum, since SQLite notices no damage within a value."""
+def _pack(value: Any) -> bytes:
+    """Serialize `value` with a checksum, because SQLite does not notice damage within a value."""
     data = marshal.dumps(value)
-    return data + zlib.crc32(data).to_bytes(4, "big")
+    return data + zlib.crc32(data).to_bytes(_CHECKSUM_BYTES, "big")
 
 
-def _unpacked(body: Any) -> Any:
-    data = memoryview(body if type(body) is bytes else b"")[:-4]
-    if not data or zlib.crc32(data).to_bytes(4, "big") != body[-4:]:
-        raise sqlite3.DatabaseError("a value fails its checksum")
-    return marshal.loads(data)
+def _unpack(body: Any) -> Any:
+    if type(body) is bytes:  # A damaged row may hold any type.
+        data = memoryview(body)[:-_CHECKSUM_BYTES]
+        if data and zlib.crc32(data).to_bytes(_CHECKSUM_BYTES, "big") == body[-_CHECKSUM_BYTES:]:
+            return marshal.loads(data)
+    raise DamagedIndex("a value fails its checksum")
