@@ -1,4 +1,8 @@
-"""Answers from spans alone. Each answer lists its `gaps`: the reasons why it may be incomplete."""
+"""This package answers questions about apps from their spans alone.
+
+Spans can be lost, truncated or redacted, so each answer lists its `gaps`: the reasons why it may be
+incomplete.
+"""
 
 from burr_otel.analysis.blame import Blame, blame
 from burr_otel.analysis.compare import Comparison, Side, compare

@@ -1,4 +1,9 @@
-"""Where questions get their apps from: a `History` in memory, or an index of files."""
+"""This module has the two sources that searches and commands get their apps from.
+
+`Held` wraps a `History` that is in memory. `Indexed` uses an index of trace files, and loads
+only the apps that are asked for. Both offer notes: small facts about each app, such as its summary
+or its last state. Both make them with the functions in `notes.NOTES`, so their answers agree.
+"""
 
 from __future__ import annotations
 
@@ -14,48 +19,53 @@ from burr_otel.history.history import History
 from burr_otel.reading.otlp import AppKey, Spans
 from burr_otel.reading.paths import Place
 
-_Found = TypeVar("_Found")
+_Result = TypeVar("_Result")
 
-Wanted = tuple[str | None, str]
-"""A partition key, or None for any, and an app id."""
+WantedApp = tuple[str | None, str]
+"""A partition key, which is None for any partition, and an app id."""
 
 
 class Archive(abc.ABC):
-    """Both kinds give the same answers, since both get their notes from `NOTES`."""
+    """A collection of traced apps."""
 
     @property
     @abc.abstractmethod
     def gaps(self) -> list[str]:
-        """Reasons why spans may be missing."""
+        """The reasons why spans may be missing."""
 
     @property
     @abc.abstractmethod
     def warnings(self) -> list[str]:
-        """What was skipped, though no answer lacks it."""
+        """Messages about skipped input that makes no answer incomplete."""
 
     @abc.abstractmethod
-    def history(self, *wanted: Wanted, with_originals: bool = False) -> History:
-        """One that has these apps whole, with their families and children."""
+    def history(self, *wanted: WantedApp, with_originals: bool = False) -> History:
+        """Return a `History` that has all the spans of these apps, their families and children.
+
+        With `with_originals`, an index also reads the spans as they came, which `export` needs.
+        """
 
     @abc.abstractmethod
     def notes(
-        self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Found]
-    ) -> dict[AppKey, _Found]:
-        """What `read` makes of the notes of this kind, for these apps or for all."""
+        self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Result]
+    ) -> dict[AppKey, _Result]:
+        """Return `read(note)` for the note of this kind on each of `apps`, or on all if None."""
 
     @abc.abstractmethod
     def apps(self, keys: Sequence[AppKey]) -> Iterator[App]:
-        """Those apps, in that order."""
+        """Yield the apps that have these keys, in the same order."""
 
     def close(self) -> None:  # noqa: B027
-        """Let go of any files."""
+        """Close any open files."""
 
     def reopen(self) -> bool:
-        """After `close`, go on answering. Return False if the traces must be read again first."""
+        """Undo `close`, and return False if the traces must be read again before any use."""
         return True
 
 
 class Held(Archive):
+    """The apps of a `History` that is in memory. Their notes are made on demand."""
+
     def __init__(self, history: History) -> None:
         self._history = history
 
@@ -67,29 +77,42 @@ class Held(Archive):
     def warnings(self) -> list[str]:
         return self._history.warnings
 
-    def history(self, *wanted: Wanted, with_originals: bool = False) -> History:
+    def history(self, *wanted: WantedApp, with_originals: bool = False) -> History:
         return self._history
 
     def notes(
-        self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Found]
-    ) -> dict[AppKey, _Found]:
-        known = self._history.apps
-        return {key: read(NOTES[kind](known[key])) for key in (known if apps is None else apps)}
+        self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Result]
+    ) -> dict[AppKey, _Result]:
+        make_note, all_apps = NOTES[kind], self._history.apps
+        keys = all_apps if apps is None else apps
+        return {key: read(make_note(all_apps[key])) for key in keys}
 
     def apps(self, keys: Sequence[AppKey]) -> Iterator[App]:
         return (self._history.apps[key] for key in keys)
 
 
 class Indexed(Archive):
-    """Call `refresh` first. It raises `reading.index.Unavailable` if the cache cannot be used."""
+    """The apps in trace files, read through an index. Call `refresh` before any other method.
 
-    def __init__(self, places: Sequence[Place], stage: Callable[[str, int, int], None]) -> None:
-        from burr_otel.reading.index import Index  # a notebook needs none of its imports
+    Args:
+        places: The files and folders that hold the traces.
+        show_progress: Gets the current activity, how much of it is done, and its total.
+    """
 
-        self._index = Index(places, _annotate, f"{prices_version()}", stage)
+    def __init__(
+        self, places: Sequence[Place], show_progress: Callable[[str, int, int], None]
+    ) -> None:
+        from burr_otel.reading.index import Index  # A notebook needs none of its imports.
+
+        # The notes hold costs, so another version of the price list needs another index.
+        self._index = Index(places, _make_notes, str(prices_version()), show_progress)
 
     def refresh(self) -> bool:
-        """Take in what has changed in the files, and say whether anything has."""
+        """Update the index from the files, and return whether anything has changed.
+
+        Raises:
+            reading.index.Unavailable: The folder of the index cannot be used.
+        """
         return self._index.refresh()
 
     @property
@@ -100,20 +123,20 @@ class Indexed(Archive):
     def warnings(self) -> list[str]:
         return self._index.warnings
 
-    def history(self, *wanted: Wanted, with_originals: bool = False) -> History:
+    def history(self, *wanted: WantedApp, with_originals: bool = False) -> History:
         return History(self._index.spans_about(wanted, with_originals))
 
     def notes(
-        self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Found]
-    ) -> dict[AppKey, _Found]:
+        self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Result]
+    ) -> dict[AppKey, _Result]:
         return self._index.notes(kind, apps, read)
 
     def apps(self, keys: Sequence[AppKey]) -> Iterator[App]:
         if not gc.isenabled() and len(keys) > 1:
-            gc.freeze()  # or each collection below would go through every app's summary
+            gc.freeze()  # Otherwise each collection below would scan every app's summary.
         for portion, spans in self._index.in_portions(keys):
             yield from map(History(spans).apps.__getitem__, portion)
-            _drop_the_last_portion()
+            _free_previous_history()
 
     def close(self) -> None:
         self._index.close()
@@ -122,14 +145,18 @@ class Indexed(Archive):
         return self._index.reopen()
 
 
-def _annotate(spans: Spans) -> Iterator[tuple[str, AppKey, Any]]:
-    _drop_the_last_portion()
+def _make_notes(spans: Spans) -> Iterator[tuple[str, AppKey, Any]]:
+    """Yield the kind, the app and the note, for every note on the apps in `spans`."""
+    _free_previous_history()
     for key, app in History(spans).apps.items():
-        for kind, note in NOTES.items():
-            yield kind, key, note(app)
+        for kind, make_note in NOTES.items():
+            yield kind, key, make_note(app)
 
 
-def _drop_the_last_portion() -> None:
-    """A history is full of cycles, and the command turns the collector off for speed."""
+def _free_previous_history() -> None:
+    """Free the `History` of the previous portion of apps.
+
+    It is full of reference cycles, and the command line turns the garbage collector off for speed.
+    """
     if not gc.isenabled():
         gc.collect()

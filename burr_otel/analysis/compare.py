@@ -1,10 +1,14 @@
-"""Two lines of history side by side."""
+"""This module compares two apps: where they parted, and how their final states differ.
+
+It compares their lines. An app's line is the steps that led to its last one, through the ancestors
+of a fork, so the lines of a fork and its parent begin with the same steps.
+"""
 
 from __future__ import annotations
 
 import json
 from dataclasses import dataclass
-from itertools import takewhile, zip_longest
+from itertools import zip_longest
 from typing import Any
 
 from burr_core.serde.placeholders import OPAQUE
@@ -12,8 +16,8 @@ from burr_core.state.diff import ChangeTracker
 from burr_otel.history.apps import App, Step, gaps_in
 from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.patches import Operation, is_exact
-from burr_otel.history.state_builder import builder_after
-from burr_otel.notation.text import pointer_step
+from burr_otel.history.state_builder import StateBuilder, builder_after
+from burr_otel.notation.trees import path_as_pointer
 
 
 @dataclass(repr=False)
@@ -22,8 +26,9 @@ class Side:
 
     app: App
     steps: list[Step]
-    """Those since the lines parted."""
+    """The steps since the lines parted."""
     first_differing_step: Step | None
+    """The first completed step whose action or diff is not the same as on the other side."""
     state: dict[str, Any]
 
     def __repr__(self) -> str:
@@ -31,15 +36,20 @@ class Side:
 
     @property
     def seconds(self) -> float:
+        """The time that `steps` took."""
         return sum(step.seconds for step in self.steps)
 
     @property
     def tokens(self) -> int:
+        """The tokens that `steps` used."""
         return sum(step.tokens for step in self.steps)
 
     @property
     def overrides(self) -> list[Operation]:
-        return (self.steps[0].edits or []) if self.steps else []
+        """The changes that were made to the state just before the first of `steps`."""
+        if not self.steps:
+            return []
+        return self.steps[0].edits or []
 
 
 @dataclass(repr=False)
@@ -49,13 +59,15 @@ class Comparison:
     parted_after: Step | None
     """The last step that both are known to share, if any."""
     is_parting_known: bool
+    """False if steps are missing right after `parted_after`, since both may share those too."""
     is_first_difference_known: bool
+    """False if a missing or inexact step comes before any difference."""
     a: Side
     b: Side
     differences: list[Operation]
     """The patch from the final state of `a` to that of `b`."""
     not_compared: list[str]
-    """Keys that are not known exactly on both sides."""
+    """The keys that `differences` leaves out, because a side does not know them exactly."""
     gaps: list[str]
 
     def __repr__(self) -> str:
@@ -63,47 +75,99 @@ class Comparison:
         return f"<Comparison of {apps}: {len(self.differences):,} differences>"
 
 
-def _effect(step: Step) -> str:
-    """As JSON text, since `==` takes 1, 1.0 and True for equal."""
-    return json.dumps(
-        [[op["op"], op["path"], op.get("value")] for op in step.diff or ()], sort_keys=True
+def compare(a: App, b: App, until: Step | None = None) -> Comparison:
+    """Compare two apps, such as a fork and its parent.
+
+    Args:
+        a: The first app.
+        b: The second app, which need not be related to the first.
+        until: The last step of `a` to take into account. By default all of them count.
+    """
+    line_a, line_b = (until or a).line(), b.line()
+    shared = _shared_steps(line_a, line_b)
+    steps_a, steps_b = line_a[len(shared) :], line_b[len(shared) :]
+    differing_steps = _first_differing_steps(steps_a, steps_b)
+    differing_a, differing_b = differing_steps or (None, None)
+
+    shared_builder = builder_after(shared)
+    builder_a = builder_after(steps_a, shared_builder)
+    builder_b = builder_after(steps_b, shared_builder)
+    inexact_keys = _inexact_keys(builder_a, builder_b) | _inexact_keys(builder_b, builder_a)
+
+    def exact_part(state: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in state.items() if key not in inexact_keys}
+
+    gaps = [*gaps_in(steps_a + steps_b), *builder_a.gaps, *builder_b.gaps]
+    if until is None:
+        gaps += a.gaps_at_end()
+    gaps += b.gaps_at_end()
+    return Comparison(
+        parted_after=shared[-1] if shared else None,
+        is_parting_known=not any(steps and steps[0].gap_before for steps in (steps_a, steps_b)),
+        is_first_difference_known=differing_steps is not None,
+        a=Side(a, steps_a, differing_a, builder_a.state),
+        b=Side(b, steps_b, differing_b, builder_b.state),
+        differences=differences(exact_part(builder_a.state), exact_part(builder_b.state)),
+        not_compared=sorted(inexact_keys),
+        gaps=describe_all(gaps),
     )
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Operation]:
-    """The patch from one JSON object to another."""
+    """Return the patch from one JSON object to another. The order of keys is ignored."""
     tracker = ChangeTracker(lambda value: OPAQUE, exact=True)
     tracker.update(old)
     operations = []
     for change in tracker.update(new):
-        if change.op != "order":
-            operation = {
-                "op": change.op,
-                "path": "".join(pointer_step(str(part)) for part in change.path),
-            }
-            operation |= {} if change.op == "remove" else {"value": change.live}
-            operations.append(operation | ({} if change.op == "add" else {"old": change.old}))
+        if change.op == "order":
+            continue
+        operation: Operation = {"op": change.op, "path": path_as_pointer(change.path)}
+        if change.op != "remove":
+            operation["value"] = change.live
+        if change.op != "add":
+            operation["old"] = change.old
+        operations.append(operation)
     return operations
 
 
-def _first_difference(a: list[Step], b: list[Step]) -> tuple[Step | None, Step | None] | None:
-    """None if a missing or inexact step comes first. A failed attempt changes nothing."""
-    sides = (
-        [step for step in line if step.status == "completed" or step.gap_before] for line in (a, b)
-    )
-    for first, second in zip_longest(*sides):
-        steps = [step for step in (first, second) if step is not None]
-        if any(step.gap_before for step in steps):
+def _shared_steps(line_a: list[Step], line_b: list[Step]) -> list[Step]:
+    shared = []
+    for step_a, step_b in zip(line_a, line_b, strict=False):
+        if step_a is not step_b:
+            break
+        shared.append(step_a)
+    return shared
+
+
+def _inexact_keys(builder: StateBuilder, other: StateBuilder) -> set[str]:
+    """Return the keys that `builder` does not know exactly, with those of `other` it may lack."""
+    if builder.lacks_keys:
+        return builder.inexact_keys | (other.state.keys() - builder.state.keys())
+    return builder.inexact_keys
+
+
+def _first_differing_steps(
+    steps_a: list[Step], steps_b: list[Step]
+) -> tuple[Step | None, Step | None] | None:
+    """Return the first pair of steps that differ in their action or their diff.
+
+    A side that has run out of steps gives None, so `(None, None)` means that no steps differ. The
+    result itself is None if a missing or inexact step comes first, which makes the answer unknown.
+    """
+
+    def without_failures(steps: list[Step]) -> list[Step]:
+        # A failed attempt changes nothing. One after a gap is kept, so that the gap is noticed.
+        return [step for step in steps if step.status == "completed" or step.gap_before]
+
+    for step_a, step_b in zip_longest(without_failures(steps_a), without_failures(steps_b)):
+        if any(step is not None and step.gap_before for step in (step_a, step_b)):
             return None
-        is_known = all(_has_exact_diff(step) for step in steps)
-        if (
-            len(steps) < 2
-            or first.action != second.action
-            or (is_known and _effect(first) != _effect(second))
-        ):
-            return first, second
-        if not is_known:
+        if step_a is None or step_b is None or step_a.action != step_b.action:
+            return step_a, step_b
+        if not (_has_exact_diff(step_a) and _has_exact_diff(step_b)):
             return None
+        if _diff_as_json(step_a) != _diff_as_json(step_b):
+            return step_a, step_b
     return None, None
 
 
@@ -111,42 +175,7 @@ def _has_exact_diff(step: Step) -> bool:
     return not step.lacks_changes and all(map(is_exact, step.diff or ()))
 
 
-def compare(a: App, b: App, until: Step | None = None) -> Comparison:
-    """Compare two apps, such as a fork and its parent. `gaps` says what is not known.
-
-    With `until`, `a` is taken only as far as that step.
-    """
-    lines = (until or a).line(), b.line()
-    shared = sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1], zip(*lines, strict=False)))
-    since = lines[0][shared:], lines[1][shared:]
-    differing = _first_difference(*since)
-    common = builder_after(lines[0][:shared])
-    builders = builder_after(since[0], common), builder_after(since[1], common)
-    sides = [
-        Side(app, since[n], differing and differing[n], builders[n].state)
-        for n, app in enumerate((a, b))
-    ]
-
-    inexact = builders[0].inexact_keys | builders[1].inexact_keys
-    for mine, other in (builders, builders[::-1]):
-        if mine.lacks_keys:
-            inexact |= other.state.keys() - mine.state.keys()
-    old, new = (
-        {k: v for k, v in builder.state.items() if k not in inexact} for builder in builders
-    )
-    gaps = [
-        *gaps_in(since[0] + since[1]),
-        *(gap for builder in builders for gap in builder.gaps),
-        *(() if until else a.gaps_at_end()),
-        *b.gaps_at_end(),
-    ]
-    return Comparison(
-        lines[0][shared - 1] if shared else None,
-        not any(steps and steps[0].gap_before for steps in since),
-        differing is not None,
-        sides[0],
-        sides[1],
-        differences(old, new),
-        sorted(inexact),
-        describe_all(gaps),
-    )
+def _diff_as_json(step: Step) -> str:
+    """Return a step's diff as text to compare, since `==` treats 1, 1.0 and True as equal."""
+    operations = [[op["op"], op["path"], op.get("value")] for op in step.diff or ()]
+    return json.dumps(operations, sort_keys=True)

@@ -1,4 +1,4 @@
-"""The tree of forks that an app belongs to."""
+"""This module builds the tree of forks that an app belongs to, which is called its family."""
 
 from __future__ import annotations
 
@@ -10,34 +10,41 @@ from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.gaps import Gap, GapKind, StepRef
 from burr_otel.history.history import History
 from burr_otel.history.patches import Operation, flaws
-from burr_otel.reading.otlp import AppKey
 
 
 @dataclass
 class Relative:
-    """An app in a `Family`. `depth` counts the forks between it and the root."""
+    """An app in a `Family`."""
 
     app: App
     depth: int
+    """The number of forks between the root and this app."""
     is_last: bool = True
-    """No sibling is listed after it."""
+    """No sibling is listed after this app."""
 
     @property
     def first_step(self) -> Step | None:
-        return next(iter(self.app.restarts[-1:] or self.app.steps), None)
+        """The app's first step. If its id was started more than once, that of the last start."""
+        if self.app.restarts:
+            return self.app.restarts[-1]
+        return self.app.steps[0] if self.app.steps else None
 
     @property
     def overrides(self) -> list[Operation]:
+        """The changes that were made to the parent's state when this app was forked."""
         step = self.first_step
-        return (step.edits or []) if step is not None and step[names.ORIGIN_KIND] == "fork" else []
+        if step is None or step[names.ORIGIN_KIND] != "fork":
+            return []
+        return step.edits or []
 
 
 @dataclass(repr=False)
 class Family:
-    """A tree of forks, as a list."""
+    """A tree of forks, as a list. It is complete if `gaps` is empty."""
 
     members: list[Relative]
-    """Each app is followed by its forks, the latest branch point first, so that no lines cross."""
+    """Each app is followed by its forks. The one with the latest branch point comes first, so
+    that no lines cross in a drawing of the tree."""
     gaps: list[str]
 
     def __repr__(self) -> str:
@@ -45,42 +52,62 @@ class Family:
 
 
 def lineage(history: History, app: App) -> Family:
-    """The app's ancestors and all of their forks, as far as the traces have them."""
-    kin = [other for other in history.apps.values() if other.root == app.root]
-    forks: dict[AppKey | None, list[App]] = {}
-    for other in kin:
+    """Return the ancestors of `app` and all of their forks, as far as `history` has them."""
+    forks_by_parent: dict[App, list[App]] = {}
+    parentless = []
+    for other in history.apps.values():
+        if other.root != app.root:
+            continue
         parent = history.parent_of(other)
-        key = (parent.partition_key, parent.app_id) if parent and parent.root == app.root else None
-        forks.setdefault(key, []).append(other)
+        if parent is not None and parent.root == app.root:
+            forks_by_parent.setdefault(parent, []).append(other)
+        else:
+            parentless.append(other)
 
-    top, seen = app, {app}
-    while (parent := history.parent_of(top)) and parent not in seen:
-        seen.add(top := parent)
+    oldest = _oldest_ancestor(history, app)
     # The same root id in another partition is another family, unless a fork leads there.
-    pending = [
-        Relative(other, 0)
-        for other in forks.get(None, ())
-        if other.partition_key == top.partition_key
-    ]
-    pending, members = pending[::-1] or [Relative(top, 0)], []
-    while pending:
-        members.append(member := pending.pop())
-        below = forks.pop((member.app.partition_key, member.app.app_id), [])[::-1]
-        below = sorted(
-            below, key=lambda fork: (fork.forked_from and fork.forked_from.sequence_id) or 0
-        )
-        pending += [Relative(fork, member.depth + 1, fork is below[0]) for fork in below]
+    roots = [other for other in parentless if other.partition_key == oldest.partition_key]
 
+    members = []
+    stack = [Relative(root, 0) for root in reversed(roots or [oldest])]
+    while stack:
+        member = stack.pop()
+        members.append(member)
+        # The stack reverses this order, so the first of these forks is listed last.
+        forks = sorted(forks_by_parent.pop(member.app, [])[::-1], key=_branch_point)
+        stack += [Relative(fork, member.depth + 1, is_last=fork is forks[0]) for fork in forks]
+    return Family(members, describe_all(gap for member in members for gap in _gaps_of(member)))
+
+
+def _oldest_ancestor(history: History, app: App) -> App:
+    seen = {app}  # Apps that name each other as parents must not make this loop for ever.
+    parent = history.parent_of(app)
+    while parent is not None and parent not in seen:
+        seen.add(parent)
+        app, parent = parent, history.parent_of(parent)
+    return app
+
+
+def _branch_point(fork: App) -> int:
+    """Return the sequence id of the parent's step that `fork` started from, or 0 if unknown."""
+    if fork.forked_from is None:
+        return 0
+    return fork.forked_from.sequence_id or 0
+
+
+def _gaps_of(member: Relative) -> list[Gap]:
+    """Return the reasons why a member's parent, last step or overrides are not known exactly."""
+    source, step = member.app.forked_from, member.first_step
+    place = StepRef(member.app.app_id)
     gaps = []
-    for member in members:
-        source, step = member.app.forked_from, member.first_step
-        place = StepRef(member.app.app_id)
-        if source is not None and member.depth == 0:
-            gaps.append(Gap(GapKind.PARENT_MISSING, place, name=source.app_id))
-        elif source is not None and step is not None and step.gap_before:
-            gaps.append(step.gap_before)
-        gaps += member.app.gaps_at_end()
-        if step is not None and (overrides := member.overrides):
-            found = (flaw for op in overrides for flaw in flaws(op, step.recorded()[0].loss))
-            gaps += (Gap(GapKind.OVERRIDES_INEXACT, place, cause=flaw.cause) for flaw in found)
-    return Family(members, describe_all(gaps))
+    if source is not None and member.depth == 0:
+        gaps.append(Gap(GapKind.PARENT_MISSING, place, name=source.app_id))
+    elif source is not None and step is not None and step.gap_before:
+        gaps.append(step.gap_before)
+    gaps += member.app.gaps_at_end()
+    if step is not None:
+        for operation in member.overrides:
+            edits, _ = step.recorded()
+            for flaw in flaws(operation, edits.loss):
+                gaps.append(Gap(GapKind.OVERRIDES_INEXACT, place, cause=flaw.cause))
+    return gaps

@@ -1,91 +1,122 @@
-"""What searches and statistics need of each app, as plain data that an index can keep."""
+"""This module makes the notes on an app: what searches and statistics need to know about it.
+
+An index stores every kind of note in `NOTES` for every app, so that a search need not load spans.
+It stores them with `marshal`, so a note holds only built-in types, and no named tuples.
+"""
 
 from __future__ import annotations
 
 import unicodedata
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App, Step
+from burr_otel.history.calls import Call
 from burr_otel.history.gap_messages import describe
 from burr_otel.history.gaps import REDACTIONS, Cause, Gap, GapKind
 from burr_otel.history.patches import Operation, flaws, is_exact
 from burr_otel.history.state_builder import StateBuilder
 from burr_otel.history.typed_state_builder import TypeTrackingBuilder
+from burr_otel.reading.otlp import AppKey
+
+
+class CallNote(NamedTuple):
+    """One call to a model. The "steps" note holds it as a plain tuple."""
+
+    model: str | None
+    seconds: float
+    has_failed: bool
+    within: tuple[AppKey, ...]
+    """The sub-applications between the call and the step that lists it."""
+    spending: tuple[int, int, float | None]
+    """The input tokens, the output tokens and the cost."""
 
 
 def normalize_text(text: str) -> bytes:
-    """For comparing: without case, line breaks, or two spellings of one letter."""
-    plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return plain.encode(errors="backslashreplace")
+    """Return `text` in a form that ignores case, spacing, and different spellings of one letter."""
+    words = unicodedata.normalize("NFKC", text).casefold().split()
+    return " ".join(words).encode(errors="backslashreplace")
 
 
 def own_states(
     app: App, builder_class: type[StateBuilder] = StateBuilder
 ) -> Iterator[tuple[Step, StateBuilder, list[Operation]]]:
-    """The state before and after each of the app's own steps, with the operations that led there.
+    """Yield the state before and after each step of `app`, leaving out those of its ancestors.
 
-    The builder is one object, which moves on.
+    Each item has the step, a builder that holds the state, and the operations that led to that
+    state. The builder changes in place, so use it before taking the next item.
     """
     pending = dict.fromkeys(app.steps)
+    # One line of steps may not reach them all, as when the app's id was started more than once.
     while pending:
         builder = builder_class()
-        for step in next(reversed(pending)).line():
+        last_step = next(reversed(pending))
+        for step in last_step.line():
             for operations in builder.stages(step):
                 if step in pending:
                     yield step, builder, operations or []
             pending.pop(step, None)
 
 
-def _last_state(app: App) -> Any:
+def _summary_note(app: App) -> tuple[Any, ...]:
+    return Summary.of(app).as_data()
+
+
+def _last_state_note(app: App) -> tuple[Any, ...]:
     builder = TypeTrackingBuilder()
-    for step in app.line() if app.steps else ():
-        builder.advance(step)
+    if app.steps:
+        for step in app.line():
+            builder.advance(step)
     return builder.known().as_data()
 
 
-def _steps(app: App) -> Any:
-    """For each step: its action, start, seconds, whether it failed, and its calls."""
-    return [
-        (
-            *(step.action, step.span.start, step.seconds, bool(step.error)),
-            [
-                (call.usage.model, call.seconds, bool(call.span.error), call.within, spent)
-                for call in step.calls
-                for spent in [(call.usage.input_tokens, call.usage.output_tokens, call.cost)]
-            ],
-        )
-        for step in app.steps
-    ]
-
-
-def _words(app: App) -> Any:
-    """All its values and errors, folded, and why some may be missing."""
-    texts: dict[str, None] = {}
-    last_at: dict[str, str] = {}
-    gap = None
-    for step, builder, operations in own_states(app):
-        if not texts:  # a fork begins with its parent's values
-            texts.update(dict.fromkeys(_scalars(builder.state)))
-        for operation in operations:
-            if type(value := operation.get("value")) is str:
-                earlier, last_at[operation["path"]] = last_at.get(operation["path"], ""), value
-                if earlier in value:  # or a text that grows would be kept at every length
-                    texts.pop(earlier, None)
-            texts.update(dict.fromkeys(_scalars(value)))
-            if gap is None and not is_exact(operation):
-                gap = _what_is_lost(step, operation)
+def _steps_note(app: App) -> list[tuple[Any, ...]]:
+    """Return each step's action, start, seconds, whether it failed, and its calls."""
+    note = []
     for step in app.steps:
-        texts.update(dict.fromkeys(_scalars([step.inputs, step.error_type, step.error])))
+        calls = [tuple(_call_note(call)) for call in step.calls]
+        note.append((step.action, step.span.start, step.seconds, bool(step.error), calls))
+    return note
+
+
+def _call_note(call: Call) -> CallNote:
+    spending = call.usage.input_tokens, call.usage.output_tokens, call.cost
+    return CallNote(call.usage.model, call.seconds, bool(call.span.error), call.within, spending)
+
+
+def _words_note(app: App) -> tuple[bytes, str | None]:
+    """Return the app's values, inputs and errors as normalized lines, and why some are missing."""
+    texts: dict[str, None] = {}  # This serves as a set that keeps its order.
+    last_text_by_path: dict[str, str] = {}
+    gap = None
+
+    def add_texts_in(value: Any) -> None:
+        texts.update(dict.fromkeys(_scalars_as_text(value)))
+
+    for step, builder, operations in own_states(app):
+        if not texts:  # A fork begins with its parent's values.
+            add_texts_in(builder.state)
+        for operation in operations:
+            value = operation.get("value")
+            if type(value) is str:
+                earlier_text = last_text_by_path.get(operation["path"], "")
+                last_text_by_path[operation["path"]] = value
+                if earlier_text in value:  # A text that grows is kept only at its full length.
+                    texts.pop(earlier_text, None)
+            add_texts_in(value)
+            if gap is None and not is_exact(operation):
+                gap = _gap_for_lost_text(step, operation)
+    for step in app.steps:
+        add_texts_in([step.inputs, step.error_type, step.error])
         if gap is None and (cause := step.why_changes_are_missing(step.recorded())):
             gap = Gap(GapKind.CHANGES_MISSING, step.ref, cause=cause)
-    texts.update(dict.fromkeys(_scalars([turn.error for turn in app.turns])))
-    return b"\n".join(map(normalize_text, texts)), gap and describe(gap)
+    add_texts_in([turn.error for turn in app.turns])
+    return b"\n".join(map(normalize_text, texts)), describe(gap) if gap else None
 
 
-def _what_is_lost(step: Step, operation: Operation) -> Gap | None:
-    """A secret is hidden on purpose, and is not there to be found."""
+def _gap_for_lost_text(step: Step, operation: Operation) -> Gap | None:
+    """Return why an operation lacks text. A redacted secret is no gap: it is hidden on purpose."""
     edits, diff = step.recorded()
     for flaw in flaws(operation, edits.loss or diff.loss):
         if flaw.cause not in REDACTIONS or flaw.cause is Cause.KEYS_ONLY:
@@ -93,19 +124,23 @@ def _what_is_lost(step: Step, operation: Operation) -> Gap | None:
     return None
 
 
-def _scalars(value: Any) -> Iterator[str]:
+def _scalars_as_text(value: Any) -> Iterator[str]:
+    # This runs on every value that is indexed, and `trees.walk` would build a path for each.
     pending = [value]
     while pending:
         item = pending.pop()
-        if type(item) is dict or type(item) is list:
-            pending += item.values() if type(item) is dict else item
+        if type(item) is dict:
+            pending += item.values()
+        elif type(item) is list:
+            pending += item
         elif item is not None:
             yield str(item)
 
 
 NOTES: dict[str, Callable[[App], Any]] = {
-    "summary": lambda app: Summary.of(app).as_data(),
-    "steps": _steps,
-    "last state": _last_state,
-    "words": _words,
+    "summary": _summary_note,
+    "steps": _steps_note,
+    "last state": _last_state_note,
+    "words": _words_note,
 }
+"""The function that makes each kind of note."""

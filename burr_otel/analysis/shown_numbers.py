@@ -1,4 +1,4 @@
-"""Lets a search treat a `Decimal`, a `Fraction` or an infinity as a number.
+"""This module lets a search treat a `Decimal`, a `Fraction` or an infinity as a number.
 
 Spans show these as texts, such as "500.00". In an expression they behave as numbers, so that
 `amount > 100` holds. Compared with a text, they are still the text that the span shows.
@@ -21,10 +21,14 @@ class _AlsoText:
     text = ""
 
     def __eq__(self, other: object) -> bool:
-        return self.text == other if isinstance(other, str) else super().__eq__(other)
+        if isinstance(other, str):
+            return self.text == other
+        return super().__eq__(other)
 
     def __ne__(self, other: object) -> bool:
-        return self.text != other if isinstance(other, str) else super().__ne__(other)
+        if isinstance(other, str):
+            return self.text != other
+        return super().__ne__(other)
 
     def __hash__(self) -> int:
         return super().__hash__()
@@ -42,7 +46,10 @@ class _Float(_AlsoText, float):
 
 
 def as_number(text: str, type_name: str | None) -> Any:
-    """Return the number that a span shows as `text`, or `text` itself if it is not a number."""
+    """Return the number that a span shows as `text`, or `text` itself if it is not a number.
+
+    `type_name` is the type that the span records for the value, or None for a real string.
+    """
     if type_name is None or not type_name.isalpha():  # Only a standard type is just one word.
         return text
     with contextlib.suppress(Inexact, ArithmeticError, ValueError):

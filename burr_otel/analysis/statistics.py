@@ -1,16 +1,17 @@
-"""Steps, errors, times and tokens of many apps, by action, by model or by day."""
+"""This module counts the steps, errors, times and tokens of apps by action, model or day."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from typing_extensions import Unpack
 
 from burr_otel.analysis.archive import Archive
 from burr_otel.analysis.filters import Filters
+from burr_otel.analysis.notes import CallNote
 from burr_otel.analysis.search import Found, search
 from burr_otel.history.calls import Spending
 from burr_otel.history.history import History
@@ -20,10 +21,13 @@ GROUPINGS = "action", "model", "day"
 
 
 class Row(NamedTuple):
-    """By model, `errors` and the times are those of its calls; otherwise those of the steps."""
+    """The statistics of one action, one model or one day.
+
+    For a model, `errors` and the times are those of its calls. Otherwise they are those of steps.
+    """
 
     key: str | None
-    """None for calls that name no model, and for the total."""
+    """The action, model or day. It is None for calls that name no model, and for the total."""
     steps: int
     errors: int
     p50_seconds: float | None
@@ -32,13 +36,13 @@ class Row(NamedTuple):
     input_tokens: int
     output_tokens: int
     cost: float | None
-    """In US dollars, of the calls that have a price. None if none has."""
+    """The cost in US dollars of the calls that have a price, or None if no call has one."""
     unpriced_tokens: int
 
 
 @dataclass(repr=False)
 class Stats:
-    """The figures of the apps in `found`. They are whole if `gaps` is empty."""
+    """The statistics of the apps in `found`. They are complete if `gaps` is empty."""
 
     by: str
     rows: list[Row]
@@ -50,57 +54,101 @@ class Stats:
 
     @property
     def gaps(self) -> list[str]:
+        """The reasons why apps or steps may be missing from the counts."""
         return self.found.gaps
+
+
+def stats(history: History | Archive, by: str = "action", **filters: Unpack[Filters]) -> Stats:
+    """Return the statistics of the apps that pass the filters.
+
+    A call to a model counts once, for the innermost step of those apps that contains it.
+
+    Args:
+        history: The apps to search.
+        by: What each row stands for: an `action`, a `model`, or a `day` in the local time zone.
+        **filters: The filters of `search`.
+
+    Raises:
+        TypeError: A keyword is not the name of a filter.
+        ValueError: `by`, or the value of a filter, is not valid.
+    """
+    check_grouping(by)
+    return stats_of(search(history, **filters), by)
+
+
+def check_grouping(by: str) -> None:
+    """Raise ValueError unless `by` is one of `GROUPINGS`."""
+    if by not in GROUPINGS:
+        raise ValueError(f"by must be one of {', '.join(GROUPINGS)}, not {by!r}.")
+
+
+def stats_of(found: Found, by: str) -> Stats:
+    """Return the statistics of the apps that a search found. `by` is one of `GROUPINGS`."""
+    app_keys = [summary.key for summary in found.summaries]
+    counted_apps = set(app_keys)
+    tallies: defaultdict[str | None, _Tally] = defaultdict(_Tally)
+    total = _Tally()
+    for steps in found.archive.notes("steps", app_keys, lambda note: note).values():
+        for action, start, seconds, has_failed, stored_calls in steps:
+            # A call within a child that is counted too belongs to the child's own step.
+            all_calls = map(CallNote._make, stored_calls)
+            calls = [call for call in all_calls if counted_apps.isdisjoint(call.within)]
+            if by != "model":
+                key = action if by == "action" else local_time(start).date().isoformat()
+                tallies[key].add_step(seconds, has_failed, calls)
+                total.add_step(seconds, has_failed, calls)
+            elif calls:
+                total.add_calls_of_step(calls)
+                for model in {call.model for call in calls}:
+                    model_calls = [call for call in calls if call.model == model]
+                    tallies[model].add_calls_of_step(model_calls)
+    rows = [tally.row(key) for key, tally in tallies.items()]
+    rows.sort(key=lambda row: row.key or "")
+    if by != "day":
+        rows.sort(key=lambda row: row.steps, reverse=True)
+    return Stats(by, rows, total.row(None), found)
 
 
 @dataclass
 class _Tally:
+    """The running totals of one `Row`."""
+
     steps: int = 0
     errors: int = 0
-    times: list[float] = field(default_factory=list)
-    spent: list[Any] = field(default_factory=list)
+    durations: list[float] = field(default_factory=list)
+    spendings: list[tuple[int, int, float | None]] = field(default_factory=list)
+    """The `CallNote.spending` of each call."""
 
-    def add(self, timed: list[tuple[float, bool]], calls: list[Any]) -> None:
+    def add_step(self, seconds: float, has_failed: bool, calls: list[CallNote]) -> None:
+        """Count one step, with its own duration and failure."""
         self.steps += 1
-        for seconds, has_failed in timed:
-            self.times.append(seconds)
-            self.errors += has_failed
-        self.spent += [call[-1] for call in calls]
+        self.durations.append(seconds)
+        self.errors += has_failed
+        self.spendings += [call.spending for call in calls]
+
+    def add_calls_of_step(self, calls: list[CallNote]) -> None:
+        """Count one step, with the durations and failures of its calls."""
+        self.steps += 1
+        for call in calls:
+            self.durations.append(call.seconds)
+            self.errors += call.has_failed
+            self.spendings.append(call.spending)
 
     def row(self, key: str | None) -> Row:
-        times = sorted(self.times)
-        p50, p95 = (times[math.ceil(len(times) * p / 100) - 1] if times else None for p in (50, 95))
-        spent = Spending.total(self.spent)._asdict()
-        return Row(key, self.steps, self.errors, p50, p95, len(self.spent), **spent)
+        durations = sorted(self.durations)
+        return Row(
+            key,
+            self.steps,
+            self.errors,
+            p50_seconds=_percentile(durations, 50),
+            p95_seconds=_percentile(durations, 95),
+            calls=len(self.spendings),
+            **Spending.total(self.spendings)._asdict(),
+        )
 
 
-def stats(history: History | Archive, by: str = "action", **filters: Unpack[Filters]) -> Stats:
-    """The figures of the apps that pass the filters of `search`, by `action`, `model` or `day`.
-
-    A call counts once, for the innermost step of those apps. Days are local.
-    """
-    if by not in GROUPINGS:
-        raise ValueError(f"by must be one of {', '.join(GROUPINGS)}, not {by!r}.")
-    return stats_of(search(history, **filters), by)
-
-
-def stats_of(found: Found, by: str) -> Stats:
-    keys = {summary.key: None for summary in found.summaries}
-    tallies: defaultdict[str | None, _Tally] = defaultdict(_Tally)
-    total = _Tally()
-    for steps in found.archive.notes("steps", list(keys), lambda note: note).values():
-        for action, start, seconds, has_failed, calls in steps:
-            calls = [call for call in calls if keys.keys().isdisjoint(call[3])]
-            if by != "model":
-                key = action if by == "action" else local_time(start).date().isoformat()
-                for tally in (tallies[key], total):
-                    tally.add([(seconds, has_failed)], calls)
-            elif calls:
-                total.add([call[1:3] for call in calls], calls)
-                for model in {call[0] for call in calls}:
-                    own = [call for call in calls if call[0] == model]
-                    tallies[model].add([call[1:3] for call in own], own)
-    rows = sorted((tally.row(key) for key, tally in tallies.items()), key=lambda row: row.key or "")
-    if by != "day":
-        rows.sort(key=lambda row: -row.steps)
-    return Stats(by, rows, total.row(None), found)
+def _percentile(sorted_values: list[float], percent: int) -> float | None:
+    """Return a percentile by nearest rank, so that it is one of the values."""
+    if not sorted_values:
+        return None
+    return sorted_values[math.ceil(len(sorted_values) * percent / 100) - 1]

@@ -1,4 +1,4 @@
-"""Phrases that several answers share."""
+"""This module suggests the name that a user may have meant, for an error or a warning."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ from collections.abc import Iterable
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence to add to an error, with a space before it. Empty if no name is near."""
-    close = difflib.get_close_matches(name, sorted(known), 1, cutoff)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    """Return " Did you mean ...?" with the known name that is closest to `name`, or else "".
+
+    `cutoff` is the least similarity that counts as close, from 0 (any name) to 1 (the same name).
+    """
+    matches = difflib.get_close_matches(name, sorted(known), n=1, cutoff=cutoff)
+    return f" Did you mean {matches[0]!r}?" if matches else ""

@@ -1,4 +1,8 @@
-"""What a list of apps shows of each, and a filter asks of it, without its states."""
+"""This module summarizes an app: what a list of apps shows, and what most filters look at.
+
+A summary holds no state, so an index can store one for every app and load them all quickly. A turn
+is one call to the app, such as `run()`, with the steps that it ran.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +17,12 @@ from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.times import local_time
 from burr_otel.reading.otlp import AppKey
 
-_PAUSES = "halt_before", "halt_after", "step"
+_PAUSED_OUTCOMES = "halt_before", "halt_after", "step"
+"""The outcomes of a turn after which the app waits to be called again."""
 
 
 class Summary(NamedTuple):
-    """One app in figures. Those of a map include its children's time and tokens."""
+    """The statistics of one app. An app with a map includes the time and tokens of its children."""
 
     partition_key: str
     app_id: str
@@ -28,15 +33,16 @@ class Summary(NamedTuple):
     """When each turn began and ended, in nanoseconds."""
     steps: int
     errors: int
-    """Its failed steps, and the turns that failed outside any step."""
+    """The number of failed steps, and of turns that failed outside any step."""
     error_types: list[str]
     actions: list[str]
     repeats: int
-    """The most times that one action ran in a turn. Its retries do not count."""
+    """The most times that one action ran in a turn. Retries do not count."""
     outcome: str
+    """How the last turn ended."""
     next_action: str | None
     gaps: list[str]
-    """Why it may have more steps than these."""
+    """The reasons why the app may have more steps than were counted."""
 
     def __repr__(self) -> str:
         return f"<Summary of {self.app_id!r}: {self.steps:,} steps, {self.errors:,} errors>"
@@ -55,50 +61,72 @@ class Summary(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """The time that its turns took, without the pauses between them."""
+        """The time that the app's turns took, without the pauses between them."""
         return sum(end - start for start, end in self.periods) / 1e9
 
     @property
     def slowest_turn(self) -> float:
+        """The seconds that the longest turn took."""
         return max(end - start for start, end in self.periods) / 1e9
 
     @property
     def waiting_for(self) -> str | None:
-        """The action before which it is paused."""
-        return self.next_action if self.outcome in _PAUSES else None
+        """The action before which the app is paused, or None if it is not paused."""
+        return self.next_action if self.outcome in _PAUSED_OUTCOMES else None
 
     @classmethod
     def of(cls, app: App) -> Summary:
-        errors = [kind for turn in app.turns for kind in _errors(turn)]
-        runs = (Counter(s.action for s in turn.steps if s.attempt == 1) for turn in app.turns)
+        """Return the summary of `app`."""
+        error_types = [error_type for turn in app.turns for error_type in _error_types(turn)]
         return cls(
-            app.partition_key,
-            app.app_id,
-            app.forked_from,
-            app.spawned_by,
-            Spending.of(call for step in app.steps for call in step.calls),
-            [(turn.start, turn.end) for turn in app.turns],
-            len(app.steps),
-            len(errors),
-            sorted(set(errors)),
-            sorted({step.action for step in app.steps}),
-            max((count for counts in runs for count in counts.values()), default=0),
-            app.outcome,
-            app.turns[-1][names.NEXT_ACTION],
-            describe_all([*(step.gap_before for step in app.steps), *app.gaps_at_end()]),
+            partition_key=app.partition_key,
+            app_id=app.app_id,
+            forked_from=app.forked_from,
+            spawned_by=app.spawned_by,
+            spending=Spending.of(call for step in app.steps for call in step.calls),
+            periods=[(turn.start, turn.end) for turn in app.turns],
+            steps=len(app.steps),
+            errors=len(error_types),
+            error_types=sorted(set(error_types)),
+            actions=sorted({step.action for step in app.steps}),
+            repeats=max(map(_most_repeats, app.turns), default=0),
+            outcome=app.outcome,
+            next_action=app.turns[-1][names.NEXT_ACTION],
+            gaps=describe_all([*(step.gap_before for step in app.steps), *app.gaps_at_end()]),
         )
 
     def as_data(self) -> tuple[Any, ...]:
-        branches = (branch and tuple(vars(branch).values()) for branch in self[2:4])
-        return (*self[:2], *branches, tuple(self.spending), *self[5:])
+        """Return this summary as built-in types, which the index can store."""
+        partition_key, app_id, forked_from, spawned_by, spending, *plain_fields = self
+        branches = _branch_as_data(forked_from), _branch_as_data(spawned_by)
+        return partition_key, app_id, *branches, tuple(spending), *plain_fields
 
     @classmethod
     def from_data(cls, data: tuple[Any, ...]) -> Summary:
-        fork, spawn, spending = data[2:5]
-        parts = fork and Branch(*fork), spawn and Branch(*spawn), Spending(*spending)
-        return cls._make((*data[:2], *parts, *data[5:]))
+        """Return the summary for which `as_data` gave `data`."""
+        partition_key, app_id, forked_from, spawned_by, spending, *plain_fields = data
+        return cls(
+            partition_key,
+            app_id,
+            Branch(*forked_from) if forked_from else None,
+            Branch(*spawned_by) if spawned_by else None,
+            Spending(*spending),
+            *plain_fields,
+        )
 
 
-def _errors(turn: Turn) -> list[str]:
-    found = [step.error_type or "error" for step in turn.steps if step.error]
-    return [*found, turn[names.ERROR_TYPE] or "error"] if turn.error else found
+def _branch_as_data(branch: Branch | None) -> tuple[Any, ...] | None:
+    return None if branch is None else tuple(vars(branch).values())
+
+
+def _most_repeats(turn: Turn) -> int:
+    runs_by_action = Counter(step.action for step in turn.steps if step.attempt == 1)
+    return max(runs_by_action.values(), default=0)
+
+
+def _error_types(turn: Turn) -> list[str]:
+    """Return the type of each error in a turn. An error whose type is unknown is "error"."""
+    error_types = [step.error_type or "error" for step in turn.steps if step.error]
+    if turn.error:
+        error_types.append(turn[names.ERROR_TYPE] or "error")
+    return error_types
