@@ -1,4 +1,8 @@
-"""The command line's grammar."""
+"""This module defines the commands of `burr-otel` and their options, and parses a command line.
+
+Each `_add_...` function adds a group of options to a command's parser. The table `_COMMANDS` says
+which groups each command has.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import os
 from argparse import ArgumentParser, Namespace, _ArgumentGroup
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 from burr_otel.analysis.filters import FILTERS
 from burr_otel.analysis.search import SORTS
@@ -16,18 +20,23 @@ from burr_otel.reading import jaeger
 from burr_otel.reading.checkpoints import DEFAULT_TABLE
 from burr_otel.setup.configure import default_traces_file
 
+_AGENT_HELP = "module:name of a Graph, or of a function that returns one or an unbuilt builder"
 
-def _sources(command: ArgumentParser) -> None:
+
+def _add_source_options(command: ArgumentParser) -> None:
     group = command.add_argument_group("where the spans are")
-    add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
-    either(
+    files_or_jaeger = group.add_mutually_exclusive_group()
+    add = group.add_argument
+    files_or_jaeger.add_argument(
         "--traces",
         metavar="PATH",
         action="append",
-        help=f"a file, a folder or -; may be repeated (default: {_default_for_help()})",
+        help=f"a file, a folder or -; may be repeated (default: {_default_traces_for_help()})",
     )
-    add("--no-index", action="store_true", help="read the files whole, and keep no index of them")
-    either("--jaeger", metavar="URL", type=parsers.url, help="read from Jaeger")
+    add("--no-index", action="store_true", help="read the files into memory, and keep no index")
+    files_or_jaeger.add_argument(
+        "--jaeger", metavar="URL", type=parsers.url, help="read from Jaeger"
+    )
     add("--service", help="with --jaeger: search only this service")
     add(
         "--header",
@@ -39,23 +48,23 @@ def _sources(command: ArgumentParser) -> None:
     )
     add(
         "--days",
-        type=parsers.up_to(3650, float),
-        help=f"with --jaeger: how far back (default: {jaeger.DEFAULT_DAYS:g}, or to --since)",
+        type=parsers.positive_up_to(parsers.MAX_DAYS, float),
+        help=f"with --jaeger: how many days to search (default: {jaeger.DEFAULT_DAYS:g}, or to --since)",
     )
     add(
         "--limit",
-        type=parsers.up_to(100_000, int),
-        help=f"with --jaeger: traces a search (default: {jaeger.DEFAULT_LIMIT})",
+        type=parsers.positive_up_to(100_000, int),
+        help=f"with --jaeger: traces per search (default: {jaeger.DEFAULT_LIMIT})",
     )
     _add_filter(group, "partition")
 
 
-def _default_for_help() -> str:
-    return default_traces_file().replace("%", "%%")
+def _default_traces_for_help() -> str:
+    return default_traces_file().replace("%", "%%")  # argparse formats a help text with `%`.
 
 
-def _filters(command: ArgumentParser) -> None:
-    group = command.add_argument_group("filters", "An app is kept if all of them hold.")
+def _add_filters(command: ArgumentParser) -> None:
+    group = command.add_argument_group("filters", "An app is kept if all of these hold.")
     for name in FILTERS:
         if name != "partition":  # Every command that reads spans has it, as a source option.
             _add_filter(group, name)
@@ -81,74 +90,95 @@ def _add_filter(group: _ArgumentGroup, name: str) -> None:
     )
 
 
-def _database(command: ArgumentParser, required: bool = False) -> None:
+def _add_database_options(command: ArgumentParser, required: bool = False) -> None:
     add = command.add_argument_group("where the checkpoints are").add_argument
     add("--db", metavar="PATH_OR_URL", required=required, help="a SQLite file, or postgresql://...")
     add("--table", default=DEFAULT_TABLE, help="the persister's table_name (default: %(default)s)")
 
 
-def _demo(command: ArgumentParser) -> None:
-    words = f"where its spans go (default: {_default_for_help()})"
-    command.add_argument("--traces", metavar="FILE", action="append", help=words)
+def _add_demo_options(command: ArgumentParser) -> None:
+    help_text = f"the file to write its spans to (default: {_default_traces_for_help()})"
+    command.add_argument("--traces", metavar="FILE", action="append", help=help_text)
 
 
-def _runs(command: ArgumentParser) -> None:
-    command.add_argument("--sort", choices=SORTS, help="the most first (default: the oldest first)")
+def _add_runs_options(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--sort", choices=SORTS, help="put the highest first (default: the oldest first)"
+    )
 
 
-def _stats(command: ArgumentParser) -> None:
-    command.add_argument("--by", choices=GROUPINGS, default="action", help="default: %(default)s")
+def _add_stats_options(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--by",
+        choices=GROUPINGS,
+        default="action",
+        help="what each row stands for (default: %(default)s)",
+    )
 
 
-def _show(command: ArgumentParser) -> None:
+def _add_show_options(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("--steps", metavar="N:M", type=parsers.step_range, help="only these, both ends included")
-    add("--errors", action="store_true", help="only the steps that failed")
+    add(
+        "--steps",
+        metavar="N:M",
+        type=parsers.step_range,
+        help="show only these steps, both ends included",
+    )
+    add("--errors", action="store_true", help="show only the steps that failed")
     add("--hide", metavar="KEY", action="append", default=[], help="a key or pointer to leave out")
-    add("--chat", action="store_true", help="the transcript of the longest list of messages")
-    add("--chat-key", metavar="KEY", help="the transcript of the list at this key or pointer")
-    add("-f", "--follow", action="store_true", help="go on with new steps, until Ctrl-C")
+    add("--chat", action="store_true", help="show the transcript of the longest list of messages")
+    add("--chat-key", metavar="KEY", help="show the transcript of the list at this key or pointer")
+    add("-f", "--follow", action="store_true", help="keep showing new steps, until Ctrl-C")
 
 
-def _full(command: ArgumentParser) -> None:
+def _add_full(command: ArgumentParser) -> None:
     command.add_argument("--full", action="store_true", help="do not fold long values")
 
 
-def _other_partition(command: ArgumentParser) -> None:
+def _add_other_partition(command: ArgumentParser) -> None:
     command.add_argument("--other-partition", metavar="KEY", help="the second app's partition key")
 
 
-def _at(command: ArgumentParser) -> None:
+def _add_state_options(command: ArgumentParser) -> None:
     command.add_argument("--at", metavar="N", type=int, help="a sequence id (default: the last)")
 
 
-def _output(command: ArgumentParser) -> None:
-    command.add_argument("-o", "--output", metavar="FILE", required=True)
+def _add_output(command: ArgumentParser) -> None:
+    command.add_argument("-o", "--output", metavar="FILE", required=True, help="the file to write")
 
 
-def _against(command: ArgumentParser) -> None:
-    words = "open on the comparison with this app, which need not be of the family"
-    command.add_argument("--against", dest="other", metavar="APP", help=words)
+def _add_against(command: ArgumentParser) -> None:
+    help_text = "open on the comparison with this app, which need not be related"
+    command.add_argument("--against", dest="other", metavar="APP", help=help_text)
 
 
-def _in_commands(command: ArgumentParser) -> None:
-    words = "Nothing is imported or opened. Without these, the pages use $AGENT and $DB."
-    add = command.add_argument_group("for the commands that the pages offer", words).add_argument
-    add("--agent", help=_AGENT)
+def _add_page_command_options(command: ArgumentParser) -> None:
+    help_text = "Nothing is imported or opened. Without these, the pages use $AGENT and $DB."
+    add = command.add_argument_group(
+        "for the commands that the pages offer", help_text
+    ).add_argument
+    add("--agent", help=_AGENT_HELP)
     add("--db", metavar="PATH", help="the SQLite file with the checkpoints")
     add("--table", help="the persister's table_name")
 
 
-def _port(command: ArgumentParser) -> None:
-    words = f"0 picks a free one (default: {parsers.DEFAULT_PORT}, or a free one if that is taken)"
-    command.add_argument("--port", metavar="N", type=parsers.port, help=words)
+def _add_port(command: ArgumentParser) -> None:
+    help_text = (
+        f"0 picks a free one (default: {parsers.DEFAULT_PORT}, or a free one if that is taken)"
+    )
+    command.add_argument("--port", metavar="N", type=parsers.port, help=help_text)
 
 
-def _replay(command: ArgumentParser) -> None:
+def _add_replay_options(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("apps", metavar="APP", nargs="*", help="default: all that pass the filters")
-    words = "run this action again; may be repeated"
-    add("--run", metavar="ACTION", action="append", default=[], help=words)
+    add(
+        "apps",
+        metavar="APP",
+        nargs="*",
+        help="the apps to replay (default: all that pass the filters)",
+    )
+    help_text = "run this action again; may be repeated"
+    add("--run", metavar="ACTION", action="append", default=[], help=help_text)
     add(
         "--case",
         metavar="FILE",
@@ -156,121 +186,202 @@ def _replay(command: ArgumentParser) -> None:
         action="extend",
         help="run saved cases, and read no spans",
     )
-    add("--accept", action="store_true", help="make today's outcome the one that a case expects")
-    words = "let side effects outside @trace(external=True) functions really happen"
-    add("--no-guard", dest="guard", action="store_false", help=words)
+    add("--accept", action="store_true", help="make each case expect the current code's outcome")
+    help_text = "let side effects outside @trace(external=True) functions really happen"
+    add("--no-guard", dest="guard", action="store_false", help=help_text)
 
 
-def _case(command: ArgumentParser) -> None:
+def _add_case_options(command: ArgumentParser) -> None:
     command.add_argument("--at", metavar="N", type=int, required=True, help="a sequence id")
     command.add_argument(
-        "--full", action="store_true", help="keep long keys that it did not declare"
+        "--full",
+        action="store_true",
+        help="keep the long values of keys that the action did not declare",
     )
-    words = "with --db: the agent, for the classes in the state and the rules of its hook"
-    command.add_argument("--agent", help=words)
+    help_text = "with --db: the agent, for the classes in the state and the rules of its hook"
+    command.add_argument("--agent", help=help_text)
 
 
-def _fork(command: ArgumentParser) -> None:
+def _add_fork_options(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("--at", metavar="N", type=int, required=True, help="go on from the state after this step")
+    add("--at", metavar="N", type=int, required=True, help="start from the state after this step")
     add("--as", metavar="NEW_ID", dest="new_id", required=True, help="the fork's app id")
-    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add(
         "--set",
         metavar="KEY=JSON",
         type=parsers.assignment,
-        **several,
-        help="a value for the state",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="override a value in the fork's state",
     )
-    add("--halt-before", metavar="ACTION", action="append", default=[], help="stop there for good")
-    add("--turns", metavar="N", type=parsers.count, default=0, help="feed it N more recorded turns")
     add(
-        "--max-steps", metavar="N", type=parsers.count, default=100, help="in a turn (default: 100)"
+        "--halt-before",
+        metavar="ACTION",
+        action="append",
+        default=[],
+        help="end the fork before this action",
     )
-    _database(command, required=True)
+    add(
+        "--turns",
+        metavar="N",
+        type=parsers.count,
+        default=0,
+        help="feed the fork N more recorded turns",
+    )
+    add(
+        "--max-steps",
+        metavar="N",
+        type=parsers.count,
+        default=100,
+        help="the most steps per turn (default: %(default)s)",
+    )
+    _add_database_options(command, required=True)
 
 
-_AGENT = "module:name of a Graph, or of a function that returns one or an unbuilt builder"
+class _Command(NamedTuple):
+    usage: str
+    """The command's name, followed by its positional arguments."""
+    summary: str
+    option_groups: list[Callable[[ArgumentParser], None]]
 
-_COMMANDS: dict[str, tuple[str, list[Callable[[ArgumentParser], None]]]] = {
-    "demo": ("run a scripted agent, fork it, and read it back from its spans", [_demo]),
-    "runs": ("list the apps in the traces, or find some", [_runs, _filters, _sources]),
-    "stats": ("steps, errors, times, tokens and cost", [_stats, _filters, _sources]),
-    "show APP": ("an app's turns: steps, why each ran, diffs, errors", [_show, _full, _sources]),
-    "lineage APP": ("the fork tree that an app belongs to", [_full, _sources]),
-    "diff APP OTHER": (
-        "where two apps parted, and how they differ",
-        [_other_partition, _full, _sources],
+
+_COMMANDS = [
+    _Command(
+        "demo",
+        "run a scripted agent, fork it, and read it back from its spans",
+        [_add_demo_options],
     ),
-    "blame APP KEY": ("every step that changed a key or a JSON pointer", [_full, _sources]),
-    "state APP": (
-        "the state after a step, from spans or from checkpoints",
-        [_at, _full, _sources, _database],
+    _Command(
+        "runs",
+        "list the apps in the traces, or find some",
+        [_add_runs_options, _add_filters, _add_source_options],
     ),
-    "export APP": ("write the spans of an app and its family", [_output, _sources]),
-    "report APP": (
+    _Command(
+        "stats",
+        "count steps, errors, times, tokens and cost",
+        [_add_stats_options, _add_filters, _add_source_options],
+    ),
+    _Command(
+        "show APP",
+        "show an app's turns: steps, why each ran, diffs, errors",
+        [_add_show_options, _add_full, _add_source_options],
+    ),
+    _Command(
+        "lineage APP", "show the fork tree that an app belongs to", [_add_full, _add_source_options]
+    ),
+    _Command(
+        "diff APP OTHER",
+        "show where two apps parted, and how they differ",
+        [_add_other_partition, _add_full, _add_source_options],
+    ),
+    _Command(
+        "blame APP KEY",
+        "list every step that changed a key or a JSON pointer",
+        [_add_full, _add_source_options],
+    ),
+    _Command(
+        "state APP",
+        "show the state after a step, from spans or from checkpoints",
+        [_add_state_options, _add_full, _add_source_options, _add_database_options],
+    ),
+    _Command(
+        "export APP", "write the spans of an app and its family", [_add_output, _add_source_options]
+    ),
+    _Command(
+        "report APP",
         "write one self-contained HTML page",
-        [_output, _against, _other_partition, _sources, _in_commands],
+        [
+            _add_output,
+            _add_against,
+            _add_other_partition,
+            _add_source_options,
+            _add_page_command_options,
+        ],
     ),
-    "ui": ("serve the viewer on loopback, until Ctrl-C", [_port, _sources, _in_commands]),
-    "replay AGENT": (
-        "hold recorded steps against today's code, with no external call",
-        [_replay, _filters, _sources, _database],
+    _Command(
+        "ui",
+        "serve the viewer on loopback, until Ctrl-C",
+        [_add_port, _add_source_options, _add_page_command_options],
     ),
-    "case APP": ("save one step as a test", [_case, _output, _sources, _database]),
-    "fork AGENT APP": ("fork with other values, and run it live", [_fork, _sources]),
-}
+    _Command(
+        "replay AGENT",
+        "check recorded steps against the current code, with no external call",
+        [_add_replay_options, _add_filters, _add_source_options, _add_database_options],
+    ),
+    _Command(
+        "case APP",
+        "save one step as a test",
+        [_add_case_options, _add_output, _add_source_options, _add_database_options],
+    ),
+    _Command(
+        "fork AGENT APP",
+        "fork an app with other values, and run the fork live",
+        [_add_fork_options, _add_source_options],
+    ),
+]
 
 
-def _parser() -> ArgumentParser:
-    top = ArgumentParser(
+def _add_common_options(command: ArgumentParser) -> None:
+    command.add_argument("--json", action="store_true", help="answer in JSON")
+    command.add_argument(
+        "--jaeger-ui",
+        metavar="URL",
+        type=parsers.url,
+        default=os.environ.get("BURR_OTEL_JAEGER_UI") or None,
+        help=f"where links point (default: --jaeger, or {parsers.DEFAULT_JAEGER})",
+    )
+
+
+def _build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
         prog="burr-otel",
         description="See what a stateful agent did, and why, from its traces.",
         epilog="Exit status: 0 answered, 1 error, 2 bad usage, 3 answered but incomplete, "
         "4 a replay found a change.",
     )
-    top.add_argument("--version", action="version", version=version("burr-otel"))
-    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for usage, (summary, parts) in _COMMANDS.items():
+    parser.add_argument("--version", action="version", version=version("burr-otel"))
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for usage, summary, option_groups in _COMMANDS:
         name, *positionals = usage.split()
-        command = commands.add_parser(name, help=summary, description=summary)
-        command.set_defaults(app=None, other=None, jaeger=None, db=None, full=False, follow=False)
-        command.set_defaults(apps=[])
-        for positional in positionals:
-            command.add_argument(
-                positional.lower(),
-                metavar=positional,
-                help=_AGENT if positional == "AGENT" else None,
-            )
-        command.add_argument("--json", action="store_true", help="answer in JSON")
-        command.add_argument(
-            "--jaeger-ui",
-            metavar="URL",
-            type=parsers.url,
-            default=os.environ.get("BURR_OTEL_JAEGER_UI") or None,
-            help=f"where links point (default: --jaeger, or {parsers.DEFAULT_JAEGER})",
+        command = subparsers.add_parser(name, help=summary, description=summary)
+        # Code that all commands share reads these options, even if the command lacks them.
+        command.set_defaults(
+            app=None, other=None, apps=[], jaeger=None, db=None, full=False, follow=False
         )
-        for add_part in parts:
-            add_part(command)
-    return top
+        for positional in positionals:
+            help_text = _AGENT_HELP if positional == "AGENT" else None
+            command.add_argument(positional.lower(), metavar=positional, help=help_text)
+        _add_common_options(command)
+        for add_options in option_groups:
+            add_options(command)
+    return parser
 
 
 def parse(argv: Sequence[str] | None) -> Namespace:
-    """Exits with status 2 on bad usage."""
-    parser = _parser()
-    options, others = parser.parse_known_args(argv)
+    """Return the options in `argv`, or in the process's arguments if it is None.
+
+    Raises:
+        SystemExit: The usage is wrong (status 2), or `--help` or `--version` was given.
+    """
+    parser = _build_parser()
+    options, leftovers = parser.parse_known_args(argv)
     if options.command == "replay":
-        # Apps may follow the options, and argparse takes a list only in one piece.
-        apps = [word for word in others if word[:1] != "-" and not os.path.isfile(word)]
-        options.apps, others = [*options.apps, *apps], [w for w in others if w not in apps]
+        # App ids may follow the options, but argparse takes a positional list only in one piece.
+        apps = [word for word in leftovers if not (word.startswith("-") or os.path.isfile(word))]
+        options.apps = [*options.apps, *apps]
+        leftovers = [word for word in leftovers if word not in apps]
         if options.accept and not options.case:
             parser.error("--accept is for --case")
         if options.case and options.apps:
             parser.error("--case takes no app: a case holds its own step")
-    if others and not (options.traces and all(map(os.path.exists, others))):
-        parser.error(f"unrecognized arguments: {' '.join(others)}")
-    # The others are what a shell made of `--traces *.json`.
-    options.traces = [*options.traces, *others] if options.traces else [default_traces_file()]
-    if options.command == "demo" and options.traces[1:]:
+    # A shell expands `--traces *.json` to several paths, and all but the first are left over.
+    if options.traces and all(map(os.path.exists, leftovers)):
+        options.traces = [*options.traces, *leftovers]
+    elif leftovers:
+        parser.error(f"unrecognized arguments: {' '.join(leftovers)}")
+    else:
+        options.traces = [default_traces_file()]
+    if options.command == "demo" and len(options.traces) > 1:
         parser.error("the demo writes one traces file")
     return options

@@ -1,4 +1,8 @@
-"""What the command line's options take."""
+"""This module parses the values of command-line options.
+
+Each parser is a `type` for argparse: it returns the value in a text, or raises `ArgumentTypeError`.
+So a mistake is reported before any file is read. The filters' parsers are in `analysis/filters.py`.
+"""
 
 from __future__ import annotations
 
@@ -8,27 +12,10 @@ from collections.abc import Callable
 
 DEFAULT_JAEGER = "http://localhost:16686"
 DEFAULT_PORT = 7341
+MAX_DAYS = 3650
+"""How far back a search of Jaeger may go."""
 
-
-def url(text: str) -> str:
-    if not re.match(r"https?://\S+$", text):
-        raise ArgumentTypeError(f"expected a URL such as {DEFAULT_JAEGER}")
-    return text
-
-
-def header(text: str) -> tuple[str, str]:
-    if not (found := re.fullmatch(r"([\w-]+)[:=] *([ -~]+)", text.strip(), re.ASCII)):
-        raise ArgumentTypeError("expected 'Name: value', in ASCII")  # it may be a secret
-    return found[1], found[2]
-
-
-def up_to(most: int, kind: Callable[[str], float]) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not 0 < kind(text) <= most:
-            raise ArgumentTypeError(f"expected a number above 0 and up to {most:,}")
-        return kind(text)
-
-    return number
+_STEP_RANGE = re.compile(r"(?P<first>\d*) *(?P<separator>:|\.\.|(?<=\d)-)? *(?P<last>\d*)")
 
 
 def argument_type(parse: Callable[[str], object]) -> Callable[[str], object]:
@@ -43,31 +30,69 @@ def argument_type(parse: Callable[[str], object]) -> Callable[[str], object]:
     return parse_argument
 
 
+def url(text: str) -> str:
+    """Return `text` if it is an HTTP or HTTPS URL."""
+    if not re.match(r"https?://\S+$", text):
+        raise ArgumentTypeError(f"expected a URL such as {DEFAULT_JAEGER}")
+    return text
+
+
+def header(text: str) -> tuple[str, str]:
+    """Return the name and the value of an HTTP header, written as `Name: value` or `Name=value`."""
+    match = re.fullmatch(r"([\w-]+)[:=] *([ -~]+)", text.strip(), re.ASCII)
+    if match is None:
+        # The message does not repeat the text, which may hold a secret.
+        raise ArgumentTypeError("expected 'Name: value', in ASCII")
+    return match[1], match[2]
+
+
+def positive_up_to(maximum: int, number_type: Callable[[str], float]) -> Callable[[str], float]:
+    """Return a parser of an `int` or a `float` that is above 0 and at most `maximum`."""
+
+    def number(text: str) -> float:  # argparse shows this name, in "invalid number value".
+        value = number_type(text)
+        if not 0 < value <= maximum:
+            raise ArgumentTypeError(f"expected a number above 0 and up to {maximum:,}")
+        return value
+
+    return number
+
+
 def step_range(text: str) -> tuple[int | None, int | None]:
-    """`10:20` with both ends, `10:`, `:20` or `15`. Also `10-20`, as `show` prints attempts."""
-    found = re.fullmatch(r"(\d*) *(:|\.\.|(?<=\d)-)? *(\d*)", text.strip())
-    if not found or not (found[1] or found[3]) or (found[3] and not found[2]):
+    """Return the first and the last sequence id of a range, with None for an open end.
+
+    The forms are `10:20`, `10:`, `:20` and `15`. `10..20` works too, and so does `10-20`, which is
+    how `show` prints the attempts of an action.
+    """
+    match = _STEP_RANGE.fullmatch(text.strip())
+    if match and match["first"] and not (match["separator"] or match["last"]):
+        return int(match["first"]), int(match["first"])
+    if not (match and match["separator"] and (match["first"] or match["last"])):
         raise ArgumentTypeError("expected sequence ids such as 10:20, 10:, :20 or 15")
-    first, last = (int(n) if n else None for n in (found[1], found[3] if found[2] else found[1]))
+    first = int(match["first"]) if match["first"] else None
+    last = int(match["last"]) if match["last"] else None
     if first is not None and last is not None and first > last:
         raise ArgumentTypeError(f"{first} is after {last}")
     return first, last
 
 
 def count(text: str) -> int:
+    """Return a whole number that is 0 or more."""
     if not text.isdecimal():
         raise ArgumentTypeError("expected a whole number from 0 up")
     return int(text)
 
 
 def port(text: str) -> int:
+    """Return a TCP port number."""
     if not text.isdecimal() or int(text) > 65535:
         raise ArgumentTypeError("expected a number from 0 to 65535")
     return int(text)
 
 
 def assignment(text: str) -> tuple[str, str]:
-    key, sign, value = text.partition("=")
-    if not (key.strip() and sign):
+    """Return the key of `KEY=JSON`, and the text of its value, which is not parsed here."""
+    key, equals_sign, value = text.partition("=")
+    if not (key.strip() and equals_sign):
         raise ArgumentTypeError("""expected KEY=JSON, such as amount=5 or 'name="Ada"'""")
     return key.strip(), value
