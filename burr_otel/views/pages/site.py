@@ -1,14 +1,19 @@
-"""One method for each page. It asks the analysis, and gives the page's body."""
+"""This module builds the viewer's pages, both for the server and for a self-contained report.
+
+`Site` has one method for each page. It runs the analysis that the page needs, and renders a Jinja
+macro: "lists.conversations" is the macro `conversations` in `templates/lists.html`.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
 from burr_otel.analysis import App, Found, chat, compare
-from burr_otel.analysis.statistics import GROUPINGS, stats_of
+from burr_otel.analysis.statistics import GROUPINGS, check_grouping, stats_of
 from burr_otel.history.calls import INSTALL_PRICES, prices_version
 from burr_otel.reading import TraceError
 from burr_otel.views.pages import graph_layout
@@ -22,106 +27,163 @@ from burr_otel.views.pages.renderer import render
 from burr_otel.views.pages.transitions import path_of
 from burr_otel.views.text import JaegerUrls
 
-APPS_A_PAGE = 100
+APPS_PER_PAGE = 100
 
 
 class Page(NamedTuple):
+    """A page without the frame that all pages share."""
+
     title: str
     body: Markup
     status: int = 200
+    """The HTTP status."""
 
 
 class Site:
-    """Templates know it as `site`. Its pages share `values`."""
+    """The pages of the viewer. Templates get this object as `site`.
+
+    Args:
+        jaeger: Makes the links to Jaeger.
+        commands: Makes the shell commands that the pages offer.
+        prefix: Goes before the address of every page. In a report it is `#`.
+    """
 
     is_live = True
+    """Whether a server answers for these pages. A report has no search form and no paging."""
 
     def __init__(self, jaeger: JaegerUrls, commands: Commands, prefix: str = "") -> None:
-        self.jaeger, self.commands = jaeger, commands
-        self.link, self.values = Addresses(prefix), Values()
+        self.jaeger = jaeger
+        self.commands = commands
+        self.link = Addresses(prefix)
+        self.values = Values()
+        """The table of the values that the pages show, which they all share."""
 
     def part(self, macro: str, key: Hashable, *arguments: Any) -> Markup:
-        """A piece that is the same wherever it has this key. A report keeps it once."""
+        """Render a macro whose result is the same on every page that passes this `key`.
+
+        A report overrides this method, to store each such part once.
+        """
         return render(macro, self, *arguments)
 
-    def rail(self, talk: Conversation) -> Markup:
-        """The list of an app's steps. It is long, and the same beside each."""
-        if talk.rail is None:
-            talk.rail = self.part("app.rail", talk.app, talk)
-        return talk.rail
+    def problem(self, title: str, message: str, status: int) -> Page:
+        """Return a page that shows only an error."""
+        return Page(title, render("frame.problem", self, title, message), status)
 
-    def problem(self, title: str, words: str, status: int) -> Page:
-        return Page(title, render("frame.problem", self, title, words), status)
+    def loading(self, activity: str, done: int, total: int) -> Page:
+        """Return the page that shows progress while the traces are first read."""
+        return Page("Loading", render("frame.loading", activity, done, total))
 
-    def loading(self, doing: str, done: int, total: int) -> Page:
-        return Page("Loading", render("frame.loading", doing, done, total))
+    # The pages about all apps
 
     def conversations(self, query: Query, find: Callable[[], Found]) -> Page:
-        def table() -> Markup:
-            found, size = find(), APPS_A_PAGE if self.is_live else 10**9
-            last = max(-(-len(found) // size), 1)
-            page = min(query.page_number(), last)
-            apps = found.summaries[(page - 1) * size : page * size]
-            return render("lists.conversations", self, query, found, apps, page, last)
+        """Return the list of the apps that `find` returns, below the search form for `query`."""
 
-        return self._filtered("Conversations", "/", query, table)
+        def table() -> Markup:
+            found = find()
+            apps, page, last_page = found.summaries, 1, 1
+            if self.is_live:
+                last_page = max(math.ceil(len(apps) / APPS_PER_PAGE), 1)
+                page = min(query.page_number(), last_page)
+                apps = apps[(page - 1) * APPS_PER_PAGE : page * APPS_PER_PAGE]
+            return render("lists.conversations", self, query, found, apps, page, last_page)
+
+        return self._search_page("Conversations", "/", query, table)
 
     def figures(self, query: Query, find: Callable[[], Found]) -> Page:
+        """Return the statistics of the apps that `find` returns, below the form for `query`."""
+
         def table() -> Markup:
-            if (by := query.get("by") or GROUPINGS[0]) not in GROUPINGS:
-                raise ValueError(f"by must be one of {', '.join(GROUPINGS)}, not {by!r}.")
+            by = query.get("by") or GROUPINGS[0]
+            check_grouping(by)
             advice = None if prices_version() else INSTALL_PRICES
-            return render("lists.figures", self, query, stats_of(find(), by), GROUPINGS, advice)
+            return render("lists.statistics", self, query, stats_of(find(), by), GROUPINGS, advice)
 
-        return self._filtered("Figures", "/figures", query, table)
+        return self._search_page("Figures", "/figures", query, table)
 
-    def _filtered(self, title: str, path: str, query: Query, table: Callable[[], Markup]) -> Page:
+    def _search_page(
+        self, title: str, path: str, query: Query, render_table: Callable[[], Markup]
+    ) -> Page:
+        """Return the search form, above the table or else the reason why the query is invalid."""
         try:
-            view, status = table(), 200
+            view, status = render_table(), 200
         except ValueError as error:
-            view, status = render("frame.problem", self, "Check the filters", str(error)), 400
+            _, view, status = self.problem("Check the filters", str(error), 400)
         return Page(title, render("lists.search_form", self, path, query) + view, status)
 
-    def step(self, talk: Conversation, moment: Moment) -> Page:
-        step = moment.step
-        view = render("step.view", self, talk, moment)
-        title = f"{step.sequence_id} {step.action}"
-        return self._about(talk, title, lambda: self.rail(talk) + view)
+    # The pages about one app
 
-    def no_step(self, talk: Conversation, words: str) -> Page:
-        status = 404 if talk.app.steps else 200
-        view = self.problem("No such step" if talk.app.steps else "No steps", words, status).body
-        return self._about(talk, "Steps", lambda: self.rail(talk) + view)._replace(status=status)
+    def step(self, conversation: Conversation, moment: Moment) -> Page:
+        """Return the page of the step in `moment`, beside the list of the app's steps."""
+        view = render("step.view", self, conversation, moment)
+        title = f"{moment.step.sequence_id} {moment.step.action}"
+        return self._app_page(conversation, title, lambda: self._step_list(conversation) + view)
 
-    def chat(self, talk: Conversation, pointer: str | None) -> Page:
-        return self._about(
-            talk, "Chat", lambda: render("reading.chat", self, talk, chat(talk.app, pointer))
-        )
+    def no_step(self, conversation: Conversation, message: str) -> Page:
+        """Return the page for a step that the app lacks, or for an app that has no steps."""
+        if conversation.app.steps:
+            _, view, status = self.problem("No such step", message, 404)
+        else:
+            _, view, status = self.problem("No steps", message, 200)
+        page = self._app_page(conversation, "Steps", lambda: self._step_list(conversation) + view)
+        return page._replace(status=status)
 
-    def blame(self, talk: Conversation, pointer: str) -> Page:
+    def chat(self, conversation: Conversation, pointer: str | None) -> Page:
+        """Return the transcript of the list of messages at `pointer`, or of the longest one."""
+
         def view() -> Markup:
-            return render("reading.blame", self, talk, pointer, talk.blame(pointer))
+            return render("reading.chat", self, conversation, chat(conversation.app, pointer))
 
-        return self._about(talk, f"Blame {pointer}", view)
+        return self._app_page(conversation, "Chat", view)
 
-    def graph(self, talk: Conversation) -> Page:
-        path = path_of(talk.app)
-        picture = graph_layout.draw(path) if path.taken and graph_layout.can_draw() else None
-        return self._about(talk, "Graph", lambda: render("graph.view", self, path, picture))
+    def blame(self, conversation: Conversation, pointer: str) -> Page:
+        """Return the page that lists every change to the state at `pointer`."""
 
-    def family(self, talk: Conversation) -> Page:
-        return self._about(talk, "Family", lambda: render("family.view", self, talk, lanes))
-
-    def comparison(self, talk: Conversation, other: App) -> Page:
         def view() -> Markup:
-            return render("family.comparison", self, talk, compare(talk.app, other))
+            return render("reading.blame", self, conversation, pointer, conversation.blame(pointer))
 
-        return self._about(talk, f"Beside {other.app_id}", view)
+        return self._app_page(conversation, f"Blame {pointer}", view)
 
-    def _about(self, talk: Conversation, title: str, view: Callable[[], Markup]) -> Page:
+    def graph(self, conversation: Conversation) -> Page:
+        """Return the page of the app's transitions, with a picture if Graphviz is installed."""
+        path = path_of(conversation.app)
+        picture = None
+        if path.taken and graph_layout.can_draw():
+            picture = graph_layout.draw(path)
+
+        def view() -> Markup:
+            return render("graph.view", self, path, picture)
+
+        return self._app_page(conversation, "Graph", view)
+
+    def family(self, conversation: Conversation) -> Page:
+        """Return the page of the app's tree of forks."""
+
+        def view() -> Markup:
+            return render("family.view", self, conversation, lanes)
+
+        return self._app_page(conversation, "Family", view)
+
+    def comparison(self, conversation: Conversation, other: App) -> Page:
+        """Return the page that shows the app and `other` side by side."""
+
+        def view() -> Markup:
+            return render("family.comparison", self, conversation, compare(conversation.app, other))
+
+        return self._app_page(conversation, f"Beside {other.app_id}", view)
+
+    def _app_page(
+        self, conversation: Conversation, title: str, render_view: Callable[[], Markup]
+    ) -> Page:
+        """Return the app's heading, above the view or else the reason why there is none."""
         try:
-            body, status = view(), 200
+            view, status = render_view(), 200
         except TraceError as error:
-            _, body, status = self.problem("Nothing to show", str(error), 404)
-        head = self.part("app.head", talk.app, talk)
-        return Page(f"{title} · {talk.app.app_id}", head + body, status)
+            _, view, status = self.problem("Nothing to show", str(error), 404)
+        heading = self.part("app.head", conversation.app, conversation)
+        return Page(f"{title} · {conversation.app.app_id}", heading + view, status)
+
+    def _step_list(self, conversation: Conversation) -> Markup:
+        """Return the list of the app's steps. It is cached, since every step's page has it."""
+        if conversation.rail is None:
+            conversation.rail = self.part("app.rail", conversation.app, conversation)
+        return conversation.rail
