@@ -73,9 +73,9 @@ def lineage(history: History, app: App) -> Family:
     while stack:
         member = stack.pop()
         members.append(member)
-        # The stack reverses this order, so the first of these forks is listed last.
-        forks = sorted(forks_by_parent.pop(member.app, [])[::-1], key=_branch_point)
-        stack += [Relative(fork, member.depth + 1, is_last=fork is forks[0]) for fork in forks]
+        forks = sorted(forks_by_parent.pop(member.app, []), key=_branch_point, reverse=True)
+        for fork in reversed(forks):  # The stack gives them back in the order of `forks`.
+            stack.append(Relative(fork, member.depth + 1, is_last=fork is forks[-1]))
     return Family(members, describe_all(gap for member in members for gap in _gaps_of(member)))
 
 

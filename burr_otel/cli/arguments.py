@@ -49,7 +49,7 @@ def _add_source_options(command: ArgumentParser) -> None:
     add(
         "--days",
         type=parsers.positive_up_to(parsers.MAX_DAYS, float),
-        help=f"with --jaeger: how many days to search (default: {jaeger.DEFAULT_DAYS:g}, or to --since)",
+        help=f"with --jaeger: days to search (default: {jaeger.DEFAULT_DAYS:g}, or to --since)",
     )
     add(
         "--limit",
