@@ -1,4 +1,8 @@
-"""Works out what a command may export of an app: no more than the app's own hook would."""
+"""Works out what a command may export of an app: no more than the app's own hook would.
+
+A command such as `fork` reads checkpoints, which hold the state with nothing redacted. The app's
+redaction rules come from the hooks of the agent's code, and from the checkpoints' annotations.
+"""
 
 from __future__ import annotations
 
@@ -16,21 +20,24 @@ from burr_otel.payload.redact.stored_rules import rules_in
 def combined_rules(
     hooks: Sequence[OTelHook], checkpoints: Iterable[Mapping[str, str]]
 ) -> tuple[Settings, bool]:
-    """Return the strictest of all the rules at hand, and whether the app's are among them.
+    """Return the strictest of all the known rules, and whether the app's own are all among them.
 
     Args:
-        hooks: The hooks of today's agent.
+        hooks: The hooks that the agent's current code installs.
         checkpoints: The annotations of some of the app's checkpoints.
     """
     stored = [rules for rules in map(rules_in, checkpoints) if rules is not None]
-    found = [hook.settings for hook in hooks] + [rules.settings for rules in stored]
-    settings, *others = [*found, OTelHook().settings]  # The last has the `BURR_OTEL_*` variables.
+    app_settings = [hook.settings for hook in hooks] + [rules.settings for rules in stored]
+    environment_settings = OTelHook().settings  # A new hook reads the `BURR_OTEL_*` variables.
+    settings, *others = [*app_settings, environment_settings]
     for other in others:
         settings = settings.tightened_by(other)
-    if found:
-        settings = replace(settings, max_step_bytes=min(one.max_step_bytes for one in found))
+    if not app_settings:
+        return settings, False
+    settings = replace(settings, max_step_bytes=min(own.max_step_bytes for own in app_settings))
+    # A checkpoint cannot store a `redact` function, so only the agent's hooks can supply it.
     lacks_function = any(rules.has_function for rules in stored) and not settings.redactor.functions
-    return settings, bool(found) and not lacks_function
+    return settings, not lacks_function
 
 
 def hiding_all_but(settings: Settings, shown: Iterable[tuple[str, Any]]) -> Settings:
@@ -44,7 +51,7 @@ def hiding_all_but(settings: Settings, shown: Iterable[tuple[str, Any]]) -> Sett
 
 
 class _AllowList(Redactor):
-    """A text may be exported wherever it was shown. A number may only under the same name."""
+    """A redactor that hides every scalar that spans have not already shown."""
 
     def __init__(self, shown: Iterable[tuple[str, Any]]) -> None:
         super().__init__((), (), (), self._hide_unless_shown)
@@ -56,13 +63,18 @@ class _AllowList(Redactor):
             elif type(value) is list:
                 pending += [(pointer, item) for item in value]
             else:
-                self._shown.add(_identity(pointer, value))
+                self._shown.add(_allow_list_key(pointer, value))
 
     def _hide_unless_shown(self, pointer: str, value: Any) -> Any:
-        return value if _identity(pointer, value) in self._shown else HIDDEN
+        return value if _allow_list_key(pointer, value) in self._shown else HIDDEN
 
 
-def _identity(pointer: str, scalar: Any) -> Any:
+def _allow_list_key(pointer: str, scalar: Any) -> Any:
+    """Return the key under which the allow list remembers a scalar.
+
+    A text that was shown may be exported anywhere. A number or a boolean may only be exported
+    under the same name, so its key includes the last step of its pointer that is not an index.
+    """
     if scalar is None or type(scalar) is str:
         return scalar
     names = [step for step in pointer.split("/") if step != "-" and not step.isdecimal()]

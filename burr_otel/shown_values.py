@@ -1,4 +1,7 @@
-"""Values as spans show them, for the commands that hold live values against recorded ones."""
+"""Renders live values the way that spans show them, so that they compare with recorded values.
+
+The code that reads and replays spans uses these functions instead of importing `payload`.
+"""
 
 from __future__ import annotations
 
@@ -14,44 +17,65 @@ from burr_otel.payload.redact.copied_secrets import stored_secrets as stored_sec
 from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.known_secrets import known_secrets
 from burr_otel.payload.redact.redactor import NoRedactor
-from burr_otel.payload.redact.renderer import Renderer, whole
+from burr_otel.payload.redact.renderer import Renderer, as_plain_json
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.redact.state_follower import in_stored_form
-from burr_otel.payload.view.arguments import in_words
+from burr_otel.payload.view.arguments import describe_non_data
 
-_NOTHING_HIDDEN = NoRedactor()
+_NO_REDACTOR = NoRedactor()
+_MAX_ERROR_BYTES = 512
 
 
 class Shown(NamedTuple):
+    """A value as a span shows it."""
+
     plain: Any
+    """The value as JSON data."""
     types: Types
+    """The types in the value that JSON cannot express."""
     is_whole: bool
-    """False if a part of it is only described."""
+    """False if a part of the value is only described, as `<Lock>` describes a lock."""
 
 
 def shown(value: Any, key: str | None = None) -> Shown:
-    """With nothing redacted. `key` is its place in a state, which may have its own serializer."""
-    value = value if key is None else in_stored_form(key, value)
-    renderer = Renderer(_NOTHING_HIDDEN)
+    """Return `value` as a span would show it if nothing were redacted.
+
+    Args:
+        value: Any live value.
+        key: The state key that holds the value, if any. A key may have its own serializer.
+    """
+    if key is not None:
+        value = in_stored_form(key, value)
+    renderer = Renderer(_NO_REDACTOR)
     plain = renderer.render(value)
-    plain = whole(plain) if renderer.has_long_text else plain
+    if renderer.has_long_text:
+        plain = as_plain_json(plain)
     return Shown(plain, renderer.types, not renderer.truncated)
 
 
 def shown_arguments(arguments: dict[str, Any]) -> Any:
-    """As the record of an external call has them, with nothing redacted."""
-    found = shown(arguments)
-    return (found if found.is_whole else shown(in_words(arguments))).plain
+    """Return a call's arguments as the record of external calls has them, but not redacted."""
+    rendered = shown(arguments)
+    if not rendered.is_whole:
+        rendered = shown(describe_non_data(arguments))
+    return rendered.plain
 
 
-def described(settings: Settings, error: BaseException, *nearby: Mapping[str, Any]) -> str:
-    """As a span's status has it: without the secrets of the `nearby` states and inputs."""
-    return Failure(settings, error, known_secrets(settings, nearby, [])).description(512)
+def described(settings: Settings, error: BaseException, *secret_sources: Mapping[str, Any]) -> str:
+    """Return an error's type and redacted message, as the status of a span has them.
+
+    Args:
+        settings: The rules for redacting the message.
+        error: The error to describe.
+        secret_sources: States and inputs whose secrets the message might repeat.
+    """
+    secrets = known_secrets(settings, secret_sources, [])
+    return Failure(settings, error, secrets).description(_MAX_ERROR_BYTES)
 
 
 def redacted(settings: Settings, values: dict[str, Any]) -> dict[str, Any]:
-    """Plain JSON, without what a hook with these settings would hide."""
-    return dict(whole(Renderer(settings.redactor).render(values)))
+    """Return `values` as JSON data, without the secrets that these settings would redact."""
+    return dict(as_plain_json(Renderer(settings.redactor).render(values)))
 
 
 def exported(settings: Settings, key: str, value: Any) -> Shown:
@@ -61,7 +85,7 @@ def exported(settings: Settings, key: str, value: Any) -> Shown:
     value = in_stored_form(key, value)
     renderer = Renderer(settings.redactor)
     value = without_excluded(settings, {key: value})[key]
-    plain = whole(renderer.named(key, value, pointer_step(key)))
+    plain = as_plain_json(renderer.render_named(key, value, pointer_step(key)))
     return Shown(plain, renderer.types, not renderer.truncated)
 
 

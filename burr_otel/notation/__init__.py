@@ -1,1 +1,1 @@
-"""How values are spelled on a span. Those that write spans and those that read them share this."""
+"""Defines how values are written on a span, for the code that writes spans and that reads them."""

@@ -1,19 +1,27 @@
-"""Where a long text was edited. The search takes linear time, so it may join nearby places."""
+"""Finds the places where a long text was edited, so that a span need not repeat the whole text.
+
+Each place is a splice. The search takes linear time, so it may report nearby edits as one splice.
+"""
 
 from __future__ import annotations
 
 import re
 from typing import NamedTuple
 
-_LEAST_KEPT = 100  # characters; with fewer in common, the new text is simply another text
-_ANCHOR = 24  # characters that must agree before the texts count as the same again
-_MOST_SPLICES = 32
-_PLACES_SHOWN = 4
-_WORD = re.compile(r"[^\W\u2e80-\ud7ff]{0,20}")  # Chinese and its neighbours have no spaces
+# With fewer characters in common, the new text counts as another text and not as an edit.
+_MIN_KEPT_CHARACTERS = 100
+# After an edit, this many characters must agree before the texts count as the same again.
+_ANCHOR_LENGTH = 24
+_MAX_SPLICES = 32
+_MAX_SPLICES_DESCRIBED = 4
+_MAX_CONTEXT_CHARACTERS = 40
+_NOTE_LENGTH = 24  # Dropping the middle of a text must save more than the note about it takes.
+# The range leaves out Chinese and its neighbours, which have no spaces between words.
+_WORD = re.compile(r"[^\W\u2e80-\ud7ff]{0,20}")
 
 
 class Splice(NamedTuple):
-    """At this character of the old text, so many characters gave way to `inserted`."""
+    """One edit: from index `at` of the old text, `removed` characters become `inserted`."""
 
     at: int
     removed: int
@@ -21,70 +29,98 @@ class Splice(NamedTuple):
 
 
 def find_splices(old: str, new: str) -> list[Splice] | None:
-    """The splices that lead from `old` to `new`, or None unless half of the shorter is kept."""
-    if min(len(old), len(new)) < _LEAST_KEPT or old == new:
+    """Return the splices that turn `old` into `new`.
+
+    The result is None if the texts are equal or short, or share less than half of the shorter one.
+    """
+    shorter_length = min(len(old), len(new))
+    if shorter_length < _MIN_KEPT_CHARACTERS or old == new:
         return None
-    at = new_at = _shared_start(old, new)
-    tail = _shared_start(old[at:][::-1], new[at:][::-1])
-    old_middle, new_middle = old[: len(old) - tail], new[: len(new) - tail]
-    found: list[Splice] = []
-    while at < len(old_middle) or new_at < len(new_middle):
-        old_rest, new_rest = old_middle[at:], new_middle[new_at:]
-        match = _next_match(old_rest, new_rest) if len(found) < _MOST_SPLICES else None
+    old_at = new_at = _common_prefix_length(old, new)
+    suffix_length = _common_prefix_length(old[old_at:][::-1], new[new_at:][::-1])
+    old_end, new_end = len(old) - suffix_length, len(new) - suffix_length
+    splices: list[Splice] = []
+    while old_at < old_end or new_at < new_end:
+        old_rest, new_rest = old[old_at:old_end], new[new_at:new_end]
+        match = _next_match(old_rest, new_rest) if len(splices) < _MAX_SPLICES else None
         removed, inserted = match or (len(old_rest), len(new_rest))
-        found.append(Splice(at, removed, new_rest[:inserted]))
-        run = _shared_start(old_rest[removed:], new_rest[inserted:])
-        at, new_at = at + removed + run, new_at + inserted + run
-    kept = len(old) - sum(splice.removed for splice in found)
-    return found if kept >= max(_LEAST_KEPT, min(len(old), len(new)) // 2) else None
+        splices.append(Splice(old_at, removed, new_rest[:inserted]))
+        unchanged = _common_prefix_length(old_rest[removed:], new_rest[inserted:])
+        old_at += removed + unchanged
+        new_at += inserted + unchanged
+    kept = len(old) - sum(splice.removed for splice in splices)
+    if kept < max(_MIN_KEPT_CHARACTERS, shorter_length // 2):
+        return None
+    return splices
 
 
 def apply_splices(old: str, splices: list[Splice]) -> str:
-    """The new text."""
-    pieces, done = [], 0
+    """Return the text that the splices make of `old`."""
+    pieces, copied_up_to = [], 0
     for at, removed, inserted in splices:
-        pieces += [old[done:at], inserted]
-        done = at + removed
-    return "".join([*pieces, old[done:]])
+        pieces += [old[copied_up_to:at], inserted]
+        copied_up_to = at + removed
+    return "".join([*pieces, old[copied_up_to:]])
 
 
 def describe_splices(old: str, splices: list[Splice], length: int) -> str:
-    """The changed words as `[-old-]{+new+}`, each about `length` long, and a few around them."""
-    shown, context = [], min(length // 2, 40)
-    for at, removed, inserted in splices[:_PLACES_SHOWN]:
-        end = at + removed
-        before, gone, after = old[max(at - 80, 0) : at], old[at:end], old[end : end + 80]
-        # A splice may begin or end inside a word. People read whole ones.
-        head = _word_at(before[::-1])[::-1] if _word_at(gone) or _word_at(inserted) else ""
-        tail = _word_at(after) if _word_at(gone[-1:]) or _word_at(inserted[-1:]) else ""
-        start, stop = at - len(head), end + len(tail)
-        gone, came = (_ends(head + words + tail, length) for words in (gone, inserted))
-        shown.append(
-            ("…" if start > context else "")
-            + old[max(start - context, 0) : start]
-            + (gone and f"[-{gone}-]")
-            + (came and f"{{+{came}+}}")
-            + old[stop : stop + context]
-            + ("…" if stop + context < len(old) else "")
-        )
-    unshown = len(splices) - len(shown)
-    return " ".join(shown) + (f" and {unshown} more" if unshown else "")
+    """Return the first few edits for a person to read, as `context [-old-]{+new+} context`.
+
+    Args:
+        old: The text before the edits.
+        splices: The edits.
+        length: About how many characters to show of each removed or inserted text.
+    """
+    described = [
+        _describe_splice(old, splice, length) for splice in splices[:_MAX_SPLICES_DESCRIBED]
+    ]
+    if len(splices) > len(described):
+        described.append(f"and {len(splices) - len(described)} more")
+    return " ".join(described)
 
 
-def _word_at(text: str) -> str:
-    found = _WORD.match(text)
-    return found[0] if found else ""
+def _describe_splice(old: str, splice: Splice, length: int) -> str:
+    at, removed_length, inserted = splice
+    end = at + removed_length
+    removed = old[at:end]
+
+    # A splice may begin or end inside a word. It is widened, because people read whole words.
+    word_start = word_end = ""
+    if _leading_word(removed) or _leading_word(inserted):
+        word_start = _leading_word(old[max(at - 80, 0) : at][::-1])[::-1]
+    if _leading_word(removed[-1:]) or _leading_word(inserted[-1:]):
+        word_end = _leading_word(old[end : end + 80])
+    start, stop = at - len(word_start), end + len(word_end)
+    old_words = _without_middle(word_start + removed + word_end, length)
+    new_words = _without_middle(word_start + inserted + word_end, length)
+
+    context = min(length // 2, _MAX_CONTEXT_CHARACTERS)
+    description = "…" if start > context else ""
+    description += old[max(start - context, 0) : start]
+    if old_words:
+        description += f"[-{old_words}-]"
+    if new_words:
+        description += f"{{+{new_words}+}}"
+    description += old[stop : stop + context]
+    if stop + context < len(old):
+        description += "…"
+    return description
 
 
-def _ends(text: str, length: int) -> str:
-    if len(text) <= length + 24:
+def _leading_word(text: str) -> str:
+    word = _WORD.match(text)
+    return word[0] if word else ""
+
+
+def _without_middle(text: str, length: int) -> str:
+    if len(text) <= length + _NOTE_LENGTH:
         return text
     half = length // 2
     return f"{text[:half]}…[{len(text) - 2 * half} characters]…{text[len(text) - half :]}"
 
 
-def _shared_start(first: str, second: str) -> int:
-    """How many leading characters agree, found by halving."""
+def _common_prefix_length(first: str, second: str) -> int:
+    """Return how many leading characters agree. A binary search compares slices at C speed."""
     low, high = 0, min(len(first), len(second))
     while low < high:
         middle = (low + high + 1) // 2
@@ -96,12 +132,15 @@ def _shared_start(first: str, second: str) -> int:
 
 
 def _next_match(old: str, new: str) -> tuple[int, int] | None:
-    """How far into each text they begin to agree again. It probes at growing distances."""
-    skipped = 0
-    while skipped + _ANCHOR <= len(old):
-        found = new.find(old[skipped : skipped + _ANCHOR])
-        if found >= 0:
-            earlier = _shared_start(old[:skipped][::-1], new[:found][::-1])
-            return skipped - earlier, found - earlier
-        skipped += skipped // 2 + 8
+    """Return the indexes in `old` and in `new` at which the two texts begin to agree again.
+
+    Short samples of `old`, taken at growing distances, are looked up in `new`.
+    """
+    old_at = 0
+    while old_at + _ANCHOR_LENGTH <= len(old):
+        new_at = new.find(old[old_at : old_at + _ANCHOR_LENGTH])
+        if new_at >= 0:
+            agreeing_before = _common_prefix_length(old[:old_at][::-1], new[:new_at][::-1])
+            return old_at - agreeing_before, new_at - agreeing_before
+        old_at += old_at // 2 + 8
     return None

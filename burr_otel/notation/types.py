@@ -1,6 +1,7 @@
-"""The tables in which a span lists the types that JSON made plain.
+"""Defines the tables in which a span lists the types that JSON cannot express.
 
-The names in them are those of `burr_core.serde.type_names`.
+A span shows a tuple as a list, for example, and the table lets a reader rebuild the tuple. The
+type names come from `burr_core.serde.type_names`.
 """
 
 from __future__ import annotations

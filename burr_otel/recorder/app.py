@@ -12,7 +12,7 @@ from opentelemetry.trace import Tracer
 from burr_core.graph import Choice
 from burr_core.lifecycle import AppCreated
 from burr_otel import names
-from burr_otel.payload.fit.budget import Attributes, weigh
+from burr_otel.payload.fit.budget import Attributes, otlp_size
 from burr_otel.payload.fit.documents import Document
 from burr_otel.payload.redact.copied_secrets import CopiedSecrets, stored_secrets
 from burr_otel.payload.redact.settings import Settings
@@ -91,12 +91,13 @@ class TracedApp:
         """Make `settings` the base settings, and recompute everything that depends on them."""
         self.base_settings = settings
         self._last_tightened_by = settings
-        self.secrets.use(settings)
+        self.secrets.use_rules(settings)
         self.annotations[ANNOTATION] = as_annotation(settings, self._private_keys)
         self.identity = Identity(settings, self._workflow, self._info, self._session_id)
         self._step_attributes: dict[tuple[str, int], tuple[Attributes, int]] = {}
         self.run_attributes = self.identity.run_attributes()
-        self.run_bytes_left = settings.max_bytes - weigh(self.run_attributes) - _RUN_RESERVED_BYTES
+        run_bytes_used = otlp_size(self.run_attributes) + _RUN_RESERVED_BYTES
+        self.run_bytes_left = settings.max_bytes - run_bytes_used
 
         self.has_step_previews = settings.openinference and not settings.keys_only
         """True if steps and blocks get an `input.value` and an `output.value`, as runs do."""
@@ -117,7 +118,7 @@ class TracedApp:
         # A change of `must_redact` alone hides nothing more, so it is left out of the comparison.
         if replace(tightened, must_redact=self.base_settings.must_redact) != self.base_settings:
             self._use_settings(tightened)
-            self.state_follower.adopt(tightened)
+            self.state_follower.use_settings(tightened)
         self._last_tightened_by = other
 
     def step_attributes(self, choice: Choice) -> tuple[Attributes, int]:
@@ -129,7 +130,7 @@ class TracedApp:
         cached = self._step_attributes.get(key)
         if cached is None:
             attributes = self.identity.step_attributes(choice)
-            size = weigh(attributes) + len(attributes[names.ACTION].encode())
+            size = otlp_size(attributes) + len(attributes[names.ACTION].encode())
             cached = self._step_attributes[key] = attributes, size
         return cached
 

@@ -10,7 +10,7 @@ from opentelemetry.context import Context
 
 from burr_core.lifecycle import AttributesLogged, BlockStarted
 from burr_otel import names
-from burr_otel.payload.fit.budget import MAX_ATTRIBUTES, Attributes, weigh
+from burr_otel.payload.fit.budget import MAX_ATTRIBUTES, Attributes, otlp_size
 from burr_otel.payload.fit.calls import CallRecord, CallRecords
 from burr_otel.payload.fit.content import Content
 from burr_otel.recorder.app import TracedApp
@@ -59,7 +59,7 @@ class BlockSpan(OpenSpan):
         if started.span_dependencies:
             dependencies = app.identity.clip_list(started.span_dependencies)
             attributes = attributes | {names.DEPENDENCIES: dependencies}
-        self._bytes_left = app.settings.max_bytes - weigh(attributes) - len(name.encode())
+        self._bytes_left = app.settings.max_bytes - otlp_size(attributes) - len(name.encode())
         if outer_block is not None:
             self._is_inside_external_call = (
                 outer_block._is_inside_external_call or outer_block._external_call is not None
@@ -87,7 +87,7 @@ class BlockSpan(OpenSpan):
             self._external_call = calls.begin(settings, tags["external"], arguments)
             self._names_in_call_record = {"return", *(arguments or ())}
         elif tags and self._external_call is not None:
-            self._external_call.note(tags)
+            self._external_call.add_answer(tags)
         if attributes:
             # The step's record of the call has these values in full, so the block truncates them.
             are_in_call_record = False
@@ -105,7 +105,7 @@ class BlockSpan(OpenSpan):
             if self._external_call is not None:
                 self._step.external_calls.end(self._external_call)
                 if error is not None and self.failure is not None:
-                    self._external_call.fail(error, self.failure)
+                    self._external_call.add_error(error, self.failure)
             if app.has_step_previews:
                 # A dotted name such as `gen_ai.request.model` is metadata, not an argument.
                 logged = self.content.logged()

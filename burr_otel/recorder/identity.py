@@ -16,7 +16,7 @@ from burr_core.lifecycle import AppInfo
 from burr_core.types import Attempt
 from burr_otel import names
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
-from burr_otel.payload.fit.budget import Attributes, leading
+from burr_otel.payload.fit.budget import Attributes, items_that_fit
 from burr_otel.payload.fit.documents import Document, Verbatim
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.recorder.span_kinds import CHAIN
@@ -99,7 +99,7 @@ class Identity:
     def clip_list(self, items: Iterable[object]) -> tuple[str, ...]:
         """Return the items as redacted texts. Those that do not fit are replaced by `[N more]`."""
         texts = [self.redact_and_clip(item) for item in items]
-        kept = leading(texts, self._settings.max_bytes // 24)
+        kept = items_that_fit(texts, self._settings.max_bytes // 24)
         if len(kept) == len(texts):
             return kept
         return (*kept, f"[{len(texts) - len(kept)} more]")

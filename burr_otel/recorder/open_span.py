@@ -13,10 +13,10 @@ from burr_core.visibility.external import current_stub
 from burr_otel import names
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.text import clip, size
-from burr_otel.payload.fit.budget import Attributes, weigh
+from burr_otel.payload.fit.budget import Attributes, otlp_size
 from burr_otel.payload.fit.content import Content
 from burr_otel.payload.fit.errors import Failure
-from burr_otel.payload.fit.inputs_and_outputs import glimpse
+from burr_otel.payload.fit.inputs_and_outputs import preview_attributes
 from burr_otel.payload.redact.known_secrets import known_secrets
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.recorder.app import TracedApp
@@ -143,11 +143,11 @@ class OpenSpan:
         if self.content is not None and value_name in self.content.logged():
             return 0
         max_bytes = min(max_bytes, self._sdk_length_limit("max_span_attribute_length"))
-        attributes = glimpse(rendered, *attribute_names, max_bytes)
+        attributes = preview_attributes(rendered, *attribute_names, max_bytes)
         if HIDDEN in attributes.get(value_name, ""):
             attributes[names.REDACTED] = True
         self.span.set_attributes(attributes)
-        return weigh(attributes)
+        return otlp_size(attributes)
 
     def write_content(
         self, content: Content, bytes_left: int, tracer: Tracer, app_attributes: Attributes
@@ -198,13 +198,13 @@ class OpenSpan:
         failure = self.failure = Failure(settings, error, secrets)
         description = failure.description(min(256, bytes_left // 8))
         self.span.set_status(StatusCode.ERROR, description)
-        bytes_used = weigh(attributes) + size(description)
+        bytes_used = otlp_size(attributes) + size(description)
         if not any(error is inner_error for inner_error in self._inner_errors):
             limit = self._sdk_length_limit("max_attribute_length")
             event_bytes = max(bytes_left * 2 // 5 - _EVENT_OVERHEAD_BYTES, 0)
             event = failure.event(event_bytes, limit)
             self.span.add_event("exception", event)
-            bytes_used += weigh(event) + len("exception")
+            bytes_used += otlp_size(event) + len("exception")
         if self.outer is not None:
             self.outer._inner_errors = (*self.outer._inner_errors[-63:], error)
             self.outer._inner_secrets |= secrets

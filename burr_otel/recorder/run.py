@@ -12,9 +12,9 @@ from opentelemetry.trace import NonRecordingSpan, Span, SpanContext
 
 from burr_core.lifecycle import CallEnded, CallStarted
 from burr_otel import names
-from burr_otel.payload.fit.budget import Attributes, weigh
+from burr_otel.payload.fit.budget import Attributes, otlp_size
 from burr_otel.payload.fit.content import Content
-from burr_otel.payload.fit.inputs_and_outputs import Output, rendered
+from burr_otel.payload.fit.inputs_and_outputs import Output, render_input
 from burr_otel.payload.redact.renderer import Renderer
 from burr_otel.payload.redact.state_follower import user_values
 from burr_otel.payload.secrets.containers import conceal
@@ -96,7 +96,7 @@ class RunSpan(OpenSpan):
             halts[names.HALT_AFTER] = app.identity.clip_list(started.halt_after)
         if halts:
             self.span.set_attributes(halts)
-            self._bytes_left -= weigh(halts)
+            self._bytes_left -= otlp_size(halts)
         if started.call_inputs:
             # In {"name": "password", "value": ...} one input shows that the other is a secret.
             # The secret is marked now, because a step may take the first and leave the second.
@@ -104,7 +104,7 @@ class RunSpan(OpenSpan):
             self.unused_inputs = conceal(app.settings.redactor.grade, inputs)
             app.secrets.search(self.unused_inputs)
             if not app.settings.keys_only:
-                self._rendered_inputs = rendered(app.settings, self.unused_inputs)
+                self._rendered_inputs = render_input(app.settings, self.unused_inputs)
 
     def end(self, ended: CallEnded) -> None:
         """Write the run's outcome on the span, end it, and record its duration as a metric."""
@@ -130,7 +130,7 @@ class RunSpan(OpenSpan):
         if ended.next_action is not None:
             attributes[names.NEXT_ACTION] = app.identity.clip(ended.next_action.name)
         self.span.set_attributes(attributes)
-        bytes_left = self._bytes_left - weigh(attributes)
+        bytes_left = self._bytes_left - otlp_size(attributes)
 
         # If the settings were tightened during the run, the previews are left out. They were
         # rendered under the old settings, and may show something that is now to be hidden.

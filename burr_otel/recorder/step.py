@@ -16,10 +16,10 @@ from opentelemetry.trace import SpanContext
 from burr_core.lifecycle import AttributesLogged, BlockEnded, BlockStarted, StepEnded, StepStarted
 from burr_core.visibility import ActionSpan
 from burr_otel import names
-from burr_otel.payload.fit.budget import Attributes, weigh
+from burr_otel.payload.fit.budget import Attributes, otlp_size
 from burr_otel.payload.fit.calls import CallRecords
 from burr_otel.payload.fit.content import Content
-from burr_otel.payload.fit.inputs_and_outputs import Output, rendered
+from burr_otel.payload.fit.inputs_and_outputs import Output, render_input
 from burr_otel.payload.redact.state_follower import user_values
 from burr_otel.recorder import links
 from burr_otel.recorder.block import BlockSpan
@@ -104,9 +104,9 @@ class StepSpan(OpenSpan):
         if inputs:
             self.content.add_inputs(inputs)
         if app.has_step_previews:
-            values = follower.shown(started.state)
+            values = follower.values_to_render(started.state)
             values_read = {key: values[key] for key in started.action.reads if key in values}
-            preview = rendered(app.settings, user_values(started.inputs) | values_read)
+            preview = render_input(app.settings, user_values(started.inputs) | values_read)
             self._bytes_left -= self.set_preview(INPUT, preview, app.preview_bytes)
         self.content.is_incomplete = False
 
@@ -119,7 +119,7 @@ class StepSpan(OpenSpan):
         if attempt is not None:
             attempt_attributes = app.identity.attempt_attributes(attempt)
             attributes |= attempt_attributes
-            bytes_used += weigh(attempt_attributes)
+            bytes_used += otlp_size(attempt_attributes)
 
         # Steps of one run follow each other in order, so only a retry or the first step of a run
         # needs a link to the step before it.
@@ -130,7 +130,7 @@ class StepSpan(OpenSpan):
         elif is_retry or previous_step is not run.last_step:
             origin_attributes = previous_step.attributes()
             attributes |= origin_attributes
-            bytes_used += weigh(origin_attributes) + _LINK_BYTES
+            bytes_used += otlp_size(origin_attributes) + _LINK_BYTES
             span_links = previous_step.links()
 
         self._bytes_left = app.settings.max_bytes - bytes_used - _RESERVED_BYTES
@@ -193,7 +193,7 @@ class StepSpan(OpenSpan):
             if fallback:
                 fallback_attributes = {names.FALLBACK: app.identity.clip(fallback)}
                 self.span.set_attributes(fallback_attributes)
-                bytes_left -= weigh(fallback_attributes)
+                bytes_left -= otlp_size(fallback_attributes)
             sources = [*self.secret_sources, ended.state]
             bytes_left -= self.record_error(app.settings, error, sources, bytes_left)
             content.add_error(error)
@@ -202,7 +202,8 @@ class StepSpan(OpenSpan):
         # repeating it. It is offered the keys that the action read, and those that it changed.
         follower = app.state_follower
         if self._external_calls is not None:
-            self._external_calls.sources.add(follower.last_seen(ended.step.action.reads), "before")
+            values_read = follower.last_seen(ended.step.action.reads)
+            self._external_calls.state_index.add(values_read, "before")
         if follower.is_following:
             changes = follower.changes(ended.state)
             content.settings = app.settings
@@ -212,7 +213,7 @@ class StepSpan(OpenSpan):
             content.add_diff(changes)
             if self._external_calls is not None:
                 changed_keys = dict.fromkeys(change.path[0] for change in changes if change.path)
-                self._external_calls.sources.add(follower.last_seen(changed_keys), "after")
+                self._external_calls.state_index.add(follower.last_seen(changed_keys), "after")
         if ended.step.inputs:
             content.locate_hidden_inputs(ended.step.inputs, ended.state)
         if self._external_calls is not None:

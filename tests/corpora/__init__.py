@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from burr_otel.payload.redact.redactor import Redactor
-from burr_otel.payload.redact.renderer import Renderer, whole
+from burr_otel.payload.redact.renderer import Renderer, as_plain_json
 
 _MARKED = re.compile("⟦(.*?)⟧", re.DOTALL)
 
@@ -17,7 +17,7 @@ def samples(name):
 
 def redacted(value):
     unmarked = json.loads(re.sub("[⟦⟧]", "", json.dumps(value, ensure_ascii=False)))
-    return whole(Renderer(Redactor()).render(unmarked))
+    return as_plain_json(Renderer(Redactor()).render(unmarked))
 
 
 def leaks(sample):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from burr_core import action
-from burr_otel.payload.fit.budget import ENTRY_OVERHEAD, NUMBER_SIZE, weigh
+from burr_otel.payload.fit.budget import ENTRY_OVERHEAD, NUMBER_SIZE, otlp_size
 from burr_otel.payload.fit.previews import NoRoom, good_fit, largest_fit
 from tests.support import looping, patch_of, steps
 
@@ -39,7 +39,7 @@ def test_what_is_found_fits_and_is_the_largest_or_nearly_fills_the_room(growth, 
 def test_texts_weigh_their_bytes_as_they_are_exported():
     attributes = {"é": "中\ud83d", "b": ("\ude00", "xy"), "c": 1.5}
     texts = 2 + (3 + 6) + 1 + (6 + 2) + 1
-    assert weigh(attributes) == texts + 2 * 4 + NUMBER_SIZE + 3 * ENTRY_OVERHEAD
+    assert otlp_size(attributes) == texts + 2 * 4 + NUMBER_SIZE + 3 * ENTRY_OVERHEAD
 
 
 def test_new_values_stay_whole_though_the_shortest_old_ones_do_not_fit(burr_spans):

@@ -1,4 +1,11 @@
-"""The record of a step's external calls, from which a replay answers them."""
+"""Builds the record of a step's external calls, from which a replay answers the same calls.
+
+An external call is a call of a `@trace(external=True)` function. Its entry in the `burr.calls`
+attribute holds the arguments, and the answer: what the function returned, yielded or raised.
+
+An entry's `types` table lists the types that JSON cannot express. A part that a replay cannot rely
+on is listed there with the type `UNKNOWN`, followed by the reason.
+"""
 
 from __future__ import annotations
 
@@ -15,142 +22,203 @@ from burr_otel.notation.text import clip, dumps
 from burr_otel.notation.types import Types, grouped
 from burr_otel.payload.fit.errors import Failure
 from burr_otel.payload.redact.exclusions import without_excluded
-from burr_otel.payload.redact.renderer import Renderer, whole
+from burr_otel.payload.redact.renderer import Renderer, as_plain_json
 from burr_otel.payload.redact.settings import Settings
-from burr_otel.payload.view.arguments import in_words
+from burr_otel.payload.view.arguments import describe_non_data
 from burr_otel.payload.view.objects import view, view_in_full
 
 Arguments = Mapping[str, Any] | None
+"""The arguments of a call by name, or None if the function does not capture them."""
 
-_MOST_CHARACTERS = 8 << 20  # of one call, before what the state has is taken out
+_MAX_CHARACTERS_PER_CALL = 8 << 20  # This is counted before references replace any values.
+_MAX_FUNCTION_NAME_BYTES = 128
 _SCALARS = str, int, float, bool, type(None)
 
 
 class CallRecord:
-    """Each value is rendered when it is given, since the action may edit it afterwards."""
+    """The record of one call. Each value is rendered at once, as the action may edit it later."""
 
     is_redacted = False
-    hidden_answer: str | None = None
-    """The text that it returned, if the record has that redacted."""
+    redacted_answer: str | None = None
+    """The original text that the function returned, if the record does not show it exactly."""
 
     def __init__(self, settings: Settings, function: str, arguments: Arguments) -> None:
-        self._settings, self._room = settings, 0 if settings.keys_only else _MOST_CHARACTERS
+        self._settings = settings
+        self._characters_left = 0 if settings.keys_only else _MAX_CHARACTERS_PER_CALL
         self._types: Types = {}
-        self.entry: dict[str, Any] = {"function": clip(function, 128)}
-        self.entry["arguments"] = arguments and self._rendered(dict(arguments), "/arguments")
+        self._entry: dict[str, Any] = {
+            "function": clip(function, _MAX_FUNCTION_NAME_BYTES),
+            "arguments": arguments,
+        }
         if arguments is None:
-            self._types["/arguments"] = f"{UNKNOWN} not captured"
+            self._mark_unknown("/arguments", "not captured")
+        elif arguments:
+            self._entry["arguments"] = self._render_arguments(dict(arguments))
 
-    def note(self, tags: Mapping[str, Any]) -> None:
-        """Take what the function yielded or returned."""
+    def add_answer(self, tags: Mapping[str, Any]) -> None:
+        """Record the value that `tags` holds under `yielded` or `returned`, if it holds one."""
         if "yielded" in tags:
-            items = self.entry.setdefault("yielded", [])
-            if self._room > 0 or not items:
-                items.append(self._rendered(tags["yielded"], f"/yielded/{len(items)}"))
+            items = self._entry.setdefault("yielded", [])
+            # Once the size limit is reached, one item marked as unknown stands for all the rest.
+            if self._characters_left > 0 or not items:
+                items.append(self._render_answer(tags["yielded"], f"/yielded/{len(items)}"))
         elif "returned" in tags:
-            self.entry["returned"] = shown = self._rendered(answer := tags["returned"], "/returned")
-            if type(answer) is str and shown != answer:
-                self.hidden_answer = answer
+            answer = tags["returned"]
+            self._entry["returned"] = self._render_answer(answer, "/returned")
+            if type(answer) is str and self._entry["returned"] != answer:
+                self.redacted_answer = answer
 
-    def fail(self, error: BaseException, failure: Failure) -> None:
-        """Take what it raised. A cancellation is no answer of the function's."""
+    def add_error(self, error: BaseException, failure: Failure) -> None:
+        """Record the error that the function raised. `failure` knows the secrets it may hold."""
         if not isinstance(error, Exception):
-            return
+            return  # A cancellation comes from outside, and is not the function's answer.
         error_class: type = type(error)
-        self.entry["raised"] = raised = {"type": class_name_for_spans(error_class)}
-        attributes = {k: v for k, v in vars(error).items() if not k.startswith("__")}
-        kept = {k: v for k, v in attributes.items() if _is_plain(v)}
-        parts = {"args": arguments_of(error), "attributes": kept}
-        parts |= {"lost": sorted(attributes.keys() - kept.keys()), "message": failure.message}
-        shown = self._rendered(parts, "/raised")
-        if shown is None or failure.has_secret_in(dumps(shown)):
-            self._types["/raised"], self.is_redacted = f"{UNKNOWN} redacted", True
+        self._entry["raised"] = {"type": class_name_for_spans(error_class)}
+        attributes = {key: value for key, value in vars(error).items() if not key.startswith("__")}
+        kept = {key: value for key, value in attributes.items() if _is_plain_json(value)}
+        details = {
+            "args": arguments_of(error),
+            "attributes": kept,
+            "lost": sorted(attributes.keys() - kept.keys()),
+            "message": failure.raw_message,
+        }
+        rendered = self._render_answer(details, "/raised")
+        if rendered is None or failure.has_secret_in(dumps(rendered)):
+            self._mark_unknown("/raised", "redacted")
+            self.is_redacted = True
         else:
-            raised |= shown
+            self._entry["raised"] |= rendered
 
-    def _rendered(self, value: Any, place: str) -> Any:
-        """Its pointers for `allow_paths` and `exclude` are those that the block's values have."""
-        is_answer = place != "/arguments"
-        # No checkpoint holds an answer, so a replay can only get it from this record.
-        renderer = Renderer(self._settings.redactor, view=self._view_answer if is_answer else view)
-        if self._room > 0:
-            named = without_excluded(self._settings, {"return": value} if is_answer else value)
-            tree = renderer.render(named)
-            if renderer.truncated and not is_answer:
-                renderer = Renderer(self._settings.redactor)
-                tree = renderer.render(in_words(named))
-            self._room -= renderer.characters
-        if self._room <= 0:
-            self._types[place] = f"{UNKNOWN} {'keys only' if self._settings.keys_only else 'large'}"
+    def as_entry(self) -> dict[str, Any]:
+        """Return a new dict that holds the call as JSON data."""
+        entry = dict(self._entry)
+        if self._types:
+            entry["types"] = grouped(self._types)
+        return entry
+
+    def _render_arguments(self, arguments: dict[str, Any]) -> Any:
+        """Return the arguments as redacted JSON data, or None if they cannot be recorded."""
+        if not self._check_room("/arguments"):
             return None
-        shown = whole(tree)
+        arguments = without_excluded(self._settings, arguments)
+        renderer = Renderer(self._settings.redactor)
+        tree = renderer.render(arguments)
+        if renderer.truncated:
+            renderer = Renderer(self._settings.redactor)
+            tree = renderer.render(describe_non_data(arguments))
+        self._characters_left -= renderer.characters
+        if not self._check_room("/arguments"):
+            return None
+        rendered = as_plain_json(tree)
         self.is_redacted |= renderer.redacted
-        if is_answer:
-            shown = shown["return"]
-            for pointer, name in renderer.types.items():
-                self._types[place + pointer.removeprefix("/return")] = name
-        is_told = any(name.startswith(UNKNOWN) for name in self._types.values() if is_answer)
-        if renderer.rewritten or (is_answer and renderer.redacted):
-            self._types[place] = f"{UNKNOWN} redacted"
-        elif renderer.truncated and not is_told:
-            self._types[place] = f"{UNKNOWN} {'private' if is_answer else 'partial'}"
-        return shown
+        if renderer.rewritten:
+            self._mark_unknown("/arguments", "redacted")
+        elif renderer.truncated:
+            self._mark_unknown("/arguments", "partial")
+        return rendered
+
+    def _render_answer(self, answer: Any, pointer: str) -> Any:
+        """Return the answer for `pointer` in the entry, or None if it cannot be recorded."""
+        if not self._check_room(pointer):
+            return None
+        # `allow_paths` and `exclude` see the answer at `/return`, as on the span of the call.
+        renderer = Renderer(self._settings.redactor, view=self._view_answer)
+        tree = renderer.render(without_excluded(self._settings, {"return": answer}))
+        self._characters_left -= renderer.characters
+        if not self._check_room(pointer):
+            return None
+        rendered = as_plain_json(tree)["return"]
+        self.is_redacted |= renderer.redacted
+        for inner_pointer, name in renderer.types.items():
+            self._types[pointer + inner_pointer.removeprefix("/return")] = name
+        has_unknown_type = any(name.startswith(UNKNOWN) for name in self._types.values())
+        if renderer.redacted:
+            self._mark_unknown(pointer, "redacted")
+        elif renderer.truncated and not has_unknown_type:
+            self._mark_unknown(pointer, "private")
+        return rendered
+
+    def _check_room(self, pointer: str) -> bool:
+        """Return whether the record can take more. If not, mark the part at `pointer` unknown."""
+        if self._characters_left > 0:
+            return True
+        self._mark_unknown(pointer, "keys only" if self._settings.keys_only else "large")
+        return False
+
+    def _mark_unknown(self, pointer: str, reason: str) -> None:
+        self._types[pointer] = f"{UNKNOWN} {reason}"
 
     def _view_answer(self, value: Any) -> Any:
-        """Show long bytes in full, unless they hold a secret that their escapes might disguise."""
+        """Return the `view` of a value, but show long bytes in full unless they hold a secret.
+
+        No checkpoint holds an answer, so a replay can only get it from this record. The bytes are
+        searched in decoded form, because their escapes might disguise a secret.
+        """
         if isinstance(value, bytes | bytearray) and type(view(value)) is Summary:
             in_full = view_in_full(value)
             text = bytes(value).decode(errors="replace") if type(in_full) is str else ""
-            return in_full if self._settings.redactor.scrub(text) == text else view(value)
+            if self._settings.redactor.scrub(text) == text:
+                return in_full
         return view(value)
 
-    def whole(self) -> dict[str, Any]:
-        return self.entry | ({"types": grouped(self._types)} if self._types else {})
 
-
-def _is_plain(value: Any, levels: int = 6) -> bool:
-    if type(value) is dict and levels:
-        return all(type(k) is str and _is_plain(v, levels - 1) for k, v in value.items())
-    if type(value) is list and levels:
-        return all(_is_plain(item, levels - 1) for item in value)
+def _is_plain_json(value: Any, depth: int = 6) -> bool:
+    """Return whether `value` is JSON data with at most `depth` levels of containers."""
+    if type(value) is dict and depth:
+        return all(
+            type(key) is str and _is_plain_json(item, depth - 1) for key, item in value.items()
+        )
+    if type(value) is list and depth:
+        return all(_is_plain_json(item, depth - 1) for item in value)
     return type(value) in _SCALARS
 
 
 class CallRecords:
-    """Those of one step, in the order in which they began."""
+    """The external calls of one step, in the order in which they began."""
 
     def __init__(self, settings: Settings) -> None:
-        self._endings = itertools.count()
         self._calls: list[CallRecord] = []
-        self._ended: dict[CallRecord, int] = {}
-        redactor = settings.redactor
-        self.sources = references.Sources(lambda key: redactor.scrub_name(key) == key)
+        self._end_counter = itertools.count()
+        self._end_positions: dict[CallRecord, int] = {}
+        self.state_index = references.StateIndex(settings.redactor.is_clean_name)
+        """The values of the state that the record may refer to instead of repeating them."""
 
     def begin(self, settings: Settings, function: str, arguments: Arguments) -> CallRecord:
-        self._calls.append(call := CallRecord(settings, function, arguments))
+        """Add a call of `function`, and return its record."""
+        call = CallRecord(settings, function, arguments)
+        self._calls.append(call)
         return call
 
     def end(self, call: CallRecord) -> None:
-        self._ended[call] = next(self._endings)
+        """Note that a call has ended. Concurrent calls may end in any order."""
+        self._end_positions[call] = next(self._end_counter)
 
     @property
     def is_redacted(self) -> bool:
+        """Whether something in any of the calls is hidden."""
         return any(call.is_redacted for call in self._calls)
 
-    def record(self, locate: Callable[[str], str | None]) -> dict[str, Any]:
-        """Its checksum is of the calls without references, and shows any loss on the way.
+    def as_json(self, find_in_state: Callable[[str], str | None]) -> dict[str, Any]:
+        """Return the value of the `burr.calls` attribute.
 
-        `locate` gives the place where the step put a text into the state.
+        Its checksum covers the calls without references. A reader expands the references, and can
+        then tell whether anything was lost on the way.
+
+        Args:
+            find_in_state: Returns the pointer at which the step put a text into the state, if any.
+                A replay can read a redacted answer from that place in a checkpoint.
         """
         calls = list(self._calls)
-        entries = [call.whole() for call in calls]
+        entries = [call.as_entry() for call in calls]
         for call, entry in zip(calls, entries, strict=True):
-            if call.hidden_answer and (place := locate(call.hidden_answer)):
-                entry["returned_at"] = place
-        order = [self._ended.get(call, len(calls)) for call in calls]
-        if order != sorted(order):
-            entries = [entry | {"ended": n} for entry, n in zip(entries, order, strict=True)]
-        found: dict[str, Any] = {"crc32": references.checksum_of(entries)}
-        if references.can_be_shortened(dumps(entries)):
-            return found | {"calls": [self.sources.shortened(entry) for entry in entries]}
-        return found | {"literal": True, "calls": entries}
+            pointer = call.redacted_answer and find_in_state(call.redacted_answer)
+            if pointer:
+                entry["returned_at"] = pointer
+        end_positions = [self._end_positions.get(call, len(calls)) for call in calls]
+        if end_positions != sorted(end_positions):
+            for entry, position in zip(entries, end_positions, strict=True):
+                entry["ended"] = position
+        crc32 = references.checksum_of(entries)
+        if not references.can_use_references(dumps(entries)):
+            return {"crc32": crc32, "literal": True, "calls": entries}
+        return {"crc32": crc32, "calls": list(map(self.state_index.with_references, entries))}

@@ -1,4 +1,8 @@
-"""A value other than the state, as one attribute: inputs, a result, a graph or a logged value."""
+"""Exports a value other than the state as one attribute: inputs, a result, a graph, a logged value.
+
+A document that does not fit on its span is truncated to a preview there. Its full text can follow
+on child spans, called continuations.
+"""
 
 from __future__ import annotations
 
@@ -12,110 +16,133 @@ from burr_core.serde.type_names import UNKNOWN
 from burr_otel.notation import markers
 from burr_otel.notation.text import dumps, pointer_step, size
 from burr_otel.notation.types import Types
-from burr_otel.payload.fit.allowance import within
+from burr_otel.payload.fit.allowance import encode_within
 from burr_otel.payload.fit.budget import NUMBER_SIZE
-from burr_otel.payload.fit.previews import Shortener, best_cut
+from burr_otel.payload.fit.previews import Shortener, best_limits
 from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.redactor import NoRedactor
-from burr_otel.payload.redact.renderer import LongText, Renderer, as_attribute, whole
+from burr_otel.payload.redact.renderer import LongText, Renderer, as_attribute, as_plain_json
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.redact.state_follower import user_values
 
-_NOTHING_HIDDEN = NoRedactor()
+_NO_REDACTOR = NoRedactor()
 
 
 class Document:
-    """A value rendered now, since it may be edited later, and cut when the room is known.
+    """One value. It is rendered at once, since it may be edited later, and truncated at the end.
 
-    One with a `name` is a logged attribute. It stays bare if it is a scalar, and is not continued.
+    Args:
+        settings: The rules for redaction and size.
+        value: Any live value.
+        name: The name under which the user logged the value, if it is a logged attribute. Such a
+            value is never continued, and is not encoded as JSON if it is a scalar.
     """
 
-    omitted = 0
-    is_cut = False
+    tree: Any
+    """The rendered value."""
+    value: Any
+    """The attribute's value, or None if it is too large and has no preview (yet)."""
+    size: int
+    """The bytes that the attribute needs. This is an estimate if it exceeds `max_bytes`."""
+    min_size: int
+    """The same as `size`. Only a `Patch` has parts that it can do without."""
+    is_preview = False
+    """True if `value` was truncated."""
+    omitted_changes = 0
+    """Always zero. Only a `Patch` can omit changes."""
 
     def __init__(self, settings: Settings, value: Any, name: str | None = None) -> None:
         self.can_continue = name is None
         self.secrets: list[Any] = []
-        is_read_whole = self.can_continue and settings.max_step_bytes > 0
-        renderer = Renderer(settings.redactor, MAX_NODES if is_read_whole else settings.max_bytes)
-        self._renderer, renderer.secrets = renderer, self.secrets
+        """The values that were hidden whole."""
+        # Without continuations, one span must hold the value, and it cannot hold more items than
+        # it has bytes.
+        has_continuations = self.can_continue and settings.max_step_bytes > 0
+        max_items = MAX_NODES if has_continuations else settings.max_bytes
+        self._renderer = renderer = Renderer(settings.redactor, max_items)
+        renderer.secrets = self.secrets
         if name is None:
             self.tree = renderer.render(without_excluded(settings, value, self.secrets))
         else:
             value = without_excluded(settings, {name: value}, self.secrets)[name]
-            self.tree = renderer.named(name, value, pointer_step(name))
-        self._measure(settings)
+            self.tree = renderer.render_named(name, value, pointer_step(name))
+        self._set_value_and_size(settings)
 
     def hide_copies(self, settings: Settings) -> None:
-        """Hide also the secrets that these settings have come to know since it was rendered."""
+        """Hide the secrets that `settings` has learned since the value was rendered."""
         self._renderer.redactor = settings.redactor
         self.tree = self._renderer.hide_copies(self.tree)
-        self._measure(settings)
+        self._set_value_and_size(settings)
 
-    def _measure(self, settings: Settings) -> None:
+    def _set_value_and_size(self, settings: Settings) -> None:
         renderer = self._renderer
-        self.value: Any = None
-        self.size = self.least_size = renderer.characters
+        self.value = None
+        self.size = renderer.characters
         if self.size <= settings.max_bytes:
-            self.value = self._form(whole(self.tree) if renderer.has_long_text else self.tree)
+            data = as_plain_json(self.tree) if renderer.has_long_text else self.tree
+            self.value = self._encode(data)
             self.size = size(self.value) if isinstance(self.value, str) else NUMBER_SIZE
-            self.least_size = self.size
+        self.min_size = self.size
+
+    def _encode(self, data: Any) -> Any:
+        """Return JSON data as an attribute's value: JSON text, or a logged scalar as it is."""
+        scalar = None if self.can_continue else as_attribute(data)
+        return dumps(data) if scalar is None else scalar
 
     @property
     def redacted(self) -> bool:
-        """Whether something in it is hidden."""
+        """Whether something in the value is hidden."""
         return self._renderer.redacted
 
     @property
     def truncated(self) -> bool:
-        """Whether something in it is missing."""
-        return self.is_cut or self._renderer.truncated
+        """Whether something in the value is missing from the attribute."""
+        return self.is_preview or self._renderer.truncated
 
     def types(self) -> Types:
         """Return the types in the value. If it cannot be rebuilt, its own type is unknown."""
         renderer = self._renderer
-        found = renderer.types
+        types = renderer.types
         if renderer.redactor.functions:
-            whole(self.tree)  # so that the user's function has seen it all
+            as_plain_json(self.tree)  # `rewritten` is final once the functions have seen each text.
         if renderer.rewritten:
             return {"": f"{UNKNOWN} redacted"}
-        is_told = any(name.startswith(UNKNOWN) for name in found.values())
-        return {"": f"{UNKNOWN} private"} if renderer.truncated and not is_told else found
+        if renderer.truncated and not any(name.startswith(UNKNOWN) for name in types.values()):
+            return {"": f"{UNKNOWN} private"}
+        return types
 
-    def shorten(self, room: int) -> None:
-        """Keep only a preview, however much room its span has."""
-        if self.size > room:
-            self.cut_to(room, 2 * room)
-            self.size = self.least_size = size(self.value or "")
+    def keep_only_preview(self, target: int) -> None:
+        """Truncate the value to about `target` bytes, however much room its span has."""
+        if self.size > target:
+            self.truncate(target, 2 * target)
+            self.size = self.min_size = size(self.value or "")
 
-    def _form(self, tree: Any) -> Any:
-        bare = None if self.can_continue else as_attribute(tree)
-        return dumps(tree) if bare is None else bare
-
-    def cut_to(self, aim: int, room: int) -> None:
-        """Make `value` a preview of about `aim` bytes, or None if nothing fits in `room`."""
-        cut = best_cut(lambda shorten: str(self._form(shorten(self.tree))), aim, room)
-        self.value, self.is_cut = None, True
-        if cut is not None:
-            shorten = Shortener(cut, room)
-            self.value, self.is_cut = self._form(shorten(self.tree)), shorten.cuts_made > 0
+    def truncate(self, target: int, room: int) -> None:
+        """Make `value` a preview of about `target` bytes, or None if none fits in `room` bytes."""
+        limits = best_limits(lambda shorten: str(self._encode(shorten(self.tree))), target, room)
+        if limits is None:
+            self.value, self.is_preview = None, True
+            return
+        shorten = Shortener(limits, room)
+        self.value = self._encode(shorten(self.tree))
+        self.is_preview = shorten.truncations > 0
 
     def continuation(self, room: int) -> str | None:
-        """The whole text, but for what must give way. None if nothing fits."""
-        trees = [self._to_continue()]
-        return within(trees, [0], lambda values: dumps(values[0][0]), room, self.least_size)
+        """Return the value's JSON, with parts dropped to fit `room` bytes. None if nothing fits."""
+        trees = [self._tree_to_continue()]
+        return encode_within(trees, [0], lambda values: dumps(values[0].data), room, self.min_size)
 
-    def _to_continue(self) -> Any:
+    def _tree_to_continue(self) -> Any:
         return self.tree
 
 
 @functools.lru_cache(maxsize=64)
 def _hiding_nothing(settings: Settings) -> Settings:
-    return replace(settings, redactor=_NOTHING_HIDDEN, excluded=())
+    return replace(settings, redactor=_NO_REDACTOR, excluded=())
 
 
 class Verbatim(Document):
-    """Plain JSON that is redacted already, or that holds no values."""
+    """A document of plain JSON that is redacted already, or that holds none of a user's values."""
 
     def __init__(self, settings: Settings, value: Any, is_redacted: bool = False) -> None:
         super().__init__(_hiding_nothing(settings), value)
@@ -123,18 +150,22 @@ class Verbatim(Document):
 
 
 class Result(Document):
-    """An action's result. Many repeat the state, and a history would be sent anew at each step."""
+    """An action's result, whose continuation points to the state instead of repeating it.
+
+    Many results repeat a part of the state, so a whole chat history would be sent at every step.
+    """
 
     def __init__(self, settings: Settings, result: Any, state: Mapping[str, Any]) -> None:
         super().__init__(settings, result)
         self._result, self._state = result, state
 
-    def _to_continue(self) -> Any:
+    def _tree_to_continue(self) -> Any:
         if type(self._result) is not dict or type(self.tree) is not dict:
             return self.tree
-        state_keys = {id(value): key for key, value in user_values(self._state).items()}
+        state_keys_by_id = {id(value): key for key, value in user_values(self._state).items()}
         tree = self.tree.copy()
         for key, value in self._result.items():
-            if id(value) in state_keys and type(tree.get(key)) in (list, dict, LongText):
-                tree[key] = markers.same_as(pointer_step(self._renderer.key(state_keys[id(value)])))
+            if id(value) in state_keys_by_id and type(tree.get(key)) in (list, dict, LongText):
+                state_key = self._renderer.render_key(state_keys_by_id[id(value)])
+                tree[key] = markers.same_as(pointer_step(state_key))
         return tree

@@ -1,4 +1,7 @@
-"""The short input and output that Phoenix and Langfuse show for a span."""
+"""Makes the short previews of a span's input and output, which Phoenix and Langfuse display.
+
+These previews are for people only. No reader rebuilds a value from them.
+"""
 
 from __future__ import annotations
 
@@ -9,43 +12,56 @@ from typing import Any
 from burr_otel.notation.text import dumps, escaped, size
 from burr_otel.payload.fit.budget import Attributes
 from burr_otel.payload.fit.operations import Operation
-from burr_otel.payload.fit.previews import Cut, NoRoom, Shortener, best_cut
+from burr_otel.payload.fit.previews import Limits, NoRoom, Shortener, best_limits
 from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.renderer import LongText, Renderer
 from burr_otel.payload.redact.settings import Settings
 
-_ITEMS_RENDERED = 256
-_PLACES_KEPT = 12
-_ITEMS_KEPT = 3
-_ASSISTANT = ("assistant", "ai", "model")
+_MAX_ITEMS_RENDERED = 256
+_MAX_NEW_VALUES = 12
+_MAX_APPENDED_ITEMS = 3
+_ASSISTANT_ROLES = ("assistant", "ai", "model")
 
 
-def rendered(settings: Settings, values: Mapping[str, Any]) -> Any:
-    """As much of them as a glimpse can use. One text alone needs no name."""
-    renderer = Renderer(settings.redactor, _ITEMS_RENDERED)
+def render_input(settings: Settings, values: Mapping[str, Any]) -> Any:
+    """Render as much of `values` as a preview can use. A single text is shown without its name."""
+    renderer = Renderer(settings.redactor, _MAX_ITEMS_RENDERED)
     tree = renderer.render(without_excluded(settings, dict(values)))
-    if type(tree) is dict and len(tree) == 1 and _is_text(only := next(iter(tree.values()))):
-        return only
+    if type(tree) is dict and len(tree) == 1:
+        [only_value] = tree.values()
+        if _is_text(only_value):
+            return only_value
     return tree
 
 
-def glimpse(tree: Any, value_name: str, type_name: str, room: int) -> Attributes:
-    """A rendered value in `room` bytes: a text as it is, and anything else as JSON."""
+def preview_attributes(tree: Any, value_name: str, type_name: str, room: int) -> Attributes:
+    """Return the attributes that preview a value, or none if it is empty or nothing fits.
 
-    def text(shorten: Shortener) -> str:
-        shown = shorten(tree)
-        return escaped(shown) if isinstance(shown, str) else dumps(shown)
+    Args:
+        tree: A rendered value. A text is shown as it is, and anything else as JSON.
+        value_name: The name of the attribute for the preview.
+        type_name: The name of the attribute for the MIME type, which is set only for JSON.
+        room: The bytes that the preview may take.
+    """
+
+    def encode(shorten: Shortener) -> str:
+        data = shorten(tree)
+        return escaped(data) if isinstance(data, str) else dumps(data)
 
     if tree is None or tree == {}:
         return {}
-    shown = None
+    # Most values fit as they are, which saves the search for the best limits.
+    preview = None
     with contextlib.suppress(NoRoom):
-        shown = text(Shortener(Cut(room, room, room), room))
-    if shown is None or size(shown) > room:
-        if (cut := best_cut(text, room, room)) is None:
+        preview = encode(Shortener(Limits(room, room, room), room))
+    if preview is None or size(preview) > room:
+        limits = best_limits(encode, room, room)
+        if limits is None:
             return {}
-        shown = text(Shortener(cut, room))
-    return {value_name: shown} | ({} if _is_text(tree) else {type_name: "application/json"})
+        preview = encode(Shortener(limits, room))
+    if _is_text(tree):
+        return {value_name: preview}
+    return {value_name: preview, type_name: "application/json"}
 
 
 def _is_text(tree: Any) -> bool:
@@ -53,40 +69,53 @@ def _is_text(tree: Any) -> bool:
 
 
 class Output:
-    """What one step or more gave: the last reply in a chat, else results and new values."""
+    """The output of one or more steps, for a preview.
+
+    In a chat, the output is the assistant's last reply. Otherwise it is the last step's result,
+    together with the values that were most recently written to the state.
+    """
 
     def __init__(self) -> None:
         self._reply: Any = None
         self._result: Any = None
-        self._latest_last: dict[str, Any] = {}
+        self._new_values: dict[str, Any] = {}
+        """The rendered values by their paths in the state, the most recently written last."""
 
     def add(self, operations: Iterable[Operation], result: Any) -> None:
-        """Take in a step's diff and its rendered result."""
-        self._result, kept = result, self._latest_last
+        """Add the operations of one step's diff, and the step's rendered result."""
+        self._result = result
+        new_values = self._new_values
         for operation in operations:
-            place, value = operation.pointer[1:], operation.value
+            path, value = operation.pointer[1:], operation.value
             if value is None:
                 continue
-            if place.endswith("/-"):
-                earlier = kept.get(place := place[:-2])
-                value = [*earlier[1 - _ITEMS_KEPT :], value] if type(earlier) is list else [value]
+            if path.endswith("/-"):  # An item was appended. It joins the last few before it.
+                path = path[:-2]
+                earlier = new_values.get(path)
+                if type(earlier) is list:
+                    value = [*earlier[1 - _MAX_APPENDED_ITEMS :], value]
+                else:
+                    value = [value]
             if type(value) is list and value:
-                self._reply = _reply_in(value[-1]) or self._reply
-            kept.pop(place, None)
-            kept[place] = value
-            if len(kept) > _PLACES_KEPT:
-                del kept[next(iter(kept))]
+                self._reply = _assistant_reply(value[-1]) or self._reply
+            new_values.pop(path, None)
+            new_values[path] = value
+            if len(new_values) > _MAX_NEW_VALUES:
+                del new_values[next(iter(new_values))]
 
     def tree(self) -> Any:
-        """As a rendered value."""
-        if self._reply is not None:
-            return self._reply
-        changes = dict(reversed(self._latest_last.items()))
-        if type(self._result) is dict:
-            return self._result | {k: v for k, v in changes.items() if k not in self._result}
-        return changes if self._result is None else self._result
+        """Return the output as a rendered value."""
+        reply, result = self._reply, self._result
+        if reply is not None:
+            return reply
+        newest_first = dict(reversed(self._new_values.items()))
+        if type(result) is dict:
+            return result | {key: item for key, item in newest_first.items() if key not in result}
+        return newest_first if result is None else result
 
 
-def _reply_in(message: Any) -> Any:
-    is_reply = type(message) is dict and message.get("role", message.get("type")) in _ASSISTANT
-    return message.get("content") if is_reply else None
+def _assistant_reply(message: Any) -> Any:
+    """Return the content of a chat message from the assistant, or None for any other value."""
+    if type(message) is dict and message.get("role", message.get("type")) in _ASSISTANT_ROLES:
+        return message.get("content")
+    return None

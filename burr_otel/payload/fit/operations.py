@@ -1,9 +1,18 @@
-"""One operation of a patch, in its three forms: whole, as a preview, and in a continuation."""
+"""Renders one change to the state as one operation of a JSON Patch (RFC 6902).
+
+Beyond the standard `op`, `path` and `value`, an operation shows the `old` value, and has flags such
+as `redacted`. It can be written in three forms:
+
+- The full form has the whole new value. It goes on the step's span if it fits there.
+- The preview has truncated values, and goes on the span otherwise.
+- The continued form then follows on child spans. It has no old value. If a long text was edited,
+  it has only the splices, which are the edited places.
+"""
 
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 from burr_core.serde.placeholders import MAX_NODES
 from burr_core.serde.type_names import DEFAULT, PRIVATE, TypeName
@@ -13,33 +22,45 @@ from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.splices import Splice, describe_splices, find_splices
 from burr_otel.notation.text import checksum, pointer_step, size
 from burr_otel.notation.types import Types
+from burr_otel.payload.fit.allowance import FittedValue
 from burr_otel.payload.fit.previews import Shortener
 from burr_otel.payload.redact.redactor import Redactor
-from burr_otel.payload.redact.renderer import LongText, Renderer, whole
+from burr_otel.payload.redact.renderer import LongText, Renderer, as_plain_json
 from burr_otel.payload.redact.settings import Settings
-from burr_otel.payload.redact.size_markers import marker_for
+from burr_otel.payload.redact.size_markers import size_marker_for
 
 Json = dict[str, Any]
 
-_SHORTEST_EDITED_TEXT = 200  # a person finds the change in a shorter one
-_LONGEST_EDITED_TEXT = 1 << 20  # finding the edit means redacting both texts whole
-_EDIT_SHOWN = 200
+_SHORTEST_EDITED_TEXT = 200  # A person can spot the change in a shorter text without help.
+_LONGEST_EDITED_TEXT = 1 << 20  # Finding the edit means redacting both texts whole.
+_EDIT_CHARACTERS_SHOWN = 200
+
+
+class _RenderedPath(NamedTuple):
+    pointer: str
+    """The path as a JSON pointer. It ends at the first secret name, if there is one."""
+    secret_depth: int
+    """The number of steps up to and including that secret name, or 0 if there is none."""
+    redacted: bool
+    truncated: bool
 
 
 @functools.lru_cache(maxsize=1024)
-def _place(redactor: Redactor, path: Path) -> tuple[str, int, bool, bool]:
-    """The pointer, how deep its first secret name is, and whether it was redacted, or cut."""
+def _render_path(redactor: Redactor, path: Path) -> _RenderedPath:
     renderer, pointer = Renderer(redactor), ""
     for depth, step in enumerate(path, 1):
-        pointer += f"/{step}" if isinstance(step, int) else pointer_step(renderer.key(step))
+        pointer += f"/{step}" if isinstance(step, int) else pointer_step(renderer.render_key(step))
         if type(step) is str and redactor.is_secret(step) and not redactor.is_allowed(pointer):
-            return pointer, depth, renderer.redacted, renderer.truncated
-    return pointer, 0, renderer.redacted, renderer.truncated
+            return _RenderedPath(pointer, depth, renderer.redacted, renderer.truncated)
+    return _RenderedPath(pointer, 0, renderer.redacted, renderer.truncated)
 
 
-def _is_fresh_start(old_size: int, new_size: int, allowance: int) -> bool:
-    """Whether a text that shrank should go whole, since the old one may have given way."""
-    room = allowance * 7 // 8  # the rest goes to the preview and the spans themselves
+def _should_resend_whole(old_size: int, new_size: int, max_step_bytes: int) -> bool:
+    """Return whether a text that shrank should be exported whole, and not as splices.
+
+    The old text may have been dropped for its size, and then a reader could not apply splices.
+    """
+    room = max_step_bytes * 7 // 8  # The rest goes to the preview and to the spans themselves.
     return new_size <= room and (old_size > room or old_size >= 2 * new_size)
 
 
@@ -55,139 +76,171 @@ def _type_change(old: Any, old_renderer: Renderer, new: Any, new_renderer: Rende
     if old_name.short != new_name.short:
         return {"old_type": old_name.short, "type": new_name.short}
     if old_name.detail != new_name.detail and old == new:  # An example is an array's dtype.
-        names = (f"{name.short}({name.detail})" for name in (old_name, new_name))
-        return dict(zip(("old_type", "type"), names, strict=True))
+        return {
+            "old_type": f"{old_name.short}({old_name.detail})",
+            "type": f"{new_name.short}({new_name.detail})",
+        }
     return None
 
 
 class Operation:
-    """A change, rendered at once, since the mirror that it points into will move on."""
+    """One change. It is rendered at once, because its values are valid only until the next diff."""
 
-    _new: Renderer | None = None
-    _old: Renderer | None = None
+    value: Any = None
+    """The rendered new value."""
+    types: Types | None = None
+    """The types in the new value that JSON cannot express."""
+    characters: int
+    """The approximate length of the pointer, the new value and the old value."""
+    new_characters: int
+    """The approximate length of the pointer and the new value."""
+    _new_renderer: Renderer | None = None
+    """This is None if only keys are exported."""
+    _old_renderer: Renderer | None = None
+    """This is None if there is no old value to show."""
     _splices: list[Splice] | None = None
     _type_change: Json | None = None
     _is_sent_as_splices = False
-    value: Any = None
-    types: Types | None = None
 
     def __init__(self, settings: Settings, change: Change) -> None:
         op, self.path, _, new, old = change
         redactor = settings.redactor
-        pointer, secret_at, is_hidden, is_cut = _place(redactor, self.path)
-        if 0 < secret_at < len(self.path):  # it went out as one marker, with nothing to point into
+        pointer, secret_depth, is_path_redacted, is_path_truncated = _render_path(
+            redactor, self.path
+        )
+        if 0 < secret_depth < len(self.path):
+            # The change is inside a secret, which was exported as one marker with no parts.
             op, new, old = "replace", HIDDEN, HIDDEN
         self._op, self.pointer = op, pointer
         self.new_characters = self.characters = len(pointer)
         if settings.keys_only:
             return
-        self._new = renderer = Renderer(redactor, MAX_NODES)
-        renderer.redacted, renderer.truncated = is_hidden, is_cut
-        if op != "remove":
-            self.value = renderer.hidden(new) if secret_at else renderer.render(new, pointer)
-            self.new_characters = self.characters = self.characters + renderer.characters
-            self.types = renderer.types
-        if op != "add" and self.path:
-            self._old = renderer = Renderer(redactor, settings.max_bytes)
-            self._was = renderer.hidden(old) if secret_at else renderer.render(old, pointer)
-            self.characters += renderer.characters
-            if op == "replace" and (type(new) is Viewed or type(old) is Viewed):
-                self._type_change = _type_change(self._was, self._old, self.value, self._new)
-            if renderer.characters >= _SHORTEST_EDITED_TEXT:
-                self._splices = self._find_edit(new, old)
-            if self._splices is not None:
-                sizes = size(whole(self._was)), size(whole(self.value))
-                self._is_sent_as_splices = not _is_fresh_start(*sizes, settings.max_step_bytes)
 
-    def _find_edit(self, new: Any, old: Any) -> list[Splice] | None:
-        """The splices between the redacted texts, if the raw ones show that it is worth it."""
-        raw = [text.mirror if type(text) is Viewed else text for text in (old, new)]
-        if any(type(text) is not str or len(text) > _LONGEST_EDITED_TEXT for text in raw):
-            return None
-        if find_splices(*raw) is None:
-            return None
-        before, after = whole(self._was), whole(self.value)
-        return find_splices(before, after) if type(before) is type(after) is str else None
+        self._new_renderer = renderer = Renderer(redactor, MAX_NODES)
+        renderer.redacted, renderer.truncated = is_path_redacted, is_path_truncated
+        if op != "remove":
+            self.value = renderer.hide(new) if secret_depth else renderer.render(new, pointer)
+            self.new_characters = self.characters = len(pointer) + renderer.characters
+            self.types = renderer.types
+        if op == "add" or not self.path:
+            return
+
+        self._old_renderer = old_renderer = Renderer(redactor, settings.max_bytes)
+        self._old = old_renderer.hide(old) if secret_depth else old_renderer.render(old, pointer)
+        self.characters += old_renderer.characters
+        if op == "replace" and (type(new) is Viewed or type(old) is Viewed):
+            self._type_change = _type_change(self._old, old_renderer, self.value, renderer)
+        if old_renderer.characters >= _SHORTEST_EDITED_TEXT:
+            self._look_for_text_edit(old, new, settings.max_step_bytes)
+
+    def _look_for_text_edit(self, old: Any, new: Any, max_step_bytes: int) -> None:
+        """Set `_splices` if both values are texts that differ in only a few places."""
+        raw_texts = [value.mirror if type(value) is Viewed else value for value in (old, new)]
+        if any(type(text) is not str or len(text) > _LONGEST_EDITED_TEXT for text in raw_texts):
+            return
+        # The splices must come from the redacted texts. Redacting is slow, so the raw ones are
+        # compared first.
+        if find_splices(*raw_texts) is None:
+            return
+        before, after = as_plain_json(self._old), as_plain_json(self.value)
+        if type(before) is str and type(after) is str:
+            self._splices = find_splices(before, after)
+        if self._splices is not None:
+            is_resent = _should_resend_whole(size(before), size(after), max_step_bytes)
+            self._is_sent_as_splices = not is_resent
 
     @property
-    def is_edit(self) -> bool:
-        """Whether it changes a few places in a long text."""
+    def is_text_edit(self) -> bool:
+        """Whether the operation changes a few places in a long text."""
         return self._splices is not None
 
-    def has_hidden(self) -> bool:
-        """Whether any of it is redacted, the old value included."""
-        new, old = self._new, self._old
+    def is_redacted(self) -> bool:
+        """Return whether anything is hidden in the path, the new value or the old value."""
+        new, old = self._new_renderer, self._old_renderer
         return new is None or new.redacted or (old is not None and old.redacted)
 
-    def has_missing(self) -> bool:
-        """Whether any of it is only described, the old value included."""
-        new, old = self._new, self._old
+    def is_truncated(self) -> bool:
+        """Return whether rendering left out a part of the path, the new value or the old value."""
+        new, old = self._new_renderer, self._old_renderer
         return new is not None and (new.truncated or (old is not None and old.truncated))
 
     @property
     def exact_scalar(self) -> Any:
-        """The new value of a top-level key, if it is short and nothing in it is changed."""
-        new = self._new
+        """The new value of a top-level key, or None if it is a long text or is not exact."""
+        new = self._new_renderer
         if len(self.path) != 1 or new is None or new.redacted or new.truncated:
             return None
         return None if type(self.value) is LongText else self.value
 
-    def whole(self, shorten_old: Shortener | None = None) -> Json:
-        """With all of its new value."""
-        has_long_text = self._new is not None and self._new.has_long_text
-        form = self._form(self.pointer, whole(self.value) if has_long_text else self.value)
-        if self._old is not None:
-            form["old"] = (shorten_old or whole)(self._was)
-        return form if self._splices is None else self._with_edit(form, shorten_old)
+    def full_form(self, shorten_old: Shortener | None = None) -> Json:
+        """Return the operation with its whole new value. `shorten_old` truncates the old one."""
+        value = self.value
+        if self._new_renderer is not None and self._new_renderer.has_long_text:
+            value = as_plain_json(value)
+        form = self._base_form(self.pointer, value)
+        if self._old_renderer is not None:
+            form["old"] = (shorten_old or as_plain_json)(self._old)
+        return form if self._splices is None else self._with_described_edit(form, shorten_old)
 
     def preview(self, shorten: Shortener) -> Json:
-        """With its values, and any very long key in its pointer, shortened."""
-        old = None if self._old is None else shorten(self._was)
-        cuts_before = shorten.cuts_made
+        """Return the operation with its values, and any very long key in its path, truncated."""
+        old = None if self._old_renderer is None else shorten(self._old)
+        truncations_before = shorten.truncations  # A truncated old value does not set the flag.
         pointer = "/".join(map(shorten.key, self.pointer.split("/")))
         value = shorten(self.value)
-        form = self._form(pointer, value, is_cut=shorten.cuts_made > cuts_before)
-        if self._old is not None:
+        form = self._base_form(pointer, value, shorten.truncations > truncations_before)
+        if self._old_renderer is not None:
             form["old"] = old
-        return form if self._splices is None else self._with_edit(form, shorten)
+        return form if self._splices is None else self._with_described_edit(form, shorten)
 
-    def to_continue(self) -> Any:
-        """What a continuation has to carry: the new value, or the splices that lead to it."""
-        return list(map(list, self._splices or ())) if self._is_sent_as_splices else self.value
-
-    def continued(self, carried: Any, gave_way: bool) -> Json:
-        """`carried` is what `to_continue` gave, as far as there was room for it."""
-        if gave_way:
-            value = marker_for(whole(self.value)) if self._is_sent_as_splices else carried
-            form = self._form(self.pointer, value, is_cut=True)
-            # So that a reader takes no text of the user's, such as `<br>`, for a marker.
-            return form if self._new and self._new.truncated else form | {"only_gave_way": True}
-        form = self._form(self.pointer, carried)
+    def tree_to_continue(self) -> Any:
+        """Return what the continued form must carry: the new value, or the splices that make it."""
         if self._is_sent_as_splices:
-            form |= {"splices": form.pop("value"), "crc32": checksum([whole(self.value)])}
+            return list(map(list, self._splices or ()))
+        return self.value
+
+    def continued_form(self, fitted: FittedValue) -> Json:
+        """Return the continued form. `fitted` is `tree_to_continue()` after any dropping."""
+        data, has_dropped_parts = fitted
+        if not has_dropped_parts:
+            form = self._base_form(self.pointer, data)
+            if self._is_sent_as_splices:
+                form["splices"] = form.pop("value")
+                form["crc32"] = checksum([as_plain_json(self.value)])
+            return form
+        if self._is_sent_as_splices:  # Some of the splices are of no use without the others.
+            data = size_marker_for(as_plain_json(self.value))
+        form = self._base_form(self.pointer, data, is_truncated=True)
+        if not (self._new_renderer and self._new_renderer.truncated):
+            # This flag says that the value has only size markers. A reader then does not mistake
+            # one of the user's texts, such as `<br>`, for the description of an object.
+            form["only_gave_way"] = True
         return form
 
-    def _form(self, pointer: str, value: Any, is_cut: bool = False) -> Json:
+    def _base_form(self, pointer: str, value: Any, is_truncated: bool = False) -> Json:
+        """Return the fields that all three forms have."""
         form: Json = {"op": self._op, "path": pointer}
-        new = self._new
-        if new is None:
+        renderer = self._new_renderer
+        if renderer is None:
             return form
         if self._op != "remove":
             form["value"] = value
         if self._type_change is not None:
             form |= self._type_change
-        if new.redacted:
+        if renderer.redacted:
             form["redacted"] = True
-        if new.rewritten:
+        if renderer.rewritten:
             form["rewritten"] = True
-        if is_cut or new.truncated:
+        if is_truncated or renderer.truncated:
             form["truncated"] = True
         return form
 
-    def _with_edit(self, form: Json, shorten: Shortener | None) -> Json:
-        """The words that changed go first, where a person will see them."""
-        length = _EDIT_SHOWN if shorten is None else min(2 * shorten.cut.characters, _EDIT_SHOWN)
+    def _with_described_edit(self, form: Json, shorten: Shortener | None) -> Json:
+        """Return `form` with the changed words put before the values, where a person sees them."""
+        length = _EDIT_CHARACTERS_SHOWN
+        if shorten is not None:
+            length = min(2 * shorten.limits.characters, length)
         if not length:
             return form
-        edit = describe_splices(whole(self._was), self._splices or [], length)
+        edit = describe_splices(as_plain_json(self._old), self._splices or [], length)
         return {"op": form["op"], "path": form["path"], "edit": edit} | form

@@ -1,1 +1,1 @@
-"""The second stage of a span's payload: turning values into JSON data without their secrets."""
+"""Turns values into JSON data without their secrets. This is the second stage of a payload."""

@@ -2,6 +2,9 @@
 
 An action may write "Log in with hunter2" under a harmless key. No rule finds the secret in that
 text, but the state's `password` says what it is.
+
+A value's `Grade` says how strongly the names above it suggest a secret. The lower the grade, the
+more the value itself must look like a secret before its copies are hidden.
 """
 
 from __future__ import annotations
@@ -25,7 +28,7 @@ from burr_otel.notation.markers import EXCLUDED, HIDDEN
 from burr_otel.notation.text import pointer_step, spellings
 from burr_otel.payload.redact.redactor import NoRedactor, Redactor
 from burr_otel.payload.redact.settings import Settings
-from burr_otel.payload.secrets import text_values as texts
+from burr_otel.payload.secrets import text_values
 from burr_otel.payload.secrets.containers import (
     CONCEALED,
     conceal,
@@ -40,31 +43,39 @@ MAX_SECRETS = 1000
 
 _ANNOTATION = "burr_otel.copied_secrets_v1"
 _SHORTEST_SECRET = 4
+_MAX_INT_BITS = 256
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 _Pending = tuple[Any, Grade, str]
-"""A value, how sure its place makes it that it is a secret, and its pointer."""
+"""A value that is still to be searched, its grade, and its JSON pointer.
+
+This is a plain tuple because a search makes one per value, and a NamedTuple is slower to create.
+"""
 
 
 class CopiedSecrets:
     """The secrets that one app has had in its state, its inputs and its logged attributes."""
 
+    settings: Settings
+    """The rules, extended to hide every copy of the secrets found so far."""
+
     def __init__(self, rules: Settings) -> None:
         self._secrets: dict[str, None] = {}
+        """An ordered set, the oldest first. It is replaced, never edited, as threads share it."""
         self._lock = threading.Lock()
-        self.use(rules)
+        self.use_rules(rules)
 
-    def use(self, rules: Settings) -> None:
-        """Go on with these rules. `settings` is then those rules, with the secrets hidden too."""
+    def use_rules(self, rules: Settings) -> None:
+        """Switch to these rules, and derive `settings` from them."""
         self._rules = self.settings = rules
         self._is_off = rules.keys_only or isinstance(rules.redactor, NoRedactor)
         if self._secrets and not self._is_off:
             known = {spelling for secret in self._secrets for spelling in spellings(secret)}
             known = {spelling for spelling in known if len(spelling) >= _SHORTEST_SECRET}
-            self.settings = replace(rules, redactor=rules.redactor.knowing(known))
+            self.settings = replace(rules, redactor=rules.redactor.with_secrets(known))
 
     def inherit(self, other: CopiedSecrets) -> None:
-        """Add the secrets of the app in whose step this one runs."""
+        """Add the secrets of `other`, the app in whose step this app runs."""
         self.add(list(other._secrets))
 
     def search(self, values: Mapping[str, Any]) -> None:
@@ -75,7 +86,7 @@ class CopiedSecrets:
         """Add the secrets in the new values of a diff."""
         pending = []
         for change in changes:
-            grade, pointer = _place(self._rules.redactor, change.path)
+            grade, pointer = _grade_and_pointer(self._rules.redactor, change.path)
             if grade or type(change.live) not in _SCALARS:
                 pending.append((change.live, grade, pointer))
         if pending:
@@ -84,7 +95,7 @@ class CopiedSecrets:
     def search_hidden(self, values: Iterable[tuple[str, Any]]) -> None:
         """Add these named values, which no diff shows because they are private or excluded."""
         redactor = self._rules.redactor
-        self._search([(v, max(redactor.grade(name), Grade.LIKELY), "") for name, v in values])
+        self._search([(value, _private_grade(redactor, name), "") for name, value in values])
 
     def annotations_for(self, state: Mapping[str, Any]) -> dict[str, str]:
         """Return the annotation that lists the secrets of which this state has only copies.
@@ -105,13 +116,13 @@ class CopiedSecrets:
         if not self._is_off:
             self.add(list(_secrets_in(self._rules.redactor, pending)))
 
-    def add(self, found: list[str]) -> None:
+    def add(self, new_secrets: list[str]) -> None:
         """Add texts that are known to be secrets."""
-        if any(secret not in self._secrets for secret in found):
+        if any(secret not in self._secrets for secret in new_secrets):
             with self._lock:
-                secrets = list(self._secrets | dict.fromkeys(found))
+                secrets = list(self._secrets | dict.fromkeys(new_secrets))
                 self._secrets = dict.fromkeys(secrets[-MAX_SECRETS:])
-                self.use(self._rules)
+                self.use_rules(self._rules)
 
 
 def stored_secrets(annotations: Mapping[str, str]) -> list[str]:
@@ -120,25 +131,25 @@ def stored_secrets(annotations: Mapping[str, str]) -> list[str]:
 
 
 def _texts_stored_plainly(state: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the texts in a state, but for those that a user's serializer may encrypt."""
+    """Yield the texts in a state, except those that a user's serializer may encrypt."""
     pending = [value for key, value in state.items() if not serde.has_field_serde(key)]
     seen = set()
     for value in pending:
-        kind = type(value)
-        if kind is str or (kind is int and value.bit_length() < 256):
+        cls = type(value)
+        if cls is str or (cls is int and value.bit_length() < _MAX_INT_BITS):
             yield str(value)
-        elif kind not in _SCALARS and id(value) not in seen:
+        elif cls not in _SCALARS and id(value) not in seen:
             seen.add(id(value))
-            if kind is list:
+            if cls is list:
                 pending += value
-            elif kind is dict:
+            elif cls is dict:
                 pending += [*value, *value.values()]
-            elif not serde.serialize.is_registered(kind):
+            elif not serde.serialize.is_registered(cls):
                 pending.append(view(value))
 
 
 @functools.lru_cache(maxsize=1024)
-def _place(redactor: Redactor, path: Path) -> tuple[Grade, str]:
+def _grade_and_pointer(redactor: Redactor, path: Path) -> tuple[Grade, str]:
     grade = Grade.NO
     for step in path:
         if type(step) is str and step != "-":
@@ -147,14 +158,23 @@ def _place(redactor: Redactor, path: Path) -> tuple[Grade, str]:
 
 
 def _grade_below(redactor: Redactor, outer: Grade, name: str) -> Grade:
-    """Grade a field. A hidden record also has harmless fields, such as the id in `auth`."""
+    """Return the grade of the field `name` in a container whose grade is `outer`.
+
+    A field inherits one grade less, since a hidden record also has harmless fields, such as the id
+    in `auth`.
+    """
     own = redactor.grade(name)
     if outer is Grade.NO:
         return own if own >= Grade.LIKELY else Grade.NO
     return max(own, Grade(outer - 1), Grade.MAYBE)
 
 
+def _private_grade(redactor: Redactor, name: str) -> Grade:
+    return max(redactor.grade(name), Grade.LIKELY)
+
+
 def _secrets_in(redactor: Redactor, pending: list[_Pending]) -> Iterator[str]:
+    """Yield the secrets in the pending values. The list grows as containers are opened."""
     seen: set[int] = set()
     for value, grade, pointer in pending:
         if type(value) in _SCALARS:
@@ -164,44 +184,44 @@ def _secrets_in(redactor: Redactor, pending: list[_Pending]) -> Iterator[str]:
         elif id(value) not in seen and len(pending) < MAX_NODES:
             seen.add(id(value))
             with contextlib.suppress(Exception):  # A property of the user's may raise.
-                pending += _parts(redactor, value, grade, pointer)
+                pending += _inner_values(redactor, value, grade, pointer)
 
 
-def _parts(redactor: Redactor, value: Any, grade: Grade, pointer: str) -> list[_Pending]:
+def _inner_values(redactor: Redactor, value: Any, grade: Grade, pointer: str) -> list[_Pending]:
     """Return the values directly inside this one that may be secrets, or may hold some."""
-    kind: type = type(value)
+    cls: type = type(value)
     if is_concealed(value):
         return [(value[CONCEALED], max(grade, Grade.LIKELY), pointer)]
-    if (kind is list or kind is dict) and len(value) > MAX_NODES:
+    if (cls is list or cls is dict) and len(value) > MAX_NODES:
         return []
-    if kind is list:
-        return _items(redactor, value, grade, pointer)
-    if kind is dict and has_text_keys(value):
-        return [
-            (item, below, pointer + pointer_step(name) if redactor.needs_paths else "")
-            for name, item in conceal(redactor.grade, value).items()
-            if (below := _grade_below(redactor, grade, name)) or type(item) not in _SCALARS
-        ]
-    if hasattr(kind, "get_secret_value"):
+    if cls is list:
+        return _list_items(redactor, value, grade, pointer)
+    if cls is dict and has_text_keys(value):
+        fields = []
+        for name, item in conceal(redactor.grade, value).items():
+            item_grade = _grade_below(redactor, grade, name)
+            if item_grade or type(item) not in _SCALARS:
+                item_pointer = pointer + pointer_step(name) if redactor.needs_paths else ""
+                fields.append((item, item_grade, item_pointer))
+        return fields
+    if hasattr(cls, "get_secret_value"):
         return [(value.get_secret_value(), Grade.SURE, "")]
     if isinstance(value, bytes):
         return [(value.decode(), grade, pointer)] if grade else []
     if value is NOT_SHOWN:
         return []
     private = [
-        (getattr(value, name), max(redactor.grade(name), Grade.LIKELY), "")
-        for name in private_fields(kind)
+        (getattr(value, name), _private_grade(redactor, name), "") for name in private_fields(cls)
     ]
     return [(view(value), grade, pointer), *private]
 
 
-def _items(redactor: Redactor, items: list[Any], grade: Grade, pointer: str) -> list[_Pending]:
+def _list_items(redactor: Redactor, items: list[Any], grade: Grade, pointer: str) -> list[_Pending]:
+    """Return the items of a list that may be secrets, or may hold some."""
     if not (grade or redactor.needs_paths) and {dict}.issuperset(map(type, items)):
-        # A long history has the same few names throughout, so they are checked once.
+        # The dicts of a long history all have the same few keys, so those are checked only once.
         names = tuple(set().union(*items))
-        if not (
-            may_hold_name_and_value(names) or any(redactor.is_secret(str(name)) for name in names)
-        ):
+        if not _may_name_a_secret(redactor, names):
             cells = list(itertools.chain.from_iterable(map(dict.values, items)))
             if _SCALARS.issuperset(map(type, cells)):
                 return []
@@ -212,17 +232,21 @@ def _items(redactor: Redactor, items: list[Any], grade: Grade, pointer: str) -> 
     return [(item, grade, f"{pointer}/{index}") for index, item in enumerate(items)]
 
 
+def _may_name_a_secret(redactor: Redactor, names: tuple[Any, ...]) -> bool:
+    return may_hold_name_and_value(names) or any(redactor.is_secret(str(name)) for name in names)
+
+
 def _is_recognizable(value: Any, grade: Grade) -> bool:
     """Return whether hiding every copy of a hidden value would leave ordinary text alone."""
-    if type(value) is int and value.bit_length() < 256:
+    if type(value) is int and value.bit_length() < _MAX_INT_BITS:
         value = str(value)
     if type(value) is not str or len(value) < _SHORTEST_SECRET or value in (HIDDEN, EXCLUDED):
         return False
     if grade is Grade.SURE:
-        return not texts.is_placeholder_or_common_word(value)
-    last_word = value[-256:].rpartition(" ")[2]  # A header has its scheme first.
+        return not text_values.is_placeholder_or_common_word(value)
+    last_word = value[-256:].rpartition(" ")[2]  # A header starts with a word like "Bearer".
     if grade is Grade.LIKELY and value.count(" ") <= 1:
         if "://" in value:  # A link is a secret only if a part of it cannot be guessed.
-            return any(map(texts.looks_random, re.split("[/?&=#]", value[:2048])))
-        return texts.looks_like_password(last_word)
-    return value.count(" ") <= 1 and texts.looks_random(last_word)
+            return any(map(text_values.looks_random, re.split("[/?&=#]", value[:2048])))
+        return text_values.looks_like_password(last_word)
+    return value.count(" ") <= 1 and text_values.looks_random(last_word)

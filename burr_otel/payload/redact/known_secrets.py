@@ -1,9 +1,12 @@
-"""The secrets that a step had at hand, spelled as an error's message may repeat them."""
+"""Collects the secrets in a step's state and inputs, so that they can be removed from an error.
+
+An error's message may repeat a secret with no name beside it, where no rule would find it.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from burr_core.serde.private_fields import private_fields
@@ -15,59 +18,65 @@ from burr_otel.payload.redact.state_follower import private_values
 from burr_otel.payload.secrets.containers import conceal
 from burr_otel.payload.view.objects import view
 
-_ITEMS_SEARCHED = 50_000  # in each value
-_CHARACTERS_SEARCHED = 16_384  # in each value
+_ITEMS_SEARCHED_PER_VALUE = 50_000
+_CHARACTERS_SEARCHED_PER_VALUE = 16_384
 _LONGEST_URL = 2048
 _SHORTEST_SECRET = 4
 _LONGEST_SECRET = 100_000
+_MAX_INT_BITS = 4096
 
 
-class _Search(Renderer):
-    """Collects what rendering would hide or leave out, and renders no text."""
+class _SecretCollector(Renderer):
+    """A renderer that is run only to collect, in `secrets`, what it would redact or leave out."""
 
     secrets: list[Any]
 
     def render(self, value: Any, pointer: str = "", ancestors: tuple[int, ...] = ()) -> Any:
-        kind: type = type(value)
-        if kind.__module__ != "builtins":
+        cls: type = type(value)
+        if cls.__module__ != "builtins":
+            # The view of an object leaves out its private parts, so they are collected here.
             with contextlib.suppress(Exception):
-                if hasattr(kind, "get_secret_value"):
+                if hasattr(cls, "get_secret_value"):
                     self.secrets.append(value)
-                self.secrets += [getattr(value, name) for name in private_fields(kind)]
+                self.secrets += [getattr(value, name) for name in private_fields(cls)]
                 self.secrets += getattr(value, "__pydantic_private__", {}).values()
         return super().render(value, pointer, ancestors)
 
-    def text(self, text: str, pointer: str) -> str:
-        # A URL or a header has few spaces. Of a long history, only so much is read.
-        is_cheap = len(text) <= _LONGEST_URL and text.count(" ") <= 2
-        self.characters += 0 if is_cheap else len(text)
-        if (is_cheap or self.characters <= _CHARACTERS_SEARCHED) and not self.redactor.is_allowed(
-            pointer
-        ):
+    def render_text(self, text: str, pointer: str) -> str:
+        # A URL or a header has few spaces, and is always searched. Other text, such as a long chat
+        # history, is searched only up to a limit.
+        if len(text) > _LONGEST_URL or text.count(" ") > 2:
+            self.characters += len(text)
+            if self.characters > _CHARACTERS_SEARCHED_PER_VALUE:
+                return ""
+        if not self.redactor.is_allowed(pointer):
             self.secrets += self.redactor.secrets_in(text)
         return ""
 
 
-def known_secrets(settings: Settings, nearby: Iterable[Any], hidden: list[Any]) -> set[str]:
-    """Those in the `nearby` states and inputs, and the values in `hidden`."""
+def known_secrets(settings: Settings, sources: Iterable[Any], secrets: list[Any]) -> set[str]:
+    """Return every spelling in which an error's message may repeat a secret.
+
+    Args:
+        settings: The rules that say what is a secret.
+        sources: The states and inputs to search.
+        secrets: Values that are already known to be secrets. The search adds to this list.
+    """
     if settings.keys_only:
         return set()
-    for values in nearby:
-        hidden += private_values(values)
-        for key, value in _concealed(settings, values).items():
-            search = _Search(settings.redactor, _ITEMS_SEARCHED)
-            search.secrets = hidden
-            search.render({str(key): value})
-    texts = {text[:_LONGEST_SECRET] for value in hidden for text in _texts(value)}
-    return {one for text in texts for one in spellings(text) if len(one) >= _SHORTEST_SECRET}
+    for source in sources:
+        secrets += private_values(source)
+        for key, value in conceal(settings.redactor.grade, dict(source.items())).items():
+            collector = _SecretCollector(settings.redactor, _ITEMS_SEARCHED_PER_VALUE)
+            collector.secrets = secrets
+            collector.render({str(key): value})
+    texts = {text[:_LONGEST_SECRET] for secret in secrets for text in _scalars_as_texts(secret)}
+    all_spellings = (spelling for text in texts for spelling in spellings(text))
+    return {spelling for spelling in all_spellings if len(spelling) >= _SHORTEST_SECRET}
 
 
-def _concealed(settings: Settings, values: Mapping[Any, Any]) -> Any:
-    return conceal(settings.redactor.grade, dict(values.items()))
-
-
-def _texts(secret: Any) -> Iterator[str]:
-    """Each scalar in it, as text."""
+def _scalars_as_texts(secret: Any) -> Iterator[str]:
+    """Yield each text and number inside `secret`. Bytes are yielded in three spellings."""
     pending = [(secret, 0)]
     for value, depth in pending:
         if isinstance(value, bytes | bytearray):
@@ -77,14 +86,10 @@ def _texts(secret: Any) -> Iterator[str]:
         if hasattr(type(value), "get_secret_value"):
             with contextlib.suppress(Exception):
                 pending.append((value.get_secret_value(), depth + 1))
-        seen: Any = value if type(value) is bool else view(value)
-        if (
-            type(seen) is str
-            or type(seen) is float
-            or (type(seen) is int and seen.bit_length() < 4096)
-        ):
-            yield str(seen)
-        elif type(seen) in (list, dict) and depth < MAX_DEPTH and len(pending) < _ITEMS_SEARCHED:
-            pending += [
-                (item, depth + 1) for item in (seen if type(seen) is list else seen.values())
-            ]
+        viewed: Any = value if type(value) is bool else view(value)
+        cls = type(viewed)
+        if cls is str or cls is float or (cls is int and viewed.bit_length() < _MAX_INT_BITS):
+            yield str(viewed)
+        elif cls in (list, dict) and depth < MAX_DEPTH and len(pending) < _ITEMS_SEARCHED_PER_VALUE:
+            items = viewed if cls is list else viewed.values()
+            pending += [(item, depth + 1) for item in items]

@@ -1,4 +1,8 @@
-"""What to hide, by our rules and the user's."""
+"""Decides what is a secret, by the built-in rules of `payload.secrets` and by the user's rules.
+
+A value is hidden whole if its name suggests a secret, as `password` does. Any other text is
+scrubbed, which means that each secret inside it is replaced by `[REDACTED]`.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +19,27 @@ from burr_otel.payload.secrets.scan import find_secrets, merge_ranges
 RedactFunction = Callable[[str, Any], Any]
 """Gets a JSON pointer and the scalar there, and returns what to export in its place."""
 
-_SHORTEST_SECRET_TEXT = 7
-_NAMES_REMEMBERED = 1024
-_LONGEST_SECRET_IN_A_WORD = 7
 SCRUB_MARGIN = 2048
-"""How far past a cut a text is read, so that a secret that straddles the cut is recognized."""
+"""How far a text is scrubbed past its truncation point, to recognize a secret that spans it."""
+
+_SHORTEST_TEXT_WITH_SECRET = 7
+_MAX_CACHED_NAMES = 1024
+# A secret this short may occur inside a word by chance, so it is hidden only as a whole word.
+_LONGEST_WHOLE_WORD_SECRET = 7
 
 
 class Redactor:
+    """The rules by which one hook finds secrets.
+
+    Args:
+        names: The user's secret names, in addition to the built-in ones.
+        patterns: The user's regular expressions for secrets inside text.
+        allow_paths: JSON pointers, with wildcards, to values that are exempt from these rules.
+        functions: The user's `redact` functions. The renderer calls them for every scalar.
+    """
+
     secrets: tuple[str, ...] = ()
-    """Values that are hidden wherever they are repeated, the longest first."""
+    """Known secrets, the longest first. They are hidden wherever a text repeats them."""
 
     def __init__(
         self,
@@ -39,14 +54,18 @@ class Redactor:
         self._clean_names: set[str] = set()
         self.functions = functions
         self.needs_paths = bool(self._allowed or functions)
-        # The user's rules may decide on the start of a text by what its end says.
+        """False if no rule looks at pointers, so that callers can skip building them."""
         self.needs_whole_texts = bool(self._patterns or functions)
+        """True if the end of a text may decide whether its start is hidden, as by a user's rule."""
 
     def with_rules_of(self, other: Redactor) -> Redactor:
-        """One with the other's names, patterns and function too. Itself, if it has them all."""
+        """Return a redactor that also has the names, patterns and functions of `other`.
+
+        If this redactor has them all already, the result is `self`.
+        """
         names = [name for name in other._names if name not in self._names]
         patterns = [pattern for pattern in other._patterns if pattern not in self._patterns]
-        functions = [one for one in other.functions if one not in self.functions]
+        functions = [function for function in other.functions if function not in self.functions]
         if not (names or patterns or functions):
             return self
         # A path that only one of the two allows would escape the other's rules.
@@ -63,72 +82,88 @@ class Redactor:
             "allow_paths": ["/".join(path) for path in self._allowed],
         }
 
-    def knowing(self, secrets: Iterable[str]) -> Redactor:
-        """Return a redactor with the same rules that also hides these values."""
-        twin = copy.copy(self)
-        twin.secrets, twin._clean_names = tuple(sorted(secrets, key=len, reverse=True)), set()
-        twin.needs_whole_texts |= any(len(secret) > SCRUB_MARGIN for secret in twin.secrets[:1])
-        return twin
+    def with_secrets(self, secrets: Iterable[str]) -> Redactor:
+        """Return a redactor with the same rules, whose known secrets are `secrets`."""
+        redactor = copy.copy(self)
+        redactor.secrets = tuple(sorted(secrets, key=len, reverse=True))
+        redactor._clean_names = set()
+        if redactor.secrets and len(redactor.secrets[0]) > SCRUB_MARGIN:
+            redactor.needs_whole_texts = True
+        return redactor
 
     def grade(self, name: str) -> Grade:
+        """Return how strongly a name suggests that its value is a secret."""
         return grade_of(name[-256:], self._names)
 
     def is_secret(self, name: str) -> bool:
+        """Return whether a value with this name is hidden whole."""
         return self.grade(name) >= Grade.LIKELY
 
     def is_allowed(self, pointer: str) -> bool:
-        parts = pointer.split("/")
+        """Return whether `pointer` is one of the `allow_paths`, or lies below one."""
+        steps = pointer.split("/")
         return any(
-            len(parts) >= len(allowed) and all(map(fnmatch.fnmatchcase, parts, allowed))
+            len(steps) >= len(allowed) and all(map(fnmatch.fnmatchcase, steps, allowed))
             for allowed in self._allowed
         )
 
     def scrub_name(self, name: str) -> str:
-        """As `scrub`, remembering the names that were clean, since the same few keep coming."""
+        """Return `scrub(name)`. Names without secrets are cached, since the same few recur."""
         if name in self._clean_names:
             return name
         scrubbed = self.scrub(name)
-        if scrubbed == name and len(name) < 256 and len(self._clean_names) < _NAMES_REMEMBERED:
+        if scrubbed == name and len(name) < 256 and len(self._clean_names) < _MAX_CACHED_NAMES:
             self._clean_names.add(name)
         return scrubbed
 
+    def is_clean_name(self, name: str) -> bool:
+        """Return whether the name itself holds no secret, and so can be exported as it is."""
+        return self.scrub_name(name) == name
+
     def secrets_in(self, text: str) -> list[str]:
-        """The parts of a text that our rules hide."""
+        """Return the parts of `text` that the built-in rules and the user's names would hide."""
         return [text[start:end] for start, end in find_secrets(text, self._names)]
 
     def scrub(self, text: str) -> str:
         """Return the text with a marker in the place of each secret in it."""
-        places = find_secrets(text, self._names) if len(text) >= _SHORTEST_SECRET_TEXT else []
+        ranges = find_secrets(text, self._names) if len(text) >= _SHORTEST_TEXT_WITH_SECRET else []
         if self.secrets:
-            places = merge_ranges(places + self._copies_in(text))
-        if places:
-            text = _hidden_at(text, places)
+            ranges = merge_ranges(ranges + self._find_copies(text))
+        if ranges:
+            text = _hide_ranges(text, ranges)
         for pattern in self._patterns:
             text = pattern.sub(HIDDEN, text)
         return text
 
     def scrub_copies(self, text: str) -> str:
         """Return the text with a marker in the place of each of `secrets`, and nothing else."""
-        places = merge_ranges(self._copies_in(text))
-        return _hidden_at(text, places) if places else text
+        ranges = merge_ranges(self._find_copies(text))
+        return _hide_ranges(text, ranges) if ranges else text
 
-    def _copies_in(self, text: str) -> list[tuple[int, int]]:
-        places = []
+    def _find_copies(self, text: str) -> list[tuple[int, int]]:
+        """Return the start and the end of each occurrence of a known secret in `text`."""
+        ranges = []
         for secret in filter(text.__contains__, self.secrets):
             pattern = re.escape(secret)
-            if len(secret) <= _LONGEST_SECRET_IN_A_WORD:  # It may be inside a word by chance.
+            if len(secret) <= _LONGEST_WHOLE_WORD_SECRET:
                 pattern = f"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])"
-            places += [found.span() for found in re.finditer(pattern, text)]
-        return places
+            ranges += [match.span() for match in re.finditer(pattern, text)]
+        return ranges
 
 
-def _hidden_at(text: str, places: list[tuple[int, int]]) -> str:
-    starts, ends = zip(*places, strict=True)
-    kept = zip((0, *ends), (*starts, None), strict=True)
-    return HIDDEN.join(text[start:end] for start, end in kept)
+def _hide_ranges(text: str, ranges: list[tuple[int, int]]) -> str:
+    """Replace each range of `text` with a marker. The ranges are sorted and do not overlap."""
+    kept, previous_end = [], 0
+    for start, end in ranges:
+        kept.append(text[previous_end:start])
+        previous_end = end
+    kept.append(text[previous_end:])
+    return HIDDEN.join(kept)
 
 
 class NoRedactor(Redactor):
+    """The redactor for `redact=False`, which finds no secrets."""
+
     def grade(self, name: str) -> Grade:
         return Grade.NO
 

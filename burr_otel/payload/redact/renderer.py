@@ -1,4 +1,11 @@
-"""Turns any value into JSON data that is safe to export, in bounded time and memory."""
+"""Renders any value as JSON data that is safe to export, in bounded time and memory.
+
+The result is called a rendered value, or a tree. It is plain JSON data except that each long text
+is a `LongText`, which puts off the cost of redaction. `as_plain_json` finishes the job.
+
+A renderer accepts a live value, or the copy of one that a `ChangeTracker` keeps, called a mirror.
+A mirror wraps numbers in `Number`, objects in `Viewed`, and what it cannot look into in `Opaque`.
+"""
 
 from __future__ import annotations
 
@@ -18,67 +25,74 @@ from burr_otel.payload.redact.redactor import SCRUB_MARGIN, NoRedactor, Redactor
 from burr_otel.payload.secrets.containers import CONCEALED, conceal, is_concealed
 from burr_otel.payload.view.objects import type_name, view
 
-_MAX_INT_BITS = 10_000  # Python refuses to print an integer of over 4,300 digits
-_MAX_EXACT_INT = 2**53
+_MAX_INT_BITS = 10_000  # Python refuses to print an integer of over 4,300 digits.
+_MAX_EXACT_INT = 2**53  # A backend that stores numbers as floats would round a larger one.
 _LONGEST_SHORT_TEXT = 1024
-_MOST_SCRUBBED_AT_ONCE = 8192
-_ITEMS_OF_A_CUT_CONTAINER = 2048
+# Once a value has this many characters, even its short texts become `LongText`s.
+_MAX_CHARACTERS_SCRUBBED_EAGERLY = 8192
+_MAX_ITEMS_OF_TRUNCATED_CONTAINER = 2048
 
 
 class MoreItems(str):
-    """The last entry of a list or a dict that was cut. It remembers, in case of a second cut."""
+    """The marker that ends a truncated list or dict. A later truncation adds to its count."""
 
     missing: int
 
     def __new__(cls, missing: int) -> MoreItems:
-        text = super().__new__(cls, markers.more(missing))
-        text.missing = missing
-        return text
+        marker = super().__new__(cls, markers.more(missing))
+        marker.missing = missing
+        return marker
 
 
 class LongText:
     """A text that is redacted only once it is known how much of it will be exported."""
 
-    __slots__ = ("_read", "_renderer", "_shown", "pointer", "raw")
+    __slots__ = ("_redacted", "_redacted_length", "_renderer", "pointer", "raw")
 
     def __init__(self, renderer: Renderer, raw: str, pointer: str) -> None:
         self._renderer, self.raw, self.pointer = renderer, raw, pointer
-        self._read = 0
+        self._redacted_length = 0
+        """The number of characters of `raw` from which `_redacted` was made."""
 
-    def whole(self) -> Any:
-        """All of it, redacted. The user's function may have made it something other than text."""
-        return self.start(len(self.raw))[0]
+    def redact_all(self) -> Any:
+        """Return the whole text, redacted. The user's function may turn it into another type."""
+        return self.redact_start(len(self.raw))[0]
 
-    def start(self, length: int) -> tuple[Any, int]:
-        """About `length` characters or more, redacted, and how many that leaves out."""
+    def redact_start(self, length: int) -> tuple[Any, int]:
+        """Return about `length` characters or more, redacted, and the number that are left out."""
         if self._renderer.redactor.needs_whole_texts:
             length = len(self.raw)
-        # A preview tries several lengths, and one reading serves them all.
+        # A preview tries several lengths. Reading generously lets one redaction serve them all.
         wanted = min(len(self.raw), max(length, _LONGEST_SHORT_TEXT) + SCRUB_MARGIN)
-        if self._read < wanted or not self._read:
-            self._shown = self._renderer.scrubbed(self.raw[:wanted], self.pointer)
-            self._read = wanted  # last, since threads share a graph's texts
-        if self._read == len(self.raw) or type(self._shown) is not str:
-            return self._shown, 0
-        kept = self._shown[:-SCRUB_MARGIN]
+        if self._redacted_length < wanted or not self._redacted_length:
+            self._redacted = self._renderer.redact_text(self.raw[:wanted], self.pointer)
+            self._redacted_length = wanted  # This is set last, since threads share a graph's texts.
+        if self._redacted_length == len(self.raw) or type(self._redacted) is not str:
+            return self._redacted, 0
+        kept = self._redacted[:-SCRUB_MARGIN]  # The margin may end in the first half of a secret.
         return kept, len(self.raw) - len(kept)
 
 
 class Renderer:
-    """Renders one value, or a tracker's mirror of it, and notes what it had to change.
+    """Renders one value, and notes in its attributes what it had to change.
 
-    The result is JSON data, but for a `LongText` in the place of each long text.
+    Args:
+        redactor: The rules that find secrets.
+        max_items: The number of list and dict items to render, in all containers together.
+        view: Turns an object that is not plain JSON into a scalar, a list or a dict.
     """
 
     truncated = False
+    """True if a part of the value was left out or only described."""
     redacted = False
+    """True if something was hidden. Redacting a `LongText` can set this later."""
     rewritten = False
-    """The user's function changed something, which leaves no marker to find it by."""
+    """True if the user's function changed something, which leaves no marker to find it by."""
     has_long_text = False
     characters = 0
-    """About the size of the JSON."""
+    """The approximate length of the value's JSON."""
     secrets: list[Any] | None = None
-    """If a list, it collects what was hidden for its name."""
+    """If the caller sets this to a list, it collects the values that were hidden whole."""
 
     def __init__(
         self, redactor: Redactor, max_items: int = MAX_NODES, view: Callable[[Any], Any] = view
@@ -100,68 +114,78 @@ class Renderer:
         return self._types[0][1] if is_typed else None
 
     def render(self, value: Any, pointer: str = "", ancestors: tuple[int, ...] = ()) -> Any:
-        """`pointer` is the value's place, for `allow_paths` and for the user's function."""
-        kind = type(value)
-        if kind is Number:
+        """Return the rendered form of `value`.
+
+        Args:
+            value: A live value or a mirror.
+            pointer: The value's JSON pointer, which `allow_paths` and the user's function look at.
+            ancestors: The `id()` of each container that `value` lies in, for detecting cycles.
+        """
+        cls = type(value)
+        if cls is Number:
             value = value.value
-            kind = type(value)
-        if kind is str:
-            return self.text(value, pointer)
-        if kind is int:
+            cls = type(value)
+        if cls is str:
+            return self.render_text(value, pointer)
+        if cls is int:
             if value.bit_length() > _MAX_INT_BITS:
-                return self._marker(f"<int of {value.bit_length()} bits>")
+                return self._truncated_to(f"<int of {value.bit_length()} bits>")
             self.characters += value.bit_length() // 4
-            is_a_copy = self.redactor.secrets and str(value) in self.redactor.secrets
-            if is_a_copy and not self.redactor.is_allowed(pointer):
-                return self.hidden(value)
-        elif kind is float:
+            is_known_secret = self.redactor.secrets and str(value) in self.redactor.secrets
+            if is_known_secret and not self.redactor.is_allowed(pointer):
+                return self.hide(value)
+        elif cls is float:
             if not math.isfinite(value):
                 self._types.append(["", TypeName("float")])
                 value = {"inf": "Infinity", "-inf": "-Infinity"}.get(str(value), "NaN")
-        elif kind is not bool and value is not None:
-            return self._composite(value, pointer, ancestors)
-        return self._ask_user(value, pointer) if self.redactor.functions else value
+        elif cls is not bool and value is not None:
+            return self._render_non_scalar(value, pointer, ancestors)
+        return self._apply_user_functions(value, pointer) if self.redactor.functions else value
 
-    def _composite(self, value: Any, pointer: str, ancestors: tuple[int, ...]) -> Any:
-        kind = type(value)
-        if kind is Viewed:
-            return self._typed(value.mirror, value.type_name, pointer, ancestors)
-        if kind is Summary:
+    def _render_non_scalar(self, value: Any, pointer: str, ancestors: tuple[int, ...]) -> Any:
+        cls = type(value)
+        if cls is Viewed:
+            return self._render_view(value.mirror, value.type_name, pointer, ancestors)
+        if cls is Summary:  # A summary is a text that already describes some other value.
             if value is NOT_SHOWN:
                 self._types.append(["", PRIVATE])
-            return self._marker(str(value))
-        if kind is Opaque:
+            return self._truncated_to(str(value))
+        if cls is Opaque:
             if value.reason == "object":
                 self._types.append(["", type_name(value.value)])
-            is_described = value.reason in ("object", "too large")
-            return self._marker(describe(value.value) if is_described else f"<{value.reason}>")
+            if value.reason in ("object", "too large"):
+                return self._truncated_to(describe(value.value))
+            return self._truncated_to(f"<{value.reason}>")
         if id(value) in ancestors:
-            return self._marker("<cycle>")
+            return self._truncated_to("<cycle>")
         if len(ancestors) > MAX_DEPTH:
-            return self._marker("<too deep>")
+            return self._truncated_to("<too deep>")
         ancestors = (*ancestors, id(value))
-        if (kind is list or kind is dict) and len(value) > MAX_NODES:
-            return self._marker(describe(value))
-        if kind is list:
-            return self._list(conceal(self.redactor.grade, value), pointer, ancestors)
-        if kind is dict and CONCEALED in value:
+        if (cls is list or cls is dict) and len(value) > MAX_NODES:
+            return self._truncated_to(describe(value))
+        if cls is list:
+            return self._render_list(conceal(self.redactor.grade, value), pointer, ancestors)
+        if cls is dict and CONCEALED in value:
+            # `conceal` wrapped this value because a secret name is stored next to it.
             if self.redactor.is_allowed(pointer):
                 return self.render(value[CONCEALED], pointer, ancestors)
-            return self.hidden(value)
-        if kind is dict and has_text_keys(value):
-            return self._dict(conceal(self.redactor.grade, value), pointer, ancestors)
-        shown = self._view(value)
-        if shown is OPAQUE:
-            shown = Summary(describe(value))
-        return self._typed(shown, type_name(value), pointer, ancestors)
+            return self.hide(value)
+        if cls is dict and has_text_keys(value):
+            return self._render_dict(conceal(self.redactor.grade, value), pointer, ancestors)
+        viewed = self._view(value)
+        if viewed is OPAQUE:
+            viewed = Summary(describe(value))
+        return self._render_view(viewed, type_name(value), pointer, ancestors)
 
-    def _typed(self, shown: Any, name: TypeName, pointer: str, ancestors: tuple[int, ...]) -> Any:
+    def _render_view(
+        self, viewed: Any, name: TypeName, pointer: str, ancestors: tuple[int, ...]
+    ) -> Any:
         """Render the view of an object, and note the object's type."""
         self._types.append(["", name])
         first_inner = len(self._types)
-        rendered = self.render(shown, pointer, ancestors)
+        rendered = self.render(viewed, pointer, ancestors)
         # The inner types are of no use unless the object's codec rebuilds it from its items.
-        if name.kind in (STORED, FIELD, UNKNOWN) or type(shown) not in (list, dict):
+        if name.kind in (STORED, FIELD, UNKNOWN) or type(viewed) not in (list, dict):
             del self._types[first_inner:]
         return rendered
 
@@ -171,51 +195,61 @@ class Renderer:
             entry[0] = step + entry[0]
         return len(self._types)
 
-    def _affordable(self, items: int) -> int:
-        """How many of a container's items to render. One that is cut leaves room for others."""
-        if items > self._items_left:
-            items, self.truncated = min(self._items_left // 2, _ITEMS_OF_A_CUT_CONTAINER), True
-        self._items_left -= items
-        self.characters += 2 * items
-        return items
+    def _reserve_items(self, count: int) -> int:
+        """Take a container's `count` items from `max_items`, and return how many to render."""
+        if count > self._items_left:
+            # A truncated container takes at most half of what is left, to leave room for others.
+            count = min(self._items_left // 2, _MAX_ITEMS_OF_TRUNCATED_CONTAINER)
+            self.truncated = True
+        self._items_left -= count
+        self.characters += 2 * count
+        return count
 
-    def _list(self, items: list[Any], pointer: str, ancestors: tuple[int, ...]) -> list[Any]:
-        has_places, count = self.redactor.needs_paths, self._affordable(len(items))
-        shown, types, first_type = [], self._types, len(self._types)
+    def _render_list(self, items: list[Any], pointer: str, ancestors: tuple[int, ...]) -> list[Any]:
+        needs_paths = self.redactor.needs_paths
+        count = self._reserve_items(len(items))
+        rendered = []
+        types, first_type = self._types, len(self._types)
         for index, item in enumerate(items[:count]):
-            shown.append(self.render(item, f"{pointer}/{index}" if has_places else "", ancestors))
+            item_pointer = f"{pointer}/{index}" if needs_paths else ""
+            rendered.append(self.render(item, item_pointer, ancestors))
             if len(types) > first_type:
                 first_type = self._put_types_under(f"/{index}", first_type)
-        return shown if count == len(items) else [*shown, MoreItems(len(items) - count)]
+        if count != len(items):
+            rendered.append(MoreItems(len(items) - count))
+        return rendered
 
-    def _dict(
+    def _render_dict(
         self, items: dict[str, Any], pointer: str, ancestors: tuple[int, ...]
     ) -> dict[str, Any]:
-        shown: dict[str, Any] = {}
-        count = self._affordable(len(items))
+        count = self._reserve_items(len(items))
+        rendered: dict[str, Any] = {}
         types, first_type = self._types, len(self._types)
         for key, item in islice(items.items(), count):
-            name = self.key(key)
-            while name in shown:  # two keys that were both hidden
-                name += "*"
-            self.characters += len(name)
-            place = pointer + pointer_step(key) if self.redactor.needs_paths else ""
-            shown[name] = self.named(key, item, place, ancestors)
+            rendered_key = self.render_key(key)
+            while rendered_key in rendered:  # Two keys can be equal after redaction.
+                rendered_key += "*"
+            self.characters += len(rendered_key)
+            item_pointer = pointer + pointer_step(key) if self.redactor.needs_paths else ""
+            rendered[rendered_key] = self.render_named(key, item, item_pointer, ancestors)
             if len(types) > first_type:
-                first_type = self._put_types_under(pointer_step(name), first_type)
+                first_type = self._put_types_under(pointer_step(rendered_key), first_type)
         if count < len(items):
-            shown[markers.MORE_KEY] = MoreItems(len(items) - count)
-        return shown
+            rendered[markers.MORE_KEY] = MoreItems(len(items) - count)
+        return rendered
 
-    def named(self, name: str, value: Any, pointer: str, ancestors: tuple[int, ...] = ()) -> Any:
-        """Render a value that is stored under `name`."""
+    def render_named(
+        self, name: str, value: Any, pointer: str, ancestors: tuple[int, ...] = ()
+    ) -> Any:
+        """Render a value that is stored under `name`, or hide it if the name suggests a secret."""
         if self.redactor.is_secret(name) and not self.redactor.is_allowed(pointer):
-            return self.hidden(value)
+            return self.hide(value)
         return self.render(value, pointer, ancestors)
 
-    def hidden(self, value: Any) -> Any:
-        """What stands for a value with a secret name. That it is unset is no secret."""
-        value = value[CONCEALED] if is_concealed(value) else value
+    def hide(self, value: Any) -> Any:
+        """Return the marker for a secret. None and booleans give nothing away, and are kept."""
+        if is_concealed(value):
+            value = value[CONCEALED]
         plain = value.value if type(value) is Number else value
         if plain is None or type(plain) is bool or plain is markers.EXCLUDED:
             return plain
@@ -224,80 +258,81 @@ class Renderer:
         self.redacted = True
         return markers.HIDDEN
 
-    def key(self, key: str) -> str:
-        """A key of a dict, redacted."""
+    def render_key(self, key: str) -> str:
+        """Return a dict key without the secrets in it, truncated if it is very long."""
         if len(key) > markers.MAX_KEY_LENGTH:
             scrubbed = self.redactor.scrub(key[: markers.MAX_KEY_LENGTH + SCRUB_MARGIN])
-            return self._marker(clip(scrubbed, markers.MAX_KEY_LENGTH))
-        shown = self.redactor.scrub_name(key)
-        if shown != key:
+            return self._truncated_to(clip(scrubbed, markers.MAX_KEY_LENGTH))
+        scrubbed = self.redactor.scrub_name(key)
+        if scrubbed != key:
             self.redacted = True
-        return self._marker(str(shown)) if type(key) is Summary else shown
+        return self._truncated_to(str(scrubbed)) if type(key) is Summary else scrubbed
 
-    def text(self, text: str, pointer: str) -> Any:
-        """A short text redacted, or a `LongText`."""
+    def render_text(self, text: str, pointer: str) -> Any:
+        """Return a short text redacted, or a long one as a `LongText`."""
         self.characters += len(text)
-        if len(text) > _LONGEST_SHORT_TEXT or self.characters > _MOST_SCRUBBED_AT_ONCE:
+        if len(text) > _LONGEST_SHORT_TEXT or self.characters > _MAX_CHARACTERS_SCRUBBED_EAGERLY:
             self.has_long_text = True
             return LongText(self, text, pointer)
-        return self.scrubbed(text, pointer)
+        return self.redact_text(text, pointer)
 
-    def scrubbed(self, text: str, pointer: str) -> Any:
-        """The text without the secrets in it."""
+    def redact_text(self, text: str, pointer: str) -> Any:
+        """Return `text` without the secrets in it, and as the user's functions rewrite it."""
         is_allowed = self.redactor.needs_paths and self.redactor.is_allowed(pointer)
-        shown = text if is_allowed else self.redactor.scrub(text)
-        if shown != text:
+        result = text if is_allowed else self.redactor.scrub(text)
+        if result != text:
             self.redacted = True
-        return self._ask_user(shown, pointer) if self.redactor.functions else shown
+        return self._apply_user_functions(result, pointer) if self.redactor.functions else result
 
     def hide_copies(self, tree: Any) -> Any:
-        """Go over a value that was rendered before the redactor knew all of its `secrets`."""
-        kind = type(tree)
-        if kind is list:
+        """Hide the redactor's known secrets in a tree that was rendered before all were known."""
+        cls = type(tree)
+        if cls is list:
             return [self.hide_copies(item) for item in tree]
-        if kind is dict:
+        if cls is dict:
             return {self.hide_copies(key): self.hide_copies(item) for key, item in tree.items()}
-        if kind is LongText:
+        if cls is LongText:
             return LongText(self, tree.raw, tree.pointer)
-        if kind is str or kind is int:
-            shown = self.redactor.scrub_copies(str(tree))
-            if shown != str(tree):
+        if cls is str or cls is int:
+            scrubbed = self.redactor.scrub_copies(str(tree))
+            if scrubbed != str(tree):
                 self.redacted = True
-                return shown
+                return scrubbed
         return tree
 
-    def _marker(self, text: str) -> str:
+    def _truncated_to(self, marker: str) -> str:
+        """Note that something is left out, and return the marker that replaces it."""
         self.truncated = True
-        return text
+        return marker
 
-    def _ask_user(self, leaf: Any, pointer: str) -> Any:
-        shown = leaf
+    def _apply_user_functions(self, scalar: Any, pointer: str) -> Any:
+        result = scalar
         try:
             for function in self.redactor.functions:
-                shown = function(pointer, shown)
-        except Exception:  # when in doubt, hide
-            shown = markers.HIDDEN
-        if shown is leaf or (type(shown) is type(leaf) and shown == leaf):
-            return leaf
+                result = function(pointer, result)
+        except Exception:  # The function might have hidden the value, so hiding it is safe.
+            result = markers.HIDDEN
+        if result is scalar or (type(result) is type(scalar) and result == scalar):
+            return scalar
         self.redacted = self.rewritten = True
-        return whole(Renderer(NoRedactor()).render(shown))
+        return as_plain_json(Renderer(NoRedactor()).render(result))
 
 
-def whole(tree: Any) -> Any:
-    """A rendered value as plain JSON data, with every long text redacted."""
-    kind = type(tree)
-    if kind is list:
-        return [whole(item) for item in tree]
-    if kind is dict:
-        return {key: whole(item) for key, item in tree.items()}
-    return tree.whole() if kind is LongText else tree
+def as_plain_json(tree: Any) -> Any:
+    """Return a rendered value as plain JSON data, by redacting each `LongText` in full."""
+    cls = type(tree)
+    if cls is list:
+        return [as_plain_json(item) for item in tree]
+    if cls is dict:
+        return {key: as_plain_json(item) for key, item in tree.items()}
+    return tree.redact_all() if cls is LongText else tree
 
 
-def as_attribute(leaf: Any) -> Any:
-    """A rendered scalar in the form that every backend keeps exactly. None for anything else."""
-    kind = type(leaf)
-    if kind is int:
-        return leaf if -_MAX_EXACT_INT <= leaf <= _MAX_EXACT_INT else str(leaf)
-    if isinstance(leaf, str):
-        return escaped(str(leaf))
-    return leaf if kind is bool or kind is float else None
+def as_attribute(tree: Any) -> Any:
+    """Return a rendered scalar in a form that every backend keeps exactly, or None for the rest."""
+    cls = type(tree)
+    if cls is int:
+        return tree if -_MAX_EXACT_INT <= tree <= _MAX_EXACT_INT else str(tree)
+    if isinstance(tree, str):
+        return escaped(str(tree))
+    return tree if cls is bool or cls is float else None

@@ -1,4 +1,8 @@
-"""Follows an application's state from step to step, as spans are to show it."""
+"""Follows an application's state from step to step, and lists the changes that spans will show.
+
+A `ChangeTracker` finds the changes. It keeps a mirror, which is its own copy of the last state that
+it saw. Private and excluded values are replaced by markers before the tracker sees them.
+"""
 
 from __future__ import annotations
 
@@ -20,24 +24,24 @@ from burr_otel.payload.view.objects import type_identity, type_name, view
 
 
 def user_values(state: Any) -> dict[str, Any]:
-    """A state, or a dict, without the runtime's `__` keys."""
+    """Return the values of a state or a dict, without the runtime's own `__` keys."""
     values: dict[Any, Any] = dict(state) if type(state) is dict else state.get_all()
-    for key in _unwanted(tuple(values)):
+    for key in _reserved_or_non_text_keys(tuple(values)):
         if not isinstance(key, str):
-            return user_values(view(values))
+            return user_values(view(values))  # The view of a dict has only text keys.
         del values[key]
     return values
 
 
 @functools.lru_cache(maxsize=64)
-def _unwanted(keys: tuple[Any, ...]) -> list[Any]:
+def _reserved_or_non_text_keys(keys: tuple[Any, ...]) -> list[Any]:
     return [key for key in keys if not isinstance(key, str) or is_reserved(key)]
 
 
 def _model_of(state: Any) -> type:
-    """The class whose fields a typed state's keys are."""
-    typing = getattr(state, "typing_system", None)
-    return dict if typing is None else typing.state_type()
+    """Return the class that declares a typed state's keys as fields, or `dict` if there is none."""
+    typing_system = getattr(state, "typing_system", None)
+    return dict if typing_system is None else typing_system.state_type()
 
 
 def private_keys(state: Any) -> frozenset[str]:
@@ -51,7 +55,13 @@ def private_values(state: Any) -> list[Any]:
 
 
 class StateFollower:
-    """Says what changed since the state that it saw last."""
+    """Lists what has changed in one application's state since the state that it saw last.
+
+    Args:
+        settings: The rules for what is private or excluded.
+        baseline: The state to compare the first one with, or None if that is unknown.
+        secrets: The app's collection of secrets, which gets those that the changes hold.
+    """
 
     def __init__(
         self, settings: Settings, baseline: Mapping[str, Any] | None, secrets: CopiedSecrets
@@ -60,60 +70,73 @@ class StateFollower:
         self._tracker: ChangeTracker | None = None
         self._baseline = baseline
         self._serializers: dict[str, serializers.Serializer] = {}
-        self._keys: frozenset[str] = frozenset()
+        """The serializer of each state key that has its own."""
+        self._keys_looked_up: frozenset[str] = frozenset()
+        """The keys for which `_serializers` is up to date."""
 
     @property
     def is_following(self) -> bool:
-        """False before the first state, after `skip_to`, and after a fault."""
+        """Whether there is a mirror. There is none at first, after `skip_to`, or after a fault."""
         return self._tracker is not None
 
     def skip_to(self, state: Mapping[str, Any]) -> None:
-        """Take this state as known, at no cost until changes are asked for."""
+        """Make `state` the baseline. This costs nothing until `changes` is called."""
         self._tracker, self._baseline = None, state
 
-    def adopt(self, settings: Settings) -> None:
-        """Go on with other settings. The mirror may hold what they hide, so it is dropped."""
+    def use_settings(self, settings: Settings) -> None:
+        """Switch to other settings. The mirror may hold what they hide, so it is dropped."""
         self._settings, self._tracker = settings, None
 
     def changes(self, state: Mapping[str, Any]) -> list[Change]:
-        """If the state before is unknown, one change that replaces the whole."""
+        """Return the changes that lead from the last state to `state`.
+
+        If the last state is unknown, the result is one change that replaces the whole state.
+        """
         tracker, baseline = self._tracker, self._baseline
-        self._tracker = self._baseline = None  # so that a fault below leaves nothing half updated
-        values = self.shown(state)
-        if tracker is not None:
-            found = tracker.update(values)
-            self._secrets.search_changes(found)
-        else:
-            tracker = ChangeTracker(
-                view,
-                must_stay_whole=functools.partial(must_stay_whole, self._settings.redactor.grade),
-                type_identity=type_identity,
-                type_name=type_name,
-            )
-            self._secrets.search_changes(tracker.update(self.shown(baseline or {})))
-            found = tracker.update(values)
-            self._secrets.search_changes(found)
-            if baseline is None:
-                found = [Change("replace", (), values, {c.path[0]: c.new for c in found})]
+        # Both are cleared for now, so that a fault below leaves no half-updated mirror in use.
+        self._tracker = self._baseline = None
+        values = self.values_to_render(state)
+        is_last_state_unknown = tracker is None and baseline is None
+        if tracker is None:
+            tracker = self._new_tracker(baseline or {})
+        changes = tracker.update(values)
+        self._secrets.search_changes(changes)
+        if is_last_state_unknown:
+            mirrors = {change.path[0]: change.new for change in changes}
+            changes = [Change("replace", (), values, mirrors)]
         self._tracker = tracker
-        return found
+        return changes
+
+    def _new_tracker(self, baseline: Mapping[str, Any]) -> ChangeTracker:
+        tracker = ChangeTracker(
+            view,
+            must_stay_whole=functools.partial(must_stay_whole, self._settings.redactor.grade),
+            type_identity=type_identity,
+            type_name=type_name,
+        )
+        self._secrets.search_changes(tracker.update(self.values_to_render(baseline)))
+        return tracker
 
     def last_seen(self, keys: Iterable[Any]) -> dict[str, Any]:
-        """These keys of the last state, as plain JSON. Nothing in it is redacted."""
-        tracker, is_secret = self._tracker, self._settings.redactor.is_secret
-        wanted = (key for key in keys if type(key) is str and not is_secret(key))
-        return {key: _unboxed(tracker.mirror_of(key)) for key in wanted} if tracker else {}
+        """Return these keys of the last state as plain JSON, except for keys with secret names.
 
-    def shown(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        """Its values as they are to be rendered."""
+        The values are not redacted.
+        """
+        tracker, is_secret = self._tracker, self._settings.redactor.is_secret
+        if not tracker:
+            return {}
+        wanted = (key for key in keys if type(key) is str and not is_secret(key))
+        return {key: _mirror_as_json(tracker.mirror_of(key)) for key in wanted}
+
+    def values_to_render(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the user's values in `state`, with markers for the private and excluded ones."""
         values = user_values(state)
-        if not self._keys.issuperset(values):
-            self._keys = frozenset(values)
-            found = {key: serializers.field_serializer(key) for key in values}
-            self._serializers = {key: one for key, one in found.items() if one is not None}
+        if not self._keys_looked_up.issuperset(values):
+            self._look_up_serializers(values)
         for key, serialize in self._serializers.items():
             if key in values:
-                values[key] = _stored_by(serialize, values[key])
+                values[key] = _serialized_if_opaque(serialize, values[key])
+        # This maps each private field of the model to its default. An empty default is no secret.
         defaults = private_fields(_model_of(state))
         if defaults or self._settings.private_keys:
             private = [
@@ -130,38 +153,50 @@ class StateFollower:
             self._secrets.search_hidden(("", secret) for secret in excluded_secrets)
         return values
 
+    def _look_up_serializers(self, values: Mapping[str, Any]) -> None:
+        self._keys_looked_up = frozenset(values)
+        by_key = {key: serializers.field_serializer(key) for key in values}
+        self._serializers = {key: found for key, found in by_key.items() if found is not None}
+
 
 def in_stored_form(key: str, value: Any) -> Any:
-    """The value, unless only its key's own serializer can see into it."""
+    """Return `value`, or the output of the key's own serializer if nothing else can show it."""
     serialize = serializers.field_serializer(key)
-    return value if serialize is None else _stored_by(serialize, value)
+    return value if serialize is None else _serialized_if_opaque(serialize, value)
 
 
-def _stored_by(serialize: serializers.Serializer, value: Any) -> Any:
-    if _has_no_view(value) and (data := serialize(value)) is not OPAQUE:
-        return serializers.StoredField(data) if type(data) is dict else data
-    return value
+def _serialized_if_opaque(serialize: serializers.Serializer, value: Any) -> Any:
+    if not _holds_opaque_object(value):
+        return value
+    data = serialize(value)
+    if data is OPAQUE:
+        return value
+    return serializers.StoredField(data) if type(data) is dict else data
 
 
-def _unboxed(mirror: Any) -> Any:
-    kind = type(mirror)
-    if kind is dict:
-        return {key: _unboxed(item) for key, item in mirror.items()}
-    if kind is list:
-        return [_unboxed(item) for item in mirror]
-    if kind is Number:
-        return mirror.value if type(mirror.value) is not int or abs(mirror.value) < 2**64 else None
-    return _unboxed(mirror.mirror) if kind is Viewed else None if kind is Opaque else mirror
-
-
-def _has_no_view(value: Any) -> bool:
-    """Whether there is an object in it that only a field's serializer can see into."""
+def _holds_opaque_object(value: Any) -> bool:
+    """Return whether `value` is or contains an object that `view` cannot look into."""
     pending = [value]
     for item in pending:
         is_plain = item is None or type(item) in (str, int, float, bool, list, dict)
-        seen = item if is_plain else view(item)
-        if seen is OPAQUE:
+        viewed = item if is_plain else view(item)
+        if viewed is OPAQUE:
             return True
-        if type(seen) in (list, dict) and len(pending) + len(seen) < MAX_NODES:
-            pending += seen if type(seen) is list else seen.values()
+        if type(viewed) in (list, dict) and len(pending) + len(viewed) < MAX_NODES:
+            pending += viewed if type(viewed) is list else viewed.values()
     return False
+
+
+def _mirror_as_json(mirror: Any) -> Any:
+    """Return a tracker's mirror as plain JSON. Opaque objects and huge integers become None."""
+    cls = type(mirror)
+    if cls is dict:
+        return {key: _mirror_as_json(item) for key, item in mirror.items()}
+    if cls is list:
+        return [_mirror_as_json(item) for item in mirror]
+    if cls is Number:
+        is_huge = type(mirror.value) is int and abs(mirror.value) >= 2**64
+        return None if is_huge else mirror.value
+    if cls is Viewed:
+        return _mirror_as_json(mirror.mirror)
+    return None if cls is Opaque else mirror

@@ -1,4 +1,4 @@
-"""A hook's rules as an annotation in each checkpoint.
+"""Stores a hook's redaction rules as an annotation in each checkpoint, and reads them back.
 
 A checkpoint holds the state with nothing hidden. A command that exports values from it, such as
 `fork`, reads there what the app's own hook would have hidden.
@@ -36,7 +36,7 @@ class StoredRules(NamedTuple):
 
     settings: Settings
     has_function: bool
-    """The hook also had a `redact` function, which cannot be stored."""
+    """True if the hook also had a `redact` function, which cannot be stored."""
 
 
 @functools.lru_cache(maxsize=64)

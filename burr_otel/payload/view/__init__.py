@@ -1,1 +1,1 @@
-"""The first stage of a span's payload: looking into the objects that JSON lacks."""
+"""Looks into the objects that JSON cannot express. This is the first stage of a payload."""

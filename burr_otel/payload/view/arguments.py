@@ -1,4 +1,8 @@
-"""Puts words in the place of the arguments of an external call that are not data."""
+"""Describes the arguments of an external call that are not data, such as a class or a client.
+
+A replay matches a call with its record by the arguments, and cannot trust arguments that are
+marked as truncated. So these arguments are replaced by stable texts, which count as complete.
+"""
 
 from __future__ import annotations
 
@@ -14,40 +18,51 @@ from burr_core.serde.private_fields import private_fields
 from burr_otel.notation.text import checksum
 from burr_otel.payload.view.objects import view
 
-_LEVELS = 8
+_MAX_DEPTH = 8
 
 
-def in_words(value: Any, ancestors: tuple[int, ...] = ()) -> Any:
-    """Words for a class, a function, a handle such as a client, and bytes that have a checksum.
+def describe_non_data(value: Any, ancestors: tuple[int, ...] = ()) -> Any:
+    """Return `value` with a text in place of each class, function and handle, such as a client.
 
-    What holds data that a span does not show is left as it is, and so is marked as truncated.
+    Bytes that have a checksum become a text too. An object that holds data which a span cannot
+    show is left as it is, so that rendering still marks it as truncated.
+
+    Args:
+        value: The arguments of a call, or a value inside them.
+        ancestors: The `id()` of each container that `value` lies in.
     """
-    kind: Any = type(value)
-    if kind in (str, int, float, bool, type(None)) or id(value) in ancestors:
+    cls: Any = type(value)
+    if cls in (str, int, float, bool, type(None)) or id(value) in ancestors:
         return value
-    if issubclass(kind, type):
-        return _class(value)
+    if issubclass(cls, type):
+        return _describe_class(value)
     if inspect.isfunction(value) or inspect.ismethod(value):
-        told = [value.__doc__ or "", *inspect.signature(value).parameters]
-        return f"<function {value.__name__}, crc32 {checksum(told)}>"
-    seen = value if kind in (list, dict, Summary) else view(value)
-    if len(ancestors := (*ancestors, id(value))) > _LEVELS:
+        interface = [value.__doc__ or "", *inspect.signature(value).parameters]
+        return f"<function {value.__name__}, crc32 {checksum(interface)}>"
+    viewed = value if cls in (list, dict, Summary) else view(value)
+    ancestors = (*ancestors, id(value))
+    if len(ancestors) > _MAX_DEPTH:
         return value
-    if seen is OPAQUE:
+    if viewed is OPAQUE:
         return value if isinstance(value, Iterable) else describe(value)
-    if type(seen) is list:
-        return [in_words(item, ancestors) for item in seen]
-    if type(seen) is dict:
-        # That a private field is unset is no secret. A LangChain tool has one.
-        unset = {key: None for key in private_fields(kind) if getattr(value, key, 0) is None}
-        return {key: in_words(item, ancestors) for key, item in (seen | unset).items()}
-    return str.__str__(seen) if type(seen) is Summary and "crc32" in seen else value
+    if type(viewed) is list:
+        return [describe_non_data(item, ancestors) for item in viewed]
+    if type(viewed) is dict:
+        # A private field that is None hides nothing, so it is shown. A LangChain tool has one.
+        unset = {key: None for key in private_fields(cls) if getattr(value, key, 0) is None}
+        return {key: describe_non_data(item, ancestors) for key, item in (viewed | unset).items()}
+    if type(viewed) is Summary and "crc32" in viewed:
+        return str.__str__(viewed)  # A plain `str` is not marked as truncated, as a `Summary` is.
+    return value
 
 
 @functools.lru_cache(maxsize=256)
-def _class(kind: Any) -> str:
-    """A model that is passed to a client is a schema, and so a part of the prompt."""
-    told = [kind.__doc__ or "", *getattr(kind, "__annotations__", ())]
+def _describe_class(cls: Any) -> str:
+    """Return the name of a class with a checksum of its schema, or of its docstring and fields.
+
+    A pydantic model that is passed to a client is a schema, and so is a part of the prompt.
+    """
+    interface = [cls.__doc__ or "", *getattr(cls, "__annotations__", ())]
     with contextlib.suppress(Exception):
-        told = [json.dumps(kind.model_json_schema())]
-    return f"<class {kind.__name__}, crc32 {checksum(told)}>"
+        interface = [json.dumps(cls.model_json_schema())]
+    return f"<class {cls.__name__}, crc32 {checksum(interface)}>"

@@ -1,7 +1,10 @@
-"""Shows the objects that JSON lacks, one level deep, and names their types.
+"""Shows the objects that JSON cannot express, and names their types.
 
-The codecs in `burr_core.serde` do the work. This module adds the serializers of other hosts, and
-makes sure that no fault in a user's class reaches the app.
+The view of an object is a JSON scalar, a list or a dict, such as the fields of a dataclass. It is
+only one level deep: its items may be objects that need views of their own.
+
+The codecs in `burr_core.serde` do the work. This module adds the serializers of other hosts (Apache
+Burr), and makes sure that no fault in a user's class reaches the app.
 """
 
 from __future__ import annotations
@@ -34,7 +37,10 @@ def view(value: Any) -> Any:
 
 
 def view_in_full(value: Any) -> Any:
-    """Return the `view` of a value that no checkpoint holds. It summarizes fewer values."""
+    """Return the `view` of `value`, with its full text in place of a summary where it has one.
+
+    This is for values that no checkpoint holds, which can only be rebuilt from their spans.
+    """
     shown = view(value)
     if type(shown) is not Summary or shown is value:
         return shown
@@ -71,4 +77,5 @@ def _other_hosts_serializer(codec: Codec, cls: type) -> serializers.Serializer |
 
 @functools.lru_cache(maxsize=1024)
 def _show_function(codec: Codec) -> Callable[[Any], Any]:
+    """Return the codec's function for making views, told which names suggest a secret."""
     return codec.show_function(lambda name: grade_of(name, ()) >= Grade.LIKELY)

@@ -1,6 +1,7 @@
 """Finds the serializers that users have registered for a state key, or with another host.
 
-Spans show a value through such a serializer if it has no codec that could show it.
+A host is a runtime that we trace: `burr_core` or Apache Burr. Spans show a value through a user's
+serializer if no codec of `burr_core.serde` can show it.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ Serializer = Callable[[Any], Any]
 
 
 class StoredField(dict[str, Any]):
-    """What a key's own serializer gave, standing in the place of a value that has no view."""
+    """The output of a state key's own serializer, shown in place of a value that has no view."""
 
 
 class Registry(NamedTuple):
