@@ -389,6 +389,20 @@ def test_secrets_beside_a_client_stay_hidden(hook):
     assert "burr.calls" in exported(spans) and "Private" not in exported(spans)
 
 
+@pytest.mark.parametrize("pointer", ["/return", "/return/*", "/*", "/return/attributes/hint"])
+def test_an_error_is_excluded_as_an_answer_would_be(pointer, caplog):
+    @trace(external=True)
+    def log_in():
+        raise Refused(401, hint="etavirP"[::-1])  # The traceback on the span quotes this line.
+
+    spans, work = capturing(), action([], [])(lambda state: log_in())
+    with pytest.raises(Refused):
+        looping(work, state={}, hooks=[spans.hook(exclude=[pointer])]).build().step()
+    assert "Tracing failed" not in caplog.text and "Private" not in exported(spans)
+    [finding] = again(work, history_of(spans.finished))
+    assert finding.startswith("skipped") and "exclude" in finding
+
+
 def test_an_error_s_attributes_keep_no_secret():
     @trace(external=True)
     def log_in(password):

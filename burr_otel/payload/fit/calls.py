@@ -86,6 +86,8 @@ class CallRecord:
         if rendered is None or failure.has_secret_in(dumps(rendered)):
             self._mark_unknown("/raised", "redacted")
             self.is_redacted = True
+        elif type(rendered) is not dict:  # The `exclude` setting has put a marker in its place.
+            self._mark_unknown("/raised", "excluded")
         else:
             self._entry["raised"] |= rendered
 
