@@ -1,4 +1,9 @@
-"""A recording as the JSON of a case, and back."""
+"""Reads and writes the JSON file of a case, which is one recorded step that is kept as a test.
+
+Users read and edit these files, so values are plain JSON, and everything else about them is in two
+tables that are keyed by JSON pointer. `types` names the types that JSON lacks, and `unknown` says
+why a place is not known exactly. docs/replay.md describes each key of the file.
+"""
 
 from __future__ import annotations
 
@@ -21,8 +26,8 @@ VERSION = 1
 MAX_BYTES = 64 * 1024**2
 
 _NOTE = "A step of a real conversation. Secrets are redacted, but it may hold personal data."
-_DETAILS = {"previous_action": str, "first_attempt": int, "caught": str}
-_SHAPE: dict[str, type] = {
+_REQUIRED_FIELDS = "action", "state", "expected"
+_CASE_FIELDS: dict[str, type] = {
     "app_id": str,
     "sequence_id": int,
     "action": str,
@@ -33,10 +38,13 @@ _SHAPE: dict[str, type] = {
     "calls": list,
     "types": dict,
     "unknown": dict,
-    **_DETAILS,
+    "previous_action": str,
+    "first_attempt": int,
+    "caught": str,
+    "burr_otel_case": int,
+    "note": str,
 }
-_REQUIRED = "action", "state", "expected"
-_EXPECTED_SHAPE: dict[str, type] = {
+_EXPECTED_FIELDS: dict[str, type] = {
     "set": dict,
     "appended": dict,
     "removed": list,
@@ -45,81 +53,119 @@ _EXPECTED_SHAPE: dict[str, type] = {
 }
 
 
-def as_data(recording: Recording) -> dict[str, Any]:
-    types: Types = {}
-    unknown: dict[str, Gap] = {}
-
-    def written(place: str, values: dict[str, Value]) -> dict[str, Any]:
-        for key, value in values.items():
-            prefix = f"/{place}{pointer_step(key)}"
-            types.update({prefix + pointer: name for pointer, name in value.types.items()})
-            unknown.update({prefix + pointer: gap for pointer, gap in value.gaps.items()})
-        return {key: value.plain for key, value in values.items() if value.plain is not ABSENT}
-
-    before, after = recording.before.values, recording.after.values
-    state, inputs = written("state", before), written("inputs", recording.inputs.values)
-    changed = {key: value for key, value in after.items() if before.get(key) is not value}
-    expected: dict[str, Any] = {"set": written("expected", changed), "appended": {}}
-    for key, new in list(expected["set"].items()):
-        old = state.get(key)
-        if type(old) is type(new) is list and old and _same(new[: len(old)], old):
-            expected["appended"][key] = expected["set"].pop(key)[len(old) :]
-    expected |= {"removed": [key for key in before if key not in after], "error": recording.error}
-    if recording.result is not None:
-        expected["result"] = recording.result.plain
-        unknown |= {f"/result{at}": gap for at, gap in recording.result.gaps.items()}
-    for place, gap in (
-        ("/state", recording.before.lacks_keys),
-        ("/inputs", recording.inputs.lacks_keys),
-        ("/calls", recording.calls_gap),
-        ("/expected", recording.after.lacks_keys),
-    ):
-        unknown |= {place: gap} if gap else {}
-    parts = {
-        "burr_otel_case": VERSION,
-        "note": _NOTE,
-        **{name: getattr(recording, name) for name in ("app_id", "partition_key", "sequence_id")},
-        **{name: getattr(recording, name) for name in ("action", *_DETAILS)},
-        "expected": {name: part for name, part in expected.items() if part},
-        "inputs": inputs,
-        "state": state,
-        "calls": recording.calls,
-        "types": types,
-        "unknown": {pointer: _gap_text(gap) for pointer, gap in unknown.items()},
-    }
-    return {name: part for name, part in parts.items() if part or part == 0 or name in _REQUIRED}
-
-
-def _gap_text(gap: Gap) -> str:
-    """Return the entry under `unknown` for a gap. One that was read from a case is unchanged."""
-    return gap.detail if gap.kind is GapKind.LISTED_IN_CASE else describe(gap)
-
-
-def _same(one: Any, other: Any) -> bool:
-    return json.dumps(one) == json.dumps(other)
-
-
 def write(path: str | os.PathLike[str], recording: Recording) -> None:
-    """Write the case. It is replaced whole or not at all, since `--accept` rewrites a test."""
-    text = escaped(json.dumps(as_data(recording), ensure_ascii=False, indent=2)) + "\n"
+    """Write a case. The file is replaced whole or not at all, since `--accept` rewrites a test."""
+    text = escaped(json.dumps(_to_json(recording), ensure_ascii=False, indent=2)) + "\n"
     with unguarded():
         Path(path).expanduser().parent.mkdir(parents=True, exist_ok=True)
         write_output(path, text.encode(), "case")
 
 
+def _to_json(recording: Recording) -> dict[str, Any]:
+    before, after = recording.before.values, recording.after.values
+    changed = {key: value for key, value in after.items() if before.get(key) is not value}
+    sections = {"/state": before, "/inputs": recording.inputs.values, "/expected": changed}
+    fields = {
+        "burr_otel_case": VERSION,
+        "note": _NOTE,
+        "app_id": recording.app_id,
+        "partition_key": recording.partition_key,
+        "sequence_id": recording.sequence_id,
+        "action": recording.action,
+        "previous_action": recording.previous_action,
+        "first_attempt": recording.first_attempt,
+        "caught": recording.caught,
+        "expected": _expected_to_json(recording, changed),
+        "inputs": _plain_values(recording.inputs.values),
+        "state": _plain_values(before),
+        "calls": recording.calls,
+        "types": _types_table(sections),
+        "unknown": _unknown_table(sections, recording),
+    }
+    return {
+        name: content
+        for name, content in fields.items()
+        if content or content == 0 or name in _REQUIRED_FIELDS
+    }
+
+
+def _plain_values(values: dict[str, Value]) -> dict[str, Any]:
+    return {key: value.plain for key, value in values.items() if value.plain is not ABSENT}
+
+
+def _expected_to_json(recording: Recording, changed: dict[str, Value]) -> dict[str, Any]:
+    old_state = _plain_values(recording.before.values)
+    set_values, appended_items = {}, {}
+    for key, new in _plain_values(changed).items():
+        if _is_extension(old_state.get(key), new):
+            appended_items[key] = new[len(old_state[key]) :]
+        else:
+            set_values[key] = new
+    expected = {
+        "set": set_values,
+        "appended": appended_items,
+        "removed": [key for key in recording.before.values if key not in recording.after.values],
+        "error": recording.error,
+        "result": None if recording.result is None else recording.result.plain,
+    }
+    return {name: content for name, content in expected.items() if content}
+
+
+def _is_extension(old: Any, new: Any) -> bool:
+    """Return whether `old` is a list with items, and `new` is a list that starts with them."""
+    if type(old) is not list or type(new) is not list or not old:
+        return False
+    return json.dumps(new[: len(old)]) == json.dumps(old)  # `==` would take 1 for 1.0.
+
+
+def _types_table(sections: dict[str, dict[str, Value]]) -> Types:
+    table = {}
+    for section, values in sections.items():
+        for key, value in values.items():
+            for pointer, type_name in value.types.items():
+                table[section + pointer_step(key) + pointer] = type_name
+    return table
+
+
+def _unknown_table(sections: dict[str, dict[str, Value]], recording: Recording) -> dict[str, str]:
+    gaps: dict[str, Gap | None] = {}
+    for section, values in sections.items():
+        for key, value in values.items():
+            for pointer, gap in value.gaps.items():
+                gaps[section + pointer_step(key) + pointer] = gap
+    if recording.result is not None:
+        for pointer, gap in recording.result.gaps.items():
+            gaps[f"/result{pointer}"] = gap
+    gaps["/state"] = recording.before.lacks_keys
+    gaps["/inputs"] = recording.inputs.lacks_keys
+    gaps["/calls"] = recording.calls_gap
+    gaps["/expected"] = recording.after.lacks_keys
+    return {pointer: _gap_text(gap) for pointer, gap in gaps.items() if gap}
+
+
+def _gap_text(gap: Gap) -> str:
+    """Return the entry under `unknown` for a gap. A gap read from a case keeps its wording."""
+    return gap.detail if gap.kind is GapKind.LISTED_IN_CASE else describe(gap)
+
+
 def read(path: str | os.PathLike[str]) -> Recording:
-    """Raises TraceError if the file is missing, is no case, or is damaged."""
-    name, source = os.fspath(path), Path(path).expanduser()
+    """Return the step that the case at `path` holds.
+
+    Raises:
+        TraceError: The file is missing, too large, not a case, of another version, or damaged.
+    """
+    name = os.fspath(path)
+    file = Path(path).expanduser()
     try:
-        if source.stat().st_size > MAX_BYTES:
+        if file.stat().st_size > MAX_BYTES:
             raise TraceError(f"{name} is over {MAX_BYTES >> 20} MiB, which is the limit of a case.")
-        data = json.loads(source.read_bytes())
+        data = json.loads(file.read_bytes())
         if type(data) is not dict or "burr_otel_case" not in data:
             raise TraceError(f"{name} is not a case. `burr-otel case` writes one.")
-        if data["burr_otel_case"] != VERSION:
-            version = data["burr_otel_case"]
+        version = data["burr_otel_case"]
+        if version != VERSION:
             raise TraceError(f"{name} is a case of version {version!r}. Upgrade burr-otel.")
-        return _recording(data)
+        return _from_json(data)
     except OSError as error:
         raise TraceError(f"Cannot read {name}: {error.strerror}.") from None
     except TraceError:
@@ -128,63 +174,84 @@ def read(path: str | os.PathLike[str]) -> Recording:
         raise TraceError(f"The case {name} is damaged: {error}.") from None
 
 
-def _checked(data: dict[str, Any], shape: dict[str, type], what: str) -> dict[str, Any]:
-    """Without its nulls. A misspelt name would otherwise make a test that checks less."""
-    found = {name: part for name, part in data.items() if part is not None}
-    for name, part in found.items():
-        if name not in shape:
-            raise ValueError(f"{what} has {name!r}, and takes only {', '.join(shape)}")
-        if not isinstance(part, shape[name]):
-            raise ValueError(f"its {name!r} is not of the type {shape[name].__name__}")
-    return found
-
-
-def _recording(data: dict[str, Any]) -> Recording:
-    data = _checked(data, _SHAPE | {"burr_otel_case": int, "note": str}, "it")
-    if missing := [name for name in _REQUIRED if name not in data]:
-        raise ValueError(f"it has no {missing[0]!r}")
-    expected = _checked(data["expected"], _EXPECTED_SHAPE, "'expected'")
-    types, calls = data.get("types", {}), data.get("calls", [])
-    if not all(type(text) is str for text in (*types.values(), *data.get("unknown", {}).values())):
+def _from_json(data: dict[str, Any]) -> Recording:
+    """Return the step in a case's JSON, or raise a `ValueError` that says what is wrong with it."""
+    data = _checked_fields(data, _CASE_FIELDS, "it")
+    for name in _REQUIRED_FIELDS:
+        if name not in data:
+            raise ValueError(f"it has no {name!r}")
+    expected = _checked_fields(data["expected"], _EXPECTED_FIELDS, "'expected'")
+    types, unknown = data.get("types", {}), data.get("unknown", {})
+    if not all(type(entry) is str for entry in (*types.values(), *unknown.values())):
         raise ValueError("an entry of 'types' or 'unknown' is not text")
-    unknown = {
-        pointer: Gap(GapKind.LISTED_IN_CASE, detail=text)
-        for pointer, text in data.get("unknown", {}).items()
-    }
-    for call in calls:
-        _check_call(call)
-    before = split(data["state"], types, unknown, "/state")
-    changed = dict(expected.get("set", {}))
-    for key, items in expected.get("appended", {}).items():
-        if type(items) is not list or type(data["state"].get(key)) is not list:
-            raise ValueError(f"{key!r} is appended to, and is not a list")
-        changed[key] = data["state"][key] + items
+    gaps = {pointer: Gap(GapKind.LISTED_IN_CASE, detail=text) for pointer, text in unknown.items()}
+    calls = data.get("calls", [])
+    if not all(map(_is_valid_call, calls)):
+        raise ValueError("a call needs its 'function', its 'arguments' and what it answered")
+
+    before = split(data["state"], types, gaps, "/state")
+    inputs = split(data.get("inputs", {}), types, gaps, "/inputs")
     after = {key: value for key, value in before.items() if key not in expected.get("removed", ())}
-    results = {"result": expected["result"]} if "result" in expected else {}
+    after |= split(_changed_values(data["state"], expected), types, gaps, "/expected")
     return Recording(
-        data.get("app_id", "case"),
-        data.get("partition_key", ""),
-        data.get("sequence_id", 0),
-        data["action"],
-        Known(before, unknown.get("/state")),
-        Known(split(data.get("inputs", {}), types, unknown, "/inputs"), unknown.get("/inputs")),
-        Known(after | split(changed, types, unknown, "/expected"), unknown.get("/expected")),
-        split(results, {}, {k: v for k, v in unknown.items() if k[:7] == "/result"}).get("result"),
-        expected.get("error"),
-        calls,
-        unknown.get("/calls"),
-        *map(data.get, _DETAILS),
+        app_id=data.get("app_id", "case"),
+        partition_key=data.get("partition_key", ""),
+        sequence_id=data.get("sequence_id", 0),
+        action=data["action"],
+        before=Known(before, gaps.get("/state")),
+        inputs=Known(inputs, gaps.get("/inputs")),
+        after=Known(after, gaps.get("/expected")),
+        result=_expected_result(expected, gaps),
+        error=expected.get("error"),
+        calls=calls,
+        calls_gap=gaps.get("/calls"),
+        previous_action=data.get("previous_action"),
+        first_attempt=data.get("first_attempt"),
+        caught=data.get("caught"),
     )
 
 
-def _check_call(call: Any) -> None:
+def _checked_fields(
+    data: dict[str, Any], field_types: dict[str, type], label: str
+) -> dict[str, Any]:
+    """Return the fields of `data` that are not null, after checking their names and types."""
+    fields = {name: content for name, content in data.items() if content is not None}
+    for name, content in fields.items():
+        if name not in field_types:  # A misspelt name would make a test that checks less.
+            raise ValueError(f"{label} has {name!r}, and takes only {', '.join(field_types)}")
+        if not isinstance(content, field_types[name]):
+            raise ValueError(f"its {name!r} is not of the type {field_types[name].__name__}")
+    return fields
+
+
+def _changed_values(state: dict[str, Any], expected: dict[str, Any]) -> dict[str, Any]:
+    """Return the whole new value of each key that the case expects to be set or appended to."""
+    changed = dict(expected.get("set", {}))
+    for key, items in expected.get("appended", {}).items():
+        if type(items) is not list or type(state.get(key)) is not list:
+            raise ValueError(f"{key!r} is appended to, and is not a list")
+        changed[key] = state[key] + items
+    return changed
+
+
+def _expected_result(expected: dict[str, Any], gaps: dict[str, Gap]) -> Value | None:
+    plain = {"result": expected["result"]} if "result" in expected else {}
+    result_gaps = {pointer: gap for pointer, gap in gaps.items() if pointer.startswith("/result")}
+    return split(plain, {}, result_gaps).get("result")
+
+
+def _is_valid_call(call: Any) -> bool:
     try:
-        is_whole = type(call["function"]) is str and isinstance(call["arguments"], dict | None)
-        is_whole &= call["arguments"] is not None or "/arguments" in ungrouped(call["types"])
-        is_whole &= type(call.get("yielded", [])) is list and type(call.get("ended", 0)) is int
-        is_whole &= type(call.get("raised", {})) is dict
-        ungrouped(call.get("types", {}))
+        types = ungrouped(call.get("types", {}))
+        function, arguments = call["function"], call["arguments"]
     except (TypeError, KeyError, AttributeError):
-        is_whole = False
-    if not is_whole:
-        raise ValueError("a call needs its 'function', its 'arguments' and what it answered")
+        return False
+    # The arguments may be null only if the types say why they are unknown.
+    has_arguments = isinstance(arguments, dict) or (arguments is None and "/arguments" in types)
+    return (
+        type(function) is str
+        and has_arguments
+        and type(call.get("yielded", [])) is list
+        and type(call.get("ended", 0)) is int
+        and type(call.get("raised", {})) is dict
+    )
