@@ -1,4 +1,4 @@
-"""What a replay finds of one step."""
+"""Defines what a replay reports about one step: its verdict, and how the current code differs."""
 
 from __future__ import annotations
 
@@ -9,29 +9,29 @@ from burr_otel.history.gaps import Gap
 
 
 class Difference(NamedTuple):
-    """One way in which today's code parts from the recording. Secrets are redacted in it."""
+    """One way in which the current code differs from the recording. Its secrets are redacted."""
 
     kind: Literal["route", "state", "result", "type", "error", "call"]
     subject: str
-    """A pointer into the state, the result or the arguments; else the difference in words."""
+    """A JSON pointer into the state, the result or the arguments, or the difference in words."""
     change: dict[str, Any] | None = None
-    """With a pointer: an operation whose `old` is the recorded value and `value` today's."""
+    """The operation at the pointer. Its `old` is the recorded value, and `value` the new one."""
     function: str | None = None
-    """The external function, for a `call`."""
+    """The name of the external function, if the kind is `call`."""
     pattern: str | None = None
     """The part of a subject in words that does not vary with values or indexes, for grouping."""
 
 
 @dataclass(repr=False)
 class Verdict:
-    """`changed` if it has differences, else `skipped` if something could not be checked."""
+    """The findings about one recorded step."""
 
     app_id: str
     partition_key: str
     sequence_id: int
     action: str
     was_run: bool = False
-    """False if only its routing was checked."""
+    """False if only the step's routing was checked."""
     differences: list[Difference] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
     """What could not be checked, each with its remedy."""
@@ -43,6 +43,7 @@ class Verdict:
 
     @property
     def verdict(self) -> Literal["same", "changed", "skipped"]:
+        """`changed` if there is a difference, else `skipped` if something could not be checked."""
         if self.differences:
             return "changed"
         return "skipped" if self.gap_records else "same"
