@@ -1,15 +1,15 @@
-"""Makes a live value again from what a span shows of it and the types that the span names.
+"""Rebuilds a live Python value from the JSON that a span shows and the types that the span names.
 
-Each type's codec rebuilds it. No constructor of the user's runs, a class may have gained a field,
-and a name in a trace can choose only among the data classes that are already loaded.
+The codec of each type does the rebuilding. No constructor of the user's runs, and a class may have
+gained a field since the span was recorded. A name in a trace never causes an import: it can choose
+only among the data classes that are already loaded.
 """
 
 from __future__ import annotations
 
-import sys
 import typing
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from burr_core import serde
 from burr_core.errors import SerdeError
@@ -19,11 +19,31 @@ from burr_core.serde.type_names import FIELD, STORED, TypeName
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.unknown_values import Inexact, UnknownValue
 from burr_otel.notation.text import pointer_step
-from burr_otel.notation.trees import walk
 from burr_otel.notation.types import Types
 
-Classes = Mapping[str, type]
-"""The classes that the agent's annotations mention, by their short names."""
+Deserializer = Callable[[Any], Any]
+
+
+class DeserializerRegistry(Protocol):
+    """The deserializers that users have registered with one runtime, such as Apache Burr."""
+
+    def find_deserializer(self, data: dict[str, Any]) -> Deserializer | None:
+        """Return the deserializer for the type tag in `data`, if there is one."""
+
+    def find_field_deserializer(self, key: str) -> Deserializer | None:
+        """Return the deserializer for a key of the state, if there is one."""
+
+
+class Classes(NamedTuple):
+    """The means by which the user's own classes are found when a value is rebuilt."""
+
+    annotated: Mapping[str, type] = {}
+    """The classes that the agent's annotations mention, by their short names.
+
+    They are used if a class has moved, or cannot be found by its full name.
+    """
+    registries: Sequence[DeserializerRegistry] = ()
+    """Where to look for a deserializer, in order. If none has one, `burr_core` loads the value."""
 
 
 def classes_in(annotations: Iterable[Any]) -> dict[str, type]:
@@ -43,11 +63,11 @@ def classes_in(annotations: Iterable[Any]) -> dict[str, type]:
         if fields:
             pending += [field.annotation for field in fields.values()]
         else:
-            pending += hints_of(cls).values()
+            pending += annotations_of(cls).values()
     return classes
 
 
-def hints_of(function_or_class: Any) -> dict[str, Any]:
+def annotations_of(function_or_class: Any) -> dict[str, Any]:
     """Return the annotations of a function or a class, resolved if that is possible."""
     try:
         return typing.get_type_hints(function_or_class)
@@ -56,25 +76,31 @@ def hints_of(function_or_class: Any) -> dict[str, Any]:
 
 
 def rebuilt(
-    plain: Any, types: Types, classes: Classes, gaps: Mapping[str, Gap] = {}, key: str = ""
+    plain: Any,
+    types: Types,
+    classes: Classes | dict[str, type],
+    gaps: Mapping[str, Gap] = {},
+    key: str = "",
 ) -> Any:
     """Return the live value that a span shows as `plain`. The two may share parts.
 
     Args:
         plain: The value as JSON data.
-        types: The types within it.
-        classes: The classes to fall back on if one was moved, or cannot be found by its name.
-        gaps: The pointers within it that are not known. Each gets an `UnknownValue`.
-        key: Its key in the state, which may have a deserializer of its own.
+        types: The name of the type at each JSON pointer in `plain` that is not plain JSON.
+        classes: How to find the user's classes. A dict is short for `Classes(annotated=...)`.
+        gaps: The pointers in `plain` at which the value is unknown. Each gets an `UnknownValue`.
+        key: The value's key in the state, which may have a deserializer of its own.
 
     Raises:
-        Inexact: A class is not loaded, or no longer takes the value.
+        Inexact: A class is not loaded, or no longer accepts the value.
     """
     if not types and not gaps:
         return plain
+    if isinstance(classes, dict):
+        classes = Classes(classes)
     try:
         if types.get("") == FIELD and "" not in gaps:
-            return _load_field(key, plain)
+            return _load_field(key, plain, classes.registries)
         return _Rebuilder(types, classes, gaps).rebuild(plain, "")
     except ClassNotLoadedError as error:
         raise Inexact(Gap(GapKind.CLASS_NOT_LOADED, name=error.class_name)) from None
@@ -88,21 +114,26 @@ class _Rebuilder:
     """Rebuilds one value from the inside out."""
 
     def __init__(self, types: Types, classes: Classes, gaps: Mapping[str, Gap]) -> None:
-        self._types, self._classes, self._gaps = types, classes, gaps
+        self._types = types
+        self._classes = classes
+        self._gaps = gaps
 
     def rebuild(self, plain: Any, pointer: str) -> Any:
+        """Return the live value for `plain`, which is the part of the whole at `pointer`."""
         if pointer in self._gaps:
             return UnknownValue(self._gaps[pointer])
         name = TypeName.parse(self._types[pointer]) if pointer in self._types else None
         if name is not None and name.kind == STORED:
-            for place, gap in self._gaps.items():
-                if place.startswith(f"{pointer}/"):  # The deserializer needs all of it.
+            for gap_pointer, gap in self._gaps.items():
+                if gap_pointer.startswith(f"{pointer}/"):  # A deserializer needs the whole value.
                     return UnknownValue(gap)
-            return _load(plain)
+            return _load_tagged(plain, self._classes.registries)
         if type(plain) is list:
             plain = [self.rebuild(item, f"{pointer}/{index}") for index, item in enumerate(plain)]
         elif type(plain) is dict:
-            plain = {k: self.rebuild(item, pointer + pointer_step(k)) for k, item in plain.items()}
+            plain = {
+                key: self.rebuild(item, pointer + pointer_step(key)) for key, item in plain.items()
+            }
         if name is None:
             return plain
         return codec_for_kind(name.kind).rebuild(plain, name, self._find_class)
@@ -111,37 +142,25 @@ class _Rebuilder:
         try:
             return loaded_class(name.cls, is_expected)
         except SerdeError:
-            annotated = self._classes.get(name.short)
+            annotated = self._classes.annotated.get(name.short)
             if annotated is None or not is_expected(annotated):
                 raise
             return annotated
 
 
-def _load(data: Any) -> Any:
-    """Load what a user's serializer gave, by the deserializer that they registered with a host."""
-    apache_serde = sys.modules.get("burr.core.serde")
-    is_ours = data.get(serde.KEY) in serde.deserializer.func_map
-    if not is_ours and apache_serde is not None and _has_only_users_tags(data, apache_serde):
-        return apache_serde.deserialize(data)
+def _load_tagged(data: Any, registries: Sequence[DeserializerRegistry]) -> Any:
+    """Load the output of a user's serializer, which is a dict with a type tag."""
+    for registry in registries:
+        deserializer = registry.find_deserializer(data)
+        if deserializer is not None:
+            return deserializer(data)
     return serde.deserialize(data)
 
 
-def _load_field(key: str, data: Any) -> Any:
-    """Load what a key's own serializer gave, or else the key's value as a checkpoint holds it."""
-    apache_fields = getattr(sys.modules.get("burr.core.state"), "FIELD_SERIALIZATION", {})
-    if key not in apache_fields or serde.has_field_serde(key):
-        return serde.deserialize_field(key, data)
-    if not _has_only_users_tags(data, sys.modules["burr.core.serde"]):
-        raise SerdeError(f"{key!r} holds a value that only Apache Burr itself may load")
-    return apache_fields[key][1](data)
-
-
-def _has_only_users_tags(data: Any, apache_serde: Any) -> bool:
-    """Return False for a tag of Apache Burr's own, which could unpickle or import anything."""
-    deserializers = apache_serde.deserializer.func_map
-    for _, item in walk(data):
-        if type(item) is dict and serde.KEY in item:
-            deserializer = deserializers.get(item[serde.KEY])
-            if deserializer is None or deserializer.__module__.startswith("burr."):
-                return False
-    return True
+def _load_field(key: str, data: Any, registries: Sequence[DeserializerRegistry]) -> Any:
+    """Load the output of a key's own serializer, or else its value as a checkpoint holds it."""
+    for registry in registries:
+        deserializer = registry.find_field_deserializer(key)
+        if deserializer is not None:
+            return deserializer(data)
+    return serde.deserialize_field(key, data)

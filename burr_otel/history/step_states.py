@@ -1,4 +1,8 @@
-"""The state before and after each recorded step: from checkpoints if there are any, else spans."""
+"""Gives the state before and after each recorded step, from the spans and from checkpoints.
+
+Spans may hold a value redacted or truncated, while a checkpoint (a row of the app's store) holds it
+exactly. So a checkpoint is preferred if there is a store. A checkpoint has the state after a step.
+"""
 
 from __future__ import annotations
 
@@ -18,42 +22,62 @@ from burr_otel.shown_values import stored_secrets
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
 
-_ROWS_KEPT = 4
+_CACHED_ROWS = 5
+
+ValueChooser = Callable[[dict[str, Value], Known, Iterable[str]], dict[str, Value]]
+"""Returns the state to use, given the checkpoint's, the spans' and `States.secrets`."""
 
 
 class Around(NamedTuple):
+    """A recorded step with the states around it."""
+
     step: Step
     before: Known
-    """With the edits that were made just before it."""
+    """The state that the action got. It includes the caller's edits since the previous step."""
     after: Known
     has_more_than_spans: bool = False
     """Whether a checkpoint supplied something that the spans do not show."""
 
 
-Choose = Callable[[dict[str, Value], Known, Iterable[str]], dict[str, Value]]
-"""Gets a state from the checkpoints, the same from the spans and `secrets`, and picks one."""
+class _RowAddress(NamedTuple):
+    partition_key: str
+    app_id: str
+    sequence_id: int
+    span_id: str
+    """The span of the step that saved the row. If this is empty, a row of any span will do."""
+
+    @classmethod
+    def of(cls, step: Step) -> _RowAddress:
+        return cls(step.app.partition_key, step.app.app_id, step.sequence_id, step.span_id)
 
 
 class States:
-    """Gives the states around recorded steps. By default a checkpoint wins over the spans.
+    """Gives the states around recorded steps.
 
-    Each read of the store runs within `reading_context()`, so a replay can lift its guard for it.
+    Args:
+        store: The persister that has the checkpoints. Without one, only the spans are used.
+        types_kept_on_resume: See `TypedStateBuilder`.
+        choose: Chooses between a checkpoint and the spans. By default the checkpoint wins.
+        reading_context: Each read of the store runs within it, so a replay can lift its guard.
     """
 
     def __init__(
         self,
         store: Store | None = None,
-        is_apache: bool = False,
-        choose: Choose = lambda stored, from_spans, secrets: stored,
+        types_kept_on_resume: tuple[str, ...] | None = None,
+        choose: ValueChooser = lambda stored, from_spans, secrets: stored,
         reading_context: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
-        self.store, self._is_apache, self._choose = store, is_apache, choose
-        self._reading_context = reading_context
-        self._rows: dict[Any, dict[str, Value] | None] = {}
-        self._latest: dict[str, Value] = {}
-        self.rows_sought = self.rows_found = 0
+        self.store = store
+        self.rows_sought = 0
+        self.rows_found = 0
         self.secrets: dict[str, None] = {}
-        """The secrets of which the rows that were read have only copies, the latest last."""
+        """An ordered set of the secrets that the rows hold only as copies, the latest last."""
+        self._types_kept_on_resume = types_kept_on_resume
+        self._choose = choose
+        self._reading_context = reading_context
+        self._recent_rows: dict[_RowAddress, dict[str, Value] | None] = {}
+        self._latest_values: dict[str, Value] = {}
 
     def of(
         self,
@@ -61,79 +85,129 @@ class States:
         wanted: Callable[[Step], bool] = lambda step: True,
         will_run: Callable[[Step], bool] = lambda step: True,
     ) -> Iterator[Around]:
-        """For those of the app's own steps that are wanted.
+        """Yield the states around each wanted step of `app`, though not always in step order.
 
-        A row is slow to read. For a step that will not run, it is read only to close a gap.
+        Args:
+            app: The app. If it is a fork, the steps of its original are not yielded.
+            wanted: Returns whether to yield a step.
+            will_run: Returns whether a step will be run again. Rows are slow to read, so for any
+                other step they are read only if the spans have a gap.
         """
         pending = dict.fromkeys(filter(wanted, app.steps))
+        # An app's history branches if it was resumed from an earlier step. Each pass of this loop
+        # follows one branch from the start.
         while pending:
-            builder = TypedStateBuilder(self._is_apache)
-            for step in next(reversed(pending)).line():
-                if step not in pending:
+            builder = TypedStateBuilder(self._types_kept_on_resume)
+            last_pending = next(reversed(pending))
+            for step in last_pending.line():
+                if step in pending:
+                    del pending[step]
+                    yield self._advance(builder, step, will_run)
+                else:
                     builder.advance(step)
-                    continue
-                del pending[step]
-                (edits, before), (_, after) = (
-                    (ops, builder.typed()) for ops in builder.stages(step)
-                )
-                if self.store is None:
-                    yield Around(step, before, after)
-                    continue
-                lacks_values = before.has_gaps or after.has_gaps
-                if lacks_values or will_run(step):
-                    before, after = self._with_rows(step, edits, before, after)
-                yield Around(step, before, after, lacks_values and self.rows_found > 0)
 
-    def _with_rows(
-        self, step: Step, edits: Any, before: Known, after: Known
-    ) -> tuple[Known, Known]:
-        """No row has the state with the edits and without the step. So it is pieced together."""
-        earlier = {} if step[names.FIRST_STEP] else self._row_before(step)
-        later = self._row(step.app.partition_key, step.app.app_id, step.sequence_id, step.span_id)
-        if earlier is not None and not step.lacks_changes:
-            values = dict(earlier)
-            edited = {top_level_key(operation) for operation in edits}
-            for key in {*earlier, *before.values} if None in edited else edited:
-                values.pop(key or "", None)
-                if (own := before.values.get(key or "")) is not None:
-                    is_as_later = later is not None and key in later and key not in step.changed
-                    values[own.key] = later[own.key] if later and is_as_later else own
-            before = Known(self._choose(values, before, self.secrets))
-        return before, after if later is None else Known(self._choose(later, after, self.secrets))
+    def _advance(
+        self, builder: TypedStateBuilder, step: Step, will_run: Callable[[Step], bool]
+    ) -> Around:
+        """Apply `step` to `builder`, and return the states around the step."""
+        stages = builder.stages(step)
+        edits = next(stages)
+        before = builder.typed_state()
+        next(stages)
+        after = builder.typed_state()
+        if self.store is None:
+            return Around(step, before, after)
+        spans_have_gaps = before.has_gaps or after.has_gaps
+        if spans_have_gaps or will_run(step):
+            earlier_row = {} if step[names.FIRST_STEP] else self._row_before(step)
+            own_row = self._row(_RowAddress.of(step))
+            if earlier_row is not None and not step.lacks_changes:
+                stored = _with_edits(earlier_row, edits, before, own_row, step)
+                before = Known(self._choose(stored, before, self.secrets))
+            if own_row is not None:
+                after = Known(self._choose(own_row, after, self.secrets))
+        return Around(step, before, after, spans_have_gaps and self.rows_found > 0)
 
     def _row_before(self, step: Step) -> dict[str, Value] | None:
-        app, previous = step.app, None if step.gap_before else step.previous
-        if previous is not None:
-            place = previous.app.partition_key, previous.app.app_id, previous.sequence_id
-            return self._row(*place, previous.span_id)
-        if step[names.ORIGIN_KIND] == "fork" and (source := app.forked_from) is not None:
-            place = source.partition_key, source.app_id, source.sequence_id or 0
+        """Return the state in the checkpoint from which `step` started, if it can be found."""
+        if step.previous is not None and not step.gap_before:
+            return self._row(_RowAddress.of(step.previous))
+        app = step.app
+        if app.restarts:  # The app id was used again, so the sequence id may be another run's.
+            return None
+        span_id = step[names.ORIGIN_SPAN_ID] or ""
+        source = app.forked_from
+        if step[names.ORIGIN_KIND] == "fork" and source is not None:
+            sequence_id = source.sequence_id or 0
+            return self._row(_RowAddress(source.partition_key, source.app_id, sequence_id, span_id))
+        return self._row(_RowAddress(app.partition_key, app.app_id, step.sequence_id - 1, span_id))
+
+    def _row(self, address: _RowAddress) -> dict[str, Value] | None:
+        if address not in self._recent_rows:
+            self._recent_rows[address] = self._read_row(address)
+            if len(self._recent_rows) > _CACHED_ROWS:
+                del self._recent_rows[next(iter(self._recent_rows))]
+        return self._recent_rows[address]
+
+    def _read_row(self, address: _RowAddress) -> dict[str, Value] | None:
+        """Return the state in a row, or None if the row is missing or another span saved it."""
+        if self.store is None:
+            return None
+        self.rows_sought += 1
+        partition_key, app_id, sequence_id, span_id = address
+        with self._reading_context():
+            row = self.store.peek(partition_key, app_id, sequence_id, tagged=True)
+        if row is None:
+            return None
+        annotations = row["state"].get(CHECKPOINT_METADATA_KEY, {}).get("annotations", {})
+        if span_id not in annotations.get("traceparent", span_id):
+            return None  # This happens if the app id was used again.
+        self.rows_found += 1
+        for secret in stored_secrets(annotations):
+            self.secrets.pop(secret, None)
+            self.secrets[secret] = None
+        return {
+            key: self._shared_value(key, data)
+            for key, data in row["state"].items()
+            if not is_reserved(key)
+        }
+
+    def _shared_value(self, key: str, data: Any) -> Value:
+        """Return one `Value` for as long as a key's data is unchanged, so it is rebuilt once."""
+        latest = self._latest_values.get(key)
+        # The reprs are compared too, because 1 equals 1.0.
+        if latest is None or latest.plain != data or repr(latest.plain) != repr(data):
+            latest = self._latest_values[key] = Value.stored(key, data)
+        return latest
+
+
+def _with_edits(
+    earlier_row: dict[str, Value],
+    edits: Any,
+    from_spans: Known,
+    own_row: dict[str, Value] | None,
+    step: Step,
+) -> dict[str, Value]:
+    """Return the state that the step's action got, as far as checkpoints have it.
+
+    The caller may edit the state between two steps, and no row has the state with those edits but
+    without the step. An edited key comes from the step's own row if the step left the key alone,
+    and otherwise from the spans.
+    """
+    edited_keys: set[str] = set()
+    for operation in edits:
+        edited_key = top_level_key(operation)
+        if edited_key is None:  # The edit replaced the whole state.
+            edited_keys.update(earlier_row, from_spans.values)
         else:
-            place = app.partition_key, app.app_id, step.sequence_id - 1
-        return None if app.restarts else self._row(*place, step[names.ORIGIN_SPAN_ID] or "")
-
-    def _row(self, *place: Any) -> dict[str, Value] | None:
-        """None if there is none, or if it is of another span, as when an app id was used again."""
-        if place not in self._rows and self.store is not None:
-            self.rows_sought += 1
-            with self._reading_context():
-                row = self.store.peek(*place[:3], tagged=True)
-            notes = (
-                row["state"].get(CHECKPOINT_METADATA_KEY, {}).get("annotations", {}) if row else {}
-            )
-            values = None
-            if row is not None and place[3] in notes.get("traceparent", place[3]):
-                self.rows_found += 1
-                for secret in stored_secrets(notes):
-                    self.secrets[secret] = self.secrets.pop(secret, None)
-                data = row["state"].items()
-                values = {key: self._value(key, one) for key, one in data if not is_reserved(key)}
-            self._rows = dict([*self._rows.items()][-_ROWS_KEPT:]) | {place: values}
-        return self._rows.get(place)
-
-    def _value(self, key: str, data: Any) -> Value:
-        """The same object while a key stays the same, so that it is rebuilt once."""
-        last = self._latest.get(key)
-        if last is None or last.plain != data or repr(last.plain) != repr(data):  # 1 equals 1.0
-            last = self._latest[key] = Value.stored(key, data)
-        return last
+            edited_keys.add(edited_key)
+    values = dict(earlier_row)
+    for key in edited_keys:
+        values.pop(key, None)
+        if key not in from_spans.values:
+            continue
+        if own_row is not None and key in own_row and key not in step.changed:
+            values[key] = own_row[key]
+        else:
+            values[key] = from_spans.values[key]
+    return values

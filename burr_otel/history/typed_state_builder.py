@@ -1,4 +1,11 @@
-"""Rebuilds states from spans together with the types of their values."""
+"""Rebuilds states from spans together with the types of their values.
+
+A span shows a step's changes as two JSON patches: the caller's edits before the step, and the
+action's diff. JSON cannot say that a list was a tuple or a text was a date, so the `burr.types`
+attribute names those types for each operation of the patches. The builders here follow the types
+as the patches are applied. A type name that starts with `UNKNOWN` marks a value that cannot be
+rebuilt, and its next word says why.
+"""
 
 from __future__ import annotations
 
@@ -15,43 +22,67 @@ from burr_otel.history.patches import Operation, Path, Recorded, is_excluded, to
 from burr_otel.history.recorded_values import ABSENT, Known, Value, is_cut, texts_in
 from burr_otel.history.state_builder import KnownState, RecordedStep, StateBuilder
 from burr_otel.notation.text import pointer_keys, pointer_step
+from burr_otel.notation.trees import path_as_pointer
 from burr_otel.notation.types import Types, ungrouped
-
-_KEPT_BY_APACHE_BURR = "model", UNKNOWN
 
 
 @dataclass
-class _Node:
-    """The types at and below one place. An index is kept as text, as a pointer has it."""
+class _TypeTree:
+    """The types at and below one place in a state."""
 
-    name: str | None = None
-    below: dict[str, _Node] = field(default_factory=dict)
+    type_name: str | None = None
+    children: dict[str, _TypeTree] = field(default_factory=dict)
+    """The subtrees by key. A list index is kept as text, as a JSON pointer has it."""
 
-    def at(self, keys: list[str]) -> _Node:
-        node = self
+    def find(self, keys: list[str]) -> _TypeTree | None:
+        """Return the subtree that `keys` lead to, or None if there is none."""
+        tree = self
         for key in keys:
-            node = node.below.setdefault(key, _Node())
-        return node
+            if key not in tree.children:
+                return None
+            tree = tree.children[key]
+        return tree
 
-    def listed(self, pointer: str = "") -> Iterator[tuple[str, str]]:
-        if self.name is not None:
-            yield pointer, self.name
-        for key, node in self.below.items():
-            yield from node.listed(pointer + pointer_step(key))
+    def set_type(self, keys: list[str], type_name: str) -> None:
+        tree = self
+        for key in keys:
+            tree = tree.children.setdefault(key, _TypeTree())
+        tree.type_name = type_name
+
+    def shift_indexes(self, start: int, offset: int) -> None:
+        """Move the types of a list's items from index `start` on by `offset` places."""
+        shifted = {}
+        for key, child in self.children.items():
+            index = int(key)
+            if index >= start:
+                index += offset
+            shifted[str(index)] = child
+        self.children = shifted
+
+    def entries(self, pointer: str = "") -> Iterator[tuple[str, str]]:
+        """Yield the JSON pointer and the name of each type in this tree."""
+        if self.type_name is not None:
+            yield pointer, self.type_name
+        for key, child in self.children.items():
+            yield from child.entries(pointer + pointer_step(key))
 
 
 def recorded_types(step: RecordedStep) -> dict[str, Any] | str:
-    """Return the step's `burr.types`.
+    """Return the step's `burr.types`, or else the word for why they are unknown.
 
-    If they are not known, return the word that says why in a type name: `old` or `lost`.
+    The word is the one that follows `UNKNOWN` in a type name: `old` if the span is from before
+    types were recorded, or `lost` if the attribute was dropped or truncated.
     """
     if step[names.SCOPE_VERSION_ATTRIBUTE] is None:
         return "old"
-    found, loss = step.document(names.TYPES)
-    if found is None and step[names.TYPES] is None and not step[names.OMITTED_ATTRIBUTES]:
+    types, loss = step.document(names.TYPES)
+    if types is None and step[names.TYPES] is None and not step[names.OMITTED_ATTRIBUTES]:
         return {}
-    is_whole = not step[names.TRUNCATED] or not any(is_cut(text) for _, text in texts_in(found))
-    return found if type(found) is dict and is_whole and loss is None else "lost"
+    if type(types) is not dict or loss is not None:
+        return "lost"
+    if step[names.TRUNCATED] and any(is_cut(text) for _, text in texts_in(types)):
+        return "lost"
+    return types
 
 
 class TypeTrackingBuilder(StateBuilder):
@@ -59,115 +90,140 @@ class TypeTrackingBuilder(StateBuilder):
 
     def __init__(self) -> None:
         super().__init__()
-        self._types = _Node()
+        self._types = _TypeTree()
 
     def known(self) -> KnownState:
         """Return the state with its gaps and its types. The state is not copied."""
-        return super().known()._replace(types=dict(self._types.listed()))
+        return super().known()._replace(types=dict(self._types.entries()))
 
     def _patches(self, step: RecordedStep) -> tuple[Recorded, Recorded]:
-        patches, recorded = step.recorded(), recorded_types(step)
-        for part, patch in zip(("edits", "diff"), patches, strict=True):
-            try:
-                listed = () if isinstance(recorded, str) else recorded.get(part, ())
-                tables = {(path, n): ungrouped(table) for path, n, table in listed}
-            except (TypeError, ValueError, AttributeError):
-                recorded, tables = "lost", {}
-            seen = Counter[str]()
+        """Return the step's two patches, with the types of each operation under its `types` key."""
+        patches = step.recorded()
+        types = recorded_types(step)
+        for patch_name, patch in zip(("edits", "diff"), patches, strict=True):
+            # A patch may have several operations at one path, so they are numbered from zero.
+            tables: dict[tuple[str, int], Types] = {}
+            if not isinstance(types, str):
+                try:
+                    for path, number, table in types.get(patch_name, ()):
+                        tables[path, number] = ungrouped(table)
+                except (TypeError, ValueError, AttributeError):
+                    types = "lost"
+            operations_seen = Counter[str]()
             for operation in patch.operations or ():
-                path = operation["path"]
-                operation["types"] = tables.get((path, seen[path]), {})
-                seen[path] += 1
-                if isinstance(recorded, str):
-                    operation["types"] = _all_unknown(operation, recorded)
+                if isinstance(types, str):
+                    operation["types"] = _unknown_types(operation, reason=types)
+                else:
+                    path = operation["path"]
+                    operation["types"] = tables.get((path, operations_seen[path]), {})
+                    operations_seen[path] += 1
         return patches
 
     def _note_change(self, path: Path, operation: Operation, is_in_list: bool) -> None:
         super()._note_change(path, operation, is_in_list)
         keys = list(map(str, path))
-        if not keys:
-            self._types = _Node()
-        elif (holder := self._find(keys[:-1])) is not None:
-            shift = {"add": 1, "remove": -1}.get(operation["op"], 0) if is_in_list else 0
-            if shift != 1:
-                holder.below.pop(keys[-1], None)
-            if shift and not operation["path"].endswith("/-"):
-                holder.below = {
-                    str(int(index) + shift * (int(index) >= int(keys[-1]))): node
-                    for index, node in holder.below.items()
-                }
-        for pointer, name in operation["types"].items():
-            self._types.at(keys + pointer_keys(pointer)).name = name
+        if keys:
+            self._clear_old_types(keys, operation, is_in_list)
+        else:
+            self._types = _TypeTree()
+        for pointer, type_name in operation["types"].items():
+            self._types.set_type(keys + pointer_keys(pointer), type_name)
 
-    def _find(self, keys: list[str]) -> _Node | None:
-        node: _Node | None = self._types
-        for key in keys:
-            node = node and node.below.get(key)
-        return node
+    def _clear_old_types(self, keys: list[str], operation: Operation, is_in_list: bool) -> None:
+        """Drop the types of a replaced or removed value, and move those of later list items."""
+        parent = self._types.find(keys[:-1])
+        if parent is None:
+            return
+        is_insertion = is_in_list and operation["op"] == "add"
+        is_deletion = is_in_list and operation["op"] == "remove"
+        if not is_insertion:
+            parent.children.pop(keys[-1], None)
+        is_at_end = operation["path"].endswith("/-")
+        if (is_insertion or is_deletion) and not is_at_end:
+            parent.shift_indexes(start=int(keys[-1]), offset=1 if is_insertion else -1)
 
 
 class TypedStateBuilder(TypeTrackingBuilder):
-    """With `is_apache`, a value that its stores do not keep is unknown after a resume."""
+    """A builder that gives each key of the state as a `Value`, from which it can be made live.
 
-    def __init__(self, is_apache: bool = False) -> None:
+    Args:
+        types_kept_on_resume: The kinds of type that survive in the app's checkpoints, or None if
+            all of them do. When an app is resumed or forked, a value of any other type is unknown,
+            because the action did not get the value that the spans show.
+    """
+
+    def __init__(self, types_kept_on_resume: tuple[str, ...] | None = None) -> None:
         super().__init__()
-        self._is_apache = is_apache
+        self._types_kept_on_resume = types_kept_on_resume
         self._values: dict[str, Value] = {}
-        self._seen_state = self.state
+        """A cache, so that the steps which leave a key alone share its `Value`."""
+        self._cached_state = self.state
 
-    def typed(self) -> Known:
-        """The state as it stands. It is not changed by later steps."""
-        if self._seen_state is not self.state:  # it was forgotten, or replaced whole
-            self._values, self._seen_state = {}, self.state
-        keys = {*self.state, *self.inexact_keys}
-        for key in keys - self._values.keys():
-            self._values[key] = self._value(key)
-        values = {key: self._values[key] for key in (*self.state, *keys - self.state.keys())}
+    def typed_state(self) -> Known:
+        """Return the current state. Later steps do not change the result."""
+        if self._cached_state is not self.state:  # The state was forgotten, or replaced whole.
+            self._values = {}
+            self._cached_state = self.state
+        values = {}
+        for key in (*self.state, *(self.inexact_keys - self.state.keys())):
+            if key not in self._values:
+                self._values[key] = self._make_value(key)
+            values[key] = self._values[key]
         return Known(values, self.lacks_keys)
 
-    def _value(self, key: str) -> Value:
-        gaps = {
-            "".join(pointer_step(str(part)) for part in place[1:]): gap
-            for place, gap in self._gaps.get(key, {}).items()
-        }
+    def _make_value(self, key: str) -> Value:
+        gaps = {path_as_pointer(path[1:]): gap for path, gap in self._gaps.get(key, {}).items()}
         if key not in self.state:
             return Value(key, ABSENT, {}, gaps)
-        types = dict(self._types.below[key].listed()) if key in self._types.below else {}
-        value = Value(key, own_copy({"": self.state[key]})[""], types, gaps)
-        return value.with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
+        tree = self._types.children.get(key)
+        types = {} if tree is None else dict(tree.entries())
+        plain = own_copy({"": self.state[key]})[""]
+        return Value(key, plain, types, gaps).with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
 
     def _patches(self, step: RecordedStep) -> tuple[Recorded, Recorded]:
-        if self._is_apache and step[names.ORIGIN_KIND]:
-            self._forget_stored_types()
+        if self._types_kept_on_resume is not None and step[names.ORIGIN_KIND]:
+            self._forget_types_except(self._types_kept_on_resume)
         return super()._patches(step)
 
     def _note_change(self, path: Path, operation: Operation, is_in_list: bool) -> None:
-        operation["types"] = operation["types"] | _excluded_in(operation.get("value"))
+        operation["types"] = operation["types"] | _types_of_excluded(operation.get("value"))
         self._values.pop(top_level_key(operation) or "", None)
         super()._note_change(path, operation, is_in_list)
-
-    def _forget_stored_types(self) -> None:
-        for key, node in self._types.below.items():
-            outermost = (node.name,) if node.name else (one.name for one in node.below.values())
-            if not all(str(name).startswith(_KEPT_BY_APACHE_BURR) for name in outermost):
-                node.name = f"{UNKNOWN} resumed"
-                self._values.pop(key, None)
 
     def _leave_out(self, key: str, gap: Gap) -> None:
         super()._leave_out(key, gap)
         self._values.pop(key, None)
 
+    def _forget_types_except(self, kept_kinds: tuple[str, ...]) -> None:
+        """Mark each key as unknown unless its value, or else each of its items, is of these kinds.
 
-def _all_unknown(operation: Operation, cause: str) -> Types:
-    """Only null, true and false can be of no other type."""
+        A value that is unknown already keeps its reason.
+        """
+        for key, tree in self._types.children.items():
+            outermost = [tree] if tree.type_name else tree.children.values()
+            type_names = (subtree.type_name or "" for subtree in outermost)
+            if not all(name.startswith((*kept_kinds, UNKNOWN)) for name in type_names):
+                tree.type_name = f"{UNKNOWN} resumed"
+                self._values.pop(key, None)
+
+
+def _unknown_types(operation: Operation, reason: str) -> Types:
+    """Return the types for an operation whose real types were not recorded or were lost."""
     value = operation.get("value")
-    if not operation["path"] and type(value) is dict:
-        return {pointer_step(key): f"{UNKNOWN} {cause}" for key in value}
-    return {} if value is None or type(value) is bool else {"": f"{UNKNOWN} {cause}"}
+    unknown = f"{UNKNOWN} {reason}"
+    if not operation["path"] and type(value) is dict:  # The value is the whole state.
+        return {pointer_step(key): unknown for key in value}
+    if value is None or type(value) is bool:  # Only null, true and false never show another type.
+        return {}
+    return {"": unknown}
 
 
-def _excluded_in(value: Any) -> Types:
+def _types_of_excluded(value: Any) -> Types:
+    """Return an unknown type for each place in `value` that the hook's `exclude` left out."""
     if type(value) not in (str, list, dict):
         return {}
-    texts = texts_in(value)
-    return {p: f"{UNKNOWN} excluded" for p, text in texts if text[:1] == "<" and is_excluded(text)}
+    return {
+        pointer: f"{UNKNOWN} excluded"
+        for pointer, text in texts_in(value)
+        if text[:1] == "<" and is_excluded(text)  # The first test is only for speed.
+    }

@@ -1,4 +1,9 @@
-"""Chooses, for a case, between a value from the spans and the same value from a checkpoint."""
+"""Chooses the values of a case's state, when both the spans and a checkpoint have them.
+
+A case is one recorded step, saved as a JSON file to serve as a test. A checkpoint supplies what the
+spans lost, such as a truncated text. But a checkpoint hides nothing, and a case may be committed or
+shared, so it gets only as much as the app's hook would have exported.
+"""
 
 from __future__ import annotations
 
@@ -17,70 +22,91 @@ from burr_otel.notation.text import dumps
 from burr_otel.replay.privacy import Privacy
 from burr_otel.shown_values import exported, hiding_copies, redacted, shown
 
-_PRIVATE = REDACTIONS | {Cause.PRIVATE_FIELD}
+_DELIBERATE_CAUSES = REDACTIONS | {Cause.PRIVATE_FIELD}
 """The causes for which a value is hidden on purpose, so that a case must not show it either."""
 
 
-class CaseValues:
-    """A checkpoint supplies what the spans lost, as far as the app's hook would export it."""
+class CaseValueChooser:
+    """Chooses the values for one case, by the rules in `privacy`."""
 
     def __init__(self, privacy: Privacy, classes: Classes) -> None:
-        self._privacy, self._classes = privacy, classes
-        self._exportable: dict[Value, Value] = {}
+        self._privacy = privacy
+        self._classes = classes
+        self._exported: dict[Value, Value] = {}
+        """A cache. A key counts as unchanged only if it is one object before and after the step."""
 
-    def __call__(
+    def choose(
         self, stored: dict[str, Value], from_spans: Known, secrets: Iterable[str]
     ) -> dict[str, Value]:
-        """Return the state to write into the case."""
-        live = {key: self._searchable(value) for key, value in stored.items() if value.is_stored}
-        settings = hiding_copies(self._privacy.for_span_values, live, secrets)
+        """Return the state to write into the case.
+
+        Args:
+            stored: The state from the checkpoints. Some of its values may be from the spans.
+            from_spans: The same state as the spans have it.
+            secrets: Texts to hide wherever they occur.
+        """
+        searchable = {
+            key: self._searchable(value) for key, value in stored.items() if value.is_stored
+        }
+        settings = hiding_copies(self._privacy.settings_for_span_values, searchable, secrets)
         chosen = {}
         for key, value in stored.items():
-            own = from_spans.values.get(key)
+            span_value = from_spans.values.get(key)
             if not value.is_stored:
                 chosen[key] = value
-            elif own is not None and _is_better_from_spans(own):
-                chosen[key] = own
+            elif span_value is not None and _is_better_from_spans(span_value):
+                chosen[key] = span_value
             else:
-                if value not in self._exportable:  # so that an unchanged key stays one object
-                    self._exportable[value] = self._from_checkpoint(value, own, settings)
-                chosen[key] = self._exportable[value]
+                if value not in self._exported:
+                    self._exported[value] = self._export(value, span_value, settings)
+                chosen[key] = self._exported[value]
         return chosen
 
     def _searchable(self, value: Value) -> Any:
-        return (
-            as_plain(value.plain) if value.first_gap(self._classes) else value.live(self._classes)
-        )
+        """Return a checkpoint's value in a form that can be searched for secrets."""
+        if value.first_gap(self._classes):
+            return as_plain(value.plain)
+        return value.live(self._classes)
 
-    def _from_checkpoint(self, value: Value, own: Value | None, settings: Settings) -> Value:
+    def _export(self, value: Value, span_value: Value | None, settings: Settings) -> Value:
+        """Return a checkpoint's `value` as a case may hold it, with a gap if anything is hidden."""
         key = value.key
         if value.first_gap(self._classes):  # Only its class says which of its fields are private.
-            return _left_out(key, own, GapKind.KEY_NEEDS_ITS_CLASS)
+            return _with_gap(key, span_value, GapKind.KEY_NEEDS_ITS_CLASS)
         live = value.live(self._classes)
-        whole, safe = shown(live, key), exported(settings, key, live)
-        if not self._privacy.are_rules_known and (own is None or own.plain != whole.plain):
-            return _left_out(key, own, GapKind.KEY_NEEDS_HOOK_RULES)
-        as_stored = {key: value.plain}  # This form may have attributes that spans leave out.
-        if safe.plain != whole.plain or redacted(settings, as_stored) != as_stored:
+        unredacted = shown(live, key)
+        safe = exported(settings, key, live)
+        is_shown_by_spans = span_value is not None and span_value.plain == unredacted.plain
+        if not self._privacy.are_rules_known and not is_shown_by_spans:
+            return _with_gap(key, span_value, GapKind.KEY_NEEDS_HOOK_RULES)
+        stored_form = {key: value.plain}  # This form may have attributes that spans leave out.
+        if safe.plain != unredacted.plain or redacted(settings, stored_form) != stored_form:
             gap = Gap.of_key(GapKind.KEY_UNKNOWN, key, cause=Cause.REDACTED)
             return Value(key, safe.plain, safe.types, {"": gap})
-        if not whole.is_whole or f"{UNKNOWN} private" in whole.types.values():
+        if not unredacted.is_whole or f"{UNKNOWN} private" in unredacted.types.values():
             gap = Gap.of_key(GapKind.KEY_UNKNOWN, key, cause=Cause.PRIVATE_FIELD)
             return Value(key, safe.plain, {}, {"": gap})
-        if DEFAULT in whole.types.values():  # The stored form has the private default itself.
-            return Value(key, safe.plain, safe.types).with_unknown_types_as_gaps(
-                GapKind.KEY_UNKNOWN
-            )
-        is_plain = type(value.plain) is not dict and serde.KEY not in dumps(value.plain)
-        return Value(key, value.plain, {} if is_plain else value.types)
+        if DEFAULT in unredacted.types.values():
+            # A private field has its default value, which the stored form would reveal.
+            safe_value = Value(key, safe.plain, safe.types)
+            return safe_value.with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
+        needs_no_deserializer = type(value.plain) is not dict and serde.KEY not in dumps(
+            value.plain
+        )
+        return Value(key, value.plain, {} if needs_no_deserializer else value.types)
 
 
-def _left_out(key: str, own: Value | None, kind: GapKind) -> Value:
-    return Value(key, ABSENT if own is None else own.plain, {}, {"": Gap.of_key(kind, key)})
+def _with_gap(key: str, span_value: Value | None, kind: GapKind) -> Value:
+    """Return a value that is marked as unknown, and shows no more than the spans do."""
+    plain = ABSENT if span_value is None else span_value.plain
+    return Value(key, plain, {}, {"": Gap.of_key(kind, key)})
 
 
 def _is_better_from_spans(value: Value) -> bool:
-    """Spans are easier to read, and a case must not show what the hook was told to hide."""
-    is_hidden = any(gap.cause in _PRIVATE for gap in value.gaps.values())
-    is_marked = any(text == "<not shown>" or is_excluded(text) for _, text in texts_in(value.plain))
-    return not value.gaps or is_hidden or is_marked
+    """Return whether the spans have `value` whole, or else hide a part of it on purpose.
+
+    A whole value is taken from the spans because their form is the easier one to read.
+    """
+    if not value.gaps or any(gap.cause in _DELIBERATE_CAUSES for gap in value.gaps.values()):
+        return True
+    return any(text == "<not shown>" or is_excluded(text) for _, text in texts_in(value.plain))

@@ -1,4 +1,8 @@
-"""One step as a test: saved from the traces, run against today's code, or given a new outcome."""
+"""Saves one recorded step as a test, runs that test, and updates what the test expects.
+
+Such a test is called a case. It is a JSON file with the step's state, its inputs, the answers to
+its external calls, and its expected outcome. `case_file.py` reads and writes the file.
+"""
 
 from __future__ import annotations
 
@@ -9,28 +13,33 @@ from typing import TYPE_CHECKING, Any
 from burr_otel import names
 from burr_otel.export_rules import Settings
 from burr_otel.history.apps import App
+from burr_otel.history.call_answers import CallRecord
 from burr_otel.history.gap_messages import describe, describe_all
 from burr_otel.history.gaps import SECRETS, Gap, GapKind
 from burr_otel.history.patches import texts
 from burr_otel.history.recorded_values import ABSENT, Known, Value
 from burr_otel.history.recordings import Recording, inputs_of, recording_of
 from burr_otel.history.snapshots import step_at
-from burr_otel.history.step_states import States
+from burr_otel.history.step_states import Around, States
 from burr_otel.history.unknown_values import Inexact, NotKnown
 from burr_otel.notation.text import dumps
 from burr_otel.reading import TraceError
-from burr_otel.replay import case_file, step_runner
-from burr_otel.replay.agent import Agent, sealed
-from burr_otel.replay.case_values import CaseValues
+from burr_otel.replay import case_file
+from burr_otel.replay.agent import CLASSES_WITHOUT_AGENT, Agent
+from burr_otel.replay.case_values import CaseValueChooser
 from burr_otel.replay.guard import Guard, unguarded
+from burr_otel.replay.isolation import isolated
 from burr_otel.replay.privacy import Privacy
+from burr_otel.replay.step_checks import check_step
+from burr_otel.replay.step_runner import ActionOutcome, run_action
 from burr_otel.replay.verdicts import Verdict
-from burr_otel.shown_values import hiding_copies, redacted, shown
+from burr_otel.shown_values import Shown, hiding_copies, redacted, shown
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
 
-_LONGEST_UNDECLARED = 1024  # characters of JSON
+_MAX_UNDECLARED_LENGTH = 1024
+"""How many characters of JSON a case keeps of a key that the action did not declare."""
 
 
 def save_case(
@@ -45,121 +54,176 @@ def save_case(
     """Write one step as a case, and return the reasons why replaying it would be skipped.
 
     Args:
-        store: It supplies the values that the spans lost, without what the app's hook hides.
+        app: The recorded app.
+        sequence_id: The step to save.
+        path: The file to write.
+        store: Supplies the values that the spans lost, without what the app's hook hides.
         full: Keep a long value even if the action did not declare its key.
-        agent: As for `replay`. With a store, it supplies the state's classes and its hook's rules.
+        agent: The agent, in any form that `replay` takes. If there is a store, it supplies the
+            classes in the state and the rules of the app's hook.
+
+    Raises:
+        TraceError: The app has no such step, the step was cancelled or undone, the agent cannot be
+            loaded, or the file cannot be written.
     """
-    with sealed():
-        today = None if agent is None else Agent(agent)
+    loaded_agent = None
+    if agent is not None:
+        with isolated():
+            loaded_agent = Agent(agent)
     step = step_at(app, sequence_id)
-    privacy = Privacy(today.hooks if today else [], app, store, step)
-    case_values = CaseValues(privacy, today.classes if today else {})
-    states = States(store, choose=case_values, reading_context=unguarded)
-    [around] = states.of(step.app, lambda one: one is step)
+    hooks = loaded_agent.hooks if loaded_agent else []
+    classes = loaded_agent.classes if loaded_agent else CLASSES_WITHOUT_AGENT
+    chooser = CaseValueChooser(Privacy(hooks, app, store, step), classes)
+    states = States(store, choose=chooser.choose, reading_context=unguarded)
+    [around] = states.of(step.app, wanted=lambda candidate: candidate is step)
     try:
-        recording = recording_of(around, states, {})
+        recording = recording_of(around, states, CLASSES_WITHOUT_AGENT)
     except Inexact as reason:
         raise TraceError(f"No case can be made of {step}. {reason}") from None
-    declared = {*texts(step[names.READS]), *texts(step[names.WRITES]), *step.changed}
-    before, after = dict(around.before.values), dict(around.after.values)
-    for key, value in around.before.values.items():
-        is_long = value.plain is not ABSENT and len(dumps(value.plain)) > _LONGEST_UNDECLARED
-        if is_long and not full and key not in declared:
-            before[key] = Value(
-                key, ABSENT, {}, {"": Gap.of_key(GapKind.KEY_TOO_LONG_FOR_CASE, key)}
-            )
-    for key, value in around.after.values.items():
-        is_same = key in before and (key not in step.changed or value is around.before.values[key])
-        after[key] = before[key] if is_same else _as_expected(value)
-    recording.before = around.before._replace(values=before)
-    recording.after = around.after._replace(values=after)
-    recording.inputs = inputs_of(step)  # as the span has them, redacted
-    recording.result = recording.result and _as_expected(recording.result)
-    recording.calls = [_tidied(call) for call in recording.calls]
+
+    declared_keys = {*texts(step[names.READS]), *texts(step[names.WRITES]), *step.changed}
+    if not full:
+        recording.before = _without_long_values(around.before, except_keys=declared_keys)
+    recording.after = _expected_state(around, recording.before)
+    recording.inputs = inputs_of(step)  # These are redacted, unlike those from a checkpoint.
+    if recording.result is not None:
+        recording.result = _as_expected(recording.result)
+    recording.calls = [_call_for_case(record) for record in recording.calls]
     case_file.write(path, recording)
-    needed = [*filter(None, map(before.get, sorted(declared))), *recording.inputs.values.values()]
-    gaps = [gap for value in needed for gap in value.gaps.values()]
-    whole_part_gaps = recording.before.lacks_keys, recording.inputs.lacks_keys, recording.calls_gap
-    return describe_all([*gaps, *whole_part_gaps])
+    return _reasons_for_skipping(recording, declared_keys)
 
 
-def _tidied(call: dict[str, Any]) -> dict[str, Any]:
-    """Its step matters only to the order of calls that overlapped. `stored` has secrets."""
-    dropped = "stored", "returned_at", "" if "ended" in call else "step"
-    return {name: part for name, part in call.items() if name not in dropped}
+def _without_long_values(state: Known, except_keys: set[str]) -> Known:
+    values = dict(state.values)
+    for key, value in state.values.items():
+        if key in except_keys or value.plain is ABSENT:
+            continue
+        if len(dumps(value.plain)) > _MAX_UNDECLARED_LENGTH:
+            gap = Gap.of_key(GapKind.KEY_TOO_LONG_FOR_CASE, key)
+            values[key] = Value(key, ABSENT, {}, {"": gap})
+    return state._replace(values=values)
+
+
+def _expected_state(around: Around, case_state: Known) -> Known:
+    """Return the state that a case expects. An unchanged key shares its value with `case_state`."""
+    values = {}
+    for key, value in around.after.values.items():
+        is_unchanged = key not in around.step.changed or value is around.before.values.get(key)
+        if is_unchanged and key in case_state.values:
+            values[key] = case_state.values[key]
+        else:
+            values[key] = _as_expected(value)
+    return around.after._replace(values=values)
 
 
 def _as_expected(value: Value) -> Value:
-    """Return `value` without its gaps for secrets, since an expected secret matches any text."""
+    """Return `value` without its gaps for secrets, since an expected secret matches any secret."""
     gaps = {pointer: gap for pointer, gap in value.gaps.items() if gap.cause not in SECRETS}
     return Value(value.key, value.plain, value.types, gaps)
 
 
+def _call_for_case(record: CallRecord) -> CallRecord:
+    """Return a call's record without the fields that a case must not have, or does not need."""
+    dropped_fields = {"stored", "returned_at"}  # `stored` is the answer with its secrets.
+    if "ended" not in record:  # The step matters only to the order of calls that overlapped.
+        dropped_fields.add("step")
+    return {name: part for name, part in record.items() if name not in dropped_fields}
+
+
+def _reasons_for_skipping(recording: Recording, declared_keys: set[str]) -> list[str]:
+    before, inputs = recording.before, recording.inputs
+    needed_values = [before.values[key] for key in sorted(declared_keys) if key in before.values]
+    needed_values += inputs.values.values()
+    value_gaps = [gap for value in needed_values for gap in value.gaps.values()]
+    return describe_all([*value_gaps, before.lacks_keys, inputs.lacks_keys, recording.calls_gap])
+
+
 def replay_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True) -> Verdict:
-    """Run a case's action, as `replay` would. If `guard` is False, its side effects happen.
+    """Run a case's action as `replay` would, and compare its outcome with the expected one.
+
+    Args:
+        agent: The agent, in any form that `replay` takes.
+        path: The case file.
+        guard: If False, side effects outside external functions really happen.
 
     Raises:
-        TraceError: The file is missing or damaged, or the graph lacks its action.
+        TraceError: The file is missing or damaged, or the graph lacks the case's action.
     """
     recording = case_file.read(path)
-    place = recording.app_id, recording.partition_key, recording.sequence_id
-    verdict = Verdict(*place, recording.action)
-    with sealed():
-        today = Agent(agent)
-        today.check_action(recording.action)
-        rules = Privacy(today.hooks).for_step(recording.before, today.classes)
-        with Guard(today.packages, guard) as running_guard:
-            step_runner.check_step(today, running_guard, recording, rules, verdict, is_case=True)
+    verdict = Verdict(
+        recording.app_id, recording.partition_key, recording.sequence_id, recording.action
+    )
+    with isolated():
+        loaded_agent = Agent(agent)
+        loaded_agent.require_action(recording.action)
+        privacy = Privacy(loaded_agent.hooks)
+        get_settings = privacy.settings_for_step(recording.before, loaded_agent.classes)
+        with Guard(loaded_agent.packages, guard) as active_guard:
+            check_step(loaded_agent, active_guard, recording, get_settings, verdict, is_case=True)
     verdict.reasons = describe_all(verdict.gap_records)
     return verdict
 
 
 def accept_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True) -> Verdict:
-    """Make today's outcome the one that the case expects, and return how it differed.
+    """Make a case expect the outcome of the current code, and return how that outcome differed.
 
-    An external call with other arguments keeps its recorded answer.
+    An external call with other arguments keeps its recorded answer. The arguments of this function
+    are those of `replay_case`.
 
     Raises:
-        TraceError: As `replay_case`; or the action cannot run, is stopped by the guard, or makes a
-            call that has no answer.
+        TraceError: `replay_case` would raise it. Or the action cannot run, is stopped by the
+            guard, or makes a call that has no answer.
     """
-    verdict, recording = replay_case(agent, path, guard=guard), case_file.read(path)
+    verdict = replay_case(agent, path, guard=guard)
     if verdict.verdict == "same":
         return verdict
-    with sealed():
-        today = Agent(agent)
-        rules = Privacy(today.hooks).for_step(recording.before, today.classes)
-        with Guard(today.packages, guard) as running_guard, running_guard.step() as stops:
+    recording = case_file.read(path)
+    with isolated():
+        loaded_agent = Agent(agent)
+        privacy = Privacy(loaded_agent.hooks)
+        get_settings = privacy.settings_for_step(recording.before, loaded_agent.classes)
+        with Guard(loaded_agent.packages, guard) as active_guard, active_guard.step() as stops:
             try:
-                outcome = step_runner.run(today, recording, rules, accepts=True)
+                outcome = run_action(
+                    loaded_agent, recording, get_settings, accepts_new_arguments=True
+                )
             except (Inexact, NotKnown) as reason:
                 raise TraceError(f"The case cannot be run. {reason}") from None
     if stops:
-        gap = today.gap_for(stops[0], rules())
+        gap = loaded_agent.gap_for_stop(stops[0], get_settings())
         raise TraceError(f"The case cannot be run. {describe(gap)}")
-    for difference in outcome.calls.differences:
-        raise TraceError(f"Today's action {difference.subject}. Save a case from a new run.")
-    settings = hiding_copies(rules(), outcome.live)
+    if outcome.answers.differences:
+        subject = outcome.answers.differences[0].subject
+        raise TraceError(f"Today's action {subject}. Save a case from a new run.")
+    settings = hiding_copies(get_settings(), outcome.live_state)
+    # The run may have added gaps to `recording`, which must not be saved, so the file is read anew.
     case_file.write(path, _with_outcome(case_file.read(path), outcome, settings))
     return verdict
 
 
-def _with_outcome(
-    recording: Recording, outcome: step_runner.ActionOutcome, settings: Settings
-) -> Recording:
+def _with_outcome(recording: Recording, outcome: ActionOutcome, settings: Settings) -> Recording:
+    """Return `recording` with `outcome`, redacted, in place of the outcome that it expects."""
     after = dict(recording.before.values)
-    for key, today in outcome.state.items():
-        if today is None:
+    for key, current in outcome.written.items():
+        if current is None:
             del after[key]
-        elif key not in after or dumps(after[key].as_recorded[:2]) != dumps(today[:2]):
-            value = Value(key, redacted(settings, {key: today.plain})[key], today.types)
+        elif key not in after or not _is_unchanged(after[key], current):
+            value = Value(key, redacted(settings, {key: current.plain})[key], current.types)
             after[key] = value.with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
     result = redacted(settings, {"result": shown(outcome.result).plain or None})["result"]
-    calls = outcome.calls.made
+    calls = [
+        record | {"arguments": redacted(settings, record["arguments"])}
+        for record in outcome.answers.used_records()
+    ]
     return replace(
         recording,
         after=Known(after),
-        result=result and Value("result", result),
+        result=Value("result", result) if result else None,
         error=outcome.error_text,
-        calls=[c | {"arguments": redacted(settings, c["arguments"])} for c in calls],
+        calls=calls,
     )
+
+
+def _is_unchanged(value: Value, current: Shown) -> bool:
+    # The JSON texts are compared because `==` takes 1 for 1.0.
+    return dumps([value.plain, value.types]) == dumps([current.plain, current.types])

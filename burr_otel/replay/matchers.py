@@ -1,4 +1,8 @@
-"""Holds today's values against recorded ones, in which a secret may stand for any text."""
+"""Compares the values of the current code with recorded ones, in which secrets are redacted.
+
+A recorded value has `[REDACTED]` where it had a secret. That marker matches any secret, so a step
+does not count as changed merely because its record hides something. All values are plain JSON.
+"""
 
 from __future__ import annotations
 
@@ -12,58 +16,82 @@ from burr_otel.history.patches import Operation
 from burr_otel.notation import markers
 from burr_otel.shown_values import redacted
 
-_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]+")
+_MEMORY_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]+")
+_MAX_SPACES_IN_SECRET = 4
 
 
-def may_be(recorded: Any, today: Any) -> bool:
-    """Whether they are the same, types included, but for what the recorded one hides."""
-    kind = type(recorded)
-    if kind is str and markers.HIDDEN in recorded:
+def matches(recorded: Any, current: Any) -> bool:
+    """Return whether two values are equal, types included, apart from what `recorded` hides."""
+    recorded_type = type(recorded)
+    if recorded_type is str and markers.HIDDEN in recorded:
         if recorded == markers.HIDDEN:
-            return today is not None and type(today) is not bool  # those are never hidden
-        return type(today) is str and _fits(recorded, today)
-    if kind is not type(today):
+            return current is not None and type(current) is not bool  # These are never redacted.
+        return type(current) is str and _text_matches(recorded, current)
+    if recorded_type is not type(current):
         return False
-    if kind is list:
-        return len(recorded) == len(today) and all(map(may_be, recorded, today))
-    if kind is dict:
-        is_alike = recorded.keys() == today.keys()
-        return is_alike and all(may_be(item, today[key]) for key, item in recorded.items())
-    return bool(recorded == today)
-
-
-def _fits(recorded: str, today: str) -> bool:
-    """A secret is what our rules hide, or else a few words, so no sentence can pass for one."""
-    if _redacted_text(today) == recorded:
-        return True
-    first, *others = recorded.split(markers.HIDDEN)
-    at = len(first) if today.startswith(first) else -1
-    for number, part in enumerate(others, 1):
-        end = len(today) - len(part) if number == len(others) else today.find(part, at + 1)
-        if not 0 <= at < end or not today.startswith(part, end) or today.count(" ", at, end) > 4:
+    if recorded_type is list:
+        return len(recorded) == len(current) and all(map(matches, recorded, current))
+    if recorded_type is dict:
+        if recorded.keys() != current.keys():
             return False
-        at = end + len(part)
+        return all(matches(item, current[key]) for key, item in recorded.items())
+    return bool(recorded == current)
+
+
+def _text_matches(recorded: str, current: str) -> bool:
+    """Return whether `current` is `recorded` with a secret in place of each marker.
+
+    A secret is whatever the default rules redact, or else at most a few words. That limit keeps a
+    whole new sentence from passing as a secret.
+    """
+    if _redact_by_default_rules(current) == recorded:
+        return True
+    prefix, *parts = recorded.split(markers.HIDDEN)
+    if not current.startswith(prefix):
+        return False
+    secret_start = len(prefix)
+    for number, part in enumerate(parts, 1):
+        if number == len(parts):
+            secret_end = len(current) - len(part)
+        else:
+            secret_end = current.find(part, secret_start + 1)
+        if secret_end <= secret_start or not current.startswith(part, secret_end):
+            return False
+        if current.count(" ", secret_start, secret_end) > _MAX_SPACES_IN_SECRET:
+            return False
+        secret_start = secret_end + len(part)
     return True
 
 
 @functools.lru_cache(maxsize=256)
-def _redacted_text(text: str) -> Any:
+def _redact_by_default_rules(text: str) -> Any:
     return redacted(OTelHook().settings, {"text": text})["text"]
 
 
-def are_one_error(recorded: str, today: str) -> bool | None:
-    """None if they agree as far as the span has the message, which is not to its end."""
-    recorded, today = _ADDRESS.sub("", recorded), _ADDRESS.sub("", today)
-    if found := markers.CUT_TEXT.search(recorded):
-        start = recorded[: found.start()].partition(markers.HIDDEN)[0]
-        return None if today.startswith(start) else False
-    kind, _, message = recorded.partition(": ")
+def errors_match(recorded: str, current: str) -> bool | None:
+    """Return whether two errors, each given as `class: message`, are the same.
+
+    The answer is None if they agree as far as can be seen, but the recorded message is truncated or
+    wholly redacted. Memory addresses are ignored.
+    """
+    recorded = _MEMORY_ADDRESS.sub("", recorded)
+    current = _MEMORY_ADDRESS.sub("", current)
+    truncation = markers.CUT_TEXT.search(recorded)
+    if truncation:
+        visible_start = recorded[: truncation.start()].partition(markers.HIDDEN)[0]
+        return None if current.startswith(visible_start) else False
+    class_name, _, message = recorded.partition(": ")
     if message == markers.HIDDEN:
-        return None if today.partition(": ")[0] == kind else False
-    return may_be(recorded, today)
+        return None if current.partition(": ")[0] == class_name else False
+    return matches(recorded, current)
 
 
-def changes(recorded: dict[str, Any], today: dict[str, Any]) -> list[Operation]:
-    """From one to the other, but for what a secret accounts for."""
-    found = differences(recorded, today)
-    return [op for op in found if op["op"] != "replace" or not may_be(op["old"], op["value"])]
+def differences_beyond_secrets(
+    recorded: dict[str, Any], current: dict[str, Any]
+) -> list[Operation]:
+    """Return the operations that turn `recorded` into `current`, except those a secret explains."""
+    return [
+        operation
+        for operation in differences(recorded, current)
+        if operation["op"] != "replace" or not matches(operation["old"], operation["value"])
+    ]

@@ -1,10 +1,16 @@
-"""Keeps what an app's hook hides out of the answers, cases and spans that commands write."""
+"""Keeps what an app's hook hides out of the output of a replay, a case or a fork.
+
+A checkpoint holds the state with nothing hidden, and so does whatever the current code computes
+from it. Such values must be shown only as the app's own `OTelHook` would have exported them. The
+hook's rules are taken from the agent's hooks and from a copy that each checkpoint carries. If they
+are not known in full, every value is hidden that the app's spans do not already show.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from burr_core.lifecycle import CHECKPOINT_METADATA_KEY
 from burr_otel import OTelHook, names
@@ -22,19 +28,28 @@ if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
 
 
-RULES_NOT_KNOWN = (
+UNKNOWN_RULES_WARNING = (
     "The checkpoints do not have all the rules of the app's hook, so values that its spans do not "
     "show are hidden. To see them, let AGENT be a builder that has the app's OTelHook."
 )
 
-Rules = Callable[[], Settings]
-"""Gives the settings by which to hide values. It is called only if there is something to say."""
+LazySettings = Callable[[], Settings]
+"""Returns the settings by which to hide values. It is slow, so call it only to report something."""
+
+
+class _HookRules(NamedTuple):
+    settings: Settings
+    are_complete: bool
 
 
 class Privacy:
-    """The rules of one recorded app, from today's hooks and from the app's checkpoints.
+    """The rules for hiding the values of one recorded app. Nothing is read until they are needed.
 
-    Nothing is read until the rules are needed. `step` is one whose checkpoint is consulted too.
+    Args:
+        hooks: The hooks of the current code.
+        app: The recorded app, or None for a case, which has neither spans nor checkpoints.
+        store: The store with the app's checkpoints. The latest checkpoint is consulted.
+        step: A step whose checkpoint is consulted too.
     """
 
     def __init__(
@@ -44,78 +59,110 @@ class Privacy:
         store: Store | None = None,
         step: Step | None = None,
     ) -> None:
-        self._hooks, self._app, self._store, self._step = hooks, app, store, step
-
-    @functools.cached_property
-    def _rules(self) -> tuple[Settings, bool]:
-        rows = []
-        if self._store is not None and self._app is not None:
-            with unguarded():
-                rows.append(self._store.peek(self._app.partition_key, self._app.app_id))
-                if self._step is not None:
-                    owner, number = self._step.app, self._step.sequence_id
-                    rows.append(self._store.peek(owner.partition_key, owner.app_id, number))
-        metadata = [
-            row["state"].get(CHECKPOINT_METADATA_KEY, {}) for row in rows if row is not None
-        ]
-        return combined_rules(self._hooks, [m.get("annotations", {}) for m in metadata])
+        self._hooks = hooks
+        self._app = app
+        self._store = store
+        self._step = step
 
     @property
     def are_rules_known(self) -> bool:
         """False for an older checkpoint or a `redact` function, unless the agent has the hook."""
-        return self._rules[1]
+        return self._rules.are_complete
 
     @property
-    def for_span_values(self) -> Settings:
+    def settings_for_span_values(self) -> Settings:
         """The settings for values that were computed from nothing but what the spans show."""
-        return self._rules[0]
+        return self._rules.settings
 
     @functools.cached_property
-    def for_any_values(self) -> Settings:
+    def settings_for_any_values(self) -> Settings:
         """The settings for values that may come from a checkpoint or from a live call."""
         if self.are_rules_known or self._app is None:
-            return self.for_span_values
-        return hiding_all_but(self.for_span_values, _shown_in_spans(self._app))
+            return self.settings_for_span_values
+        return hiding_all_but(self.settings_for_span_values, _values_in_spans(self._app))
 
-    def for_step(
+    def settings_for_step(
         self,
-        known: Known,
+        state: Known,
         classes: Classes,
         has_more_than_spans: bool = False,
         secrets: Iterable[str] = (),
-    ) -> Rules:
-        """Return the rules for what today's code makes of this state. `secrets` are hidden too."""
+    ) -> LazySettings:
+        """Return a function that gives the settings for what an action computes from `state`.
 
-        def settings() -> Settings:
-            found = self.for_any_values if has_more_than_spans else self.for_span_values
-            return hiding_copies(found, known.searchable_values(classes), secrets)
+        Args:
+            state: The state before the step. Every copy of one of its secrets is hidden.
+            classes: How to find the user's classes, whose fields may be secret.
+            has_more_than_spans: Whether a checkpoint supplied something that spans do not show.
+            secrets: More texts to hide.
+        """
 
-        return functools.cache(settings)
+        def get_settings() -> Settings:
+            if has_more_than_spans:
+                settings = self.settings_for_any_values
+            else:
+                settings = self.settings_for_span_values
+            return hiding_copies(settings, state.searchable_values(classes), secrets)
+
+        return functools.cache(get_settings)
+
+    @functools.cached_property
+    def _rules(self) -> _HookRules:
+        annotations = [
+            row["state"].get(CHECKPOINT_METADATA_KEY, {}).get("annotations", {})
+            for row in self._read_checkpoints()
+            if row is not None
+        ]
+        return _HookRules(*combined_rules(self._hooks, annotations))
+
+    def _read_checkpoints(self) -> list[Any]:
+        store, app, step = self._store, self._app, self._step
+        if store is None or app is None:
+            return []
+        with unguarded():
+            rows = [store.peek(app.partition_key, app.app_id)]
+            if step is not None:  # In a fork, the step may belong to the original app.
+                rows.append(store.peek(step.app.partition_key, step.app.app_id, step.sequence_id))
+        return rows
 
 
-def _shown_in_spans(app: App) -> Iterator[tuple[str, Any]]:
+def _values_in_spans(app: App) -> Iterator[tuple[str, Any]]:
+    """Yield each value that the app's spans show, after the JSON pointer at which they show it."""
     yield "", state_at(app).state
     for step in app.line():
-        yield from (("", step.document(name)[0]) for name in (names.INPUTS, names.RESULT))
+        for attribute in (names.INPUTS, names.RESULT):
+            document, _ = step.document(attribute)
+            yield "", document
         for patch in step.recorded():
             for operation in patch.operations or ():
-                yield from ((operation["path"], operation.get(side)) for side in ("old", "value"))
+                yield operation["path"], operation.get("old")
+                yield operation["path"], operation.get("value")
 
 
 def without_secrets(difference: Difference, settings: Settings) -> Difference:
-    """Hide the secrets in a difference, since the answer of a replay often ends up in a log."""
+    """Return `difference` with its secrets hidden, since a replay's output often goes to a log."""
     subject = settings.redactor.scrub(difference.subject)
     if difference.change is None:
         pattern = difference.pattern and settings.redactor.scrub(difference.pattern)
         return difference._replace(subject=subject, pattern=pattern)
-    change = difference.change | {"path": subject if difference.change["path"] else ""}
-    first, *others = pointer_keys(difference.subject) or ["value"]
-    for side in {"old", "value"} & change.keys():
-        value = change[side]
-        for key in reversed(others):  # Rules go by the names above a value too.
-            value = {key: value}
-        value = exported(settings, first, value).plain
-        for _ in others:
-            value = next(iter(value.values())) if type(value) is dict else value
-        change[side] = value
+    change = dict(difference.change)
+    if change["path"]:
+        change["path"] = subject
+    keys = pointer_keys(difference.subject) or ["value"]
+    for side in ("old", "value"):
+        if side in change:
+            change[side] = _export_at(keys, change[side], settings)
     return difference._replace(subject=subject, change=change)
+
+
+def _export_at(keys: list[str], value: Any, settings: Settings) -> Any:
+    """Return `value` as a hook would export it at the place in the state that `keys` lead to."""
+    # The rules also depend on the names above a value, so it is nested under them for the export.
+    top_key, *inner_keys = keys
+    for key in reversed(inner_keys):
+        value = {key: value}
+    value = exported(settings, top_key, value).plain
+    for _ in inner_keys:
+        if type(value) is dict:  # Otherwise an outer level was replaced by a marker.
+            value = next(iter(value.values()))
+    return value

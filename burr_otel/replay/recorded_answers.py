@@ -1,4 +1,9 @@
-"""Answers a step's external calls from its record."""
+"""Answers the external calls of a replayed step from the step's record.
+
+An external call is a call of a function that is marked `@trace(external=True)`. A replay never
+makes one. It finds the recorded call with the same function and arguments, and gives its answer.
+A call that matches no record is a difference, and one whose record is incomplete is a gap.
+"""
 
 from __future__ import annotations
 
@@ -9,202 +14,217 @@ from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any
 
 from burr_core import ApplicationContext
-from burr_core.errors import SerdeError
-from burr_core.serde.type_names import UNKNOWN
-from burr_core.state.copies import own_copy
 from burr_core.visibility.external import recorded_name
+from burr_otel.history.call_answers import CallAnswer, CallRecord, has_excluded_value
 from burr_otel.history.gaps import Cause, Gap, GapKind
-from burr_otel.history.live_values import Classes, classes_in, hints_of, rebuilt
-from burr_otel.history.patches import is_excluded
-from burr_otel.history.recorded_errors import rebuilt_error
-from burr_otel.history.recorded_values import texts_in
+from burr_otel.history.live_values import Classes
 from burr_otel.history.unknown_values import Inexact, NotKnown, shows_unknown_value
 from burr_otel.notation.types import ungrouped
 from burr_otel.replay import matchers
 from burr_otel.replay.verdicts import Difference
 from burr_otel.shown_values import shown_arguments
 
-Record = dict[str, Any]
-
-_TURNS_WAITED = 200  # of the event loop, for the calls that ended earlier
-
-
-class Diverged(BaseException):
-    """Ends an action that makes a call with no recorded answer. `except Exception` lets it by."""
+# How many iterations of the event loop an async call waits for the calls that ended before it.
+# The wait has a limit because the current code may no longer make those calls.
+_MAX_LOOP_ITERATIONS = 200
 
 
-def refuse(function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
+class NoRecordedAnswer(BaseException):
+    """Ends an action that makes a call which matches no record.
+
+    This is a `BaseException`, so that a user's `except Exception` cannot hide it.
+    """
+
+
+def refuse_call(function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
     """Refuse an external call that is made outside any action, as in a condition."""
     raise NotKnown(Gap(GapKind.CALL_OUTSIDE_ACTION, name=recorded_name(function)))
 
 
 class RecordedAnswers:
-    """The recorded answers of one step, which replace its external functions during a replay.
+    """The stub that is called in place of every external function while one step is replayed.
 
-    A call gets the first unused record with its function and arguments, so order is free.
+    A call gets the first unused record with its function and arguments, so the order of the calls
+    does not matter. What goes wrong is also listed here, because the action may catch the error.
 
-    If it `accepts`, a call with other arguments gets the nearest record, which takes them over.
+    Args:
+        records: The step's recorded calls.
+        records_gap: Why the step may have made more calls than these, or None.
+        classes: How to find the user's classes when an answer is rebuilt.
+        accepts_new_arguments: If True, a call with other arguments gets the answer of the most
+            similar record, and that record is updated with the new arguments.
     """
 
     def __init__(
-        self, calls: list[Record], calls_gap: Gap | None, classes: Classes, accepts: bool = False
+        self,
+        records: list[CallRecord],
+        records_gap: Gap | None,
+        classes: Classes,
+        accepts_new_arguments: bool = False,
     ) -> None:
-        self._calls, self._calls_gap, self._classes, self._accepts = (
-            calls,
-            calls_gap,
-            classes,
-            accepts,
-        )
-        self._unused, self._answered = dict(enumerate(calls)), set[int]()
-        self._lock = threading.Lock()
         self.differences: list[Difference] = []
         self.gaps: list[Gap] = []
-        self.raised: list[BaseException] = []
+        self.raised_errors: list[BaseException] = []
+        """The recorded errors that were raised again as answers."""
+        self._records = records
+        self._records_gap = records_gap
+        self._classes = classes
+        self._accepts_new_arguments = accepts_new_arguments
+        self._unused = dict(enumerate(records))
+        self._answered_indexes: set[int] = set()
+        self._lock = threading.Lock()
 
-    @property
-    def made(self) -> list[Record]:
-        return [call for number, call in enumerate(self._calls) if number not in self._unused]
+    def used_records(self) -> list[CallRecord]:
+        """Return the records of the calls that the action has made."""
+        return [record for index, record in enumerate(self._records) if index not in self._unused]
 
-    def not_made(self) -> list[Difference]:
-        due = [call for call in self._unused.values() if not call.get("spare") and _has_end(call)]
-        names = dict.fromkeys(call["function"] for call in due)
-        return [Difference("call", f"makes fewer calls of {n}()", None, n) for n in names]
+    def missing_calls(self) -> list[Difference]:
+        """Return a difference for each function that was called less often than in the record."""
+        function_names = dict.fromkeys(
+            record["function"] for record in self._unused.values() if _must_be_made(record)
+        )
+        return [
+            Difference("call", f"makes fewer calls of {name}()", function=name)
+            for name in function_names
+        ]
 
     def __call__(self, function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
+        """Answer one call, with a coroutine or a generator if `function` would have given one.
+
+        Raises:
+            NoRecordedAnswer: No record matches the call.
+            NotKnown: The record is too incomplete to match the call, or to answer it.
+        """
         try:
             if ApplicationContext.get() is None:
-                refuse(function, arguments)
+                refuse_call(function, arguments)
             with self._lock:
-                number = self._take(recorded_name(function), shown_arguments(arguments or {}))
+                index = self._claim(recorded_name(function), shown_arguments(arguments or {}))
         except NotKnown as unknown:
             self.gaps.append(unknown.gap)
             raise
-        answer = _Answer(self._calls[number], function, self._classes, self)
+        answer = CallAnswer(self._records[index], function, self._classes)
         if inspect.isasyncgenfunction(function):
-            return answer.async_items()
+            return self._yield_items_async(index, answer)
         if inspect.iscoroutinefunction(function):
-            return self._in_turn(number, answer)
-        self._answered.add(number)
-        return answer.items() if inspect.isgeneratorfunction(function) else answer.end()
+            return self._finish_in_recorded_order(index, answer)
+        self._answered_indexes.add(index)
+        if inspect.isgeneratorfunction(function):
+            return self._yield_items(index, answer)
+        return self._finish(index, answer)
 
-    def _take(self, name: str, arguments: dict[str, Any]) -> int:
-        own = {n: call for n, call in self._unused.items() if call["function"] == name}
-        matches = (n for n, call in own.items() if matchers.may_be(call["arguments"], arguments))
-        if (number := next(matches, None)) is None:
-            number = self._nearest(name, arguments, own)
-            own[number]["arguments"] = arguments
-        elif gap := _unknown_in_arguments(own[number]):
-            raise NotKnown(gap)
-        del self._unused[number]
-        return number
+    def _claim(self, name: str, arguments: dict[str, Any]) -> int:
+        """Mark the record for this call as used, and return its index."""
+        candidates = {
+            index: record for index, record in self._unused.items() if record["function"] == name
+        }
+        for index, record in candidates.items():
+            if matchers.matches(record["arguments"], arguments):
+                if gap := _unknown_argument(record):
+                    raise NotKnown(gap)
+                del self._unused[index]
+                return index
+        index = self._handle_unmatched_call(name, arguments, candidates)
+        candidates[index]["arguments"] = arguments
+        del self._unused[index]
+        return index
 
-    def _nearest(self, name: str, arguments: dict[str, Any], own: dict[int, Record]) -> int:
-        argument_gaps = filter(None, map(_gap_in_arguments, own.values()))
-        if gap := self._calls_gap or next(argument_gaps, None):
-            raise NotKnown(gap)
+    def _handle_unmatched_call(
+        self, name: str, arguments: dict[str, Any], candidates: dict[int, CallRecord]
+    ) -> int:
+        """Return the index of the most similar record if new arguments are accepted, else raise."""
+        # The mismatch proves nothing unless both the record and the call are fully known.
+        if self._records_gap:
+            raise NotKnown(self._records_gap)
+        for record in candidates.values():
+            if gap := _excluded_argument(record) or _unknown_argument(record):
+                raise NotKnown(gap)
         if shows_unknown_value(arguments):
             raise NotKnown(Gap(GapKind.CALL_GIVEN_UNKNOWN_VALUE, name=name))
-        if not own:
-            words = f"makes a call of {name}() that was not recorded"
-            self.differences.append(Difference("call", words, None, name))
-            raise Diverged
-        found = {n: matchers.changes(call["arguments"], arguments) for n, call in own.items()}
-        number = min(found, key=lambda n: len(found[n]))
-        if not self._accepts:
-            self.differences += [Difference("call", op["path"], op, name) for op in found[number]]
-            raise Diverged
-        return number
 
-    async def _in_turn(self, number: int, answer: _Answer) -> Any:
-        """Calls that overlapped end in the order in which they did."""
-        own = self._calls[number]
-        earlier = {
-            n
-            for n, call in enumerate(self._calls if "ended" in own else ())
-            if call.get("step") == own.get("step") and call.get("ended", 0) < own["ended"]
+        if not candidates:
+            subject = f"makes a call of {name}() that was not recorded"
+            self.differences.append(Difference("call", subject, function=name))
+            raise NoRecordedAnswer
+        changes = {
+            index: matchers.differences_beyond_secrets(record["arguments"], arguments)
+            for index, record in candidates.items()
         }
-        for _ in range(_TURNS_WAITED if earlier else 0):
-            is_next = earlier <= self._answered
-            await asyncio.sleep(0)
-            if is_next:
-                break
-        self._answered.add(number)
-        return answer.end()
+        most_similar = min(changes, key=lambda index: len(changes[index]))
+        if self._accepts_new_arguments:
+            return most_similar
+        for operation in changes[most_similar]:
+            self.differences.append(Difference("call", operation["path"], operation, name))
+        raise NoRecordedAnswer
 
-
-def _has_end(call: Record) -> bool:
-    return not call.keys().isdisjoint(("returned", "raised", "yielded"))
-
-
-def _unknown_in_arguments(call: Record) -> Gap | None:
-    type_name = ungrouped(call.get("types", {})).get("/arguments")
-    if not type_name:
-        return None
-    return Gap(GapKind.ARGUMENT_UNKNOWN, name=call["function"]).for_unknown_type(type_name)
-
-
-def _gap_in_arguments(call: Record) -> Gap | None:
-    if any(is_excluded(text) for _, text in texts_in(call["arguments"])):
-        return Gap(GapKind.ARGUMENT_UNKNOWN, cause=Cause.EXCLUDED, name=call["function"])
-    return _unknown_in_arguments(call)
-
-
-class _Answer:
-    def __init__(
-        self, call: Record, function: Callable[..., Any], classes: Classes, owner: RecordedAnswers
-    ) -> None:
-        self._call, self._function, self._classes, self._owner = call, function, classes, owner
-        self._types: dict[str, dict[str, str]] = {}
-        for pointer, name in ungrouped(call.get("types", {})).items():
-            depth = 3 if pointer.startswith("/yielded/") else 2
-            place = "/".join(pointer.split("/")[:depth])
-            self._types.setdefault(place, {})[pointer.removeprefix(place)] = name
-
-    def _give_up(self, gap: Gap) -> NotKnown:
-        """Note a gap about this call, in case the action hides the error, and return the error."""
-        gap = gap._replace(name=self._call["function"])
-        self._owner.gaps.append(gap)
-        return NotKnown(gap)
-
-    def _value(self, plain: Any, place: str) -> Any:
-        types = self._types.get(place, {})
-        for name in (name for name in types.values() if name.startswith(UNKNOWN)):
-            raise self._give_up(Gap(GapKind.ANSWER_UNKNOWN).for_unknown_type(name))
-        if any(is_excluded(text) for _, text in texts_in(plain)):
-            raise self._give_up(Gap(GapKind.ANSWER_UNKNOWN, cause=Cause.EXCLUDED))
-        plain = own_copy({"": plain})[""]
+    def _finish(self, index: int, answer: CallAnswer) -> Any:
+        """Return what the recorded call returned, or raise what it raised."""
         try:
-            return rebuilt(plain, types, self._classes)
-        except Inexact:
-            annotated = classes_in([hints_of(self._function).get("return")])
-        try:
-            return rebuilt(plain, types, annotated | dict(self._classes))
-        except Inexact as error:
-            raise self._give_up(Gap(GapKind.ANSWER_NOT_REBUILT, inner=error.gap)) from None
-
-    def end(self) -> Any:
-        """Return what it returned, or raise what it raised."""
-        if self._call.get("stored") is not None:
-            return self._call["stored"]
-        if "returned" in self._call:
-            return self._value(self._call["returned"], "/returned")
-        if "raised" not in self._call:
-            raise self._give_up(Gap(GapKind.CALL_UNFINISHED))
-        raised = self._value(self._call["raised"], "/raised")
-        try:
-            error = rebuilt_error(raised)
-        except (SerdeError, TypeError, ValueError, LookupError, AttributeError, NotKnown):
-            gap = Gap(GapKind.ERROR_NOT_REBUILT, detail=str(raised.get("type")))
-            raise self._give_up(gap) from None
-        self._owner.raised.append(error)
+            if answer.has_returned:
+                return answer.return_value()
+            error = answer.error()
+        except Inexact as inexact:
+            raise self._report_gap(index, inexact.gap) from None
+        self.raised_errors.append(error)
         raise error
 
-    def items(self) -> Generator[Any, Any, Any]:
-        for index, item in enumerate(self._call.get("yielded", ())):
-            if (yield self._value(item, f"/yielded/{index}")) is not None:
-                raise self._give_up(Gap(GapKind.VALUE_SENT_TO_GENERATOR))
-        return self.end()
+    async def _finish_in_recorded_order(self, index: int, answer: CallAnswer) -> Any:
+        """Finish an async call after the calls that overlapped it and ended before it."""
+        earlier_indexes = self._indexes_that_ended_before(self._records[index])
+        if earlier_indexes:
+            for _ in range(_MAX_LOOP_ITERATIONS):
+                is_next = earlier_indexes <= self._answered_indexes
+                await asyncio.sleep(0)  # Even then, the earlier callers get to go on first.
+                if is_next:
+                    break
+        self._answered_indexes.add(index)
+        return self._finish(index, answer)
 
-    async def async_items(self) -> AsyncIterator[Any]:
-        for item in self.items():
+    def _indexes_that_ended_before(self, record: CallRecord) -> set[int]:
+        if "ended" not in record:  # Only calls that overlapped have their order recorded.
+            return set()
+        return {
+            index
+            for index, other in enumerate(self._records)
+            if other.get("step") == record.get("step") and other.get("ended", 0) < record["ended"]
+        }
+
+    def _yield_items(self, index: int, answer: CallAnswer) -> Generator[Any, Any, Any]:
+        for position in range(answer.item_count):
+            try:
+                item = answer.item(position)
+            except Inexact as inexact:
+                raise self._report_gap(index, inexact.gap) from None
+            sent_value = yield item
+            if sent_value is not None:
+                raise self._report_gap(index, Gap(GapKind.VALUE_SENT_TO_GENERATOR))
+        return self._finish(index, answer)
+
+    async def _yield_items_async(self, index: int, answer: CallAnswer) -> AsyncIterator[Any]:
+        for item in self._yield_items(index, answer):
             yield item
+
+    def _report_gap(self, index: int, gap: Gap) -> NotKnown:
+        """Add a gap about the record at `index` to `gaps`, and return the error to raise."""
+        gap = gap._replace(name=self._records[index]["function"])
+        self.gaps.append(gap)
+        return NotKnown(gap)
+
+
+def _must_be_made(record: CallRecord) -> bool:
+    """Return False for a call that never finished, or that an earlier attempt of the step made."""
+    has_answer = "returned" in record or "raised" in record or "yielded" in record
+    return has_answer and not record.get("spare")
+
+
+def _unknown_argument(record: CallRecord) -> Gap | None:
+    type_name = ungrouped(record.get("types", {})).get("/arguments")
+    if not type_name:
+        return None
+    return Gap(GapKind.ARGUMENT_UNKNOWN, name=record["function"]).for_unknown_type(type_name)
+
+
+def _excluded_argument(record: CallRecord) -> Gap | None:
+    if not has_excluded_value(record["arguments"]):
+        return None
+    return Gap(GapKind.ARGUMENT_UNKNOWN, cause=Cause.EXCLUDED, name=record["function"])

@@ -1,23 +1,31 @@
-"""`replay`, which checks each recorded step by itself, from the recorded state before it."""
+"""Implements `replay`, which checks recorded steps against the user's current code.
+
+Each step is checked by itself, from the recorded state before it, so a change in one step does not
+spread to the next. The routing of every step is checked, and the actions that the user names are
+run again.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from burr_otel.analysis import App, Found, History, Summary, Turn, search
+from burr_otel.history.apps import Step
 from burr_otel.history.gap_messages import describe_for_replay
-from burr_otel.history.recordings import inputs_of_turn, recording_of
+from burr_otel.history.recordings import Recording, inputs_of_turn, recording_of
 from burr_otel.history.step_states import Around, States
 from burr_otel.history.unknown_values import Inexact, NotKnown
 from burr_otel.reading import TraceError
-from burr_otel.replay import step_runner
-from burr_otel.replay.agent import Agent, sealed
+from burr_otel.replay.agent import Agent
 from burr_otel.replay.guard import Guard, unguarded
-from burr_otel.replay.privacy import RULES_NOT_KNOWN, Privacy, Rules
-from burr_otel.replay.route_checks import Router
+from burr_otel.replay.isolation import isolated
+from burr_otel.replay.privacy import UNKNOWN_RULES_WARNING, LazySettings, Privacy
+from burr_otel.replay.route_checks import RouteChecker
+from burr_otel.replay.step_checks import check_step
 from burr_otel.replay.verdicts import Difference, Verdict
 
 if TYPE_CHECKING:
@@ -26,26 +34,31 @@ if TYPE_CHECKING:
 
 @dataclass(repr=False)
 class Review:
-    """What a replay found. There may be more steps than these, unless `gaps` is empty."""
+    """The findings of a replay."""
 
     steps: list[Verdict] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
+    """Why the apps may have more steps than these, such as spans that were lost."""
     warnings: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        return f"<Review: {', '.join(f'{n:,} {word}' for word, n in self.counts.items())}>"
+        counts = ", ".join(f"{count:,} {verdict}" for verdict, count in self.counts.items())
+        return f"<Review: {counts}>"
 
     @property
     def counts(self) -> dict[str, int]:
-        found = Counter(step.verdict for step in self.steps)
-        return {word: found[word] for word in ("same", "changed", "skipped")}
+        """The number of steps that are `same`, `changed` and `skipped`."""
+        counts = Counter(step.verdict for step in self.steps)
+        return {verdict: counts[verdict] for verdict in ("same", "changed", "skipped")}
 
     @property
     def changed(self) -> list[Verdict]:
+        """The steps in which the current code differs from the recording."""
         return [step for step in self.steps if step.verdict == "changed"]
 
     @property
     def skipped(self) -> list[Verdict]:
+        """The steps that show no difference, but could not be checked in full."""
         return [step for step in self.steps if step.verdict == "skipped"]
 
 
@@ -58,145 +71,193 @@ def replay(
     progress: Callable[[int, int], None] | None = None,
     guard: bool = True,
 ) -> Review:
-    """Check the routing of every step of these apps, and run again those of the actions named.
+    """Check the routing of every step of these apps, and run the named actions again.
 
     Meanwhile no external function is called anywhere in this process, and the guard stops other
-    side effects. A step that it stops is skipped.
+    side effects. A step whose side effect is stopped counts as skipped.
 
     Args:
         agent: A graph, an unbuilt builder, a function that returns either, or its `module:name`.
-        apps: Of a history or a search, a map's children are checked only as part of their map.
-        run: Names of actions, or `@tag:<name>`.
+        apps: The recorded apps. In a history or a search result, the children of a map are checked
+            only as part of their map.
+        run: The actions to run again, each as its name or as `@tag:<name>`.
         store: A SQLite or PostgreSQL persister to take the states from. It is only read.
-        progress: Hears how many apps are done, and how many there are.
+        progress: Is called after each app, with the number of apps done and the total.
         guard: If False, side effects outside external functions really happen.
 
     Raises:
-        TraceError: The agent is not one, lacks an action in `run`, or fits none of the apps.
+        TraceError: The agent cannot be loaded, lacks an action in `run`, or fits none of the apps.
     """
     review = Review()
-    with sealed():
-        today = Agent(agent)
-        chosen: Any = search(apps) if isinstance(apps, History) else apps
-        named = _resolved(today, [run] if isinstance(run, str) else list(run), chosen)
-        if isinstance(chosen, Found):
-            review.gaps, review.warnings = list(chosen.gaps), list(chosen.warnings)
-            chosen = _of_this_agent(today, chosen, review.warnings)
-        else:
-            chosen = [chosen] if isinstance(chosen, App) else list(chosen)
-            review.gaps = [gap for app in chosen for gap in Summary.of(app).gaps]
-        with Guard(today.packages, guard) as running_guard:
-            states = States(store, today.is_apache, reading_context=unguarded)
-            reviewer = _Reviewer(today, running_guard, named, states)
-            for number, app in enumerate(chosen, 1):
-                review.steps += sorted(reviewer.of_app(app), key=lambda step: step.sequence_id)
+    selectors = [run] if isinstance(run, str) else list(run)
+    with isolated():
+        loaded_agent = Agent(agent)
+        candidates = search(apps) if isinstance(apps, History) else apps
+        actions_to_run = _select_actions(loaded_agent, selectors, candidates)
+        selected_apps = _select_apps(loaded_agent, candidates, review)
+        states = States(store, loaded_agent.host.types_kept_on_resume, reading_context=unguarded)
+        with Guard(loaded_agent.packages, guard) as active_guard:
+            checker = _AppChecker(loaded_agent, active_guard, actions_to_run, states)
+            for done_count, app in enumerate(selected_apps, 1):
+                review.steps += sorted(checker.check(app), key=lambda step: step.sequence_id)
                 if progress is not None:
-                    progress(number, len(chosen))
-    if reviewer.has_hidden_more:
-        review.warnings.append(RULES_NOT_KNOWN)
-    if reviewer.states.rows_sought and not reviewer.states.rows_found:
+                    progress(done_count, len(selected_apps))
+    if checker.has_hidden_extra_values:
+        review.warnings.append(UNKNOWN_RULES_WARNING)
+    if states.rows_sought and not states.rows_found:
         review.warnings.append("The database has none of these steps, so the spans were used.")
-    unseen = named - {step.action for step in review.steps}
-    review.warnings += [f"None of these apps ran {name!r}." for name in sorted(unseen)]
+    for name in sorted(actions_to_run - {step.action for step in review.steps}):
+        review.warnings.append(f"None of these apps ran {name!r}.")
     return review
 
 
-def _resolved(agent: Agent, names: list[str], apps: Any) -> set[str]:
-    found = set()
-    for name in names:
-        if name.startswith("@tag:"):
-            found |= {action.name for action in agent.graph.get_actions_by_tag(name[5:])}
+def _select_actions(
+    agent: Agent, selectors: list[str], apps: Found | App | Iterable[App]
+) -> set[str]:
+    """Return the names of the actions that `selectors` give by name or by tag."""
+    summaries = apps.summaries if isinstance(apps, Found) else []
+    action_names = set()
+    for selector in selectors:
+        if selector.startswith("@tag:"):
+            tagged = agent.graph.get_actions_by_tag(selector.removeprefix("@tag:"))
+            action_names |= {action.name for action in tagged}
             continue
-        summaries = apps.summaries if isinstance(apps, Found) else ()
-        if name not in agent.actions and any(a.spawned_by and name in a.actions for a in summaries):
+        if selector not in agent.actions and any(
+            summary.spawned_by and selector in summary.actions for summary in summaries
+        ):
             raise TraceError(
-                f"{name!r} is the action of a map's children. Name that map to run it."
+                f"{selector!r} is the action of a map's children. Name that map to run it."
             )
-        agent.check_action(name)
-        found.add(name)
-    return found
+        agent.require_action(selector)
+        action_names.add(selector)
+    return action_names
 
 
-def _of_this_agent(agent: Agent, found: Found, warnings: list[str]) -> Found:
-    """Traces may hold several agents. Children count only if their parents are of another."""
-    ours = [app for app in found.summaries if not agent.actions.keys().isdisjoint(app.actions)]
-    keys = {app.key for app in ours}
-    others = [a for a in found.summaries if a.key not in keys and a.steps and not a.spawned_by]
-    if others and not ours:
-        raise TraceError(
-            f"No app ran any action of this graph. {others[0].app_id} ran "
-            f"{', '.join(others[0].actions)}."
+def _select_apps(
+    agent: Agent, apps: Found | App | Iterable[App], review: Review
+) -> Found | list[App]:
+    """Return the apps to check, and add their gaps and warnings to `review`."""
+    if isinstance(apps, Found):
+        review.gaps += apps.gaps
+        review.warnings += apps.warnings
+        return _apps_of_agent(agent, apps, review.warnings)
+    selected = [apps] if isinstance(apps, App) else list(apps)
+    review.gaps += [gap for app in selected for gap in Summary.of(app).gaps]
+    return selected
+
+
+def _apps_of_agent(agent: Agent, found: Found, warnings: list[str]) -> Found:
+    """Return the apps that ran an action of this agent, since traces may hold several agents."""
+    own_apps, other_apps = [], []
+    for summary in found.summaries:
+        if not agent.actions.keys().isdisjoint(summary.actions):
+            own_apps.append(summary)
+        elif summary.steps and not summary.spawned_by:
+            other_apps.append(summary)
+    if other_apps:
+        example = other_apps[0]
+        if not own_apps:
+            raise TraceError(
+                f"No app ran any action of this graph. {example.app_id} ran "
+                f"{', '.join(example.actions)}."
+            )
+        warnings.append(
+            f"Apps of another graph were left out: {len(other_apps):,}, such as {example.app_id}."
         )
-    if others:
-        warnings.append(f"Left out {len(others):,} of another graph, such as {others[0].app_id}.")
-    has_top_level = any(app.spawned_by is None for app in ours)
-    kept = [app for app in ours if app.spawned_by is None or not has_top_level]
-    return Found(kept, found.among, found.gaps, found.warnings, found.archive)
+    # A child is checked as part of its parent's step, unless the agent is the children's own graph.
+    top_level_apps = [summary for summary in own_apps if summary.spawned_by is None]
+    return Found(top_level_apps or own_apps, found.among, found.gaps, found.warnings, found.archive)
 
 
-class _Reviewer:
-    def __init__(self, agent: Agent, guard: Guard, named: set[str], states: States) -> None:
-        self._agent, self._guard, self._named, self.states = agent, guard, named, states
-        self._router = Router(agent)
-        self.has_hidden_more = False
+class _AppChecker:
+    """Checks the steps of one app after another."""
+
+    def __init__(
+        self, agent: Agent, guard: Guard, actions_to_run: set[str], states: States
+    ) -> None:
+        self.has_hidden_extra_values = False
         """Whether a difference was shown without values, because an app's rules are not known."""
+        self._agent = agent
+        self._guard = guard
+        self._actions_to_run = actions_to_run
+        self._states = states
+        self._routes = RouteChecker(agent)
 
-    def of_app(self, app: App) -> Iterator[Verdict]:
+    def check(self, app: App) -> Iterator[Verdict]:
+        """Yield the verdict on each step of `app`, not always in step order."""
         turns = {step: turn for turn in app.turns for step in turn.steps}
-        following = {step.previous: step for step in reversed(app.steps) if not step.gap_before}
-        privacy = Privacy(self._agent.hooks, app, self.states.store)
-        self._router.errors_of_today.clear()
-        for around in self.states.of(app, will_run=lambda step: step.action in self._named):
-            step, turn = around.step, turns[around.step]
-            rules = privacy.for_step(
-                around.before, self._agent.classes, around.has_more_than_spans, self.states.secrets
+        # If several steps continue from the same one, the earliest of them counts.
+        next_steps = {step.previous: step for step in reversed(app.steps) if not step.gap_before}
+        privacy = Privacy(self._agent.hooks, app, self._states.store)
+        has_store = self._states.store is not None
+        self._routes.reproduced_errors.clear()
+        for around in self._states.of(app, will_run=self._will_run):
+            step = around.step
+            turn = turns[step]
+            get_settings = privacy.settings_for_step(
+                around.before, self._agent.classes, around.has_more_than_spans, self._states.secrets
             )
             verdict = Verdict(app.app_id, app.partition_key, step.sequence_id, step.action)
-            self._check(verdict, rules, self._router.way_in, around)
-            if step.action in self._named:
-                self._run(around, turn, rules, verdict)
+
+            way_in = functools.partial(self._routes.check_way_in, around)
+            self._check_route(way_in, get_settings, verdict)
+            if self._will_run(step):
+                self._run_again(around, turn, get_settings, verdict)
             if step is turn.steps[-1]:
-                self._check(verdict, rules, self._router.way_out, around, turn, following.get(step))
+                next_step = next_steps.get(step)
+                way_out = functools.partial(self._routes.check_way_out, around, turn, next_step)
+                self._check_route(way_out, get_settings, verdict)
+
             verdict.differences.sort(key=lambda difference: difference.kind != "route")
-            has_store = self.states.store is not None
             reasons = (describe_for_replay(gap, has_store) for gap in verdict.gap_records)
             verdict.reasons = list(dict.fromkeys(reasons))
-            if verdict.differences and around.has_more_than_spans:
-                self.has_hidden_more |= not privacy.are_rules_known
+            if verdict.differences and around.has_more_than_spans and not privacy.are_rules_known:
+                self.has_hidden_extra_values = True
             yield verdict
 
-    def _check(
+    def _will_run(self, step: Step) -> bool:
+        return step.action in self._actions_to_run
+
+    def _check_route(
         self,
+        check: Callable[[LazySettings], Difference | None],
+        get_settings: LazySettings,
         verdict: Verdict,
-        rules: Rules,
-        check: Callable[..., Difference | None],
-        *arguments: Any,
     ) -> None:
         """Check one routing decision. The user's conditions run, so they are guarded too."""
         difference = gap = None
         with self._guard.step() as stops:
             try:
-                difference = check(*arguments, rules)
+                difference = check(get_settings)
             except NotKnown as unknown:
                 gap = unknown.gap
         if stops:
-            gap = self._agent.gap_for(stops[0], rules())
+            gap = self._agent.gap_for_stop(stops[0], get_settings())
         if gap is not None:
             verdict.gap_records.append(gap)
         elif difference is not None and difference not in verdict.differences:
             verdict.differences.append(difference)
 
-    def _run(self, around: Around, turn: Turn, rules: Rules, verdict: Verdict) -> None:
+    def _run_again(
+        self, around: Around, turn: Turn, get_settings: LazySettings, verdict: Verdict
+    ) -> None:
         try:
-            recording = recording_of(around, self.states, self._agent.classes)
-        except Inexact as unknown:
-            verdict.gap_records.append(unknown.gap)
+            recording = recording_of(around, self._states, self._agent.classes)
+        except Inexact as inexact:
+            verdict.gap_records.append(inexact.gap)
             return
-        # Today's action may take an input that the caller passed, and that it did not take then.
-        taken = set().union(*self._agent.actions[verdict.action].optional_and_required_inputs)
-        if new := {name for name in taken - recording.inputs.values.keys() if "__" not in name}:
-            offered = inputs_of_turn(turn).values
-            recording.inputs.values.update({name: offered[name] for name in new & offered.keys()})
-        error = step_runner.check_step(self._agent, self._guard, recording, rules, verdict)
-        if error is not None and all(one.kind != "error" for one in verdict.differences):
-            self._router.errors_of_today[around.step] = error
+        self._add_new_inputs(recording, turn)
+        error = check_step(self._agent, self._guard, recording, get_settings, verdict)
+        has_error_changed = any(difference.kind == "error" for difference in verdict.differences)
+        if error is not None and not has_error_changed:
+            self._routes.reproduced_errors[around.step] = error
+
+    def _add_new_inputs(self, recording: Recording, turn: Turn) -> None:
+        """Add the inputs that the turn's caller passed, and that the action has begun to take."""
+        inputs = recording.inputs.values
+        missing_names = self._agent.input_names(recording.action) - inputs.keys()
+        # The host itself supplies an input with `__` in its name, such as `__context`.
+        new_names = {name for name in missing_names if "__" not in name}
+        if new_names:
+            passed = inputs_of_turn(turn).values
+            inputs.update({name: passed[name] for name in new_names & passed.keys()})

@@ -1,4 +1,9 @@
-"""Checks that today's graph picks the recorded action, and stops where the recording did."""
+"""Checks that the current graph chooses each recorded action, and stops where the recording did.
+
+After a step that completed, the graph's conditions are run on the recorded state. After a step that
+failed, its retry policy and its `on_error` transitions are asked about the recorded error. No
+action runs here. A turn is one call of the app, such as `run`, and takes one or more steps.
+"""
 
 from __future__ import annotations
 
@@ -17,191 +22,266 @@ from burr_otel.history.step_states import Around
 from burr_otel.history.typed_state_builder import recorded_types
 from burr_otel.history.unknown_values import NotKnown, UnknownValue
 from burr_otel.replay.agent import Agent
-from burr_otel.replay.privacy import Rules
+from burr_otel.replay.privacy import LazySettings
 from burr_otel.replay.verdicts import Difference
 from burr_otel.shown_values import described
 
+_PRESENT_TENSE = {"go": "goes to", "stop": "stops", "retry": "retries", "fail": "fails with"}
+_PAST_TENSE = {"go": "went to", "stop": "stopped", "retry": "retried", "fail": "failed with"}
 
-class Move(NamedTuple):
+
+class _Move(NamedTuple):
     """What an app does after a step."""
 
     kind: Literal["go", "stop", "retry", "fail"]
     subject: str = ""
-    """The action that it goes to, or the class of the error with which a condition fails."""
+    """The action that the app goes to, or the class of the error with which a condition fails."""
 
-    def in_words(self, is_past: bool = False) -> str:
-        """Return the words for this move, in the present tense or the past."""
-        present, past = _VERBS[self.kind]
-        return f"{past if is_past else present} {self.subject}".rstrip()
+    def in_words(self, verbs: dict[str, str]) -> str:
+        return f"{verbs[self.kind]} {self.subject}".rstrip()
 
 
-_VERBS = {
-    "go": ("goes to", "went to"),
-    "stop": ("stops", "stopped"),
-    "retry": ("retries", "retried"),
-    "fail": ("fails with", "failed with"),
-}
-_STOP, _RETRY = Move("stop"), Move("retry")
+_STOP = _Move("stop")
+_RETRY = _Move("retry")
 
 
-def _goes(to: str | None) -> Move:
-    return _STOP if to is None else Move("go", to)
+def _move_to(action_name: str | None) -> _Move:
+    return _STOP if action_name is None else _Move("go", action_name)
 
 
-class Router:
-    """The checks of today's routing. Each returns a difference or None, or raises `NotKnown`."""
+def _contrast(current: _Move, recorded: _Move) -> str:
+    return f"it {current.in_words(_PRESENT_TENSE)}, where it {recorded.in_words(_PAST_TENSE)}"
+
+
+class RouteChecker:
+    """Checks an agent's routing against recorded steps.
+
+    Each check returns a `Difference`, or None if the routing is the same. It raises `NotKnown` if
+    the answer depends on something that the record lacks.
+    """
 
     def __init__(self, agent: Agent) -> None:
+        self.reproduced_errors: dict[Step, BaseException] = {}
+        """The live error of each failed step that was run again and failed in the same way."""
         self._agent = agent
-        self._edges: dict[str, list[Any]] = {}
-        for edge in agent.graph.transitions:
-            if not getattr(edge.condition, "errors", ()):
-                self._edges.setdefault(edge.from_.name, []).append(edge)
-        self._error_classes = functools.cache(error_classes)
-        self.errors_of_today: dict[Step, BaseException] = {}
-        """Today's error of each failed step that was run again and failed in the same way."""
+        self._loaded_error_classes = functools.cache(error_classes)
+        self._transitions: dict[str, list[Any]] = {}
+        """The transitions from each action, other than its `on_error` ones."""
+        for transition in agent.graph.transitions:
+            if not getattr(transition.condition, "errors", ()):
+                self._transitions.setdefault(transition.from_.name, []).append(transition)
 
-    def way_in(self, around: Around, rules: Rules) -> Difference | None:
-        step, entrypoint = around.step, self._agent.entrypoint
-        source = step[names.TRANSITION_FROM]
+    def check_way_in(self, around: Around, get_settings: LazySettings) -> Difference | None:
+        """Check that the graph still leads to the action of the step in `around`."""
+        step = around.step
         if step.action not in self._agent.actions:
             return Difference("route", f"the graph has no action {step.action}")
         if step.attempt > 1 or step[names.TRANSITION_ERROR] is not None:
-            failed = None if step.gap_before else step.previous
-            if failed is None or failed.error_type is None:
-                raise NotKnown(step.gap_before or Gap(GapKind.FAILURE_MISSING, step.ref))
-            if failed.status != "failed" or self._was_cut_short(failed):
+            return self._check_retry_or_fallback(step)
+        is_start = step[names.TRANSITION_FROM] is None and step[names.FIRST_STEP]
+        if is_start and step.app.spawned_by is None:
+            if self._agent.entrypoint in (None, step.action):
                 return None
-            return self._after_failure(failed, _RETRY if step.attempt > 1 else _goes(step.action))
-        if source is None and step[names.FIRST_STEP] and step.app.spawned_by is None:
-            if entrypoint in (None, step.action):
-                return None
-            return Difference("route", f"the app starts at {entrypoint}")
-        if source is None and self._agent.is_apache and step[names.ORIGIN_KIND] is None:
-            source = step.previous and not step.gap_before and step.previous.action
-        if not source or source not in self._agent.actions:  # that step has the difference
+            return Difference("route", f"the app starts at {self._agent.entrypoint}")
+        source = self._previous_action(step)
+        # If the graph has lost the previous action, that action's own step reports it.
+        if not source or source not in self._agent.actions:
             return None
-        return self._after(source, step.sequence_id - 1, around.before, _goes(step.action), rules)
+        recorded = _move_to(step.action)
+        return self._check_transition(
+            source, step.sequence_id - 1, around.before, recorded, get_settings
+        )
 
-    def way_out(
-        self, around: Around, turn: Turn, following: Step | None, rules: Rules
+    def check_way_out(
+        self, around: Around, turn: Turn, next_step: Step | None, get_settings: LazySettings
     ) -> Difference | None:
-        """For a turn's last step. `following` is the step that starts from it, if any."""
-        step, stop, upcoming = around.step, turn[names.STOP_REASON], turn[names.NEXT_ACTION]
-        if (
-            step.action not in self._agent.actions
-            or turn[names.LAST_SEQUENCE_ID] != step.sequence_id
-        ):
+        """Check where the graph leads after the last step of a turn.
+
+        Args:
+            around: The step, with the states around it.
+            turn: The turn that the step ends.
+            next_step: The recorded step that continues from this one in a later turn, if any.
+            get_settings: Gives the rules by which secrets are removed from a condition's error.
+        """
+        step = around.step
+        stop_reason, next_action = turn[names.STOP_REASON], turn[names.NEXT_ACTION]
+        is_last_step = turn[names.LAST_SEQUENCE_ID] == step.sequence_id
+        if step.action not in self._agent.actions or not is_last_step:
             return None
         if step.status == "failed":
-            is_final = stop == "error" and turn.error is None and not self._was_cut_short(step)
-            return self._after_failure(step, _STOP) if is_final else None
-        if step.status != "completed" or (upcoming is None and stop != "no_next_action"):
+            has_given_up = stop_reason == "error" and turn.error is None
+            if has_given_up and not self._was_interrupted(step):
+                return self._check_recovery(step, _STOP)
             return None
-        is_checked_there = following is not None and following[names.EDITS] is None
-        if following is not None and is_checked_there and following[names.TRANSITION_FROM]:
+        is_next_move_recorded = next_action is not None or stop_reason == "no_next_action"
+        if step.status != "completed" or not is_next_move_recorded:
             return None
-        return self._after(step.action, step.sequence_id, around.after, _goes(upcoming), rules)
+        if next_step and next_step[names.EDITS] is None and next_step[names.TRANSITION_FROM]:
+            return None  # The way into the next step is the same decision, and is checked there.
+        return self._check_transition(
+            step.action, step.sequence_id, around.after, _move_to(next_action), get_settings
+        )
 
-    def _after(
-        self, source: str, sequence_id: int, state: Known, recorded: Move, rules: Rules
+    def _previous_action(self, step: Step) -> str | None:
+        """Return the action whose transition led to `step`, if that is known."""
+        source: str | None = step[names.TRANSITION_FROM]
+        if source is not None or self._agent.host.records_every_transition:
+            return source
+        if step[names.ORIGIN_KIND] is not None or step.previous is None or step.gap_before:
+            return None
+        return step.previous.action
+
+    def _check_transition(
+        self,
+        source: str,
+        sequence_id: int,
+        state: Known,
+        recorded: _Move,
+        get_settings: LazySettings,
     ) -> Difference | None:
-        edges = self._edges.get(source, [])
-        gaps: list[Gap] = []
-        error_text = None
+        """Check the move after the action `source`, which ran as `sequence_id` and left `state`."""
+        gaps_behind_error: list[Gap] = []
         try:
-            today = _goes(self._choose(edges, source, sequence_id, state, gaps))
+            current = _move_to(self._next_action(source, sequence_id, state, gaps_behind_error))
+            detailed = current
         except Exception as error:
-            nearby = state.searchable_values(self._agent.classes)
-            today = Move("fail", type(error).__name__)
-            error_text = described(rules(), error, nearby)
-        if today == recorded:
+            state_values = state.searchable_values(self._agent.classes)
+            current = _Move("fail", type(error).__name__)
+            error_text = described(get_settings(), error, state_values)
+            detailed = _Move("fail", error_text or current.subject)
+        if current == recorded:
             return None
-        if gaps:  # a test such as `is None` passes over a value that is not known
-            raise NotKnown(gaps[0])
-        words = Move("fail", error_text).in_words() if error_text else today.in_words()
-        subject = f"after {source} it {words}, where it {recorded.in_words(is_past=True)}"
-        return Difference("route", subject, pattern=" ".join((source, *today, *recorded)))
+        # A test such as `is None` does not raise on an unknown value, so the condition may have
+        # taken a wrong branch and failed there.
+        if gaps_behind_error:
+            raise NotKnown(gaps_behind_error[0])
+        subject = f"after {source} {_contrast(detailed, recorded)}"
+        return Difference("route", subject, pattern=" ".join((source, *current, *recorded)))
 
-    def _choose(
-        self, edges: list[Any], source: str, sequence_id: int, state: Known, gaps: list[Gap]
+    def _next_action(
+        self, source: str, sequence_id: int, state: Known, gaps_behind_error: list[Gap]
     ) -> str | None:
+        """Return the action that the graph chooses after `source`, or None if it chooses none.
+
+        If a condition raises, the gaps in the keys that it reads are added to `gaps_behind_error`.
+        """
         values: dict[str, Any] | None = None
-        for edge in edges:
-            if edge.condition.name == "default":
-                return str(edge.to.name)
-            classes, reads = self._agent.classes, edge.condition.reads
-            if values is None:
+        for transition in self._transitions.get(source, ()):
+            condition = transition.condition
+            if condition.name == "default":
+                return str(transition.to.name)
+            if values is None:  # The state is rebuilt only if a condition needs it.
+                classes = self._agent.classes
                 values = {key: value.live(classes) for key, value in state.values.items()}
                 values |= {PRIOR_STEP: source, SEQUENCE_ID: sequence_id}
-            for key in reads:
-                if key not in values and state.lacks_keys:
-                    raise NotKnown(state.lacks_keys)
-                if type(values.get(key)) is UnknownValue:
-                    raise NotKnown(state.values[key].gaps[""])
-            read = own_copy({key: values[key] for key in reads if key in values}, records=True)
+            read_values = _copy_read_values(condition.reads, values, state)
             try:
-                holds = edge.condition.run(self._agent.state(values | read))["PROCEED"]
+                is_met = condition.run(self._agent.make_state(values | read_values))["PROCEED"]
             except Exception:
-                gaps += [
-                    gap
-                    for key in read
-                    if key in state.values
-                    for gap in state.values[key].gaps.values()
-                ]
+                for key in read_values:
+                    if key in state.values:
+                        gaps_behind_error += state.values[key].gaps.values()
                 raise
-            if holds:
-                return str(edge.to.name)
+            if is_met:
+                return str(transition.to.name)
         return None
 
-    def _classes_of(self, failed: Step) -> list[type[BaseException]]:
-        """Those with its error's name. If its module has none of them now, any may be the one."""
-        kinds, types = self._error_classes(failed.error_type or ""), recorded_types(failed)
-        module = "" if isinstance(types, str) else str(types.get("error")).partition(":")[0]
-        return [kind for kind in kinds if kind.__module__ == module] or kinds
-
-    def _was_cut_short(self, failed: Step) -> bool:
-        kinds = self._classes_of(failed)
-        return bool(kinds) and not any(issubclass(kind, Exception) for kind in kinds)
-
-    def _after_failure(self, failed: Step, recorded: Move) -> Difference | None:
-        if self._agent.is_apache or failed.action not in self._agent.actions:
+    def _check_retry_or_fallback(self, step: Step) -> Difference | None:
+        """Check that the failure before `step` still leads to it."""
+        failed = step.previous
+        if step.gap_before:
+            raise NotKnown(step.gap_before)
+        if failed is None or failed.error_type is None:
+            raise NotKnown(Gap(GapKind.FAILURE_MISSING, step.ref))
+        if failed.status != "failed" or self._was_interrupted(failed):
             return None
-        options = list(self._recoveries(failed))
-        if recorded in options:
-            return None
-        what = f"after {failed.action} fails with {failed.error_type}"
-        what += f" at attempt {failed.attempt}" if failed.attempt > 1 else ""
-        today, then = options[0].in_words(), recorded.in_words(is_past=True)
-        return Difference("route", f"{what} it {today}, where it {then}")
+        return self._check_recovery(failed, _RETRY if step.attempt > 1 else _move_to(step.action))
 
-    def _recoveries(self, failed: Step) -> Iterator[Move]:
+    def _check_recovery(self, failed: Step, recorded: _Move) -> Difference | None:
+        """Check the move after a failed step: a retry, a fallback, or a stop."""
+        if not self._agent.host.has_retries or failed.action not in self._agent.actions:
+            return None
+        possible_moves = list(self._possible_recoveries(failed))
+        if recorded in possible_moves:
+            return None
+        failure = f"after {failed.action} fails with {failed.error_type}"
+        if failed.attempt > 1:
+            failure += f" at attempt {failed.attempt}"
+        return Difference("route", f"{failure} {_contrast(possible_moves[0], recorded)}")
+
+    def _possible_recoveries(self, failed: Step) -> Iterator[_Move]:
+        """Yield each move that the graph could make after a failed step."""
         graph = self._agent.graph
-        retry, edges = graph.policy_of(failed.action).retry, graph.error_transitions(failed.action)
+        transitions = graph.error_transitions(failed.action)
+        retry = graph.policy_of(failed.action).retry
         if retry is not None and failed.attempt >= retry.attempts:
             retry = None
-        caught = [kind for edge in edges for kind in edge.condition.errors]
-        caught += [] if retry is None else retry.on if isinstance(retry.on, tuple) else [retry.on]
-        for error in self._errors_like(failed, set(caught) - {Exception}):
+        error_filters = {cls for transition in transitions for cls in transition.condition.errors}
+        if retry is not None:
+            error_filters.update(retry.on if isinstance(retry.on, tuple) else [retry.on])
+        for error in self._possible_errors(failed, error_filters - {Exception}):
             if retry is not None and retry.allows(error, failed.attempt):
                 yield _RETRY
-                if not failed[names.STREAM_ITEMS]:  # one that has delivered is not tried again
+                # A stream that has delivered an item is not retried, so its fallback may apply.
+                if not failed[names.STREAM_ITEMS]:
                     continue
-            yield _goes(next((e.to.name for e in edges if e.condition.catches(error)), None))
+            fallbacks = (t.to.name for t in transitions if t.condition.catches(error))
+            yield _move_to(next(fallbacks, None))
 
-    def _errors_like(self, failed: Step, tests: set[Any]) -> list[Any]:
-        """Return errors that the recorded one may have been, as far as these tests can tell."""
-        if failed in self.errors_of_today:
-            return [self.errors_of_today[failed]]
-        kinds = self._classes_of(failed)
-        if tests and not kinds:
+    def _possible_errors(self, failed: Step, error_filters: set[Any]) -> list[Any]:
+        """Return an object for each error that the recorded one may have been.
+
+        A span has only the error's class and message. That is enough for `error_filters` that are
+        classes, but not for a function, nor to see what an exception group held.
+        """
+        if failed in self.reproduced_errors:
+            return [self.reproduced_errors[failed]]
+        classes = self._error_classes(failed)
+        if error_filters and not classes:
             raise NotKnown(Gap(GapKind.ERROR_CLASS_NOT_LOADED, name=failed.error_type or ""))
-        is_group = any(b.__name__ == "BaseExceptionGroup" for kind in kinds for b in kind.__mro__)
-        if (tests and is_group) or not all(isinstance(test, type) for test in tests):
+        has_function_filter = not all(isinstance(one, type) for one in error_filters)
+        if has_function_filter or (error_filters and any(map(_is_exception_group, classes))):
             raise NotKnown(Gap(GapKind.RECOVERY_DEPENDS_ON_ERROR))
-        return [_blank(kind) for kind in kinds or [Exception]]
+        return [_stub_instance(cls) for cls in classes or [Exception]]
+
+    def _error_classes(self, failed: Step) -> list[type[BaseException]]:
+        """Return the loaded classes that the error of a failed step may have had.
+
+        A class must have the recorded name. One in the recorded module is preferred, but if that
+        module has none now, the class may have moved to any other.
+        """
+        classes = self._loaded_error_classes(failed.error_type or "")
+        types = recorded_types(failed)
+        if isinstance(types, str):
+            return classes
+        module = str(types.get("error")).partition(":")[0]
+        return [cls for cls in classes if cls.__module__ == module] or classes
+
+    def _was_interrupted(self, failed: Step) -> bool:
+        """Return whether the step failed with a `BaseException`, such as a cancellation."""
+        classes = self._error_classes(failed)
+        return bool(classes) and not any(issubclass(cls, Exception) for cls in classes)
 
 
-def _blank(kind: Any) -> Any:
-    """Something that `isinstance` takes for one, whatever its constructor wants."""
-    return type("Blank", (), {"__class__": kind})()
+def _copy_read_values(reads: list[str], values: dict[str, Any], state: Known) -> dict[str, Any]:
+    """Return copies of the `values` that a condition reads, so that it cannot edit the record.
+
+    Raises:
+        NotKnown: One of the keys is wholly unknown, or may have been lost.
+    """
+    for key in reads:
+        if key not in values and state.lacks_keys:
+            raise NotKnown(state.lacks_keys)
+        if type(values.get(key)) is UnknownValue:
+            raise NotKnown(state.values[key].gaps[""])
+    return own_copy({key: values[key] for key in reads if key in values}, records=True)
+
+
+def _is_exception_group(cls: type) -> bool:
+    # The name is compared because Python 3.10 has this class only in a backport.
+    return any(base.__name__ == "BaseExceptionGroup" for base in cls.__mro__)
+
+
+def _stub_instance(cls: type) -> Any:
+    """Return an object that `isinstance` takes for a `cls`, without calling its constructor."""
+    return type("StubError", (), {"__class__": cls})()

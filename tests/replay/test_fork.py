@@ -102,7 +102,7 @@ def test_a_loop_and_a_failure_are_its_outcome(talk, store):
     ("arguments", "words"),
     [
         ({"values": {"carefull": True}}, "no key 'carefull'.*'careful'"),
-        ({"values": {"style": {"ending": 3}}}, "type refuses that"),
+        ({"values": {"style": {"ending": 3}}}, "type rejects a value"),
         ({"new_id": "app"}, "has an app 'app' already"),
         ({"new_id": " "}, "id is empty"),
         ({"at": 9}, "Step 9 of 'app' is not in the traces"),

@@ -139,7 +139,7 @@ def test_a_fork_routes_by_its_overrides(burr_spans, store):
 def test_the_apps_of_another_agent_are_left_out(played):
     looping(hooks=[OTelHook()]).build().step()
     review = replay(counting(CORE), history := played(counting(CORE)))
-    assert len(review.steps) == 3 and "Left out 1 of another graph" in review.warnings[0]
+    assert len(review.steps) == 3 and "another graph were left out: 1," in review.warnings[0]
     stranger = CORE.GraphBuilder().with_actions(strange=action([], [])(lambda state: state))
     with pytest.raises(TraceError, match="No app ran any action of this graph"):
         replay(stranger, history)

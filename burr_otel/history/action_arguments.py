@@ -1,0 +1,71 @@
+"""Rebuilds what a recorded step gave to its action: the state, the inputs, and a caught error.
+
+The keys that the action declares, and its inputs, must be known exactly. Any other value that is
+not becomes an `UnknownValue`, which raises only if the action uses it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from burr_otel.history.gaps import Gap, GapKind
+from burr_otel.history.live_values import Classes
+from burr_otel.history.recorded_values import is_cut
+from burr_otel.history.recordings import Recording
+from burr_otel.history.unknown_values import Inexact, UnknownValue
+from burr_otel.notation import markers
+
+
+class ActionArguments(NamedTuple):
+    """The live values for an action. Other steps share them, so user code must get copies."""
+
+    state: dict[str, Any]
+    inputs: dict[str, Any]
+
+
+class CaughtError(NamedTuple):
+    """The error that led to a fallback, which is the target of an `on_error` transition."""
+
+    type_name: str
+    message: Any
+    """The text, or an `UnknownValue` if the span has it redacted or truncated."""
+
+
+def action_arguments(
+    recording: Recording, declared_keys: Sequence[str], classes: Classes
+) -> ActionArguments:
+    """Return the state and the inputs with which a recorded step ran.
+
+    Args:
+        recording: The step.
+        declared_keys: The keys that the action declares as its reads and writes.
+        classes: How to find the user's classes.
+
+    Raises:
+        Inexact: A declared key or an input is not known exactly.
+    """
+    before, inputs = recording.before, recording.inputs
+    if before.lacks_keys and any(key not in before.values for key in declared_keys):
+        raise Inexact(before.lacks_keys)
+    declared_values = [before.values[key] for key in declared_keys if key in before.values]
+    gaps = [value.first_gap(classes) for value in (*declared_values, *inputs.values.values())]
+    for gap in (inputs.lacks_keys, *gaps):
+        if gap:
+            raise Inexact(gap)
+    state = {}
+    for key, value in before.values.items():
+        gap = value.first_gap(classes)
+        state[key] = UnknownValue(gap) if gap else value.live(classes)
+    live_inputs = {name: value.live(classes) for name, value in inputs.values.items()}
+    return ActionArguments(state, live_inputs)
+
+
+def caught_error(recording: Recording) -> CaughtError | None:
+    """Return the error that led to the recorded step, or None if the step is not a fallback."""
+    if recording.caught is None:
+        return None
+    type_name, _, message = recording.caught.partition(": ")
+    if markers.HIDDEN in message or is_cut(message):
+        return CaughtError(type_name, UnknownValue(Gap(GapKind.CAUGHT_MESSAGE_UNKNOWN)))
+    return CaughtError(type_name, message)

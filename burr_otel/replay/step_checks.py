@@ -1,0 +1,255 @@
+"""Runs one recorded step again, and compares what its action does with what it did.
+
+The error, the state, the result and the external calls are compared. Values are compared as spans
+show them, together with their types. A mismatch is a `Difference`. Something that the record holds
+too incompletely to be compared is a `Gap`, for which the step counts as skipped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from typing import Literal
+
+from burr_core import serde
+from burr_core.errors import SerdeError
+from burr_core.serde.type_names import UNKNOWN, TypeName
+from burr_otel.analysis.compare import differences
+from burr_otel.history.gaps import Gap, GapKind
+from burr_otel.history.patches import Operation
+from burr_otel.history.recorded_values import Value
+from burr_otel.history.recordings import Recording
+from burr_otel.history.unknown_values import Inexact, NotKnown, shows_unknown_value
+from burr_otel.notation.text import dumps, pointer_step
+from burr_otel.replay import matchers
+from burr_otel.replay.agent import Agent
+from burr_otel.replay.guard import Guard, find_stop_in_causes
+from burr_otel.replay.privacy import LazySettings, without_secrets
+from burr_otel.replay.step_runner import ActionOutcome, run_action
+from burr_otel.replay.verdicts import Difference, Verdict, without_indexes
+from burr_otel.shown_values import Shown, shown
+
+
+def check_step(
+    agent: Agent,
+    guard: Guard,
+    recording: Recording,
+    get_settings: LazySettings,
+    verdict: Verdict,
+    is_case: bool = False,
+) -> BaseException | None:
+    """Run a step under the guard, add the findings to `verdict`, and return the action's error.
+
+    Args:
+        agent: The current code.
+        guard: The active guard, which stops the action's side effects.
+        recording: The step to run again.
+        get_settings: Gives the rules by which secrets are removed from the findings.
+        verdict: The step's verdict, which may have findings about its routing already.
+        is_case: Whether the step is from a case file, whose expected secrets match any secret.
+    """
+    step_differences: list[Difference] = []
+    error = None
+    with guard.step() as stops:
+        try:
+            outcome = run_action(agent, recording, get_settings)
+            comparison = _OutcomeComparison(agent, recording, outcome, is_case)
+            step_differences, gaps = comparison.findings(get_settings)
+            verdict.was_run = True
+            error = outcome.error
+        except (Inexact, NotKnown) as unknown:
+            gaps = [unknown.gap]
+    stop_in_other_thread = find_stop_in_causes(error)
+    if stop_in_other_thread is not None:
+        stops.append(stop_in_other_thread)
+    if stops:  # Whatever the action did after the stop, it would not have done in production.
+        verdict.was_run = True
+        verdict.gap_records.append(agent.gap_for_stop(stops[0], get_settings()))
+        return None
+    verdict.differences += step_differences
+    verdict.gap_records += gaps
+    return error
+
+
+class _OutcomeComparison:
+    """Compares one outcome with its recording. Methods yield differences and add to `_gaps`."""
+
+    def __init__(
+        self, agent: Agent, recording: Recording, outcome: ActionOutcome, is_case: bool
+    ) -> None:
+        self._agent = agent
+        self._recording = recording
+        self._outcome = outcome
+        self._is_case = is_case
+        self._gaps: list[Gap] = []
+        if is_case and recording.calls_gap:
+            self._gaps.append(recording.calls_gap)
+
+    def findings(self, get_settings: LazySettings) -> tuple[list[Difference], list[Gap]]:
+        """Return the differences, with their secrets redacted, and the gaps."""
+        found = self._all_differences()
+        if not found:
+            return [], self._gaps
+        # A difference proves nothing if the action may have looked for a key that was lost, or if
+        # it passed on a value that is unknown.
+        before = self._recording.before
+        if before.lacks_keys:
+            return [], [before.lacks_keys]
+        if shows_unknown_value(found):
+            state_gaps = (gap for value in before.values.values() for gap in value.gaps.values())
+            return [], [next(state_gaps, Gap(GapKind.OUTCOME_HAS_UNKNOWN_VALUE))]
+        redacted = [without_secrets(difference, get_settings()) for difference in found]
+        distinct = {dumps(difference): difference for difference in redacted}
+        return list(distinct.values()), self._gaps
+
+    def _all_differences(self) -> list[Difference]:
+        outcome = self._outcome
+        if outcome.answers.differences:  # The action was ended at a call that has no answer.
+            return outcome.answers.differences
+        if self._recording.error is None and outcome.error is None:
+            found = list(self._compare_state_and_result())
+        else:
+            found = list(self._compare_errors())
+        if found and outcome.error_text:  # The new error explains any call that was not made.
+            return found
+        return found + outcome.answers.missing_calls()
+
+    def _compare_errors(self) -> Iterator[Difference]:
+        recorded_text, error = self._recording.error, self._outcome.error
+        if recorded_text is not None and error is not None:
+            is_match = matchers.errors_match(recorded_text, _unredacted_text(error))
+            is_recorded_answer = error in self._outcome.answers.raised_errors
+            if is_match is None and not is_recorded_answer and not self._is_case:
+                self._gaps.append(Gap(GapKind.ERROR_MESSAGE_PARTIAL))
+            if is_match is not False:
+                return
+        # Steps are grouped by the class of the new error, or else of the one that is gone.
+        current_text = self._outcome.error_text
+        if not current_text:
+            recorded_class = (recorded_text or "").partition(": ")[0]
+            subject = f"no longer fails with {recorded_text}"
+            yield Difference("error", subject, pattern=f"cured {recorded_class}")
+            return
+        if recorded_text:
+            subject = f"fails with {current_text}, where it failed with {recorded_text}"
+        else:
+            subject = f"now fails with {current_text}"
+        yield Difference("error", subject, pattern=f"fails {type(error).__name__}")
+
+    def _compare_state_and_result(self) -> Iterator[Difference]:
+        recording, outcome = self._recording, self._outcome
+        if recording.after.lacks_keys and not recording.before.lacks_keys:
+            self._gaps.append(recording.after.lacks_keys)
+            return
+        before, after = recording.before.values, recording.after.values
+        # A key that the recorded step left alone has the same `Value` object in both states.
+        changed_keys = [key for key in {**before, **after} if before.get(key) is not after.get(key)]
+        for key in dict.fromkeys([*changed_keys, *outcome.written]):
+            if key in outcome.written:
+                current = outcome.written[key]
+            else:
+                current = self._as_shown(before.get(key))
+            yield from self._compare_key("state", key, after.get(key), current)
+
+        has_new_result = outcome.result and self._agent.host.records_every_result
+        if recording.result is not None or has_new_result:
+            recorded_result = recording.result or Value("result", {})
+            result = {} if outcome.result is None else outcome.result
+            current = shown(result)._replace(types={})  # The types in a result are not recorded.
+            yield from self._compare_key("result", "result", recorded_result, current)
+
+    def _as_shown(self, value: Value | None) -> Shown | None:
+        return value.viewed(self._agent.classes) if value else None
+
+    def _compare_key(
+        self, kind: Literal["state", "result"], key: str, value: Value | None, current: Shown | None
+    ) -> Iterator[Difference]:
+        """Compare a key's recorded `value` with its `current` one. None means that it is absent."""
+        if value and current and _is_exactly_as_recorded(value, current):
+            self._gaps += value.incomparable_places().values()
+            return
+        recorded = self._as_shown(value)
+        gaps = value.incomparable_places() if value else {}
+        self._gaps += gaps.values()
+        if "" in gaps:  # The whole value is unknown.
+            return
+        key_pointer = pointer_step(key)
+        gap_pointers = [key_pointer + pointer for pointer in gaps]
+        operations = [
+            operation
+            for operation in self._operations(key, recorded, current)
+            if not _overlaps_any(operation["path"], gap_pointers)
+        ]
+        for operation in operations:
+            path = operation["path"]
+            if kind == "result":
+                path = path.removeprefix(key_pointer)
+            yield Difference(kind, path, operation | {"path": path})
+        if operations or gaps or value is None or recorded is None or current is None:
+            return
+        # The two look the same, so compare what their JSON does not show.
+        yield from _compare_types(key_pointer, recorded, current)
+        if value.is_stored and (_is_shown_in_part(recorded) or _is_shown_in_part(current)):
+            yield from self._compare_stored_forms(key, value)
+
+    def _operations(
+        self, key: str, recorded: Shown | None, current: Shown | None
+    ) -> list[Operation]:
+        """Return the JSON patch that turns a key's recorded value into its current one."""
+        old = {} if recorded is None else {key: recorded.plain}
+        new = {} if current is None else {key: current.plain}
+        if self._is_case:
+            return matchers.differences_beyond_secrets(old, new)
+        return differences(old, new)
+
+    def _compare_stored_forms(self, key: str, value: Value) -> Iterator[Difference]:
+        """Compare a key as checkpoints hold it, which includes a private field, for example."""
+        recorded = value.live(self._agent.classes)
+        current = self._outcome.live_state.get(key)
+        try:
+            recorded_json = dumps(serde.serialize_field(key, recorded))
+            current_json = dumps(serde.serialize_field(key, current))
+        except SerdeError as error:
+            self._gaps.append(Gap.of_key(GapKind.KEY_NOT_COMPARABLE, key, detail=str(error)))
+            return
+        if recorded_json != current_json:
+            yield Difference("state", f"{pointer_step(key)} differs where spans do not show it")
+
+
+def _unredacted_text(error: BaseException) -> str:
+    text = shown(error).plain
+    return text if type(text) is str else type(error).__qualname__
+
+
+def _is_exactly_as_recorded(value: Value, current: Shown) -> bool:
+    # The second test is needed because `==` takes 1 for 1.0.
+    return current == value.as_recorded and matchers.matches(value.plain, current.plain)
+
+
+def _overlaps_any(path: str, pointers: Collection[str]) -> bool:
+    """Return whether an operation's `path` is at, inside or around one of the JSON `pointers`."""
+    place = path.removesuffix("/-") + "/"  # An append counts as a change of the whole list.
+    return any(
+        place.startswith(pointer + "/") or (pointer + "/").startswith(place) for pointer in pointers
+    )
+
+
+def _is_shown_in_part(value: Shown) -> bool:
+    return not value.is_whole or any(name.startswith(UNKNOWN) for name in value.types.values())
+
+
+def _compare_types(key_pointer: str, recorded: Shown, current: Shown) -> Iterator[Difference]:
+    """Yield a difference for the first place at which two values have different types."""
+    for pointer in {**recorded.types, **current.types}:
+        old_type = _describe_type(recorded, pointer)
+        new_type = _describe_type(current, pointer)
+        if old_type != new_type:
+            subject = f"{key_pointer}{pointer} is {new_type}, where it was {old_type}"
+            pattern = f"{without_indexes(key_pointer + pointer)} {new_type} {old_type}"
+            yield Difference("type", subject, pattern=pattern)
+            return
+
+
+def _describe_type(value: Shown, pointer: str) -> str:
+    if pointer not in value.types:
+        return "plain"
+    return f"a {TypeName.parse(value.types[pointer]).short}"
