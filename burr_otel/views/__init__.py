@@ -1,1 +1,1 @@
-"""Answers as terminal text, as JSON and as a page."""
+"""Presents the results of analysis and replay as terminal text, as JSON and as HTML pages."""

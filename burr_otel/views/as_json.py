@@ -1,4 +1,7 @@
-"""The answers as JSON data."""
+"""Builds the data that the commands print with `--json`.
+
+Users' scripts depend on these keys, so a key must not be renamed or removed.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from burr_otel.views.text import JaegerUrls
 Json = dict[str, Any]
 
 
-def summary(app: Summary) -> Json:
+def _summary(app: Summary) -> Json:
     return {
         "app_id": app.app_id,
         "partition_key": app.partition_key or None,
@@ -36,54 +39,56 @@ def summary(app: Summary) -> Json:
 
 
 def runs(found: Found) -> Json:
-    return {"apps": list(map(summary, found.summaries))}
+    """Return a summary of each app that a search found."""
+    return {"apps": list(map(_summary, found.summaries))}
 
 
-def stats(figures: Stats) -> Json:
+def stats(statistics: Stats) -> Json:
+    """Return the statistics of each group, and their total."""
     return {
-        "by": figures.by,
-        "apps": len(figures.found),
-        "rows": [row._asdict() for row in figures.rows],
-        "total": figures.total._asdict(),
+        "by": statistics.by,
+        "apps": len(statistics.found),
+        "rows": [row._asdict() for row in statistics.rows],
+        "total": statistics.total._asdict(),
     }
 
 
-def place(step: Step | None) -> Json | None:
-    if step is None:
-        return None
+def _step_identity(step: Step) -> Json:
     return {
         "app_id": step.app.app_id,
         "sequence_id": step.sequence_id,
         "action": step.action,
-        "trace_id": step.span.key[0],
-        "span_id": step.span.key[1],
+        "trace_id": step.trace_id,
+        "span_id": step.span_id,
     }
 
 
-def step(one: Step, chosen: Selection = EVERYTHING) -> Json:
-    return (place(one) or {}) | {
-        "status": one.status,
-        "error": one.error,
-        "error_type": one.error_type,
-        "why": one.why,
-        "attempt": one.attempt,
-        "waited": one.waited,
-        "fallback": one.fallback,
-        "origin": one[names.ORIGIN_KIND],
-        "started": one.started.isoformat(),
-        "seconds": one.seconds,
-        "tokens": one.tokens,
-        "input_tokens": one.input_tokens,
-        "output_tokens": one.output_tokens,
-        "cost": one.cost,
-        "inputs": one.inputs,
-        "edits": chosen.changes(one.edits),
-        "diff": chosen.changes(one.diff),
-        "children": [child.app_id for child in one.children],
+def step(recorded: Step, selection: Selection = EVERYTHING) -> Json:
+    """Return one step, without the changes that `selection` hides."""
+    return _step_identity(recorded) | {
+        "status": recorded.status,
+        "error": recorded.error,
+        "error_type": recorded.error_type,
+        "why": recorded.why,
+        "attempt": recorded.attempt,
+        "waited": recorded.waited,
+        "fallback": recorded.fallback,
+        "origin": recorded[names.ORIGIN_KIND],
+        "started": recorded.started.isoformat(),
+        "seconds": recorded.seconds,
+        "tokens": recorded.tokens,
+        "input_tokens": recorded.input_tokens,
+        "output_tokens": recorded.output_tokens,
+        "cost": recorded.cost,
+        "inputs": recorded.inputs,
+        "edits": selection.changes(recorded.edits),
+        "diff": selection.changes(recorded.diff),
+        "children": [child.app_id for child in recorded.children],
     }
 
 
-def show(app: App, chosen: Selection = EVERYTHING) -> Json:
+def show(app: App, selection: Selection = EVERYTHING) -> Json:
+    """Return the summary of `app`, with its selected turns and steps."""
     turns = [
         {
             "number": number,
@@ -94,27 +99,33 @@ def show(app: App, chosen: Selection = EVERYTHING) -> Json:
             "stop_reason": turn[names.STOP_REASON],
             "next_action": turn[names.NEXT_ACTION],
             "error": turn.error,
-            "steps": [step(one, chosen) for one in steps],
+            "steps": [step(recorded, selection) for recorded in steps],
         }
-        for number, turn, steps in chosen.turns(app)
+        for number, turn, steps in selection.turns(app)
     ]
-    return summary(Summary.of(app)) | {"turns": turns}
+    return _summary(Summary.of(app)) | {"turns": turns}
 
 
-def message(said: Message) -> Json:
-    value = said.value
-    parts = {"role": role_of(value), "content": text_of(value), "message": value}
-    return (place(said.step) or {}) | {"started": said.step.started.isoformat()} | parts
+def message(chat_message: Message) -> Json:
+    """Return one chat message, with the step that added it."""
+    return _step_identity(chat_message.step) | {
+        "started": chat_message.step.started.isoformat(),
+        "role": role_of(chat_message.value),
+        "content": text_of(chat_message.value),
+        "message": chat_message.value,
+    }
 
 
 def chat(app: App, pointer: str, messages: list[Message]) -> Json:
-    return summary(Summary.of(app)) | {"key": pointer, "messages": list(map(message, messages))}
+    """Return the summary of `app`, with the messages of the list at `pointer` in its state."""
+    return _summary(Summary.of(app)) | {"key": pointer, "messages": list(map(message, messages))}
 
 
 def lineage(family: Family, urls: JaegerUrls) -> Json:
+    """Return a tree of forks as a flat list, in which each app has its depth."""
     return {
         "apps": [
-            summary(Summary.of(member.app))
+            _summary(Summary.of(member.app))
             | {
                 "depth": member.depth,
                 "overrides": member.overrides,
@@ -137,22 +148,24 @@ def _side(side: Side) -> Json:
     }
 
 
-def diff(found: Comparison) -> Json:
+def diff(comparison: Comparison) -> Json:
+    """Return where two apps diverge, and how their steps and their final states differ."""
     return {
-        "parted_after": place(found.parted_after),
-        "a": _side(found.a),
-        "b": _side(found.b),
-        "is_parting_known": found.is_parting_known,
-        "is_first_difference_known": found.is_first_difference_known,
-        "differences": found.differences,
-        "not_compared": found.not_compared,
+        "parted_after": comparison.parted_after and _step_identity(comparison.parted_after),
+        "a": _side(comparison.a),
+        "b": _side(comparison.b),
+        "is_parting_known": comparison.is_parting_known,
+        "is_first_difference_known": comparison.is_first_difference_known,
+        "differences": comparison.differences,
+        "not_compared": comparison.not_compared,
     }
 
 
-def blame(found: Blame) -> Json:
+def blame(key_history: Blame) -> Json:
+    """Return every change to one key, each with the step that made it."""
     changes = [
-        (place(touch.step) or {})
-        | {"outside_step": touch.outside_step, "operations": touch.operations}
-        for touch in found.changes
+        _step_identity(change.step)
+        | {"outside_step": change.outside_step, "operations": change.operations}
+        for change in key_history.changes
     ]
-    return {"key": found.key, "changes": changes}
+    return {"key": key_history.key, "changes": changes}

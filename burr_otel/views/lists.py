@@ -1,4 +1,4 @@
-"""The tables of `runs` and `stats`, as text for the terminal."""
+"""Prints the tables of `burr-otel runs` (one row per app) and `burr-otel stats` (one per group)."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import counted, duration
 
 _Columns = dict[str, Callable[[Any], object]]
+"""Maps each heading to the function that gives a row's cell. A leading `>` aligns to the right."""
 
-_RUNS: _Columns = {
+_RUNS_COLUMNS: _Columns = {
     "app": lambda app: app.app_id,
     "partition": lambda app: app.partition_key,
     "last active": lambda app: text.moment(app.last_active),
@@ -22,67 +23,83 @@ _RUNS: _Columns = {
     ">errors": lambda app: app.errors or "",
     ">time": lambda app: duration(app.seconds),
     ">slowest turn": lambda app: duration(app.slowest_turn),
-    ">tokens": lambda app: _number(app.spending.tokens),
+    ">tokens": lambda app: _count_or_blank(app.spending.tokens),
     ">cost": lambda app: text.cost(app.spending),
     "last outcome": lambda app: app.outcome,
     "next": lambda app: app.next_action or "",
     "parent": text.parentage,
 }
-_FIGURES: _Columns = {
+_STATS_COLUMNS: _Columns = {
     ">steps": lambda row: f"{row.steps:,}",
-    ">errors": lambda row: _number(row.errors),
-    ">p50": lambda row: "" if row.p50_seconds is None else duration(row.p50_seconds),
-    ">p95": lambda row: "" if row.p95_seconds is None else duration(row.p95_seconds),
-    ">calls": lambda row: _number(row.calls),
-    ">tokens in": lambda row: _number(row.input_tokens),
-    ">tokens out": lambda row: _number(row.output_tokens),
+    ">errors": lambda row: _count_or_blank(row.errors),
+    ">p50": lambda row: _duration_or_blank(row.p50_seconds),
+    ">p95": lambda row: _duration_or_blank(row.p95_seconds),
+    ">calls": lambda row: _count_or_blank(row.calls),
+    ">tokens in": lambda row: _count_or_blank(row.input_tokens),
+    ">tokens out": lambda row: _count_or_blank(row.output_tokens),
     ">cost": text.cost,
 }
-
-
-def _number(count: int) -> str:
-    return f"{count:,}" if count else ""
-
-
-def _table(out: Terminal, columns: _Columns, rows: list[Summary] | list[Row]) -> None:
-    """Without the columns that are empty."""
-    cells = [[name, *map(cell, rows)] for name, cell in columns.items()]
-    out.table(*zip(*(column for column in cells if any(c != "" for c in column[1:])), strict=True))
-
-
-def _none_found(out: Terminal, found: Found) -> None:
-    out.line(
-        f"None of the {counted(found.among, 'app')} matches."
-        if found.among
-        else "The traces hold no app."
-    )
+_MAX_CHILDREN_WITHOUT_HINT = 20
 
 
 def runs(out: Terminal, found: Found, sort: str | None) -> None:
-    if not (apps := found.summaries):
-        _none_found(out, found)
+    """Print the apps that a search found. `sort` is the name of the order that they are in."""
+    apps = found.summaries
+    if not apps:
+        _print_no_match(out, found)
         return
-    columns = {k: cell for k, cell in _RUNS.items() if k != ">slowest turn" or sort == "slowest"}
-    _table(out, columns, apps)
-    notes = [f"{len(apps):,} of {counted(found.among, 'app')}."] if len(apps) < found.among else []
-    if (children := sum(app.spawned_by is not None for app in apps)) > 20:
-        notes.append(f"--top-level leaves out the {children:,} that are children of a map.")
+    columns = dict(_RUNS_COLUMNS)
+    if sort != "slowest":
+        del columns[">slowest turn"]
+    _print_table(out, columns, apps)
+
+    notes = []
+    if len(apps) < found.among:
+        notes.append(f"{len(apps):,} of {counted(found.among, 'app')}.")
+    child_count = sum(app.spawned_by is not None for app in apps)
+    if child_count > _MAX_CHILDREN_WITHOUT_HINT:
+        notes.append(f"--top-level leaves out the {child_count:,} that are children of a map.")
     if notes:
         out.line((" ".join(notes), "dim"))
 
 
-def stats(out: Terminal, figures: Stats) -> None:
-    if not figures.found.summaries:
-        _none_found(out, figures.found)
+def stats(out: Terminal, statistics: Stats) -> None:
+    """Print the statistics of each group, such as each action or each model, and their total."""
+    if not statistics.found.summaries:
+        _print_no_match(out, statistics.found)
         return
-    if not figures.rows:
-        out.line(f"These apps have no {'call to a model' if figures.by == 'model' else 'step'}.")
+    if not statistics.rows:
+        missing = "call to a model" if statistics.by == "model" else "step"
+        out.line(f"These apps have no {missing}.")
         return
-    rows = [
-        *figures.rows,
-        figures.total._replace(key=f"all of {counted(len(figures.found), 'app')}"),
-    ]
-    _table(out, {figures.by: lambda row: row.key or "(no model named)"} | _FIGURES, rows)
-    if unpriced := figures.total.unpriced_tokens:
-        reason = f"{counted(unpriced, 'token')} are of models with no known price."
+    total = statistics.total._replace(key=f"all of {counted(len(statistics.found), 'app')}")
+    key_column: _Columns = {statistics.by: lambda row: row.key or "(no model named)"}
+    _print_table(out, key_column | _STATS_COLUMNS, [*statistics.rows, total])
+    if total.unpriced_tokens:
+        reason = f"{counted(total.unpriced_tokens, 'token')} are of models with no known price."
         out.line((reason if prices_version() else INSTALL_PRICES, "dim"))
+
+
+def _print_table(out: Terminal, columns: _Columns, rows: list[Summary] | list[Row]) -> None:
+    """Print a table without the columns that are blank in every row."""
+    filled_columns = []
+    for heading, cell_of in columns.items():
+        cells = list(map(cell_of, rows))
+        if any(cell != "" for cell in cells):
+            filled_columns.append([heading, *cells])
+    out.table(*zip(*filled_columns, strict=True))
+
+
+def _print_no_match(out: Terminal, found: Found) -> None:
+    if found.among:
+        out.line(f"None of the {counted(found.among, 'app')} matches.")
+    else:
+        out.line("The traces contain no apps.")
+
+
+def _count_or_blank(count: int) -> str:
+    return f"{count:,}" if count else ""
+
+
+def _duration_or_blank(seconds: float | None) -> str:
+    return "" if seconds is None else duration(seconds)

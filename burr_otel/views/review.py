@@ -1,9 +1,14 @@
-"""The answer of a replay, worded like a code review."""
+"""Presents the result of a replay as terminal text and as JSON.
+
+A replay runs recorded steps against the current code, and gives each the verdict `same`,
+`changed` or `skipped`. One change to the code often affects hundreds of steps in the same way, so
+the text groups similar steps and shows one example of each group.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from burr_otel.replay import Difference, Review, Verdict
@@ -11,89 +16,105 @@ from burr_otel.replay.verdicts import without_indexes
 from burr_otel.views import text
 from burr_otel.views.text import counted
 
-_DIFFERENCES_SHOWN = 6
-_GROUPS_SHOWN = 8  # of one action
+_MAX_DIFFERENCES_PER_GROUP = 6
+_MAX_GROUPS_PER_ACTION = 8
 
 Line = tuple[str, str]
-"""Its text and its style."""
+"""The text of a line and its Rich style."""
 
 
 def in_words(difference: Difference) -> str:
-    kind, subject, change, function, _ = difference
-    if change is None:
-        return subject
-    pointer = subject.removesuffix("/-")
-    place = {"call": f"{function}() is called with {pointer[1:]}", "result": f"result{pointer}"}
+    """Describe a difference on one line, such as `/amount 58.8 → 5880.0`."""
+    change = difference.change
+    if change is None:  # The subject is a description already, and not a JSON pointer.
+        return difference.subject
+
+    place = difference.subject.removesuffix("/-")  # "/-" means the end of a list.
+    if difference.kind == "call":
+        place = f"{difference.function}() is called with {place[1:]}"
+    elif difference.kind == "result":
+        place = f"result{place}"
+
     values = text.changed_values_text(change)
-    if change["op"] != "replace":
-        values = f"{'gains' if change['op'] == 'add' else 'loses'} {values}"
-    return f"{place.get(kind, pointer)} {values}"
+    if change["op"] == "replace":
+        return f"{place} {values}"
+    verb = "gains" if change["op"] == "add" else "loses"
+    return f"{place} {verb} {values}"
 
 
-def _likeness(step: Verdict) -> tuple[Any, ...]:
-    """The same for steps that changed alike, whatever their values and their indexes."""
+def lines(review: Review) -> Iterator[Line]:
+    """Yield the lines for each group of similar steps: changed before skipped, largest first."""
+    groups: dict[Hashable, list[Verdict]] = {}
+    for step in (*review.changed, *review.skipped):
+        groups.setdefault(_group_key(step), []).append(step)
+
+    steps_per_action = Counter(step.action for step in review.steps)
+    groups_per_action = Counter[str]()
+    for group in sorted(groups.values(), key=lambda group: (group[0].verdict, -len(group))):
+        action = group[0].action
+        groups_per_action[action] += 1
+        if groups_per_action[action] <= _MAX_GROUPS_PER_ACTION:
+            yield from _group_lines(group, steps_per_action[action])
+    for action, count in groups_per_action.items():
+        omitted = count - _MAX_GROUPS_PER_ACTION
+        if omitted > 0:
+            yield f"{action}: {counted(omitted, 'more group')} of steps; --json lists all", "dim"
+
+
+def _group_key(step: Verdict) -> Hashable:
+    """Return a key that is equal for steps that differ only in their values and list indexes."""
     if step.differences:
         return step.action, "changed", *dict.fromkeys(map(_pattern, step.differences))
     return step.action, "skipped", step.gap_records[0].without_steps()
 
 
 def _pattern(difference: Difference) -> str:
-    if difference.change is not None:  # The subject is a pointer.
+    if difference.change is not None:  # The subject is a JSON pointer.
         return without_indexes(difference.subject)
     return difference.pattern or difference.subject
 
 
-def _difference_as_json(difference: Difference) -> dict[str, Any]:
-    fields = {name: getattr(difference, name) for name in ("kind", "subject", "change", "function")}
-    return fields | {"text": in_words(difference)}
-
-
-def lines(review: Review) -> Iterator[Line]:
-    totals = Counter(step.action for step in review.steps)
-    groups: dict[tuple[Any, ...], list[Verdict]] = {}
-    for step in (*review.changed, *review.skipped):
-        groups.setdefault(_likeness(step), []).append(step)
-    shown = Counter[str]()
-    for steps in sorted(groups.values(), key=lambda alike: (alike[0].verdict, -len(alike))):
-        first = steps[0]
-        shown[first.action] += 1
-        if shown[first.action] > _GROUPS_SHOWN:
-            continue
-        head = f"{first.action}: {len(steps):,} of {counted(totals[first.action], 'step')}"
-        where = f"{'as ' if steps[1:] else ''}in {first.app_id} step {first.sequence_id}"
-        if not first.differences:
-            yield f"{head} skipped, {where}. {first.reasons[0]}", "yellow"
-            continue
-        yield f"{head} changed, {in_words(first.differences[0])}, {where}", "red"
-        for difference in first.differences[1:_DIFFERENCES_SHOWN]:
-            yield f"    {in_words(difference)}", "none"
-        if more := first.differences[_DIFFERENCES_SHOWN:]:
-            yield f"    and {len(more):,} more", "dim"
-    for action, count in shown.items():
-        if count > _GROUPS_SHOWN:
-            yield f"{action}: {count - _GROUPS_SHOWN:,} more kinds; --json has them all", "dim"
+def _group_lines(group: list[Verdict], steps_of_action: int) -> Iterator[Line]:
+    example = group[0]
+    share = f"{example.action}: {len(group):,} of {counted(steps_of_action, 'step')}"
+    where = f"in {example.app_id} step {example.sequence_id}"
+    if len(group) > 1:
+        where = f"as {where}"
+    if not example.differences:
+        yield f"{share} skipped, {where}. {example.reasons[0]}", "yellow"
+        return
+    yield f"{share} changed, {in_words(example.differences[0])}, {where}", "red"
+    for difference in example.differences[1:_MAX_DIFFERENCES_PER_GROUP]:
+        yield f"    {in_words(difference)}", "none"
+    omitted = len(example.differences) - _MAX_DIFFERENCES_PER_GROUP
+    if omitted > 0:
+        yield f"    and {omitted:,} more", "dim"
 
 
 def counts(review: Review) -> str:
-    each = ", ".join(f"{count:,} {word}" for word, count in review.counts.items())
-    return f"{counted(len(review.steps), 'step')}: {each}."
+    """Return a sentence that says how many steps got each verdict."""
+    verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in review.counts.items())
+    return f"{counted(len(review.steps), 'step')}: {verdicts}."
 
 
 def totals(review: Review) -> str:
+    """Return the last line of a replay: the counts, and which actions were actually run."""
     if not review.steps:
         return "There is no step to replay."
-    ran = Counter(step.action for step in review.steps if step.was_run)
-    said = counts(review)
-    if not ran:
-        return f"{said} No action ran, so this is of the routing alone; --run names actions to run."
-    listed = ", ".join(f"{action} ({count:,})" for action, count in ran.most_common())
-    is_all = sum(ran.values()) + review.counts["skipped"] >= len(review.steps)
-    return (
-        f"{said} Ran {listed}{'' if is_all else '; of the others, only the routing was checked'}."
-    )
+    runs_per_action = Counter(step.action for step in review.steps if step.was_run)
+    if not runs_per_action:
+        return (
+            f"{counts(review)} No action ran, so only the routing was checked. "
+            "Use --run to name the actions to run."
+        )
+    actions = ", ".join(f"{action} ({count:,})" for action, count in runs_per_action.most_common())
+    if runs_per_action.total() + review.counts["skipped"] >= len(review.steps):
+        return f"{counts(review)} Ran {actions}."
+    return f"{counts(review)} Ran {actions}; of the others, only the routing was checked."
 
 
 def as_json(review: Review) -> dict[str, Any]:
+    """Return the counts and the verdict of every step, for `--json`."""
     steps = [
         {
             "app_id": step.app_id,
@@ -108,3 +129,13 @@ def as_json(review: Review) -> dict[str, Any]:
         for step in review.steps
     ]
     return {**review.counts, "steps": steps}
+
+
+def _difference_as_json(difference: Difference) -> dict[str, Any]:
+    return {
+        "kind": difference.kind,
+        "subject": difference.subject,
+        "change": difference.change,
+        "function": difference.function,
+        "text": in_words(difference),
+    }

@@ -1,9 +1,10 @@
-"""The part of an app that `show` was asked for."""
+"""Decides which steps and which changes of an app `burr-otel show` prints."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from burr_otel.analysis import App, Step, Turn
 from burr_otel.history.gap_messages import describe_all
@@ -12,54 +13,81 @@ from burr_otel.history.patches import Operation
 from burr_otel.notation.text import as_pointer
 
 
+class SelectedTurn(NamedTuple):
+    """A turn, with its number in the app (from 1) and those of its steps that are selected."""
+
+    number: int
+    turn: Turn
+    steps: list[Step]
+
+
 @dataclass(frozen=True)
 class Selection:
+    """The steps and changes that the user asked for. The default selects everything."""
+
     first: int | None = None
+    """The lowest sequence id to show."""
     last: int | None = None
+    """The highest sequence id to show."""
     only_errors: bool = False
     hidden: Sequence[str] = ()
-    """Keys or pointers."""
-
-    @property
-    def is_of_every_step(self) -> bool:
-        return self.first is None and self.last is None and not self.only_errors
+    """The state keys or JSON pointers whose changes are left out."""
 
     def in_range(self, step: Step) -> bool:
-        number = step.sequence_id
-        return (self.first or 0) <= number <= (number if self.last is None else self.last)
+        """Return whether the sequence id of `step` is between `first` and `last`."""
+        if step.sequence_id < (self.first or 0):
+            return False
+        return self.last is None or step.sequence_id <= self.last
 
     def has(self, step: Step) -> bool:
-        return self.in_range(step) and bool(step.error or not self.only_errors)
+        """Return whether `step` is selected."""
+        if self.only_errors and not step.error:
+            return False
+        return self.in_range(step)
 
-    def turns(self, app: App) -> Iterator[tuple[int, Turn, list[Step]]]:
-        """Each turn that has something to show, with its number and its chosen steps."""
+    def turns(self, app: App) -> Iterator[SelectedTurn]:
+        """Yield each turn of `app` that has something to show."""
+        selects_all = self.first is None and self.last is None and not self.only_errors
         for number, turn in enumerate(app.turns, 1):
             steps = list(filter(self.has, turn.steps))
-            has_failed = turn.error and (not turn.steps or self.in_range(turn.steps[-1]))
-            if steps or self.is_of_every_step or (self.only_errors and has_failed):
-                yield number, turn, steps
+            # A turn can fail outside any step, for example when an input is missing.
+            failed_in_range = turn.error and (not turn.steps or self.in_range(turn.steps[-1]))
+            if steps or selects_all or (self.only_errors and failed_in_range):
+                yield SelectedTurn(number, turn, steps)
 
     def shows(self, operation: Operation) -> bool:
+        """Return whether `operation` changes a place outside all of the hidden keys."""
         path = operation["path"] + "/"
         return not any(path.startswith(as_pointer(key) + "/") for key in self.hidden)
 
     def changes(self, operations: list[Operation] | None) -> list[Operation] | None:
-        return operations and list(filter(self.shows, operations))
+        """Return the operations that are not hidden. None, an unreadable patch, stays None."""
+        if operations is None:
+            return None
+        return list(filter(self.shows, operations))
 
     def gaps(self, app: App) -> list[str]:
-        """A step that is missing could be any, but a value counts only if it is shown."""
-        found: list[Gap] = []
-        for step in app.steps:
-            if step.gap_before and self._overlaps_gap(step):
-                found.append(step.gap_before)
-            if self.has(step):
-                found += [*step.inexactness(self.shows), *step.gaps_in_inputs()]
-        is_to_the_end = self.last is None or all(s.sequence_id < self.last for s in app.steps)
-        return describe_all([*found, *(app.gaps_at_end() if is_to_the_end else ())])
+        """Return the reasons why the selected part of `app` may be incomplete.
 
-    def _overlaps_gap(self, step: Step) -> bool:
-        earlier = step.previous.sequence_id if step.previous else -1
-        return (self.first or 0) <= step.sequence_id and (self.last is None or self.last > earlier)
+        A missing step counts whenever it could lie in the range, because it may have failed. A
+        truncated or redacted value counts only if it is shown.
+        """
+        gaps: list[Gap] = []
+        for step in app.steps:
+            if step.gap_before and self._overlaps_gap_before(step):
+                gaps.append(step.gap_before)
+            if self.has(step):
+                gaps += step.inexactness(self.shows)
+                gaps += step.gaps_in_inputs()
+        if self.last is None or all(step.sequence_id < self.last for step in app.steps):
+            gaps += app.gaps_at_end()
+        return describe_all(gaps)
+
+    def _overlaps_gap_before(self, step: Step) -> bool:
+        if step.sequence_id < (self.first or 0):
+            return False
+        last_before_gap = step.previous.sequence_id if step.previous else -1
+        return self.last is None or self.last > last_before_gap
 
 
 EVERYTHING = Selection()

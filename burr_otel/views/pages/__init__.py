@@ -1,1 +1,1 @@
-"""One set of HTML pages. `burr-otel ui` serves them, and `report` packs them into a file."""
+"""Renders the viewer's pages. `burr-otel ui` serves them, and `report` packs them into a file."""

@@ -1,4 +1,8 @@
-"""Command lines to copy from a page into a POSIX shell."""
+"""Builds the `burr-otel` command lines that a page offers for copying into a POSIX shell.
+
+App ids come from the traces and may contain anything, so every word is quoted for the shell, and
+none can be mistaken for an option.
+"""
 
 from __future__ import annotations
 
@@ -13,64 +17,86 @@ from burr_otel.views.text import printable
 
 
 class Variable(str):
-    """A shell variable, in place of a value that is not known or must not be shown."""
+    """The name of a shell variable that replaces a value which is unknown or must stay secret."""
 
 
 class Commands(NamedTuple):
+    """Builds command lines from the options that the viewer itself was started with."""
+
     source: Sequence[str] = ()
-    """The options that say where the spans are."""
+    """The options that say where the spans are, such as `--traces FILE`."""
     agent: str = Variable("AGENT")
     database: str = Variable("DB")
     table: str | None = None
 
     @property
     def variables(self) -> list[str]:
+        """The shell variables that the reader must set before running a command."""
         words = self.agent, self.database, *self.source
         return [word for word in words if isinstance(word, Variable)]
 
     def fork(self, step: Step, turns: int) -> str:
-        options = ["--at", str(step.sequence_id), *(["--turns", str(turns)] if turns else ())]
-        options += [*option("--as", f"{step.app.app_id}-at-{step.sequence_id}"), *self._store]
-        return self._line("fork", [self.agent], step.app, options)
+        """Return the command that forks after `step`, with `--turns` unless `turns` is 0."""
+        options = ["--at", str(step.sequence_id)]
+        if turns:
+            options += ["--turns", str(turns)]
+        options += option("--as", f"{step.app.app_id}-at-{step.sequence_id}")
+        options += self._database_options()
+        return self._command_line("fork", step.app, options, agent=self.agent)
 
     def case(self, step: Step) -> str:
-        name = re.sub(r"[^\w.]+", "-", step.app.app_id)[:48].strip(".-") or "case"
-        options = ["--at", str(step.sequence_id), "-o", f"{name}-{step.sequence_id}.json"]
-        store = [] if isinstance(self.database, Variable) else self._store
-        if store and not isinstance(self.agent, Variable):
-            store += option("--agent", self.agent)
-        return self._line("case", [], step.app, [*options, *store])
+        """Return the command that saves `step` as a regression test."""
+        file_stem = re.sub(r"[^\w.]+", "-", step.app.app_id)[:48].strip(".-") or "case"
+        options = ["--at", str(step.sequence_id), "-o", f"{file_stem}-{step.sequence_id}.json"]
+        # `case` works without a database and an agent, so it never asks for a shell variable.
+        if not isinstance(self.database, Variable):
+            options += self._database_options()
+            if not isinstance(self.agent, Variable):
+                options += option("--agent", self.agent)
+        return self._command_line("case", step.app, options)
 
     def show(self, step: Step) -> str:
-        return self._line("show", [], step.app, ["--steps", str(step.sequence_id), "--full"])
+        """Return the command that prints all the changes of `step`."""
+        return self._command_line("show", step.app, ["--steps", str(step.sequence_id), "--full"])
 
     def report(self, app: App | Branch) -> str:
-        return self._line("report", [], app, ["-o", "report.html"])
+        """Return the command that writes a report about `app`."""
+        return self._command_line("report", app, ["-o", "report.html"])
 
-    @property
-    def _store(self) -> list[str]:
+    def _database_options(self) -> list[str]:
         return [*option("--db", self.database), *option("--table", self.table)]
 
-    def _line(self, command: str, first: list[str], app: App | Branch, options: list[str]) -> str:
+    def _command_line(
+        self, command: str, app: App | Branch, options: list[str], agent: str | None = None
+    ) -> str:
         options = [*options, *option("--partition", app.partition_key or None), *self.source]
-        named = [*first, app.app_id]
-        words = [*options, "--", *named] if app.app_id.startswith("-") else [*named, *options]
-        return " ".join(map(_quoted, ["burr-otel", command, *words]))
+        arguments = [app.app_id] if agent is None else [agent, app.app_id]
+        if app.app_id.startswith("-"):  # After "--", the id cannot be taken for an option.
+            words = [*options, "--", *arguments]
+        else:
+            words = [*arguments, *options]
+        return " ".join(map(_quote, ["burr-otel", command, *words]))
 
 
 def option(flag: str, value: str | None) -> list[str]:
-    """A value that begins with a dash would pass for a flag."""
+    """Return the words that give `flag` this value, or no words if the value is None."""
     if value is None:
         return []
-    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
+    if value.startswith("-"):  # As a separate word, the value would be taken for another flag.
+        return [f"{flag}={value}"]
+    return [flag, value]
 
 
-def _quoted(word: str) -> str:
+def _quote(word: str) -> str:
     if isinstance(word, Variable):
         return f'"${word}"'
     if printable(word) == word:
         return shlex.quote(word)
-    # What cannot be seen on a page is spelled in bytes, as bash and zsh read them.
-    data = word.encode(errors="backslashreplace")
-    spelled = (chr(b) if 32 <= b < 127 and chr(b) not in "\\'!" else f"\\x{b:02x}" for b in data)
-    return f"$'{''.join(spelled)}'"
+    # A page cannot show some of these characters, so use the $'\xNN' notation of bash and zsh.
+    escaped = "".join(map(_escape_byte, word.encode(errors="backslashreplace")))
+    return f"$'{escaped}'"
+
+
+def _escape_byte(byte: int) -> str:
+    is_plain = 32 <= byte < 127 and chr(byte) not in "\\'!"
+    return chr(byte) if is_plain else f"\\x{byte:02x}"

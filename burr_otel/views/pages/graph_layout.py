@@ -1,4 +1,10 @@
-"""Graphviz places the boxes, edges and labels of a graph. It gets their sizes, and no text."""
+"""Computes where the boxes, arrows and labels of an app's graph go, for `graph.html` to draw.
+
+Graphviz does the layout. It gets only numbered nodes and their sizes, so it never interprets a
+user's text. A transition's label is laid out as a node in the middle of the arrow, which makes the
+arrow two edges. Graphviz would put an ordinary label beside its arrow, where a reader could take
+it for the label of the next one.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +21,28 @@ from burr_otel.views.pages.transitions import Path, Transition
 from burr_otel.views.text import printable
 
 MAX_TRANSITIONS = 300
+# The layout time depends on how many rows all the edges cross in total. At 7,000 it takes over a
+# minute.
+_MAX_ROWS_CROSSED = 1600
+_MAX_ROWS_CROSSED_AT_FULL_EFFORT = _MAX_ROWS_CROSSED // 5
+
+# Lengths are in pixels, which Graphviz calls points.
 LINE_HEIGHT = 15
-_MOST_ROWS_CROSSED = 1600  # by all edges together; at 7,000 a layout takes over a minute
-_CELL_WIDTH = 7.3  # of a monospace letter at 12 px
-_CELLS_A_LINE, _MOST_LINES = 24, 4
-_POINTS_AN_INCH = 72
+_CHARACTER_WIDTH = 7.3  # in a monospace font of 12 px
 _MARGIN = 8
+_POINTS_PER_INCH = 72
+
+_CHARACTERS_PER_LINE = 24
+_MAX_WORD_LENGTH = 32
+_MAX_LINES = 4
+
+_Edge = tuple[int, int]
+"""The numbers of the nodes at which an edge starts and ends."""
+_Point = tuple[float, float]
 
 
-class Label(NamedTuple):
-    """A box around its centre."""
+class Box(NamedTuple):
+    """A rectangle with lines of text in it. `x` and `y` are its centre."""
 
     x: float
     y: float
@@ -34,126 +52,155 @@ class Label(NamedTuple):
 
 
 class Arrow(NamedTuple):
+    """A transition. `curve` is the `d` attribute of an SVG path."""
+
     curve: str
-    label: Label | None
+    label: Box | None
 
 
 class Drawing(NamedTuple):
+    """A whole graph, with a box for each action and an arrow for each transition."""
+
     width: float
     height: float
-    boxes: dict[str, Label]
+    boxes: dict[str, Box]
     arrows: dict[Transition, Arrow]
 
 
 def can_draw() -> bool:
+    """Return whether the optional Graphviz package is installed."""
     return importlib.util.find_spec("pygraphviz") is not None
 
 
 def draw(path: Path) -> Drawing | None:
-    """None if the graph is too tangled to lay out soon, or to read.
-
-    Each label is a node in the middle of its edge. Beside one, it could pass for the next's.
-    """
+    """Lay out the graph of `path`. Return None if it would be unreadable, or take too long."""
     if len(path.taken) > MAX_TRANSITIONS:
         return None
-    boxes = {name: _label(_lines(name), 24, 16) for name in path.visits}
-    labels = {one: _caption(one, len(steps)) for one, steps in path.taken.items()}
-    number = {one: n for n, one in enumerate([*boxes, *labels])}
-    ends = {one: (number[one.source], number[one.target]) for one in labels}
-    rows = _rows(len(boxes), ends.values())
-    length = sum(abs(rows[a] - rows[b]) for a, b in ends.values())
-    if length > _MOST_ROWS_CROSSED:
+    # Each action and each transition is a node, and Graphviz knows it by its number.
+    boxes: dict[str | Transition, Box] = {action: _action_box(action) for action in path.visits}
+    for transition, steps in path.taken.items():
+        boxes[transition] = _label_box(transition, len(steps))
+    numbers = {node: number for number, node in enumerate(boxes)}
+
+    edges = [(numbers[transition.source], numbers[transition.target]) for transition in path.taken]
+    rows = _assign_rows(len(path.visits), edges)
+    rows_crossed = sum(abs(rows[source] - rows[target]) for source, target in edges)
+    if rows_crossed > _MAX_ROWS_CROSSED:
         return None
-    # An edge that leads up is laid out from its end, so that its label goes halfway.
-    rises = {one: rows[a] > rows[b] for one, (a, b) in ends.items()}
-    halves = []
-    for one, pair in ends.items():
-        upper, lower = pair[::-1] if rises[one] else pair
-        halves += [(upper, number[one]), (number[one], lower)]
-    nodes = [*boxes.values(), *labels.values()]
-    sizes = tuple((node.width, node.height) for node in nodes)
-    layout = _laid_out(sizes, tuple(halves), length > _MOST_ROWS_CROSSED // 5)
-    nodes = [node._replace(x=x, y=y) for node, (x, y) in zip(nodes, layout.places, strict=True)]
+
+    # An arrow that points up is laid out backwards, so that its label lands halfway along it.
+    upward: set[Transition] = set()
+    half_edges: list[_Edge] = []
+    for transition, (start, end) in zip(path.taken, edges, strict=True):
+        if rows[start] > rows[end]:
+            upward.add(transition)
+            start, end = end, start
+        half_edges += [(start, numbers[transition]), (numbers[transition], end)]
+
+    sizes = tuple((box.width, box.height) for box in boxes.values())
+    low_effort = rows_crossed > _MAX_ROWS_CROSSED_AT_FULL_EFFORT
+    layout = _lay_out(sizes, tuple(half_edges), low_effort)
+    for node, (x, y) in zip(numbers, layout.centres, strict=True):
+        boxes[node] = boxes[node]._replace(x=x, y=y)
+
     arrows = {}
-    for n, one in enumerate(labels):
-        first, second = layout.curves[2 * n : 2 * n + 2]
-        first, second = (second[::-1], first[::-1]) if rises[one] else (first, second)
-        label = nodes[number[one]]
-        arrows[one] = Arrow(f"M{_curve(first)} L{_curve(second)}", label if label.lines else None)
-    return Drawing(layout.width, layout.height, dict(zip(boxes, nodes, strict=False)), arrows)
+    for index, transition in enumerate(path.taken):
+        first_half, second_half = layout.curves[2 * index : 2 * index + 2]
+        if transition in upward:
+            first_half, second_half = second_half[::-1], first_half[::-1]
+        curve = f"M{_svg_curve(first_half)} L{_svg_curve(second_half)}"
+        label = boxes[transition]
+        arrows[transition] = Arrow(curve, label if label.lines else None)
+    action_boxes = {action: boxes[action] for action in path.visits}
+    return Drawing(layout.width, layout.height, action_boxes, arrows)
 
 
-def _lines(text: str) -> list[str]:
-    wrapped = textwrap.wrap(printable(text), _CELLS_A_LINE, break_long_words=False) or [""]
-    lines = [part for line in wrapped for part in chop_cells(line, _CELLS_A_LINE + 8) or [""]]
-    if len(lines) > _MOST_LINES:  # names that are alike mostly differ at the end
-        lines[_MOST_LINES - 2 : -1] = ["…"]
-    return lines
+def _action_box(action: str) -> Box:
+    return _box_around(_wrap(action), extra_width=24, extra_height=16)
 
 
-def _label(lines: list[str], spare_width: int, spare_height: int) -> Label:
-    width = max(map(cell_len, lines)) * _CELL_WIDTH + spare_width
-    return Label(0, 0, round(width), len(lines) * LINE_HEIGHT + spare_height, lines)
+def _label_box(transition: Transition, times_taken: int) -> Box:
+    lines = []
+    if transition.condition != "default":
+        lines += _wrap(transition.condition)
+    if times_taken:
+        lines.append(f"\N{MULTIPLICATION SIGN}{times_taken:,}")
+    if not lines:  # The arrow still needs a node in its middle.
+        return Box(0, 0, 2, 2, [])
+    return _box_around(lines, extra_width=12, extra_height=6)
 
 
-def _caption(transition: Transition, count: int) -> Label:
-    lines = [] if transition.condition == "default" else _lines(transition.condition)
-    lines += [f"\N{MULTIPLICATION SIGN}{count:,}"] if count else []
-    return _label(lines, 12, 6) if lines else Label(0, 0, 2, 2, [])
+def _box_around(lines: list[str], extra_width: int, extra_height: int) -> Box:
+    width = max(map(cell_len, lines)) * _CHARACTER_WIDTH + extra_width
+    return Box(0, 0, round(width), len(lines) * LINE_HEIGHT + extra_height, lines)
 
 
-def _curve(points: list[str]) -> str:
-    return f"{points[0]} C{' '.join(points[1:])}"
+def _wrap(text: str) -> list[str]:
+    lines = []
+    for line in textwrap.wrap(printable(text), _CHARACTERS_PER_LINE, break_long_words=False):
+        lines += chop_cells(line, _MAX_WORD_LENGTH) or [""]
+    if len(lines) > _MAX_LINES:  # Keep the last line, because similar names tend to differ there.
+        lines[_MAX_LINES - 2 : -1] = ["…"]
+    return lines or [""]
+
+
+def _svg_curve(points: list[_Point]) -> str:
+    start, *controls = (f"{x},{y}" for x, y in points)
+    return f"{start} C{' '.join(controls)}"
 
 
 class _Layout(NamedTuple):
     width: float
     height: float
-    places: list[tuple[float, float]]
-    curves: list[list[str]]
-    """For each edge, the points of its Bezier curves."""
+    centres: list[_Point]
+    """The centre of each node."""
+    curves: list[list[_Point]]
+    """The points of each edge's Bezier curves."""
 
 
-def _graph(count: int, edges: Iterable[tuple[int, int]], **settings: object) -> Any:
+def _new_graph(node_count: int, edges: Iterable[_Edge], **settings: object) -> Any:
     import pygraphviz
 
     graph = pygraphviz.AGraph(directed=True, strict=False, **settings)
     graph.node_attr.update(shape="box", fixedsize="true", label="")
     graph.edge_attr.update(dir="none")
-    graph.add_nodes_from(range(count))
-    for n, (tail, head) in enumerate(edges):
-        graph.add_edge(tail, head, str(n), id=n)
+    graph.add_nodes_from(range(node_count))
+    for number, (start, end) in enumerate(edges):
+        graph.add_edge(start, end, str(number), id=number)
     return graph
 
 
-def _rows(count: int, edges: Iterable[tuple[int, int]]) -> list[int]:
-    """The row of each node, which is the first phase of a layout and takes no time."""
-    graph = _graph(count, edges, phase=1)
+def _assign_rows(node_count: int, edges: Iterable[_Edge]) -> list[int]:
+    """Return the row of each node. This runs only the first phase of a layout, which is fast."""
+    graph = _new_graph(node_count, edges, phase=1)
     graph.layout("dot")
-    return [int(graph.get_node(n).attr["rank"]) for n in range(count)]
+    return [int(graph.get_node(number).attr["rank"]) for number in range(node_count)]
 
 
 @functools.lru_cache(maxsize=16)
-def _laid_out(
-    sizes: tuple[tuple[float, float], ...], edges: tuple[tuple[int, int], ...], hurries: bool
+def _lay_out(
+    sizes: tuple[tuple[float, float], ...], edges: tuple[_Edge, ...], low_effort: bool
 ) -> _Layout:
-    effort = {"nslimit": 3, "mclimit": 0.5} if hurries else {}
-    graph = _graph(len(sizes), edges, nodesep=0.3, ranksep=0.33, **effort)
-    for n, (width, height) in enumerate(sizes):
-        graph.add_node(n, width=width / _POINTS_AN_INCH, height=height / _POINTS_AN_INCH)
-    found = json.loads(graph.draw(format="json0", prog="dot"))
-    left, bottom, right, top = map(float, found["bb"].split(","))
+    """Run Graphviz on nodes with the given widths and heights."""
+    iteration_limits = {"nslimit": 3, "mclimit": 0.5} if low_effort else {}
+    graph = _new_graph(len(sizes), edges, nodesep=0.3, ranksep=0.33, **iteration_limits)
+    for number, (width, height) in enumerate(sizes):
+        graph.add_node(number, width=width / _POINTS_PER_INCH, height=height / _POINTS_PER_INCH)
+    output = json.loads(graph.draw(format="json0", prog="dot"))
+    left, bottom, right, top = map(float, output["bb"].split(","))
 
-    def point(text: str) -> tuple[float, float]:
-        """Graphviz counts from the bottom."""
-        x, y = map(float, text.split(","))
+    def svg_point(position: str) -> _Point:
+        x, y = map(float, position.split(","))
+        # Graphviz measures y from the bottom, and SVG from the top.
         return round(x - left + _MARGIN, 1), round(top - y + _MARGIN, 1)
 
-    places = {int(node["name"]): point(node["pos"]) for node in found["objects"]}
-    curves = {int(edge["id"]): map(point, edge["pos"].split()) for edge in found["edges"]}
+    centres = {int(node["name"]): svg_point(node["pos"]) for node in output["objects"]}
+    curves = {
+        int(edge["id"]): list(map(svg_point, edge["pos"].split())) for edge in output["edges"]
+    }
     return _Layout(
-        right - left + 2 * _MARGIN,
-        top - bottom + 2 * _MARGIN,
-        [places[n] for n in range(len(sizes))],
-        [[f"{x},{y}" for x, y in curves[n]] for n in range(len(edges))],
+        width=right - left + 2 * _MARGIN,
+        height=top - bottom + 2 * _MARGIN,
+        centres=[centres[number] for number in range(len(sizes))],
+        curves=[curves[number] for number in range(len(edges))],
     )
