@@ -1,4 +1,8 @@
-"""The answers as text."""
+"""Prints styled lines and tables, and with them fork trees, comparisons, blames and states.
+
+Traces contain text that anyone may have written. Every line therefore goes through
+`text.printable`, so that an escape sequence in a value cannot control the reader's terminal.
+"""
 
 from __future__ import annotations
 
@@ -12,166 +16,204 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.style import Style
 
-from burr_otel.analysis import App, Blame, Comparison, Family, Snapshot
+from burr_otel.analysis import App, Blame, Comparison, Family, Side, Snapshot
 from burr_otel.history.patches import Operation
 from burr_otel.reading.checkpoints import Checkpoint
 from burr_otel.views import text
 from burr_otel.views.text import JaegerUrls, counted, duration
 
 Piece = str | tuple[str, str]
-"""Text, or text and its style."""
+"""A part of a line: plain text, or a pair of text and a Rich style such as "bold red"."""
+
+INDENT = "      "
+"""The indentation of a change or an error below the line that names its step."""
 
 _COLOURS = {"add": "green", "remove": "red", "replace": "yellow"}
-_MAX_INDENTS = 20
-_style = functools.cache(Style.parse)
+_MAX_TREE_DEPTH = 20  # Deeper forks are not indented any further.
+_NO_LIMIT = sys.maxsize // 16
+_parse_style = functools.cache(Style.parse)
 
 
 class Terminal:
-    """Writes lines itself, since laying out each through Rich is too slow for long histories."""
+    """Writes lines to standard output or standard error. Call `flush` after the last one.
+
+    Rich only detects the terminal and supplies the colour codes. Letting it lay out each line is
+    too slow for long histories.
+
+    Args:
+        urls: Builds the links to Jaeger.
+        stderr: Whether to write to standard error, where each line appears at once.
+        folds: Whether to shorten long values and long lists. `--full` turns this off.
+    """
 
     def __init__(self, urls: JaegerUrls, stderr: bool = False, folds: bool = True) -> None:
-        self.folds = folds
         console = Console(stderr=stderr)
-        self._urls, self._file, self._encoding = urls, console.file, console.encoding
+        self.folds = folds
+        self._urls = urls
+        self._file = console.file
+        self._encoding = console.encoding
         self._is_styled = console.color_system is not None and not console.no_color
         self._pending: list[str] = []
-        self._lines_a_write = 1 if stderr else 1000
+        self._lines_per_write = 1 if stderr else 1000
 
     def line(self, *pieces: Piece) -> None:
-        shown = ""
+        """Print the pieces as one line, with their control characters escaped."""
+        line = ""
         for piece in pieces:
             if isinstance(piece, str):
-                shown += text.printable(piece)
-            elif self._is_styled:
-                shown += _style(piece[1]).render(text.printable(piece[0]))
+                line += text.printable(piece)
+                continue
+            content, style = piece
+            if self._is_styled:
+                line += _parse_style(style).render(text.printable(content))
             else:
-                shown += text.printable(piece[0])
-        self._pending.append(shown.rstrip() + "\n")
-        if len(self._pending) >= self._lines_a_write:
+                line += text.printable(content)
+        self._pending.append(line.rstrip() + "\n")
+        if len(self._pending) >= self._lines_per_write:
             self.flush()
 
     def flush(self) -> None:
+        """Write the buffered lines, and escape any character that the stream cannot encode."""
         encoded = "".join(self._pending).encode(self._encoding, "backslashreplace")
         self._pending.clear()
         self._file.write(encoded.decode(self._encoding))
 
     def table(self, *rows: Iterable[object]) -> None:
-        """The first row is the heading. A column whose name begins with `>` is set right."""
-        cells = [[text.printable(cell) for cell in row] for row in rows]
-        is_right = [name.startswith(">") for name in cells[0]]
-        cells[0] = [name.removeprefix(">") for name in cells[0]]
-        widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-        for number, row in enumerate(cells):
-            padded = (
-                pad + cell if right else cell + pad
-                for cell, width, right in zip(row, widths, is_right, strict=True)
-                for pad in [" " * (width - _width(cell))]
-            )
-            self.line(("  ".join(padded).rstrip(), "none" if number else "bold"))
+        """Print rows as aligned columns.
 
-    def changes(self, operations: Iterable[Operation] | None, indent: str) -> None:
+        The first row is the heading. A column whose heading starts with `>` is right-aligned.
+        """
+        heading, *body = ([text.printable(cell) for cell in row] for row in rows)
+        right_aligned = [name.startswith(">") for name in heading]
+        heading = [name.removeprefix(">") for name in heading]
+        widths = [max(map(_width, column)) for column in zip(heading, *body, strict=True)]
+
+        def aligned(row: list[str]) -> str:
+            return "  ".join(map(_pad, row, widths, right_aligned)).rstrip()
+
+        self.line((aligned(heading), "bold"))
+        for row in body:
+            self.line((aligned(row), "none"))
+
+    def changes(self, operations: Iterable[Operation] | None, indent: str = INDENT) -> None:
+        """Print each operation of a JSON patch on its own line, coloured by its kind."""
+        limit = text.VALUE_LENGTH if self.folds else _NO_LIMIT
         for operation in operations or ():
-            shown = text.change_text(operation, 160 if self.folds else sys.maxsize // 16)
-            self.line(indent, (shown, _COLOURS.get(operation["op"], "none")))
+            colour = _COLOURS.get(operation["op"], "none")
+            self.line(indent, (text.change_text(operation, limit), colour))
 
-    def lineage(self, family: Family, asked: App) -> None:
-        rails: list[str] = []
+    def lineage(self, family: Family, highlighted: App) -> None:
+        """Print a tree of forks, each with the values that it overrode and a link to Jaeger."""
+        # One entry per level: a vertical line if more siblings follow at that level, else blanks.
+        guides: list[str] = []
         for member, following in zip_longest(family.members, family.members[1:]):
-            app, branch = member.app, ""
-            del rails[max(min(member.depth, _MAX_INDENTS) - 1, 0) :]
-            if member.depth:
-                branch = "".join(rails) + ("└─ " if member.is_last else "├─ ")
-                rails.append("   " if member.is_last else "│  ")
-            has_forks = following is not None and following.depth > member.depth
-            indent = "".join(rails) + ("│  " if has_forks else "   ")
+            app = member.app
+            depth = min(member.depth, _MAX_TREE_DEPTH)
+            del guides[max(depth - 1, 0) :]
+            branch = ""
+            if depth:
+                branch = "".join(guides) + ("└─ " if member.is_last else "├─ ")
+                guides.append("   " if member.is_last else "│  ")
             self.line(
                 branch,
-                (app.app_id, "bold reverse" if app is asked else "bold"),
+                (app.app_id, "bold reverse" if app is highlighted else "bold"),
                 f"  {counted(len(app.steps), 'step')}, {app.outcome}  ",
                 (text.parentage(app), "magenta"),
             )
+            has_forks = following is not None and following.depth > member.depth
+            indent = "".join(guides) + ("│  " if has_forks else "   ")
             self.changes(member.overrides, indent)
             if member.first_step is not None:
                 self.line(indent, (self._urls.step(member.first_step), "dim"))
 
-    def diff(self, found: Comparison) -> None:
-        sides = {"A": found.a, "B": found.b}
-        self.line("A is ", (found.a.app.app_id, "bold"), ", B is ", (found.b.app.app_id, "bold"))
-        self.line(text.parting(found))
+    def diff(self, comparison: Comparison) -> None:
+        """Print where two apps diverge, their first differing step, and how their states differ."""
+        a, b = comparison.a, comparison.b
+        sides = {"A": a, "B": b}
+        self.line("A is ", (a.app.app_id, "bold"), ", B is ", (b.app.app_id, "bold"))
+        self.line(text.divergence(comparison))
         for label, side in sides.items():
-            if found.parted_after and side.overrides:
-                self.line((f"{label} goes on with", "bold"))
-                self.changes(side.overrides, "      ")
-        if found.a.first_differing_step or found.b.first_differing_step:
-            self.line(("First step at which they differ", "bold"))
-            for label, side in sides.items():
-                step = side.first_differing_step
-                self.line(
-                    f"  {label}: "
-                    + (f"{step.sequence_id} {step.action}" if step else "has no further step")
-                )
-                self.changes(step.diff if step else None, "      ")
+            if comparison.parted_after and side.overrides:
+                self.line((f"{label} continues with these overrides", "bold"))
+                self.changes(side.overrides)
+
+        if a.first_differing_step or b.first_differing_step:
+            self._first_differing_steps(sides)
+        elif comparison.is_first_difference_known:
+            self.line("Their steps make the same changes.")
         else:
-            self.line(
-                "Their steps make the same changes."
-                if found.is_first_difference_known
-                else "The traces cannot tell at which step they first differ."
-            )
-        self.line(
-            (
-                "Final state, from A to B"
-                if found.differences
-                else "No difference is seen in their final states.",
-                "bold",
-            )
-        )
-        self.changes(found.differences, "      ")
-        if found.not_compared:
-            self.line("      ", (f"? not compared: {', '.join(found.not_compared)}", "red"))
-        self.table(
-            ("since parting", "steps", "time", "tokens"),
-            *((label, len(s.steps), duration(s.seconds), s.tokens) for label, s in sides.items()),
-        )
+            self.line("The traces cannot tell at which step they first differ.")
 
-    def blame(self, found: Blame) -> None:
-        for touch in found.changes:
-            who = f"before {touch.step}" if touch.outside_step else str(touch.step)
-            self.line((who, "bold"), (f"  {text.moment(touch.step.started)}", "dim"))
-            self.changes(touch.operations, "      ")
+        if comparison.differences:
+            self.line(("Final state, from A to B", "bold"))
+            self.changes(comparison.differences)
+        else:
+            self.line(("No difference was found in their final states.", "bold"))
+        if comparison.not_compared:
+            self.line(INDENT, (f"? not compared: {', '.join(comparison.not_compared)}", "red"))
 
-    def state(self, found: Snapshot) -> None:
-        self.line(
-            (
-                f"{'What is known of the state' if found.gaps else 'State'} after {found.step}",
-                "bold",
-            )
-        )
-        self._values(found.state)
-        if found.step.fallback is not None:
-            self.line(f"That step failed, so a fork would go on to {found.step.fallback}.")
-        elif found.step.status != "completed":
-            self.line(f"That step is {found.step.status}, so a fork would run it again.")
-        if found.fork_arguments is None:
-            self.line(f"{found.step.app.app_id} was started again, so this checkpoint is gone.")
+        totals = [
+            (label, len(side.steps), duration(side.seconds), side.tokens)
+            for label, side in sides.items()
+        ]
+        self.table(("since diverging", "steps", "time", "tokens"), *totals)
+
+    def _first_differing_steps(self, sides: dict[str, Side]) -> None:
+        self.line(("First step at which they differ", "bold"))
+        for label, side in sides.items():
+            step = side.first_differing_step
+            if step is None:
+                self.line(f"  {label}: has no further step")
+            else:
+                self.line(f"  {label}: {step.sequence_id} {step.action}")
+                self.changes(step.diff)
+
+    def blame(self, blame: Blame) -> None:
+        """Print every change to one key, under the step that made it."""
+        for change in blame.changes:
+            heading = f"before {change.step}" if change.outside_step else str(change.step)
+            self.line((heading, "bold"), (f"  {text.moment(change.step.started)}", "dim"))
+            self.changes(change.operations)
+
+    def state(self, snapshot: Snapshot) -> None:
+        """Print a state that was rebuilt from spans, and how to fork from it."""
+        step = snapshot.step
+        subject = "What is known of the state" if snapshot.gaps else "State"
+        self.line((f"{subject} after {step}", "bold"))
+        self._state_values(snapshot.state)
+        if step.fallback is not None:
+            self.line(f"That step failed, so a fork would go on to {step.fallback}.")
+        elif step.status != "completed":
+            self.line(f"That step is {step.status}, so a fork would run it again.")
+        if snapshot.fork_arguments is None:
+            self.line(f"{step.app.app_id} was started again, so this checkpoint is gone.")
             return
+        arguments = (f"{name}={value!r}" for name, value in snapshot.fork_arguments.items())
         self.line(("To fork from here, pass to initialize_from():", "bold"))
-        self.line(
-            "  " + ", ".join(f"{name}={value!r}" for name, value in found.fork_arguments.items())
-        )
+        self.line("  " + ", ".join(arguments))
 
-    def checkpoint(self, found: Checkpoint) -> None:
-        step = f"step {found.sequence_id} ({found.action}) of {found.app_id}"
-        has_failed = found.status != "completed"
-        self.line((f"Checkpoint after {step}{', which failed' if has_failed else ''}", "bold"))
-        self._values(found.state)
+    def checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Print a state that was read from a database."""
+        step = f"step {checkpoint.sequence_id} ({checkpoint.action}) of {checkpoint.app_id}"
+        if checkpoint.status != "completed":
+            step += ", which failed"
+        self.line((f"Checkpoint after {step}", "bold"))
+        self._state_values(checkpoint.state)
 
-    def _values(self, state: dict[str, Any]) -> None:
-        shown = text.with_texts_folded(state) if self.folds else state
-        for line in text.indented(shown):
+    def _state_values(self, state: dict[str, Any]) -> None:
+        full_lines = text.json_lines(state)
+        lines = text.json_lines(text.shorten_texts(state)) if self.folds else full_lines
+        for line in lines:
             self.line(line)
-        if self.folds and text.indented(shown) != text.indented(state):
-            self.line(("Long texts are folded. --full and --json give them whole.", "dim"))
+        if lines != full_lines:
+            self.line(("Long texts are shortened. Use --full or --json to see all of them.", "dim"))
+
+
+def _pad(cell: str, width: int, is_right_aligned: bool) -> str:
+    padding = " " * (width - _width(cell))
+    return padding + cell if is_right_aligned else cell + padding
 
 
 def _width(cell: str) -> int:
+    """Return the number of terminal columns that `cell` takes. A Chinese character takes two."""
     return len(cell) if cell.isascii() else cell_len(cell)

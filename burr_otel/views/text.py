@@ -1,4 +1,9 @@
-"""How values, durations and addresses are worded, on the terminal and on the page."""
+"""Formats values, changes, durations and costs as short texts, for the terminal and the pages.
+
+A change is one operation of a JSON patch: a dict with `op`, `path` and usually `value`. Ours may
+also have the `old` value, the names of both types (`old_type`, `type`), and, if the value was
+`truncated` for export, a `preview` of it or a description of the `edit`.
+"""
 
 from __future__ import annotations
 
@@ -15,145 +20,166 @@ from burr_otel.history.patches import Operation
 from burr_otel.notation import markers
 from burr_otel.notation.splices import describe_splices, find_splices
 from burr_otel.notation.text import without_credentials
+from burr_otel.notation.trees import transform
+
+VALUE_LENGTH = 160
+"""Roughly how many characters a value gets on one line, by default."""
 
 # Control characters, line breaks, marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+_SIGNS = {"add": "+", "remove": "-", "replace": "~"}
 _dumps = json.JSONEncoder(ensure_ascii=False).encode
 
-_SHORTEST_TEXT = 32
-_LONGEST_IN_A_STATE = 400
-_ITEMS_SHOWN = 6
-_KEYS_SHOWN = 24
-_LEVELS_SHOWN = 4
-
-SIGNS = {"add": "+", "remove": "-", "replace": "~"}
-
-
-def printable(text: object) -> str:
-    shown = str(text)
-    if shown.isprintable():
-        return shown
-    return _UNPRINTABLE.sub(_escape, shown)
+_MIN_TEXT_LENGTH = 32
+_TEXT_LENGTH_IN_STATE = 400
+_MARKER_LENGTH = 24  # Roughly the length of "…[123 more characters]".
+_MIN_ITEMS = 6
+_MAX_KEYS = 24
+_MAX_LEVELS = 4
 
 
-def _escape(found: re.Match[str]) -> str:
-    return _ESCAPES.get(found[0]) or f"\\u{ord(found[0]):04x}"
+def printable(value: object) -> str:
+    """Return `str(value)` with escapes for the characters that could disturb a display."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return _UNPRINTABLE.sub(_escape, text)
 
 
-def indented(value: Any) -> list[str]:
+def _escape(match: re.Match[str]) -> str:
+    character = match[0]
+    return _ESCAPES.get(character) or f"\\u{ord(character):04x}"
+
+
+def json_lines(value: Any) -> list[str]:
+    """Return `value` as printable lines of indented JSON."""
     return [printable(line) for line in json.dumps(value, ensure_ascii=False, indent=2).split("\n")]
 
 
-def with_texts_folded(value: Any) -> Any:
-    """The same value, with only the start of each long text."""
-    if type(value) is dict:
-        return {key: with_texts_folded(item) for key, item in value.items()}
-    if type(value) is list:
-        return list(map(with_texts_folded, value))
-    return _shortened(value, _LONGEST_IN_A_STATE, 0)
+def shorten_texts(state: dict[str, Any]) -> Any:
+    """Return a copy of `state` that has only the start of each long text."""
+    return transform(state, lambda leaf: _shorten(leaf, _TEXT_LENGTH_IN_STATE, levels=0))
 
 
-def _shortened(value: Any, length: int, levels: int) -> Any:
-    if type(value) is str and len(value) > length + 24:
-        kept, is_cut, note = (
-            value.rpartition("…[") if markers.CUT_TEXT.search(value) else (value, "", "")
-        )
-        missing = int(note.split()[0]) if is_cut else 0
-        return markers.cut_text(kept[:length], missing + len(kept[length:]))
+def _shorten(value: Any, length: int, levels: int) -> Any:
+    """Truncate the texts, lists and dicts in `value`, with a marker for what each one lost.
+
+    Texts keep `length` characters. Containers that are nested below `levels` keep no entries.
+    """
+    if type(value) is str and len(value) > length + _MARKER_LENGTH:
+        return _shorten_text(value, length)
     if type(value) is list:
-        count = _ITEMS_SHOWN + length // 8 if levels else 0
-        items = [_shortened(item, length, levels - 1) for item in value[:count]]
-        return [*items, markers.more(len(value) - count)] if value[count:] else items
+        count = _MIN_ITEMS + length // 8 if levels else 0
+        items = [_shorten(item, length, levels - 1) for item in value[:count]]
+        if len(value) > count:
+            items.append(markers.more(len(value) - count))
+        return items
     if type(value) is dict:
-        pairs = list(value.items())[: _KEYS_SHOWN if levels else 0]
-        shown = {key: _shortened(item, length, levels - 1) for key, item in pairs}
-        missing = len(value) - len(shown)
-        return shown | {markers.MORE_KEY: markers.more(missing)} if missing else shown
+        count = _MAX_KEYS if levels else 0
+        first_entries = list(value.items())[:count]
+        entries = {key: _shorten(item, length, levels - 1) for key, item in first_entries}
+        if len(value) > count:
+            entries[markers.MORE_KEY] = markers.more(len(value) - count)
+        return entries
     return value
 
 
-def value_text(value: Any, limit: int = 160) -> str:
-    """About `limit` characters. The texts in it share those, so that its keys all show."""
-    text, length = str(value) if type(value) is int else _dumps(value), limit
-    while len(text) > limit + 40 and length >= _SHORTEST_TEXT:
-        text, length = _dumps(_shortened(value, length, _LEVELS_SHOWN)), length * 2 // 3
-    most = 8 * limit
-    return text if len(text) <= most else f"{text[:most]}… ({len(text) - most} more)"
+def _shorten_text(text: str, length: int) -> str:
+    already_missing = 0
+    if markers.CUT_TEXT.search(text):  # It was truncated for export too, so add up both losses.
+        text, _, marker = text.rpartition("…[")
+        already_missing = int(marker.split()[0])
+    return markers.cut_text(text[:length], already_missing + len(text[length:]))
 
 
-def _edit_text(operation: Operation, limit: int) -> str | None:
-    """The words that changed, if a long text was edited."""
-    old, new = operation.get("old"), operation.get("value")
-    if type(old) is not str or type(new) is not str:
-        return None
-    is_cut = operation.get("truncated") or markers.CUT_TEXT.search(old[-64:])
-    if is_cut or max(len(old), len(new)) <= 160:
-        return str(operation["edit"]) if "edit" in operation else None
-    splices = find_splices(old, new)
-    return describe_splices(old, splices, limit) if splices else None
+def value_text(value: Any, limit: int = VALUE_LENGTH) -> str:
+    """Return `value` as one line of JSON, of about `limit` characters.
+
+    The texts inside the value are shortened evenly, so that all of its keys stay visible. The line
+    itself is truncated only if it is still eight times too long after that.
+    """
+    line = str(value) if type(value) is int else _dumps(value)
+    text_length = limit
+    while len(line) > limit + 40 and text_length >= _MIN_TEXT_LENGTH:
+        line = _dumps(_shorten(value, text_length, _MAX_LEVELS))
+        text_length = text_length * 2 // 3
+    hard_limit = 8 * limit
+    if len(line) > hard_limit:
+        return f"{line[:hard_limit]}… ({len(line) - hard_limit} more)"
+    return line
 
 
-def change_text(operation: Operation, limit: int = 160) -> str:
-    """One operation on one line."""
-    head = f"{SIGNS.get(operation['op'], '?')} {operation['path'] or '(the whole state)'}"
+def change_text(operation: Operation, limit: int = VALUE_LENGTH) -> str:
+    """Return an operation on one line, such as `~ /count: 1 → 2`."""
+    sign = _SIGNS.get(operation["op"], "?")
+    place = operation["path"] or "(the whole state)"
     values = changed_values_text(operation, limit)
-    return f"{head}: {values}" if values else head
+    return f"{sign} {place}: {values}" if values else f"{sign} {place}"
 
 
-def changed_values_text(operation: Operation, limit: int = 160) -> str:
+def changed_values_text(operation: Operation, limit: int = VALUE_LENGTH) -> str:
     """Return an operation's old and new values on one line, without its path."""
-    if edit := _edit_text(operation, limit):
-        return _dumps(edit)[1:-1]
-    new = "preview" if "preview" in operation else "value"  # The start says more than a checksum.
+    if edit := _describe_text_edit(operation, limit):
+        return _dumps(edit)[1:-1]  # JSON's escapes, without its quotes
+    # Where there is a preview, `value` is only a checksum, which tells a reader less.
+    new_key = "preview" if "preview" in operation else "value"
     sides = []
-    for value_key, type_key in (("old", "old_type"), (new, "type")):
+    for value_key, type_key in (("old", "old_type"), (new_key, "type")):
         if value_key in operation:
             type_note = f" ({operation[type_key]})" if type_key in operation else ""
             sides.append(value_text(operation[value_key], limit) + type_note)
     return " → ".join(sides)
 
 
+def _describe_text_edit(operation: Operation, limit: int) -> str | None:
+    """Return the words that changed if `operation` edits a long text, and otherwise None."""
+    old, new = operation.get("old"), operation.get("value")
+    if type(old) is not str or type(new) is not str:
+        return None
+    is_truncated = operation.get("truncated") or markers.CUT_TEXT.search(old[-64:])
+    is_short = max(len(old), len(new)) <= VALUE_LENGTH
+    if is_truncated or is_short:
+        return str(operation["edit"]) if "edit" in operation else None
+    splices = find_splices(old, new)
+    return describe_splices(old, splices, limit) if splices else None
+
+
 def duration(seconds: float) -> str:
+    """Return a duration in milliseconds, seconds or minutes, whichever suits its size."""
+    if seconds < 1:
+        return f"{seconds * 1000:.1f} ms"
     if seconds >= 120:
         return f"{seconds / 60:.1f} min"
-    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
+    return f"{seconds:.2f} s"
 
 
 def moment(local: datetime) -> str:
+    """Return a date and time to the second, such as `2025-03-01 14:05:09`."""
     return local.isoformat(" ")[:19]
 
 
-def cost(spent: Spending | Row) -> str:
-    """Empty if no price is known. With `≥` if only some are."""
-    if spent.cost is None:
+def cost(spending: Spending | Row) -> str:
+    """Return a cost in dollars. It has `≥` if some prices are unknown, and is empty if all are."""
+    if spending.cost is None:
         return ""
-    amount = f"{spent.cost:,.2f}" if spent.cost >= 1 else f"{spent.cost:.4f}"
-    if spent.unpriced_tokens:
+    amount = f"{spending.cost:,.2f}" if spending.cost >= 1 else f"{spending.cost:.4f}"
+    if spending.unpriced_tokens:
         return f"≥ ${amount}"
-    return "< $0.0001" if 0 < spent.cost < 0.0001 else f"${amount}"
+    if 0 < spending.cost < 0.0001:
+        return "< $0.0001"
+    return f"${amount}"
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 step" or "1,200 steps"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def attempts(steps: list[Step]) -> str:
-    """One action's attempts, as in "3 attempts, 1.5 s waiting, then apologize"."""
-    first, last, waited = steps[0], steps[-1], sum(step.waited for step in steps)
-    parts = [f"{last.attempt} attempts"]
-    if first.attempt > 1:
-        parts[0] += f" ({first.attempt - 1} earlier)"
-    if waited:
-        parts.append(f"{f'{waited:.1f} s' if waited >= 0.1 else duration(waited)} waiting")
-    if last.fallback is not None:
-        parts.append(f"then {last.fallback}")
-    return ", ".join(parts)
-
-
 def parentage(app: App | Summary) -> str:
+    """Return the step that `app` was forked from or spawned by, or "" if it has no parent."""
     if app.forked_from is not None:
         return f"fork of {app.forked_from.app_id} at step {app.forked_from.sequence_id}"
     if app.spawned_by is not None:
@@ -161,20 +187,28 @@ def parentage(app: App | Summary) -> str:
     return ""
 
 
-def parting(found: Comparison) -> str:
-    if not found.is_parting_known:
-        return "Steps are missing, so the traces cannot tell where they part."
-    return f"They part after {found.parted_after}." if found.parted_after else "They share no step."
+def divergence(comparison: Comparison) -> str:
+    """Return a sentence that names the last step that two compared apps share."""
+    if not comparison.is_parting_known:
+        return "Steps are missing, so the traces cannot tell where they diverge."
+    if comparison.parted_after is None:
+        return "They share no step."
+    return f"They diverge after {comparison.parted_after}."
 
 
 class JaegerUrls:
+    """Builds links into the Jaeger UI at `base`, without any credentials that `base` contains."""
+
     def __init__(self, base: str) -> None:
         self._base = without_credentials(base).rstrip("/")
 
     def trace(self, trace_id: str) -> str:
+        """Return the URL of a trace."""
         return f"{self._base}/trace/{quote(printable(trace_id), safe='')}"
 
     def step(self, step: Step) -> str:
-        # Jaeger also looks for the id in attributes, and would find the step that links to it.
+        """Return the URL of a step's trace, with the step's span highlighted."""
+        # Jaeger also searches attributes, so it would highlight a step that links to this one as
+        # well. The minus excludes the attribute that has that link.
         search = quote(f"{printable(step.span_id)} -{names.ORIGIN_SPAN_ID}", safe="")
         return f"{self.trace(step.trace_id)}?uiFind={search}"

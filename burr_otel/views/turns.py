@@ -1,6 +1,12 @@
-"""What `show` prints: turns and their steps, or a transcript."""
+"""Prints the output of `burr-otel show`: an app's turns and steps, or its chat transcript.
+
+A turn is one call of `run`, `step` or a similar method of the app. `show --follow` prints turns
+as their steps arrive, so the heading, the steps and the ending each have their own function.
+"""
 
 from __future__ import annotations
+
+from collections import Counter
 
 from burr_otel import names
 from burr_otel.analysis import App, Step, Turn
@@ -8,50 +14,81 @@ from burr_otel.history.messages import Message, role_of, text_of
 from burr_otel.history.times import local_time
 from burr_otel.views import text
 from burr_otel.views.selection import EVERYTHING, Selection
-from burr_otel.views.terminal import Terminal
+from burr_otel.views.terminal import INDENT, Terminal
 from burr_otel.views.text import counted, duration
 
-_INDENT = "      "
-_CHILDREN_LISTED = 12
+_MAX_CHILDREN = 12
 
 
-def show(out: Terminal, app: App, chosen: Selection = EVERYTHING) -> None:
+def show(out: Terminal, app: App, selection: Selection = EVERYTHING) -> None:
+    """Print the selected steps of `app`, turn by turn."""
     out.line((app.app_id, "bold"), "  ", (text.parentage(app), "magenta"))
-    shown = list(chosen.turns(app))
-    for number, turn, its_steps in shown:
+    selected_turns = list(selection.turns(app))
+    for number, turn, selected_steps in selected_turns:
         heading(out, number, turn)
-        steps(out, turn, its_steps, chosen)
+        steps(out, turn, selected_steps, selection)
         ending(out, turn)
-    if not shown:
+    if not selected_turns:
         out.line("None of these steps failed.")
 
 
-def _outcome(turn: Turn) -> str:
-    stop, upcoming = turn[names.STOP_REASON] or "unknown end", turn[names.NEXT_ACTION]
-    return f"{turn[names.METHOD] or '?'} → {stop}" + (f", next {upcoming}" if upcoming else "")
-
-
 def heading(out: Terminal, number: int, turn: Turn, with_outcome: bool = True) -> None:
-    took = f"{_outcome(turn)}  {duration((turn.end - turn.start) / 1e9)}  " if with_outcome else ""
-    began = text.moment(local_time(turn.start))
-    out.line((f"turn {number}", "bold"), f"  {took}{began}  ", (f"trace {turn.trace_id}", "dim"))
+    """Print the first line of a turn. A turn that is still running has no outcome to print."""
+    details = text.moment(local_time(turn.start))
+    if with_outcome:
+        seconds = (turn.end - turn.start) / 1e9
+        details = f"{_outcome(turn)}  {duration(seconds)}  {details}"
+    out.line((f"turn {number}", "bold"), f"  {details}  ", (f"trace {turn.trace_id}", "dim"))
 
 
 def ending(out: Terminal, turn: Turn, with_outcome: bool = False) -> None:
+    """Print the turn's own error, if any, and optionally the outcome that its heading lacked."""
     if turn.error:
         out.line("  ", (f"! {turn.error}", "bold red"))
     if with_outcome:
         out.line("  ", (_outcome(turn), "bold"))
 
 
-def steps(out: Terminal, turn: Turn, shown: list[Step], chosen: Selection) -> None:
-    wanted = set(shown)
-    for group in turn.attempts():
-        if attempts := [step for step in group if step in wanted]:
-            _attempts(out, attempts, chosen)
+def _outcome(turn: Turn) -> str:
+    """Return how a turn was started and why it stopped: `run → halt_before, next approve`."""
+    method = turn[names.METHOD] or "?"
+    stop_reason = turn[names.STOP_REASON] or "unknown end"
+    outcome = f"{method} → {stop_reason}"
+    if turn[names.NEXT_ACTION]:
+        outcome += f", next {turn[names.NEXT_ACTION]}"
+    return outcome
 
 
-def _lead_up_to(out: Terminal, step: Step) -> None:
+def steps(out: Terminal, turn: Turn, selected_steps: list[Step], selection: Selection) -> None:
+    """Print some steps of a turn, without the changes that `selection` hides."""
+    selected = set(selected_steps)
+    for all_attempts in turn.attempts():
+        attempts = [step for step in all_attempts if step in selected]
+        if attempts:
+            _print_attempts(out, attempts, selection)
+
+
+def _print_attempts(out: Terminal, attempts: list[Step], selection: Selection) -> None:
+    """Print one step, or several attempts of a retried action as if they were one step."""
+    _print_origin(out, attempts[0])
+    for step in attempts:
+        if edits := selection.changes(step.edits):
+            out.line("  ", ("set outside any step", "dim"))
+            out.changes(edits)
+    _print_action_line(out, attempts)
+    changes = [change for step in attempts for change in selection.changes(step.diff) or ()]
+    if len(attempts) == 1:
+        out.changes(changes)
+        _print_errors(out, attempts)
+    else:  # The failed attempts came before the one that changed the state.
+        _print_errors(out, attempts)
+        out.changes(changes)
+    children = dict.fromkeys(child for step in attempts for child in step.children)
+    _print_children(out, list(children))
+
+
+def _print_origin(out: Terminal, step: Step) -> None:
+    """Print what precedes `step`: missing steps, a restart, or a link to an earlier step."""
     if step.gap_before:
         out.line("  ", (f"? {step.gap}", "red"))
     if step in step.app.restarts:
@@ -61,54 +98,65 @@ def _lead_up_to(out: Terminal, step: Step) -> None:
         out.line("  ", (f"↳ {kind}: links to {step.previous}, span {span_id}", "magenta"))
 
 
-def _attempts(out: Terminal, attempts: list[Step], chosen: Selection) -> None:
-    """One step, or the attempts of one action folded into one."""
+def _print_action_line(out: Terminal, attempts: list[Step]) -> None:
     first, last = attempts[0], attempts[-1]
-    _lead_up_to(out, first)
-    for step in attempts:
-        if edits := chosen.changes(step.edits):
-            out.line("  ", ("set outside any step", "dim"))
-            out.changes(edits, _INDENT)
-    numbers, folded = str(first.sequence_id), ""
-    if last is not first:
-        numbers, folded = f"{numbers}-{last.sequence_id}", f": {text.attempts(attempts)}"
-    tokens = sum(step.tokens for step in attempts)
+    sequence_ids = str(first.sequence_id)
+    details = f"  {duration(sum(step.seconds for step in attempts))}"
+    if len(attempts) > 1:
+        sequence_ids += f"-{last.sequence_id}"
+        details = f": {_describe_attempts(attempts)}{details}"
+    if tokens := sum(step.tokens for step in attempts):
+        details += f", {counted(tokens, 'token')}"
     out.line(
-        f"  {numbers:<3} ",
-        (first.action, "bold cyan"),
-        f"{folded}  {duration(sum(step.seconds for step in attempts))}",
-        f", {counted(tokens, 'token')}  " if tokens else "  ",
-        (first.why, "dim"),
+        f"  {sequence_ids:<3} ", (first.action, "bold cyan"), f"{details}  ", (first.why, "dim")
     )
-    changes = [change for step in attempts for change in chosen.changes(step.diff) or ()]
-    if last is first:
-        out.changes(changes, _INDENT)
+
+
+def _describe_attempts(attempts: list[Step]) -> str:
+    """Return a summary such as "3 attempts, 1.5 s waiting, then apologize"."""
+    first, last = attempts[0], attempts[-1]
+    summary = f"{last.attempt} attempts"
+    if first.attempt > 1:
+        summary += f" ({first.attempt - 1} earlier)"
+    waited = sum(step.waited for step in attempts)
+    if waited >= 0.1:
+        summary += f", {waited:.1f} s waiting"
+    elif waited:
+        summary += f", {duration(waited)} waiting"
+    if last.fallback is not None:
+        summary += f", then {last.fallback}"
+    return summary
+
+
+def _print_errors(out: Terminal, attempts: list[Step]) -> None:
     errors = [f"{step.status}: {step.error}" for step in attempts if step.error]
-    for error in dict.fromkeys(errors):
-        times = f" ({count} times)" if (count := errors.count(error)) > 1 else ""
-        has_passed = last is not first and last.status == "completed"
-        out.line(_INDENT, (f"! {error}{times}", "yellow" if has_passed else "bold red"))
-    if last is not first:
-        out.changes(changes, _INDENT)
-    _children(out, list(dict.fromkeys(child for step in attempts for child in step.children)))
+    if not errors:
+        return
+    has_recovered = len(attempts) > 1 and attempts[-1].status == "completed"
+    style = "yellow" if has_recovered else "bold red"
+    for error, count in Counter(errors).items():
+        times = f" ({count} times)" if count > 1 else ""
+        out.line(INDENT, (f"! {error}{times}", style))
 
 
-def _children(out: Terminal, children: list[App]) -> None:
-    """Of a wide map, the first few and those that failed."""
+def _print_children(out: Terminal, children: list[App]) -> None:
+    """Print the apps that a map step spawned: the first few, and all that failed."""
     listed = [
         child
-        for number, child in enumerate(children)
-        if not out.folds or number < _CHILDREN_LISTED or child.outcome == "error"
+        for index, child in enumerate(children)
+        if not out.folds or index < _MAX_CHILDREN or child.outcome == "error"
     ]
     for child in listed:
-        out.line(f"{_INDENT}⇒ {child.app_id}: {counted(len(child.steps), 'step')}, {child.outcome}")
+        out.line(f"{INDENT}⇒ {child.app_id}: {counted(len(child.steps), 'step')}, {child.outcome}")
     if len(listed) < len(children):
-        out.line(f"{_INDENT}⇒ and {len(children) - len(listed):,} more; --full lists them")
+        out.line(f"{INDENT}⇒ and {len(children) - len(listed):,} more; --full lists them")
 
 
 def transcript(out: Terminal, messages: list[Message]) -> None:
+    """Print chat messages, each under its role and the step that added it."""
     for message in messages:
-        step, role = message.step, role_of(message.value) or "item"
+        step = message.step
+        role = role_of(message.value) or "item"
         out.line(
             (role, "bold green" if role in ("user", "human") else "bold cyan"),
             (f"  step {step.sequence_id} {step.action}, {text.moment(step.started)}", "dim"),

@@ -275,7 +275,7 @@ def test_any_two_branches_side_by_side(show, page, fleet):
     page.locator(".sides").wait_for()
     assert {*page.locator(".sides > h3 a").all_inner_texts()} == {names[5], names[2]}
     at = min(fleet.history.app(names[n]).forked_from.sequence_id for n in (2, 5))
-    expect(page.locator(".verdict")).to_contain_text(f"They part after step {at} ")
+    expect(page.locator(".verdict")).to_contain_text(f"They diverge after step {at} ")
     expect(page.locator(".differs")).to_have_count(2)
 
 
@@ -284,11 +284,9 @@ def test_from_a_key_to_its_blame_and_from_a_list_to_its_chat(show, page):
     order = page.locator(".state summary").filter(has=page.get_by_text("order", exact=True))
     order.locator("small").click()
     page.locator(".state").get_by_text("currency", exact=True).click()
-    expect(page.locator(".touch").last).to_contain_text("look_up_order")
-    expect(page.locator(".touch").last).to_contain_text('"JPY"')
-    expect(page.get_by_text("A report follows whole keys")).to_be_visible(
-        visible=not show.is_served
-    )
+    expect(page.locator(".blame-entry").last).to_contain_text("look_up_order")
+    expect(page.locator(".blame-entry").last).to_contain_text('"JPY"')
+    expect(page.get_by_text("only for top-level keys")).to_be_visible(visible=not show.is_served)
     page.go_back()
     page.get_by_text("as a chat").click()
     said = [message["content"] for message in state_at(app).state["history"]]
@@ -301,7 +299,7 @@ def test_markup_is_text_on_every_page(show, page):
         show(markup, "/step" if path == "/blame" else path)
         if path == "/blame":
             page.locator(".state a.key").last.click()
-            expect(page.locator(".touch")).to_have_count(1)
+            expect(page.locator(".blame-entry")).to_have_count(1)
         expect(page.locator("#view")).to_contain_text(markup)
         expect(page.locator("img, main script")).to_have_count(0)
         assert page.evaluate("window.ran") is None

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from burr_core import ApplicationBuilder, action, when
 from burr_otel import OTelHook
-from burr_otel.views import report
-from burr_otel.views.pages.edits import marked_words
+from burr_otel.views import report_scope
+from burr_otel.views.pages.edits import diff_words
 from examples.reference.corpus import ENGLISH
 from tests.cli.family import play
 from tests.support import looping, run, steps
@@ -97,7 +97,7 @@ def test_relatives_that_do_not_fit_are_named_with_their_command(
 ):
     play()
     export()
-    monkeypatch.setattr(report, "ROOM_FOR_RELATIVES", 0)
+    monkeypatch.setattr(report_scope, "MAX_STEPS_OF_RELATIVES", 0)
     page, apps = written(ask, "fork")
     [command] = commands_in(page, "report")
     assert apps == ["fork", "root"] and ask(*shlex.split(command)[1:]).status == 0
@@ -135,7 +135,7 @@ def test_the_commands_take_what_is_given_but_no_password(burr_spans, export, ask
 
 
 def shown(old, new):
-    return [tuple(run) for run in marked_words(old, new) if run.kind in ("removed", "added")]
+    return [tuple(run) for run in diff_words(old, new) if run.kind in ("removed", "added")]
 
 
 def test_whole_words_are_marked():
@@ -148,7 +148,7 @@ def test_whole_words_are_marked():
             *(("removed", "forty"), ("added", "fifty")),
         ]
     assert shown("列表是可变的序列" * 6, "列表是不变的序列" + "列表是可变的序列" * 5) != []
-    assert marked_words(PARAGRAPHS[0], PARAGRAPHS[500]) is None
+    assert diff_words(PARAGRAPHS[0], PARAGRAPHS[500]) is None
 
 
 @given(
@@ -159,7 +159,7 @@ def test_the_marks_give_both_texts(edits):
     for at, removed, inserted in edits:
         new = new[:at] + inserted + new[at + removed :]
     for text, absent in ((old, "added"), (new, "removed")):
-        runs = [run for run in marked_words(old, new) or () if run.kind != absent]
+        runs = [run for run in diff_words(old, new) or () if run.kind != absent]
         parts = (".*" if run.kind == "skipped" else re.escape(run.text) for run in runs)
         assert old == new or re.fullmatch("".join(parts), text, re.DOTALL)
 
@@ -205,7 +205,7 @@ def test_what_is_cut_or_not_exported_is_said_to_be(burr_spans, export, ask):
     export()
     cut, keys = (written(ask, app_id)[0] for app_id in ("cut", "keys"))
     assert cut.count("The old value is truncated.") == 2  # on its step, and in the key's blame
-    assert cut.count("A marker stands for what is too large") == 1  # the first input
+    assert cut.count("A marker replaces each value that is too large") == 1  # the first input
     assert (
         '<bdi>value</bdi></a> <span class="caveat">not known' in keys and "data-state=" not in keys
     )

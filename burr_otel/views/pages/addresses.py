@@ -1,4 +1,8 @@
-"""The URL of each page. An id goes into the query, where no browser takes it for a path."""
+"""Builds the URL of each page of the viewer, such as `/step?app=partition/id&at=3`.
+
+An app's id goes into the query and never into the path, where a browser would interpret the
+slashes and dots that it may contain.
+"""
 
 from __future__ import annotations
 
@@ -10,61 +14,83 @@ from burr_otel.history.apps import Branch
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.reading.otlp import AppKey
 
-Named = App | Summary | Branch
+AppLike = App | Summary | Branch
+"""Anything that has an `app_id` and a `partition_key`."""
 
 
-def name_of(app: Named) -> str:
-    """`id` or `partition/id`, each escaped as in a JSON pointer."""
-    return "".join(map(pointer_step, [*filter(None, [app.partition_key]), app.app_id]))[1:]
+def name_of(app: AppLike) -> str:
+    """Return the name of `app` in a URL: `id` or `partition/id`, escaped like a JSON pointer."""
+    pointer = pointer_step(app.app_id)
+    if app.partition_key:
+        pointer = pointer_step(app.partition_key) + pointer
+    return pointer.removeprefix("/")
 
 
 def key_in(name: str) -> AppKey:
+    """Return the partition key and the app id in a name that `name_of` made."""
     *partition, app_id = pointer_keys(f"/{name}")
     return "/".join(partition), app_id
 
 
 def branch_point(fork: App) -> Step | None:
-    """The very step, if the traces have it. Its number alone may have been used again."""
-    first = next(iter(fork.restarts[-1:] or fork.steps), None)
-    is_known = first and first[names.ORIGIN_KIND] == "fork" and not first.gap_before
-    return first.previous if first and is_known else None
+    """Return the step that `fork` was forked from, or None if the traces do not have it.
 
-
-def address(path: str, /, **query: object) -> str:
-    given = {name: value for name, value in query.items() if value is not None}
-    text = urlencode(given, doseq=True, safe="/", errors="backslashreplace")
-    return f"{path}?{text}" if text else path
+    This follows the span link of the fork's first step. The sequence id alone is ambiguous,
+    because the parent may have used it twice.
+    """
+    if not fork.steps:
+        return None
+    first_step = fork.restarts[-1] if fork.restarts else fork.steps[0]
+    if first_step[names.ORIGIN_KIND] != "fork" or first_step.gap_before:
+        return None
+    return first_step.previous
 
 
 class Addresses:
-    """In a report they follow a `#`."""
+    """Builds links between pages. Templates know it as `site.link`.
+
+    Args:
+        prefix: Goes before each address. A report is a single file, so it uses "#".
+    """
 
     def __init__(self, prefix: str = "") -> None:
         self._prefix = prefix
-        self._known: dict[App, tuple[str, dict[int, Step]]] = {}
+        # These are cached, because the list of an app's steps asks for thousands of addresses.
+        self._app_addresses: dict[App, str] = {}
+        self._latest_steps: dict[App, dict[int, Step]] = {}
 
     def page(self, path: str, /, **query: object) -> str:
-        return self._prefix + address(path, **query)
+        """Return the address of any page, without the query parameters that are None."""
+        parameters = {name: value for name, value in query.items() if value is not None}
+        query_string = urlencode(parameters, doseq=True, safe="/", errors="backslashreplace")
+        address = self._prefix + path
+        return f"{address}?{query_string}" if query_string else address
 
-    def about(self, app: Named, path: str = "/step", **query: object) -> str:
+    def about(self, app: AppLike, path: str = "/step", **query: object) -> str:
+        """Return the address of a page about `app`. By default that shows its last step."""
         return self.page(path, app=name_of(app), **query)
 
-    def source(self, app: App | Summary) -> str | None:
-        """The step that it was forked from, or else the one that spawned it."""
+    def parent_step(self, app: App | Summary) -> str | None:
+        """Return the address of the step that `app` was forked from or spawned by, if any."""
         if isinstance(app, App) and (step := branch_point(app)):
             return self.step(step)
-        source = app.forked_from or app.spawned_by
-        return self.about(source, at=source.sequence_id) if source else None
+        parent = app.forked_from or app.spawned_by
+        return self.about(parent, at=parent.sequence_id) if parent else None
 
     def step(self, step: Step) -> str:
-        """A number can be used twice, as after a failed save. It then means the later step."""
-        if step.app not in self._known:
-            by_number = {one.sequence_id: one for one in step.app.steps}
-            self._known[step.app] = self.about(step.app), by_number
-        start, by_number = self._known[step.app]
-        if by_number[step.sequence_id] is step:
-            return f"{start}&at={step.sequence_id}"
-        return self.about(step.app, at=step.sequence_id, span=step.span_id)
+        """Return the address of `step`.
+
+        A sequence id can be used twice, for example after a failed save. The id alone then means
+        the later step, and the address of the earlier one also has its span id.
+        """
+        app = step.app
+        if app not in self._app_addresses:
+            self._app_addresses[app] = self.about(app)
+            self._latest_steps[app] = {own.sequence_id: own for own in app.steps}
+        if self._latest_steps[app][step.sequence_id] is step:
+            return f"{self._app_addresses[app]}&at={step.sequence_id}"
+        return self.about(app, at=step.sequence_id, span=step.span_id)
 
     def comparison(self, a: App, b: App) -> str:
+        """Return the address of the page that shows `a` and `b` side by side."""
         return self.about(a, "/compare", other=name_of(b))

@@ -1,4 +1,9 @@
-"""One app as its pages need it: any step's changes and state, without replaying all before it."""
+"""Answers the questions that the viewer's pages ask about one app, and caches the answers.
+
+Spans record only what each step changed, so the state after a step is rebuilt by applying the
+changes of all the steps before it. To keep that fast, a `Conversation` continues from the step
+that it rebuilt last, or else from one of the copies that it keeps at regular intervals.
+"""
 
 from __future__ import annotations
 
@@ -23,57 +28,85 @@ _STEPS_BETWEEN_COPIES = 100
 
 
 class Moment(NamedTuple):
-    """A step with the state after it, which holds until another moment is asked for."""
+    """A step, with its changes and the state after it."""
 
     step: Step
     edits: list[Operation] | None
+    """The changes that were made just before the step, outside any action."""
     diff: list[Operation] | None
+    """The changes that the step made."""
     state: dict[str, Any]
+    """The state after the step. The next call of `Conversation.moment` may change it in place."""
     gaps: list[str]
+    """The reasons why `state` is not exact."""
     unknown_keys: list[str]
+    """The keys that exist, but whose values are not in the traces."""
+
+
+class NumberedTurn(NamedTuple):
+    """A turn, with its number in the app, from 1."""
+
+    number: int
+    turn: Turn
 
 
 class Conversation:
+    """One app of `history`, as the viewer shows it. Pass `summary` if it is already computed."""
+
     def __init__(self, history: History, app: App, summary: Summary | None = None) -> None:
-        self.history, self.app = history, app
+        self.history = history
+        self.app = app
         self.summary = summary or Summary.of(app)
         self.rail: Markup | None = None
-        self.only: set[Step] | None = None
-        """If only some of its steps may be shown, those."""
-        self._copies: dict[Step, StateBuilder] = {}
-        self._last: tuple[Step, StateBuilder] | None = None
-        self._places = {step: number for number, step in enumerate(app.steps)}
-        self._turns = {
-            step: (number, turn) for number, turn in enumerate(app.turns, 1) for step in turn.steps
-        }
+        """The HTML of the list of steps, once the site has rendered it."""
+        self.visible_steps: set[Step] | None = None
+        """The only steps that the list of steps may show, or None if it may show all."""
+        self._builder_copies: dict[Step, StateBuilder] = {}
+        self._last_rebuilt: tuple[Step, StateBuilder] | None = None
+        self._step_indexes = {step: index for index, step in enumerate(app.steps)}
+        self._turns: dict[Step, NumberedTurn] = {}
+        for number, turn in enumerate(app.turns, 1):
+            self._turns |= dict.fromkeys(turn.steps, NumberedTurn(number, turn))
 
     @functools.cached_property
     def family(self) -> Family:
+        """The tree of forks that the app belongs to."""
         return lineage(self.history, self.app)
 
     @functools.cached_property
     def forks(self) -> dict[Step | None, list[App]]:
-        """By the step after which they branch off."""
-        found: dict[Step | None, list[App]] = {}
-        numbered = {step.sequence_id: step for step in self.app.steps}
-        for fork in (member.app for member in self.family.members):
+        """The app's direct forks, by the step that they were forked from."""
+        forks: dict[Step | None, list[App]] = {}
+        steps_by_id = {step.sequence_id: step for step in self.app.steps}
+        for member in self.family.members:
+            fork = member.app
             if fork.forked_from and self.history.parent_of(fork) is self.app:
-                step = branch_point(fork) or numbered.get(fork.forked_from.sequence_id or 0)
-                found.setdefault(step, []).append(fork)
-        return found
+                step = branch_point(fork) or steps_by_id.get(fork.forked_from.sequence_id or 0)
+                forks.setdefault(step, []).append(fork)
+        return forks
 
     @functools.cached_property
     def blames(self) -> dict[str, Blame]:
+        """The changes to each top-level key of the state."""
         return blame_by_key(self.app)
 
     def blame(self, pointer: str) -> Blame:
-        match pointer_keys(pointer):
-            case [key] if key in self.blames:
-                return self.blames[key]
+        """Return every change to the place in the state that a JSON pointer names."""
+        keys = pointer_keys(pointer)
+        if len(keys) == 1 and keys[0] in self.blames:
+            return self.blames[keys[0]]
         return blame(self.app, pointer)
 
     def step(self, at: str | None, span_id: str | None) -> Step:
-        """By default the last one. Raises TraceError if there is no such step."""
+        """Return the step that a URL names, which may be one that a fork inherited.
+
+        Args:
+            at: The sequence id, or None for the last step.
+            span_id: Chooses between steps with the same sequence id. None means the latest.
+
+        Raises:
+            TraceError: There is no such step.
+        """
         if at is None:
             return self.app.head
         for step in (*reversed(self.app.steps), *reversed(self.app.line())):
@@ -81,53 +114,72 @@ class Conversation:
                 return step
         raise TraceError(f"Step {at} of {self.app.app_id} is not in the traces.")
 
-    def turn_of(self, step: Step) -> tuple[int, Turn]:
-        """With its number."""
+    def turn_of(self, step: Step) -> NumberedTurn:
+        """Return the turn in which `step` ran."""
         return self._turns[step]
 
-    def neighbours(self, step: Step) -> tuple[Step | None, Step | None]:
-        """Before a fork's first step comes its parent's."""
-        place, steps = self._places[step], self.app.steps
-        following = steps[place + 1] if place + 1 < len(steps) else None
-        return steps[place - 1] if place else step.previous, following
+    def step_before(self, step: Step) -> Step | None:
+        """Return the step before `step`. Before a fork's first step comes a step of its parent."""
+        index = self._step_indexes[step]
+        return self.app.steps[index - 1] if index else step.previous
+
+    def step_after(self, step: Step) -> Step | None:
+        """Return the step after `step`, or None after the last one."""
+        index = self._step_indexes[step] + 1
+        return self.app.steps[index] if index < len(self.app.steps) else None
 
     def turns_to_fork(self, step: Step | None) -> int | None:
-        """A fork at the end of a turn needs the next one's inputs. None if none could run."""
-        if step is None or step not in self._places:
+        """Return the `--turns` that a fork after `step` needs, or None if no fork could run.
+
+        A fork in the middle of a turn finishes that turn, and needs 0 more. A fork at the end of a
+        turn needs the recorded inputs of the next one.
+        """
+        if step is None or step not in self._step_indexes:
             return None
-        if step.status == "unsaved" or self.app.is_superseded(step):
+        if step.status == "unsaved" or self.app.is_superseded(step):  # It has no checkpoint.
             return None
-        if step.status != "completed" or self.turn_of(step)[1].steps[-1] is not step:
+        ends_turn = step.status == "completed" and self.turn_of(step).turn.steps[-1] is step
+        if not ends_turn:
             return 0
-        return 1 if self.neighbours(step)[1] else None
+        return 1 if self.step_after(step) else None
 
     def moment(self, step: Step) -> Moment:
-        if self._last is not None and self._last[0] is step.previous:
-            builder = self._last[1]
-        else:
+        """Rebuild the changes of `step` and the state after it."""
+        last_step, builder = self._last_rebuilt or (None, None)
+        if builder is None or last_step is not step.previous:
             builder = self._builder_after(step.line()[:-1])
-        self._last = None  # the builder is about to move on
+        self._last_rebuilt = None  # If `advance` fails halfway, the builder must not be reused.
         edits, diff = builder.advance(step, complete=True)
-        self._last = step, builder
-        unknown = sorted(builder.inexact_keys - builder.state.keys())
-        return Moment(step, edits, diff, builder.state, describe_all(builder.gaps), unknown)
+        self._last_rebuilt = step, builder
+        unknown_keys = sorted(builder.inexact_keys - builder.state.keys())
+        return Moment(step, edits, diff, builder.state, describe_all(builder.gaps), unknown_keys)
 
-    def _builder_after(self, line: list[Step]) -> StateBuilder:
-        start = next((n for n in range(len(line), 0, -1) if line[n - 1] in self._copies), 0)
-        builder = self._copies[line[start - 1]].branched() if start else StateBuilder()
-        for number, step in enumerate(line[start:], start + 1):
+    def _builder_after(self, steps: list[Step]) -> StateBuilder:
+        """Return a new builder that has applied `steps`, starting from the latest usable copy."""
+        applied = len(steps)
+        while applied and steps[applied - 1] not in self._builder_copies:
+            applied -= 1
+        builder = self._builder_copies[steps[applied - 1]].branched() if applied else StateBuilder()
+        for count, step in enumerate(steps[applied:], applied + 1):
             builder.advance(step)
-            if number % _STEPS_BETWEEN_COPIES == 0:
-                self._copies[step] = builder.branched()
+            if count % _STEPS_BETWEEN_COPIES == 0:
+                self._builder_copies[step] = builder.branched()
         return builder
 
 
 def caveats(step: Step | None, operation: Operation) -> Iterator[str]:
-    """Why an operation's value is not exact, each with its remedy."""
-    if step and step[names.TRUNCATED] and has_cuts(operation.get("old")):
+    """Yield the reasons why the values in `operation` are not exact, each with its remedy.
+
+    `step` is the step that made the change, or None for a difference between two states.
+    """
+    truncated_step = step if step and step[names.TRUNCATED] else None
+    if truncated_step and has_cuts(operation.get("old")):
         yield describe(Gap(GapKind.OLD_VALUE_TRUNCATED))
-    if not is_exact(operation):
-        edits, diff = step.recorded() if step and step[names.TRUNCATED] else (None, None)
-        loss = edits and diff and (edits.loss or diff.loss)
-        causes = (flaw.cause for flaw in flaws(operation, loss))
-        yield from describe_all(Gap(GapKind.VALUE_INEXACT, cause=cause) for cause in causes)
+    if is_exact(operation):
+        return
+    loss = None
+    if truncated_step:
+        edits, diff = truncated_step.recorded()
+        loss = edits.loss or diff.loss
+    gaps = (Gap(GapKind.VALUE_INEXACT, cause=flaw.cause) for flaw in flaws(operation, loss))
+    yield from describe_all(gaps)

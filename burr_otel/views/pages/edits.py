@@ -1,4 +1,8 @@
-"""An edited text as runs of words that were kept, removed and added."""
+"""Compares two versions of a text word by word, so that a page can mark what changed.
+
+There are two passes. `find_splices` quickly finds the regions that differ, even in a long text.
+Then `difflib`, which is precise but slow, compares the words inside each small region.
+"""
 
 from __future__ import annotations
 
@@ -9,78 +13,114 @@ from typing import Literal, NamedTuple
 
 from burr_otel.notation.splices import Splice, find_splices
 
-_SHORTEST = 40  # characters; less is read at a glance
-_MOST_REFINED = 800  # characters; difflib's time is quadratic
-_CONTEXT = 120
-_LETTER = r"[^\W\u2e80-\ud7ff]"  # Chinese and its neighbours have no spaces
+# These three lengths are in characters.
+_MIN_LENGTH = 40  # Shorter texts are easy to compare by eye.
+_MAX_DIFFLIB_LENGTH = 800  # difflib takes quadratic time.
+_CONTEXT_LENGTH = 120  # This much unchanged text is shown on each side of a change.
+
+# Chinese, Japanese and Korean characters count as one word each, because a text in those scripts
+# may have no spaces.
+_LETTER = r"[^\W\u2e80-\ud7ff]"
 _TOKEN = re.compile(rf"{_LETTER}+|\s+|.", re.DOTALL)
 _WORD = re.compile(rf"{_LETTER}{{0,30}}")
 
 
-class Run(NamedTuple):
+class Segment(NamedTuple):
+    """A stretch of the edited text. For a `skipped` one, `text` only says how long it is."""
+
     kind: Literal["kept", "removed", "added", "skipped"]
     text: str
 
 
-def marked_words(old: object, new: object) -> list[Run] | None:
-    """None unless `new` is a long text that is mostly the old one."""
-    if type(old) is not str or type(new) is not str or old == new or not (old and new):
+def diff_words(old: object, new: object) -> list[Segment] | None:
+    """Return the segments that turn the text `old` into the text `new`.
+
+    Return None if it is clearer to show both values in full: they are not texts, are short or
+    equal, or share less than half of the shorter one.
+    """
+    if type(old) is not str or type(new) is not str:
         return None
-    longest = max(len(old), len(new))
+    if not old or not new or old == new:
+        return None
     splices = find_splices(old, new)
-    if splices is None and _SHORTEST <= longest <= _MOST_REFINED // 2:
-        splices = [Splice(0, len(old), new)]
-    runs = _joined(_runs(old, splices or ()))
-    kept = sum(len(run.text) for run in runs if run.kind == "kept")
-    if not splices or 2 * kept < min(len(old), len(new)):
+    if splices is None and _MIN_LENGTH <= max(len(old), len(new)) <= _MAX_DIFFLIB_LENGTH // 2:
+        splices = [Splice(0, len(old), new)]  # The texts are short enough for difflib alone.
+    if not splices:
         return None
-    return [part for n, run in enumerate(runs) for part in _shortened(run, n, len(runs))]
+
+    segments = _merge_adjacent(_segments(old, splices))
+    kept_length = sum(len(segment.text) for segment in segments if segment.kind == "kept")
+    if 2 * kept_length < min(len(old), len(new)):
+        return None
+    shortened = []
+    for index, segment in enumerate(segments):
+        shortened += _skip_middle(segment, is_first=index == 0, is_last=index == len(segments) - 1)
+    return shortened
 
 
-def _runs(old: str, splices: list[Splice] | tuple[()]) -> Iterator[Run]:
-    done = 0
-    for number, (at, removed, inserted) in enumerate(splices, 1):
-        # A splice may begin or end inside a word. People read whole ones.
-        end, limit = at + removed, splices[number].at if number < len(splices) else len(old)
-        head, tail = _word_at(old[done:at][::-1])[::-1], _word_at(old[end:limit])
-        yield Run("kept", old[done : at - len(head)])
-        yield from _refined(head + old[at:end] + tail, head + inserted + tail)
-        done = end + len(tail)
-    yield Run("kept", old[done:])
+def _segments(old: str, splices: list[Splice]) -> Iterator[Segment]:
+    position = 0
+    for index, (start, removed_length, inserted) in enumerate(splices):
+        end = start + removed_length
+        next_start = splices[index + 1].at if index + 1 < len(splices) else len(old)
+        # A splice may begin or end inside a word. Widen it, because people read whole words.
+        word_start = _trailing_letters(old[position:start])
+        word_end = _leading_letters(old[end:next_start])
+        yield Segment("kept", old[position : start - len(word_start)])
+        yield from _compare_words(
+            word_start + old[start:end] + word_end, word_start + inserted + word_end
+        )
+        position = end + len(word_end)
+    yield Segment("kept", old[position:])
 
 
-def _word_at(text: str) -> str:
-    found = _WORD.match(text)
-    return found[0] if found else ""
+def _leading_letters(text: str) -> str:
+    match = _WORD.match(text)
+    return match[0] if match else ""
 
 
-def _refined(old: str, new: str) -> Iterator[Run]:
-    if max(len(old), len(new)) > _MOST_REFINED:
-        yield from (Run("removed", old), Run("added", new))
+def _trailing_letters(text: str) -> str:
+    return _leading_letters(text[::-1])[::-1]
+
+
+def _compare_words(old: str, new: str) -> Iterator[Segment]:
+    if max(len(old), len(new)) > _MAX_DIFFLIB_LENGTH:
+        yield Segment("removed", old)
+        yield Segment("added", new)
         return
-    before, after = _TOKEN.findall(old), _TOKEN.findall(new)
-    matcher = difflib.SequenceMatcher(str.isspace, before, after, autojunk=False)
-    for tag, start, end, new_start, new_end in matcher.get_opcodes():
-        yield Run("kept" if tag == "equal" else "removed", "".join(before[start:end]))
-        yield Run("added", "" if tag == "equal" else "".join(after[new_start:new_end]))
+    old_tokens, new_tokens = _TOKEN.findall(old), _TOKEN.findall(new)
+    matcher = difflib.SequenceMatcher(str.isspace, old_tokens, new_tokens, autojunk=False)
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        old_text = "".join(old_tokens[old_start:old_end])
+        if tag == "equal":
+            yield Segment("kept", old_text)
+        else:
+            yield Segment("removed", old_text)
+            yield Segment("added", "".join(new_tokens[new_start:new_end]))
 
 
-def _joined(runs: Iterator[Run]) -> list[Run]:
-    found: list[Run] = []
-    for run in runs:
-        if found and found[-1].kind == run.kind:
-            found[-1] = Run(run.kind, found[-1].text + run.text)
-        elif run.text:
-            found.append(run)
-    return found
+def _merge_adjacent(segments: Iterator[Segment]) -> list[Segment]:
+    """Join neighbouring segments of the same kind, and drop the empty ones."""
+    merged: list[Segment] = []
+    for segment in segments:
+        if merged and merged[-1].kind == segment.kind:
+            merged[-1] = Segment(segment.kind, merged[-1].text + segment.text)
+        elif segment.text:
+            merged.append(segment)
+    return merged
 
 
-def _shortened(run: Run, number: int, count: int) -> list[Run]:
-    """Of what was kept, only the words near a change."""
-    start = run.text[:_CONTEXT] if number else ""
-    end = run.text[-_CONTEXT:] if number < count - 1 else ""
-    start, end = start.rpartition(" ")[0] or start, end.partition(" ")[2] or end
-    skipped = len(run.text) - len(start) - len(end)
-    if run.kind != "kept" or skipped < _CONTEXT:
-        return [run]
-    return [Run("kept", start), Run("skipped", f"{skipped:,} characters"), Run("kept", end)]
+def _skip_middle(segment: Segment, is_first: bool, is_last: bool) -> list[Segment]:
+    """Shorten a long unchanged segment to the words that are next to a change."""
+    if segment.kind != "kept":
+        return [segment]
+    start = "" if is_first else segment.text[:_CONTEXT_LENGTH]
+    end = "" if is_last else segment.text[-_CONTEXT_LENGTH:]
+    # Break at a space where there is one.
+    start = start.rpartition(" ")[0] or start
+    end = end.partition(" ")[2] or end
+    skipped_length = len(segment.text) - len(start) - len(end)
+    if skipped_length < _CONTEXT_LENGTH:
+        return [segment]
+    skipped = Segment("skipped", f"{skipped_length:,} characters")
+    return [Segment("kept", start), skipped, Segment("kept", end)]

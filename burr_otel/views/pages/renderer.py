@@ -1,4 +1,8 @@
-"""The templates, and what they may use. Each is a set of macros."""
+"""Renders the Jinja macros in `templates/`, and defines the functions and filters that they use.
+
+Whatever a template prints is escaped for HTML, and its control characters are spelled out, unless
+it is `Markup` already. So a user's text always reaches the page as text.
+"""
 
 from __future__ import annotations
 
@@ -25,74 +29,39 @@ from burr_otel.views import text
 from burr_otel.views.pages import graph_layout
 from burr_otel.views.pages.addresses import name_of
 from burr_otel.views.pages.conversation import caveats
-from burr_otel.views.pages.edits import marked_words
+from burr_otel.views.pages.edits import diff_words
 
-_ASSETS = {"viewer.css": ["viewer.css"], "viewer.js": ["values.js", "navigation.js"]}
-_LONGEST_INLINE = 80
-_HELPERS: list[Any] = [
-    *(attrgetter, groupby, zip_longest, local_time, texts, name_of, Spending),
-    *(remedy_for, is_half_written),
-    *(caveats, has_cuts, pointer_step, marked_words, message_lists, role_of, text_of),
-]
+# The files in `static/` that make up each asset. The scripts share one scope, in this order.
+_ASSET_FILES = {
+    "viewer.css": ["viewer.css"],
+    "viewer.js": [
+        "packed_values.js",
+        "value_tree.js",
+        "page_sources.js",
+        "step_list.js",
+        "navigation.js",
+    ],
+}
+_MAX_INLINE_LENGTH = 80
+_MAX_PREVIEW_LENGTH = 120
+_INVISIBLE = re.compile("[\xa0\xad\u200b\u2060\ufeff]")
 
 
 def asset(name: str) -> str:
-    """The style sheet or the script. Raises KeyError for another name."""
+    """Return the text of "viewer.css" or "viewer.js".
+
+    Raises:
+        KeyError: `name` is neither of those.
+    """
     folder = resources.files(__package__ or "") / "static"
-    return "\n".join((folder / file).read_text("utf-8") for file in _ASSETS[name])
+    return "\n".join((folder / file).read_text("utf-8") for file in _ASSET_FILES[name])
 
 
 def render(macro: str, *arguments: Any) -> Markup:
-    """`macro` is a template's name, a dot, and the name of a macro in it."""
-    template, _, name = macro.partition(".")
-    return Markup(getattr(_environment().get_template(f"{template}.html").module, name)(*arguments))
-
-
-def _escapable(value: Any) -> Any:
-    return value if type(value) is Markup else text.printable(value)
-
-
-def _prose(words: str) -> Markup:
-    """Line breaks stay, and other control characters are spelled out."""
-    return escape("\n".join(text.printable(line.expandtabs(4)) for line in words.split("\n")))
-
-
-def _visible(words: str) -> str:
-    """With the letters spelled out that would make two short texts look alike."""
-    return re.sub("[\xa0\xad\u200b\u2060\ufeff]", lambda found: f"\\u{ord(found[0]):04x}", words)
-
-
-def _is_brief(value: Any) -> bool:
-    """Whether it fits in a line, with nothing to unfold."""
-    if type(value) is str:
-        return len(value) <= _LONGEST_INLINE and "\n" not in value
-    return not (isinstance(value, dict | list) and value)
-
-
-def _gist(inputs: dict[str, Any]) -> str:
-    """What a turn was given, in a line: its longest text, which is mostly a message."""
-    said = max((one for one in inputs.values() if type(one) is str), key=len, default="")
-    return " ".join(said[:120].split()) or text.value_text(inputs, 60)[1:-1][:120]
-
-
-def _by_function(calls: Any) -> Any:
-    """External calls under their names, without what only a replay needs."""
-    if type(calls) is not list or not all(type(call) is dict for call in calls):
-        return calls
-    parts = "arguments", "yielded", "returned", "raised"
-    return {
-        f"{number}. {call.get('function')}": {part: call[part] for part in parts if part in call}
-        for number, call in enumerate(calls, 1)
-    }
-
-
-def _in_order(children: Iterable[App]) -> list[App]:
-    """By the numbers in their ids, since those of a map start in any order."""
-
-    def place(child: App) -> list[str]:
-        return [part.zfill(12) for part in re.split(r"(\d+)", child.app_id)]
-
-    return sorted(children, key=place)
+    """Call a macro with `arguments`. "step.view" means the macro `view` in `step.html`."""
+    template_name, _, macro_name = macro.partition(".")
+    template = _environment().get_template(f"{template_name}.html")
+    return Markup(getattr(template.module, macro_name)(*arguments))
 
 
 @functools.cache
@@ -101,14 +70,92 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.PackageLoader(__package__ or ""),
         autoescape=True,
         auto_reload=False,
-        finalize=_escapable,
+        finalize=_make_printable,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {helper.__name__: helper for helper in _HELPERS}
-    environment.globals |= {"names": names, "text": text, "graph_layout": graph_layout}
-    environment.filters |= {"prose": _prose, "visible": _visible, "grouped": "{:,}".format}
-    environment.filters |= {"gist": _gist, "by_function": _by_function, "in_order": _in_order}
+    environment.globals |= {
+        "Spending": Spending,
+        "attrgetter": attrgetter,
+        "caveats": caveats,
+        "diff_words": diff_words,
+        "graph_layout": graph_layout,
+        "groupby": groupby,
+        "has_cuts": has_cuts,
+        "is_half_written": is_half_written,
+        "local_time": local_time,
+        "message_lists": message_lists,
+        "name_of": name_of,
+        "names": names,
+        "pointer_step": pointer_step,
+        "remedy_for": remedy_for,
+        "role_of": role_of,
+        "text": text,
+        "text_of": text_of,
+        "texts": texts,
+        "zip_longest": zip_longest,
+    }
+    environment.filters |= {
+        "calls_by_function": _calls_by_function,
+        "escape_invisible": _escape_invisible,
+        "grouped": "{:,}".format,
+        "inputs_preview": _inputs_preview,
+        "multiline": _multiline,
+        "sort_by_id": _sort_by_id,
+    }
     environment.tests["brief"] = _is_brief
     return environment
+
+
+def _make_printable(value: Any) -> Any:
+    return value if type(value) is Markup else text.printable(value)
+
+
+def _multiline(content: str) -> Markup:
+    """Escape a text like any other output, but keep its line breaks and expand its tabs."""
+    return escape("\n".join(text.printable(line.expandtabs(4)) for line in content.split("\n")))
+
+
+def _escape_invisible(content: str) -> str:
+    """Spell out the invisible characters that would make two different texts look the same."""
+    return _INVISIBLE.sub(lambda match: f"\\u{ord(match[0]):04x}", content)
+
+
+def _is_brief(value: Any) -> bool:
+    """Return whether `value` fits on one line and has nothing to expand."""
+    if type(value) is str:
+        return len(value) <= _MAX_INLINE_LENGTH and "\n" not in value
+    if isinstance(value, dict | list):
+        return not value
+    return True
+
+
+def _inputs_preview(inputs: dict[str, Any]) -> str:
+    """Return one line for a turn's inputs: the longest text, which is usually a chat message."""
+    longest = max((value for value in inputs.values() if type(value) is str), key=len, default="")
+    preview = " ".join(longest[:_MAX_PREVIEW_LENGTH].split())
+    if preview:
+        return preview
+    without_braces = text.value_text(inputs, 60)[1:-1]
+    return without_braces[:_MAX_PREVIEW_LENGTH]
+
+
+def _calls_by_function(calls: Any) -> Any:
+    """Label recorded external calls by function, and drop the fields that only replay needs."""
+    if type(calls) is not list or not all(type(call) is dict for call in calls):
+        return calls
+    fields = "arguments", "yielded", "returned", "raised"
+    return {
+        f"{number}. {call.get('function')}": {name: call[name] for name in fields if name in call}
+        for number, call in enumerate(calls, 1)
+    }
+
+
+def _sort_by_id(children: Iterable[App]) -> list[App]:
+    """Sort the children of a map, which start in any order, so that "x-2" precedes "x-10"."""
+
+    def natural_key(child: App) -> list[str]:
+        return [part.zfill(12) for part in re.split(r"(\d+)", child.app_id)]
+
+    return sorted(children, key=natural_key)
