@@ -198,7 +198,7 @@ def _add_case_options(command: ArgumentParser) -> None:
         action="store_true",
         help="keep the long values of keys that the action did not declare",
     )
-    help_text = "with --db: the agent, for the classes in the state and the rules of its hook"
+    help_text = "the agent, for the classes in the state, the rules of its hook and its runtime"
     command.add_argument("--agent", help=help_text)
 
 

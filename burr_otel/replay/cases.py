@@ -59,8 +59,8 @@ def save_case(
         path: The file to write.
         store: Supplies the values that the spans lost, without what the app's hook hides.
         full: Keep a long value even if the action did not declare its key.
-        agent: The agent, in any form that `replay` takes. If there is a store, it supplies the
-            classes in the state and the rules of the app's hook.
+        agent: The agent, in any form that `replay` takes. It supplies the classes in the state,
+            the rules of the app's hook, and the runtime that the app ran on.
 
     Raises:
         TraceError: The app has no such step, the step was cancelled or undone, the agent cannot be
@@ -74,7 +74,8 @@ def save_case(
     hooks = loaded_agent.hooks if loaded_agent else []
     classes = loaded_agent.classes if loaded_agent else CLASSES_WITHOUT_AGENT
     chooser = CaseValueChooser(Privacy(hooks, app, store, step), classes)
-    states = States(store, choose=chooser.choose, reading_context=unguarded)
+    types_kept_on_resume = loaded_agent.host.types_kept_on_resume if loaded_agent else None
+    states = States(store, types_kept_on_resume, chooser.choose, reading_context=unguarded)
     [around] = states.of(step.app, wanted=lambda candidate: candidate is step)
     try:
         recording = recording_of(around, states, CLASSES_WITHOUT_AGENT)

@@ -8,11 +8,14 @@ from burr_core import serde
 from burr_core.serde.type_names import FIELD
 from burr_otel.history.live_values import Classes, rebuilt
 from burr_otel.history.unknown_values import Inexact
+from burr_otel.replay import replay_case, save_case
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.hosts import HOSTS, host_of
 from burr_otel.replay.hosts.apache import ApacheHost
 from burr_otel.replay.hosts.core import CoreHost
-from tests.hosts import CORE
+from tests.hosts import ANY_THREAD, CORE
+from tests.otel.captured import capturing, history_of
+from tests.replay.recorded import again
 from tests.support import looping
 
 
@@ -54,3 +57,24 @@ def test_only_the_given_registries_load_a_key(apache_field):
 def test_a_tag_that_the_user_did_not_register_is_not_given_to_apache_burr(apache_field):
     with pytest.raises(Inexact, match="only Apache Burr itself"):
         load_basket({"items": {serde.KEY: "pickle"}}, HOSTS)
+
+
+def test_a_resumed_step_is_skipped_if_its_host_may_have_changed_a_type(host, tmp_path):
+    @host.action(["seats"], ["is_taken"])
+    def work(state):
+        return state.update(is_taken=1 in state["seats"])
+
+    store = host.SQLitePersister(str(tmp_path / "app.db"), connect_kwargs=ANY_THREAD)
+    store.initialize()
+    spans, state = capturing(), {"seats": {1: "taken"}}  # Apache Burr loads this key as "1".
+    for _ in range(2):
+        looping(work, store, state=state, hooks=[spans.hook()], host=host).build().step()
+    store.cleanup()
+    history, agent = history_of(spans.finished), looping(work, host=host)
+    expected = "same" if host is CORE else "skipped"
+    assert [finding.partition(":")[0] for finding in again(work, history, host)] == [
+        "same",
+        expected,
+    ]
+    save_case(history.app("app"), 1, tmp_path / "case.json", agent=agent)
+    assert replay_case(agent, tmp_path / "case.json").verdict == expected
