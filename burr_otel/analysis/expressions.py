@@ -17,10 +17,10 @@ from burr_core import Condition, State, safe_expr
 from burr_core.serde.type_names import DEFAULT
 from burr_otel.analysis.shown_numbers import as_number
 from burr_otel.history.gaps import Cause, Gap, GapKind
-from burr_otel.history.patches import Path, is_excluded
+from burr_otel.history.patches import is_excluded
 from burr_otel.history.state_builder import KnownState
 from burr_otel.history.unknown_values import NotKnown, UnknownValue
-from burr_otel.notation.trees import path_as_pointer
+from burr_otel.notation.trees import Path, path_as_pointer
 
 
 class Truth(enum.IntEnum):

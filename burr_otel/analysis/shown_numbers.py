@@ -11,7 +11,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from burr_otel.history.live_values import rebuilt
+from burr_otel.history.live_values import Classes, rebuilt
 from burr_otel.history.unknown_values import Inexact
 
 
@@ -53,7 +53,7 @@ def as_number(text: str, type_name: str | None) -> Any:
     if type_name is None or not type_name.isalpha():  # Only a standard type is just one word.
         return text
     with contextlib.suppress(Inexact, ArithmeticError, ValueError):
-        value: Any = rebuilt(text, {"": type_name}, {})
+        value: Any = rebuilt(text, {"": type_name}, Classes())
         if isinstance(value, Decimal | Fraction | float):
             is_whole = float(value).is_integer() and value == int(value)
             number = _Integer(value) if is_whole else _Float(value)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.live_values import Classes
-from burr_otel.history.recorded_values import is_cut
+from burr_otel.history.patches import is_cut
 from burr_otel.history.recordings import Recording
 from burr_otel.history.unknown_values import Inexact, UnknownValue
 from burr_otel.notation import markers

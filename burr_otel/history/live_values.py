@@ -76,18 +76,14 @@ def annotations_of(function_or_class: Any) -> dict[str, Any]:
 
 
 def rebuilt(
-    plain: Any,
-    types: Types,
-    classes: Classes | dict[str, type],
-    gaps: Mapping[str, Gap] = {},
-    key: str = "",
+    plain: Any, types: Types, classes: Classes, gaps: Mapping[str, Gap] = {}, key: str = ""
 ) -> Any:
     """Return the live value that a span shows as `plain`. The two may share parts.
 
     Args:
         plain: The value as JSON data.
         types: The name of the type at each JSON pointer in `plain` that is not plain JSON.
-        classes: How to find the user's classes. A dict is short for `Classes(annotated=...)`.
+        classes: How to find the user's classes.
         gaps: The pointers in `plain` at which the value is unknown. Each gets an `UnknownValue`.
         key: The value's key in the state, which may have a deserializer of its own.
 
@@ -96,8 +92,6 @@ def rebuilt(
     """
     if not types and not gaps:
         return plain
-    if isinstance(classes, dict):
-        classes = Classes(classes)
     try:
         if types.get("") == FIELD and "" not in gaps:
             return _load_field(key, plain, classes.registries)

@@ -16,12 +16,10 @@ from typing import Any, NamedTuple
 
 from burr_otel import names
 from burr_otel.history.attributes import parse_json, whole_text
-from burr_otel.history.attributes import texts as texts
 from burr_otel.history.gaps import Cause
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, size
-from burr_otel.notation.trees import Path as Path
-from burr_otel.notation.trees import walk
+from burr_otel.notation.trees import Path, walk
 from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.otlp import Span
 

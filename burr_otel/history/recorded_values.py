@@ -15,7 +15,6 @@ from burr_core.serde.plain import as_plain
 from burr_core.serde.type_names import FIELD, UNKNOWN
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.live_values import Classes, rebuilt
-from burr_otel.history.patches import is_cut as is_cut
 from burr_otel.history.unknown_values import Inexact, UnknownValue
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, pointer_step

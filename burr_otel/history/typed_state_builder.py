@@ -18,11 +18,11 @@ from burr_core.serde.type_names import UNKNOWN
 from burr_core.state.copies import own_copy
 from burr_otel import names
 from burr_otel.history.gaps import Gap, GapKind
-from burr_otel.history.patches import Operation, Path, Recorded, is_excluded, top_level_key
-from burr_otel.history.recorded_values import ABSENT, Known, Value, is_cut, texts_in
+from burr_otel.history.patches import Operation, Recorded, is_cut, is_excluded, top_level_key
+from burr_otel.history.recorded_values import ABSENT, Known, Value, texts_in
 from burr_otel.history.state_builder import KnownState, RecordedStep, StateBuilder
 from burr_otel.notation.text import pointer_keys, pointer_step
-from burr_otel.notation.trees import path_as_pointer
+from burr_otel.notation.trees import Path, path_as_pointer
 from burr_otel.notation.types import Types, ungrouped
 
 

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 from burr_otel import names
 from burr_otel.export_rules import Settings
 from burr_otel.history.apps import App
+from burr_otel.history.attributes import texts
 from burr_otel.history.call_answers import CallRecord
 from burr_otel.history.gap_messages import describe, describe_all
 from burr_otel.history.gaps import SECRETS, Gap, GapKind
-from burr_otel.history.patches import texts
 from burr_otel.history.recorded_values import ABSENT, Known, Value
 from burr_otel.history.recordings import Recording, inputs_of, recording_of
 from burr_otel.history.snapshots import step_at

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from burr_core.state.copies import own_copy
 from burr_otel import names
 from burr_otel.history.apps import App, Step, Turn
+from burr_otel.history.attributes import texts
 from burr_otel.history.gap_messages import describe
 from burr_otel.history.gaps import Gap, GapKind
-from burr_otel.history.patches import texts
 from burr_otel.history.recordings import inputs_of_turn
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent

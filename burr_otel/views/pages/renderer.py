@@ -19,9 +19,10 @@ from markupsafe import Markup, escape
 
 from burr_otel import names
 from burr_otel.analysis import App, Spending
+from burr_otel.history.attributes import texts
 from burr_otel.history.gap_messages import remedy_for
 from burr_otel.history.messages import message_lists, role_of, text_of
-from burr_otel.history.patches import has_cuts, texts
+from burr_otel.history.patches import has_cuts
 from burr_otel.history.times import local_time
 from burr_otel.notation.text import pointer_step
 from burr_otel.reading.errors import is_half_written

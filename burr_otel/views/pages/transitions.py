@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from burr_otel import names
 from burr_otel.analysis import App, Step, Turn
+from burr_otel.history.attributes import texts
 from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.gaps import Gap, GapKind
-from burr_otel.history.patches import texts
 
 
 class Transition(NamedTuple):
