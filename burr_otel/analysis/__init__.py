@@ -12,9 +12,9 @@ from burr_otel.analysis.search import Found, search
 from burr_otel.analysis.statistics import Row, Stats, stats
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App, Step, Turn
-from burr_otel.history.calls import Call, Spending
 from burr_otel.history.history import History
 from burr_otel.history.messages import Chat, chat
+from burr_otel.history.model_calls import Call, Spending
 from burr_otel.history.snapshots import Snapshot, state_at
 
 __all__ = [

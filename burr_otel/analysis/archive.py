@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 
 from burr_otel.analysis.notes import NOTES
 from burr_otel.history.apps import App
-from burr_otel.history.calls import prices_version
 from burr_otel.history.history import History
-from burr_otel.reading.otlp import AppKey, Spans
+from burr_otel.history.model_calls import prices_version
 from burr_otel.reading.paths import Place
+from burr_otel.reading.spans import AppKey, Spans
 
 _Result = TypeVar("_Result")
 

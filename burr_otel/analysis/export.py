@@ -16,7 +16,7 @@ from burr_otel.history.apps import App
 from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.history import History
 from burr_otel.reading.formats import Resource
-from burr_otel.reading.otlp import SpanKey, Spans
+from burr_otel.reading.spans import SpanKey, Spans
 
 
 class Export(NamedTuple):

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from burr_otel.analysis.archive import Archive
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App
-from burr_otel.reading.otlp import AppKey
+from burr_otel.reading.spans import AppKey
 
 _Result = TypeVar("_Result")
 

@@ -23,7 +23,7 @@ from burr_otel.history.state_builder import KnownState
 from burr_otel.history.times import Moment, nanoseconds
 from burr_otel.history.typed_state_builder import TypeTrackingBuilder
 from burr_otel.reading import TraceError
-from burr_otel.reading.otlp import AppKey
+from burr_otel.reading.spans import AppKey
 
 Texts = str | Sequence[str] | None
 

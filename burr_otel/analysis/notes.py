@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App, Step
-from burr_otel.history.calls import Call
 from burr_otel.history.gap_messages import describe
 from burr_otel.history.gaps import REDACTIONS, Cause, Gap, GapKind
+from burr_otel.history.model_calls import Call
 from burr_otel.history.patches import Operation, flaws, is_exact
 from burr_otel.history.state_builder import StateBuilder
 from burr_otel.history.typed_state_builder import TypeTrackingBuilder
-from burr_otel.reading.otlp import AppKey
+from burr_otel.reading.spans import AppKey
 
 
 class CallNote(NamedTuple):

@@ -13,8 +13,8 @@ from burr_otel.analysis.archive import Archive
 from burr_otel.analysis.filters import Filters
 from burr_otel.analysis.notes import CallNote
 from burr_otel.analysis.search import Found, search
-from burr_otel.history.calls import Spending
 from burr_otel.history.history import History
+from burr_otel.history.model_calls import Spending
 from burr_otel.history.times import local_time
 
 GROUPINGS = "action", "model", "day"

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from burr_otel import names
 from burr_otel.history.apps import App, Branch, Turn
-from burr_otel.history.calls import Spending
 from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.model_calls import Spending
 from burr_otel.history.times import local_time
-from burr_otel.reading.otlp import AppKey
+from burr_otel.reading.spans import AppKey
 
 _PAUSED_OUTCOMES = "halt_before", "halt_after", "step"
 """The outcomes of a turn after which the app waits to be called again."""

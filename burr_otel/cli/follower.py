@@ -24,7 +24,7 @@ from burr_otel.history.gap_messages import describe_all
 from burr_otel.history.gaps import Cause
 from burr_otel.reading import TraceError
 from burr_otel.reading.errors import is_half_written
-from burr_otel.reading.otlp import SpanKey
+from burr_otel.reading.spans import SpanKey
 from burr_otel.views import as_json, turns
 from burr_otel.views.terminal import Terminal
 

@@ -18,7 +18,7 @@ from burr_otel.analysis import App, Step
 from burr_otel.analysis.export import family_spans
 from burr_otel.cli.answer import Answer
 from burr_otel.cli.invocation import Invocation
-from burr_otel.history.calls import INSTALL_PRICES, prices_version
+from burr_otel.history.model_calls import INSTALL_PRICES, prices_version
 from burr_otel.reading import TraceError, checkpoints
 from burr_otel.reading.output import write_output
 from burr_otel.views import as_json, lists, turns

@@ -18,15 +18,15 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.history.attributes import parse_json, texts, whole_text
-from burr_otel.history.calls import Call, Spending
 from burr_otel.history.gap_messages import describe
 from burr_otel.history.gaps import Cause, Gap, GapKind, StepRef
+from burr_otel.history.model_calls import Call, Spending
 from burr_otel.history.patches import Operation, Recorded, flaws, is_exact, read_patch
 from burr_otel.history.state_builder import StateBuilder
 from burr_otel.history.times import local_time
 from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.errors import TraceError
-from burr_otel.reading.otlp import Span
+from burr_otel.reading.spans import Span
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -13,7 +13,7 @@ from typing import Any
 from burr_otel import names
 from burr_otel.history.gaps import Cause
 from burr_otel.reading.continuations import Pieces
-from burr_otel.reading.otlp import Span
+from burr_otel.reading.spans import Span
 
 _decode = json.JSONDecoder().raw_decode
 

@@ -13,11 +13,11 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.history.apps import App, Branch, Step, Turn
-from burr_otel.history.calls import MAX_NESTING, Call, model_calls
 from burr_otel.history.gaps import Gap, GapKind, StepRef
+from burr_otel.history.model_calls import MAX_NESTING, Call, model_calls
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.reading.errors import TraceError
-from burr_otel.reading.otlp import AppKey, Span, SpanKey, Spans
+from burr_otel.reading.spans import AppKey, Span, SpanKey, Spans
 
 
 class History:

@@ -21,7 +21,7 @@ from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, size
 from burr_otel.notation.trees import Path, walk
 from burr_otel.reading.continuations import Pieces
-from burr_otel.reading.otlp import Span
+from burr_otel.reading.spans import Span
 
 Operation = dict[str, Any]
 

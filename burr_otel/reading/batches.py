@@ -19,8 +19,8 @@ from burr_otel.reading.bookmarks import Bookmark
 from burr_otel.reading.documents import Chunk, ChunkReader
 from burr_otel.reading.errors import TraceError, UnsupportedFormat
 from burr_otel.reading.formats import Resource, unsupported
-from burr_otel.reading.otlp import Span, parse_document
 from burr_otel.reading.paths import STANDARD_INPUT, TraceFile
+from burr_otel.reading.spans import Span, parse_document
 
 MAX_FILE_BYTES = 64 * 1024**3
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 
 from burr_otel.reading.batches import read_batches
 from burr_otel.reading.bookmarks import Bookmark, report_problems
-from burr_otel.reading.otlp import Spans
 from burr_otel.reading.paths import Place, TraceFile, trace_files
+from burr_otel.reading.spans import Spans
 
 Progress = Callable[[int, int], None]
 """A callback that gets the number of bytes read so far, and the total number."""

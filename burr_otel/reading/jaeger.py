@@ -12,7 +12,7 @@ from burr_otel import names
 from burr_otel.notation.text import without_credentials
 from burr_otel.reading.documents import parse_json_values
 from burr_otel.reading.errors import TraceError
-from burr_otel.reading.otlp import Spans
+from burr_otel.reading.spans import Spans
 
 if TYPE_CHECKING:
     import httpx

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from burr_otel.analysis import Found, Row, Stats, Summary
-from burr_otel.history.calls import INSTALL_PRICES, prices_version
+from burr_otel.history.model_calls import INSTALL_PRICES, prices_version
 from burr_otel.views import text
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import counted, duration

@@ -19,7 +19,7 @@ from burr_otel.analysis import App, History, Summary
 from burr_otel.analysis.archive import Archive, Held
 from burr_otel.reading import TraceError
 from burr_otel.reading.index import Unavailable
-from burr_otel.reading.otlp import AppKey
+from burr_otel.reading.spans import AppKey
 from burr_otel.views.pages.conversation import Conversation
 
 _FILE_POLL_SECONDS = 0.3

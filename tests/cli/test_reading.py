@@ -3,7 +3,8 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from burr_otel.reading import batches, documents, otlp
+from burr_otel.reading import batches, documents
+from burr_otel.reading import spans as spans_module
 from burr_otel.views import report
 from tests.cli.family import play
 from tests.otel.receivers import serving
@@ -33,7 +34,7 @@ def test_a_damaged_line_in_the_middle_makes_the_answer_incomplete(burr_spans, ex
     [
         (batches, "MAX_FILE_BYTES"),
         (documents, "MAX_DOCUMENT_BYTES"),
-        (otlp, "MAX_SPANS"),
+        (spans_module, "MAX_SPANS"),
         (report, "MAX_STEPS"),
     ],
 )

@@ -8,7 +8,7 @@ from burr_core import Retry, action
 from burr_core.parallelism import map_reduce_action
 from burr_otel import OTelHook
 from burr_otel.analysis import blame, chat, compare, lineage, search, state_at, stats
-from burr_otel.history import calls
+from burr_otel.history import model_calls
 from burr_otel.history.times import nanoseconds
 from tests.cli.family import play
 from tests.otel.captured import history_of, prose
@@ -296,16 +296,16 @@ def test_without_the_price_list_nothing_has_a_cost(spending, export, ask, monkey
     export()
     ask("stats")
     monkeypatch.setattr(
-        "importlib.metadata.version", raises(calls.importlib.metadata.PackageNotFoundError())
+        "importlib.metadata.version", raises(model_calls.importlib.metadata.PackageNotFoundError())
     )
-    for cached in (calls.prices_version, calls._cost):
+    for cached in (model_calls.prices_version, model_calls._cost):
         cached.cache_clear()
     try:
         shown = ask("stats").out
         assert "$" not in shown and "burr-otel[prices]" in shown
         assert ask("runs", "--sort", "cost").status == 1
     finally:
-        for cached in (calls.prices_version, calls._cost):
+        for cached in (model_calls.prices_version, model_calls._cost):
             cached.cache_clear()
 
 

@@ -24,8 +24,8 @@ from burr_otel.reading.index import cache
 from burr_otel.reading.index.fingerprint import FileChange
 from burr_otel.reading.index.indexing import SPANS_PER_PORTION, Stage, index_files, update_notes
 from burr_otel.reading.index.tables import DamagedIndex, IndexedFile, Tables, encode_app
-from burr_otel.reading.otlp import AppKey, Spans
 from burr_otel.reading.paths import Place, TraceFile, trace_files
+from burr_otel.reading.spans import AppKey, Spans
 
 _Result = TypeVar("_Result")
 

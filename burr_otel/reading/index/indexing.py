@@ -16,8 +16,8 @@ from burr_otel.reading.bookmarks import Bookmark
 from burr_otel.reading.files import size_of
 from burr_otel.reading.index.fingerprint import Fingerprint
 from burr_otel.reading.index.tables import IndexedFile, Tables
-from burr_otel.reading.otlp import AppKey
 from burr_otel.reading.paths import TraceFile
+from burr_otel.reading.spans import AppKey
 
 SPANS_PER_PORTION = 3000
 """To bound memory, apps are loaded in portions that have about this many spans of their own."""

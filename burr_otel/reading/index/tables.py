@@ -23,7 +23,7 @@ from burr_otel import names
 from burr_otel.reading.batches import Batch
 from burr_otel.reading.bookmarks import Bookmark
 from burr_otel.reading.index.fingerprint import Fingerprint
-from burr_otel.reading.otlp import AppKey, Span
+from burr_otel.reading.spans import AppKey, Span
 
 _SCHEMA = """
 BEGIN IMMEDIATE;

@@ -12,7 +12,7 @@ from burr_otel import names
 from burr_otel.analysis import App, Step, Summary
 from burr_otel.history.apps import Branch
 from burr_otel.notation.text import pointer_keys, pointer_step
-from burr_otel.reading.otlp import AppKey
+from burr_otel.reading.spans import AppKey
 
 AppLike = App | Summary | Branch
 """Anything that has an `app_id` and a `partition_key`."""

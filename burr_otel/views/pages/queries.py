@@ -13,7 +13,7 @@ from burr_otel.analysis import Found, search
 from burr_otel.analysis.archive import Archive
 from burr_otel.analysis.filter_types import Filter
 from burr_otel.analysis.filters import FILTERS, parse_positive_integer
-from burr_otel.history.calls import INSTALL_PRICES, prices_version
+from burr_otel.history.model_calls import INSTALL_PRICES, prices_version
 
 _ANY = "any"
 """The text that stands for True in a filter whose value is optional, as in `error=any`."""

@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from burr_otel.analysis import App, Found, chat, compare
 from burr_otel.analysis.statistics import GROUPINGS, check_grouping, stats_of
-from burr_otel.history.calls import INSTALL_PRICES, prices_version
+from burr_otel.history.model_calls import INSTALL_PRICES, prices_version
 from burr_otel.reading import TraceError
 from burr_otel.views.pages import graph_layout
 from burr_otel.views.pages.addresses import Addresses
@@ -131,7 +131,9 @@ class Site:
         """Return the transcript of the list of messages at `pointer`, or of the longest one."""
 
         def view() -> Markup:
-            return render("reading.chat", self, conversation, chat(conversation.app, pointer))
+            return render(
+                "chat_and_blame.chat", self, conversation, chat(conversation.app, pointer)
+            )
 
         return self._app_page(conversation, "Chat", view)
 
@@ -139,7 +141,9 @@ class Site:
         """Return the page that lists every change to the state at `pointer`."""
 
         def view() -> Markup:
-            return render("reading.blame", self, conversation, pointer, conversation.blame(pointer))
+            return render(
+                "chat_and_blame.blame", self, conversation, pointer, conversation.blame(pointer)
+            )
 
         return self._app_page(conversation, f"Blame {pointer}", view)
 

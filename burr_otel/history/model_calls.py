@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from burr_otel.reading.otlp import AppKey, Span, SpanKey, Spans
+from burr_otel.reading.spans import AppKey, Span, SpanKey, Spans
 from burr_otel.reading.usage import Usage, usage_in
 
 MAX_NESTING = 200
