@@ -40,7 +40,7 @@ def combined_rules(
     return settings, not lacks_function
 
 
-def hiding_all_but(settings: Settings, shown: Iterable[tuple[str, Any]]) -> Settings:
+def settings_hiding_all_but(settings: Settings, shown: Iterable[tuple[str, Any]]) -> Settings:
     """Return settings that hide every value but those which spans already show in the clear.
 
     Args:

@@ -61,7 +61,9 @@ def shown_arguments(arguments: dict[str, Any]) -> Any:
     return rendered.plain
 
 
-def described(settings: Settings, error: BaseException, *secret_sources: Mapping[str, Any]) -> str:
+def describe_error(
+    settings: Settings, error: BaseException, *secret_sources: Mapping[str, Any]
+) -> str:
     """Return an error's type and redacted message, as the status of a span has them.
 
     Args:
@@ -89,7 +91,7 @@ def exported(settings: Settings, key: str, value: Any) -> Shown:
     return Shown(plain, renderer.types, not renderer.truncated)
 
 
-def hiding_copies(
+def settings_hiding_copies(
     settings: Settings, state: Mapping[str, Any], others: Iterable[str] = ()
 ) -> Settings:
     """Return settings that also hide every copy of the state's secrets, and of the `others`."""

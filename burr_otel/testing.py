@@ -180,14 +180,14 @@ def assert_case(graph: Any, path: str | os.PathLike[str], *, guard: bool = True)
     __tracebackhide__ = True  # This makes pytest leave the function out of its tracebacks.
     # These are imported late, because most tests that load this plugin never replay a case.
     from burr_otel.replay import replay_case
-    from burr_otel.views.review import in_words
+    from burr_otel.views.review import describe_difference
 
     result = replay_case(graph, path, guard=guard)
     if result.verdict == "same":
         return
     if result.differences:
         heading = f"{result.action} has changed in {os.fspath(path)}:"
-        details = [in_words(difference) for difference in result.differences]
+        details = [describe_difference(difference) for difference in result.differences]
     else:
         heading = f"{result.action} cannot be checked in {os.fspath(path)}:"
         details = result.reasons

@@ -14,19 +14,19 @@ from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App, Step, Turn
 from burr_otel.history.history import History
 from burr_otel.history.messages import Chat, chat
-from burr_otel.history.model_calls import Call, Spending
+from burr_otel.history.model_calls import ModelCall, Spending
 from burr_otel.history.snapshots import Snapshot, state_at
 
 __all__ = [
     "App",
     "Blame",
-    "Call",
     "Chat",
     "Comparison",
     "Family",
     "Filters",
     "Found",
     "History",
+    "ModelCall",
     "Relative",
     "Row",
     "Side",

@@ -1,8 +1,9 @@
 """This module has the two sources that searches and commands get their apps from.
 
-`Held` wraps a `History` that is in memory. `Indexed` uses an index of trace files, and loads
-only the apps that are asked for. Both offer notes: small facts about each app, such as its summary
-or its last state. Both make them with the functions in `notes.NOTES`, so their answers agree.
+`MemoryArchive` wraps a `History` that is in memory. `IndexedArchive` uses an index of trace files,
+and loads only the apps that are asked for. Both offer notes: small facts about each app, such as
+its summary or its last state. Both make them with the functions in `notes.NOTES`, so their answers
+agree.
 """
 
 from __future__ import annotations
@@ -63,7 +64,7 @@ class Archive(abc.ABC):
         return True
 
 
-class Held(Archive):
+class MemoryArchive(Archive):
     """The apps of a `History` that is in memory. Their notes are made on demand."""
 
     def __init__(self, history: History) -> None:
@@ -91,7 +92,7 @@ class Held(Archive):
         return (self._history.apps[key] for key in keys)
 
 
-class Indexed(Archive):
+class IndexedArchive(Archive):
     """The apps in trace files, read through an index. Call `refresh` before any other method.
 
     Args:
@@ -111,7 +112,7 @@ class Indexed(Archive):
         """Update the index from the files, and return whether anything has changed.
 
         Raises:
-            reading.index.Unavailable: The folder of the index cannot be used.
+            reading.index.IndexUnavailable: The folder of the index cannot be used.
         """
         return self._index.refresh()
 
@@ -124,7 +125,7 @@ class Indexed(Archive):
         return self._index.warnings
 
     def history(self, *wanted: WantedApp, with_originals: bool = False) -> History:
-        return History(self._index.spans_about(wanted, with_originals))
+        return History(self._index.load_apps(wanted, with_originals))
 
     def notes(
         self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Result]
@@ -134,7 +135,7 @@ class Indexed(Archive):
     def apps(self, keys: Sequence[AppKey]) -> Iterator[App]:
         if not gc.isenabled() and len(keys) > 1:
             gc.freeze()  # Otherwise each collection below would scan every app's summary.
-        for portion, spans in self._index.in_portions(keys):
+        for portion, spans in self._index.load_apps_in_portions(keys):
             yield from map(History(spans).apps.__getitem__, portion)
             _free_previous_history()
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from burr_otel.analysis.compare import differences
-from burr_otel.analysis.suggestions import nearest
+from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.history.apps import App, Step, gaps_in
-from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import Gap
 from burr_otel.history.patches import Operation, is_exact, top_level_key
 from burr_otel.history.state_builder import ABSENT, StateBuilder, builder_after
@@ -75,9 +75,9 @@ def blame(app: App, key: str) -> Blame:
         known = _pointers_in(builder_after(line).state)
         if not is_pointer and "." not in key:  # A dotted key was probably meant as a pointer.
             known = [pointer.removeprefix("/") for pointer in known]
-        hint = nearest(key, known)
+        hint = did_you_mean(key, known)
         raise TraceError(f"The state of {app.app_id!r} never had the key {key!r}.{hint}")
-    return Blame(key, changes, describe_all(gaps))
+    return Blame(key, changes, describe_gaps(gaps))
 
 
 def blame_by_key(app: App) -> dict[str, Blame]:
@@ -89,7 +89,7 @@ def blame_by_key(app: App) -> dict[str, Blame]:
         for key, _ in (*step.edits, *step.diff):
             if key is not None and key not in blames:
                 changes, gaps = _changes_to_key(steps, key)
-                blames[key] = Blame(key, changes, describe_all(gaps + gaps_at_end))
+                blames[key] = Blame(key, changes, describe_gaps(gaps + gaps_at_end))
     return blames
 
 
@@ -155,7 +155,7 @@ def _changes_at_pointer(line: list[Step], pointer: str) -> tuple[list[KeyChange]
     gaps: list[Gap] = []
     old_value = ABSENT
     for step in line:
-        for outside_step, patch in zip((True, False), builder.stages(step), strict=True):
+        for outside_step, patch in zip((True, False), builder.advance_in_stages(step), strict=True):
             value, value_gaps = builder.value_at(keys), builder.gaps_at(keys)
             gaps += value_gaps
             may_have_changed = any(top_level_key(op) in (keys[0], None) for op in patch or ())

@@ -14,7 +14,7 @@ from typing import Any
 from burr_core.serde.placeholders import OPAQUE
 from burr_core.state.diff import ChangeTracker
 from burr_otel.history.apps import App, Step, gaps_in
-from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.patches import Operation, is_exact
 from burr_otel.history.state_builder import StateBuilder, builder_after
 from burr_otel.notation.trees import path_as_pointer
@@ -109,7 +109,7 @@ def compare(a: App, b: App, until: Step | None = None) -> Comparison:
         b=Side(b, steps_b, differing_b, builder_b.state),
         differences=differences(exact_part(builder_a.state), exact_part(builder_b.state)),
         not_compared=sorted(inexact_keys),
-        gaps=describe_all(gaps),
+        gaps=describe_gaps(gaps),
     )
 
 
@@ -141,7 +141,7 @@ def _shared_steps(line_a: list[Step], line_b: list[Step]) -> list[Step]:
 
 def _inexact_keys(builder: StateBuilder, other: StateBuilder) -> set[str]:
     """Return the keys that `builder` does not know exactly, with those of `other` it may lack."""
-    if builder.lacks_keys:
+    if builder.keys_gap:
         return builder.inexact_keys | (other.state.keys() - builder.state.keys())
     return builder.inexact_keys
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from burr_otel import names
 from burr_otel.analysis.lineage import lineage
 from burr_otel.history.apps import App
-from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.history import History
 from burr_otel.reading.formats import Resource
 from burr_otel.reading.spans import SpanKey, Spans
@@ -25,7 +25,7 @@ class Export(NamedTuple):
     resources: list[Resource]
     """The items of OTLP's `resourceSpans`."""
     apps: list[App]
-    spans: int
+    span_count: int
     """How many spans `resources` holds."""
     gaps: list[str]
 
@@ -43,7 +43,7 @@ def family_spans(history: History, app: App) -> Export:
         other for other in history.apps.values() if other not in apps and _has_turn(other, wanted)
     ]
     resources, span_count = _keep_spans(history.spans.originals or (), wanted)
-    missing_steps = describe_all(step.gap_before for one in apps for step in one.steps)
+    missing_steps = describe_gaps(step.gap_before for one in apps for step in one.steps)
     return Export(resources, list(dict.fromkeys(apps)), span_count, [*family.gaps, *missing_steps])
 
 

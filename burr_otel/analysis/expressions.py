@@ -1,8 +1,9 @@
 """This module evaluates a user's expression on a state that may be only partly known.
 
 A state that is rebuilt from spans can have gaps, such as a redacted or truncated value. Each such
-place gets an `UnknownValue`, which raises `NotKnown` when the expression uses it. The operands of
-`and`, `or` and `not` are evaluated separately, so that `known or unknown` can still be true.
+place gets an `UnknownValue`, which raises `UnknownValueUsed` when the expression uses it. The
+operands of `and`, `or` and `not` are evaluated separately, so that `known or unknown` can still be
+true.
 """
 
 from __future__ import annotations
@@ -16,10 +17,10 @@ from typing import Any, NamedTuple
 from burr_core import Condition, State, safe_expr
 from burr_core.serde.type_names import DEFAULT
 from burr_otel.analysis.shown_numbers import as_number
-from burr_otel.history.gaps import Cause, Gap, GapKind
-from burr_otel.history.patches import is_excluded
-from burr_otel.history.state_builder import KnownState
-from burr_otel.history.unknown_values import NotKnown, UnknownValue
+from burr_otel.history.gaps import Gap, GapCause, GapKind
+from burr_otel.history.patches import is_exclusion_marker
+from burr_otel.history.state_builder import RebuiltState
+from burr_otel.history.unknown_values import UnknownValue, UnknownValueUsed
 from burr_otel.notation.trees import Path, path_as_pointer
 
 
@@ -68,11 +69,11 @@ class Expression:
         """The top-level keys of the state that the expression reads."""
         self._compiled_operands: dict[ast.expr, tuple[Condition, set[str]]] = {}
 
-    def evaluate(self, state: KnownState) -> Evaluation:
+    def evaluate(self, state: RebuiltState) -> Evaluation:
         """Return whether `state` satisfies the expression, or why that cannot be decided."""
         return self._evaluate(self._tree, state)
 
-    def _evaluate(self, node: ast.expr, state: KnownState) -> Evaluation:
+    def _evaluate(self, node: ast.expr, state: RebuiltState) -> Evaluation:
         if isinstance(node, ast.BoolOp):
             combine = min if isinstance(node.op, ast.And) else max
             operands = (self._evaluate(operand, state) for operand in node.values)
@@ -82,14 +83,14 @@ class Expression:
             return operand._replace(truth=_NEGATIONS.get(operand.truth, operand.truth))
         return self._evaluate_operand(node, state)
 
-    def _evaluate_operand(self, node: ast.expr, state: KnownState) -> Evaluation:
+    def _evaluate_operand(self, node: ast.expr, state: RebuiltState) -> Evaluation:
         if node not in self._compiled_operands:
             self._compiled_operands[node] = safe_expr(ast.unparse(node)), _keys_read_by(node)
         condition, keys = self._compiled_operands[node]
         try:
             values = {key: _read_key(state, key) for key in keys}
             return Evaluation(Truth.YES if condition.resolver(State(values)) else Truth.NO)
-        except NotKnown as unknown:
+        except UnknownValueUsed as unknown:
             return Evaluation(Truth.UNKNOWN, unknown.gap)
         except KeyError as error:
             return Evaluation(Truth.ERROR, error=f"there is no key {error}")
@@ -104,18 +105,18 @@ def _keys_read_by(tree: ast.expr) -> set[str]:
     return {node.id for node in nodes if isinstance(node, ast.Name) and node not in functions}
 
 
-def _read_key(state: KnownState, key: str) -> Any:
+def _read_key(state: RebuiltState, key: str) -> Any:
     """Return the value of a top-level key, as an expression sees it.
 
     Raises:
-        NotKnown: The value is unknown, or the key may be one that the spans lack.
+        UnknownValueUsed: The value is unknown, or the key may be one that the spans lack.
         KeyError: The state is known not to have the key.
     """
     gaps = state.gaps.get(key, {})
     if gap := gaps.get((key,)):
-        raise NotKnown(gap)
-    if key not in state.values and state.lacks_keys:
-        raise NotKnown(state.lacks_keys)
+        raise UnknownValueUsed(gap)
+    if key not in state.values and state.keys_gap:
+        raise UnknownValueUsed(state.keys_gap)
     return _require_known(_prepare(state.values[key], (key,), gaps, state.types))
 
 
@@ -131,19 +132,19 @@ def _prepare(value: Any, path: Path, gaps: Mapping[Path, Gap], types: Mapping[st
         return _List(
             _prepare(item, (*path, index), gaps, types) for index, item in enumerate(value)
         )
-    if type(value) is str and is_excluded(value):
+    if type(value) is str and is_exclusion_marker(value):
         return UnknownValue(Gap.of_key(GapKind.KEY_EXCLUDED, str(path[0])))
     if type(value) is str and types:
         type_name = types.get(path_as_pointer(path))
         if type_name == DEFAULT:  # Only the class knows this private value.
-            gap = Gap.of_key(GapKind.KEY_UNKNOWN, str(path[0]), cause=Cause.PRIVATE_FIELD)
+            gap = Gap.of_key(GapKind.KEY_UNKNOWN, str(path[0]), cause=GapCause.PRIVATE_FIELD)
             return UnknownValue(gap)
         return as_number(value, type_name)
     return value
 
 
 def _require_known(value: Any) -> Any:
-    """Return `value`, or raise `NotKnown` if it is an `UnknownValue`.
+    """Return `value`, or raise `UnknownValueUsed` if it is an `UnknownValue`.
 
     The check happens as soon as the expression names the value, because `is None` calls no method
     that could raise.
@@ -165,7 +166,7 @@ class _Record(dict[str, Any]):
 
 
 class _List(list[Any]):
-    """A list that raises `NotKnown` when an unknown item is taken from it."""
+    """A list that raises `UnknownValueUsed` when an unknown item is taken from it."""
 
     def __getitem__(self, index: Any) -> Any:
         return _require_known(super().__getitem__(index))

@@ -14,13 +14,13 @@ from typing import Annotated, TypedDict, get_type_hints
 from burr_otel.analysis.expressions import Evaluation, Expression, Truth
 from burr_otel.analysis.filter_types import Candidates, Filter, Stage
 from burr_otel.analysis.notes import normalize_text, own_states
-from burr_otel.analysis.suggestions import nearest
+from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.history.apps import App
-from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import Gap, GapKind, StepRef
 from burr_otel.history.patches import top_level_key
-from burr_otel.history.state_builder import KnownState
-from burr_otel.history.times import Moment, nanoseconds
+from burr_otel.history.state_builder import RebuiltState
+from burr_otel.history.times import Moment, to_nanoseconds
 from burr_otel.history.typed_state_builder import TypeTrackingBuilder
 from burr_otel.reading import TraceError
 from burr_otel.reading.spans import AppKey
@@ -64,8 +64,8 @@ def _select_top_level(candidates: Candidates, _: bool) -> None:
 def _select_since(candidates: Candidates, since: Moment) -> None:
     # One and the same turn must satisfy `since` and `until`, so this applies both.
     until = candidates.filters.get("until")
-    first = nanoseconds(since)
-    last = float("inf") if until is None else nanoseconds(until, is_end=True)
+    first = to_nanoseconds(since)
+    last = float("inf") if until is None else to_nanoseconds(until, is_end=True)
     if first > last:
         raise ValueError(f"since ({since}) is later than until ({until}), so no time is left.")
     _keep_active_between(candidates, first, last)
@@ -73,7 +73,7 @@ def _select_since(candidates: Candidates, since: Moment) -> None:
 
 def _select_until(candidates: Candidates, until: Moment) -> None:
     if candidates.filters.get("since") is None:  # Otherwise `_select_since` has applied `until`.
-        _keep_active_between(candidates, 0, nanoseconds(until, is_end=True))
+        _keep_active_between(candidates, 0, to_nanoseconds(until, is_end=True))
 
 
 def _keep_active_between(candidates: Candidates, first: float, last: float) -> None:
@@ -122,7 +122,7 @@ def _warn_if_unknown(
     """Warn of a `name` that is not among the `known` ones, since it is probably misspelled."""
     known_names = set(filter(None, known))
     if name not in known_names:
-        hint = nearest(name, known_names)
+        hint = did_you_mean(name, known_names)
         candidates.warnings.append(f"No app has {description} {name!r}.{hint}")
 
 
@@ -152,7 +152,7 @@ def _select_by_text(candidates: Candidates, phrase: str) -> None:
 def _select_by_last_state(candidates: Candidates, source: str) -> None:
     expression = Expression(source)
     evaluations = candidates.read_notes(
-        "last state", lambda note: expression.evaluate(KnownState.from_data(note))
+        "last state", lambda note: expression.evaluate(RebuiltState.from_data(note))
     )
     _keep_satisfying(candidates, expression, evaluations)
 
@@ -172,9 +172,9 @@ def _evaluate_on_every_state(app: App, expression: Expression) -> Evaluation:
     relevant_keys = {None, *expression.keys}  # None stands for a change to the whole state.
     for _, builder, operations in own_states(app, TypeTrackingBuilder):
         changed_keys = {top_level_key(operation) for operation in operations} | builder.inexact_keys
-        if first_by_truth and not builder.lacks_keys and changed_keys.isdisjoint(relevant_keys):
+        if first_by_truth and not builder.keys_gap and changed_keys.isdisjoint(relevant_keys):
             continue  # The result would be the same as for the state before.
-        evaluation = expression.evaluate(builder.known())
+        evaluation = expression.evaluate(builder.rebuilt_state())
         if evaluation.truth is Truth.YES:
             return evaluation
         first_by_truth.setdefault(evaluation.truth, evaluation)
@@ -190,7 +190,7 @@ def _keep_satisfying(
 ) -> None:
     """Keep the apps that satisfy an expression, and report those for which it is undecided."""
     results = [(app.app_id, evaluations[app.key]) for app in candidates.remaining]
-    candidates.gaps += describe_all(
+    candidates.gaps += describe_gaps(
         Gap(GapKind.FILTER_UNDECIDED, StepRef(app_id), detail=expression.source, inner=result.gap)
         for app_id, result in results
         if result.truth is Truth.UNKNOWN
@@ -304,7 +304,7 @@ class Filters(TypedDict, total=False):
         Filter(
             select=_select_since,
             stage=Stage.SCOPE,
-            parse=_checked_by(nanoseconds),
+            parse=_checked_by(to_nanoseconds),
             help="it was active after this time, such as 2h, 7d or a date",
             metavar="TIME",
             label="Since",
@@ -317,7 +317,7 @@ class Filters(TypedDict, total=False):
         Filter(
             select=_select_until,
             stage=Stage.SCOPE,
-            parse=_checked_by(nanoseconds),
+            parse=_checked_by(to_nanoseconds),
             help="it was active before this time",
             metavar="TIME",
             label="Until",

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from burr_otel import names
 from burr_otel.history.apps import App, Step
-from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import Gap, GapKind, StepRef
 from burr_otel.history.history import History
-from burr_otel.history.patches import Operation, flaws
+from burr_otel.history.patches import Operation, inexact_places
 
 
 @dataclass
@@ -76,7 +76,7 @@ def lineage(history: History, app: App) -> Family:
         forks = sorted(forks_by_parent.pop(member.app, []), key=_branch_point, reverse=True)
         for fork in reversed(forks):  # The stack gives them back in the order of `forks`.
             stack.append(Relative(fork, member.depth + 1, is_last=fork is forks[-1]))
-    return Family(members, describe_all(gap for member in members for gap in _gaps_of(member)))
+    return Family(members, describe_gaps(gap for member in members for gap in _gaps_of(member)))
 
 
 def _oldest_ancestor(history: History, app: App) -> App:
@@ -107,7 +107,7 @@ def _gaps_of(member: Relative) -> list[Gap]:
     gaps += member.app.gaps_at_end()
     if step is not None:
         for operation in member.overrides:
-            edits, _ = step.recorded()
-            for flaw in flaws(operation, edits.loss):
+            edits, _ = step.recorded_patches()
+            for flaw in inexact_places(operation, edits.loss):
                 gaps.append(Gap(GapKind.OVERRIDES_INEXACT, place, cause=flaw.cause))
     return gaps

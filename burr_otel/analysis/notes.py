@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App, Step
-from burr_otel.history.gap_messages import describe
-from burr_otel.history.gaps import REDACTIONS, Cause, Gap, GapKind
-from burr_otel.history.model_calls import Call
-from burr_otel.history.patches import Operation, flaws, is_exact
+from burr_otel.history.gap_messages import describe_gap
+from burr_otel.history.gaps import REDACTION_CAUSES, Gap, GapCause, GapKind
+from burr_otel.history.model_calls import ModelCall
+from burr_otel.history.patches import Operation, inexact_places, is_exact
 from burr_otel.history.state_builder import StateBuilder
 from burr_otel.history.typed_state_builder import TypeTrackingBuilder
 from burr_otel.reading.spans import AppKey
@@ -53,7 +53,7 @@ def own_states(
         builder = builder_class()
         last_step = next(reversed(pending))
         for step in last_step.line():
-            for operations in builder.stages(step):
+            for operations in builder.advance_in_stages(step):
                 if step in pending:
                     yield step, builder, operations or []
             pending.pop(step, None)
@@ -68,7 +68,7 @@ def _last_state_note(app: App) -> tuple[Any, ...]:
     if app.steps:
         for step in app.line():
             builder.advance(step)
-    return builder.known().as_data()
+    return builder.rebuilt_state().as_data()
 
 
 def _steps_note(app: App) -> list[tuple[Any, ...]]:
@@ -80,7 +80,7 @@ def _steps_note(app: App) -> list[tuple[Any, ...]]:
     return note
 
 
-def _call_note(call: Call) -> CallNote:
+def _call_note(call: ModelCall) -> CallNote:
     spending = call.usage.input_tokens, call.usage.output_tokens, call.cost
     return CallNote(call.usage.model, call.seconds, bool(call.span.error), call.within, spending)
 
@@ -109,17 +109,17 @@ def _words_note(app: App) -> tuple[bytes, str | None]:
                 gap = _gap_for_lost_text(step, operation)
     for step in app.steps:
         add_texts_in([step.inputs, step.error_type, step.error])
-        if gap is None and (cause := step.why_changes_are_missing(step.recorded())):
+        if gap is None and (cause := step.why_changes_are_missing(step.recorded_patches())):
             gap = Gap(GapKind.CHANGES_MISSING, step.ref, cause=cause)
     add_texts_in([turn.error for turn in app.turns])
-    return b"\n".join(map(normalize_text, texts)), describe(gap) if gap else None
+    return b"\n".join(map(normalize_text, texts)), describe_gap(gap) if gap else None
 
 
 def _gap_for_lost_text(step: Step, operation: Operation) -> Gap | None:
     """Return why an operation lacks text. A redacted secret is no gap: it is hidden on purpose."""
-    edits, diff = step.recorded()
-    for flaw in flaws(operation, edits.loss or diff.loss):
-        if flaw.cause not in REDACTIONS or flaw.cause is Cause.KEYS_ONLY:
+    edits, diff = step.recorded_patches()
+    for flaw in inexact_places(operation, edits.loss or diff.loss):
+        if flaw.cause not in REDACTION_CAUSES or flaw.cause is GapCause.KEYS_ONLY:
             return Gap(GapKind.CHANGES_INEXACT, step.ref, cause=flaw.cause)
     return None
 

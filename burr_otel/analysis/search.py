@@ -11,7 +11,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from burr_otel.analysis.archive import Archive, Held
+from burr_otel.analysis.archive import Archive, MemoryArchive
 from burr_otel.analysis.filter_types import Candidates, Stage
 from burr_otel.analysis.filters import FILTERS, Filters
 from burr_otel.analysis.summary import Summary
@@ -86,7 +86,7 @@ def search(
         for value in definition.values_in(filters.get(name))
     ]
 
-    archive = Held(history) if isinstance(history, History) else history
+    archive = MemoryArchive(history) if isinstance(history, History) else history
     all_apps = list(archive.notes("summary", None, Summary.from_data).values())
     all_apps.sort(key=lambda app: (min(app.periods)[0], app.key))
 

@@ -11,8 +11,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from burr_otel.history.live_values import Classes, rebuilt
-from burr_otel.history.unknown_values import Inexact
+from burr_otel.history.live_values import ClassLookup, rebuild_value
+from burr_otel.history.unknown_values import CannotRebuildError
 
 
 class _AlsoText:
@@ -52,8 +52,8 @@ def as_number(text: str, type_name: str | None) -> Any:
     """
     if type_name is None or not type_name.isalpha():  # Only a standard type is just one word.
         return text
-    with contextlib.suppress(Inexact, ArithmeticError, ValueError):
-        value: Any = rebuilt(text, {"": type_name}, Classes())
+    with contextlib.suppress(CannotRebuildError, ArithmeticError, ValueError):
+        value: Any = rebuild_value(text, {"": type_name}, ClassLookup())
         if isinstance(value, Decimal | Fraction | float):
             is_whole = float(value).is_integer() and value == int(value)
             number = _Integer(value) if is_whole else _Float(value)

@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Iterable
 
 
-def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """Return " Did you mean ...?" with the known name that is closest to `name`, or else "".
 
     `cutoff` is the least similarity that counts as close, from 0 (any name) to 1 (the same name).

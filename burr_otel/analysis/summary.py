@@ -11,8 +11,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from burr_otel import names
-from burr_otel.history.apps import App, Branch, Turn
-from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.apps import App, ParentStep, Turn
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.model_calls import Spending
 from burr_otel.history.times import local_time
 from burr_otel.reading.spans import AppKey
@@ -26,8 +26,8 @@ class Summary(NamedTuple):
 
     partition_key: str
     app_id: str
-    forked_from: Branch | None
-    spawned_by: Branch | None
+    forked_from: ParentStep | None
+    spawned_by: ParentStep | None
     spending: Spending
     periods: list[tuple[int, int]]
     """When each turn began and ended, in nanoseconds."""
@@ -92,7 +92,7 @@ class Summary(NamedTuple):
             repeats=max(map(_most_repeats, app.turns), default=0),
             outcome=app.outcome,
             next_action=app.turns[-1][names.NEXT_ACTION],
-            gaps=describe_all([*(step.gap_before for step in app.steps), *app.gaps_at_end()]),
+            gaps=describe_gaps([*(step.gap_before for step in app.steps), *app.gaps_at_end()]),
         )
 
     def as_data(self) -> tuple[Any, ...]:
@@ -108,14 +108,14 @@ class Summary(NamedTuple):
         return cls(
             partition_key,
             app_id,
-            Branch(*forked_from) if forked_from else None,
-            Branch(*spawned_by) if spawned_by else None,
+            ParentStep(*forked_from) if forked_from else None,
+            ParentStep(*spawned_by) if spawned_by else None,
             Spending(*spending),
             *plain_fields,
         )
 
 
-def _branch_as_data(branch: Branch | None) -> tuple[Any, ...] | None:
+def _branch_as_data(branch: ParentStep | None) -> tuple[Any, ...] | None:
     return None if branch is None else tuple(vars(branch).values())
 
 

@@ -22,7 +22,7 @@ from burr_otel.cli.answer import FAILED, INTERRUPTED, SUCCESS, Answer, print_ans
 from burr_otel.cli.follower import Follower
 from burr_otel.cli.invocation import Invocation
 from burr_otel.cli.source import Source
-from burr_otel.reading.index import Unavailable
+from burr_otel.reading.index import IndexUnavailable
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import JaegerUrls
 
@@ -64,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # which would fail again if it still led to the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return SUCCESS
-    except (ValueError, OSError, BurrError, Unavailable) as error:
+    except (ValueError, OSError, BurrError, IndexUnavailable) as error:
         errors.line(("error: ", "bold red"), _error_message(error))
         return FAILED
     except KeyboardInterrupt:

@@ -20,8 +20,8 @@ from typing import NoReturn, TypeVar
 from burr_otel import names
 from burr_otel.analysis import App, Step, Turn, chat
 from burr_otel.cli.invocation import Invocation
-from burr_otel.history.gap_messages import describe_all
-from burr_otel.history.gaps import Cause
+from burr_otel.history.gap_messages import describe_gaps
+from burr_otel.history.gaps import GapCause
 from burr_otel.reading import TraceError
 from burr_otel.reading.errors import is_half_written
 from burr_otel.reading.spans import SpanKey
@@ -102,8 +102,8 @@ class Follower:
         app = history.app(options.app, options.partition)
 
         held_back = [step for step in app.steps if self._should_hold_back(step)]
-        # A step is ready to print if its `order`, which is a time, is before the cutoff.
-        cutoff = held_back[0].order if held_back else math.inf
+        # A step is ready to print if its `sort_key`, which is a time, is before the cutoff.
+        cutoff = held_back[0].sort_key if held_back else math.inf
         if self._wants_chat:
             self._print_new_messages(app, cutoff)
         else:
@@ -136,9 +136,9 @@ class Follower:
 
         new_steps = []
         for step in steps:
-            if step.order < cutoff and _add_if_new(self._printed_steps, step.span.key):
+            if step.sort_key < cutoff and _add_if_new(self._printed_steps, step.span.key):
                 new_steps.append(step)
-        is_complete = turn.span is not None and all(step.order < cutoff for step in steps)
+        is_complete = turn.span is not None and all(step.sort_key < cutoff for step in steps)
         has_just_ended = is_complete and _add_if_new(self._ended_turns, turn_key)
         for step in new_steps:
             self._print_gaps(step)
@@ -162,7 +162,9 @@ class Follower:
         if previous_step_key in self._printed_steps:
             # The previous step was printed before its file was deleted, so the user missed nothing.
             step.gap_before = None
-        for gap in describe_all([step.gap_before, *step.inexactness(self._selection.shows)]):
+        for gap in describe_gaps(
+            [step.gap_before, *step.gaps_in_changes(self._selection.shows_change)]
+        ):
             self._print_notice("incomplete: ", gap)
 
     def _print_new_messages(self, app: App, cutoff: float) -> None:
@@ -172,8 +174,8 @@ class Follower:
             step = message.step
             messages_per_step[step] += 1
             is_inherited = step.app is not app  # A fork's early steps belong to its ancestors.
-            is_ready = is_inherited or step.order < cutoff
-            if not is_ready or not self._selection.has(step):
+            is_ready = is_inherited or step.sort_key < cutoff
+            if not is_ready or not self._selection.includes(step):
                 continue
             if not _add_if_new(self._printed_messages, (step.span.key, messages_per_step[step])):
                 continue
@@ -184,14 +186,14 @@ class Follower:
 
         if cutoff == math.inf:
             # An app that is still running always lacks its end, so that is not worth a notice.
-            expected_gaps = describe_all(app.gaps_at_end())
+            expected_gaps = describe_gaps(app.gaps_at_end())
             for gap in transcript.gaps:
                 if gap not in expected_gaps:
                     self._print_notice("incomplete: ", gap)
 
 
 def _lacks_continuation(step: Step) -> bool:
-    return any(patch.loss == Cause.LOST_CONTINUATION for patch in step.recorded())
+    return any(patch.loss == GapCause.LOST_CONTINUATION for patch in step.recorded_patches())
 
 
 def _add_if_new(seen: set[_Item], item: _Item) -> bool:

@@ -20,7 +20,7 @@ from burr_otel.cli.answer import FAILED, SUCCESS, Answer
 from burr_otel.cli.invocation import Invocation
 from burr_otel.cli.user_code import running_user_code
 from burr_otel.reading import TraceError, checkpoints
-from burr_otel.reading.paths import trace_files
+from burr_otel.reading.paths import find_trace_files
 from burr_otel.replay import Fork
 from burr_otel.replay.agent import Agent
 from burr_otel.setup.components import config_file, otlp_endpoint
@@ -49,7 +49,7 @@ def fork(invocation: Invocation) -> Answer:
     history, app, _ = invocation.load_apps()
     collector = _SpanCollector()
     with (
-        checkpoints.opened(options.db, options.table) as store,
+        checkpoints.open_store(options.db, options.table) as store,
         running_user_code(disable_telemetry=False),
     ):
         # The agent is imported first, because its module may set up a tracer provider.
@@ -159,7 +159,7 @@ def _is_tracing_configured() -> bool:
 
 def _file_for_new_spans(invocation: Invocation) -> str:
     """Return the first `--traces` file, or `forks.jsonl` if that is a folder or is compressed."""
-    files = trace_files(invocation.options.traces[:1])
+    files = find_trace_files(invocation.options.traces[:1])
     named_file = next((file.name for file in files if file.is_named), None)
     if named_file is not None and not named_file.endswith(".gz"):
         return named_file

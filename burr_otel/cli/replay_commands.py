@@ -37,7 +37,7 @@ def replay(invocation: Invocation) -> Answer:
     else:
         apps = search(invocation.source.archive, **invocation.filters())
     with _optional_store(options) as store, running_user_code(disable_telemetry=True):
-        progress = invocation.source.progress("Replaying apps")
+        progress = invocation.source.progress_callback("Replaying apps")
         review = library.replay(
             options.agent, apps, options.run, store=store, progress=progress, guard=options.guard
         )
@@ -112,7 +112,7 @@ def _optional_store(options: Namespace) -> contextlib.AbstractContextManager[Sto
     """Open the checkpoints in `--db`. Without that option, the `with` statement gives None."""
     if options.db is None:
         return contextlib.nullcontext()
-    return checkpoints.opened(options.db, options.table)
+    return checkpoints.open_store(options.db, options.table)
 
 
 COMMANDS: dict[str, Callable[[Invocation], Answer]] = {"replay": replay, "case": case, "fork": fork}

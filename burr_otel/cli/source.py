@@ -13,14 +13,14 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from burr_otel.analysis import History
-from burr_otel.analysis.archive import Archive, Held, Indexed
+from burr_otel.analysis.archive import Archive, IndexedArchive, MemoryArchive
 from burr_otel.cli.parsers import MAX_DAYS
 from burr_otel.cli.progress_bar import ProgressBar, ProgressReport
-from burr_otel.history.times import nanoseconds
+from burr_otel.history.times import to_nanoseconds
 from burr_otel.reading import Spans, TraceError, jaeger, read_files, read_jaeger
-from burr_otel.reading.files import size_of
-from burr_otel.reading.index import Unavailable
-from burr_otel.reading.paths import STANDARD_INPUT, expanded, trace_files
+from burr_otel.reading.files import file_size
+from burr_otel.reading.index import IndexUnavailable
+from burr_otel.reading.paths import STANDARD_INPUT, expand_path, find_trace_files
 
 _NANOSECONDS_PER_DAY = 86_400e9
 
@@ -45,9 +45,9 @@ class Source:
         """The size and the modification time of each file, when it was last read into memory."""
         self.is_a_stream = not options.jaeger and any(map(_is_stream, options.traces))
         """Whether some spans come from a pipe or a device, which can be read only once."""
-        self._indexed: Indexed | None = None
+        self._indexed: IndexedArchive | None = None
         if not (options.jaeger or options.no_index or self.is_a_stream):
-            self._indexed = Indexed(options.traces, self._bar.show)
+            self._indexed = IndexedArchive(options.traces, self._bar.show)
 
     def close(self) -> None:
         """Hide the progress bar and close the index."""
@@ -62,28 +62,28 @@ class Source:
                 try:
                     self.archive = self._indexed
                     return self._indexed.refresh()
-                except Unavailable as error:
+                except IndexUnavailable as error:
                     self._bar.hide()
                     self._warn(f"{error}. Reading without it; BURR_OTEL_CACHE_DIR moves it.")
                     self._indexed = None
             if not self._options.jaeger and not self._have_files_changed():
                 return False
-            self.archive = Held(History(self._read_into_memory()))
+            self.archive = MemoryArchive(History(self._read_into_memory()))
             return True
         finally:
             self._bar.hide()
 
-    def progress(self, activity: str) -> Callable[[int, int], None]:
+    def progress_callback(self, activity: str) -> Callable[[int, int], None]:
         """Return a callback that takes `done` and `total`, and shows a bar until `close`."""
         return functools.partial(self._bar.show, activity)
 
     @property
-    def stage(self) -> ProgressReport:
+    def latest_progress(self) -> ProgressReport:
         """The last progress that `refresh` reported."""
         return self._bar.latest
 
     def stop_showing_progress(self) -> None:
-        """Draw no progress bar from now on. `stage` is still kept up to date."""
+        """Draw no progress bar from now on. `latest_progress` is still kept up to date."""
         self._bar.is_enabled = False
 
     def refuse_as_output(self, target: str, description: str) -> None:
@@ -98,7 +98,7 @@ class Source:
         """
         if self._options.jaeger or not os.path.isfile(target):
             return
-        for file in trace_files(self._options.traces):
+        for file in find_trace_files(self._options.traces):
             # 0 is the descriptor of standard input, which may be redirected from the target.
             source_status = os.stat(0 if file.path == STANDARD_INPUT else file.path)
             holds_traces = file.is_named or file.looks_like_json
@@ -109,10 +109,10 @@ class Source:
 
     def _have_files_changed(self) -> bool:
         """Return whether the files differ from the last call. A stream changes only once."""
-        files = () if self.is_a_stream else trace_files(self._options.traces)
+        files = () if self.is_a_stream else find_trace_files(self._options.traces)
         previous_versions = self._file_versions
         self._file_versions = {
-            file.path: (size_of(file), os.stat(file.path).st_mtime_ns) for file in files
+            file.path: (file_size(file), os.stat(file.path).st_mtime_ns) for file in files
         }
         return self._file_versions != previous_versions
 
@@ -123,7 +123,7 @@ class Source:
         if not options.jaeger:
             activity = "Reading until the pipe is closed" if self.is_a_stream else "Reading spans"
             self._bar.latest = ProgressReport(activity)
-            return read_files(options.traces, self.progress(activity), spans)
+            return read_files(options.traces, self.progress_callback(activity), spans)
         return read_jaeger(
             options.jaeger,
             filter(None, (options.app, options.other, *options.apps)),
@@ -136,7 +136,7 @@ class Source:
 
 
 def _is_stream(place: str) -> bool:
-    path = expanded(place)
+    path = expand_path(place)
     is_special_file = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
     return place == STANDARD_INPUT or is_special_file
 
@@ -145,6 +145,6 @@ def _days_to_search(since: str | None) -> float:
     """Return how many days back to search Jaeger, so that the search covers `--since`."""
     days = 0.0
     if since is not None:
-        days = (time.time_ns() - nanoseconds(since)) / _NANOSECONDS_PER_DAY
+        days = (time.time_ns() - to_nanoseconds(since)) / _NANOSECONDS_PER_DAY
     # One more day is added, since a conversation that was active then may have begun earlier.
     return min(max(jaeger.DEFAULT_DAYS, days + 1), MAX_DAYS)

@@ -18,7 +18,7 @@ from burr_otel.analysis import App, Step
 from burr_otel.analysis.export import family_spans
 from burr_otel.cli.answer import Answer
 from burr_otel.cli.invocation import Invocation
-from burr_otel.history.model_calls import INSTALL_PRICES, prices_version
+from burr_otel.history.model_calls import INSTALL_PRICES_HINT, prices_version
 from burr_otel.reading import TraceError, checkpoints
 from burr_otel.reading.output import write_output
 from burr_otel.views import as_json, lists, turns
@@ -31,7 +31,7 @@ def runs(invocation: Invocation) -> Answer:
     """List the apps that pass the filters."""
     sort = invocation.options.sort
     if sort == "cost" and prices_version() is None:
-        raise TraceError(INSTALL_PRICES)
+        raise TraceError(INSTALL_PRICES_HINT)
     matches = analysis.search(invocation.source.archive, sort=sort, **invocation.filters())
     for warning in matches.warnings:
         invocation.warn(warning)
@@ -81,7 +81,7 @@ def _check_step_range(app: App, steps: list[Step], selection: Selection) -> None
 
 def _show_chat(app: App, chat_key: str | None, selection: Selection) -> Answer:
     chat = analysis.chat(app, chat_key)
-    messages = [message for message in chat.messages if selection.has(message.step)]
+    messages = [message for message in chat.messages if selection.includes(message.step)]
     return Answer(
         lambda out: turns.transcript(out, messages),
         lambda: as_json.chat(app, chat.pointer, messages),
@@ -128,8 +128,8 @@ def state(invocation: Invocation) -> Answer:
 
 def stored_state(options: Namespace) -> Answer:
     """Show an app's state after a step, from its checkpoint in `--db`. No spans are read."""
-    with checkpoints.opened(options.db, options.table) as store:
-        checkpoint = checkpoints.checkpoint(store, options.app, options.at, options.partition)
+    with checkpoints.open_store(options.db, options.table) as store:
+        checkpoint = checkpoints.read_checkpoint(store, options.app, options.at, options.partition)
     return Answer(
         lambda out: out.checkpoint(checkpoint), lambda: checkpoint.state, has_gaps_in_json=False
     )
@@ -159,13 +159,14 @@ def export(invocation: Invocation) -> Answer:
 
     def print_text(out: Terminal) -> None:
         top_level_ids = [member.app_id for member in exported.apps if member.spawned_by is None]
+        spans = counted(exported.span_count, "span")
         out.line(
-            f"Wrote {counted(exported.spans, 'span')} of {counted(len(exported.apps), 'app')} to "
+            f"Wrote {spans} of {counted(len(exported.apps), 'app')} to "
             f"{path}. It holds values of {', '.join(top_level_ids)}, which may be personal data."
         )
 
     app_ids = [member.app_id for member in exported.apps]
-    data = {"file": path, "spans": exported.spans, "apps": app_ids}
+    data = {"file": path, "spans": exported.span_count, "apps": app_ids}
     return Answer(print_text, lambda: data, exported.gaps)
 
 

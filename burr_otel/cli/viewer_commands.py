@@ -18,7 +18,7 @@ from burr_otel.reading import TraceError
 from burr_otel.reading.output import write_output
 from burr_otel.views.pages import graph_layout
 from burr_otel.views.pages.commands import Commands, Variable, option
-from burr_otel.views.report import pack
+from burr_otel.views.report import build_report
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import counted
 
@@ -31,7 +31,7 @@ def report(invocation: Invocation) -> Answer:
     path = os.path.expanduser(invocation.options.output)
     invocation.source.refuse_as_output(path, "report")
     history, app, other = invocation.load_apps()
-    packed = pack(history, app, other, invocation.urls, _commands_for_pages(invocation))
+    packed = build_report(history, app, other, invocation.urls, _commands_for_pages(invocation))
     write_output(path, packed.html.encode(), "report")
 
     def print_text(out: Terminal) -> None:

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from burr_otel.history.gaps import Gap, GapKind
-from burr_otel.history.live_values import Classes
-from burr_otel.history.patches import is_cut
+from burr_otel.history.live_values import ClassLookup
+from burr_otel.history.patches import is_truncation_marker
 from burr_otel.history.recordings import Recording
-from burr_otel.history.unknown_values import Inexact, UnknownValue
+from burr_otel.history.unknown_values import CannotRebuildError, UnknownValue
 from burr_otel.notation import markers
 
 
@@ -33,7 +33,7 @@ class CaughtError(NamedTuple):
 
 
 def action_arguments(
-    recording: Recording, declared_keys: Sequence[str], classes: Classes
+    recording: Recording, declared_keys: Sequence[str], classes: ClassLookup
 ) -> ActionArguments:
     """Return the state and the inputs with which a recorded step ran.
 
@@ -43,16 +43,16 @@ def action_arguments(
         classes: How to find the user's classes.
 
     Raises:
-        Inexact: A declared key or an input is not known exactly.
+        CannotRebuildError: A declared key or an input is not known exactly.
     """
     before, inputs = recording.before, recording.inputs
-    if before.lacks_keys and any(key not in before.values for key in declared_keys):
-        raise Inexact(before.lacks_keys)
+    if before.keys_gap and any(key not in before.values for key in declared_keys):
+        raise CannotRebuildError(before.keys_gap)
     declared_values = [before.values[key] for key in declared_keys if key in before.values]
     gaps = [value.first_gap(classes) for value in (*declared_values, *inputs.values.values())]
-    for gap in (inputs.lacks_keys, *gaps):
+    for gap in (inputs.keys_gap, *gaps):
         if gap:
-            raise Inexact(gap)
+            raise CannotRebuildError(gap)
     state = {}
     for key, value in before.values.items():
         gap = value.first_gap(classes)
@@ -66,6 +66,6 @@ def caught_error(recording: Recording) -> CaughtError | None:
     if recording.caught is None:
         return None
     type_name, _, message = recording.caught.partition(": ")
-    if markers.HIDDEN in message or is_cut(message):
+    if markers.HIDDEN in message or is_truncation_marker(message):
         return CaughtError(type_name, UnknownValue(Gap(GapKind.CAUGHT_MESSAGE_UNKNOWN)))
     return CaughtError(type_name, message)

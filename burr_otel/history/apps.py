@@ -17,11 +17,11 @@ from datetime import datetime
 from typing import Any
 
 from burr_otel import names
-from burr_otel.history.attributes import parse_json, texts, whole_text
-from burr_otel.history.gap_messages import describe
-from burr_otel.history.gaps import Cause, Gap, GapKind, StepRef
-from burr_otel.history.model_calls import Call, Spending
-from burr_otel.history.patches import Operation, Recorded, flaws, is_exact, read_patch
+from burr_otel.history.attributes import parse_json, string_list, whole_text
+from burr_otel.history.gap_messages import describe_gap
+from burr_otel.history.gaps import Gap, GapCause, GapKind, StepRef
+from burr_otel.history.model_calls import ModelCall, Spending
+from burr_otel.history.patches import Operation, RecordedPatch, inexact_places, is_exact, read_patch
 from burr_otel.history.state_builder import StateBuilder
 from burr_otel.history.times import local_time
 from burr_otel.reading.continuations import Pieces
@@ -48,7 +48,7 @@ class Step:
     """The pieces of attributes that were too long for the span, by attribute name."""
     _completed_patches: list[list[Operation] | None] | None = None
     """The edits and the diff of a truncated step, once `App._complete_patches` has run."""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ModelCall, ...] = ()
     """The model calls of this step and of its children."""
     clock_lag: int = 0
     """The nanoseconds by which this worker's clock must have been behind the previous worker's."""
@@ -70,7 +70,7 @@ class Step:
     @property
     def gap(self) -> str | None:
         """The message for `gap_before`, or None if nothing is missing before this step."""
-        return self.gap_before and describe(self.gap_before)
+        return self.gap_before and describe_gap(self.gap_before)
 
     @property
     def status(self) -> str:
@@ -100,7 +100,7 @@ class Step:
         return local_time(self.span.start)
 
     @property
-    def order(self) -> int:
+    def sort_key(self) -> int:
         """A key that sorts an app's steps by time, and each after the one that it starts from."""
         return self.span.start + self.clock_lag
 
@@ -120,7 +120,7 @@ class Step:
     @property
     def changed(self) -> list[str]:
         """The top-level state keys that the action changed."""
-        return texts(self[names.CHANGED])
+        return string_list(self[names.CHANGED])
 
     @property
     def seconds(self) -> float:
@@ -156,17 +156,17 @@ class Step:
             return f"{reason} failed with {self[names.TRANSITION_ERROR]}"
         if self[names.TRANSITION_CONDITION] != "default":
             reason += f" if {self[names.TRANSITION_CONDITION]}"
-        if rejected := texts(self[names.TRANSITION_REJECTED]):
+        if rejected := string_list(self[names.TRANSITION_REJECTED]):
             reason += f"; not {', '.join(rejected)}"
         return reason
 
     @property
     def inputs(self) -> Any:
         """The inputs that the caller passed to the action, or None."""
-        inputs, _ = self.document(names.INPUTS)
+        inputs, _ = self.json_attribute(names.INPUTS)
         return inputs
 
-    def document(self, attribute: str) -> tuple[Any, Cause | None]:
+    def json_attribute(self, attribute: str) -> tuple[Any, GapCause | None]:
         """Return the data in a JSON attribute, and why only its preview arrived, or None."""
         text, loss = whole_text(self.span, self.pieces, attribute)
         return parse_json(text), loss
@@ -189,13 +189,15 @@ class Step:
         edits, diff = self._completed_patches or (None, None)
         return copy.deepcopy(edits if name == names.EDITS else diff)
 
-    def recorded(self) -> tuple[Recorded, Recorded]:
+    def recorded_patches(self) -> tuple[RecordedPatch, RecordedPatch]:
         """Return the edits and the diff as the spans give them, with nothing added by the state."""
         span, pieces = self.span, self.pieces
         return read_patch(span, pieces, names.EDITS), read_patch(span, pieces, names.DIFF)
 
-    def why_changes_are_missing(self, patches: tuple[Recorded, Recorded]) -> Cause | None:
-        """Return why whole operations are missing from the `recorded` patches, if any are."""
+    def why_changes_are_missing(
+        self, patches: tuple[RecordedPatch, RecordedPatch]
+    ) -> GapCause | None:
+        """Return why whole operations are missing from `recorded_patches`, if any are."""
         edits, diff = patches
         loss = edits.loss or diff.loss
         if edits.operations is None or diff.operations is None:
@@ -204,13 +206,13 @@ class Step:
             return None
         # The span omits operations, so they are known only if its continuations arrived.
         if loss is None and not (edits.is_continued or diff.is_continued):
-            return Cause.TOO_LARGE
+            return GapCause.TOO_LARGE
         return loss
 
     @property
     def lacks_changes(self) -> bool:
         """Whether whole operations are missing from `edits` or `diff`."""
-        return self.why_changes_are_missing(self.recorded()) is not None
+        return self.why_changes_are_missing(self.recorded_patches()) is not None
 
     def line(self) -> list[Step]:
         """Return the steps that led to this one and then this one. A fork's begin in its parent."""
@@ -221,22 +223,22 @@ class Step:
             step = step.previous
         return list(reversed(steps))
 
-    def inexactness(self, matters: Callable[[Operation], bool] | None = None) -> Iterator[Gap]:
+    def gaps_in_changes(self, matters: Callable[[Operation], bool] | None = None) -> Iterator[Gap]:
         """Yield the gaps that keep this step's changes from being known exactly.
 
         Args:
             matters: Returns whether to check an operation. By default all are checked.
         """
-        patches = self.recorded()
+        patches = self.recorded_patches()
         if cause := self.why_changes_are_missing(patches):
             yield Gap(GapKind.CHANGES_MISSING, self.ref, cause=cause)
         if not (self[names.TRUNCATED] or self[names.REDACTED]):
             return
-        causes: list[Cause] = []
+        causes: list[GapCause] = []
         for operations, patch in zip((self.edits, self.diff), patches, strict=True):
             for operation in operations or ():
                 if not is_exact(operation) and (matters is None or matters(operation)):
-                    causes += [flaw.cause for flaw in flaws(operation, patch.loss)]
+                    causes += [flaw.cause for flaw in inexact_places(operation, patch.loss)]
         for cause in dict.fromkeys(causes):
             yield Gap(GapKind.CHANGES_INEXACT, self.ref, cause=cause)
 
@@ -257,7 +259,7 @@ class Turn:
     steps: list[Step] = field(default_factory=list)
     pieces: Mapping[str, Pieces] | None = None
     """The pieces of attributes that were too long for the span, by attribute name."""
-    within: Step | None = None
+    enclosing_step: Step | None = None
     """The step of another app in which this turn ran, such as a map."""
 
     def __getitem__(self, attribute: str) -> Any:
@@ -286,11 +288,11 @@ class Turn:
                 groups.append([step])
         return groups
 
-    def graph(self) -> tuple[Any, Cause | None]:
+    def graph(self) -> tuple[Any, GapCause | None]:
         """Return the transitions as `[from, to, condition]`, and why some were lost, or None."""
-        return self.document(names.GRAPH)
+        return self.json_attribute(names.GRAPH)
 
-    def document(self, attribute: str) -> tuple[Any, Cause | None]:
+    def json_attribute(self, attribute: str) -> tuple[Any, GapCause | None]:
         """Return the data in a JSON attribute, and why only its preview arrived, or None."""
         if self.span is None:
             return None, None
@@ -309,7 +311,7 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Branch:
+class ParentStep:
     """The step of another app from which an app was forked, or in which it was spawned."""
 
     partition_key: str
@@ -327,8 +329,8 @@ class App:
     """The id of the first app in its chain of forks, or its own id if it is not a fork."""
     turns: list[Turn] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
-    forked_from: Branch | None = None
-    spawned_by: Branch | None = None
+    forked_from: ParentStep | None = None
+    spawned_by: ParentStep | None = None
     restarts: list[Step] = field(default_factory=list)
     """The steps at which the app id began again, as after a delete or with no persister."""
     highest_referenced_step: int = -1
@@ -341,7 +343,7 @@ class App:
 
     def is_superseded(self, step: Step) -> bool:
         """Return whether the app id began again after `step`."""
-        return bool(self.restarts) and step.order < self.restarts[-1].order
+        return bool(self.restarts) and step.sort_key < self.restarts[-1].sort_key
 
     @property
     def outcome(self) -> str:
@@ -361,7 +363,7 @@ class App:
 
         def rank(step: Step) -> tuple[bool, bool, int]:
             lost_a_race = step[names.ERROR_TYPE] == "CheckpointConflictError"
-            return not lost_a_race, step not in followed, step.order
+            return not lost_a_race, step not in followed, step.sort_key
 
         return max(self.steps, key=rank)
 
@@ -406,4 +408,4 @@ def _needs_completing(step: Step) -> bool:
 
 def gaps_in(steps: Iterable[Step]) -> list[Gap]:
     """Return the gaps before these steps and in their changes."""
-    return [gap for step in steps for gap in (step.gap_before, *step.inexactness()) if gap]
+    return [gap for step in steps for gap in (step.gap_before, *step.gaps_in_changes()) if gap]

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from burr_otel import names
-from burr_otel.history.gaps import Cause
+from burr_otel.history.gaps import GapCause
 from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.spans import Span
 
@@ -31,7 +31,7 @@ def parse_json(attribute: Any) -> Any:
         return None
 
 
-def texts(attribute: Any) -> list[str]:
+def string_list(attribute: Any) -> list[str]:
     """Return the items of an array attribute as strings. Jaeger may return an array as JSON."""
     items = parse_json(attribute)
     return list(map(str, items)) if isinstance(items, list) else []
@@ -39,7 +39,7 @@ def texts(attribute: Any) -> list[str]:
 
 def whole_text(
     span: Span, pieces: Mapping[str, Pieces] | None, name: str
-) -> tuple[Any, Cause | None]:
+) -> tuple[Any, GapCause | None]:
     """Return the text of the attribute `name`, and the reason why it is incomplete, or None.
 
     If a piece of a continued attribute is missing or damaged, the text is the span's own preview.
@@ -52,9 +52,9 @@ def whole_text(
     own_text = span.attributes.get(name)
     received = pieces.get(name) if pieces else None
     if received is None:
-        was_continued = name in texts(span.attributes.get(names.CONTINUED))
-        return own_text, Cause.LOST_CONTINUATION if was_continued else None
-    joined = received.joined()
+        was_continued = name in string_list(span.attributes.get(names.CONTINUED))
+        return own_text, GapCause.LOST_CONTINUATION if was_continued else None
+    joined = received.join()
     if joined is not None:
         return joined, None
-    return own_text, Cause.DAMAGED if received.has_damaged else Cause.LOST_CONTINUATION
+    return own_text, GapCause.DAMAGED if received.has_damaged_piece else GapCause.LOST_CONTINUATION

@@ -12,12 +12,12 @@ from typing import Any
 from burr_core.errors import SerdeError
 from burr_core.serde.type_names import UNKNOWN
 from burr_core.state.copies import own_copy
-from burr_otel.history.gaps import Cause, Gap, GapKind
-from burr_otel.history.live_values import Classes, annotations_of, classes_in, rebuilt
-from burr_otel.history.patches import is_excluded
-from burr_otel.history.recorded_errors import rebuilt_error
+from burr_otel.history.gaps import Gap, GapCause, GapKind
+from burr_otel.history.live_values import ClassLookup, annotations_of, classes_in, rebuild_value
+from burr_otel.history.patches import is_exclusion_marker
+from burr_otel.history.recorded_errors import rebuild_error
 from burr_otel.history.recorded_values import texts_in
-from burr_otel.history.unknown_values import Inexact, NotKnown
+from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
 from burr_otel.notation.types import Types, ungrouped
 
 CallRecord = dict[str, Any]
@@ -25,7 +25,7 @@ CallRecord = dict[str, Any]
 
 
 class CallAnswer:
-    """The answer in one call's record. Each method raises `Inexact` if it cannot be rebuilt.
+    """The answer in one call's record. Its methods raise `CannotRebuildError` if it is inexact.
 
     Args:
         record: The record of the call.
@@ -33,7 +33,9 @@ class CallAnswer:
         classes: How to find the user's classes.
     """
 
-    def __init__(self, record: CallRecord, function: Callable[..., Any], classes: Classes) -> None:
+    def __init__(
+        self, record: CallRecord, function: Callable[..., Any], classes: ClassLookup
+    ) -> None:
         self._record = record
         self._function = function
         self._classes = classes
@@ -62,36 +64,38 @@ class CallAnswer:
     def error(self) -> BaseException:
         """Return the exception that the call raised."""
         if "raised" not in self._record:
-            raise Inexact(Gap(GapKind.CALL_UNFINISHED))
+            raise CannotRebuildError(Gap(GapKind.CALL_UNFINISHED))
         raised = self._rebuild(self._record["raised"], "/raised")
         try:
-            return rebuilt_error(raised)
-        except (SerdeError, TypeError, ValueError, LookupError, AttributeError, NotKnown):
-            raise Inexact(Gap(GapKind.ERROR_NOT_REBUILT, detail=str(raised.get("type")))) from None
+            return rebuild_error(raised)
+        except (SerdeError, TypeError, ValueError, LookupError, AttributeError, UnknownValueUsed):
+            raise CannotRebuildError(
+                Gap(GapKind.ERROR_NOT_REBUILT, detail=str(raised.get("type")))
+            ) from None
 
     def _rebuild(self, plain: Any, part: str) -> Any:
         types = self._types_by_part.get(part, {})
         for type_name in types.values():
             if type_name.startswith(UNKNOWN):
-                raise Inexact(Gap(GapKind.ANSWER_UNKNOWN).for_unknown_type(type_name))
+                raise CannotRebuildError(Gap(GapKind.ANSWER_UNKNOWN).for_unknown_type(type_name))
         if has_excluded_value(plain):
-            raise Inexact(Gap(GapKind.ANSWER_UNKNOWN, cause=Cause.EXCLUDED))
+            raise CannotRebuildError(Gap(GapKind.ANSWER_UNKNOWN, cause=GapCause.EXCLUDED))
         plain = own_copy({"": plain})[""]  # The action may edit its answer in place.
         try:
-            return rebuilt(plain, types, self._classes)
-        except Inexact:
+            return rebuild_value(plain, types, self._classes)
+        except CannotRebuildError:
             # Annotations are slow to resolve, so the function's are consulted only now.
             return_classes = classes_in([annotations_of(self._function).get("return")])
         classes = self._classes._replace(annotated={**return_classes, **self._classes.annotated})
         try:
-            return rebuilt(plain, types, classes)
-        except Inexact as error:
-            raise Inexact(Gap(GapKind.ANSWER_NOT_REBUILT, inner=error.gap)) from None
+            return rebuild_value(plain, types, classes)
+        except CannotRebuildError as error:
+            raise CannotRebuildError(Gap(GapKind.ANSWER_NOT_REBUILT, inner=error.gap)) from None
 
 
 def has_excluded_value(plain: Any) -> bool:
     """Return whether JSON data has the marker of a value that the hook's `exclude` left out."""
-    return any(is_excluded(text) for _, text in texts_in(plain))
+    return any(is_exclusion_marker(text) for _, text in texts_in(plain))
 
 
 def _types_by_part(record: CallRecord) -> dict[str, Types]:

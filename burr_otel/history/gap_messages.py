@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from burr_otel.history.gaps import REDACTIONS, Cause, Gap, GapKind, StepRef
+from burr_otel.history.gaps import REDACTION_CAUSES, Gap, GapCause, GapKind, StepRef
 from burr_otel.notation.text import pointer_keys
 
 FIND_MISSING_SPANS = (
@@ -168,73 +168,79 @@ SENTENCES: dict[GapKind, str] = {
 }
 """The message for each kind of gap. `_describe` fills in the fields in braces."""
 
-REMEDIES: dict[Cause, str] = {
-    Cause.LOST_CONTINUATION: (
+REMEDIES: dict[GapCause, str] = {
+    GapCause.LOST_CONTINUATION: (
         "A continuation is missing. Find where spans are dropped; "
         "if it is the SDK's queue, raise OTEL_BSP_MAX_QUEUE_SIZE."
     ),
-    Cause.DAMAGED: (
+    GapCause.DAMAGED: (
         "The text was truncated or changed on its way to the backend. Set "
         "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT to the backend's limit, and redact in the hook "
         "instead of in a Collector."
     ),
-    Cause.NOT_RECORDED: (
+    GapCause.NOT_RECORDED: (
         "Tracing failed in that step. See the log of `burr_otel`, or load the checkpoint."
     ),
-    Cause.TOO_LARGE: "Raise max_step_bytes, or name the value in exclude.",
-    Cause.NO_VIEW: "Store the value as plain data or with a serializer, or name it in exclude.",
-    Cause.TOO_MANY_ITEMS: (
+    GapCause.TOO_LARGE: "Raise max_step_bytes, or name the value in exclude.",
+    GapCause.ONLY_DESCRIBED: (
+        "Store the value as plain data or with a serializer, or name it in exclude."
+    ),
+    GapCause.TOO_MANY_ITEMS: (
         "The value has too many items to track. Name it in exclude, or load the checkpoint."
     ),
-    Cause.LONG_KEY: (
+    GapCause.LONG_KEY: (
         "A key in the value is too long to export. Shorten the key, or name the value in exclude."
     ),
-    Cause.UNKNOWN_BASE: "The change edits a text that is not known exactly. Load the checkpoint.",
-    Cause.REDACTED: "Name it in allow_paths to export it, or in exclude to do without it.",
-    Cause.REDACTED_KEY: "A key in the value looks like a secret. Name the value in exclude.",
-    Cause.REWRITTEN: (
+    GapCause.OLD_TEXT_UNKNOWN: (
+        "The change edits a text that is not known exactly. Load the checkpoint."
+    ),
+    GapCause.REDACTED: "Name it in allow_paths to export it, or in exclude to do without it.",
+    GapCause.REDACTED_KEY: "A key in the value looks like a secret. Name the value in exclude.",
+    GapCause.REWRITTEN: (
         "Your redact function changed the value. Return it unchanged, or name it in exclude."
     ),
-    Cause.KEYS_ONLY: 'Trace with capture="values", or load the checkpoint.',
-    Cause.NOT_MARKED_EXTERNAL: (
+    GapCause.KEYS_ONLY: 'Trace with capture="values", or load the checkpoint.',
+    GapCause.NOT_MARKED_EXTERNAL: (
         "Move that code into a function marked @trace(external=True), and record the step again. "
         "With --no-guard the side effect really happens."
     ),
-    Cause.APACHE_BURR_ACTION: (
+    GapCause.APACHE_BURR_ACTION: (
         "Apache Burr's actions have no recorded calls, so give the agent a fake client for "
         "replays. With --no-guard the side effect really happens."
     ),
 }
 """What to do about each cause. A message has this in the place of `{remedy}`."""
 
-REPLAY_REMEDIES: dict[Cause, str] = {
-    Cause.NOT_RECORDED: "Tracing failed in that step. See the log of `burr_otel`.",
-    Cause.TOO_MANY_ITEMS: "The value has too many items to track. Name it in exclude.",
-    Cause.REDACTED: "Name it in allow_paths to export it.",
-    Cause.KEYS_ONLY: 'Trace with capture="values".',
+REPLAY_REMEDIES: dict[GapCause, str] = {
+    GapCause.NOT_RECORDED: "Tracing failed in that step. See the log of `burr_otel`.",
+    GapCause.TOO_MANY_ITEMS: "The value has too many items to track. Name it in exclude.",
+    GapCause.REDACTED: "Name it in allow_paths to export it.",
+    GapCause.KEYS_ONLY: 'Trace with capture="values".',
 }
 """The remedies that differ for a replay, where the rest of the usual advice would not help."""
 
-PROBLEMS: dict[Cause, str] = {
-    Cause.REDACTED: "is redacted. Name it in allow_paths to export it.",
-    Cause.KEYS_ONLY: 'was not exported. Trace with capture="values".',
-    Cause.PRIVATE_FIELD: (
+PROBLEMS: dict[GapCause, str] = {
+    GapCause.REDACTED: "is redacted. Name it in allow_paths to export it.",
+    GapCause.KEYS_ONLY: 'was not exported. Trace with capture="values".',
+    GapCause.PRIVATE_FIELD: (
         "has a private field, or is too deep or too long. Keep that out of the value."
     ),
-    Cause.PARTLY_SHOWN: (
+    GapCause.PARTLY_SHOWN: (
         "has data that is not recorded, such as a private field, an iterator or a large array. "
         "Pass it as plain data, or name it in input_filterlist."
     ),
-    Cause.NOT_CAPTURED: "was not recorded. Use input_filterlist instead of capture_inputs=False.",
-    Cause.COROUTINE: "is a coroutine. Mark an `async def` that awaits it.",
-    Cause.CALL_TOO_LARGE: "is too large to record. Use a smaller value, such as an id.",
-    Cause.EXCLUDED: "is named in exclude. Remove it from there to export it.",
-    Cause.NO_TYPES: "was recorded without its types. " + _RECORD_AGAIN,
-    Cause.TYPES_LOST: "has types whose record was truncated. Raise max_step_bytes.",
-    Cause.STORED_BY_APACHE_BURR: (
+    GapCause.NOT_CAPTURED: (
+        "was not recorded. Use input_filterlist instead of capture_inputs=False."
+    ),
+    GapCause.COROUTINE: "is a coroutine. Mark an `async def` that awaits it.",
+    GapCause.CALL_TOO_LARGE: "is too large to record. Use a smaller value, such as an id.",
+    GapCause.EXCLUDED: "is named in exclude. Remove it from there to export it.",
+    GapCause.NO_TYPES: "was recorded without its types. " + _RECORD_AGAIN,
+    GapCause.TYPES_LOST: "has types whose record was truncated. Raise max_step_bytes.",
+    GapCause.STORED_BY_APACHE_BURR: (
         "may have changed its type when Apache Burr stored it. " + _USE_PLAIN_DATA
     ),
-    Cause.UNSUPPORTED_CLASS: "holds a {detail}, which spans do not show. " + _USE_PLAIN_DATA,
+    GapCause.UNSUPPORTED_CLASS: "holds a {detail}, which spans do not show. " + _USE_PLAIN_DATA,
 }
 """Why a replay cannot rebuild a value. A message has this in the place of `{problem}`."""
 
@@ -251,15 +257,15 @@ _SUPPLIED_BY_A_CHECKPOINT = {
 }
 
 
-def describe(gap: Gap) -> str:
+def describe_gap(gap: Gap) -> str:
     """Return the message for `gap`."""
     return _describe(gap, REMEDIES)
 
 
-def describe_all(gaps: Iterable[Gap | None]) -> list[str]:
+def describe_gaps(gaps: Iterable[Gap | None]) -> list[str]:
     """Return the messages for `gaps` in order, each once. A None among them is ignored."""
     distinct_gaps = dict.fromkeys(filter(None, gaps))
-    return list(dict.fromkeys(map(describe, distinct_gaps)))
+    return list(dict.fromkeys(map(describe_gap, distinct_gaps)))
 
 
 def describe_for_replay(gap: Gap, has_store: bool) -> str:
@@ -268,20 +274,20 @@ def describe_for_replay(gap: Gap, has_store: bool) -> str:
     If the replay had no store and a checkpoint would close the gap, the message suggests `--db`.
     """
     message = _describe(gap, REMEDIES | REPLAY_REMEDIES)
-    lacks_keys = gap.inner is not None and gap.inner.kind is GapKind.EARLIER_KEYS_UNKNOWN
-    if not has_store and (gap.kind in _SUPPLIED_BY_A_CHECKPOINT or lacks_keys):
+    keys_gap = gap.inner is not None and gap.inner.kind is GapKind.EARLIER_KEYS_UNKNOWN
+    if not has_store and (gap.kind in _SUPPLIED_BY_A_CHECKPOINT or keys_gap):
         return f"{message} {_PASS_THE_DATABASE}"
     return message
 
 
-def remedy_for(cause: Cause) -> str:
+def remedy_for(cause: GapCause) -> str:
     """Return what the user can do about data that a span lost for this cause."""
     return REMEDIES[cause]
 
 
-def _describe(gap: Gap, remedies: Mapping[Cause, str]) -> str:
+def _describe(gap: Gap, remedies: Mapping[GapCause, str]) -> str:
     step = gap.step or StepRef("")
-    inexact = "redacted" if gap.cause in REDACTIONS else "truncated"
+    inexact = "redacted" if gap.cause in REDACTION_CAUSES else "truncated"
     fields = {
         "app": step.app_id,
         "number": step.sequence_id,

@@ -93,7 +93,7 @@ class GapKind(Enum):
     LISTED_IN_CASE = auto()
 
 
-class Cause(Enum):
+class GapCause(Enum):
     """Why something is not known, for a kind of gap that can come about in several ways."""
 
     # The data was lost or damaged after the step.
@@ -106,7 +106,7 @@ class Cause(Enum):
     TOO_LARGE = auto()
     TOO_MANY_ITEMS = auto()
     LONG_KEY = auto()
-    UNKNOWN_BASE = auto()  # Only the edit of a text was exported, and the old text is unknown.
+    OLD_TEXT_UNKNOWN = auto()  # Only the edit of a text was exported, and the old text is unknown.
     CALL_TOO_LARGE = auto()
 
     # The user's settings hid the value.
@@ -118,7 +118,7 @@ class Cause(Enum):
     NOT_CAPTURED = auto()  # A traced function has `capture_inputs=False`.
 
     # A span cannot show all of the value, or does not give its type.
-    NO_VIEW = auto()  # The span has only a description, such as `<Lock>`.
+    ONLY_DESCRIBED = auto()  # The span has only a description, such as `<Lock>`.
     UNSUPPORTED_CLASS = auto()
     PRIVATE_FIELD = auto()
     PARTLY_SHOWN = auto()
@@ -131,10 +131,10 @@ class Cause(Enum):
     APACHE_BURR_ACTION = auto()
 
 
-SECRETS = frozenset({Cause.REDACTED, Cause.REDACTED_KEY})
+SECRET_CAUSES = frozenset({GapCause.REDACTED, GapCause.REDACTED_KEY})
 """The causes that put the marker `[REDACTED]` in the place of a secret."""
 
-REDACTIONS = SECRETS | {Cause.REWRITTEN, Cause.KEYS_ONLY}
+REDACTION_CAUSES = SECRET_CAUSES | {GapCause.REWRITTEN, GapCause.KEYS_ONLY}
 """The causes for which a change is called redacted. For any other, it is called truncated."""
 
 
@@ -154,7 +154,7 @@ class Gap(NamedTuple):
     """The step in which the gap arose. A gap about a whole app gives only the app's id."""
     pointer: str = ""
     """The JSON pointer of the top-level key or the input that the gap is about."""
-    cause: Cause | None = None
+    cause: GapCause | None = None
     name: str = ""
     """The function, class or other app that the gap is about."""
     detail: str = ""
@@ -174,7 +174,7 @@ class Gap(NamedTuple):
         reason_or_class = TypeName.parse(type_name).cls
         if reason_or_class in _CAUSES_IN_TYPE_NAMES:
             return self._replace(cause=_CAUSES_IN_TYPE_NAMES[reason_or_class])
-        return self._replace(cause=Cause.UNSUPPORTED_CLASS, detail=reason_or_class)
+        return self._replace(cause=GapCause.UNSUPPORTED_CLASS, detail=reason_or_class)
 
     def without_steps(self) -> Gap:
         """Return this gap without its steps, so that it equals the same gap in other steps."""
@@ -194,7 +194,7 @@ class Gap(NamedTuple):
         """Return the gap for which `as_data` gave `data`."""
         kind, step, pointer, cause, *plain_fields, inner = data
         step = step and StepRef(*step)
-        cause = cause and Cause[cause]
+        cause = cause and GapCause[cause]
         inner = inner and cls.from_data(inner)
         return cls._make((GapKind[kind], step, pointer, cause, *plain_fields, inner))
 
@@ -202,15 +202,15 @@ class Gap(NamedTuple):
 # Spans and case files store these words after `unknown` in a type name, so they must not change.
 # Any other word in that place is the name of a class.
 _CAUSES_IN_TYPE_NAMES = {
-    "redacted": Cause.REDACTED,
-    "keys only": Cause.KEYS_ONLY,
-    "private": Cause.PRIVATE_FIELD,
-    "partial": Cause.PARTLY_SHOWN,
-    "not captured": Cause.NOT_CAPTURED,
-    "coroutine": Cause.COROUTINE,
-    "large": Cause.CALL_TOO_LARGE,
-    "excluded": Cause.EXCLUDED,
-    "old": Cause.NO_TYPES,
-    "lost": Cause.TYPES_LOST,
-    "resumed": Cause.STORED_BY_APACHE_BURR,
+    "redacted": GapCause.REDACTED,
+    "keys only": GapCause.KEYS_ONLY,
+    "private": GapCause.PRIVATE_FIELD,
+    "partial": GapCause.PARTLY_SHOWN,
+    "not captured": GapCause.NOT_CAPTURED,
+    "coroutine": GapCause.COROUTINE,
+    "large": GapCause.CALL_TOO_LARGE,
+    "excluded": GapCause.EXCLUDED,
+    "old": GapCause.NO_TYPES,
+    "lost": GapCause.TYPES_LOST,
+    "resumed": GapCause.STORED_BY_APACHE_BURR,
 }

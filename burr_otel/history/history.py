@@ -12,9 +12,9 @@ from collections import deque
 from typing import Any
 
 from burr_otel import names
-from burr_otel.history.apps import App, Branch, Step, Turn
+from burr_otel.history.apps import App, ParentStep, Step, Turn
 from burr_otel.history.gaps import Gap, GapKind, StepRef
-from burr_otel.history.model_calls import MAX_NESTING, Call, model_calls
+from burr_otel.history.model_calls import MAX_NESTING, ModelCall, model_calls
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.reading.errors import TraceError
 from burr_otel.reading.spans import AppKey, Span, SpanKey, Spans
@@ -88,7 +88,7 @@ class History:
         """Return the app that `app` was forked from, if it is a fork and that is in the traces."""
         return self._app_at(app.forked_from)
 
-    def _app_at(self, branch: Branch | None) -> App | None:
+    def _app_at(self, branch: ParentStep | None) -> App | None:
         if branch is None:
             return None
         return self.apps.get((branch.partition_key, branch.app_id))
@@ -124,7 +124,7 @@ class History:
             turns[span.parent].steps.append(step)
             app.steps.append(step)
             if attributes.get(names.ORIGIN_KIND) == "fork" and app.forked_from is None:
-                app.forked_from = Branch(
+                app.forked_from = ParentStep(
                     app.partition_key,
                     attributes[names.ORIGIN_APP_ID],
                     attributes.get(names.ORIGIN_SEQUENCE_ID),
@@ -152,12 +152,12 @@ class History:
                 ready.append(turn)
         while ready:
             for turn, origin in followers.pop(ready.popleft(), ()):
-                lag = max(origin.order + 1 - turn.steps[0].span.start, 0)
+                lag = max(origin.sort_key + 1 - turn.steps[0].span.start, 0)
                 for step in turn.steps:
                     step.clock_lag = lag
                 ready.append(turn)
-        app.steps.sort(key=lambda step: step.order)
-        app.turns.sort(key=lambda turn: turn.steps[0].order if turn.steps else turn.start)
+        app.steps.sort(key=lambda step: step.sort_key)
+        app.turns.sort(key=lambda turn: turn.steps[0].sort_key if turn.steps else turn.start)
 
     def _find_restarts(self, app: App) -> None:
         """Note the steps at which the app id began again, as after its checkpoints were deleted.
@@ -244,7 +244,7 @@ class History:
             for turn in app.turns:
                 if turn.span and (step := self._enclosing_step(turn.span.parent)):
                     children.setdefault(step, {})[app] = None
-                    turn.within = step
+                    turn.enclosing_step = step
         for step, apps in children.items():
             step.children = tuple(apps)
 
@@ -259,7 +259,7 @@ class History:
 
     def _attach_calls(self) -> None:
         """Give each model call to its own step, and to every step that this one runs within."""
-        calls_by_step: dict[Step, list[Call]] = {}
+        calls_by_step: dict[Step, list[ModelCall]] = {}
         for call, ancestry in model_calls(self.spans):
             for step in filter(None, map(self._steps.get, ancestry)):
                 calls_by_step.setdefault(step, []).append(call)
@@ -290,13 +290,13 @@ def _sequence_id(step: Step) -> int:
 
 def _note_parents(app: App, run_attributes: dict[str, Any]) -> None:
     if names.FORK_APP_ID in run_attributes:
-        app.forked_from = Branch(
+        app.forked_from = ParentStep(
             run_attributes.get(names.FORK_PARTITION_KEY, ""),
             run_attributes[names.FORK_APP_ID],
             run_attributes.get(names.FORK_SEQUENCE_ID),
         )
     if names.SPAWN_APP_ID in run_attributes:
-        app.spawned_by = Branch(
+        app.spawned_by = ParentStep(
             app.partition_key,
             run_attributes[names.SPAWN_APP_ID],
             run_attributes.get(names.SPAWN_SEQUENCE_ID),

@@ -17,7 +17,7 @@ from burr_core.serde.class_names import ClassNotLoadedError, loaded_class
 from burr_core.serde.lookup import built_in_codec, codec_for_kind
 from burr_core.serde.type_names import FIELD, STORED, TypeName
 from burr_otel.history.gaps import Gap, GapKind
-from burr_otel.history.unknown_values import Inexact, UnknownValue
+from burr_otel.history.unknown_values import CannotRebuildError, UnknownValue
 from burr_otel.notation.text import pointer_step
 from burr_otel.notation.types import Types
 
@@ -34,7 +34,7 @@ class DeserializerRegistry(Protocol):
         """Return the deserializer for a key of the state, if there is one."""
 
 
-class Classes(NamedTuple):
+class ClassLookup(NamedTuple):
     """The means by which the user's own classes are found when a value is rebuilt."""
 
     annotated: Mapping[str, type] = {}
@@ -75,8 +75,8 @@ def annotations_of(function_or_class: Any) -> dict[str, Any]:
         return dict(getattr(function_or_class, "__annotations__", {}))
 
 
-def rebuilt(
-    plain: Any, types: Types, classes: Classes, gaps: Mapping[str, Gap] = {}, key: str = ""
+def rebuild_value(
+    plain: Any, types: Types, classes: ClassLookup, gaps: Mapping[str, Gap] = {}, key: str = ""
 ) -> Any:
     """Return the live value that a span shows as `plain`. The two may share parts.
 
@@ -88,7 +88,7 @@ def rebuilt(
         key: The value's key in the state, which may have a deserializer of its own.
 
     Raises:
-        Inexact: A class is not loaded, or no longer accepts the value.
+        CannotRebuildError: A class is not loaded, or no longer accepts the value.
     """
     if not types and not gaps:
         return plain
@@ -97,17 +97,17 @@ def rebuilt(
             return _load_field(key, plain, classes.registries)
         return _Rebuilder(types, classes, gaps).rebuild(plain, "")
     except ClassNotLoadedError as error:
-        raise Inexact(Gap(GapKind.CLASS_NOT_LOADED, name=error.class_name)) from None
+        raise CannotRebuildError(Gap(GapKind.CLASS_NOT_LOADED, name=error.class_name)) from None
     except SerdeError as error:
-        raise Inexact(Gap(GapKind.NOT_DESERIALIZED, detail=str(error))) from None
+        raise CannotRebuildError(Gap(GapKind.NOT_DESERIALIZED, detail=str(error))) from None
     except Exception as error:  # A user's deserializer failed, or the trace was edited.
-        raise Inexact(Gap(GapKind.TYPE_MISMATCH, detail=repr(error))) from None
+        raise CannotRebuildError(Gap(GapKind.TYPE_MISMATCH, detail=repr(error))) from None
 
 
 class _Rebuilder:
     """Rebuilds one value from the inside out."""
 
-    def __init__(self, types: Types, classes: Classes, gaps: Mapping[str, Gap]) -> None:
+    def __init__(self, types: Types, classes: ClassLookup, gaps: Mapping[str, Gap]) -> None:
         self._types = types
         self._classes = classes
         self._gaps = gaps

@@ -13,7 +13,7 @@ from typing import Any
 
 from burr_core.state.copies import own_copy
 from burr_otel.history.apps import App, Step
-from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import Gap
 from burr_otel.history.patches import top_level_key
 from burr_otel.history.state_builder import StateBuilder, builder_after
@@ -138,7 +138,7 @@ def chat(app: App, key: str | None = None) -> Chat:
     previous_items: list[Any] | None = None
     gaps: list[Gap | None] = []
     for step in steps:
-        for operations in builder.stages(step):
+        for operations in builder.advance_in_stages(step):
             if not any(top_level_key(op) in (keys[0], None) for op in operations or ()):
                 continue
             items = builder.value_at(keys)
@@ -149,7 +149,7 @@ def chat(app: App, key: str | None = None) -> Chat:
         gaps += [step.gap_before, *builder.gaps_at(keys)]
     if previous_items is None and not any(gaps):
         raise TraceError(f"The state of {app.app_id!r} never had a list at {pointer}.")
-    return Chat(pointer, messages, describe_all([*gaps, *app.gaps_at_end()]))
+    return Chat(pointer, messages, describe_gaps([*gaps, *app.gaps_at_end()]))
 
 
 def _longest_message_list(app: App, steps: list[Step]) -> str:

@@ -17,18 +17,18 @@ from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
 from burr_otel.reading.spans import AppKey, Span, SpanKey, Spans
-from burr_otel.reading.usage import Usage, usage_in
+from burr_otel.reading.usage import Usage, parse_usage
 
 MAX_NESTING = 200
 """The most levels that a walk goes up from a span. It also ends a walk round a cycle of parents."""
 
-INSTALL_PRICES = "Costs need the price list: pip install 'burr-otel[prices]'."
+INSTALL_PRICES_HINT = "Costs need the price list: pip install 'burr-otel[prices]'."
 
 Ancestry = list[SpanKey]
 """A span's key, followed by the keys of its parent, its grandparent and so on."""
 
 
-class Call(NamedTuple):
+class ModelCall(NamedTuple):
     """One call to a model."""
 
     span: Span
@@ -65,7 +65,7 @@ class Spending(NamedTuple):
         return self.input_tokens + self.output_tokens
 
     @classmethod
-    def of(cls, calls: Iterable[Call]) -> Spending:
+    def of(cls, calls: Iterable[ModelCall]) -> Spending:
         """Return what `calls` used together."""
         return cls.total(
             (call.usage.input_tokens, call.usage.output_tokens, call.cost) for call in calls
@@ -88,7 +88,7 @@ class Spending(NamedTuple):
         return cls(total_input, total_output, total_cost, unpriced_tokens)
 
 
-def model_calls(spans: Spans) -> Iterator[tuple[Call, Ancestry]]:
+def model_calls(spans: Spans) -> Iterator[tuple[ModelCall, Ancestry]]:
     """Yield each model call once, in order of time, with the ancestry of its span.
 
     A span with token counts is a call unless it is a wrapper. A span that only names a model is a
@@ -101,7 +101,7 @@ def model_calls(spans: Spans) -> Iterator[tuple[Call, Ancestry]]:
     for key in sorted(ancestries, key=lambda key: (spans.calls[key].start, key)):
         ancestry = ancestries[key]
         if key in counted or (key not in enclosing and counted.isdisjoint(ancestry)):
-            yield Call(spans.calls[key], _usage(spans, ancestry)), ancestry
+            yield ModelCall(spans.calls[key], _usage(spans, ancestry)), ancestry
 
 
 def _wrappers(spans: Spans, with_tokens: dict[SpanKey, Ancestry]) -> set[SpanKey]:
@@ -129,7 +129,7 @@ def _may_be_same_model(inner: Span, outer: Span) -> bool:
 
     So `openai/gpt-4o` matches `gpt-4o-2024-08-06`.
     """
-    models = [usage_in(span.attributes).model or "" for span in (inner, outer)]
+    models = [parse_usage(span.attributes).model or "" for span in (inner, outer)]
     shorter, longer = sorted((model.rpartition("/")[2] for model in models), key=len)
     return shorter in longer
 
@@ -137,12 +137,12 @@ def _may_be_same_model(inner: Span, outer: Span) -> bool:
 def _usage(spans: Spans, ancestry: Ancestry) -> Usage:
     """Return a call's usage. If its span names no model, a wrapper in the same step may do so."""
     call_key = ancestry[0]
-    usage = usage_in(spans.calls[call_key].attributes)
+    usage = parse_usage(spans.calls[call_key].attributes)
     if usage.model is not None or call_key in spans.steps:
         return usage
     for key in ancestry[1:]:
         if key in spans.calls:
-            outer = usage_in(spans.calls[key].attributes)
+            outer = parse_usage(spans.calls[key].attributes)
             if outer.model:
                 return usage._replace(model=outer.model, provider=usage.provider or outer.provider)
         if key in spans.steps:

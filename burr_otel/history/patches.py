@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from burr_otel import names
 from burr_otel.history.attributes import parse_json, whole_text
-from burr_otel.history.gaps import Cause
+from burr_otel.history.gaps import GapCause
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, size
 from burr_otel.notation.trees import Path, walk
@@ -29,26 +29,26 @@ UNKNOWN_EDIT = "<an edited text>"
 """The marker for a text that cannot be rebuilt, because the text before its edit is unknown."""
 
 
-class Recorded(NamedTuple):
+class RecordedPatch(NamedTuple):
     """A patch as the spans give it, before it is applied to a state."""
 
     operations: list[Operation] | None
     """The operations, or None if the patch is missing or unreadable."""
-    loss: Cause | None = None
+    loss: GapCause | None = None
     """Why the patch is unreadable, or why only its preview arrived."""
     is_continued: bool = False
     """Whether the operations come from continuations, and not from the step's own span."""
 
 
-class Flaw(NamedTuple):
+class InexactPlace(NamedTuple):
     """A place in an operation that is not exact."""
 
     below: Path
     """The path within the operation's value. It is empty for the whole value."""
-    cause: Cause
+    cause: GapCause
 
 
-def read_patch(span: Span, pieces: Mapping[str, Pieces] | None, name: str) -> Recorded:
+def read_patch(span: Span, pieces: Mapping[str, Pieces] | None, name: str) -> RecordedPatch:
     """Return the patch in the attribute `name` of a step's span.
 
     Args:
@@ -63,15 +63,15 @@ def read_patch(span: Span, pieces: Mapping[str, Pieces] | None, name: str) -> Re
     if text is None:
         # A step with no edits has no such attribute, but every step should have a diff.
         if name == names.EDITS:
-            return Recorded([], loss)
-        return Recorded(None, Cause.NOT_RECORDED)
+            return RecordedPatch([], loss)
+        return RecordedPatch(None, GapCause.NOT_RECORDED)
     operations = _parse_patch(text)
     if operations is None:
-        return Recorded(None, Cause.DAMAGED)
+        return RecordedPatch(None, GapCause.DAMAGED)
     is_continued = text is not own_text
     if is_continued:
         _add_previews(operations, _parse_patch(own_text) or [])
-    return Recorded(operations, loss, is_continued)
+    return RecordedPatch(operations, loss, is_continued)
 
 
 def _parse_patch(text: Any) -> list[Operation] | None:
@@ -125,7 +125,7 @@ def inexact_key_depth(operation: Operation) -> int | None:
     return None
 
 
-def flaws(operation: Operation, loss: Cause | None = None) -> Iterator[Flaw]:
+def inexact_places(operation: Operation, loss: GapCause | None = None) -> Iterator[InexactPlace]:
     """Yield the places in `operation` that are not exact.
 
     The markers in its value show the places. If the operation is flagged but its value has no
@@ -136,31 +136,31 @@ def flaws(operation: Operation, loss: Cause | None = None) -> Iterator[Flaw]:
         loss: The `loss` of that patch. If there is one, it is the cause of what is truncated.
     """
     value = operation.get("value")
-    size_cause = loss or Cause.TOO_LARGE
+    size_cause = loss or GapCause.TOO_LARGE
     if operation.get("only_gave_way"):
         # Only `max_step_bytes` truncated this value, so any other marker is the user's own text.
         for place in _dropped_places(value) or [()]:
-            yield Flaw(place, size_cause)
+            yield InexactPlace(place, size_cause)
     elif operation.get("truncated"):
         longest_key = max(pointer_keys(operation["path"]), key=len, default="")
-        whole_value = Flaw((), _cause_in_key(longest_key, size_cause))
+        whole_value = InexactPlace((), _cause_in_key(longest_key, size_cause))
         yield from list(_truncations(value, (), size_cause)) or [whole_value]
 
     if operation.get("rewritten"):
-        yield Flaw((), Cause.REWRITTEN)
+        yield InexactPlace((), GapCause.REWRITTEN)
     elif operation.get("redacted"):
-        cause = Cause.REDACTED_KEY if markers.HIDDEN in operation["path"] else Cause.REDACTED
-        yield from list(_redactions(value, ())) or [Flaw((), cause)]
+        cause = GapCause.REDACTED_KEY if markers.HIDDEN in operation["path"] else GapCause.REDACTED
+        yield from list(_redactions(value, ())) or [InexactPlace((), cause)]
     elif "value" not in operation and operation["op"] != "remove":
-        yield Flaw((), Cause.KEYS_ONLY)
+        yield InexactPlace((), GapCause.KEYS_ONLY)
 
 
-def has_cuts(value: Any) -> bool:
+def has_truncations(value: Any) -> bool:
     """Return whether a marker in `value` says that something is truncated."""
-    return any(True for _ in _truncations(value, (), Cause.TOO_LARGE))
+    return any(True for _ in _truncations(value, (), GapCause.TOO_LARGE))
 
 
-def is_excluded(text: str) -> bool:
+def is_exclusion_marker(text: str) -> bool:
     """Return whether `text` is the marker of a value that is named in `exclude`."""
     # The marker may go on with a length and a checksum before its closing bracket.
     return text.startswith(markers.EXCLUDED[:-1]) and text.endswith(">")
@@ -169,58 +169,60 @@ def is_excluded(text: str) -> bool:
 def _dropped_places(value: Any) -> list[Path]:
     """Return the places in `value` of which only a length and a checksum are left."""
     return [
-        path for path, item in walk(value) if type(item) is str and markers.GAVE_WAY.fullmatch(item)
+        path for path, item in walk(value) if type(item) is str and markers.DROPPED.fullmatch(item)
     ]
 
 
-def _cause_in_key(key: str, size_cause: Cause) -> Cause:
+def _cause_in_key(key: str, size_cause: GapCause) -> GapCause:
     """Return the cause that a marker in `key` points to, or else `size_cause`."""
     if not markers.INEXACT_KEY.search(key):
         return size_cause
     if size(key) > markers.MAX_KEY_LENGTH // 2:  # A preview truncates a key to far less than this.
-        return Cause.LONG_KEY
+        return GapCause.LONG_KEY
     if "<" in key:  # The key is an object that is only described, such as `<Lock>`.
-        return Cause.NO_VIEW
+        return GapCause.ONLY_DESCRIBED
     return size_cause
 
 
-def _truncations(value: Any, place: Path, size_cause: Cause) -> Iterator[Flaw]:
+def _truncations(value: Any, place: Path, size_cause: GapCause) -> Iterator[InexactPlace]:
     """Yield the truncated places in `value`, which is itself at `place`."""
     if value == UNKNOWN_EDIT:
-        yield Flaw(place, Cause.UNKNOWN_BASE)
+        yield InexactPlace(place, GapCause.OLD_TEXT_UNKNOWN)
     elif type(value) is str:
-        if is_cut(value):
-            yield Flaw(place, size_cause)
+        if is_truncation_marker(value):
+            yield InexactPlace(place, size_cause)
         elif markers.TOO_MANY_ITEMS.fullmatch(value):
-            yield Flaw(place, Cause.TOO_MANY_ITEMS)
+            yield InexactPlace(place, GapCause.TOO_MANY_ITEMS)
         elif markers.DESCRIBED.fullmatch(value):
-            yield Flaw(place, Cause.NO_VIEW)
+            yield InexactPlace(place, GapCause.ONLY_DESCRIBED)
     for key, item in _entries(value):
         # A missing entry or an inexact key is a flaw of the container, and not of one item.
         if type(item) is str and markers.MORE.fullmatch(item):
-            yield Flaw(place, size_cause)
+            yield InexactPlace(place, size_cause)
         elif type(key) is str and markers.INEXACT_KEY.search(key):
-            yield Flaw(place, _cause_in_key(key, size_cause))
+            yield InexactPlace(place, _cause_in_key(key, size_cause))
         else:
             yield from _truncations(item, (*place, key), size_cause)
 
 
-def is_cut(text: str) -> bool:
+def is_truncation_marker(text: str) -> bool:
     """Return whether `text` is, or ends with, a marker for data that was too large to export."""
     return bool(
         markers.MORE.fullmatch(text)
-        or markers.GAVE_WAY.fullmatch(text)
-        or markers.CUT_TEXT.search(text[-64:])  # Only the end is searched, since texts can be long.
+        or markers.DROPPED.fullmatch(text)
+        or markers.TRUNCATED_TEXT.search(
+            text[-64:]
+        )  # Only the end is searched, since texts can be long.
     )
 
 
-def _redactions(value: Any, place: Path) -> Iterator[Flaw]:
+def _redactions(value: Any, place: Path) -> Iterator[InexactPlace]:
     """Yield the redacted places in `value`, which is itself at `place`."""
     if type(value) is str and markers.HIDDEN in value:
-        yield Flaw(place, Cause.REDACTED)
+        yield InexactPlace(place, GapCause.REDACTED)
     for key, item in _entries(value):
         if markers.HIDDEN in str(key):
-            yield Flaw(place, Cause.REDACTED_KEY)
+            yield InexactPlace(place, GapCause.REDACTED_KEY)
         else:
             yield from _redactions(item, (*place, key))
 

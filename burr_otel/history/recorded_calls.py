@@ -14,11 +14,11 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.history.apps import Step
-from burr_otel.history.gaps import Cause, Gap, GapKind
-from burr_otel.history.live_values import Classes
-from burr_otel.history.recorded_values import Value, part_at
-from burr_otel.history.step_states import Around, States
-from burr_otel.history.unknown_values import Inexact
+from burr_otel.history.gaps import Gap, GapCause, GapKind
+from burr_otel.history.live_values import ClassLookup
+from burr_otel.history.recorded_values import RecordedValue, part_at
+from burr_otel.history.step_states import StateReader, StepStates
+from burr_otel.history.unknown_values import CannotRebuildError
 from burr_otel.notation import references
 from burr_otel.notation.text import pointer_keys
 
@@ -31,20 +31,20 @@ checkpoint has it, or None. `spare` marks a call that a replay may make, but doe
 
 
 def recorded_calls(
-    around: Around, earlier_attempts: list[Step], states: States, classes: Classes
+    step_states: StepStates, earlier_attempts: list[Step], states: StateReader, classes: ClassLookup
 ) -> list[CallRecord]:
     """Return the external calls of a step and of the sub-applications that ran within it.
 
     Args:
-        around: The step, with the states before and after it.
+        step_states: The step, with the states before and after it.
         earlier_attempts: The failed attempts that the step retries.
         states: Gives the states around the steps of the sub-applications.
         classes: The user's classes, with which a checkpoint's values are rebuilt.
 
     Raises:
-        Inexact: The record of the calls is missing or incomplete.
+        CannotRebuildError: The record of the calls is missing or incomplete.
     """
-    calls = list(_calls_within(around, states, classes))
+    calls = list(_calls_within(step_states, states, classes))
     # A retried map runs only the children that did not finish, but its replay runs all of them.
     for attempt in earlier_attempts:
         for child in _child_steps(attempt, states):
@@ -53,66 +53,82 @@ def recorded_calls(
     return calls
 
 
-def text_in_checkpoint(around: Around, pointer: str | None, classes: Classes) -> str | None:
+def text_in_checkpoint(
+    step_states: StepStates, pointer: str | None, classes: ClassLookup
+) -> str | None:
     """Return the text at `pointer` in the state after a step, if that comes from a checkpoint."""
     with contextlib.suppress(LookupError, TypeError, ValueError):
         key, *below = pointer_keys(pointer or "")
-        value = around.after.values[key]
-        if value.is_stored:
-            text = part_at(value.viewed(classes).plain, below)
+        value = step_states.after.values[key]
+        if value.is_from_checkpoint:
+            text = part_at(value.as_shown_now(classes).plain, below)
             return text if type(text) is str else None
     return None
 
 
-def _child_steps(step: Step, states: States) -> Iterator[Around]:
-    """Yield the steps that sub-applications ran within `step`. Raise `Inexact` if any is lost."""
+def _child_steps(step: Step, states: StateReader) -> Iterator[StepStates]:
+    """Yield the steps that sub-applications ran within `step`.
+
+    Raises:
+        CannotRebuildError: One of those steps is missing from the traces.
+    """
     for child in step.children:
-        child_steps = [inner for turn in child.turns if turn.within is step for inner in turn.steps]
+        child_steps = [
+            inner for turn in child.turns if turn.enclosing_step is step for inner in turn.steps
+        ]
         for gap in (*(inner.gap_before for inner in child_steps), *child.gaps_at_end()):
             if gap:
-                raise Inexact(gap)
-        yield from states.of(child, set(child_steps).__contains__)
+                raise CannotRebuildError(gap)
+        yield from states.around_steps(child, set(child_steps).__contains__)
 
 
-def _calls_within(around: Around, states: States, classes: Classes) -> Iterator[CallRecord]:
-    yield from _own_calls(around, classes)
-    for child in _child_steps(around.step, states):
+def _calls_within(
+    step_states: StepStates, states: StateReader, classes: ClassLookup
+) -> Iterator[CallRecord]:
+    yield from _own_calls(step_states, classes)
+    for child in _child_steps(step_states.step, states):
         yield from _calls_within(child, states, classes)
 
 
-def _own_calls(around: Around, classes: Classes) -> list[CallRecord]:
-    step = around.step
+def _own_calls(step_states: StepStates, classes: ClassLookup) -> list[CallRecord]:
+    step = step_states.step
     if step[names.SCOPE_VERSION_ATTRIBUTE] is None:  # An older release recorded this step.
-        raise Inexact(Gap(GapKind.CALLS_NOT_RECORDED, step.ref))
-    record, loss = step.document(names.CALLS)
+        raise CannotRebuildError(Gap(GapKind.CALLS_NOT_RECORDED, step.ref))
+    record, loss = step.json_attribute(names.CALLS)
     if step[names.CALLS] is None and record is None and not step[names.OMITTED_ATTRIBUTES]:
         return []
 
-    referenced: dict[Value, Any] = {}  # Each value that the record refers to, as a span shows it.
+    referenced: dict[
+        RecordedValue, Any
+    ] = {}  # Each value that the record refers to, as a span shows it.
 
     def look_up(pointer: str, when: str) -> Any:
         key, *below = pointer_keys(pointer)
-        state = around.before if when == "before" else around.after
+        state = step_states.before if when == "before" else step_states.after
         value = state.values[key]
         if value not in referenced:
-            referenced[value] = value.viewed(classes).plain if value.is_stored else value.plain
+            referenced[value] = (
+                value.as_shown_now(classes).plain if value.is_from_checkpoint else value.plain
+            )
         return part_at(referenced[value], below)
 
     # These errors come from a damaged record, or from a reference to something unknown.
     with contextlib.suppress(LookupError, TypeError, ValueError):
         calls = record["calls"]
         if not record.get("literal"):
-            calls = references.expanded(calls, look_up)
+            calls = references.expand_references(calls, look_up)
         if references.checksum_of(calls) == record["crc32"]:
-            return [_with_source(call, around, classes) for call in calls]
+            return [_with_source(call, step_states, classes) for call in calls]
 
     state_gaps = [gap for value in referenced for gap in value.gaps.values()]
-    state_gap = state_gaps[0] if state_gaps else around.before.lacks_keys
+    state_gap = state_gaps[0] if state_gaps else step_states.before.keys_gap
     if loss is None and state_gap is not None:  # The record arrived, so the state is the cause.
-        raise Inexact(Gap(GapKind.CALLS_INCOMPLETE, step.ref, inner=state_gap))
-    raise Inexact(Gap(GapKind.CALLS_INCOMPLETE, step.ref, cause=loss or Cause.TOO_LARGE))
+        raise CannotRebuildError(Gap(GapKind.CALLS_INCOMPLETE, step.ref, inner=state_gap))
+    raise CannotRebuildError(
+        Gap(GapKind.CALLS_INCOMPLETE, step.ref, cause=loss or GapCause.TOO_LARGE)
+    )
 
 
-def _with_source(call: CallRecord, around: Around, classes: Classes) -> CallRecord:
-    stored_answer = text_in_checkpoint(around, call.get("returned_at"), classes)
-    return call | {"step": around.step.span_id, "stored": stored_answer}
+def _with_source(call: CallRecord, step_states: StepStates, classes: ClassLookup) -> CallRecord:
+    stored_answer = text_in_checkpoint(step_states, call.get("returned_at"), classes)
+    return call | {"step": step_states.step.span_id, "stored": stored_answer}

@@ -11,7 +11,7 @@ from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.unknown_values import UnknownValue
 
 
-def error_classes(name: str) -> list[type[BaseException]]:
+def error_classes_named(name: str) -> list[type[BaseException]]:
     """Return the loaded exception classes whose `__qualname__` is `name`."""
     classes: list[type[BaseException]] = [BaseException]
     for cls in classes:  # The list grows during the loop, until it has every subclass.
@@ -19,7 +19,7 @@ def error_classes(name: str) -> list[type[BaseException]]:
     return [cls for cls in dict.fromkeys(classes) if cls.__qualname__ == name]
 
 
-def rebuilt_error(raised: dict[str, Any]) -> BaseException:
+def rebuild_error(raised: dict[str, Any]) -> BaseException:
     """Return the exception that a recorded call raised.
 
     The user's constructor is not called, since it may need an HTTP response or the like.
@@ -39,7 +39,7 @@ def rebuilt_error(raised: dict[str, Any]) -> BaseException:
         # Look for the class in any module. Its name is stored as `module:Name`, or for a class of
         # a script as `__main__:Name@script`.
         qualified_name = raised["type"].partition(":")[2].partition("@")[0]
-        error_class = error_classes(qualified_name)[-1]
+        error_class = error_classes_named(qualified_name)[-1]
     gap = Gap(GapKind.ERROR_ATTRIBUTE_UNKNOWN, name=error_class.__name__)
     lost = {name: UnknownValue(gap._replace(detail=name)) for name in raised.get("lost", ())}
     error = make_error(error_class, raised["args"], raised.get("attributes", {}) | lost)

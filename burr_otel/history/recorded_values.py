@@ -2,7 +2,8 @@
 
 A span shows a value as plain JSON, with a table of the types that JSON cannot express, and may
 have truncated or redacted parts of it. A checkpoint stores the value exactly, in its own format.
-A `Value` holds either form. From it, a replay rebuilds the live Python object that the action had.
+A `RecordedValue` holds either form. From it, a replay rebuilds the live Python object that the
+action had.
 """
 
 from __future__ import annotations
@@ -14,22 +15,22 @@ from typing import Any, NamedTuple
 from burr_core.serde.plain import as_plain
 from burr_core.serde.type_names import FIELD, UNKNOWN
 from burr_otel.history.gaps import Gap, GapKind
-from burr_otel.history.live_values import Classes, rebuilt
-from burr_otel.history.unknown_values import Inexact, UnknownValue
+from burr_otel.history.live_values import ClassLookup, rebuild_value
+from burr_otel.history.unknown_values import CannotRebuildError, UnknownValue
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import Types
 from burr_otel.shown_values import Shown, shown
 
-ABSENT: Any = object()
+WHOLLY_UNKNOWN: Any = object()
 """The `plain` of a key whose value is not known at all."""
 
 
 @dataclass(eq=False)
-class Value:
+class RecordedValue:
     """The recorded value of one state key or one input.
 
-    Its data never changes, so the steps that leave the key alone share one `Value`.
+    Its data never changes, so the steps that leave the key alone share one `RecordedValue`.
     """
 
     key: str
@@ -39,20 +40,20 @@ class Value:
     """The names of the types that JSON cannot express, by JSON pointer within the value."""
     gaps: dict[str, Gap] = field(default_factory=dict)
     """The gap at each place that is not known, by JSON pointer within the value."""
-    _cached_live: Any = ABSENT
+    _cached_live: Any = WHOLLY_UNKNOWN
     _cached_view: Shown | None = None
 
     @classmethod
-    def stored(cls, key: str, data: Any) -> Value:
+    def from_checkpoint(cls, key: str, data: Any) -> RecordedValue:
         """Return the value of a key that a checkpoint stores as `data`."""
         return cls(key, data, {"": FIELD})
 
     @property
-    def is_stored(self) -> bool:
+    def is_from_checkpoint(self) -> bool:
         """Whether `plain` is in the format of a checkpoint, and not in that of a span."""
         return self.types.get("") == FIELD
 
-    def with_unknown_types_as_gaps(self, kind: GapKind) -> Value:
+    def with_unknown_types_as_gaps(self, kind: GapKind) -> RecordedValue:
         """Turn each type that is `unknown` into a gap of this kind, and return this value."""
         for pointer, type_name in list(self.types.items()):
             if type_name.startswith(UNKNOWN):
@@ -61,21 +62,23 @@ class Value:
                 del self.types[pointer]
         return self
 
-    def live(self, classes: Classes) -> Any:
+    def live(self, classes: ClassLookup) -> Any:
         """Return the value as the action had it, with an `UnknownValue` at each gap.
 
         Every call returns the same object, so copy it before user code gets it. If the value cannot
         be rebuilt, all of it becomes one gap.
         """
-        if self._cached_live is ABSENT:
+        if self._cached_live is WHOLLY_UNKNOWN:
             try:
-                self._cached_live = rebuilt(self.plain, self.types, classes, self.gaps, self.key)
-            except Inexact as error:
+                self._cached_live = rebuild_value(
+                    self.plain, self.types, classes, self.gaps, self.key
+                )
+            except CannotRebuildError as error:
                 self.gaps = {"": Gap.of_key(GapKind.KEY_NOT_REBUILT, self.key, inner=error.gap)}
                 self._cached_live = UnknownValue(self.gaps[""])
         return self._cached_live
 
-    def first_gap(self, classes: Classes) -> Gap | None:
+    def first_gap(self, classes: ClassLookup) -> Gap | None:
         """Return the first gap in what `live` gives, or None if that is exact."""
         self.live(classes)
         return next(iter(self.gaps.values()), None)
@@ -92,7 +95,7 @@ class Value:
         }
         return {pointer: gap for pointer, gap in self.gaps.items() if pointer not in checksummed}
 
-    def viewed(self, classes: Classes) -> Shown:
+    def as_shown_now(self, classes: ClassLookup) -> Shown:
         """Return the value as a span would show it with the current code.
 
         That can differ from the recording, since a class may have gained a field. A value with a
@@ -102,7 +105,7 @@ class Value:
             if self._cached_view is None:
                 self._cached_view = shown(self.live(classes), self.key)
             return self._cached_view
-        if self.is_stored:
+        if self.is_from_checkpoint:
             return Shown(as_plain(self.plain), {}, False)
         return self.as_recorded
 
@@ -112,14 +115,14 @@ class Value:
         return Shown(self.plain, self.types, not self.gaps)
 
 
-class Known(NamedTuple):
+class RecordedValues(NamedTuple):
     """The recorded values of a state, or of a step's inputs, by key."""
 
-    values: dict[str, Value]
-    lacks_keys: Gap | None = None
+    values: dict[str, RecordedValue]
+    keys_gap: Gap | None = None
     """Why there may have been more keys than these."""
 
-    def searchable_values(self, classes: Classes) -> dict[str, Any]:
+    def searchable_values(self, classes: ClassLookup) -> dict[str, Any]:
         """Return the values, to be searched for secrets. One with a gap is as it was recorded."""
         return {
             key: value.plain if value.first_gap(classes) else value.live(classes)
@@ -128,13 +131,13 @@ class Known(NamedTuple):
 
     @property
     def has_gaps(self) -> bool:
-        return bool(self.lacks_keys) or any(value.gaps for value in self.values.values())
+        return bool(self.keys_gap) or any(value.gaps for value in self.values.values())
 
 
-def split(
+def values_by_key(
     plain: Mapping[str, Any], types: Types, gaps: Mapping[str, Gap], prefix: str = ""
-) -> dict[str, Value]:
-    """Return a `Value` for each key of `plain`, with its share of the types and the gaps.
+) -> dict[str, RecordedValue]:
+    """Return a `RecordedValue` for each key of `plain`, with its share of the types and the gaps.
 
     Args:
         plain: A state or some inputs, as JSON data.
@@ -142,12 +145,12 @@ def split(
         gaps: The gaps, by JSON pointer. A key that has a gap gets a value even if `plain` lacks it.
         prefix: The pointer of `plain` itself. Types and gaps that are not below it are ignored.
     """
-    values = {key: Value(key, item) for key, item in plain.items()}
+    values = {key: RecordedValue(key, item) for key, item in plain.items()}
     for key, pointer, type_name in _entries_by_key(types, prefix):
         if key in values:
             values[key].types[pointer] = type_name
     for key, pointer, gap in _entries_by_key(gaps, prefix):
-        values.setdefault(key, Value(key, ABSENT)).gaps[pointer] = gap
+        values.setdefault(key, RecordedValue(key, WHOLLY_UNKNOWN)).gaps[pointer] = gap
     return values
 
 

@@ -16,14 +16,14 @@ from typing import Any
 from burr_core.serde.type_names import UNKNOWN
 from burr_otel import names
 from burr_otel.history.apps import Step, Turn
-from burr_otel.history.gaps import Cause, Gap, GapKind
-from burr_otel.history.live_values import Classes
-from burr_otel.history.patches import is_cut, is_excluded
+from burr_otel.history.gaps import Gap, GapCause, GapKind
+from burr_otel.history.live_values import ClassLookup
+from burr_otel.history.patches import is_exclusion_marker, is_truncation_marker
 from burr_otel.history.recorded_calls import CallRecord, recorded_calls, text_in_checkpoint
-from burr_otel.history.recorded_values import Known, Value, split, texts_in
-from burr_otel.history.step_states import Around, States
+from burr_otel.history.recorded_values import RecordedValue, RecordedValues, texts_in, values_by_key
+from burr_otel.history.step_states import StateReader, StepStates
 from burr_otel.history.typed_state_builder import recorded_types
-from burr_otel.history.unknown_values import Inexact
+from burr_otel.history.unknown_values import CannotRebuildError
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import Types, ungrouped
@@ -41,12 +41,12 @@ class Recording:
     partition_key: str
     sequence_id: int
     action: str
-    before: Known
+    before: RecordedValues
     """The state that the action got."""
-    inputs: Known
-    after: Known
+    inputs: RecordedValues
+    after: RecordedValues
     """The state after the step."""
-    result: Value | None = None
+    result: RecordedValue | None = None
     error: str | None = None
     """The error that the step failed with, as `Type: message`."""
     calls: list[CallRecord] = field(default_factory=list)
@@ -60,43 +60,43 @@ class Recording:
     """The error that led to this step by an `on_error` transition, as `Type: message`."""
 
 
-def recording_of(around: Around, states: States, classes: Classes) -> Recording:
+def recording_of(step_states: StepStates, states: StateReader, classes: ClassLookup) -> Recording:
     """Return the recording of a step.
 
     Args:
-        around: The step, with the states before and after it.
+        step_states: The step, with the states before and after it.
         states: Gives the states around the steps of its sub-applications.
         classes: The user's classes, with which values are rebuilt.
 
     Raises:
-        Inexact: The step was cancelled or undone, so it has no outcome to compare with.
+        CannotRebuildError: The step was cancelled or undone, so it has no outcome to compare with.
     """
-    step = around.step
+    step = step_states.step
     if step.status == "unsaved":
-        raise Inexact(Gap(GapKind.STEP_UNDONE, step.ref))
+        raise CannotRebuildError(Gap(GapKind.STEP_UNDONE, step.ref))
     if step.error_type in _CANCELLATIONS:
-        raise Inexact(Gap(GapKind.STEP_CANCELLED, step.ref))
+        raise CannotRebuildError(Gap(GapKind.STEP_CANCELLED, step.ref))
     earlier_attempts = list(_earlier_attempts(step))
     first_attempt = earlier_attempts[-1] if earlier_attempts else step
     inputs = inputs_of(step)
-    _restore_redacted_inputs(inputs, around, classes)
+    _restore_redacted_inputs(inputs, step_states, classes)
     recording = Recording(
         app_id=step.app.app_id,
         partition_key=step.app.partition_key,
         sequence_id=step.sequence_id,
         action=step.action,
-        before=around.before,
+        before=step_states.before,
         inputs=inputs,
-        after=around.after,
-        result=_result(around, classes),
+        after=step_states.after,
+        result=_result(step_states, classes),
         error=_error(step),
         previous_action=step[names.TRANSITION_FROM],
         first_attempt=first_attempt.sequence_id if earlier_attempts else None,
         caught=_caught_error(first_attempt),
     )
     try:
-        recording.calls = recorded_calls(around, earlier_attempts, states, classes)
-    except Inexact as error:
+        recording.calls = recorded_calls(step_states, earlier_attempts, states, classes)
+    except CannotRebuildError as error:
         recording.calls_gap = error.gap
     return recording
 
@@ -131,21 +131,23 @@ def _caught_error(first_attempt: Step) -> str | None:
     return f"{error_type}: {markers.HIDDEN}"
 
 
-def _result(around: Around, classes: Classes) -> Value | None:
-    step = around.step
-    plain, loss = step.document(names.RESULT)
+def _result(step_states: StepStates, classes: ClassLookup) -> RecordedValue | None:
+    step = step_states.step
+    plain, loss = step.json_attribute(names.RESULT)
     if plain is None:
         if step[names.RESULT] is None:
             return None
-        gap = Gap(GapKind.RESULT_UNKNOWN, cause=loss or Cause.DAMAGED)
-        return Value("result", {}, gaps={"": gap})
-    result = Value("result", plain, gaps=_marker_gaps(step, plain, Gap(GapKind.RESULT_UNKNOWN)))
+        gap = Gap(GapKind.RESULT_UNKNOWN, cause=loss or GapCause.DAMAGED)
+        return RecordedValue("result", {}, gaps={"": gap})
+    result = RecordedValue(
+        "result", plain, gaps=_marker_gaps(step, plain, Gap(GapKind.RESULT_UNKNOWN))
+    )
     if type(plain) is dict:
-        _fill_in_from_state(result, around.after, classes)
+        _fill_in_from_state(result, step_states.after, classes)
     return result
 
 
-def _fill_in_from_state(result: Value, state: Known, classes: Classes) -> None:
+def _fill_in_from_state(result: RecordedValue, state: RecordedValues, classes: ClassLookup) -> None:
     """Replace each marker `<as /key in the state>` in `result` with that key's value and gaps."""
     for key, item in result.plain.items():
         marker = _SAME_AS_STATE_KEY.fullmatch(item) if type(item) is str else None
@@ -153,19 +155,19 @@ def _fill_in_from_state(result: Value, state: Known, classes: Classes) -> None:
             continue
         value = state.values.get(pointer_keys(marker[1])[0])
         if value is not None:
-            result.plain[key] = value.viewed(classes).plain
+            result.plain[key] = value.as_shown_now(classes).plain
             for pointer, gap in value.gaps.items():
                 result.gaps[pointer_step(key) + pointer] = gap
 
 
-def inputs_of(step: Step) -> Known:
+def inputs_of(step: Step) -> RecordedValues:
     """Return the inputs that the step's action was given, as its span has them."""
-    plain, loss = step.document(names.INPUTS)
+    plain, loss = step.json_attribute(names.INPUTS)
     step_types = recorded_types(step)
     input_types: Types = {}
     if isinstance(step_types, str):  # The types are unknown, and this word says why.
         if plain is None and step[names.INPUTS] is None:
-            return Known({})
+            return RecordedValues({})
         input_types = {"": f"{UNKNOWN} {step_types}"}
     else:
         with contextlib.suppress(TypeError, AttributeError):  # The table may be malformed.
@@ -173,49 +175,51 @@ def inputs_of(step: Step) -> Known:
     return _inputs(step, plain or {}, input_types, loss)
 
 
-def inputs_of_turn(turn: Turn) -> Known:
+def inputs_of_turn(turn: Turn) -> RecordedValues:
     """Return all the inputs that the caller passed to a turn.
 
     An input that no action took is on the run span, which does not record its type.
     """
-    unused, loss = turn.document(names.UNUSED_INPUTS)
-    values: dict[str, Value] = {}
-    lacks_keys = None
+    unused, loss = turn.json_attribute(names.UNUSED_INPUTS)
+    values: dict[str, RecordedValue] = {}
+    keys_gap = None
     # The steps come in reverse, so that the value from the earliest one wins.
     for inputs in (_inputs(turn, unused or {}, {}, loss), *map(inputs_of, reversed(turn.steps))):
         values |= inputs.values
-        lacks_keys = lacks_keys or inputs.lacks_keys
-    return Known(values, lacks_keys)
+        keys_gap = keys_gap or inputs.keys_gap
+    return RecordedValues(values, keys_gap)
 
 
-def _inputs(owner: Step | Turn, plain: Any, types: Types, loss: Cause | None) -> Known:
+def _inputs(owner: Step | Turn, plain: Any, types: Types, loss: GapCause | None) -> RecordedValues:
     """Return the inputs in `plain`, which comes from the span of `owner`, with their gaps."""
     outer_type = types.get("", "")
     if outer_type.startswith(UNKNOWN):
-        return Known({}, Gap(GapKind.SOME_INPUT_UNKNOWN).for_unknown_type(outer_type))
+        return RecordedValues({}, Gap(GapKind.SOME_INPUT_UNKNOWN).for_unknown_type(outer_type))
     if type(plain) is not dict or loss or (owner[names.TRUNCATED] and markers.MORE_KEY in plain):
-        return Known({}, Gap(GapKind.INPUTS_TRUNCATED, cause=loss or Cause.TOO_LARGE))
-    values = split(plain, types, {})
+        return RecordedValues({}, Gap(GapKind.INPUTS_TRUNCATED, cause=loss or GapCause.TOO_LARGE))
+    values = values_by_key(plain, types, {})
     for key, value in values.items():
         value.with_unknown_types_as_gaps(GapKind.INPUT_UNKNOWN)
         value.gaps |= _marker_gaps(owner, value.plain, Gap.of_key(GapKind.INPUT_UNKNOWN, key))
-    return Known(values)
+    return RecordedValues(values)
 
 
-def _restore_redacted_inputs(inputs: Known, around: Around, classes: Classes) -> None:
+def _restore_redacted_inputs(
+    inputs: RecordedValues, step_states: StepStates, classes: ClassLookup
+) -> None:
     """Take each redacted input from the step's checkpoint, if the step put it into the state.
 
     A checkpoint redacts nothing, and the span's `inputs_at` says where in the state to look.
     """
-    step_types = recorded_types(around.step) if around.step[names.TYPES] else {}
+    step_types = recorded_types(step_states.step) if step_states.step[names.TYPES] else {}
     if isinstance(step_types, str):
         return
     # These errors come from a malformed `inputs_at`, or one that names a missing input.
     with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
         for name, pointer in step_types.get("inputs_at", {}).items():
-            text = text_in_checkpoint(around, pointer, classes)
+            text = text_in_checkpoint(step_states, pointer, classes)
             if text is not None:
-                inputs.values[name] = Value(name, text)
+                inputs.values[name] = RecordedValue(name, text)
             elif gaps := inputs.values[name].gaps:
                 first_gap = next(iter(gaps.values()))
                 gaps[""] = Gap.of_key(GapKind.INPUT_ONLY_IN_CHECKPOINT, name, inner=first_gap)
@@ -226,9 +230,9 @@ def _marker_gaps(owner: Step | Turn, plain: Any, gap: Gap) -> dict[str, Gap]:
     gaps = {}
     for pointer, text in texts_in(plain):
         if owner[names.REDACTED] and markers.HIDDEN in text:
-            gaps[pointer] = gap._replace(cause=Cause.REDACTED)
-        elif owner[names.TRUNCATED] and is_cut(text):
-            gaps[pointer] = gap._replace(cause=Cause.TOO_LARGE)
-        elif is_excluded(text):
-            gaps[pointer] = gap._replace(cause=Cause.EXCLUDED)
+            gaps[pointer] = gap._replace(cause=GapCause.REDACTED)
+        elif owner[names.TRUNCATED] and is_truncation_marker(text):
+            gaps[pointer] = gap._replace(cause=GapCause.TOO_LARGE)
+        elif is_exclusion_marker(text):
+            gaps[pointer] = gap._replace(cause=GapCause.EXCLUDED)
     return gaps

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from burr_otel.history.apps import App, Step
-from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.state_builder import builder_after
 from burr_otel.reading import TraceError
 
@@ -61,7 +61,7 @@ def state_at(app: App, sequence_id: int | None = None) -> Snapshot:
     # An unsaved step was undone, and left no checkpoint to fork from.
     saved = [step for step in steps if step.status != "unsaved"]
     last_step = saved[-1] if saved else steps[-1]
-    return Snapshot(last_step, builder.state, describe_all(gaps))
+    return Snapshot(last_step, builder.state, describe_gaps(gaps))
 
 
 def step_at(app: App, sequence_id: int) -> Step:

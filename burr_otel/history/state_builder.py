@@ -16,14 +16,14 @@ from typing import Any, NamedTuple, Protocol
 
 from burr_core.state.copies import own_copy
 from burr_otel import names
-from burr_otel.history.attributes import texts
-from burr_otel.history.gaps import Cause, Gap, GapKind, StepRef
+from burr_otel.history.attributes import string_list
+from burr_otel.history.gaps import Gap, GapCause, GapKind, StepRef
 from burr_otel.history.patches import (
     UNKNOWN_EDIT,
     Operation,
-    Recorded,
-    flaws,
+    RecordedPatch,
     inexact_key_depth,
+    inexact_places,
     is_exact,
 )
 from burr_otel.notation.markers import HIDDEN
@@ -48,20 +48,22 @@ class RecordedStep(Protocol):
 
     def __getitem__(self, attribute: str) -> Any: ...
 
-    def document(self, attribute: str) -> tuple[Any, Cause | None]: ...
+    def json_attribute(self, attribute: str) -> tuple[Any, GapCause | None]: ...
 
-    def recorded(self) -> tuple[Recorded, Recorded]: ...
+    def recorded_patches(self) -> tuple[RecordedPatch, RecordedPatch]: ...
 
-    def why_changes_are_missing(self, patches: tuple[Recorded, Recorded]) -> Cause | None: ...
+    def why_changes_are_missing(
+        self, patches: tuple[RecordedPatch, RecordedPatch]
+    ) -> GapCause | None: ...
 
 
-class KnownState(NamedTuple):
+class RebuiltState(NamedTuple):
     """A rebuilt state, with the gaps in it."""
 
     values: dict[str, Any]
     gaps: Mapping[str, Mapping[Path, Gap]]
     """The gap at each place that is not exact, grouped by top-level key."""
-    lacks_keys: Gap | None
+    keys_gap: Gap | None
     """Why keys may be missing altogether."""
     types: Mapping[str, str] = {}
     """The type name at each JSON pointer that is not plain JSON, if the types were tracked."""
@@ -72,17 +74,17 @@ class KnownState(NamedTuple):
             key: {place: gap.as_data() for place, gap in places.items()}
             for key, places in self.gaps.items()
         }
-        return self.values, gaps, self.lacks_keys and self.lacks_keys.as_data(), dict(self.types)
+        return self.values, gaps, self.keys_gap and self.keys_gap.as_data(), dict(self.types)
 
     @classmethod
-    def from_data(cls, data: tuple[Any, ...]) -> KnownState:
+    def from_data(cls, data: tuple[Any, ...]) -> RebuiltState:
         """Return the state for which `as_data` gave `data`."""
-        values, stored_gaps, lacks_keys, types = data
+        values, stored_gaps, keys_gap, types = data
         gaps = {
             key: {place: Gap.from_data(gap) for place, gap in places.items()}
             for key, places in stored_gaps.items()
         }
-        return cls(values, gaps, lacks_keys and Gap.from_data(lacks_keys), types)
+        return cls(values, gaps, keys_gap and Gap.from_data(keys_gap), types)
 
 
 class StateBuilder:
@@ -97,7 +99,7 @@ class StateBuilder:
 
     def __init__(self) -> None:
         self.state: dict[str, Any] = {}
-        self.lacks_keys: Gap | None = None
+        self.keys_gap: Gap | None = None
         """Why keys may be missing altogether."""
         self._gaps: dict[Any, dict[Path, Gap]] = {}
         """The gap at each place that is not exact, grouped by top-level key."""
@@ -111,7 +113,7 @@ class StateBuilder:
     def gaps(self) -> list[Gap]:
         """The gaps that keep the state from being exact, each once."""
         gaps = (gap for places in self._gaps.values() for gap in places.values())
-        return list(dict.fromkeys(filter(None, (self.lacks_keys, *gaps))))
+        return list(dict.fromkeys(filter(None, (self.keys_gap, *gaps))))
 
     def advance(self, step: RecordedStep, complete: bool = False) -> list[list[Operation] | None]:
         """Apply the step's edits and its diff, and return the two. An unreadable one is None.
@@ -121,9 +123,9 @@ class StateBuilder:
             complete: Whether to return copies of the operations, each with the whole `old` value
                 from the state. A span has at most a preview of a long old value.
         """
-        return list(self.stages(step, complete))
+        return list(self.advance_in_stages(step, complete))
 
-    def stages(
+    def advance_in_stages(
         self, step: RecordedStep, complete: bool = False
     ) -> Iterator[list[Operation] | None]:
         """Apply and yield the step's edits, and then its diff. The arguments are as in `advance`.
@@ -132,7 +134,7 @@ class StateBuilder:
         """
         if step.gap_before:
             self._forget_state(step.gap_before)
-        patches = self._patches(step)
+        patches = self._read_patches(step)
         missing_cause = step.why_changes_are_missing(patches)
 
         edits = self._apply_patch(patches[0], step, complete)
@@ -148,20 +150,20 @@ class StateBuilder:
                 self._forget_state(Gap(GapKind.CHANGES_MISSING, step.ref, cause=missing_cause))
             else:  # The span lists every key that the action changed, so the others stay known.
                 gap = Gap(GapKind.KEY_CHANGES_MISSING, step.ref, cause=missing_cause)
-                for key in texts(step[names.CHANGED]):
+                for key in string_list(step[names.CHANGED]):
                     self._leave_out(key, gap)
         yield diff
 
-    def branched(self) -> StateBuilder:
+    def copy(self) -> StateBuilder:
         """Return a copy of this builder that can be advanced independently."""
         other = copy.copy(self)
         other.state = own_copy(self.state)
         other._gaps = {key: places.copy() for key, places in self._gaps.items()}
         return other
 
-    def known(self) -> KnownState:
+    def rebuilt_state(self) -> RebuiltState:
         """Return the state with its gaps. Neither is copied."""
-        return KnownState(self.state, self._gaps, self.lacks_keys)
+        return RebuiltState(self.state, self._gaps, self.keys_gap)
 
     def value_at(self, keys: list[str]) -> Any:
         """Return the value that the keys of a JSON pointer lead to, or `ABSENT`."""
@@ -172,25 +174,25 @@ class StateBuilder:
 
     def gaps_at(self, keys: list[str]) -> list[Gap]:
         """Return the gaps at, above and below the place that the keys of a JSON pointer lead to."""
-        if self.lacks_keys and keys[0] not in self.state:
-            return [self.lacks_keys]
+        if self.keys_gap and keys[0] not in self.state:
+            return [self.keys_gap]
         places = self._gaps.get(keys[0], {})
         return [gap for place, gap in places.items() if _overlap(_as_keys(place), keys)]
 
-    def _patches(self, step: RecordedStep) -> tuple[Recorded, Recorded]:
+    def _read_patches(self, step: RecordedStep) -> tuple[RecordedPatch, RecordedPatch]:
         """Return the edits and the diff to apply. A subclass may add notes to the operations."""
-        return step.recorded()
+        return step.recorded_patches()
 
     def _forget_state(self, gap: Gap) -> None:
         self.state, self._gaps = {}, {}
-        self.lacks_keys = Gap(GapKind.EARLIER_KEYS_UNKNOWN, inner=gap)
+        self.keys_gap = Gap(GapKind.EARLIER_KEYS_UNKNOWN, inner=gap)
 
     def _leave_out(self, key: str, gap: Gap) -> None:
         self.state.pop(key, None)
         self._gaps[key] = {(key,): gap._replace(pointer=pointer_step(key))}
 
     def _apply_patch(
-        self, patch: Recorded, step: RecordedStep, complete: bool
+        self, patch: RecordedPatch, step: RecordedStep, complete: bool
     ) -> list[Operation] | None:
         if patch.operations is None:
             return None
@@ -199,7 +201,7 @@ class StateBuilder:
         ]
 
     def _apply(
-        self, operation: Operation, step: RecordedStep, loss: Cause | None, complete: bool
+        self, operation: Operation, step: RecordedStep, loss: GapCause | None, complete: bool
     ) -> Operation:
         """Apply one operation, and return it. With `complete`, return a completed copy."""
         keys = pointer_keys(operation["path"])
@@ -234,7 +236,7 @@ class StateBuilder:
     def _replace_state(self, operation: Operation) -> None:
         value = operation.get("value")
         self.state = value if isinstance(value, dict) else {}
-        self._gaps, self.lacks_keys = {}, None
+        self._gaps, self.keys_gap = {}, None
         self._note_change((), operation, False)
 
     def _locate(self, keys: list[str]) -> tuple[Any, Path]:
@@ -282,11 +284,11 @@ class StateBuilder:
         self._gaps[path[0]] = kept
 
     def _note_flaws(
-        self, operation: Operation, path: Path, step: RecordedStep, loss: Cause | None
+        self, operation: Operation, path: Path, step: RecordedStep, loss: GapCause | None
     ) -> None:
         """Add a gap for each place in `operation` that is not exact."""
         inexact_depth = inexact_key_depth(operation)
-        for flaw in flaws(operation, loss):
+        for flaw in inexact_places(operation, loss):
             place = (*path, *flaw.below)
             if inexact_depth is not None:
                 # Truncated or redacted keys may collide, so the gap is about their container.
@@ -295,20 +297,20 @@ class StateBuilder:
                 gap = Gap(GapKind.KEY_INEXACT, step.ref, pointer_step(str(place[0])), flaw.cause)
                 self._gaps.setdefault(place[0], {}).setdefault(place, gap)
             else:
-                self.lacks_keys = Gap(GapKind.STATE_INEXACT, step.ref, cause=flaw.cause)
+                self.keys_gap = Gap(GapKind.STATE_INEXACT, step.ref, cause=flaw.cause)
 
     def _note_unapplied(self, keys: list[str], step: RecordedStep) -> None:
         """Leave out the key of an operation that does not apply, unless a gap explains that."""
         places = self._gaps.get(keys[0], ())
         is_within_gap = any(_as_keys(place) == keys[: len(place)] for place in places)
-        is_forgotten = keys[0] not in self.state and self.lacks_keys is not None
+        is_forgotten = keys[0] not in self.state and self.keys_gap is not None
         if not (is_within_gap or is_forgotten):
             self._leave_out(keys[0], Gap(GapKind.KEY_CHANGE_DOES_NOT_APPLY, step.ref))
 
 
 def builder_after(steps: Iterable[RecordedStep], start: StateBuilder | None = None) -> StateBuilder:
     """Return a builder that has applied `steps`, to an empty state or to a copy of `start`."""
-    builder = start.branched() if start else StateBuilder()
+    builder = start.copy() if start else StateBuilder()
     for step in steps:
         builder.advance(step)
     return builder

@@ -15,7 +15,7 @@ from burr_core.state import is_reserved
 from burr_otel import names
 from burr_otel.history.apps import App, Step
 from burr_otel.history.patches import top_level_key
-from burr_otel.history.recorded_values import Known, Value
+from burr_otel.history.recorded_values import RecordedValue, RecordedValues
 from burr_otel.history.typed_state_builder import TypedStateBuilder
 from burr_otel.shown_values import stored_secrets
 
@@ -24,17 +24,19 @@ if TYPE_CHECKING:
 
 _CACHED_ROWS = 5
 
-ValueChooser = Callable[[dict[str, Value], Known, Iterable[str]], dict[str, Value]]
-"""Returns the state to use, given the checkpoint's, the spans' and `States.secrets`."""
+ValueChooser = Callable[
+    [dict[str, RecordedValue], RecordedValues, Iterable[str]], dict[str, RecordedValue]
+]
+"""Returns the state to use, given the checkpoint's, the spans' and `StateReader.secrets`."""
 
 
-class Around(NamedTuple):
+class StepStates(NamedTuple):
     """A recorded step with the states around it."""
 
     step: Step
-    before: Known
+    before: RecordedValues
     """The state that the action got. It includes the caller's edits since the previous step."""
-    after: Known
+    after: RecordedValues
     has_more_than_spans: bool = False
     """Whether a checkpoint supplied something that the spans do not show."""
 
@@ -51,7 +53,7 @@ class _RowAddress(NamedTuple):
         return cls(step.app.partition_key, step.app.app_id, step.sequence_id, step.span_id)
 
 
-class States:
+class StateReader:
     """Gives the states around recorded steps.
 
     Args:
@@ -76,15 +78,15 @@ class States:
         self._types_kept_on_resume = types_kept_on_resume
         self._choose = choose
         self._reading_context = reading_context
-        self._recent_rows: dict[_RowAddress, dict[str, Value] | None] = {}
-        self._latest_values: dict[str, Value] = {}
+        self._recent_rows: dict[_RowAddress, dict[str, RecordedValue] | None] = {}
+        self._latest_values: dict[str, RecordedValue] = {}
 
-    def of(
+    def around_steps(
         self,
         app: App,
         wanted: Callable[[Step], bool] = lambda step: True,
         will_run: Callable[[Step], bool] = lambda step: True,
-    ) -> Iterator[Around]:
+    ) -> Iterator[StepStates]:
         """Yield the states around each wanted step of `app`, though not always in step order.
 
         Args:
@@ -108,27 +110,27 @@ class States:
 
     def _advance(
         self, builder: TypedStateBuilder, step: Step, will_run: Callable[[Step], bool]
-    ) -> Around:
+    ) -> StepStates:
         """Apply `step` to `builder`, and return the states around the step."""
-        stages = builder.stages(step)
+        stages = builder.advance_in_stages(step)
         edits = next(stages)
         before = builder.typed_state()
         next(stages)
         after = builder.typed_state()
         if self.store is None:
-            return Around(step, before, after)
+            return StepStates(step, before, after)
         spans_have_gaps = before.has_gaps or after.has_gaps
         if spans_have_gaps or will_run(step):
             earlier_row = {} if step[names.FIRST_STEP] else self._row_before(step)
             own_row = self._row(_RowAddress.of(step))
             if earlier_row is not None and not step.lacks_changes:
                 stored = _with_edits(earlier_row, edits, before, own_row, step)
-                before = Known(self._choose(stored, before, self.secrets))
+                before = RecordedValues(self._choose(stored, before, self.secrets))
             if own_row is not None:
-                after = Known(self._choose(own_row, after, self.secrets))
-        return Around(step, before, after, spans_have_gaps and self.rows_found > 0)
+                after = RecordedValues(self._choose(own_row, after, self.secrets))
+        return StepStates(step, before, after, spans_have_gaps and self.rows_found > 0)
 
-    def _row_before(self, step: Step) -> dict[str, Value] | None:
+    def _row_before(self, step: Step) -> dict[str, RecordedValue] | None:
         """Return the state in the checkpoint from which `step` started, if it can be found."""
         if step.previous is not None and not step.gap_before:
             return self._row(_RowAddress.of(step.previous))
@@ -142,14 +144,14 @@ class States:
             return self._row(_RowAddress(source.partition_key, source.app_id, sequence_id, span_id))
         return self._row(_RowAddress(app.partition_key, app.app_id, step.sequence_id - 1, span_id))
 
-    def _row(self, address: _RowAddress) -> dict[str, Value] | None:
+    def _row(self, address: _RowAddress) -> dict[str, RecordedValue] | None:
         if address not in self._recent_rows:
             self._recent_rows[address] = self._read_row(address)
             if len(self._recent_rows) > _CACHED_ROWS:
                 del self._recent_rows[next(iter(self._recent_rows))]
         return self._recent_rows[address]
 
-    def _read_row(self, address: _RowAddress) -> dict[str, Value] | None:
+    def _read_row(self, address: _RowAddress) -> dict[str, RecordedValue] | None:
         """Return the state in a row, or None if the row is missing or another span saved it."""
         if self.store is None:
             return None
@@ -172,22 +174,22 @@ class States:
             if not is_reserved(key)
         }
 
-    def _shared_value(self, key: str, data: Any) -> Value:
-        """Return one `Value` for as long as a key's data is unchanged, so it is rebuilt once."""
+    def _shared_value(self, key: str, data: Any) -> RecordedValue:
+        """Return the same object while a key's data is unchanged, so that it is rebuilt once."""
         latest = self._latest_values.get(key)
         # The reprs are compared too, because 1 equals 1.0.
         if latest is None or latest.plain != data or repr(latest.plain) != repr(data):
-            latest = self._latest_values[key] = Value.stored(key, data)
+            latest = self._latest_values[key] = RecordedValue.from_checkpoint(key, data)
         return latest
 
 
 def _with_edits(
-    earlier_row: dict[str, Value],
+    earlier_row: dict[str, RecordedValue],
     edits: Any,
-    from_spans: Known,
-    own_row: dict[str, Value] | None,
+    from_spans: RecordedValues,
+    own_row: dict[str, RecordedValue] | None,
     step: Step,
-) -> dict[str, Value]:
+) -> dict[str, RecordedValue]:
     """Return the state that the step's action got, as far as checkpoints have it.
 
     The caller may edit the state between two steps, and no row has the state with those edits but

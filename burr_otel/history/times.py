@@ -33,7 +33,7 @@ def local_time(nanoseconds: int) -> datetime:
     return (_EPOCH + timedelta(microseconds=nanoseconds // 1000)).astimezone()
 
 
-def nanoseconds(moment: Moment, is_end: bool = False) -> int:
+def to_nanoseconds(moment: Moment, is_end: bool = False) -> int:
     """Return `moment` in nanoseconds since 1970.
 
     Args:

@@ -18,9 +18,20 @@ from burr_core.serde.type_names import UNKNOWN
 from burr_core.state.copies import own_copy
 from burr_otel import names
 from burr_otel.history.gaps import Gap, GapKind
-from burr_otel.history.patches import Operation, Recorded, is_cut, is_excluded, top_level_key
-from burr_otel.history.recorded_values import ABSENT, Known, Value, texts_in
-from burr_otel.history.state_builder import KnownState, RecordedStep, StateBuilder
+from burr_otel.history.patches import (
+    Operation,
+    RecordedPatch,
+    is_exclusion_marker,
+    is_truncation_marker,
+    top_level_key,
+)
+from burr_otel.history.recorded_values import (
+    WHOLLY_UNKNOWN,
+    RecordedValue,
+    RecordedValues,
+    texts_in,
+)
+from burr_otel.history.state_builder import RebuiltState, RecordedStep, StateBuilder
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.trees import Path, path_as_pointer
 from burr_otel.notation.types import Types, ungrouped
@@ -75,12 +86,12 @@ def recorded_types(step: RecordedStep) -> dict[str, Any] | str:
     """
     if step[names.SCOPE_VERSION_ATTRIBUTE] is None:
         return "old"
-    types, loss = step.document(names.TYPES)
+    types, loss = step.json_attribute(names.TYPES)
     if types is None and step[names.TYPES] is None and not step[names.OMITTED_ATTRIBUTES]:
         return {}
     if type(types) is not dict or loss is not None:
         return "lost"
-    if step[names.TRUNCATED] and any(is_cut(text) for _, text in texts_in(types)):
+    if step[names.TRUNCATED] and any(is_truncation_marker(text) for _, text in texts_in(types)):
         return "lost"
     return types
 
@@ -92,13 +103,13 @@ class TypeTrackingBuilder(StateBuilder):
         super().__init__()
         self._types = _TypeTree()
 
-    def known(self) -> KnownState:
+    def rebuilt_state(self) -> RebuiltState:
         """Return the state with its gaps and its types. The state is not copied."""
-        return super().known()._replace(types=dict(self._types.entries()))
+        return super().rebuilt_state()._replace(types=dict(self._types.entries()))
 
-    def _patches(self, step: RecordedStep) -> tuple[Recorded, Recorded]:
+    def _read_patches(self, step: RecordedStep) -> tuple[RecordedPatch, RecordedPatch]:
         """Return the step's two patches, with the types of each operation under its `types` key."""
-        patches = step.recorded()
+        patches = step.recorded_patches()
         types = recorded_types(step)
         for patch_name, patch in zip(("edits", "diff"), patches, strict=True):
             # A patch may have several operations at one path, so they are numbered from zero.
@@ -144,7 +155,7 @@ class TypeTrackingBuilder(StateBuilder):
 
 
 class TypedStateBuilder(TypeTrackingBuilder):
-    """A builder that gives each key of the state as a `Value`, from which it can be made live.
+    """A builder that gives each key as a `RecordedValue`, from which its object can be rebuilt.
 
     Args:
         types_kept_on_resume: The kinds of type that survive in the app's checkpoints, or None if
@@ -155,11 +166,11 @@ class TypedStateBuilder(TypeTrackingBuilder):
     def __init__(self, types_kept_on_resume: tuple[str, ...] | None = None) -> None:
         super().__init__()
         self._types_kept_on_resume = types_kept_on_resume
-        self._values: dict[str, Value] = {}
-        """A cache, so that the steps which leave a key alone share its `Value`."""
+        self._values: dict[str, RecordedValue] = {}
+        """A cache, so that the steps which leave a key alone share its `RecordedValue`."""
         self._cached_state = self.state
 
-    def typed_state(self) -> Known:
+    def typed_state(self) -> RecordedValues:
         """Return the current state. Later steps do not change the result."""
         if self._cached_state is not self.state:  # The state was forgotten, or replaced whole.
             self._values = {}
@@ -169,21 +180,23 @@ class TypedStateBuilder(TypeTrackingBuilder):
             if key not in self._values:
                 self._values[key] = self._make_value(key)
             values[key] = self._values[key]
-        return Known(values, self.lacks_keys)
+        return RecordedValues(values, self.keys_gap)
 
-    def _make_value(self, key: str) -> Value:
+    def _make_value(self, key: str) -> RecordedValue:
         gaps = {path_as_pointer(path[1:]): gap for path, gap in self._gaps.get(key, {}).items()}
         if key not in self.state:
-            return Value(key, ABSENT, {}, gaps)
+            return RecordedValue(key, WHOLLY_UNKNOWN, {}, gaps)
         tree = self._types.children.get(key)
         types = {} if tree is None else dict(tree.entries())
         plain = own_copy({"": self.state[key]})[""]
-        return Value(key, plain, types, gaps).with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
+        return RecordedValue(key, plain, types, gaps).with_unknown_types_as_gaps(
+            GapKind.KEY_UNKNOWN
+        )
 
-    def _patches(self, step: RecordedStep) -> tuple[Recorded, Recorded]:
+    def _read_patches(self, step: RecordedStep) -> tuple[RecordedPatch, RecordedPatch]:
         if self._types_kept_on_resume is not None and step[names.ORIGIN_KIND]:
             self._forget_types_except(self._types_kept_on_resume)
-        return super()._patches(step)
+        return super()._read_patches(step)
 
     def _note_change(self, path: Path, operation: Operation, is_in_list: bool) -> None:
         operation["types"] = operation["types"] | _types_of_excluded(operation.get("value"))
@@ -225,5 +238,5 @@ def _types_of_excluded(value: Any) -> Types:
     return {
         pointer: f"{UNKNOWN} excluded"
         for pointer, text in texts_in(value)
-        if text[:1] == "<" and is_excluded(text)  # The first test is only for speed.
+        if text[:1] == "<" and is_exclusion_marker(text)  # The first test is only for speed.
     }

@@ -1,8 +1,8 @@
 """This module defines the placeholder for a value that the traces do not give exactly.
 
 A replay runs an action even if part of its state was redacted or truncated, with an `UnknownValue`
-in that place. If the action never uses the placeholder, the replay is exact. If it does, `NotKnown`
-is raised and the step is skipped, so that no verdict rests on a guess.
+in that place. If the action never uses the placeholder, the replay is exact. If it does,
+`UnknownValueUsed` is raised and the step is skipped, so that no verdict rests on a guess.
 """
 
 from __future__ import annotations
@@ -10,12 +10,12 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from burr_otel.history.gap_messages import describe
+from burr_otel.history.gap_messages import describe_gap
 from burr_otel.history.gaps import Gap
 from burr_otel.notation.text import dumps
 
 
-class Inexact(Exception):
+class CannotRebuildError(Exception):
     """A value or a step cannot be rebuilt exactly. `gap` says why."""
 
     def __init__(self, gap: Gap) -> None:
@@ -23,10 +23,10 @@ class Inexact(Exception):
         self.gap = gap
 
     def __str__(self) -> str:
-        return describe(self.gap)
+        return describe_gap(self.gap)
 
 
-class NotKnown(BaseException):
+class UnknownValueUsed(BaseException):
     """Code used a value that is not known. `gap` says why it is not known.
 
     This is a `BaseException`, so that a user's `except Exception` cannot hide it.
@@ -37,18 +37,18 @@ class NotKnown(BaseException):
         self.gap = gap
 
     def __str__(self) -> str:
-        return describe(self.gap)
+        return describe_gap(self.gap)
 
 
 class UnknownValue:
-    """A placeholder for a value that is not known. Any use of it raises `NotKnown`."""
+    """A placeholder for a value that is not known. Any use of it raises `UnknownValueUsed`."""
 
     def __init__(self, gap: Gap) -> None:
         # No attribute of the real value can have a space in its name, so none is hidden by this.
         self.__dict__[" gap"] = gap
 
     def _refuse(self, *arguments: Any) -> Any:
-        raise NotKnown(self.__dict__[" gap"])
+        raise UnknownValueUsed(self.__dict__[" gap"])
 
     __getattr__ = _refuse
 

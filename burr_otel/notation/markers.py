@@ -16,11 +16,11 @@ MORE_KEY = "…"
 MAX_KEY_LENGTH = 8192
 """A dict key with more characters than this is truncated."""
 
-CUT_TEXT = re.compile(r"…\[\d+ more characters\]\Z")
-"""Matches the end of a text that `cut_text` wrote."""
+TRUNCATED_TEXT = re.compile(r"…\[\d+ more characters\]\Z")
+"""Matches the end of a text that `truncated_text` wrote."""
 MORE = re.compile(r"\[\d+ more (?:items|changes)\]")
 """Matches the marker that `more` writes."""
-GAVE_WAY = re.compile(r"<\d+ (?:characters|items), crc32 \w{8}>")
+DROPPED = re.compile(r"<\d+ (?:characters|items), crc32 \w{8}>")
 """Matches the size marker of a value that was dropped to keep a step within `max_step_bytes`."""
 DESCRIBED = re.compile(r"<(?!excluded\b|/)[^<>]{1,120}>")
 """Matches any value that is only described, such as `<Lock>`."""
@@ -32,7 +32,7 @@ INEXACT_KEY = re.compile(r"…\w{8}\**\Z|<.+>")
 """Matches a dict key that was truncated, or that only describes an object."""
 
 
-def cut_text(kept: str, missing: int) -> str:
+def truncated_text(kept: str, missing: int) -> str:
     """Return the start of a truncated text, followed by the number of missing characters."""
     return f"{kept}…[{missing} more characters]"
 

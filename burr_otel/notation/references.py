@@ -162,7 +162,7 @@ def can_use_references(json_text: str) -> bool:
     return not _END_OF_REFERENCE.search(json_text)
 
 
-def expanded(value: Any, find: Callable[[str, str], Any]) -> Any:
+def expand_references(value: Any, find: Callable[[str, str], Any]) -> Any:
     """Return a copy of JSON data in which each reference is replaced by what it points to.
 
     Args:
@@ -172,7 +172,7 @@ def expanded(value: Any, find: Callable[[str, str], Any]) -> Any:
     if type(value) is str:
         return _TEXT_REFERENCE.sub(lambda reference: find(*reference.groups()), value)
     if type(value) is dict:
-        return {key: expanded(item, find) for key, item in value.items()}
+        return {key: expand_references(item, find) for key, item in value.items()}
     if type(value) is not list:
         return value
     items = []
@@ -182,5 +182,5 @@ def expanded(value: Any, find: Callable[[str, str], Any]) -> Any:
             first, last, pointer, when = reference.groups()
             items += find(pointer, when)[int(first) : int(last) + 1]
         else:
-            items.append(expanded(item, find))
+            items.append(expand_references(item, find))
     return items

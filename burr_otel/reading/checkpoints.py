@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from burr_core.persistence import SQLitePersister
 from burr_otel.reading.errors import TraceError
-from burr_otel.reading.paths import expanded
+from burr_otel.reading.paths import expand_path
 
 if TYPE_CHECKING:
     from burr_core.persistence.postgres import PostgreSQLPersister
@@ -49,7 +49,7 @@ class _Database(NamedTuple):
 
 
 @contextlib.contextmanager
-def opened(place: str, table: str = DEFAULT_TABLE) -> Iterator[Store]:
+def open_store(place: str, table: str = DEFAULT_TABLE) -> Iterator[Store]:
     """Open a store of checkpoints for the length of a `with` block.
 
     Args:
@@ -88,7 +88,7 @@ def _postgres_database(address: str, table: str) -> _Database:
 
 
 def _sqlite_database(place: str, table: str) -> _Database:
-    path = expanded(place.removeprefix("sqlite:///"))
+    path = expand_path(place.removeprefix("sqlite:///"))
     if re.match(r"[\w+]+://", path):
         raise TraceError("--db takes a SQLite file, or a URL that begins with postgresql://.")
     if not os.path.isfile(path):
@@ -96,7 +96,7 @@ def _sqlite_database(place: str, table: str) -> _Database:
     return _Database(SQLitePersister(path, table), path, sqlite3.Error)
 
 
-def checkpoint(
+def read_checkpoint(
     store: Store, app_id: str, sequence_id: int | None = None, partition_key: str | None = None
 ) -> Checkpoint:
     """Return the checkpoint of one step of an app.

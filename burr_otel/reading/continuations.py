@@ -27,19 +27,19 @@ class Pieces:
     """How many pieces were sent, or 0 if no intact piece has arrived."""
     texts: dict[int, str] = field(default_factory=dict)
     """The text of each intact piece, by its index."""
-    has_damaged: bool = False
+    has_damaged_piece: bool = False
     """True if a piece failed its checksum."""
 
     def add(self, attributes: dict[str, Any]) -> None:
         """Keep the piece in a continuation's `attributes`, unless it fails its checksum."""
         checksum = piece_checksum(*(str(attributes.get(name)) for name in _CHECKSUMMED))
         if attributes.get(names.PIECE_CHECKSUM) != checksum:
-            self.has_damaged = True
+            self.has_damaged_piece = True
             return
         self.count = int(attributes[names.PIECE_COUNT])
         self.texts[int(attributes[names.PIECE_INDEX])] = attributes[names.PIECE_TEXT]
 
-    def joined(self) -> str | None:
+    def join(self) -> str | None:
         """Return the attribute's whole text, or None if a piece is missing."""
         if not self.count or len(self.texts) != self.count:
             return None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from burr_otel.reading.batches import read_batches
 from burr_otel.reading.bookmarks import Bookmark, report_problems
-from burr_otel.reading.paths import Place, TraceFile, trace_files
+from burr_otel.reading.paths import Place, TraceFile, find_trace_files
 from burr_otel.reading.spans import Spans
 
 Progress = Callable[[int, int], None]
@@ -42,9 +42,9 @@ def read_files(
     """
     places = list(places)
     spans = into or Spans()
-    files = trace_files(places)
+    files = find_trace_files(places)
     bookmarks = [Bookmark() for _ in files]
-    sizes = [size_of(file) for file in files]
+    sizes = [file_size(file) for file in files]
     total_bytes = sum(sizes)
     earlier_bytes = 0
     for file, bookmark, size in zip(files, bookmarks, sizes, strict=True):
@@ -56,7 +56,7 @@ def read_files(
     return spans
 
 
-def size_of(file: TraceFile) -> int:
+def file_size(file: TraceFile) -> int:
     """Return the size of `file` in bytes, or 0 for a pipe or standard input."""
     return os.path.getsize(file.path) if os.path.isfile(file.path) else 0
 

@@ -33,7 +33,7 @@ class TraceFile(NamedTuple):
         return bool(re.search(r"\.(nd)?jsonl?\b", os.path.basename(self.name), re.IGNORECASE))
 
 
-def expanded(place: Place) -> str:
+def expand_path(place: Place) -> str:
     """Return `place` as a plain path, without a `file://` or a `~` that the shell left in it."""
     path = os.fspath(place)
     if path.startswith("file://"):
@@ -45,7 +45,7 @@ def expanded(place: Place) -> str:
     return os.path.expanduser(path)
 
 
-def trace_files(places: Iterable[Place]) -> list[TraceFile]:
+def find_trace_files(places: Iterable[Place]) -> list[TraceFile]:
     """Return the files in `places`, each once, sorted by path.
 
     Raises:
@@ -53,7 +53,7 @@ def trace_files(places: Iterable[Place]) -> list[TraceFile]:
     """
     files_by_path: dict[str, TraceFile] = {}
     for place in places:
-        for file in _find_files(expanded(place)):
+        for file in _find_files(expand_path(place)):
             if file.is_named or file.path not in files_by_path:
                 files_by_path[file.path] = file
     return [files_by_path[path] for path in sorted(files_by_path)]

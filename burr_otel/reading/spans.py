@@ -118,7 +118,7 @@ class Spans:
     def _keep_model_call(self, span: Span) -> None:
         self.calls[span.key] = span
         if not usage.TOKEN_ATTRIBUTES.isdisjoint(span.attributes):
-            counts = usage.usage_in(span.attributes)
+            counts = usage.parse_usage(span.attributes)
             self.tokens[span.key] = counts.input_tokens + counts.output_tokens
 
     def _keep_continuation(self, span: Span) -> None:

@@ -44,7 +44,7 @@ class Usage(NamedTuple):
     cache_write_tokens: int
 
 
-def usage_in(attributes: Mapping[str, Any]) -> Usage:
+def parse_usage(attributes: Mapping[str, Any]) -> Usage:
     """Return the usage that a span's `attributes` report. A missing or invalid count is 0."""
     # A span may report the same call in several conventions, so take the largest, not the sum.
     counts = [

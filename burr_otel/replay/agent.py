@@ -15,12 +15,12 @@ from typing import Any
 
 from burr_core.state import SEQUENCE_ID
 from burr_otel import OTelHook
-from burr_otel.analysis.suggestions import nearest
+from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.export_rules import Settings
 from burr_otel.history.gaps import Gap, GapKind
-from burr_otel.history.live_values import Classes, annotations_of, classes_in
+from burr_otel.history.live_values import ClassLookup, annotations_of, classes_in
 from burr_otel.history.recordings import Recording
-from burr_otel.history.unknown_values import NotKnown
+from burr_otel.history.unknown_values import UnknownValueUsed
 from burr_otel.reading import TraceError
 from burr_otel.replay.coroutines import run_coroutine
 from burr_otel.replay.guard import Stop
@@ -28,9 +28,9 @@ from burr_otel.replay.hosts import HOSTS, Host, host_of
 
 _EXPECTED = "a Graph, or a function of no arguments that returns one or an unbuilt builder"
 # A user's module may call `sys.exit`, or an external function, which a replay refuses.
-_LOADING_ERRORS = Exception, SystemExit, NotKnown
+_LOADING_ERRORS = Exception, SystemExit, UnknownValueUsed
 
-CLASSES_WITHOUT_AGENT = Classes(registries=HOSTS)
+CLASSES_WITHOUT_AGENT = ClassLookup(registries=HOSTS)
 """The means of rebuilding values when there are no annotations to consult.
 
 Every host's deserializers are used whichever host an agent has, because spans are written with the
@@ -93,7 +93,7 @@ class Agent:
         return self.typing_system.state_type() if self.typing_system else None
 
     @functools.cached_property
-    def classes(self) -> Classes:
+    def classes(self) -> ClassLookup:
         """The means of rebuilding values, with the classes in the agent's annotations."""
         annotations = [self.state_type]
         for action in self.actions.values():
@@ -104,7 +104,7 @@ class Agent:
     def require_action(self, name: str) -> None:
         """Raise `TraceError` unless the graph has an action with this name."""
         if name not in self.actions:
-            hint = nearest(name, self.actions) or f" It has: {', '.join(self.actions)}."
+            hint = did_you_mean(name, self.actions) or f" It has: {', '.join(self.actions)}."
             raise TraceError(f"The graph has no action {name!r}.{hint}")
 
     def input_names(self, action_name: str) -> set[str]:
@@ -181,7 +181,7 @@ def _import_by_name(name: str) -> Any:
         raise TraceError(f"Cannot import {module_name}: {cause}") from None
     for attribute in attribute_path.split("."):
         if not hasattr(target, attribute):
-            hint = nearest(attribute, dir(target))
+            hint = did_you_mean(attribute, dir(target))
             raise TraceError(f"{module_name} has no {attribute_path!r}.{hint}")
         target = getattr(target, attribute)
     return target

@@ -12,9 +12,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from burr_otel.history.gap_messages import describe
+from burr_otel.history.gap_messages import describe_gap
 from burr_otel.history.gaps import Gap, GapKind
-from burr_otel.history.recorded_values import ABSENT, Known, Value, split
+from burr_otel.history.recorded_values import (
+    WHOLLY_UNKNOWN,
+    RecordedValue,
+    RecordedValues,
+    values_by_key,
+)
 from burr_otel.history.recordings import Recording
 from burr_otel.notation.text import escaped, pointer_step
 from burr_otel.notation.types import Types, ungrouped
@@ -89,11 +94,11 @@ def _to_json(recording: Recording) -> dict[str, Any]:
     }
 
 
-def _plain_values(values: dict[str, Value]) -> dict[str, Any]:
-    return {key: value.plain for key, value in values.items() if value.plain is not ABSENT}
+def _plain_values(values: dict[str, RecordedValue]) -> dict[str, Any]:
+    return {key: value.plain for key, value in values.items() if value.plain is not WHOLLY_UNKNOWN}
 
 
-def _expected_to_json(recording: Recording, changed: dict[str, Value]) -> dict[str, Any]:
+def _expected_to_json(recording: Recording, changed: dict[str, RecordedValue]) -> dict[str, Any]:
     old_state = _plain_values(recording.before.values)
     set_values, appended_items = {}, {}
     for key, new in _plain_values(changed).items():
@@ -118,7 +123,7 @@ def _is_extension(old: Any, new: Any) -> bool:
     return json.dumps(new[: len(old)]) == json.dumps(old)  # `==` would take 1 for 1.0.
 
 
-def _types_table(sections: dict[str, dict[str, Value]]) -> Types:
+def _types_table(sections: dict[str, dict[str, RecordedValue]]) -> Types:
     table = {}
     for section, values in sections.items():
         for key, value in values.items():
@@ -127,7 +132,9 @@ def _types_table(sections: dict[str, dict[str, Value]]) -> Types:
     return table
 
 
-def _unknown_table(sections: dict[str, dict[str, Value]], recording: Recording) -> dict[str, str]:
+def _unknown_table(
+    sections: dict[str, dict[str, RecordedValue]], recording: Recording
+) -> dict[str, str]:
     gaps: dict[str, Gap | None] = {}
     for section, values in sections.items():
         for key, value in values.items():
@@ -136,16 +143,16 @@ def _unknown_table(sections: dict[str, dict[str, Value]], recording: Recording) 
     if recording.result is not None:
         for pointer, gap in recording.result.gaps.items():
             gaps[f"/result{pointer}"] = gap
-    gaps["/state"] = recording.before.lacks_keys
-    gaps["/inputs"] = recording.inputs.lacks_keys
+    gaps["/state"] = recording.before.keys_gap
+    gaps["/inputs"] = recording.inputs.keys_gap
     gaps["/calls"] = recording.calls_gap
-    gaps["/expected"] = recording.after.lacks_keys
+    gaps["/expected"] = recording.after.keys_gap
     return {pointer: _gap_text(gap) for pointer, gap in gaps.items() if gap}
 
 
 def _gap_text(gap: Gap) -> str:
     """Return the entry under `unknown` for a gap. A gap read from a case keeps its wording."""
-    return gap.detail if gap.kind is GapKind.LISTED_IN_CASE else describe(gap)
+    return gap.detail if gap.kind is GapKind.LISTED_IN_CASE else describe_gap(gap)
 
 
 def read(path: str | os.PathLike[str]) -> Recording:
@@ -189,18 +196,18 @@ def _from_json(data: dict[str, Any]) -> Recording:
     if not all(map(_is_valid_call, calls)):
         raise ValueError("a call needs its 'function', its 'arguments' and what it answered")
 
-    before = split(data["state"], types, gaps, "/state")
-    inputs = split(data.get("inputs", {}), types, gaps, "/inputs")
+    before = values_by_key(data["state"], types, gaps, "/state")
+    inputs = values_by_key(data.get("inputs", {}), types, gaps, "/inputs")
     after = {key: value for key, value in before.items() if key not in expected.get("removed", ())}
-    after |= split(_changed_values(data["state"], expected), types, gaps, "/expected")
+    after |= values_by_key(_changed_values(data["state"], expected), types, gaps, "/expected")
     return Recording(
         app_id=data.get("app_id", "case"),
         partition_key=data.get("partition_key", ""),
         sequence_id=data.get("sequence_id", 0),
         action=data["action"],
-        before=Known(before, gaps.get("/state")),
-        inputs=Known(inputs, gaps.get("/inputs")),
-        after=Known(after, gaps.get("/expected")),
+        before=RecordedValues(before, gaps.get("/state")),
+        inputs=RecordedValues(inputs, gaps.get("/inputs")),
+        after=RecordedValues(after, gaps.get("/expected")),
         result=_expected_result(expected, gaps),
         error=expected.get("error"),
         calls=calls,
@@ -234,10 +241,10 @@ def _changed_values(state: dict[str, Any], expected: dict[str, Any]) -> dict[str
     return changed
 
 
-def _expected_result(expected: dict[str, Any], gaps: dict[str, Gap]) -> Value | None:
+def _expected_result(expected: dict[str, Any], gaps: dict[str, Gap]) -> RecordedValue | None:
     plain = {"result": expected["result"]} if "result" in expected else {}
     result_gaps = {pointer: gap for pointer, gap in gaps.items() if pointer.startswith("/result")}
-    return split(plain, {}, result_gaps).get("result")
+    return values_by_key(plain, {}, result_gaps).get("result")
 
 
 def _is_valid_call(call: Any) -> bool:

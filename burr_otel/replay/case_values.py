@@ -14,30 +14,35 @@ from burr_core import serde
 from burr_core.serde.plain import as_plain
 from burr_core.serde.type_names import DEFAULT, UNKNOWN
 from burr_otel.export_rules import Settings
-from burr_otel.history.gaps import REDACTIONS, Cause, Gap, GapKind
-from burr_otel.history.live_values import Classes
-from burr_otel.history.patches import is_excluded
-from burr_otel.history.recorded_values import ABSENT, Known, Value, texts_in
+from burr_otel.history.gaps import REDACTION_CAUSES, Gap, GapCause, GapKind
+from burr_otel.history.live_values import ClassLookup
+from burr_otel.history.patches import is_exclusion_marker
+from burr_otel.history.recorded_values import (
+    WHOLLY_UNKNOWN,
+    RecordedValue,
+    RecordedValues,
+    texts_in,
+)
 from burr_otel.notation.text import dumps
 from burr_otel.replay.privacy import Privacy
-from burr_otel.shown_values import exported, hiding_copies, redacted, shown
+from burr_otel.shown_values import exported, redacted, settings_hiding_copies, shown
 
-_DELIBERATE_CAUSES = REDACTIONS | {Cause.PRIVATE_FIELD}
+_DELIBERATE_CAUSES = REDACTION_CAUSES | {GapCause.PRIVATE_FIELD}
 """The causes for which a value is hidden on purpose, so that a case must not show it either."""
 
 
 class CaseValueChooser:
     """Chooses the values for one case, by the rules in `privacy`."""
 
-    def __init__(self, privacy: Privacy, classes: Classes) -> None:
+    def __init__(self, privacy: Privacy, classes: ClassLookup) -> None:
         self._privacy = privacy
         self._classes = classes
-        self._exported: dict[Value, Value] = {}
+        self._exported: dict[RecordedValue, RecordedValue] = {}
         """A cache. A key counts as unchanged only if it is one object before and after the step."""
 
     def choose(
-        self, stored: dict[str, Value], from_spans: Known, secrets: Iterable[str]
-    ) -> dict[str, Value]:
+        self, stored: dict[str, RecordedValue], from_spans: RecordedValues, secrets: Iterable[str]
+    ) -> dict[str, RecordedValue]:
         """Return the state to write into the case.
 
         Args:
@@ -46,13 +51,17 @@ class CaseValueChooser:
             secrets: Texts to hide wherever they occur.
         """
         searchable = {
-            key: self._searchable(value) for key, value in stored.items() if value.is_stored
+            key: self._searchable(value)
+            for key, value in stored.items()
+            if value.is_from_checkpoint
         }
-        settings = hiding_copies(self._privacy.settings_for_span_values, searchable, secrets)
+        settings = settings_hiding_copies(
+            self._privacy.settings_for_span_values, searchable, secrets
+        )
         chosen = {}
         for key, value in stored.items():
             span_value = from_spans.values.get(key)
-            if not value.is_stored:
+            if not value.is_from_checkpoint:
                 chosen[key] = value
             elif span_value is not None and _is_better_from_spans(span_value):
                 chosen[key] = span_value
@@ -62,13 +71,15 @@ class CaseValueChooser:
                 chosen[key] = self._exported[value]
         return chosen
 
-    def _searchable(self, value: Value) -> Any:
+    def _searchable(self, value: RecordedValue) -> Any:
         """Return a checkpoint's value in a form that can be searched for secrets."""
         if value.first_gap(self._classes):
             return as_plain(value.plain)
         return value.live(self._classes)
 
-    def _export(self, value: Value, span_value: Value | None, settings: Settings) -> Value:
+    def _export(
+        self, value: RecordedValue, span_value: RecordedValue | None, settings: Settings
+    ) -> RecordedValue:
         """Return a checkpoint's `value` as a case may hold it, with a gap if anything is hidden."""
         key = value.key
         if value.first_gap(self._classes):  # Only its class says which of its fields are private.
@@ -81,32 +92,34 @@ class CaseValueChooser:
             return _with_gap(key, span_value, GapKind.KEY_NEEDS_HOOK_RULES)
         stored_form = {key: value.plain}  # This form may have attributes that spans leave out.
         if safe.plain != unredacted.plain or redacted(settings, stored_form) != stored_form:
-            gap = Gap.of_key(GapKind.KEY_UNKNOWN, key, cause=Cause.REDACTED)
-            return Value(key, safe.plain, safe.types, {"": gap})
+            gap = Gap.of_key(GapKind.KEY_UNKNOWN, key, cause=GapCause.REDACTED)
+            return RecordedValue(key, safe.plain, safe.types, {"": gap})
         if not unredacted.is_whole or f"{UNKNOWN} private" in unredacted.types.values():
-            gap = Gap.of_key(GapKind.KEY_UNKNOWN, key, cause=Cause.PRIVATE_FIELD)
-            return Value(key, safe.plain, {}, {"": gap})
+            gap = Gap.of_key(GapKind.KEY_UNKNOWN, key, cause=GapCause.PRIVATE_FIELD)
+            return RecordedValue(key, safe.plain, {}, {"": gap})
         if DEFAULT in unredacted.types.values():
             # A private field has its default value, which the stored form would reveal.
-            safe_value = Value(key, safe.plain, safe.types)
+            safe_value = RecordedValue(key, safe.plain, safe.types)
             return safe_value.with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
         needs_no_deserializer = type(value.plain) is not dict and serde.KEY not in dumps(
             value.plain
         )
-        return Value(key, value.plain, {} if needs_no_deserializer else value.types)
+        return RecordedValue(key, value.plain, {} if needs_no_deserializer else value.types)
 
 
-def _with_gap(key: str, span_value: Value | None, kind: GapKind) -> Value:
+def _with_gap(key: str, span_value: RecordedValue | None, kind: GapKind) -> RecordedValue:
     """Return a value that is marked as unknown, and shows no more than the spans do."""
-    plain = ABSENT if span_value is None else span_value.plain
-    return Value(key, plain, {}, {"": Gap.of_key(kind, key)})
+    plain = WHOLLY_UNKNOWN if span_value is None else span_value.plain
+    return RecordedValue(key, plain, {}, {"": Gap.of_key(kind, key)})
 
 
-def _is_better_from_spans(value: Value) -> bool:
+def _is_better_from_spans(value: RecordedValue) -> bool:
     """Return whether the spans have `value` whole, or else hide a part of it on purpose.
 
     A whole value is taken from the spans because their form is the easier one to read.
     """
     if not value.gaps or any(gap.cause in _DELIBERATE_CAUSES for gap in value.gaps.values()):
         return True
-    return any(text == "<not shown>" or is_excluded(text) for _, text in texts_in(value.plain))
+    return any(
+        text == "<not shown>" or is_exclusion_marker(text) for _, text in texts_in(value.plain)
+    )

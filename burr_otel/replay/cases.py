@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any
 from burr_otel import names
 from burr_otel.export_rules import Settings
 from burr_otel.history.apps import App
-from burr_otel.history.attributes import texts
+from burr_otel.history.attributes import string_list
 from burr_otel.history.call_answers import CallRecord
-from burr_otel.history.gap_messages import describe, describe_all
-from burr_otel.history.gaps import SECRETS, Gap, GapKind
-from burr_otel.history.recorded_values import ABSENT, Known, Value
+from burr_otel.history.gap_messages import describe_gap, describe_gaps
+from burr_otel.history.gaps import SECRET_CAUSES, Gap, GapKind
+from burr_otel.history.recorded_values import WHOLLY_UNKNOWN, RecordedValue, RecordedValues
 from burr_otel.history.recordings import Recording, inputs_of, recording_of
 from burr_otel.history.snapshots import step_at
-from burr_otel.history.step_states import Around, States
-from burr_otel.history.unknown_values import Inexact, NotKnown
+from burr_otel.history.step_states import StateReader, StepStates
+from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
 from burr_otel.notation.text import dumps
 from burr_otel.reading import TraceError
 from burr_otel.replay import case_file
@@ -33,7 +33,7 @@ from burr_otel.replay.privacy import Privacy
 from burr_otel.replay.step_checks import check_step
 from burr_otel.replay.step_runner import ActionOutcome, run_action
 from burr_otel.replay.verdicts import Verdict
-from burr_otel.shown_values import Shown, hiding_copies, redacted, shown
+from burr_otel.shown_values import Shown, redacted, settings_hiding_copies, shown
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
@@ -75,17 +75,21 @@ def save_case(
     classes = loaded_agent.classes if loaded_agent else CLASSES_WITHOUT_AGENT
     chooser = CaseValueChooser(Privacy(hooks, app, store, step), classes)
     types_kept_on_resume = loaded_agent.host.types_kept_on_resume if loaded_agent else None
-    states = States(store, types_kept_on_resume, chooser.choose, reading_context=unguarded)
-    [around] = states.of(step.app, wanted=lambda candidate: candidate is step)
+    states = StateReader(store, types_kept_on_resume, chooser.choose, reading_context=unguarded)
+    [step_states] = states.around_steps(step.app, wanted=lambda candidate: candidate is step)
     try:
-        recording = recording_of(around, states, CLASSES_WITHOUT_AGENT)
-    except Inexact as reason:
+        recording = recording_of(step_states, states, CLASSES_WITHOUT_AGENT)
+    except CannotRebuildError as reason:
         raise TraceError(f"No case can be made of {step}. {reason}") from None
 
-    declared_keys = {*texts(step[names.READS]), *texts(step[names.WRITES]), *step.changed}
+    declared_keys = {
+        *string_list(step[names.READS]),
+        *string_list(step[names.WRITES]),
+        *step.changed,
+    }
     if not full:
-        recording.before = _without_long_values(around.before, except_keys=declared_keys)
-    recording.after = _expected_state(around, recording.before)
+        recording.before = _without_long_values(step_states.before, except_keys=declared_keys)
+    recording.after = _expected_state(step_states, recording.before)
     recording.inputs = inputs_of(step)  # These are redacted, unlike those from a checkpoint.
     if recording.result is not None:
         recording.result = _as_expected(recording.result)
@@ -94,33 +98,35 @@ def save_case(
     return _reasons_for_skipping(recording, declared_keys)
 
 
-def _without_long_values(state: Known, except_keys: set[str]) -> Known:
+def _without_long_values(state: RecordedValues, except_keys: set[str]) -> RecordedValues:
     values = dict(state.values)
     for key, value in state.values.items():
-        if key in except_keys or value.plain is ABSENT:
+        if key in except_keys or value.plain is WHOLLY_UNKNOWN:
             continue
         if len(dumps(value.plain)) > _MAX_UNDECLARED_LENGTH:
             gap = Gap.of_key(GapKind.KEY_TOO_LONG_FOR_CASE, key)
-            values[key] = Value(key, ABSENT, {}, {"": gap})
+            values[key] = RecordedValue(key, WHOLLY_UNKNOWN, {}, {"": gap})
     return state._replace(values=values)
 
 
-def _expected_state(around: Around, case_state: Known) -> Known:
+def _expected_state(step_states: StepStates, case_state: RecordedValues) -> RecordedValues:
     """Return the state that a case expects. An unchanged key shares its value with `case_state`."""
     values = {}
-    for key, value in around.after.values.items():
-        is_unchanged = key not in around.step.changed or value is around.before.values.get(key)
+    for key, value in step_states.after.values.items():
+        is_unchanged = (
+            key not in step_states.step.changed or value is step_states.before.values.get(key)
+        )
         if is_unchanged and key in case_state.values:
             values[key] = case_state.values[key]
         else:
             values[key] = _as_expected(value)
-    return around.after._replace(values=values)
+    return step_states.after._replace(values=values)
 
 
-def _as_expected(value: Value) -> Value:
+def _as_expected(value: RecordedValue) -> RecordedValue:
     """Return `value` without its gaps for secrets, since an expected secret matches any secret."""
-    gaps = {pointer: gap for pointer, gap in value.gaps.items() if gap.cause not in SECRETS}
-    return Value(value.key, value.plain, value.types, gaps)
+    gaps = {pointer: gap for pointer, gap in value.gaps.items() if gap.cause not in SECRET_CAUSES}
+    return RecordedValue(value.key, value.plain, value.types, gaps)
 
 
 def _call_for_case(record: CallRecord) -> CallRecord:
@@ -136,7 +142,7 @@ def _reasons_for_skipping(recording: Recording, declared_keys: set[str]) -> list
     needed_values = [before.values[key] for key in sorted(declared_keys) if key in before.values]
     needed_values += inputs.values.values()
     value_gaps = [gap for value in needed_values for gap in value.gaps.values()]
-    return describe_all([*value_gaps, before.lacks_keys, inputs.lacks_keys, recording.calls_gap])
+    return describe_gaps([*value_gaps, before.keys_gap, inputs.keys_gap, recording.calls_gap])
 
 
 def replay_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True) -> Verdict:
@@ -161,7 +167,7 @@ def replay_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
         get_settings = privacy.settings_for_step(recording.before, loaded_agent.classes)
         with Guard(loaded_agent.packages, guard) as active_guard:
             check_step(loaded_agent, active_guard, recording, get_settings, verdict, is_case=True)
-    verdict.reasons = describe_all(verdict.gap_records)
+    verdict.reasons = describe_gaps(verdict.gap_records)
     return verdict
 
 
@@ -188,15 +194,15 @@ def accept_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
                 outcome = run_action(
                     loaded_agent, recording, get_settings, accepts_new_arguments=True
                 )
-            except (Inexact, NotKnown) as reason:
+            except (CannotRebuildError, UnknownValueUsed) as reason:
                 raise TraceError(f"The case cannot be run. {reason}") from None
     if stops:
         gap = loaded_agent.gap_for_stop(stops[0], get_settings())
-        raise TraceError(f"The case cannot be run. {describe(gap)}")
+        raise TraceError(f"The case cannot be run. {describe_gap(gap)}")
     if outcome.answers.differences:
         subject = outcome.answers.differences[0].subject
         raise TraceError(f"Today's action {subject}. Save a case from a new run.")
-    settings = hiding_copies(get_settings(), outcome.live_state)
+    settings = settings_hiding_copies(get_settings(), outcome.live_state)
     # The run may have added gaps to `recording`, which must not be saved, so the file is read anew.
     case_file.write(path, _with_outcome(case_file.read(path), outcome, settings))
     return verdict
@@ -209,7 +215,7 @@ def _with_outcome(recording: Recording, outcome: ActionOutcome, settings: Settin
         if current is None:
             del after[key]
         elif key not in after or not _is_unchanged(after[key], current):
-            value = Value(key, redacted(settings, {key: current.plain})[key], current.types)
+            value = RecordedValue(key, redacted(settings, {key: current.plain})[key], current.types)
             after[key] = value.with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
     result = redacted(settings, {"result": shown(outcome.result).plain or None})["result"]
     calls = [
@@ -218,13 +224,13 @@ def _with_outcome(recording: Recording, outcome: ActionOutcome, settings: Settin
     ]
     return replace(
         recording,
-        after=Known(after),
-        result=Value("result", result) if result else None,
+        after=RecordedValues(after),
+        result=RecordedValue("result", result) if result else None,
         error=outcome.error_text,
         calls=calls,
     )
 
 
-def _is_unchanged(value: Value, current: Shown) -> bool:
+def _is_unchanged(value: RecordedValue, current: Shown) -> bool:
     # The JSON texts are compared because `==` takes 1 for 1.0.
     return dumps([value.plain, value.types]) == dumps([current.plain, current.types])

@@ -76,7 +76,7 @@ def errors_match(recorded: str, current: str) -> bool | None:
     """
     recorded = _MEMORY_ADDRESS.sub("", recorded)
     current = _MEMORY_ADDRESS.sub("", current)
-    truncation = markers.CUT_TEXT.search(recorded)
+    truncation = markers.TRUNCATED_TEXT.search(recorded)
     if truncation:
         visible_start = recorded[: truncation.start()].partition(markers.HIDDEN)[0]
         return None if current.startswith(visible_start) else False

@@ -7,7 +7,7 @@ from typing import Any
 
 from burr_core import State
 from burr_core.state import is_reserved
-from burr_otel.analysis.suggestions import nearest
+from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent
 
@@ -26,7 +26,9 @@ def validate_overrides(
     state_keys = [key for key in state if not is_reserved(key)]
     for key in values:
         if key not in state_keys:
-            raise TraceError(f"The state has no key {key!r}.{nearest(key, state_keys, cutoff=0)}")
+            raise TraceError(
+                f"The state has no key {key!r}.{did_you_mean(key, state_keys, cutoff=0)}"
+            )
     overrides = dict(values)
     try:
         for key, value in values.items():

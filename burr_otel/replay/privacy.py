@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from burr_core.lifecycle import CHECKPOINT_METADATA_KEY
 from burr_otel import OTelHook, names
-from burr_otel.export_rules import Settings, combined_rules, hiding_all_but
+from burr_otel.export_rules import Settings, combined_rules, settings_hiding_all_but
 from burr_otel.history.apps import App, Step
-from burr_otel.history.live_values import Classes
-from burr_otel.history.recorded_values import Known
+from burr_otel.history.live_values import ClassLookup
+from burr_otel.history.recorded_values import RecordedValues
 from burr_otel.history.snapshots import state_at
 from burr_otel.notation.text import pointer_keys
 from burr_otel.replay.guard import unguarded
 from burr_otel.replay.verdicts import Difference
-from burr_otel.shown_values import exported, hiding_copies
+from burr_otel.shown_values import exported, settings_hiding_copies
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
@@ -79,12 +79,12 @@ class Privacy:
         """The settings for values that may come from a checkpoint or from a live call."""
         if self.are_rules_known or self._app is None:
             return self.settings_for_span_values
-        return hiding_all_but(self.settings_for_span_values, _values_in_spans(self._app))
+        return settings_hiding_all_but(self.settings_for_span_values, _values_in_spans(self._app))
 
     def settings_for_step(
         self,
-        state: Known,
-        classes: Classes,
+        state: RecordedValues,
+        classes: ClassLookup,
         has_more_than_spans: bool = False,
         secrets: Iterable[str] = (),
     ) -> LazySettings:
@@ -102,7 +102,7 @@ class Privacy:
                 settings = self.settings_for_any_values
             else:
                 settings = self.settings_for_span_values
-            return hiding_copies(settings, state.searchable_values(classes), secrets)
+            return settings_hiding_copies(settings, state.searchable_values(classes), secrets)
 
         return functools.cache(get_settings)
 
@@ -131,9 +131,9 @@ def _values_in_spans(app: App) -> Iterator[tuple[str, Any]]:
     yield "", state_at(app).state
     for step in app.line():
         for attribute in (names.INPUTS, names.RESULT):
-            document, _ = step.document(attribute)
+            document, _ = step.json_attribute(attribute)
             yield "", document
-        for patch in step.recorded():
+        for patch in step.recorded_patches():
             for operation in patch.operations or ():
                 yield operation["path"], operation.get("old")
                 yield operation["path"], operation.get("value")

@@ -16,9 +16,13 @@ from typing import Any
 from burr_core import ApplicationContext
 from burr_core.visibility.external import recorded_name
 from burr_otel.history.call_answers import CallAnswer, CallRecord, has_excluded_value
-from burr_otel.history.gaps import Cause, Gap, GapKind
-from burr_otel.history.live_values import Classes
-from burr_otel.history.unknown_values import Inexact, NotKnown, shows_unknown_value
+from burr_otel.history.gaps import Gap, GapCause, GapKind
+from burr_otel.history.live_values import ClassLookup
+from burr_otel.history.unknown_values import (
+    CannotRebuildError,
+    UnknownValueUsed,
+    shows_unknown_value,
+)
 from burr_otel.notation.types import ungrouped
 from burr_otel.replay import matchers
 from burr_otel.replay.verdicts import Difference
@@ -38,7 +42,7 @@ class NoRecordedAnswer(BaseException):
 
 def refuse_call(function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
     """Refuse an external call that is made outside any action, as in a condition."""
-    raise NotKnown(Gap(GapKind.CALL_OUTSIDE_ACTION, name=recorded_name(function)))
+    raise UnknownValueUsed(Gap(GapKind.CALL_OUTSIDE_ACTION, name=recorded_name(function)))
 
 
 class RecordedAnswers:
@@ -59,7 +63,7 @@ class RecordedAnswers:
         self,
         records: list[CallRecord],
         records_gap: Gap | None,
-        classes: Classes,
+        classes: ClassLookup,
         accepts_new_arguments: bool = False,
     ) -> None:
         self.differences: list[Difference] = []
@@ -93,14 +97,14 @@ class RecordedAnswers:
 
         Raises:
             NoRecordedAnswer: No record matches the call.
-            NotKnown: The record is too incomplete to match the call, or to answer it.
+            UnknownValueUsed: The record is too incomplete to match the call, or to answer it.
         """
         try:
             if ApplicationContext.get() is None:
                 refuse_call(function, arguments)
             with self._lock:
                 index = self._claim(recorded_name(function), shown_arguments(arguments or {}))
-        except NotKnown as unknown:
+        except UnknownValueUsed as unknown:
             self.gaps.append(unknown.gap)
             raise
         answer = CallAnswer(self._records[index], function, self._classes)
@@ -121,7 +125,7 @@ class RecordedAnswers:
         for index, record in candidates.items():
             if matchers.matches(record["arguments"], arguments):
                 if gap := _unknown_argument(record):
-                    raise NotKnown(gap)
+                    raise UnknownValueUsed(gap)
                 del self._unused[index]
                 return index
         index = self._handle_unmatched_call(name, arguments, candidates)
@@ -135,12 +139,12 @@ class RecordedAnswers:
         """Return the index of the most similar record if new arguments are accepted, else raise."""
         # The mismatch proves nothing unless both the record and the call are fully known.
         if self._records_gap:
-            raise NotKnown(self._records_gap)
+            raise UnknownValueUsed(self._records_gap)
         for record in candidates.values():
             if gap := _excluded_argument(record) or _unknown_argument(record):
-                raise NotKnown(gap)
+                raise UnknownValueUsed(gap)
         if shows_unknown_value(arguments):
-            raise NotKnown(Gap(GapKind.CALL_GIVEN_UNKNOWN_VALUE, name=name))
+            raise UnknownValueUsed(Gap(GapKind.CALL_GIVEN_UNKNOWN_VALUE, name=name))
 
         if not candidates:
             subject = f"makes a call of {name}() that was not recorded"
@@ -163,7 +167,7 @@ class RecordedAnswers:
             if answer.has_returned:
                 return answer.return_value()
             error = answer.error()
-        except Inexact as inexact:
+        except CannotRebuildError as inexact:
             raise self._report_gap(index, inexact.gap) from None
         self.raised_errors.append(error)
         raise error
@@ -193,7 +197,7 @@ class RecordedAnswers:
         for position in range(answer.item_count):
             try:
                 item = answer.item(position)
-            except Inexact as inexact:
+            except CannotRebuildError as inexact:
                 raise self._report_gap(index, inexact.gap) from None
             sent_value = yield item
             if sent_value is not None:
@@ -204,11 +208,11 @@ class RecordedAnswers:
         for item in self._yield_items(index, answer):
             yield item
 
-    def _report_gap(self, index: int, gap: Gap) -> NotKnown:
+    def _report_gap(self, index: int, gap: Gap) -> UnknownValueUsed:
         """Add a gap about the record at `index` to `gaps`, and return the error to raise."""
         gap = gap._replace(name=self._records[index]["function"])
         self.gaps.append(gap)
-        return NotKnown(gap)
+        return UnknownValueUsed(gap)
 
 
 def _must_be_made(record: CallRecord) -> bool:
@@ -227,4 +231,4 @@ def _unknown_argument(record: CallRecord) -> Gap | None:
 def _excluded_argument(record: CallRecord) -> Gap | None:
     if not has_excluded_value(record["arguments"]):
         return None
-    return Gap(GapKind.ARGUMENT_UNKNOWN, cause=Cause.EXCLUDED, name=record["function"])
+    return Gap(GapKind.ARGUMENT_UNKNOWN, cause=GapCause.EXCLUDED, name=record["function"])

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from burr_core.state.copies import own_copy
 from burr_otel import names
 from burr_otel.history.apps import App, Step, Turn
-from burr_otel.history.attributes import texts
-from burr_otel.history.gap_messages import describe
+from burr_otel.history.attributes import string_list
+from burr_otel.history.gap_messages import describe_gap
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.recordings import inputs_of_turn
 from burr_otel.reading import TraceError
@@ -57,8 +57,8 @@ def turns_to_feed(agent: Agent, app: App, fork_step: Step, extra_turns: int) -> 
             turn,
             steps,
             _live_inputs(agent, turn, steps),
-            _select_actions(agent, texts(turn[names.HALT_BEFORE])),
-            _select_actions(agent, texts(turn[names.HALT_AFTER])),
+            _select_actions(agent, string_list(turn[names.HALT_BEFORE])),
+            _select_actions(agent, string_list(turn[names.HALT_AFTER])),
         )
         for turn, steps in _later_steps_by_turn(app, fork_step, extra_turns).items()
     ]
@@ -89,7 +89,7 @@ def _live_inputs(agent: Agent, turn: Turn, steps: list[Step]) -> dict[str, Any]:
     """
     recorded = inputs_of_turn(turn)
     needed_names = {name for step in steps for name in step.inputs or ()}
-    blocking_gap = recorded.lacks_keys
+    blocking_gap = recorded.keys_gap
     inputs = {}
     for name, value in recorded.values.items():
         gap = value.first_gap(agent.classes)
@@ -101,7 +101,7 @@ def _live_inputs(agent: Agent, turn: Turn, steps: list[Step]) -> dict[str, Any]:
         blocking_gap = Gap(GapKind.HALT_UNKNOWN)
     if steps and blocking_gap is not None:
         raise TraceError(
-            f"The turn of {steps[0]} cannot be fed to a fork. {describe(blocking_gap)}"
+            f"The turn of {steps[0]} cannot be fed to a fork. {describe_gap(blocking_gap)}"
         )
     accepted_names = set().union(*map(agent.input_names, agent.actions))
     accepted = {name: value for name, value in inputs.items() if name in accepted_names}

@@ -17,8 +17,8 @@ from burr_otel.analysis import App, Found, History, Summary, Turn, search
 from burr_otel.history.apps import Step
 from burr_otel.history.gap_messages import describe_for_replay
 from burr_otel.history.recordings import Recording, inputs_of_turn, recording_of
-from burr_otel.history.step_states import Around, States
-from burr_otel.history.unknown_values import Inexact, NotKnown
+from burr_otel.history.step_states import StateReader, StepStates
+from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.guard import Guard, unguarded
@@ -95,7 +95,9 @@ def replay(
         candidates = search(apps) if isinstance(apps, History) else apps
         actions_to_run = _select_actions(loaded_agent, selectors, candidates)
         selected_apps = _select_apps(loaded_agent, candidates, review)
-        states = States(store, loaded_agent.host.types_kept_on_resume, reading_context=unguarded)
+        states = StateReader(
+            store, loaded_agent.host.types_kept_on_resume, reading_context=unguarded
+        )
         with Guard(loaded_agent.packages, guard) as active_guard:
             checker = _AppChecker(loaded_agent, active_guard, actions_to_run, states)
             for done_count, app in enumerate(selected_apps, 1):
@@ -173,7 +175,7 @@ class _AppChecker:
     """Checks the steps of one app after another."""
 
     def __init__(
-        self, agent: Agent, guard: Guard, actions_to_run: set[str], states: States
+        self, agent: Agent, guard: Guard, actions_to_run: set[str], states: StateReader
     ) -> None:
         self.has_hidden_extra_values = False
         """Whether a difference was shown without values, because an app's rules are not known."""
@@ -191,27 +193,36 @@ class _AppChecker:
         privacy = Privacy(self._agent.hooks, app, self._states.store)
         has_store = self._states.store is not None
         self._routes.reproduced_errors.clear()
-        for around in self._states.of(app, will_run=self._will_run):
-            step = around.step
+        for step_states in self._states.around_steps(app, will_run=self._will_run):
+            step = step_states.step
             turn = turns[step]
             get_settings = privacy.settings_for_step(
-                around.before, self._agent.classes, around.has_more_than_spans, self._states.secrets
+                step_states.before,
+                self._agent.classes,
+                step_states.has_more_than_spans,
+                self._states.secrets,
             )
             verdict = Verdict(app.app_id, app.partition_key, step.sequence_id, step.action)
 
-            way_in = functools.partial(self._routes.check_way_in, around)
+            way_in = functools.partial(self._routes.check_way_in, step_states)
             self._check_route(way_in, get_settings, verdict)
             if self._will_run(step):
-                self._run_again(around, turn, get_settings, verdict)
+                self._run_again(step_states, turn, get_settings, verdict)
             if step is turn.steps[-1]:
                 next_step = next_steps.get(step)
-                way_out = functools.partial(self._routes.check_way_out, around, turn, next_step)
+                way_out = functools.partial(
+                    self._routes.check_way_out, step_states, turn, next_step
+                )
                 self._check_route(way_out, get_settings, verdict)
 
             verdict.differences.sort(key=lambda difference: difference.kind != "route")
             reasons = (describe_for_replay(gap, has_store) for gap in verdict.gap_records)
             verdict.reasons = list(dict.fromkeys(reasons))
-            if verdict.differences and around.has_more_than_spans and not privacy.are_rules_known:
+            if (
+                verdict.differences
+                and step_states.has_more_than_spans
+                and not privacy.are_rules_known
+            ):
                 self.has_hidden_extra_values = True
             yield verdict
 
@@ -229,7 +240,7 @@ class _AppChecker:
         with self._guard.step() as stops:
             try:
                 difference = check(get_settings)
-            except NotKnown as unknown:
+            except UnknownValueUsed as unknown:
                 gap = unknown.gap
         if stops:
             gap = self._agent.gap_for_stop(stops[0], get_settings())
@@ -239,18 +250,18 @@ class _AppChecker:
             verdict.differences.append(difference)
 
     def _run_again(
-        self, around: Around, turn: Turn, get_settings: LazySettings, verdict: Verdict
+        self, step_states: StepStates, turn: Turn, get_settings: LazySettings, verdict: Verdict
     ) -> None:
         try:
-            recording = recording_of(around, self._states, self._agent.classes)
-        except Inexact as inexact:
+            recording = recording_of(step_states, self._states, self._agent.classes)
+        except CannotRebuildError as inexact:
             verdict.gap_records.append(inexact.gap)
             return
         self._add_new_inputs(recording, turn)
         error = check_step(self._agent, self._guard, recording, get_settings, verdict)
         has_error_changed = any(difference.kind == "error" for difference in verdict.differences)
         if error is not None and not has_error_changed:
-            self._routes.reproduced_errors[around.step] = error
+            self._routes.reproduced_errors[step_states.step] = error
 
     def _add_new_inputs(self, recording: Recording, turn: Turn) -> None:
         """Add the inputs that the turn's caller passed, and that the action has begun to take."""

@@ -16,15 +16,15 @@ from burr_core.state.copies import own_copy
 from burr_otel import names
 from burr_otel.history.apps import Step, Turn
 from burr_otel.history.gaps import Gap, GapKind
-from burr_otel.history.recorded_errors import error_classes
-from burr_otel.history.recorded_values import Known
-from burr_otel.history.step_states import Around
+from burr_otel.history.recorded_errors import error_classes_named
+from burr_otel.history.recorded_values import RecordedValues
+from burr_otel.history.step_states import StepStates
 from burr_otel.history.typed_state_builder import recorded_types
-from burr_otel.history.unknown_values import NotKnown, UnknownValue
+from burr_otel.history.unknown_values import UnknownValue, UnknownValueUsed
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.privacy import LazySettings
 from burr_otel.replay.verdicts import Difference
-from burr_otel.shown_values import described
+from burr_otel.shown_values import describe_error
 
 _PRESENT_TENSE = {"go": "goes to", "stop": "stops", "retry": "retries", "fail": "fails with"}
 _PAST_TENSE = {"go": "went to", "stop": "stopped", "retry": "retried", "fail": "failed with"}
@@ -37,7 +37,7 @@ class _Move(NamedTuple):
     subject: str = ""
     """The action that the app goes to, or the class of the error with which a condition fails."""
 
-    def in_words(self, verbs: dict[str, str]) -> str:
+    def describe(self, verbs: dict[str, str]) -> str:
         return f"{verbs[self.kind]} {self.subject}".rstrip()
 
 
@@ -50,30 +50,32 @@ def _move_to(action_name: str | None) -> _Move:
 
 
 def _contrast(current: _Move, recorded: _Move) -> str:
-    return f"it {current.in_words(_PRESENT_TENSE)}, where it {recorded.in_words(_PAST_TENSE)}"
+    return f"it {current.describe(_PRESENT_TENSE)}, where it {recorded.describe(_PAST_TENSE)}"
 
 
 class RouteChecker:
     """Checks an agent's routing against recorded steps.
 
-    Each check returns a `Difference`, or None if the routing is the same. It raises `NotKnown` if
-    the answer depends on something that the record lacks.
+    Each check returns a `Difference`, or None if the routing is the same. It raises
+    `UnknownValueUsed` if the answer depends on something that the record lacks.
     """
 
     def __init__(self, agent: Agent) -> None:
         self.reproduced_errors: dict[Step, BaseException] = {}
         """The live error of each failed step that was run again and failed in the same way."""
         self._agent = agent
-        self._loaded_error_classes = functools.cache(error_classes)
+        self._loaded_error_classes = functools.cache(error_classes_named)
         self._transitions: dict[str, list[Any]] = {}
         """The transitions from each action, other than its `on_error` ones."""
         for transition in agent.graph.transitions:
             if not getattr(transition.condition, "errors", ()):
                 self._transitions.setdefault(transition.from_.name, []).append(transition)
 
-    def check_way_in(self, around: Around, get_settings: LazySettings) -> Difference | None:
+    def check_way_in(
+        self, step_states: StepStates, get_settings: LazySettings
+    ) -> Difference | None:
         """Check that the graph still leads to the action of the step in `around`."""
-        step = around.step
+        step = step_states.step
         if step.action not in self._agent.actions:
             return Difference("route", f"the graph has no action {step.action}")
         if step.attempt > 1 or step[names.TRANSITION_ERROR] is not None:
@@ -89,21 +91,25 @@ class RouteChecker:
             return None
         recorded = _move_to(step.action)
         return self._check_transition(
-            source, step.sequence_id - 1, around.before, recorded, get_settings
+            source, step.sequence_id - 1, step_states.before, recorded, get_settings
         )
 
     def check_way_out(
-        self, around: Around, turn: Turn, next_step: Step | None, get_settings: LazySettings
+        self,
+        step_states: StepStates,
+        turn: Turn,
+        next_step: Step | None,
+        get_settings: LazySettings,
     ) -> Difference | None:
         """Check where the graph leads after the last step of a turn.
 
         Args:
-            around: The step, with the states around it.
+            step_states: The step, with the states around it.
             turn: The turn that the step ends.
             next_step: The recorded step that continues from this one in a later turn, if any.
             get_settings: Gives the rules by which secrets are removed from a condition's error.
         """
-        step = around.step
+        step = step_states.step
         stop_reason, next_action = turn[names.STOP_REASON], turn[names.NEXT_ACTION]
         is_last_step = turn[names.LAST_SEQUENCE_ID] == step.sequence_id
         if step.action not in self._agent.actions or not is_last_step:
@@ -119,7 +125,7 @@ class RouteChecker:
         if next_step and next_step[names.EDITS] is None and next_step[names.TRANSITION_FROM]:
             return None  # The way into the next step is the same decision, and is checked there.
         return self._check_transition(
-            step.action, step.sequence_id, around.after, _move_to(next_action), get_settings
+            step.action, step.sequence_id, step_states.after, _move_to(next_action), get_settings
         )
 
     def _previous_action(self, step: Step) -> str | None:
@@ -135,7 +141,7 @@ class RouteChecker:
         self,
         source: str,
         sequence_id: int,
-        state: Known,
+        state: RecordedValues,
         recorded: _Move,
         get_settings: LazySettings,
     ) -> Difference | None:
@@ -147,19 +153,19 @@ class RouteChecker:
         except Exception as error:
             state_values = state.searchable_values(self._agent.classes)
             current = _Move("fail", type(error).__name__)
-            error_text = described(get_settings(), error, state_values)
+            error_text = describe_error(get_settings(), error, state_values)
             detailed = _Move("fail", error_text or current.subject)
         if current == recorded:
             return None
         # A test such as `is None` does not raise on an unknown value, so the condition may have
         # taken a wrong branch and failed there.
         if gaps_behind_error:
-            raise NotKnown(gaps_behind_error[0])
+            raise UnknownValueUsed(gaps_behind_error[0])
         subject = f"after {source} {_contrast(detailed, recorded)}"
         return Difference("route", subject, pattern=" ".join((source, *current, *recorded)))
 
     def _next_action(
-        self, source: str, sequence_id: int, state: Known, gaps_behind_error: list[Gap]
+        self, source: str, sequence_id: int, state: RecordedValues, gaps_behind_error: list[Gap]
     ) -> str | None:
         """Return the action that the graph chooses after `source`, or None if it chooses none.
 
@@ -190,9 +196,9 @@ class RouteChecker:
         """Check that the failure before `step` still leads to it."""
         failed = step.previous
         if step.gap_before:
-            raise NotKnown(step.gap_before)
+            raise UnknownValueUsed(step.gap_before)
         if failed is None or failed.error_type is None:
-            raise NotKnown(Gap(GapKind.FAILURE_MISSING, step.ref))
+            raise UnknownValueUsed(Gap(GapKind.FAILURE_MISSING, step.ref))
         if failed.status != "failed" or self._was_interrupted(failed):
             return None
         return self._check_recovery(failed, _RETRY if step.attempt > 1 else _move_to(step.action))
@@ -238,10 +244,12 @@ class RouteChecker:
             return [self.reproduced_errors[failed]]
         classes = self._error_classes(failed)
         if error_filters and not classes:
-            raise NotKnown(Gap(GapKind.ERROR_CLASS_NOT_LOADED, name=failed.error_type or ""))
+            raise UnknownValueUsed(
+                Gap(GapKind.ERROR_CLASS_NOT_LOADED, name=failed.error_type or "")
+            )
         has_function_filter = not all(isinstance(one, type) for one in error_filters)
         if has_function_filter or (error_filters and any(map(_is_exception_group, classes))):
-            raise NotKnown(Gap(GapKind.RECOVERY_DEPENDS_ON_ERROR))
+            raise UnknownValueUsed(Gap(GapKind.RECOVERY_DEPENDS_ON_ERROR))
         return [_stub_instance(cls) for cls in classes or [Exception]]
 
     def _error_classes(self, failed: Step) -> list[type[BaseException]]:
@@ -263,17 +271,19 @@ class RouteChecker:
         return bool(classes) and not any(issubclass(cls, Exception) for cls in classes)
 
 
-def _copy_read_values(reads: list[str], values: dict[str, Any], state: Known) -> dict[str, Any]:
+def _copy_read_values(
+    reads: list[str], values: dict[str, Any], state: RecordedValues
+) -> dict[str, Any]:
     """Return copies of the `values` that a condition reads, so that it cannot edit the record.
 
     Raises:
-        NotKnown: One of the keys is wholly unknown, or may have been lost.
+        UnknownValueUsed: One of the keys is wholly unknown, or may have been lost.
     """
     for key in reads:
-        if key not in values and state.lacks_keys:
-            raise NotKnown(state.lacks_keys)
+        if key not in values and state.keys_gap:
+            raise UnknownValueUsed(state.keys_gap)
         if type(values.get(key)) is UnknownValue:
-            raise NotKnown(state.values[key].gaps[""])
+            raise UnknownValueUsed(state.values[key].gaps[""])
     return own_copy({key: values[key] for key in reads if key in values}, records=True)
 
 

@@ -16,9 +16,13 @@ from burr_core.serde.type_names import UNKNOWN, TypeName
 from burr_otel.analysis.compare import differences
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.patches import Operation
-from burr_otel.history.recorded_values import Value
+from burr_otel.history.recorded_values import RecordedValue
 from burr_otel.history.recordings import Recording
-from burr_otel.history.unknown_values import Inexact, NotKnown, shows_unknown_value
+from burr_otel.history.unknown_values import (
+    CannotRebuildError,
+    UnknownValueUsed,
+    shows_unknown_value,
+)
 from burr_otel.notation.text import dumps, pointer_step
 from burr_otel.replay import matchers
 from burr_otel.replay.agent import Agent
@@ -56,7 +60,7 @@ def check_step(
             step_differences, gaps = comparison.findings(get_settings)
             verdict.was_run = True
             error = outcome.error
-        except (Inexact, NotKnown) as unknown:
+        except (CannotRebuildError, UnknownValueUsed) as unknown:
             gaps = [unknown.gap]
     stop_in_other_thread = find_stop_in_causes(error)
     if stop_in_other_thread is not None:
@@ -92,8 +96,8 @@ class _OutcomeComparison:
         # A difference proves nothing if the action may have looked for a key that was lost, or if
         # it passed on a value that is unknown.
         before = self._recording.before
-        if before.lacks_keys:
-            return [], [before.lacks_keys]
+        if before.keys_gap:
+            return [], [before.keys_gap]
         if shows_unknown_value(found):
             state_gaps = (gap for value in before.values.values() for gap in value.gaps.values())
             return [], [next(state_gaps, Gap(GapKind.OUTCOME_HAS_UNKNOWN_VALUE))]
@@ -137,11 +141,11 @@ class _OutcomeComparison:
 
     def _compare_state_and_result(self) -> Iterator[Difference]:
         recording, outcome = self._recording, self._outcome
-        if recording.after.lacks_keys and not recording.before.lacks_keys:
-            self._gaps.append(recording.after.lacks_keys)
+        if recording.after.keys_gap and not recording.before.keys_gap:
+            self._gaps.append(recording.after.keys_gap)
             return
         before, after = recording.before.values, recording.after.values
-        # A key that the recorded step left alone has the same `Value` object in both states.
+        # A key that the recorded step left alone has the same object in both states.
         changed_keys = [key for key in {**before, **after} if before.get(key) is not after.get(key)]
         for key in dict.fromkeys([*changed_keys, *outcome.written]):
             if key in outcome.written:
@@ -152,16 +156,20 @@ class _OutcomeComparison:
 
         has_new_result = outcome.result and self._agent.host.records_every_result
         if recording.result is not None or has_new_result:
-            recorded_result = recording.result or Value("result", {})
+            recorded_result = recording.result or RecordedValue("result", {})
             result = {} if outcome.result is None else outcome.result
             current = shown(result)._replace(types={})  # The types in a result are not recorded.
             yield from self._compare_key("result", "result", recorded_result, current)
 
-    def _as_shown(self, value: Value | None) -> Shown | None:
-        return value.viewed(self._agent.classes) if value else None
+    def _as_shown(self, value: RecordedValue | None) -> Shown | None:
+        return value.as_shown_now(self._agent.classes) if value else None
 
     def _compare_key(
-        self, kind: Literal["state", "result"], key: str, value: Value | None, current: Shown | None
+        self,
+        kind: Literal["state", "result"],
+        key: str,
+        value: RecordedValue | None,
+        current: Shown | None,
     ) -> Iterator[Difference]:
         """Compare a key's recorded `value` with its `current` one. None means that it is absent."""
         if value and current and _is_exactly_as_recorded(value, current):
@@ -188,7 +196,7 @@ class _OutcomeComparison:
             return
         # The two look the same, so compare what their JSON does not show.
         yield from _compare_types(key_pointer, recorded, current)
-        if value.is_stored and (_is_shown_in_part(recorded) or _is_shown_in_part(current)):
+        if value.is_from_checkpoint and (_is_shown_in_part(recorded) or _is_shown_in_part(current)):
             yield from self._compare_stored_forms(key, value)
 
     def _operations(
@@ -201,7 +209,7 @@ class _OutcomeComparison:
             return matchers.differences_beyond_secrets(old, new)
         return differences(old, new)
 
-    def _compare_stored_forms(self, key: str, value: Value) -> Iterator[Difference]:
+    def _compare_stored_forms(self, key: str, value: RecordedValue) -> Iterator[Difference]:
         """Compare a key as checkpoints hold it, which includes a private field, for example."""
         recorded = value.live(self._agent.classes)
         current = self._outcome.live_state.get(key)
@@ -220,7 +228,7 @@ def _unredacted_text(error: BaseException) -> str:
     return text if type(text) is str else type(error).__qualname__
 
 
-def _is_exactly_as_recorded(value: Value, current: Shown) -> bool:
+def _is_exactly_as_recorded(value: RecordedValue, current: Shown) -> bool:
     # The second test is needed because `==` takes 1 for 1.0.
     return current == value.as_recorded and matchers.matches(value.plain, current.plain)
 

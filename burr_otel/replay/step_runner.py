@@ -15,11 +15,11 @@ from burr_core.visibility.external import ExternalCallRefused, stub_external_cal
 from burr_otel.history.action_arguments import action_arguments
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.recordings import Recording
-from burr_otel.history.unknown_values import Inexact, NotKnown
+from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.privacy import LazySettings
 from burr_otel.replay.recorded_answers import NoRecordedAnswer, RecordedAnswers
-from burr_otel.shown_values import Shown, described, shown
+from burr_otel.shown_values import Shown, describe_error, shown
 
 
 @dataclass
@@ -53,7 +53,7 @@ def run_action(
         accepts_new_arguments: Whether an external call with other arguments gets an answer too.
 
     Raises:
-        Inexact: The action needs a value or an answer that is not known exactly.
+        CannotRebuildError: The action needs a value or an answer that is not known exactly.
     """
     action = agent.actions[recording.action]
     arguments = action_arguments(recording, [*action.reads, *action.writes], agent.classes)
@@ -72,10 +72,10 @@ def run_action(
     except (Exception, SystemExit) as error:
         state_values = recording.before.searchable_values(agent.classes)
         outcome.error = error
-        outcome.error_text = described(get_settings(), error, state_values, inputs)
+        outcome.error_text = describe_error(get_settings(), error, state_values, inputs)
     except NoRecordedAnswer:
         pass  # The difference is in `answers`.
-    except NotKnown as unknown:
+    except UnknownValueUsed as unknown:
         answers.gaps.append(unknown.gap)
     except BaseException:
         # One of the two errors above may arrive wrapped, as in an exception group.
@@ -84,7 +84,7 @@ def run_action(
     else:
         outcome.written = _written_keys(arguments.state, given_state, outcome.live_state)
     if answers.gaps and not answers.differences:
-        raise Inexact(answers.gaps[0])
+        raise CannotRebuildError(answers.gaps[0])
     return outcome
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from burr_otel.analysis import Found, Row, Stats, Summary
-from burr_otel.history.model_calls import INSTALL_PRICES, prices_version
+from burr_otel.history.model_calls import INSTALL_PRICES_HINT, prices_version
 from burr_otel.views import text
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import counted, duration
@@ -17,7 +17,7 @@ _Columns = dict[str, Callable[[Any], object]]
 _RUNS_COLUMNS: _Columns = {
     "app": lambda app: app.app_id,
     "partition": lambda app: app.partition_key,
-    "last active": lambda app: text.moment(app.last_active),
+    "last active": lambda app: text.timestamp(app.last_active),
     ">turns": lambda app: len(app.periods),
     ">steps": lambda app: app.steps,
     ">errors": lambda app: app.errors or "",
@@ -77,7 +77,7 @@ def stats(out: Terminal, statistics: Stats) -> None:
     _print_table(out, key_column | _STATS_COLUMNS, [*statistics.rows, total])
     if total.unpriced_tokens:
         reason = f"{counted(total.unpriced_tokens, 'token')} are of models with no known price."
-        out.line((reason if prices_version() else INSTALL_PRICES, "dim"))
+        out.line((reason if prices_version() else INSTALL_PRICES_HINT, "dim"))
 
 
 def _print_table(out: Terminal, columns: _Columns, rows: list[Summary] | list[Row]) -> None:

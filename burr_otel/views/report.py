@@ -16,21 +16,21 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from burr_otel.analysis import App, Found, History, Step, compare
-from burr_otel.analysis.archive import Held
+from burr_otel.analysis.archive import MemoryArchive
 from burr_otel.analysis.statistics import GROUPINGS
-from burr_otel.history.apps import Branch, gaps_in
-from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.apps import ParentStep, gaps_in
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.messages import message_lists
 from burr_otel.notation.text import pointer_step
 from burr_otel.reading import TraceError
-from burr_otel.views.pages.addresses import name_of
+from burr_otel.views.pages.addresses import app_name
 from burr_otel.views.pages.commands import Commands
 from burr_otel.views.pages.conversation import Conversation
 from burr_otel.views.pages.packed_values import escape_for_script
 from burr_otel.views.pages.queries import Query
 from burr_otel.views.pages.renderer import asset, render
 from burr_otel.views.pages.site import Page, Site
-from burr_otel.views.pages.transitions import path_of
+from burr_otel.views.pages.transitions import graph_path_of
 from burr_otel.views.report_scope import choose_apps, choose_comparisons
 from burr_otel.views.text import JaegerUrls
 
@@ -48,7 +48,7 @@ class Report(NamedTuple):
     """The reasons why the report may be incomplete."""
 
 
-def pack(
+def build_report(
     history: History, app: App, against: App | None, urls: JaegerUrls, commands: Commands
 ) -> Report:
     """Build the report about `app`.
@@ -82,12 +82,12 @@ def pack(
         site.add(site.comparison(conversations[a], b), site.link.comparison(a, b))
 
     start = site.link.comparison(*pairs[0]) if against else site.link.about(app)
-    left_out: list[App | Branch] = list(scope.left_out)
+    left_out: list[App | ParentStep] = list(scope.left_out)
     if app.spawned_by is not None:
         left_out.append(app.spawned_by)
-    html = site.document(app.app_id, start, left_out)
+    html = site.json_attribute(app.app_id, start, left_out)
 
-    gaps = [*describe_all(gaps_in(app.line())), *path_of(app).gaps, *subject.family.gaps]
+    gaps = [*describe_gaps(gaps_in(app.line())), *graph_path_of(app).gaps, *subject.family.gaps]
     if pairs:
         gaps += compare(*pairs[0]).gaps
     return Report(html, scope.included, list(dict.fromkeys(gaps)))
@@ -149,9 +149,9 @@ class _ReportSite(Site):
         app, link = conversation.app, self.link
         chat_pointers: dict[str, int] = {}
         for step in app.steps:
-            moment = conversation.moment(step)
-            chat_pointers |= message_lists(moment.state)
-            self.add(self.step(conversation, moment), link.step(step))
+            rebuilt_step = conversation.rebuild_step(step)
+            chat_pointers |= message_lists(rebuilt_step.state)
+            self.add(self.step(conversation, rebuilt_step), link.step(step))
 
         if app.steps:  # An address without a step number shows the last step.
             self._pages[link.about(app)] = self._pages[link.step(app.head)]
@@ -171,7 +171,7 @@ class _ReportSite(Site):
         """Add the pages of `steps`, and reveal none of the ancestor's other steps."""
         ancestor.visible_steps = set(steps)
         for step in steps:
-            self.add(self.step(ancestor, ancestor.moment(step)), self.link.step(step))
+            self.add(self.step(ancestor, ancestor.rebuild_step(step)), self.link.step(step))
 
     def add_overviews(self, conversations: list[Conversation]) -> None:
         """Add the list of apps and the statistics. The report's own app must come first."""
@@ -179,13 +179,13 @@ class _ReportSite(Site):
         summaries = [subject.summary]
         summaries += [other.summary for other in relatives if other.summary.spawned_by is None]
         gaps = [*subject.history.gaps, *(gap for summary in summaries for gap in summary.gaps)]
-        found = Found(summaries, len(summaries), gaps, [], Held(subject.history))
+        found = Found(summaries, len(summaries), gaps, [], MemoryArchive(subject.history))
         self.add(self.conversations(Query(), lambda: found), self.link.page("/"))
         for by in (None, *GROUPINGS):
-            page = self.figures(Query([("by", by or "")]), lambda: found)
+            page = self.statistics(Query([("by", by or "")]), lambda: found)
             self.add(page, self.link.page("/figures", by=by))
 
-    def document(self, title: str, start: str, left_out: list[App | Branch]) -> str:
+    def json_attribute(self, title: str, start: str, left_out: list[App | ParentStep]) -> str:
         """Return the whole file.
 
         Args:
@@ -199,7 +199,7 @@ class _ReportSite(Site):
             "pages": [(address, *page) for address, page in self._pages.items()],
             "notFoundPage": self._store_left_out_page(None),
             "leftOutApps": [
-                (name_of(app), self._store_left_out_page(self.commands.report(app)))
+                (app_name(app), self._store_left_out_page(self.commands.report(app)))
                 for app in left_out
             ],
         }

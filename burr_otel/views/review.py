@@ -23,7 +23,7 @@ Line = tuple[str, str]
 """The text of a line and its Rich style."""
 
 
-def in_words(difference: Difference) -> str:
+def describe_difference(difference: Difference) -> str:
     """Describe a difference on one line, such as `/amount 58.8 → 5880.0`."""
     change = difference.change
     if change is None:  # The subject is a description already, and not a JSON pointer.
@@ -83,9 +83,9 @@ def _group_lines(group: list[Verdict], steps_of_action: int) -> Iterator[Line]:
     if not example.differences:
         yield f"{share} skipped, {where}. {example.reasons[0]}", "yellow"
         return
-    yield f"{share} changed, {in_words(example.differences[0])}, {where}", "red"
+    yield f"{share} changed, {describe_difference(example.differences[0])}, {where}", "red"
     for difference in example.differences[1:_MAX_DIFFERENCES_PER_GROUP]:
-        yield f"    {in_words(difference)}", "none"
+        yield f"    {describe_difference(difference)}", "none"
     omitted = len(example.differences) - _MAX_DIFFERENCES_PER_GROUP
     if omitted > 0:
         yield f"    and {omitted:,} more", "dim"
@@ -137,5 +137,5 @@ def _difference_as_json(difference: Difference) -> dict[str, Any]:
         "subject": difference.subject,
         "change": difference.change,
         "function": difference.function,
-        "text": in_words(difference),
+        "text": describe_difference(difference),
     }

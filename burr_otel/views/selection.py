@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from burr_otel.analysis import App, Step, Turn
-from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import Gap
 from burr_otel.history.patches import Operation
 from burr_otel.notation.text import as_pointer
@@ -39,7 +39,7 @@ class Selection:
             return False
         return self.last is None or step.sequence_id <= self.last
 
-    def has(self, step: Step) -> bool:
+    def includes(self, step: Step) -> bool:
         """Return whether `step` is selected."""
         if self.only_errors and not step.error:
             return False
@@ -49,13 +49,13 @@ class Selection:
         """Yield each turn of `app` that has something to show."""
         selects_all = self.first is None and self.last is None and not self.only_errors
         for number, turn in enumerate(app.turns, 1):
-            steps = list(filter(self.has, turn.steps))
+            steps = list(filter(self.includes, turn.steps))
             # A turn can fail outside any step, for example when an input is missing.
             failed_in_range = turn.error and (not turn.steps or self.in_range(turn.steps[-1]))
             if steps or selects_all or (self.only_errors and failed_in_range):
                 yield SelectedTurn(number, turn, steps)
 
-    def shows(self, operation: Operation) -> bool:
+    def shows_change(self, operation: Operation) -> bool:
         """Return whether `operation` changes a place outside all of the hidden keys."""
         path = operation["path"] + "/"
         return not any(path.startswith(as_pointer(key) + "/") for key in self.hidden)
@@ -64,7 +64,7 @@ class Selection:
         """Return the operations that are not hidden. None, an unreadable patch, stays None."""
         if operations is None:
             return None
-        return list(filter(self.shows, operations))
+        return list(filter(self.shows_change, operations))
 
     def gaps(self, app: App) -> list[str]:
         """Return the reasons why the selected part of `app` may be incomplete.
@@ -76,12 +76,12 @@ class Selection:
         for step in app.steps:
             if step.gap_before and self._overlaps_gap_before(step):
                 gaps.append(step.gap_before)
-            if self.has(step):
-                gaps += step.inexactness(self.shows)
+            if self.includes(step):
+                gaps += step.gaps_in_changes(self.shows_change)
                 gaps += step.gaps_in_inputs()
         if self.last is None or all(step.sequence_id < self.last for step in app.steps):
             gaps += app.gaps_at_end()
-        return describe_all(gaps)
+        return describe_gaps(gaps)
 
     def _overlaps_gap_before(self, step: Step) -> bool:
         if step.sequence_id < (self.first or 0):

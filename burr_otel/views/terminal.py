@@ -172,7 +172,7 @@ class Terminal:
         """Print every change to one key, under the step that made it."""
         for change in blame.changes:
             heading = f"before {change.step}" if change.outside_step else str(change.step)
-            self.line((heading, "bold"), (f"  {text.moment(change.step.started)}", "dim"))
+            self.line((heading, "bold"), (f"  {text.timestamp(change.step.started)}", "dim"))
             self.changes(change.operations)
 
     def state(self, snapshot: Snapshot) -> None:

@@ -89,10 +89,12 @@ def _shorten(value: Any, length: int, levels: int) -> Any:
 
 def _shorten_text(text: str, length: int) -> str:
     already_missing = 0
-    if markers.CUT_TEXT.search(text):  # It was truncated for export too, so add up both losses.
+    if markers.TRUNCATED_TEXT.search(
+        text
+    ):  # It was truncated for export too, so add up both losses.
         text, _, marker = text.rpartition("…[")
         already_missing = int(marker.split()[0])
-    return markers.cut_text(text[:length], already_missing + len(text[length:]))
+    return markers.truncated_text(text[:length], already_missing + len(text[length:]))
 
 
 def value_text(value: Any, limit: int = VALUE_LENGTH) -> str:
@@ -139,7 +141,7 @@ def _describe_text_edit(operation: Operation, limit: int) -> str | None:
     old, new = operation.get("old"), operation.get("value")
     if type(old) is not str or type(new) is not str:
         return None
-    is_truncated = operation.get("truncated") or markers.CUT_TEXT.search(old[-64:])
+    is_truncated = operation.get("truncated") or markers.TRUNCATED_TEXT.search(old[-64:])
     is_short = max(len(old), len(new)) <= VALUE_LENGTH
     if is_truncated or is_short:
         return str(operation["edit"]) if "edit" in operation else None
@@ -156,7 +158,7 @@ def duration(seconds: float) -> str:
     return f"{seconds:.2f} s"
 
 
-def moment(local: datetime) -> str:
+def timestamp(local: datetime) -> str:
     """Return a date and time to the second, such as `2025-03-01 14:05:09`."""
     return local.isoformat(" ")[:19]
 

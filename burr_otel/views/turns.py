@@ -34,7 +34,7 @@ def show(out: Terminal, app: App, selection: Selection = EVERYTHING) -> None:
 
 def heading(out: Terminal, number: int, turn: Turn, with_outcome: bool = True) -> None:
     """Print the first line of a turn. A turn that is still running has no outcome to print."""
-    details = text.moment(local_time(turn.start))
+    details = text.timestamp(local_time(turn.start))
     if with_outcome:
         seconds = (turn.end - turn.start) / 1e9
         details = f"{_outcome(turn)}  {duration(seconds)}  {details}"
@@ -159,7 +159,7 @@ def transcript(out: Terminal, messages: list[Message]) -> None:
         role = role_of(message.value) or "item"
         out.line(
             (role, "bold green" if role in ("user", "human") else "bold cyan"),
-            (f"  step {step.sequence_id} {step.action}, {text.moment(step.started)}", "dim"),
+            (f"  step {step.sequence_id} {step.action}, {text.timestamp(step.started)}", "dim"),
         )
         for line in text_of(message.value).splitlines():
             out.line("    ", line.expandtabs(4))

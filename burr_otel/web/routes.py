@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from burr_otel.notation.text import as_pointer
 from burr_otel.reading import TraceError
-from burr_otel.reading.index import Unavailable
-from burr_otel.views.pages.addresses import key_in
+from burr_otel.reading.index import IndexUnavailable
+from burr_otel.views.pages.addresses import parse_app_name
 from burr_otel.views.pages.commands import Commands
 from burr_otel.views.pages.conversation import Conversation
 from burr_otel.views.pages.queries import Query
@@ -72,7 +72,7 @@ class Routes:
             finally:
                 watcher.lock.release()
         else:
-            page = site.loading(*watcher.source.stage)
+            page = site.loading(*watcher.source.latest_progress)
         # Before the first successful read, the page itself explains a failure.
         read_error = watcher.read_error if watcher.is_ready else None
         return Document(render("frame.served", site, page, version, read_error), page.status)
@@ -82,14 +82,14 @@ class Routes:
         watcher = self.watcher
         if not watcher.is_ready:
             if watcher.read_error is None:
-                return site.loading(*watcher.source.stage)
+                return site.loading(*watcher.source.latest_progress)
             message = f"{watcher.read_error} This page will update once the traces can be read."
             return site.problem("Waiting for traces", message, 503)
         try:
             return self._page(site, path, query)
         except TraceError as error:
             return site.problem("Not in the traces", str(error), 404)
-        except Unavailable as error:
+        except IndexUnavailable as error:
             return site.problem("The index cannot be read", str(error), 503)
         except Exception as error:
             logger.exception("The page %r failed.", path)
@@ -108,11 +108,11 @@ class Routes:
         """Return the list of the apps that match the query, or their statistics."""
         if self._partition_key is not None:
             query.fields.setdefault("partition", [self._partition_key])
-        build_page = site.conversations if path == "/" else site.figures
+        build_page = site.conversations if path == "/" else site.statistics
         return build_page(query, lambda: query.found(self.watcher.source.archive))
 
     def _app_page(self, site: Site, path: str, query: Query, app_name: str) -> Page:
-        conversation = self.watcher.conversation(key_in(app_name))
+        conversation = self.watcher.conversation(parse_app_name(app_name))
         match path:
             case "/chat":
                 return site.chat(conversation, query.get("key"))
@@ -128,7 +128,7 @@ class Routes:
                 return _step_page(site, conversation, query)
 
     def _comparison_page(self, site: Site, conversation: Conversation, other_name: str) -> Page:
-        other_key = key_in(other_name)
+        other_key = parse_app_name(other_name)
         # A comparison finds shared steps by identity, so a relative must be from the same history.
         other = conversation.history.apps.get(other_key)
         if other is None:
@@ -144,4 +144,4 @@ def _step_page(site: Site, conversation: Conversation, query: Query) -> Page:
     if step.app is not conversation.app:
         # A fork's early steps belong to its ancestor, so they are shown on the ancestor's page.
         conversation = Conversation(conversation.history, step.app)
-    return site.step(conversation, conversation.moment(step))
+    return site.step(conversation, conversation.rebuild_step(step))

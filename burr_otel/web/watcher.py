@@ -16,9 +16,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 from burr_otel.analysis import App, History, Summary
-from burr_otel.analysis.archive import Archive, Held
+from burr_otel.analysis.archive import Archive, MemoryArchive
 from burr_otel.reading import TraceError
-from burr_otel.reading.index import Unavailable
+from burr_otel.reading.index import IndexUnavailable
 from burr_otel.reading.spans import AppKey
 from burr_otel.views.pages.conversation import Conversation
 
@@ -35,7 +35,7 @@ class Source(Protocol):
     """The traces that have been read. The attribute may be missing until a read succeeds."""
 
     @property
-    def stage(self) -> tuple[str, int, int]:
+    def latest_progress(self) -> tuple[str, int, int]:
         """The progress of `refresh`: a description, the amount done, and the total amount."""
 
     def refresh(self) -> bool:
@@ -93,7 +93,7 @@ class Watcher:
         progress = ""
         if not self.is_ready and not self.read_error:
             # The loading page shows the amount that has been read, so it changes with that.
-            _, amount_done, _ = self.source.stage
+            _, amount_done, _ = self.source.latest_progress
             progress = str(amount_done)
         return f"{self._instance_id}.{self._change_count}.{progress}"
 
@@ -160,7 +160,7 @@ class Watcher:
     def _check_traces(self) -> None:
         # An index changes in place, so pages must wait for it. Spans in memory are replaced all at
         # once, so pages can go on using the old ones.
-        is_in_memory = self.is_ready and isinstance(self.source.archive, Held)
+        is_in_memory = self.is_ready and isinstance(self.source.archive, MemoryArchive)
         with contextlib.nullcontext() if is_in_memory else self.lock:
             self._refresh(is_in_memory)
             if hasattr(self.source, "archive"):
@@ -171,7 +171,7 @@ class Watcher:
         read_error = None
         try:
             has_new_spans = self.source.refresh()
-        except (TraceError, OSError, Unavailable) as error:
+        except (TraceError, OSError, IndexUnavailable) as error:
             # The viewer keeps running, because the file or the server may yet appear.
             has_new_spans = False
             read_error = str(error)

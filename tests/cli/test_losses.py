@@ -14,7 +14,7 @@ from burr_core.persistence import InMemoryPersister
 from burr_otel import OTelHook
 from burr_otel.analysis import blame, compare, state_at
 from burr_otel.history import gap_messages
-from burr_otel.history.gaps import Cause
+from burr_otel.history.gaps import GapCause
 from burr_otel.reading import TraceError
 from tests.hosts import CORE
 from tests.otel.captured import history_of, prose
@@ -125,7 +125,7 @@ def test_a_damaged_continuation_is_a_gap_until_a_good_copy_arrives(long_step, tr
     traces.write_text(damage(good))
     answer = ask("state", "app", "--json")
     assert (answer.status, answer.data["n"]) == (3, 1)
-    assert gap_messages.REMEDIES[Cause.DAMAGED] in answer.err
+    assert gap_messages.REMEDIES[GapCause.DAMAGED] in answer.err
     assert answer.data["doc"].endswith("more characters]")
     traces.write_text(damage(good) + good + damage(good))
     assert ask("state", "app", "--json").data["doc"] == prose(20_000)

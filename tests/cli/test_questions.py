@@ -159,11 +159,13 @@ def test_with_spans_missing_or_cut_no_key_is_a_guess(burr_spans, export, ask, da
         ]
     )
     answer = ask("state", "app", "--json")
-    is_cut = any(span.attributes.get("burr.state.truncated") for span in burr_spans.steps)
+    is_truncation_marker = any(
+        span.attributes.get("burr.state.truncated") for span in burr_spans.steps
+    )
     if answer.status == 0:
         assert not lost and exact(answer.data) == exact(visible(app.state))
     else:
-        assert answer.status == 3 and (lost or (is_cut and "Key " in answer.err))
+        assert answer.status == 3 and (lost or (is_truncation_marker and "Key " in answer.err))
     for key, value in answer.data.items():
         assert f"Key {key!r}" in answer.err or exact(value) == exact(app.state[key])
 

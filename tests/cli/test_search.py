@@ -9,7 +9,7 @@ from burr_core.parallelism import map_reduce_action
 from burr_otel import OTelHook
 from burr_otel.analysis import blame, chat, compare, lineage, search, state_at, stats
 from burr_otel.history import model_calls
-from burr_otel.history.times import nanoseconds
+from burr_otel.history.times import to_nanoseconds
 from tests.cli.family import play
 from tests.otel.captured import history_of, prose
 from tests.support import chain, looping, raises, steps
@@ -148,7 +148,7 @@ def in_tokyo(monkeypatch):
 
 
 def move(spans, to):
-    offset = nanoseconds(to) - min(span.start_time for span in spans)
+    offset = to_nanoseconds(to) - min(span.start_time for span in spans)
     for span in spans:
         span._start_time, span._end_time = span.start_time + offset, span.end_time + offset
 
@@ -182,7 +182,8 @@ def test_times_are_local_and_a_pause_is_not_activity(burr_spans, found, ask, in_
 )
 def test_spellings_of_a_time(written, in_tokyo):
     assert (
-        nanoseconds(written) == datetime(2026, 3, 1, 5, 30, tzinfo=timezone.utc).timestamp() * 1e9
+        to_nanoseconds(written)
+        == datetime(2026, 3, 1, 5, 30, tzinfo=timezone.utc).timestamp() * 1e9
     )
 
 
@@ -191,12 +192,16 @@ def test_spellings_of_a_time(written, in_tokyo):
 )
 def test_spellings_of_how_long_ago(written):
     before = time.time() - 1
-    assert before <= nanoseconds(written) / 1e9 + 36 * 3600 <= time.time() + 1
+    assert before <= to_nanoseconds(written) / 1e9 + 36 * 3600 <= time.time() + 1
 
 
 def test_days_by_name():
-    assert nanoseconds("Yesterday") == nanoseconds(date.today() - timedelta(1))
-    assert nanoseconds("9:05") == nanoseconds(f"{date.today()}T09:05") == nanoseconds("today 9:05")
+    assert to_nanoseconds("Yesterday") == to_nanoseconds(date.today() - timedelta(1))
+    assert (
+        to_nanoseconds("9:05")
+        == to_nanoseconds(f"{date.today()}T09:05")
+        == to_nanoseconds("today 9:05")
+    )
 
 
 @pytest.mark.parametrize(
@@ -205,7 +210,7 @@ def test_days_by_name():
 )
 def test_what_is_no_time_or_may_be_two_is_refused(written):
     with pytest.raises(ValueError, match="is not a time"):
-        nanoseconds(written)
+        to_nanoseconds(written)
 
 
 def model_call(tracer, model, given=1000, got=100):

@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 from burr_otel.analysis import History, state_at
 from burr_otel.reading import read_file
 from burr_otel.setup.file_exporter import FileExporter, encode
-from burr_otel.views.pages.addresses import name_of
+from burr_otel.views.pages.addresses import app_name
 from tests.e2e.browser import screenshot
 from tests.e2e.conftest import command_line, send_demo
 from tests.otel.captured import capturing
@@ -97,7 +97,7 @@ def show(request, fleet, watched):
 
     def open_page(app_id, path="/step", **query):
         app = fleet.history.app(app_id)
-        address = f"{path}?{urlencode({'app': name_of(app)} | query)}"
+        address = f"{path}?{urlencode({'app': app_name(app)} | query)}"
         if request.param == "served":
             watched.goto(fleet.url.with_token(address))
         else:
@@ -323,7 +323,7 @@ def test_no_page_is_wider_than_the_screen(show, page, fleet, width, scheme):
         check()
     show("steps-36", "/compare", other=fork.app_id)
     check()
-    for name, heading in (("Conversations", "conversations"), ("Figures", "Figures of")):
+    for name, heading in (("Conversations", "conversations"), ("Statistics", "Statistics of")):
         page.locator("#bar").get_by_text(name).click()
         expect(page.locator(".count")).to_contain_text(heading)
         check()

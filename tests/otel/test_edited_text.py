@@ -71,7 +71,7 @@ def test_a_result_that_repeats_the_state_is_not_sent_twice(host, burr_spans):
     ("neighbour", "before", "after"),
     [(0, 300_000, 20_000), (0, 300_000, 200_000), (120_000, 200_000, 90_000)],
 )
-def test_a_text_that_gave_way_is_exact_once_it_is_cut_down(burr_spans, neighbour, before, after):
+def test_a_dropped_text_is_exact_once_it_is_shortened(burr_spans, neighbour, before, after):
     text = prose(before)
     app = through(burr_spans, {"text": text, "other": prose(neighbour, 1)}, {"text": text[:after]})
     assert rebuilt(burr_spans, 0).gaps

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from burr_otel.history.gap_messages import REMEDIES
-from burr_otel.history.gaps import Cause
+from burr_otel.history.gaps import GapCause
 from tests.otel.captured import assert_exact, prose, rebuilt, through
 
 API_KEY = "sk-" + "a1B2" * 12
@@ -19,13 +19,13 @@ def mask(pointer, value):
 @pytest.mark.parametrize(
     ("key", "make", "options", "remedy"),
     [
-        ("text", lambda: prose(300_000), {}, REMEDIES[Cause.TOO_LARGE]),
-        ("lock", threading.Lock, {}, REMEDIES[Cause.NO_VIEW]),
-        ("ids", lambda: [0] * 300_000, {}, REMEDIES[Cause.TOO_MANY_ITEMS]),
-        ("k" * 9000, int, {}, REMEDIES[Cause.LONG_KEY]),
-        ("token", lambda: "abc", {}, REMEDIES[Cause.REDACTED]),
-        (API_KEY, int, {}, REMEDIES[Cause.REDACTED_KEY]),
-        ("email", lambda: "a@b", {"redact": mask}, REMEDIES[Cause.REWRITTEN]),
+        ("text", lambda: prose(300_000), {}, REMEDIES[GapCause.TOO_LARGE]),
+        ("lock", threading.Lock, {}, REMEDIES[GapCause.ONLY_DESCRIBED]),
+        ("ids", lambda: [0] * 300_000, {}, REMEDIES[GapCause.TOO_MANY_ITEMS]),
+        ("k" * 9000, int, {}, REMEDIES[GapCause.LONG_KEY]),
+        ("token", lambda: "abc", {}, REMEDIES[GapCause.REDACTED]),
+        (API_KEY, int, {}, REMEDIES[GapCause.REDACTED_KEY]),
+        ("email", lambda: "a@b", {"redact": mask}, REMEDIES[GapCause.REWRITTEN]),
     ],
     ids=["large", "object", "items", "long key", "secret", "secret key", "function"],
 )

@@ -1,7 +1,7 @@
 """Records a small app, and says in words what a replay makes of it."""
 
 from burr_otel.replay import replay
-from burr_otel.views.review import in_words
+from burr_otel.views.review import describe_difference
 from tests.hosts import CORE
 from tests.otel.captured import capturing, history_of
 from tests.support import MODES, looping
@@ -30,7 +30,7 @@ def record(
 def findings(review):
     """For each step `same`, or its differences, or why it was skipped."""
     return [
-        "; ".join(map(in_words, step.differences))
+        "; ".join(map(describe_difference, step.differences))
         or (f"skipped: {' '.join(step.reasons)}" if step.reasons else "same")
         for step in review.steps
     ]

@@ -216,7 +216,10 @@ def test_calls_that_overlap_end_in_their_recorded_order():
         return finished
 
     history = record(awaiting(body), mode=ASYNC)
-    assert history.app("app").steps[0].recorded()[1].operations[0]["value"] == ["second", "first"]
+    assert history.app("app").steps[0].recorded_patches()[1].operations[0]["value"] == [
+        "second",
+        "first",
+    ]
     assert again(awaiting(body), history) == ["same"]
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from burr_core import action
 from burr_core.visibility import trace
 from burr_otel.history import gap_messages
-from burr_otel.history.gaps import Cause, Gap, GapKind, StepRef
+from burr_otel.history.gaps import Gap, GapCause, GapKind, StepRef
 from burr_otel.replay import replay, replay_case, save_case
 from burr_otel.views import review as review_view
 from tests.otel.captured import prose
@@ -91,7 +91,7 @@ def outcomes(history, store, path):
 
 @pytest.mark.parametrize(
     "nonsense",
-    ["", "Blah.", gap_messages.REMEDIES[Cause.REDACTED]],
+    ["", "Blah.", gap_messages.REMEDIES[GapCause.REDACTED]],
     ids=["nothing", "one word", "the words for a secret"],
 )
 def test_rewording_changes_no_verdict_and_nothing_that_is_private(
@@ -122,11 +122,11 @@ def test_rewording_changes_no_verdict_and_nothing_that_is_private(
 @pytest.mark.parametrize("kind", GapKind)
 def test_every_kind_has_a_message_and_survives_the_index(kind):
     inner = Gap(GapKind.STEPS_MISSING, StepRef("app", 3), first_sequence_id=1)
-    for cause in Cause:
+    for cause in GapCause:
         gap = Gap(kind, StepRef("app", 4, "work"), "/a~1b", cause, "pay", "{odd}", 2, inner)
-        assert gap_messages.describe(gap)
+        assert gap_messages.describe_gap(gap)
         assert Gap.from_data(marshal.loads(marshal.dumps(gap.as_data()))) == gap
 
 
 def test_every_cause_has_words():
-    assert {*gap_messages.REMEDIES, *gap_messages.PROBLEMS} == set(Cause)
+    assert {*gap_messages.REMEDIES, *gap_messages.PROBLEMS} == set(GapCause)

@@ -6,8 +6,8 @@ import pytest
 
 from burr_core import serde
 from burr_core.serde.type_names import FIELD
-from burr_otel.history.live_values import Classes, rebuilt
-from burr_otel.history.unknown_values import Inexact
+from burr_otel.history.live_values import ClassLookup, rebuild_value
+from burr_otel.history.unknown_values import CannotRebuildError
 from burr_otel.replay import replay_case, save_case
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.hosts import HOSTS, host_of
@@ -46,7 +46,7 @@ def apache_field(monkeypatch):
 
 
 def load_basket(data, registries):
-    return rebuilt(data, {"": FIELD}, Classes(registries=registries), key="basket")
+    return rebuild_value(data, {"": FIELD}, ClassLookup(registries=registries), key="basket")
 
 
 def test_only_the_given_registries_load_a_key(apache_field):
@@ -55,7 +55,7 @@ def test_only_the_given_registries_load_a_key(apache_field):
 
 
 def test_a_tag_that_the_user_did_not_register_is_not_given_to_apache_burr(apache_field):
-    with pytest.raises(Inexact, match="only Apache Burr itself"):
+    with pytest.raises(CannotRebuildError, match="only Apache Burr itself"):
         load_basket({"items": {serde.KEY: "pickle"}}, HOSTS)
 
 

@@ -10,7 +10,7 @@ from burr_core import action
 from burr_core.parallelism import map_reduce_action
 from burr_otel import OTelHook
 from burr_otel.analysis import History, search
-from burr_otel.analysis.archive import Held
+from burr_otel.analysis.archive import MemoryArchive
 from burr_otel.analysis.filter_types import Filter, Stage
 from burr_otel.analysis.filters import FILTERS
 from burr_otel.cli import arguments
@@ -105,7 +105,11 @@ def test_one_definition_adds_a_filter_with_choices(file, monkeypatch, capsys):
     monkeypatch.setitem(FILTERS, "app_size", definition)
     history, query = History(read_file(file)), Query([("app_size", "long")])
 
-    assert ids(search(history, app_size="long")) == ids(query.found(Held(history))) == ["root"]
+    assert (
+        ids(search(history, app_size="long"))
+        == ids(query.found(MemoryArchive(history)))
+        == ["root"]
+    )
     assert arguments.parse(["stats", "--app-size", "long"]).app_size == "long"
     [field] = [field for field in query.form_fields() if field.label == "Size"]
     html = render("lists.form_field", field)

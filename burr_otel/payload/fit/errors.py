@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterable
 
 from burr_core.serde.codecs.exceptions import errors_in, message_of
-from burr_otel.notation.markers import HIDDEN, cut_text
+from burr_otel.notation.markers import HIDDEN, truncated_text
 from burr_otel.notation.text import escaped, size
 from burr_otel.payload.fit.budget import Attributes
 from burr_otel.payload.redact.renderer import LongText, Renderer
@@ -121,7 +121,7 @@ def _truncate(text: str, room: int, already_missing: int = 0) -> str:
     if len(data) <= room and not already_missing:
         return data.decode()
     kept = data[: max(0, room - _CHARACTERS_NOTE_BYTES)].decode(errors="ignore")
-    return cut_text(kept, len(text) - len(kept) + already_missing)
+    return truncated_text(kept, len(text) - len(kept) + already_missing)
 
 
 def _join_last_lines(lines: list[str], room: int) -> str:

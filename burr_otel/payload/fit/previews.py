@@ -60,7 +60,7 @@ class Shortener:
         if isinstance(tree, str):
             if missing or len(tree) > max_characters + _NOTE_LENGTH:
                 kept = tree[:max_characters]
-                tree = markers.cut_text(kept, missing + len(tree) - len(kept))
+                tree = markers.truncated_text(kept, missing + len(tree) - len(kept))
                 self.truncations += 1
         elif type(tree) is int and tree.bit_length() > 3 * max_characters + 64:
             # A digit holds about three bits, and a 64-bit number is always kept.

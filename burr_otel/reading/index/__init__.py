@@ -4,6 +4,6 @@
 manages the databases' files, and `fingerprint` notices when a trace file has changed.
 """
 
-from burr_otel.reading.index.file_index import Index, Unavailable
+from burr_otel.reading.index.file_index import Index, IndexUnavailable
 
-__all__ = ["Index", "Unavailable"]
+__all__ = ["Index", "IndexUnavailable"]

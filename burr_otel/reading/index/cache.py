@@ -20,7 +20,7 @@ import filelock
 import platformdirs
 
 from burr_otel.reading.index.tables import Tables
-from burr_otel.reading.paths import Place, expanded
+from burr_otel.reading.paths import Place, expand_path
 
 _NAME_LENGTH = 32
 _SUFFIX = ".sqlite"
@@ -29,7 +29,7 @@ _PACKAGES_THAT_FILL_AN_INDEX = "reading", "history", "analysis", "notation"
 
 def index_path(places: Iterable[Place]) -> Path:
     """Return the path of the index for `places`, whatever their order or spelling."""
-    real_paths = sorted({os.fsencode(os.path.realpath(expanded(place))) for place in places})
+    real_paths = sorted({os.fsencode(os.path.realpath(expand_path(place))) for place in places})
     name = hashlib.sha256(b"\0".join(real_paths)).hexdigest()[:_NAME_LENGTH]
     return _index_folder() / (name + _SUFFIX)
 

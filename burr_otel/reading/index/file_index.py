@@ -24,7 +24,7 @@ from burr_otel.reading.index import cache
 from burr_otel.reading.index.fingerprint import FileChange
 from burr_otel.reading.index.indexing import SPANS_PER_PORTION, Stage, index_files, update_notes
 from burr_otel.reading.index.tables import DamagedIndex, IndexedFile, Tables, encode_app
-from burr_otel.reading.paths import Place, TraceFile, trace_files
+from burr_otel.reading.paths import Place, TraceFile, find_trace_files
 from burr_otel.reading.spans import AppKey, Spans
 
 _Result = TypeVar("_Result")
@@ -37,7 +37,7 @@ Annotate = Callable[[Spans], Iterable[tuple[str, AppKey, Any]]]
 """Gets all the spans of some apps, and returns the kind, the app and the data of each note."""
 
 
-class Unavailable(Exception):
+class IndexUnavailable(Exception):
     """The index cannot be used, though the trace files may be fine."""
 
 
@@ -56,7 +56,7 @@ class Index:
     """The index of some trace files.
 
     Call `refresh` first. Later answers come from a snapshot of that moment, whatever other
-    commands do to the index. Any method that answers may raise `Unavailable`.
+    commands do to the index. Any method that answers may raise `IndexUnavailable`.
 
     Args:
         places: The files, folders or patterns to index.
@@ -84,12 +84,12 @@ class Index:
 
         Raises:
             TraceError: The trace files cannot be read.
-            Unavailable: The index cannot be used.
+            IndexUnavailable: The index cannot be used.
         """
         previous_files = self._indexed_files
         self.close()
         try:
-            self._files = trace_files(self._places)
+            self._files = find_trace_files(self._places)
         except TraceError:
             cache.delete_outdated_indexes()  # This one too, since its files may be gone.
             raise
@@ -116,7 +116,7 @@ class Index:
                 return self._tables.load_files() == self._indexed_files
         return False
 
-    def spans_about(
+    def load_apps(
         self, wanted: Iterable[tuple[str | None, str]], with_originals: bool = False
     ) -> Spans:
         """Return the spans of some apps, and of every app that their answers depend on.
@@ -140,7 +140,7 @@ class Index:
 
         return self._run_with_repair(load)
 
-    def in_portions(self, apps: Sequence[AppKey]) -> Iterator[tuple[list[AppKey], Spans]]:
+    def load_apps_in_portions(self, apps: Sequence[AppKey]) -> Iterator[tuple[list[AppKey], Spans]]:
         """Yield `apps` in order, a few at a time, each portion with the spans that it needs."""
         apps_by_name = {encode_app(app): app for app in apps}
         pending_names = list(apps_by_name)
@@ -151,7 +151,7 @@ class Index:
         while names := self._run_with_repair(take_names):
             del pending_names[: len(names)]
             portion = [apps_by_name[name] for name in names]
-            yield portion, self.spans_about(portion)
+            yield portion, self.load_apps(portion)
 
     def notes(
         self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Result]
@@ -205,7 +205,9 @@ class Index:
             trace_paths = [file.path for file in self._files]
             if isinstance(error, OSError) and error.filename in trace_paths:
                 raise TraceError(f"Cannot read {error.filename}: {error.strerror}.") from None
-            raise Unavailable(f"The index in {self._path.parent} cannot be used: {error}") from None
+            raise IndexUnavailable(
+                f"The index in {self._path.parent} cannot be used: {error}"
+            ) from None
 
     def _update(self, rebuild: bool = False) -> None:
         """Apply the files' changes to the index, and take a snapshot of the result."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from burr_otel.reading.batches import read_batches
 from burr_otel.reading.bookmarks import Bookmark
-from burr_otel.reading.files import size_of
+from burr_otel.reading.files import file_size
 from burr_otel.reading.index.fingerprint import Fingerprint
 from burr_otel.reading.index.tables import IndexedFile, Tables
 from burr_otel.reading.paths import TraceFile
@@ -66,7 +66,7 @@ class _FileReading:
         self._file = file
         self._file_id = file_id
         self._bookmark = bookmark
-        self.unread_bytes = size_of(file) - bookmark.offset
+        self.unread_bytes = file_size(file) - bookmark.offset
 
     def run(self, progress: Callable[[int], None]) -> None:
         """Copy the spans, and tell `progress` how many bytes this job has read."""

@@ -14,7 +14,7 @@ from typing import Any
 
 from burr_core import serde
 from burr_core.errors import SerdeError
-from burr_otel.history.gaps import Cause
+from burr_otel.history.gaps import GapCause
 from burr_otel.history.live_values import Deserializer
 from burr_otel.history.recordings import Recording
 from burr_otel.notation.trees import walk
@@ -29,7 +29,7 @@ class ApacheHost(Host):
     has_retries = False
     can_fork = False
     types_kept_on_resume = ("model",)  # These are pydantic models.
-    side_effect_cause = Cause.APACHE_BURR_ACTION
+    side_effect_cause = GapCause.APACHE_BURR_ACTION
 
     def is_app_builder(self, candidate: object) -> bool:
         return _is_instance(candidate, "ApplicationBuilder")

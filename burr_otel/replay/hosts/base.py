@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from typing import Any
 
-from burr_otel.history.gaps import Cause
+from burr_otel.history.gaps import GapCause
 from burr_otel.history.live_values import Deserializer
 from burr_otel.history.recordings import Recording
 
@@ -28,7 +28,7 @@ class Host(ABC):
     """Whether `fork` can run this host's graphs."""
     types_kept_on_resume: tuple[str, ...] | None
     """The kinds of type that survive in this host's checkpoints, or None if all of them do."""
-    side_effect_cause: Cause
+    side_effect_cause: GapCause
     """The cause to report when the guard stops a side effect. It selects the advice to the user."""
 
     @abstractmethod

@@ -23,7 +23,7 @@ from burr_core.state import PRIOR_STEP
 from burr_core.types import Attempt, Lineage
 from burr_core.types import Cause as FailureCause
 from burr_otel.history.action_arguments import caught_error
-from burr_otel.history.gaps import Cause
+from burr_otel.history.gaps import GapCause
 from burr_otel.history.live_values import Deserializer
 from burr_otel.history.recordings import Recording
 from burr_otel.replay.hosts.base import Host
@@ -39,7 +39,7 @@ class CoreHost(Host):
     has_retries = True
     can_fork = True
     types_kept_on_resume = None
-    side_effect_cause = Cause.NOT_MARKED_EXTERNAL
+    side_effect_cause = GapCause.NOT_MARKED_EXTERNAL
 
     def is_app_builder(self, candidate: object) -> bool:
         return isinstance(candidate, ApplicationBuilder)

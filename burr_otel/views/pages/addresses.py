@@ -10,15 +10,15 @@ from urllib.parse import urlencode
 
 from burr_otel import names
 from burr_otel.analysis import App, Step, Summary
-from burr_otel.history.apps import Branch
+from burr_otel.history.apps import ParentStep
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.reading.spans import AppKey
 
-AppLike = App | Summary | Branch
+AppLike = App | Summary | ParentStep
 """Anything that has an `app_id` and a `partition_key`."""
 
 
-def name_of(app: AppLike) -> str:
+def app_name(app: AppLike) -> str:
     """Return the name of `app` in a URL: `id` or `partition/id`, escaped like a JSON pointer."""
     pointer = pointer_step(app.app_id)
     if app.partition_key:
@@ -26,8 +26,8 @@ def name_of(app: AppLike) -> str:
     return pointer.removeprefix("/")
 
 
-def key_in(name: str) -> AppKey:
-    """Return the partition key and the app id in a name that `name_of` made."""
+def parse_app_name(name: str) -> AppKey:
+    """Return the partition key and the app id in a name that `app_name` made."""
     *partition, app_id = pointer_keys(f"/{name}")
     return "/".join(partition), app_id
 
@@ -68,7 +68,7 @@ class Addresses:
 
     def about(self, app: AppLike, path: str = "/step", **query: object) -> str:
         """Return the address of a page about `app`. By default that shows its last step."""
-        return self.page(path, app=name_of(app), **query)
+        return self.page(path, app=app_name(app), **query)
 
     def parent_step(self, app: App | Summary) -> str | None:
         """Return the address of the step that `app` was forked from or spawned by, if any."""
@@ -93,4 +93,4 @@ class Addresses:
 
     def comparison(self, a: App, b: App) -> str:
         """Return the address of the page that shows `a` and `b` side by side."""
-        return self.about(a, "/compare", other=name_of(b))
+        return self.about(a, "/compare", other=app_name(b))

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from burr_otel.analysis import App, Step
-from burr_otel.history.apps import Branch
+from burr_otel.history.apps import ParentStep
 from burr_otel.views.text import printable
 
 
@@ -59,7 +59,7 @@ class Commands(NamedTuple):
         """Return the command that prints all the changes of `step`."""
         return self._command_line("show", step.app, ["--steps", str(step.sequence_id), "--full"])
 
-    def report(self, app: App | Branch) -> str:
+    def report(self, app: App | ParentStep) -> str:
         """Return the command that writes a report about `app`."""
         return self._command_line("report", app, ["-o", "report.html"])
 
@@ -67,7 +67,7 @@ class Commands(NamedTuple):
         return [*option("--db", self.database), *option("--table", self.table)]
 
     def _command_line(
-        self, command: str, app: App | Branch, options: list[str], agent: str | None = None
+        self, command: str, app: App | ParentStep, options: list[str], agent: str | None = None
     ) -> str:
         options = [*options, *option("--partition", app.partition_key or None), *self.source]
         arguments = [app.app_id] if agent is None else [agent, app.app_id]

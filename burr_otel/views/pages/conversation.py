@@ -16,9 +16,9 @@ from markupsafe import Markup
 from burr_otel import names
 from burr_otel.analysis import App, Blame, Family, History, Step, Summary, Turn, lineage
 from burr_otel.analysis.blame import blame, blame_by_key
-from burr_otel.history.gap_messages import describe, describe_all
+from burr_otel.history.gap_messages import describe_gap, describe_gaps
 from burr_otel.history.gaps import Gap, GapKind
-from burr_otel.history.patches import Operation, flaws, has_cuts, is_exact
+from burr_otel.history.patches import Operation, has_truncations, inexact_places, is_exact
 from burr_otel.history.state_builder import StateBuilder
 from burr_otel.notation.text import pointer_keys
 from burr_otel.reading import TraceError
@@ -27,7 +27,7 @@ from burr_otel.views.pages.addresses import branch_point
 _STEPS_BETWEEN_COPIES = 100
 
 
-class Moment(NamedTuple):
+class RebuiltStep(NamedTuple):
     """A step, with its changes and the state after it."""
 
     step: Step
@@ -143,7 +143,7 @@ class Conversation:
             return 0
         return 1 if self.step_after(step) else None
 
-    def moment(self, step: Step) -> Moment:
+    def rebuild_step(self, step: Step) -> RebuiltStep:
         """Rebuild the changes of `step` and the state after it."""
         last_step, builder = self._last_rebuilt or (None, None)
         if builder is None or last_step is not step.previous:
@@ -152,18 +152,20 @@ class Conversation:
         edits, diff = builder.advance(step, complete=True)
         self._last_rebuilt = step, builder
         unknown_keys = sorted(builder.inexact_keys - builder.state.keys())
-        return Moment(step, edits, diff, builder.state, describe_all(builder.gaps), unknown_keys)
+        return RebuiltStep(
+            step, edits, diff, builder.state, describe_gaps(builder.gaps), unknown_keys
+        )
 
     def _builder_after(self, steps: list[Step]) -> StateBuilder:
         """Return a new builder that has applied `steps`, starting from the latest usable copy."""
         applied = len(steps)
         while applied and steps[applied - 1] not in self._builder_copies:
             applied -= 1
-        builder = self._builder_copies[steps[applied - 1]].branched() if applied else StateBuilder()
+        builder = self._builder_copies[steps[applied - 1]].copy() if applied else StateBuilder()
         for count, step in enumerate(steps[applied:], applied + 1):
             builder.advance(step)
             if count % _STEPS_BETWEEN_COPIES == 0:
-                self._builder_copies[step] = builder.branched()
+                self._builder_copies[step] = builder.copy()
         return builder
 
 
@@ -173,13 +175,15 @@ def caveats(step: Step | None, operation: Operation) -> Iterator[str]:
     `step` is the step that made the change, or None for a difference between two states.
     """
     truncated_step = step if step and step[names.TRUNCATED] else None
-    if truncated_step and has_cuts(operation.get("old")):
-        yield describe(Gap(GapKind.OLD_VALUE_TRUNCATED))
+    if truncated_step and has_truncations(operation.get("old")):
+        yield describe_gap(Gap(GapKind.OLD_VALUE_TRUNCATED))
     if is_exact(operation):
         return
     loss = None
     if truncated_step:
-        edits, diff = truncated_step.recorded()
+        edits, diff = truncated_step.recorded_patches()
         loss = edits.loss or diff.loss
-    gaps = (Gap(GapKind.VALUE_INEXACT, cause=flaw.cause) for flaw in flaws(operation, loss))
-    yield from describe_all(gaps)
+    gaps = (
+        Gap(GapKind.VALUE_INEXACT, cause=flaw.cause) for flaw in inexact_places(operation, loss)
+    )
+    yield from describe_gaps(gaps)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from rich.cells import cell_len, chop_cells
 
-from burr_otel.views.pages.transitions import Path, Transition
+from burr_otel.views.pages.transitions import GraphPath, Transition
 from burr_otel.views.text import printable
 
 MAX_TRANSITIONS = 300
@@ -72,7 +72,7 @@ def can_draw() -> bool:
     return importlib.util.find_spec("pygraphviz") is not None
 
 
-def draw(path: Path) -> Drawing | None:
+def draw(path: GraphPath) -> Drawing | None:
     """Lay out the graph of `path`. Return None if it would be unreadable, or take too long."""
     if len(path.taken) > MAX_TRANSITIONS:
         return None

@@ -31,7 +31,7 @@ _MIN_LONG_TEXT = 48
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-class Values:
+class PackedValues:
     """Collects the values of a page or a report. The HTML refers to each by its index."""
 
     def __init__(self) -> None:

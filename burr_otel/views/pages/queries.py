@@ -13,7 +13,7 @@ from burr_otel.analysis import Found, search
 from burr_otel.analysis.archive import Archive
 from burr_otel.analysis.filter_types import Filter
 from burr_otel.analysis.filters import FILTERS, parse_positive_integer
-from burr_otel.history.model_calls import INSTALL_PRICES, prices_version
+from burr_otel.history.model_calls import INSTALL_PRICES_HINT, prices_version
 
 _ANY = "any"
 """The text that stands for True in a filter whose value is optional, as in `error=any`."""
@@ -85,7 +85,7 @@ class Query:
         sort = self.get("sort") or "last"
         found = search(archive, sort=None if sort == "oldest" else sort, **filters)
         if sort == "cost" and prices_version() is None:
-            found.warnings.append(INSTALL_PRICES)
+            found.warnings.append(INSTALL_PRICES_HINT)
         if id_part := self.get("id"):
             id_part = id_part.strip().casefold()
             found.summaries = [app for app in found.summaries if id_part in app.app_id.casefold()]

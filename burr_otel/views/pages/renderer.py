@@ -19,16 +19,16 @@ from markupsafe import Markup, escape
 
 from burr_otel import names
 from burr_otel.analysis import App, Spending
-from burr_otel.history.attributes import texts
+from burr_otel.history.attributes import string_list
 from burr_otel.history.gap_messages import remedy_for
 from burr_otel.history.messages import message_lists, role_of, text_of
-from burr_otel.history.patches import has_cuts
+from burr_otel.history.patches import has_truncations
 from burr_otel.history.times import local_time
 from burr_otel.notation.text import pointer_step
 from burr_otel.reading.errors import is_half_written
 from burr_otel.views import text
 from burr_otel.views.pages import graph_layout
-from burr_otel.views.pages.addresses import name_of
+from burr_otel.views.pages.addresses import app_name
 from burr_otel.views.pages.conversation import caveats
 from burr_otel.views.pages.word_diff import diff_words
 
@@ -83,18 +83,18 @@ def _environment() -> jinja2.Environment:
         "diff_words": diff_words,
         "graph_layout": graph_layout,
         "groupby": groupby,
-        "has_cuts": has_cuts,
+        "has_truncations": has_truncations,
         "is_half_written": is_half_written,
         "local_time": local_time,
         "message_lists": message_lists,
-        "name_of": name_of,
+        "app_name": app_name,
         "names": names,
         "pointer_step": pointer_step,
         "remedy_for": remedy_for,
         "role_of": role_of,
         "text": text,
         "text_of": text_of,
-        "texts": texts,
+        "string_list": string_list,
         "zip_longest": zip_longest,
     }
     environment.filters |= {

@@ -14,17 +14,17 @@ from markupsafe import Markup
 
 from burr_otel.analysis import App, Found, chat, compare
 from burr_otel.analysis.statistics import GROUPINGS, check_grouping, stats_of
-from burr_otel.history.model_calls import INSTALL_PRICES, prices_version
+from burr_otel.history.model_calls import INSTALL_PRICES_HINT, prices_version
 from burr_otel.reading import TraceError
 from burr_otel.views.pages import graph_layout
 from burr_otel.views.pages.addresses import Addresses
 from burr_otel.views.pages.commands import Commands
-from burr_otel.views.pages.conversation import Conversation, Moment
+from burr_otel.views.pages.conversation import Conversation, RebuiltStep
 from burr_otel.views.pages.lanes import lanes
-from burr_otel.views.pages.packed_values import Values
+from burr_otel.views.pages.packed_values import PackedValues
 from burr_otel.views.pages.queries import Query
 from burr_otel.views.pages.renderer import render
-from burr_otel.views.pages.transitions import path_of
+from burr_otel.views.pages.transitions import graph_path_of
 from burr_otel.views.text import JaegerUrls
 
 APPS_PER_PAGE = 100
@@ -55,7 +55,7 @@ class Site:
         self.jaeger = jaeger
         self.commands = commands
         self.link = Addresses(prefix)
-        self.values = Values()
+        self.values = PackedValues()
         """The table of the values that the pages show, which they all share."""
 
     def part(self, macro: str, key: Hashable, *arguments: Any) -> Markup:
@@ -89,16 +89,16 @@ class Site:
 
         return self._search_page("Conversations", "/", query, table)
 
-    def figures(self, query: Query, find: Callable[[], Found]) -> Page:
+    def statistics(self, query: Query, find: Callable[[], Found]) -> Page:
         """Return the statistics of the apps that `find` returns, below the form for `query`."""
 
         def table() -> Markup:
             by = query.get("by") or GROUPINGS[0]
             check_grouping(by)
-            advice = None if prices_version() else INSTALL_PRICES
+            advice = None if prices_version() else INSTALL_PRICES_HINT
             return render("lists.statistics", self, query, stats_of(find(), by), GROUPINGS, advice)
 
-        return self._search_page("Figures", "/figures", query, table)
+        return self._search_page("Statistics", "/figures", query, table)
 
     def _search_page(
         self, title: str, path: str, query: Query, render_table: Callable[[], Markup]
@@ -112,10 +112,10 @@ class Site:
 
     # The pages about one app
 
-    def step(self, conversation: Conversation, moment: Moment) -> Page:
-        """Return the page of the step in `moment`, beside the list of the app's steps."""
-        view = render("step.view", self, conversation, moment)
-        title = f"{moment.step.sequence_id} {moment.step.action}"
+    def step(self, conversation: Conversation, rebuilt_step: RebuiltStep) -> Page:
+        """Return the page of the step in `rebuilt_step`, beside the list of the app's steps."""
+        view = render("step.view", self, conversation, rebuilt_step)
+        title = f"{rebuilt_step.step.sequence_id} {rebuilt_step.step.action}"
         return self._app_page(conversation, title, lambda: self._step_list(conversation) + view)
 
     def no_step(self, conversation: Conversation, message: str) -> Page:
@@ -149,7 +149,7 @@ class Site:
 
     def graph(self, conversation: Conversation) -> Page:
         """Return the page of the app's transitions, with a picture if Graphviz is installed."""
-        path = path_of(conversation.app)
+        path = graph_path_of(conversation.app)
         picture = None
         if path.taken and graph_layout.can_draw():
             picture = graph_layout.draw(path)

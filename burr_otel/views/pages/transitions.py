@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from burr_otel import names
 from burr_otel.analysis import App, Step, Turn
-from burr_otel.history.attributes import texts
-from burr_otel.history.gap_messages import describe_all
+from burr_otel.history.attributes import string_list
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import Gap, GapKind
 
 
@@ -33,7 +33,7 @@ class Transition(NamedTuple):
 
 
 @dataclass
-class Path:
+class GraphPath:
     """An app's graph, with the steps that led to the app's last step."""
 
     visits: dict[str, list[Step]] = field(default_factory=dict)
@@ -44,9 +44,9 @@ class Path:
     """The reasons why steps or transitions may be missing."""
 
 
-def path_of(app: App) -> Path:
+def graph_path_of(app: App) -> GraphPath:
     """Return the graph of `app`, and the path that it took through that graph."""
-    path = Path()
+    path = GraphPath()
     gaps: list[Gap | None] = []
     for turn in _turns_with_distinct_graphs(app):
         edges, loss = turn.graph()
@@ -65,7 +65,7 @@ def path_of(app: App) -> Path:
     for transition in path.taken:
         path.visits.setdefault(str(transition.source), [])
         path.visits.setdefault(str(transition.target), [])
-    path.gaps = describe_all([*gaps, *app.gaps_at_end()])
+    path.gaps = describe_gaps([*gaps, *app.gaps_at_end()])
     return path
 
 
@@ -94,6 +94,6 @@ def _parse_transitions(edges: Any) -> Iterator[Transition]:
 def _transition_to(step: Step) -> Transition:
     condition = step[names.TRANSITION_CONDITION] or ""
     # Transitions are checked in order, so every earlier duplicate was rejected.
-    rejected = texts(step[names.TRANSITION_REJECTED])
+    rejected = string_list(step[names.TRANSITION_REJECTED])
     duplicate_index = rejected.count(f"{step.action} if {condition}")
     return Transition(step[names.TRANSITION_FROM], step.action, condition, duplicate_index)
