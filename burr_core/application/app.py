@@ -48,21 +48,24 @@ class StartingHistory(NamedTuple):
     failed_action: str | None = None
     """The action that failed in that checkpoint's step. It replaces the entrypoint."""
     first_attempt: int | None = None
-    """The sequence id of the first attempt at the action in `failed_action`."""
+    """The sequence id of the first attempt at `failed_action`. Its retries get the same one."""
     spawn_annotations: Mapping[str, str] | None = None
-    """The annotations of the step that spawned this application, if it is a sub-application."""
+    """What hooks attached to the step that spawned this sub-application, such as its span ids."""
     next_attempt: Attempt | None = None
     """The retry or the fallback that was pending when the checkpoint was saved."""
     upgrade_id: str = ""
-    """A checksum of the `migrate` and `renamed` arguments of `initialize_from`."""
+    """A checksum of the `migrate` and `renamed` arguments of `initialize_from`.
+
+    A retried map reuses its finished children only while this stays the same.
+    """
 
 
 class Application(Generic[DataT]):
     """A state machine that runs the actions of a graph, one step at a time, on its state.
 
-    Create one with `ApplicationBuilder`, whose methods describe the constructor's arguments. `run`
-    describes the arguments that the running methods share. Each running method has an async
-    version, whose name starts with `a`.
+    Create one with `ApplicationBuilder`. Each argument of the constructor is documented at the
+    builder's method that sets it, such as `with_contract`. The docstring of `run` has the arguments
+    that the running methods share. Each of those has an async version, whose name starts with `a`.
 
     Attributes:
         uid: The app id.
@@ -104,7 +107,7 @@ class Application(Generic[DataT]):
         self.graph = ApplicationGraph(
             graph.actions, graph.transitions, graph.get_action(entrypoint), policies=graph.policies
         )
-        if history is None:
+        if history is None:  # Without a checkpoint, the earliest known ancestor is the parent.
             root = uid if fork_parent_pointer is None else fork_parent_pointer.app_id
             history = StartingHistory(Lineage(root, fork_parent_pointer, spawning_parent_pointer))
         self.parent_pointer = history.lineage.parent
@@ -143,6 +146,7 @@ class Application(Generic[DataT]):
             history.origin,
             history.spawn_annotations,
         )
+        # `dispatch` calls every hook, and returns the first error instead of raising it.
         hook_error = run_sync(dispatch(adapters.for_sync["post_application_create"], created))
         if hook_error is not None:
             raise hook_error
@@ -158,7 +162,7 @@ class Application(Generic[DataT]):
     def _create_driver(
         self, call: CallProgress, halt_before: Halts, halt_after: Halts, inputs: Inputs
     ) -> Driver:
-        """Return a driver, which advances this call to one step or streamed item at a time."""
+        """Return a driver, which runs this call and pauses after each step or streamed item."""
         call.driver = Driver(call.is_async, self._execute(call, halt_before, halt_after, inputs))
         return call.driver
 
@@ -167,8 +171,9 @@ class Application(Generic[DataT]):
     ) -> tuple[Action, Any]:
         """Return the action that the engine has paused at, and a container of its items.
 
-        A final `handover` means that there is nothing to stream, so the container holds only the
-        result and the state. Otherwise the action's stream is about to start.
+        If `handover.final` is true, the step has ended without streaming, so the container holds
+        only its result and state. Otherwise the action's stream is about to start. Neither means
+        that the whole call has ended, which is what `driver.finished` says.
         """
         if not handover.final:
             return handover.value, container_class(driver, self.state)
@@ -191,7 +196,7 @@ class Application(Generic[DataT]):
         Raises:
             ValueError: An input is missing, the action is async, or another step is running.
             ContractError: The action wrote a key that it did not declare.
-            StepLimitError: The fallbacks failed too, and lead back to an action that has failed.
+            StepLimitError: The `on_error` transitions form a cycle in which every action failed.
         """
         call = CallProgress(ExecuteMethod.step)
         outcome = run_sync(self._execute(call, None, None, inputs))
@@ -437,7 +442,7 @@ class Application(Generic[DataT]):
 
     @property
     def context(self) -> ApplicationContext:
-        """The app's identifiers and stores. Finding its `action_name` evaluates the conditions."""
+        """The app's identifiers and stores. Each access evaluates the transitions' conditions."""
         next_action = self.get_next_action()
         name = None if next_action is None else next_action.name
         return replace(self._machine.context, sequence_id=self.sequence_id, action_name=name)
@@ -460,6 +465,7 @@ class Application(Generic[DataT]):
     def _needs_async_calls(self) -> bool:
         """True if sync calls must be refused. It is cached, so the warning is logged once."""
         adapters = self._machine.adapters
+        # A commit hook saves the state. `for_async` has all hooks, and `for_sync` the sync ones.
         has_async_commit_hook = adapters.for_async[COMMIT] != adapters.for_sync[COMMIT]
         if self._built_async or has_async_commit_hook:
             return True

@@ -11,6 +11,8 @@ from burr_core.errors import BurrError, NotInitializedError
 async def check_store(store: Any, is_async: bool) -> None:
     """Check that `store` is a persister that this build can use.
 
+    This coroutine suspends only for an async store, so `build()` runs it without an event loop.
+
     Args:
         store: The object that was passed to `with_state_persister` or `initialize_from`.
         is_async: True under `abuild()`, and false under `build()`.
@@ -21,6 +23,7 @@ async def check_store(store: Any, is_async: bool) -> None:
         NotInitializedError: The store has no table yet.
     """
     class_name = type(store).__name__
+    # On Apache Burr an app can resume from a tracker's log. Here that log would stay empty.
     if any(base.__module__.startswith("burr.tracking") for base in type(store).__mro__):
         raise BurrError(
             f"burr_core never writes to Apache Burr's {class_name}, so the app would start from "
@@ -46,6 +49,10 @@ async def check_store(store: Any, is_async: bool) -> None:
 
 
 def database_of(store: Any) -> object:
-    """Return a value that is equal for two stores that hold the same rows."""
+    """Return a value that is equal for two stores that hold the same rows.
+
+    The builder uses this to tell whether an app saves to the database that it was loaded from. A
+    built-in SQL store names its database and its table in `_database_identity`.
+    """
     store = getattr(store, "sync", store)  # An async store may be a wrapper around a sync one.
     return getattr(store, "_database_identity", None) or id(store)

@@ -42,7 +42,7 @@ def match_fields(
     class_name: str,
     fields: list[Field],
     stored: Mapping[str, Any],
-    never_fields: Collection[str] | None,
+    non_field_names: Collection[str] | None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the value of each of today's fields, and the stored values that no field takes.
 
@@ -50,8 +50,8 @@ def match_fields(
         class_name: The name of the class, for messages.
         fields: The fields of the class today.
         stored: The stored values by name.
-        never_fields: The stored names that were not fields when they were stored. None if the row
-            does not say. Such a row must still open, so a possible rename gets only a warning.
+        non_field_names: The stored names that were not fields then, or None if the row does not
+            say. Such a row must still open, so a possible rename gets only a warning.
 
     Raises:
         SerdeError: A new field has no default, or a field seems to have been renamed.
@@ -70,14 +70,14 @@ def match_fields(
         else:
             values[field.name] = field.make_default(values)
             new_fields.append(field.name)
-    lost_fields = [name for name in unclaimed if name not in (never_fields or ())]
+    lost_fields = [name for name in unclaimed if name not in (non_field_names or ())]
     if new_fields and lost_fields:
         problem = (
             f"{class_name} was stored with {lost_fields}, and has {new_fields} now, which may be "
             "a rename. Keep the old field and move its value in `migrate`; on a pydantic class, "
             "AliasChoices does too"
         )
-        if never_fields is not None:
+        if non_field_names is not None:
             raise SerdeError(problem)
         warn_once(f"{problem}. The old values stay on it as attributes.")
     return values, unclaimed

@@ -111,7 +111,7 @@ class _KeyedStep(NamedTuple):
     """A step with what `_changes_to_key` needs of it, worked out once for all keys."""
 
     step: Step
-    lacks_changes: bool
+    has_unrecorded_changes: bool
     edits: _KeyedPatch
     diff: _KeyedPatch
 
@@ -121,7 +121,8 @@ def _keyed_steps(line: list[Step]) -> list[_KeyedStep]:
         return [(top_level_key(operation), operation) for operation in patch or ()]
 
     return [
-        _KeyedStep(step, step.lacks_changes, keyed(step.edits), keyed(step.diff)) for step in line
+        _KeyedStep(step, step.has_unrecorded_changes, keyed(step.edits), keyed(step.diff))
+        for step in line
     ]
 
 
@@ -129,8 +130,8 @@ def _changes_to_key(steps: list[_KeyedStep], key: str) -> tuple[list[KeyChange],
     """Return the changes to a top-level key, going by the paths of the operations alone."""
     changes: list[KeyChange] = []
     gaps: list[Gap] = []
-    for step, lacks_changes, edits, diff in steps:
-        is_inexact = lacks_changes
+    for step, has_unrecorded_changes, edits, diff in steps:
+        is_inexact = has_unrecorded_changes
         for outside_step, patch in ((True, edits), (False, diff)):
             operations = [operation for changed, operation in patch if changed in (key, None)]
             if operations:

@@ -1,7 +1,8 @@
 """This module compares two apps: where they parted, and how their final states differ.
 
-It compares their lines. An app's line is the steps that led to its last one, through the ancestors
-of a fork, so the lines of a fork and its parent begin with the same steps.
+An app's *line* is the sequence of steps that led to its last one, through the ancestors of a fork.
+The lines of a fork and its parent therefore begin with the same steps. A value is *inexact* if the
+spans have it truncated or redacted, or lack a step that may have changed it.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ class Side:
 
     @property
     def overrides(self) -> list[Operation]:
-        """The changes that were made to the state just before the first of `steps`."""
+        """The changes that the caller, and no action, made just before the first of `steps`."""
         if not self.steps:
             return []
         return self.steps[0].edits or []
@@ -69,6 +70,7 @@ class Comparison:
     not_compared: list[str]
     """The keys that `differences` leaves out, because a side does not know them exactly."""
     gaps: list[str]
+    """The reasons why the comparison may be incomplete, as sentences."""
 
     def __repr__(self) -> str:
         apps = f"{self.a.app.app_id!r} and {self.b.app.app_id!r}"
@@ -80,15 +82,17 @@ def compare(a: App, b: App, until: Step | None = None) -> Comparison:
 
     Args:
         a: The first app.
-        b: The second app, which need not be related to the first.
+        b: The second app, from the same `History`. It need not be related to the first.
         until: The last step of `a` to take into account. By default all of them count.
     """
-    line_a, line_b = (until or a).line(), b.line()
+    line_a = a.line() if until is None else until.line()
+    line_b = b.line()
     shared = _shared_steps(line_a, line_b)
     steps_a, steps_b = line_a[len(shared) :], line_b[len(shared) :]
     differing_steps = _first_differing_steps(steps_a, steps_b)
     differing_a, differing_b = differing_steps or (None, None)
 
+    # The shared steps are applied once. Each side then continues from a copy of that builder.
     shared_builder = builder_after(shared)
     builder_a = builder_after(steps_a, shared_builder)
     builder_b = builder_after(steps_b, shared_builder)
@@ -115,7 +119,8 @@ def compare(a: App, b: App, until: Step | None = None) -> Comparison:
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Operation]:
     """Return the patch from one JSON object to another. The order of keys is ignored."""
-    tracker = ChangeTracker(lambda value: OPAQUE, exact=True)
+    # JSON data has no objects to look into. An exact tracker has no limits on size or depth.
+    tracker = ChangeTracker(view=lambda value: OPAQUE, exact=True)
     tracker.update(old)
     operations = []
     for change in tracker.update(new):
@@ -140,8 +145,9 @@ def _shared_steps(line_a: list[Step], line_b: list[Step]) -> list[Step]:
 
 
 def _inexact_keys(builder: StateBuilder, other: StateBuilder) -> set[str]:
-    """Return the keys that `builder` does not know exactly, with those of `other` it may lack."""
+    """Return the keys whose values `builder` does not know exactly."""
     if builder.keys_gap:
+        # The spans may have missed whole keys, so a key that only `other` has may exist here too.
         return builder.inexact_keys | (other.state.keys() - builder.state.keys())
     return builder.inexact_keys
 
@@ -172,7 +178,7 @@ def _first_differing_steps(
 
 
 def _has_exact_diff(step: Step) -> bool:
-    return not step.lacks_changes and all(map(is_exact, step.diff or ()))
+    return not step.has_unrecorded_changes and all(map(is_exact, step.diff or ()))
 
 
 def _diff_as_json(step: Step) -> str:

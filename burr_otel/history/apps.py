@@ -210,7 +210,7 @@ class Step:
         return loss
 
     @property
-    def lacks_changes(self) -> bool:
+    def has_unrecorded_changes(self) -> bool:
         """Whether whole operations are missing from `edits` or `diff`."""
         return self.why_changes_are_missing(self.recorded_patches()) is not None
 

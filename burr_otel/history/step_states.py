@@ -123,7 +123,7 @@ class StateReader:
         if spans_have_gaps or will_run(step):
             earlier_row = {} if step[names.FIRST_STEP] else self._row_before(step)
             own_row = self._row(_RowAddress.of(step))
-            if earlier_row is not None and not step.lacks_changes:
+            if earlier_row is not None and not step.has_unrecorded_changes:
                 stored = _with_edits(earlier_row, edits, before, own_row, step)
                 before = RecordedValues(self._choose(stored, before, self.secrets))
             if own_row is not None:

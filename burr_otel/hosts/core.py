@@ -23,8 +23,8 @@ from burr_otel.recorder.run import RunSpan
 from burr_otel.recorder.step import StepSpan
 from burr_otel.setup.delivery import routine_flush
 
-# Every hook can find an app's `TracedApp` under this key. The one hook that traces the app also
-# stores it with itself as the key.
+# An app may have several tracing hooks, and only the first traces it. Its `TracedApp` is stored in
+# `app_storage` twice: under this key for all hooks, and under that first hook for its own use.
 _TRACED_APP_KEY = "burr_otel.app"
 
 
@@ -42,6 +42,9 @@ class TracingHook(
 
     The hook holds no data about any app. It keeps the recorder's objects in the dicts that come
     with the events: `app_storage`, `call_storage` and `step_storage`.
+
+    `takes_event` makes the runtime pass a method one event object instead of keyword arguments.
+    The other decorator logs the method's exceptions, so that they never reach the app.
     """
 
     # This hook runs first before a step and last after it, so the span covers the other hooks.
@@ -50,9 +53,9 @@ class TracingHook(
     inherited = True
 
     _process_settings: ClassVar[Settings | None] = None
-    """The settings given to `BurrInstrumentor`. Every hook also hides what these hide."""
+    """The settings that `BurrInstrumentor` sets here. Every hook obeys their redaction rules."""
     _sender_pid: int | None = None
-    """The id of the process that pickled this hook, or None if it was never unpickled."""
+    """The id of the process that pickled this hook. `workers.py` sets it when it unpickles one."""
 
     def __init__(
         self,
@@ -121,7 +124,7 @@ class TracingHook(
 
     @cached_property
     def _token(self) -> str:
-        """A random id by which this hook is recognized after pickling, in any process."""
+        """A random id by which `workers.py` recognizes this hook after pickling."""
         return os.urandom(8).hex()
 
     def _provider(self) -> trace.TracerProvider:
@@ -130,7 +133,7 @@ class TracingHook(
     @takes_event(lifecycle.AppCreated)
     @faults.contained_method
     def post_application_create(self, created: lifecycle.AppCreated) -> None:
-        """Start to trace a new app. If another hook traces it already, tighten its settings."""
+        """Start to trace a new app. If another hook does already, add our privacy rules to its."""
         storage = created.app.app_storage
         if _TRACED_APP_KEY in storage:
             storage[_TRACED_APP_KEY].tighten(self.settings)
@@ -174,10 +177,11 @@ class TracingHook(
             step.start(started)
 
     def annotate_checkpoint(self, app: lifecycle.AppInfo, state: State[Any]) -> Mapping[str, str]:
-        """Return an annotation that lists the secrets which `state` holds only as copies.
+        """Return an annotation, for the checkpoint, with the secrets that have lost their names.
 
-        Such a secret is not under a secret name, so a resumed app could not otherwise know to
-        redact it.
+        An action may copy a password into a message and then drop the `password` key. A resumed app
+        could not know to redact that copy, so the annotation has the secret's text. It goes into no
+        span, and the checkpoint holds that text in its state anyway.
         """
         traced_app: TracedApp | None = app.app_storage.get(self)
         if traced_app is not None and traced_app.settings.redactor.secrets:

@@ -23,7 +23,7 @@ _KIND_BY_OPERATION = {
     "retrieval": "RETRIEVER",
     "invoke_agent": "AGENT",
 }
-# The first prefix that any attribute has decides the kind.
+# The order of this table matters: the first prefix here that some attribute has decides the kind.
 _KIND_BY_ATTRIBUTE_PREFIX = {
     "gen_ai.tool.": "TOOL",
     "gen_ai.retrieval.": "RETRIEVER",

@@ -1,7 +1,8 @@
 """Compares the values of the current code with recorded ones, in which secrets are redacted.
 
-A recorded value has `[REDACTED]` where it had a secret. That marker matches any secret, so a step
-does not count as changed merely because its record hides something. All values are plain JSON.
+A recorded value has `[REDACTED]` where it had a secret. That marker matches whatever could have
+been a secret, so a step does not count as changed merely because its record hides something. All
+values are plain JSON.
 """
 
 from __future__ import annotations
@@ -25,7 +26,8 @@ def matches(recorded: Any, current: Any) -> bool:
     recorded_type = type(recorded)
     if recorded_type is str and markers.HIDDEN in recorded:
         if recorded == markers.HIDDEN:
-            return current is not None and type(current) is not bool  # These are never redacted.
+            # Redaction leaves None, True and False as they are, so the secret was none of them.
+            return current is not None and type(current) is not bool
         return type(current) is str and _text_matches(recorded, current)
     if recorded_type is not type(current):
         return False

@@ -1,4 +1,7 @@
-"""Decides which steps and which changes of an app `burr-otel show` prints."""
+"""Decides which steps and which changes of an app `burr-otel show` prints.
+
+The steps are grouped in turns. A turn is one call on the app, such as `run()` or `step()`.
+"""
 
 from __future__ import annotations
 
@@ -56,12 +59,12 @@ class Selection:
                 yield SelectedTurn(number, turn, steps)
 
     def shows_change(self, operation: Operation) -> bool:
-        """Return whether `operation` changes a place outside all of the hidden keys."""
+        """Return False if the path of `operation` is at or below a hidden key."""
         path = operation["path"] + "/"
         return not any(path.startswith(as_pointer(key) + "/") for key in self.hidden)
 
     def changes(self, operations: list[Operation] | None) -> list[Operation] | None:
-        """Return the operations that are not hidden. None, an unreadable patch, stays None."""
+        """Return the operations that are not hidden, or None if the patch could not be read."""
         if operations is None:
             return None
         return list(filter(self.shows_change, operations))
@@ -69,8 +72,9 @@ class Selection:
     def gaps(self, app: App) -> list[str]:
         """Return the reasons why the selected part of `app` may be incomplete.
 
-        A missing step counts whenever it could lie in the range, because it may have failed. A
-        truncated or redacted value counts only if it is shown.
+        A missing step counts if it borders on the range or lies in it. That holds with
+        `only_errors` too, since it may have failed. A truncated or redacted value counts only if it
+        is shown.
         """
         gaps: list[Gap] = []
         for step in app.steps:

@@ -406,6 +406,18 @@ def test_an_error_is_excluded_as_an_answer_would_be(pointer, caplog):
     assert finding.startswith("skipped") and "exclude" in finding
 
 
+def test_an_error_that_is_too_large_to_record_is_not_called_redacted(monkeypatch):
+    monkeypatch.setattr("burr_otel.payload.fit.calls._MAX_CHARACTERS_PER_CALL", 100)
+
+    @trace(external=True)
+    def log_in():
+        raise Refused(401, hint="long " * 100)
+
+    work = action([], [])(lambda state: log_in())
+    [finding] = again(work, record(work, {}, fails=Refused))
+    assert "too large" in finding and "redacted" not in finding
+
+
 def test_an_error_s_attributes_keep_no_secret():
     @trace(external=True)
     def log_in(password):

@@ -180,18 +180,20 @@ def _make_model(cls: Any, name: str, parts: dict[str, Any]) -> Any:
     The value of a field that the class has dropped stays on the model, and is stored again.
     """
     takes_extra = cls.model_config.get("extra") == "allow"
-    never_fields = (parts["extra"] or {}) | parts.get("removed", {})
-    values = parts["fields"] | never_fields
+    non_field_names = (parts["extra"] or {}) | parts.get("removed", {})
+    values = parts["fields"] | non_field_names
     unclaimed: dict[str, Any] = {}
     absent = parts.get("absent", ())
     fields = [f for f in pydantic_fields(cls) if f.name not in absent or f.make_default]
     set_names = set(parts["set"])
     if list(values) != [field.name for field in fields]:
         if takes_extra and cls.__module__.startswith(_CLIENT_PACKAGES):
-            never_fields = values  # Users cannot add an alias there, so nothing counts as a rename.
+            non_field_names = (
+                values  # Users cannot add an alias there, so nothing counts as a rename.
+            )
         elif "removed" not in parts:
-            never_fields = None
-        values, unclaimed = match_fields(name, fields, values, never_fields)
+            non_field_names = None
+        values, unclaimed = match_fields(name, fields, values, non_field_names)
         set_names |= {field.name for field in fields if set_names.intersection(field.former_names)}
     if takes_extra:
         attributes, extra = values, unclaimed

@@ -1,6 +1,9 @@
 """The codecs of dataclasses, attrs classes, msgspec structs and named tuples.
 
-They are made again without running their constructors, which may validate or have effects.
+A codec stores and loads a value for checkpoints, shows and rebuilds it for spans, and copies it.
+The base class `Codec` documents each method and attribute. A record is made again without running
+its constructor, which may validate or have effects. A private field is one with `repr=False` or
+`exclude=True`. It is stored, but not shown.
 """
 
 from __future__ import annotations
@@ -56,6 +59,7 @@ def _field_names(cls: Any) -> tuple[str, ...]:
 
 def _can_be_made(cls: Any) -> bool:
     """Return whether `cls` is a record that can be made without running a `__new__` of its own."""
+    # A msgspec struct passes too, because its metaclass builds it and `__new__` is left as it is.
     return has_declared_fields(cls) and cls.__new__ is object.__new__
 
 
@@ -72,8 +76,9 @@ class DataclassCodec(Codec):
     def store(self, value: Any, options: Options) -> Any:
         cls: type = type(value)
         if not _can_be_made(cls):
-            return super().store(value, options)
+            return super().store(value, options)  # This raises the error for unstorable values.
         fields = {name: getattr(value, name) for name in _field_names(cls)}
+        # These are the attributes that are not fields, as when `__post_init__` has set them.
         others = {k: item for k, item in data_attributes_of(value).items() if k not in fields}
         # A base class may keep a lock or the like in a slot, which was never part of the record.
         slot_names = sorted(others.keys() - getattr(value, "__dict__", {}))
@@ -99,6 +104,7 @@ class DataclassCodec(Codec):
         return [(f".{name}", item) for name, item in data_attributes_of(value).items()]
 
     def is_copied(self, cls: type, level: CopyLevel) -> bool:
+        # Only a copy that must hold everything storable includes attrs classes and structs.
         return level >= (CopyLevel.RECORDS if is_dataclass(cls) else CopyLevel.STORED)
 
     def copy(self, value: Any, copy_item: Convert) -> Any:
@@ -115,16 +121,17 @@ class DataclassCodec(Codec):
     def type_name(self, value: Any) -> TypeName:
         cls: type = type(value)
         other_names = getattr(value, "__dict__", {}).keys() - _field_names(cls)
-        if other_names and not other_names.isdisjoint(data_attributes_of(value)):
-            return unknown_type(value)  # Attributes that are not fields are not shown.
-        return TypeName("record", "", class_name_for_spans(cls))
+        # Only fields are shown, so any other attribute would be lost. A cache does not matter.
+        if other_names and other_names & data_attributes_of(value).keys():
+            return unknown_type(value)
+        return TypeName("record", cls=class_name_for_spans(cls))
 
     def type_identity(self, value: Any) -> Any:
         return type(value)
 
     def rebuild(self, shown: Any, name: TypeName, find_class: FindClass) -> Any:
         cls = find_class(name, _can_be_made)
-        return _make_record(cls, name.cls, with_private_defaults(cls, shown), never_fields=[])
+        return _make_record(cls, name.cls, with_private_defaults(cls, shown), non_field_names=[])
 
 
 class LibraryRecordCodec(DataclassCodec):
@@ -137,13 +144,22 @@ class LibraryRecordCodec(DataclassCodec):
 
 
 def _make_record(
-    cls: Any, name: str, attributes: dict[str, Any], never_fields: Collection[str] | None
+    cls: Any, name: str, attributes: dict[str, Any], non_field_names: Collection[str] | None
 ) -> Any:
-    """Return a record with these attributes. `match_fields` explains the other arguments."""
+    """Return an instance of `cls` with these attributes, and with defaults for any new fields.
+
+    Args:
+        cls: The class as it is now. Its fields may have changed since the value was stored.
+        name: The name of the class, for messages.
+        attributes: The stored values by name.
+        non_field_names: Those names in `attributes` that were not fields when they were stored, or
+            None if an old checkpoint does not say. They help to notice a renamed field.
+    """
     record = _blank_record(cls)
     if tuple(attributes) != _field_names(cls):
-        values, unclaimed = match_fields(name, _fields_of(cls, record), attributes, never_fields)
-        attributes = values | unclaimed
+        fields = _fields_of(cls, record)
+        field_values, other_values = match_fields(name, fields, attributes, non_field_names)
+        attributes = field_values | other_values
     if hasattr(cls, "__attrs_attrs__") and _caches_its_hash(cls):
         attributes = attributes | {"_attrs_cached_hash": None}
     set_attributes(record, attributes)
@@ -155,7 +171,8 @@ def _blank_record(cls: Any) -> Any:
     if not hasattr(cls, "__struct_fields__"):
         return object.__new__(cls)
     struct = _without_post_init(cls)(**dict.fromkeys(cls.__struct_fields__))
-    vars(object)["__class__"].__set__(struct, cls)  # A frozen struct refuses a plain assignment.
+    # This does `struct.__class__ = cls`, in a way that a frozen struct cannot refuse.
+    vars(object)["__class__"].__set__(struct, cls)
     return struct
 
 
@@ -168,6 +185,7 @@ def _without_post_init(cls: Any) -> Any:
 
 
 def _caches_its_hash(cls: Any) -> bool:
+    """Return whether an attrs class has `cache_hash=True`, which only its `__hash__` reveals."""
     code = getattr(cls.__hash__, "__code__", None)
     return "_attrs_cached_hash" in getattr(code, "co_names", ())
 
@@ -185,6 +203,7 @@ def _fields_of(cls: Any, blank_record: Any) -> list[Field]:
 
 
 def _plain_field(field: Any, no_default: Any) -> Field:
+    # A `Field` gives its default function the values of the earlier fields. These don't need them.
     if field.default_factory is not no_default:
         return Field(field.name, lambda earlier: field.default_factory())
     if field.default is not no_default:
@@ -249,7 +268,7 @@ class NamedTupleCodec(Codec):
     def type_name(self, value: Any) -> TypeName:
         if getattr(value, "__dict__", None):
             return unknown_type(value)
-        return TypeName("namedtuple", "", class_name_for_spans(value.__class__))
+        return TypeName("namedtuple", cls=class_name_for_spans(value.__class__))
 
     def type_identity(self, value: Any) -> Any:
         return type(value)

@@ -1,7 +1,8 @@
 """Adds metadata to the states that Apache Burr saves, and reads it back when an app is loaded.
 
 The metadata is the `__CHECKPOINT` entry that `burr_core` puts in each saved state. It holds the
-app's lineage and the step's annotations, which let a later step link to this step's span. Apache
+app's lineage (what it was forked from or spawned by) and the step's annotations. Those are texts
+that hooks attach to a step, such as the ids by which a later step links to this step's span. Apache
 Burr has no such entry, so its persisters and its local tracker are wrapped to add one.
 """
 
@@ -33,13 +34,13 @@ def build_metadata(
 ) -> dict[str, Any]:
     """Return the entry to add to a state that is about to be saved.
 
-    `is_wrong_state` is true if that state is not the one that the step's span shows.
+    `is_wrong_state` is true if that state is not the one that the step's span shows. That
+    happens after a sync action under `astep()`, where Apache Burr saves the state before the step.
     """
     if is_wrong_state:
         annotations = annotations | {links.WRONG_STATE: "true"}
-    return CheckpointMetadata(app.lineage, annotations, sequence_id).as_state_entry(
-        app.app_id, sequence_id
-    )
+    metadata = CheckpointMetadata(app.lineage, annotations, first_attempt=sequence_id)
+    return metadata.as_state_entry(app.app_id, sequence_id)
 
 
 def add_metadata_to_saves(
@@ -49,6 +50,7 @@ def add_metadata_to_saves(
     for hooks_by_method in (hook_set.sync_hooks, hook_set.async_hooks):
         hooks = hooks_by_method.get("post_run_step", ())
         for index, hook in enumerate(hooks):
+            # The class is `PersisterHook` or `PersisterHookAsync`. We never import Apache Burr.
             if any(base.__name__.startswith("PersisterHook") for base in type(hook).__mro__):
                 # The hook is copied, because other apps may share the original.
                 hook_copy = hooks[index] = copy.copy(hook)
@@ -89,6 +91,7 @@ class _PersisterWithMetadata:
         return getattr(self._persister, name)
 
     def save(self, *args: Any, **kwargs: Any) -> Any:
+        # Apache Burr passes these by position. If that ever fails, the state is saved as it is.
         with faults.contained():
             partition_key, app_id, sequence_id, position, state, *rest = args
             state_to_save = state.update(**self._make_metadata(state, sequence_id))
@@ -110,7 +113,8 @@ def read_lineage_and_origin(
 
     Args:
         app: The Apache Burr application.
-        loaded_from: The app's `parent_pointer`, or None if the app did not load a state.
+        loaded_from: The app's `parent_pointer`, which Apache Burr sets for a resume as well as
+            for a fork. It is None if the app did not load a state.
         spawned_by: The app's `spawning_parent_pointer`, or None if it is not a sub-application.
         spawner_lineage: The lineage of the spawning app, if that app is traced in this process.
     """
@@ -163,7 +167,7 @@ def _read_loaded_checkpoint(app: Any, loaded_from: Any) -> tuple[Lineage, Origin
 def _read_state_from_log(tracker: Any, pointer: ParentPointer) -> dict[str, Any]:
     """Return the state that a local tracker logged for a step, or `{}` if it logged none.
 
-    The tracker's own `load` cannot be used, because it drops the metadata with every `__` key.
+    The tracker's own `load` cannot be used, because it drops all keys that start with `__`.
     """
     path = os.path.join(tracker.storage_dir, pointer.app_id, tracker.LOG_FILENAME)
     with open(path, encoding="utf-8", errors="replace") as log:

@@ -39,7 +39,7 @@ class CallRecord:
     """The record of one call. Each value is rendered at once, as the action may edit it later."""
 
     is_redacted = False
-    redacted_answer: str | None = None
+    unredacted_answer: str | None = None
     """The original text that the function returned, if the record does not show it exactly."""
 
     def __init__(self, settings: Settings, function: str, arguments: Arguments) -> None:
@@ -56,17 +56,17 @@ class CallRecord:
             self._entry["arguments"] = self._render_arguments(dict(arguments))
 
     def add_answer(self, tags: Mapping[str, Any]) -> None:
-        """Record the value that `tags` holds under `yielded` or `returned`, if it holds one."""
+        """Record the `yielded` or `returned` value among the attributes that `@trace` logged."""
         if "yielded" in tags:
             items = self._entry.setdefault("yielded", [])
-            # Once the size limit is reached, one item marked as unknown stands for all the rest.
+            # The first item that does not fit is marked as unknown, and later ones are left out.
             if self._characters_left > 0 or not items:
                 items.append(self._render_answer(tags["yielded"], f"/yielded/{len(items)}"))
         elif "returned" in tags:
             answer = tags["returned"]
             self._entry["returned"] = self._render_answer(answer, "/returned")
             if type(answer) is str and self._entry["returned"] != answer:
-                self.redacted_answer = answer
+                self.unredacted_answer = answer
 
     def add_error(self, error: BaseException, failure: Failure) -> None:
         """Record the error that the function raised. `failure` knows the secrets it may hold."""
@@ -79,11 +79,13 @@ class CallRecord:
         details = {
             "args": arguments_of(error),
             "attributes": kept,
-            "lost": sorted(attributes.keys() - kept.keys()),
+            "lost": sorted(attributes.keys() - kept.keys()),  # Only their names are recorded.
             "message": failure.raw_message,
         }
         rendered = self._render_answer(details, "/raised")
-        if rendered is None or failure.has_secret_in(dumps(rendered)):
+        if rendered is None:
+            return  # `_render_answer` has recorded the reason.
+        if failure.has_secret_in(dumps(rendered)):
             self._mark_unknown("/raised", "redacted")
             self.is_redacted = True
         elif type(rendered) is not dict:  # The `exclude` setting has put a marker in its place.
@@ -106,6 +108,7 @@ class CallRecord:
         renderer = Renderer(self._settings.redactor)
         tree = renderer.render(arguments)
         if renderer.truncated:
+            # Something could not be shown, such as a client or a class. Describe it by its name.
             renderer = Renderer(self._settings.redactor)
             tree = renderer.render(describe_non_data(arguments))
         self._characters_left -= renderer.characters
@@ -113,6 +116,8 @@ class CallRecord:
             return None
         rendered = as_plain_json(tree)
         self.is_redacted |= renderer.redacted
+        # An argument is only compared, and `[REDACTED]` matches any secret. So it is unknown only
+        # if the user's own `redact` function has rewritten it. An answer must be exact.
         if renderer.rewritten:
             self._mark_unknown("/arguments", "redacted")
         elif renderer.truncated:
@@ -133,10 +138,11 @@ class CallRecord:
         self.is_redacted |= renderer.redacted
         for inner_pointer, name in renderer.types.items():
             self._types[pointer + inner_pointer.removeprefix("/return")] = name
-        has_unknown_type = any(name.startswith(UNKNOWN) for name in self._types.values())
+        has_unknown_type = any(name.startswith(UNKNOWN) for name in renderer.types.values())
         if renderer.redacted:
             self._mark_unknown(pointer, "redacted")
         elif renderer.truncated and not has_unknown_type:
+            # A part is not shown, and no unknown type says which. That leaves a private field.
             self._mark_unknown(pointer, "private")
         return rendered
 
@@ -151,17 +157,22 @@ class CallRecord:
         self._types[pointer] = f"{UNKNOWN} {reason}"
 
     def _view_answer(self, value: Any) -> Any:
-        """Return the `view` of a value, but show long bytes in full unless they hold a secret.
+        """Return a value as spans show it, but keep long bytes whole unless they hold a secret.
+
+        Elsewhere, long bytes become a `Summary` of their length and their checksum.
 
         No checkpoint holds an answer, so a replay can only get it from this record. The bytes are
         searched in decoded form, because their escapes might disguise a secret.
         """
-        if isinstance(value, bytes | bytearray) and type(view(value)) is Summary:
-            in_full = view_in_full(value)
-            text = bytes(value).decode(errors="replace") if type(in_full) is str else ""
-            if self._settings.redactor.scrub(text) == text:
-                return in_full
-        return view(value)
+        shown = view(value)
+        if not isinstance(value, bytes | bytearray) or type(shown) is not Summary:
+            return shown
+        in_full = view_in_full(value)
+        if type(in_full) is Summary:  # The bytes are too long even for this record.
+            return shown
+        text = bytes(value).decode(errors="replace")
+        has_secret = self._settings.redactor.scrub(text) != text
+        return shown if has_secret else in_full
 
 
 def _is_plain_json(value: Any, depth: int = 6) -> bool:
@@ -213,7 +224,7 @@ class CallRecords:
         calls = list(self._calls)
         entries = [call.as_entry() for call in calls]
         for call, entry in zip(calls, entries, strict=True):
-            pointer = call.redacted_answer and find_in_state(call.redacted_answer)
+            pointer = call.unredacted_answer and find_in_state(call.unredacted_answer)
             if pointer:
                 entry["returned_at"] = pointer
         end_positions = [self._end_positions.get(call, len(calls)) for call in calls]
@@ -221,6 +232,7 @@ class CallRecords:
             for entry, position in zip(entries, end_positions, strict=True):
                 entry["ended"] = position
         crc32 = references.checksum_of(entries)
+        # If the calls have text that looks like a reference, a reader must not expand anything.
         if not references.can_use_references(dumps(entries)):
             return {"crc32": crc32, "literal": True, "calls": entries}
         return {"crc32": crc32, "calls": list(map(self.state_index.with_references, entries))}
