@@ -60,7 +60,7 @@ class ChildIdSuffixes:
         self._serde_kwargs = getattr(sync_loader, "serde_kwargs", {})
         # The upgrade id changes with the app's `migrate` and `renamed`, and children then rerun.
         self._upgrade_ids = [context.upgrade_id] if context.upgrade_id else []
-        self._settings_hash_by_action: dict[int, str] = {}
+        self._settings_hash_by_action: dict[int, tuple[Action, str]] = {}
 
     def suffix_for(self, graph: RunnableGraph, child_state: State[Any]) -> str:
         """Return the end of the app id of the child that runs `graph` on `child_state`."""
@@ -97,8 +97,9 @@ class ChildIdSuffixes:
         """
         if id(action) not in self._settings_hash_by_action:
             data = self._serialize_partially(settings, _MAX_DEPTH)
-            self._settings_hash_by_action[id(action)] = _short_hash(data)
-        return self._settings_hash_by_action[id(action)]
+            # The entry keeps the action alive, so that no other action can get its id.
+            self._settings_hash_by_action[id(action)] = action, _short_hash(data)
+        return self._settings_hash_by_action[id(action)][1]
 
     def _serialize_partially(self, value: Any, depth_left: int) -> Any:
         """Return a value as JSON data, with None for each part that cannot be serialized."""

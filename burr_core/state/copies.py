@@ -34,6 +34,8 @@ def own_copy(
     if stored or records:
         level = CopyLevel.STORED if stored else CopyLevel.RECORDS
     copies: dict[int, Any] = {}
+    # An id is unique only while its object lives, and a codec may pass us temporary objects.
+    originals: list[Any] = []
     # These copies still share their items with the originals. Filling them from a list, and not by
     # recursion, means that deep nesting and cycles need no special care.
     unfilled: list[tuple[Codec | None, Any]] = []
@@ -61,6 +63,7 @@ def own_copy(
             if copied is not value:
                 unfilled.append((codec, copied))
         copies[id(value)] = copied
+        originals.append(value)
         return copied
 
     result = {key: copy_item(value) for key, value in values.items()}
@@ -74,7 +77,9 @@ def own_copy(
             for key, item in list(copied.items()):
                 if type(item) not in _IMMUTABLE:
                     copied[key] = copy_item(item)
-    copies.clear()  # `copy_item` refers to itself, so it would hold these until a collection.
+    # `copy_item` refers to itself, so it would hold these until a garbage collection.
+    copies.clear()
+    originals.clear()
     return result
 
 

@@ -136,3 +136,30 @@ def test_a_cancellation_that_loses_the_race_is_still_a_cancellation(store):
     looping(count, store).build().step()
     with pytest.raises(asyncio.CancelledError):
         loser.step()
+
+
+def test_a_retry_gets_the_nested_replies_of_clients_as_they_were():
+    from anthropic.types import Message as AnthropicMessage
+    from openai.types.chat import ChatCompletionMessage
+
+    call = {"id": "t", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    openai_reply = {"role": "assistant", "reasoning_content": "x", "tool_calls": [call]}
+    blocks = [
+        {"type": "text", "text": "hi"},
+        {"type": "tool_use", "id": "t", "name": "f", "input": {}},
+    ]
+    anthropic_reply = {"id": "m", "type": "message", "role": "assistant", "model": "c"}
+    anthropic_reply |= {"content": blocks, "usage": {"input_tokens": 1, "output_tokens": 2}}
+    replies = [ChatCompletionMessage(**openai_reply), AnthropicMessage(**anthropic_reply)]
+    seen = []
+
+    @action(["replies"], [])
+    def work(state):
+        seen.append([reply.to_dict() for reply in state["replies"]])
+        if len(seen) == 1:
+            raise ConnectionError
+        return state
+
+    builder = looping(work, state={"replies": replies})
+    builder.with_policy("work", retry=Retry(attempts=2, wait=0, on=ConnectionError)).build().step()
+    assert seen == [[openai_reply, anthropic_reply]] * 2
