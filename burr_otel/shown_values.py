@@ -20,7 +20,7 @@ from burr_otel.payload.redact.redactor import NoRedactor
 from burr_otel.payload.redact.renderer import Renderer, as_plain_json
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.redact.state_follower import in_stored_form
-from burr_otel.payload.view.arguments import describe_non_data
+from burr_otel.payload.view.arguments import describe_as_recorded, describe_non_data
 
 _NO_REDACTOR = NoRedactor()
 _MAX_ERROR_BYTES = 512
@@ -59,6 +59,11 @@ def shown_arguments(arguments: dict[str, Any]) -> Any:
     if not rendered.is_whole:
         rendered = shown(describe_non_data(arguments))
     return rendered.plain
+
+
+def shown_arguments_like(recorded: Any, arguments: dict[str, Any]) -> Any:
+    """Return `shown_arguments`, but only describe the objects that `recorded` only describes."""
+    return shown_arguments(describe_as_recorded(arguments, recorded))
 
 
 def describe_error(

@@ -26,7 +26,7 @@ from burr_otel.history.unknown_values import (
 from burr_otel.notation.types import ungrouped
 from burr_otel.replay import matchers
 from burr_otel.replay.verdicts import Difference
-from burr_otel.shown_values import shown_arguments
+from burr_otel.shown_values import shown_arguments, shown_arguments_like
 
 # How many iterations of the event loop an async call waits for the calls that ended before it.
 # The wait has a limit because the current code may no longer make those calls.
@@ -103,7 +103,7 @@ class RecordedAnswers:
             if ApplicationContext.get() is None:
                 refuse_call(function, arguments)
             with self._lock:
-                index = self._claim(recorded_name(function), shown_arguments(arguments or {}))
+                index = self._claim(recorded_name(function), arguments or {})
         except UnknownValueUsed as unknown:
             self.gaps.append(unknown.gap)
             raise
@@ -117,19 +117,20 @@ class RecordedAnswers:
             return self._yield_items(index, answer)
         return self._finish(index, answer)
 
-    def _claim(self, name: str, arguments: dict[str, Any]) -> int:
+    def _claim(self, name: str, live_arguments: dict[str, Any]) -> int:
         """Mark the record for this call as used, and return its index."""
         candidates = {
             index: record for index, record in self._unused.items() if record["function"] == name
         }
-        for index, record in candidates.items():
-            if matchers.matches(record["arguments"], arguments):
-                if gap := _unknown_argument(record):
-                    raise UnknownValueUsed(gap)
-                del self._unused[index]
-                return index
-        index = self._handle_unmatched_call(name, arguments, candidates)
-        candidates[index]["arguments"] = arguments
+        arguments = shown_arguments(live_arguments)
+        index = _first_match(candidates, lambda recorded: arguments)
+        if index is None:  # The record may only describe an object that we can show now.
+            index = _first_match(
+                candidates, lambda recorded: shown_arguments_like(recorded, live_arguments)
+            )
+        if index is None:
+            index = self._handle_unmatched_call(name, arguments, candidates)
+            candidates[index]["arguments"] = arguments
         del self._unused[index]
         return index
 
@@ -213,6 +214,20 @@ class RecordedAnswers:
         gap = gap._replace(name=self._records[index]["function"])
         self.gaps.append(gap)
         return UnknownValueUsed(gap)
+
+
+def _first_match(candidates: dict[int, CallRecord], show_call: Callable[[Any], Any]) -> int | None:
+    """Return the index of the first record whose arguments match what `show_call` gives for them.
+
+    Raises:
+        UnknownValueUsed: That record's arguments are not fully known, so the match proves nothing.
+    """
+    for index, record in candidates.items():
+        if matchers.matches(record["arguments"], show_call(record["arguments"])):
+            if gap := _unknown_argument(record):
+                raise UnknownValueUsed(gap)
+            return index
+    return None
 
 
 def _must_be_made(record: CallRecord) -> bool:

@@ -258,7 +258,8 @@ class OtherTableCodec(ArrayCodec):
 
     def show(self, value: Any) -> Any:
         is_pandas_own = type(value).__module__.partition(".")[0] == "pandas"
-        if is_pandas_own and isinstance(value.dtype, np.dtype) and value.size <= MAX_CELLS:
+        has_plain_cells = is_pandas_own and isinstance(value.dtype, np.dtype | pd.StringDtype)
+        if has_plain_cells and value.size <= MAX_CELLS:
             return value.tolist()
         return OPAQUE
 

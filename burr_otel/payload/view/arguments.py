@@ -56,6 +56,21 @@ def describe_non_data(value: Any, ancestors: tuple[int, ...] = ()) -> Any:
     return value
 
 
+def describe_as_recorded(value: Any, recorded: Any) -> Any:
+    """Return `value` with a description, such as `<Pattern>`, wherever `recorded` has one for it.
+
+    The release that made the record may not have had a codec for every type that has one now.
+    """
+    if type(recorded) is str and type(value) is not str and recorded == describe(value):
+        return recorded
+    viewed = value if type(value) is list else view(value)
+    if type(viewed) is type(recorded) is dict:
+        return {key: describe_as_recorded(item, recorded.get(key)) for key, item in viewed.items()}
+    if type(viewed) is type(recorded) is list and len(viewed) == len(recorded):
+        return list(map(describe_as_recorded, viewed, recorded))
+    return value
+
+
 @functools.lru_cache(maxsize=256)
 def _describe_class(cls: Any) -> str:
     """Return the name of a class with a checksum of its schema, or of its docstring and fields.
