@@ -142,6 +142,10 @@ class Codec:
         """
         return self.show
 
+    def has_private_part(self, value: Any) -> bool:
+        """Return whether `show` leaves out a part of `value` because that part may be a secret."""
+        return False
+
     def type_name(self, value: Any) -> TypeName:
         """Return what `rebuild` needs besides the shown form, or else an unknown type."""
         return unknown_type(value)
@@ -152,6 +156,13 @@ class Codec:
         A state's diff replaces a value whole when this changes, and records the new type name.
         """
         return type(value), self.type_name(value)
+
+    def is_named_by(self, name: TypeName, value: Any) -> bool:
+        """Return whether `rebuild` would give `value` from a name that was recorded earlier.
+
+        A diff records no new name when it edits a value. If this is false, it replaces the value.
+        """
+        return name == self.type_name(value)
 
     def rebuild(self, shown: Any, name: TypeName, find_class: FindClass) -> Any:
         """Return the value that was shown so. Every codec with `kinds` defines it.

@@ -51,7 +51,8 @@ def _default_of(field: Any) -> Any:
     return field.default
 
 
-def _is_default(value: Any, default: Any) -> bool:
+def is_default(value: Any, default: Any) -> bool:
+    """Return whether `value` is certainly the same as a simple default, such as 5 or `[]`."""
     if type(value) is not type(default):
         return False
     if type(value) in _CONTAINERS:
@@ -61,7 +62,15 @@ def _is_default(value: Any, default: Any) -> bool:
 
 def is_empty_default(value: Any, default: Any) -> bool:
     """Return whether a private field has a default such as None or `{}`, which is no secret."""
-    return _is_default(value, default) and (type(value) is bool or not value)
+    return is_default(value, default) and (type(value) is bool or not value)
+
+
+def has_private_values(cls: type, values: Mapping[str, Any]) -> bool:
+    """Return whether an instance of `cls` with these fields has a value that is never shown."""
+    return any(
+        name in values and not is_empty_default(values[name], default)
+        for name, default in private_fields(cls).items()
+    )
 
 
 def without_private_values(cls: type, values: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +85,7 @@ def without_private_values(cls: type, values: dict[str, Any]) -> dict[str, Any]:
     shown = dict(values)
     for name, default in private.items():
         if name in values and not is_empty_default(values[name], default):
-            shown[name] = HIDDEN_DEFAULT if _is_default(values[name], default) else NOT_SHOWN
+            shown[name] = HIDDEN_DEFAULT if is_default(values[name], default) else NOT_SHOWN
     return shown
 
 
@@ -90,6 +99,6 @@ def with_private_defaults(cls: type, shown: dict[str, Any]) -> dict[str, Any]:
     for name, value in shown.items():
         if value is HIDDEN_DEFAULT:
             fields[name] = default = private_fields(cls).get(name, value)
-            if not _is_default(default, default):
+            if not is_default(default, default):
                 raise SerdeError(f"{cls.__qualname__}.{name} no longer has its private default")
     return fields

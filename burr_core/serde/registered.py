@@ -6,19 +6,19 @@ import contextlib
 import copy
 import functools
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from burr_core.serde.codec import KEY, Codec, Convert, CopyLevel, Options
+from burr_core.serde.codec import KEY, Codec, Convert, CopyLevel, Options, Shape
 from burr_core.serde.lookup import OPAQUE_CODEC, built_in_codec
-from burr_core.serde.placeholders import MAX_NODES, OPAQUE, Summary
-from burr_core.serde.private_fields import private_fields
-from burr_core.serde.type_names import PRIVATE, STORED, UNKNOWN, TypeName, unknown_type
+from burr_core.serde.placeholders import OPAQUE, Summary
+from burr_core.serde.type_names import STORED, UNKNOWN, TypeName, unknown_type
 
 UserSerializer = Callable[..., Any]
 
 PICKLE_TAG = "pickle"
-_JSON_TYPES = (dict, list, str, int, float, bool, type(None))
+_JSON_SCALARS = (str, int, float, bool, type(None))
+_JSON_TYPES = (dict, list, *_JSON_SCALARS)
 
 
 @functools.singledispatch
@@ -56,15 +56,22 @@ def as_json_data(value: Any) -> Any:
 
 
 def show_serialized(serializer: Convert, value: Any) -> Any:
-    """Return what a user's serializer gives for `value` as its shown form, or `OPAQUE`."""
+    """Return what a user's serializer gives for `value` as its shown form, or `OPAQUE`.
+
+    A serializer is written for checkpoints, and hides nothing. So its output is not shown if
+    `value` has a private part.
+    """
     try:
         data = serializer(value)
+        is_private = _has_private_part(value)
     except Exception:  # The serializer may need options that only the persister has.
         return OPAQUE
     if type(data) is dict and data.get(KEY) == PICKLE_TAG:  # Redaction cannot see into a pickle.
         checksum = zlib.crc32(str(data["value"]).encode())
         return Summary(f"<{type(value).__name__[:64]} pickled, crc32 {checksum:08x}>")
-    return data if type(data) in _JSON_TYPES else OPAQUE
+    if type(data) not in _JSON_TYPES or is_private:
+        return OPAQUE
+    return data
 
 
 def serialized_type_name(value: Any, shown: Any) -> TypeName:
@@ -121,6 +128,11 @@ class RegisteredCodec(Codec):
     def type_identity(self, value: Any) -> object:
         return self._built_in.type_identity(value), self._needs_serializer(value)
 
+    def is_named_by(self, name: TypeName, value: Any) -> bool:
+        if name.kind == STORED:
+            return super().is_named_by(name, value)
+        return self._built_in.is_named_by(name, value)
+
     def _show(self, show_built_in: Convert, value: Any) -> Any:
         serialized = self._serialized_to_show(value)
         return show_built_in(value) if serialized is _USE_BUILT_IN else serialized
@@ -130,35 +142,46 @@ class RegisteredCodec(Codec):
             return _USE_BUILT_IN
         serialized = show_serialized(lambda item: self.store(item, {}), value)
         can_be_loaded = serialized_type_name(value, serialized).kind == STORED
-        if can_be_loaded or self._built_in.prefers_serializer:
+        if can_be_loaded:
+            return serialized
+        is_withheld = serialized is OPAQUE and _has_private_part(value)
+        if self._built_in.prefers_serializer and not is_withheld:
             return serialized
         return _USE_BUILT_IN
 
     def _needs_serializer(self, value: Any) -> bool:
-        """Return whether the built-in codec's form would lack something that may be exported."""
+        """Return whether the built-in codec's form would lack something of `value`."""
         if self._built_in.prefers_serializer:
             return True
-        name = self._built_in.type_name(value)
-        if name == PRIVATE or private_fields(value.__class__):
-            return False  # The serializer would reveal what the class keeps private.
-        return name.kind == UNKNOWN or _has_object_without_codec(self._built_in.show(value))
+        if self._built_in.type_name(value).kind == UNKNOWN:
+            return True
+        return any(map(_is_object_without_codec, _objects_in(value)))
 
 
 _USE_BUILT_IN = object()
 
 
-def _has_object_without_codec(shown: Any) -> bool:
-    pending, seen = [shown], set()
+def _objects_in(value: Any) -> Iterator[Any]:
+    """Yield `value` and the objects in it, except JSON scalars, as the built-in codecs see them."""
+    pending, seen = [value], set()
     for item in pending:
         cls: type = type(item)
-        if cls in (str, int, float, bool, type(None)) or id(item) in seen:
+        if cls in _JSON_SCALARS or id(item) in seen:
             continue
         seen.add(id(item))
-        codec = codec_for(cls)
-        if item is not OPAQUE and codec is OPAQUE_CODEC:
-            return True
-        if not isinstance(codec, RegisteredCodec) and len(pending) < MAX_NODES:
-            inner = codec.show(item)
-            if type(inner) in (list, dict):
-                pending += inner if type(inner) is list else inner.values()
-    return False
+        yield item
+        codec = built_in_codec(cls)
+        shown = codec.show(item)
+        if type(shown) in (list, dict):
+            pending += shown if type(shown) is list else shown.values()
+        if codec.shape is Shape.RECORD:  # A record may have attributes besides its fields.
+            pending += [part for _, part in codec.parts(item)]
+
+
+def _is_object_without_codec(item: Any) -> bool:
+    return codec_for(item.__class__) is OPAQUE_CODEC
+
+
+def _has_private_part(value: Any) -> bool:
+    """Return whether `value`, or anything inside it, keeps a part of itself out of spans."""
+    return any(built_in_codec(item.__class__).has_private_part(item) for item in _objects_in(value))

@@ -81,6 +81,8 @@ class ChangeTracker:
         must_stay_whole: Returns whether a list or a dict may only be replaced, and never patched.
         type_identity: An object is replaced whole when the result of this function changes.
         type_name: The result of this function is kept in the mirror of each viewed object.
+        is_named_by: Gets such a name and the changed object. If it returns False, the object is
+            replaced whole, and not patched.
     """
 
     def __init__(
@@ -92,10 +94,12 @@ class ChangeTracker:
         must_stay_whole: Callable[[Any], bool] | None = None,
         type_identity: Callable[[Any], object] = type,
         type_name: Callable[[Any], Any] = type,
+        is_named_by: Callable[[Any, Any], bool] = lambda name, value: True,
     ) -> None:
         self._exact = exact
         self._is_plain_dict = is_plain_dict
         self._must_stay_whole = must_stay_whole
+        self._is_named_by = is_named_by
         self._same = identical if exact else equal_in_order
         is_plain = functools.partial(_is_plain, is_plain_dict)
         self.viewer = Viewer(view, type_identity, type_name, is_plain, self._same)
@@ -203,9 +207,8 @@ class ChangeTracker:
         elif cls is list or cls is dict:
             if self._try_to_patch_container(mirror, live, path):
                 return mirror
-        elif cls is Viewed and type(mirror.mirror) in (list, dict) and mirror.has_same_type(live):
-            shown = self.viewer.view(live)
-            if self._try_to_patch_container(mirror.mirror, shown, path):
+        elif cls is Viewed and type(mirror.mirror) in (list, dict):
+            if self._try_to_patch_object(mirror, live, path):
                 return mirror
         elif cls is Opaque and mirror.reason == "too large" and mirror.length <= MAX_NODES:
             if self._is_too_large(live):
@@ -217,6 +220,12 @@ class ChangeTracker:
         new = self._mirror(live, len(path))
         self._changes.append(Change("replace", path, live, new, mirror))
         return new
+
+    def _try_to_patch_object(self, mirror: Viewed, live: Any, path: Path) -> bool:
+        """Patch the mirror of an object's view. Return False if the object needs a new name."""
+        if not (mirror.has_same_type(live) and self._is_named_by(mirror.type_name, live)):
+            return False
+        return self._try_to_patch_container(mirror.mirror, self.viewer.view(live), path)
 
     def _try_to_patch_container(self, mirror: Any, live: Any, path: Path) -> bool:
         """Patch the mirror of a list or a dict. Return False if it is better replaced whole."""

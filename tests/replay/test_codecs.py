@@ -1,18 +1,22 @@
 """Every codec stores, copies, shows and rebuilds its values, and so does a user's serializer."""
 
 import dataclasses
+import re
 import threading
-from collections import UserDict
+from collections import UserDict, UserString
+from datetime import datetime
 from importlib import import_module
 
 import numpy as np
 import pandas as pd
+import pydantic
 import pytest
 
 from burr_core import action, serde
 from burr_core.serde.lookup import all_codecs, built_in_codec
 from burr_core.serde.placeholders import OPAQUE
 from burr_core.serde.plain import as_plain
+from burr_core.state import FIELD_SERIALIZATION
 from burr_core.state.copies import own_copy
 from burr_core.visibility import trace
 from burr_otel import OTelHook
@@ -20,6 +24,7 @@ from burr_otel.analysis import History, state_at
 from burr_otel.reading import read_file
 from burr_otel.replay import replay, save_case
 from burr_otel.shown_values import shown as shown_value
+from tests.cli.test_types import pydantic_ai_messages
 from tests.core.test_serde import round_trip
 from tests.fixtures import shown
 from tests.hosts import CORE
@@ -224,3 +229,134 @@ def test_a_private_field_that_leaves_its_default_becomes_a_gap():
     work = action(["client"], [])(lambda state: setattr(state["client"], "region", "x") or state)
     app = record(work, {"client": shown.Client("a")}).app("app")
     assert state_at(app).gaps
+
+
+@dataclasses.dataclass
+class Patient:
+    diagnosis: str = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass
+class Session:
+    def __post_init__(self):
+        self._id = "plum7harbor"
+
+
+class Noted(pydantic.BaseModel):
+    n: int = 0
+    tags: list[str] = pydantic.Field(default_factory=list)
+    _note: object = pydantic.PrivateAttr(5)
+
+
+def noted(note):
+    model = Noted()
+    model._note = note
+    return model
+
+
+@pytest.mark.parametrize(
+    "private",
+    [pydantic.SecretStr("plum7harbor"), [Patient("plum7harbor")], Session(), noted("plum7harbor")],
+    ids=lambda value: type(value).__name__,
+)
+@pytest.mark.parametrize("serde_of", ["the type", "the key"])
+def test_a_serializer_does_not_reveal_a_private_part_at_any_depth(private, serde_of, monkeypatch):
+    def reveal(value, **_):
+        return {serde.KEY: "holder", "data": "plum7harbor"}
+
+    holder_class = dataclasses.make_dataclass("Holder", ["inner", "lock"])
+    if serde_of == "the type":
+        serde.serialize.register(holder_class)(reveal)
+    else:
+        monkeypatch.setitem(FIELD_SERIALIZATION, "holder", (reveal, reveal))
+    assert "plum7harbor" in str(shown_value(holder_class(1, threading.Lock()), "holder"))
+    assert "plum7harbor" not in str(shown_value(holder_class(private, threading.Lock()), "holder"))
+
+
+@pytest.mark.parametrize(("base", "content"), [(UserString, "plum7"), (UserDict, {"a": "plum7"})])
+def test_a_wrapper_that_masks_its_repr_is_not_shown(base, content):
+    assert "plum7" in str(shown_value(type("Plain", (base,), {})(content)))
+    masked = type("Masked", (base,), {"__repr__": lambda self: "***"})
+    assert "plum7" not in str(shown_value(masked(content)))
+
+
+def replayed_after_a_change(old, new, look):
+    """Return the findings for a step that writes `new` over `old`, and for one that reads it."""
+
+    @action(["kept", "n"], ["kept", "n", "seen"])
+    def work(state):
+        if state["n"] == 0:
+            return state.update(kept=[new], n=1)
+        return state.update(seen=look(state["kept"][0]))
+
+    return again(work, record(work, {"kept": [old], "n": 0, "seen": None}, times=2))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(Noted(), Noted(n=1, tags=["x"])), (Noted(n=1), Noted(tags=["x"])), (Noted(), Noted(n=1))],
+)
+def test_a_model_that_replaces_another_has_its_own_set_fields(old, new):
+    findings = replayed_after_a_change(old, new, lambda model: model.model_dump(exclude_unset=True))
+    assert findings == ["same", "same"]
+
+
+@dataclasses.dataclass
+class Job:
+    n: int = 0
+
+
+def job_with(extra):
+    job = Job()
+    job.extra = extra
+    return job
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [
+        (Job(), job_with(5), "extra"),
+        (job_with(None), job_with(5), "extra"),
+        (Noted(), noted(6), "_note"),
+        (Noted(), noted(None), "_note"),
+    ],
+)
+def test_a_value_that_gains_a_hidden_attribute_is_no_longer_rebuilt(old, new, name):
+    findings = replayed_after_a_change(old, new, lambda value: getattr(value, name))
+    assert findings[1].startswith("skipped")
+
+
+@dataclasses.dataclass
+class Declined(Exception):
+    code: int
+
+
+@pytest.mark.parametrize(
+    ("make_value", "look"),
+    [
+        (lambda: job_with(None), lambda job: job.extra),
+        (Noted, lambda model: model._note),
+        (pydantic_ai_messages, lambda messages: messages[1].parts[0].otel_metadata),
+        (lambda: Declined(402), lambda error: [error.code, *error.args]),
+        (lambda: Declined(code=402), lambda error: [error.code, *error.args]),
+        (lambda: datetime(2026, 10, 25, 2, 30, fold=1), lambda moment: moment.fold),
+    ],
+)
+def test_what_a_value_does_not_show_is_rebuilt_from_its_type_name(make_value, look):
+    assert replayed_after_a_change(None, make_value(), look) == ["same", "same"]
+
+
+def sending(*arguments):
+    @trace(external=True)
+    def send(arguments):
+        return 1
+
+    return action([], ["sent"])(lambda state: state.update(sent=send(list(arguments))))
+
+
+def test_an_argument_that_an_earlier_release_only_described_still_matches():
+    history = History(read_file(ROOT / "tests/fixtures/traces_described_arguments_v2.jsonl"))
+    columns = pd.DataFrame({"a": [1]}).columns
+    assert again(sending(re.compile("a+"), slice(1, 2), pd.NA, columns), history) == ["same"]
+    [change] = again(sending(slice(1, 2), slice(1, 2), pd.NA, columns), history)
+    assert change.startswith("send() is called with")

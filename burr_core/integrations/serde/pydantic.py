@@ -36,7 +36,12 @@ from burr_core.serde.codec import (
 from burr_core.serde.dispatch import deserialize, serialize
 from burr_core.serde.field_types import annotation_checksums, check_field_types
 from burr_core.serde.placeholders import OPAQUE
-from burr_core.serde.private_fields import with_private_defaults, without_private_values
+from burr_core.serde.private_fields import (
+    has_private_values,
+    is_default,
+    with_private_defaults,
+    without_private_values,
+)
 from burr_core.serde.record_fields import match_fields, pydantic_fields
 from burr_core.serde.type_names import PRIVATE, TypeName, unknown_type
 
@@ -128,18 +133,31 @@ class ModelCodec(Codec):
         fields = without_private_values(type(value), fields)
         return fields | value.__pydantic_extra__ if value.__pydantic_extra__ else fields
 
+    def has_private_part(self, value: Any) -> bool:
+        attributes = vars(value)
+        if not type(value).__module__.startswith(_PACKAGES_WITH_REQUEST_IDS):
+            attributes = attributes | (value.__pydantic_private__ or {})
+        if any(name.startswith("_") and item is not None for name, item in attributes.items()):
+            return True
+        return has_private_values(type(value), attributes)
+
     def type_name(self, value: Any) -> TypeName:
-        cls: Any = type(value)
-        private = value.__pydantic_private__
-        has_private_values = private and any(item is not None for item in private.values())
-        if has_private_values and not cls.__module__.startswith(_PACKAGES_WITH_REQUEST_IDS):
+        if _has_own_private_attributes(value):
             return PRIVATE
-        set_names = value.__pydantic_fields_set__
-        unset = [name for name in cls.__pydantic_fields__ if name not in set_names]
-        return TypeName("model", ",".join(unset), class_name_for_spans(cls))
+        unset = ",".join(_unset_fields(value))
+        return TypeName("model", unset, class_name_for_spans(value.__class__))
 
     def type_identity(self, value: Any) -> Any:
-        return type(value)  # Setting a field must not replace the whole model in the diff.
+        # This leaves out the unset fields, so that setting one does not replace the whole model.
+        return type(value), _has_own_private_attributes(value)
+
+    def is_named_by(self, name: TypeName, value: Any) -> bool:
+        current_name = self.type_name(value)
+        if name == current_name:
+            return True
+        if name.kind != current_name.kind:
+            return False
+        return _still_unset(type(value), name, vars(value)) == set(_unset_fields(value))
 
     def rebuild(self, shown: Any, name: TypeName, find_class: FindClass) -> Any:
         cls = find_class(name, _is_model)
@@ -148,9 +166,7 @@ class ModelCodec(Codec):
         extra = {}
         if cls.model_config.get("extra") == "allow":
             extra = {key: item for key, item in shown.items() if key not in fields}
-        # The type name is from when the model was first shown. A field may have been set since.
-        unset = fields.keys() & name.detail.split(",")
-        still_unset = {key for key in unset if _may_be_unset(fields[key], shown.get(key))}
+        still_unset = _still_unset(cls, name, shown)
         parts = {
             "fields": {key: item for key, item in shown.items() if key not in extra},
             "set": [key for key in shown if key not in still_unset],
@@ -159,6 +175,32 @@ class ModelCodec(Codec):
             "removed": {},
         }
         return _make_model(cls, name.cls, parts)
+
+
+def _has_own_private_attributes(model: Any) -> bool:
+    """Return whether a model has a `PrivateAttr` value that its class cannot supply again."""
+    values = model.__pydantic_private__
+    if not values or type(model).__module__.startswith(_PACKAGES_WITH_REQUEST_IDS):
+        return False
+    declared = model.__private_attributes__
+    return not all(
+        name in declared
+        and declared[name].default_factory is None
+        and is_default(item, declared[name].default)
+        for name, item in values.items()
+    )
+
+
+def _unset_fields(model: Any) -> list[str]:
+    set_names = model.__pydantic_fields_set__
+    return [name for name in type(model).__pydantic_fields__ if name not in set_names]
+
+
+def _still_unset(cls: Any, name: TypeName, values: dict[str, Any]) -> set[str]:
+    """Return the fields that were unset when `name` was recorded, and that still seem to be."""
+    fields = cls.__pydantic_fields__
+    unset = fields.keys() & name.detail.split(",")
+    return {key for key in unset if _may_be_unset(fields[key], values.get(key))}
 
 
 def _may_be_unset(field: Any, value: Any) -> bool:
@@ -188,9 +230,8 @@ def _make_model(cls: Any, name: str, parts: dict[str, Any]) -> Any:
     set_names = set(parts["set"])
     if list(values) != [field.name for field in fields]:
         if takes_extra and cls.__module__.startswith(_CLIENT_PACKAGES):
-            non_field_names = (
-                values  # Users cannot add an alias there, so nothing counts as a rename.
-            )
+            # Users cannot add an alias there, so nothing counts as a rename.
+            non_field_names = values
         elif "removed" not in parts:
             non_field_names = None
         values, unclaimed = match_fields(name, fields, values, non_field_names)
@@ -343,10 +384,13 @@ class WrapperCodec(Codec):
         return attributes.get("_secret_value", attributes)
 
     def show(self, value: Any) -> Any:
-        return OPAQUE if hasattr(value, "get_secret_value") else data_attributes_of(value)
+        return OPAQUE if self.has_private_part(value) else data_attributes_of(value)
+
+    def has_private_part(self, value: Any) -> bool:
+        return hasattr(value, "get_secret_value")
 
     def type_name(self, value: Any) -> TypeName:
-        if hasattr(value, "get_secret_value"):
+        if self.has_private_part(value):
             return unknown_type(value)
         return TypeName("pydantic_wrapper", "", class_name_for_spans(value.__class__))
 

@@ -12,7 +12,7 @@ from typing import Any
 from burr_core.serde.attributes import copy_attributes
 from burr_core.serde.codec import Convert, CopyLevel, Options, Shape, Stored
 from burr_core.serde.codecs.keys import key_text
-from burr_core.serde.codecs.simple import SimpleCodec
+from burr_core.serde.codecs.simple import SimpleCodec, is_plain_subclass
 from burr_core.serde.placeholders import MAX_CELLS, MAX_NODES, OPAQUE
 
 
@@ -93,6 +93,9 @@ class WrapperCodec(SimpleCodec):
 
     shape = Shape.OBJECT
 
+    def handles(self, cls: type) -> bool:
+        return is_plain_subclass(cls, self.cls)
+
     def is_copied(self, cls: type, level: CopyLevel) -> bool:
         return cls is self.cls and level >= CopyLevel.STORED
 
@@ -107,6 +110,9 @@ class NamespaceCodec(WrapperCodec):
     """The codec of a `SimpleNamespace`."""
 
     shape = Shape.RECORD
+
+    def handles(self, cls: type) -> bool:
+        return issubclass(cls, SimpleNamespace)
 
     def parts(self, value: Any) -> list[tuple[str, Any]]:
         return [(f".{name}", item) for name, item in vars(value).items()]

@@ -36,6 +36,9 @@ _ARGUMENTS_FROM_MESSAGE: dict[str, Convert] = {
     "no arguments": lambda message: [],
     "quoted": lambda message: [ast.literal_eval(message)],
 }
+# These are the details for a dataclass, whose `args` are its fields if it got them by position.
+_FIELDS_AS_ARGUMENTS = "fields"
+_FIELDS_ONLY = "fields and no arguments"
 
 
 def _built_in_base(cls: type) -> Any:
@@ -146,8 +149,13 @@ class ExceptionCodec(Codec):
             return RECORD_CODEC.show(value)
         return _class_and_message(value)
 
+    def has_private_part(self, value: Any) -> bool:
+        return has_declared_fields(type(value)) and RECORD_CODEC.has_private_part(value)
+
     def type_name(self, value: Any) -> TypeName:
-        if has_declared_fields(type(value)) or data_attributes_of(value):
+        if has_declared_fields(type(value)):
+            return _type_name_of_record(value)
+        if data_attributes_of(value):
             return unknown_type(value)
         arguments, message = arguments_of(value), message_of(value)
         if not arguments:
@@ -163,8 +171,25 @@ class ExceptionCodec(Codec):
         return TypeName("error", detail, class_name_for_spans(value.__class__))
 
     def rebuild(self, shown: Any, name: TypeName, find_class: FindClass) -> Any:
-        arguments = _ARGUMENTS_FROM_MESSAGE[name.detail](shown.partition(": ")[2])
-        return make_error(find_class(name, self.handles), arguments, {})
+        cls = find_class(name, self.handles)
+        if name.detail in (_FIELDS_AS_ARGUMENTS, _FIELDS_ONLY):
+            arguments = list(shown.values()) if name.detail == _FIELDS_AS_ARGUMENTS else []
+            return make_error(cls, arguments, shown)
+        return make_error(cls, _ARGUMENTS_FROM_MESSAGE[name.detail](shown.partition(": ")[2]), {})
+
+
+def _type_name_of_record(error: Any) -> TypeName:
+    """Name the type of an exception that is also a dataclass, and so is shown by its fields."""
+    fields, arguments = RECORD_CODEC.show(error), arguments_of(error)
+    if fields.keys() != data_attributes_of(error).keys() or RECORD_CODEC.has_private_part(error):
+        return unknown_type(error)
+    if not arguments:
+        detail = _FIELDS_ONLY
+    elif list(map(id, arguments)) == list(map(id, fields.values())):
+        detail = _FIELDS_AS_ARGUMENTS
+    else:
+        return unknown_type(error)
+    return TypeName("error", detail, class_name_for_spans(error.__class__))
 
 
 CODECS = [ExceptionCodec()]

@@ -22,6 +22,7 @@ from burr_core.serde.codec import (
     tagged,
 )
 from burr_core.serde.codecs.keys import key_types, with_original_keys, with_text_keys
+from burr_core.serde.codecs.simple import is_plain_subclass
 from burr_core.serde.dispatch import deserialize, serialize
 from burr_core.serde.placeholders import MAX_NODES, OPAQUE
 from burr_core.serde.type_names import TypeName, unknown_type
@@ -154,6 +155,9 @@ class UserDictCodec(MappingCodec):
 
     shape = Shape.OBJECT
     prefers_serializer = True
+
+    def handles(self, cls: type) -> bool:
+        return is_plain_subclass(cls, UserDict)
 
     def entries(self, mapping: Any) -> Iterable[tuple[Any, Any]]:
         return dict.items(mapping.data)

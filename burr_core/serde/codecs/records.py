@@ -34,7 +34,11 @@ from burr_core.serde.codec import (
 )
 from burr_core.serde.dispatch import deserialize, serialize
 from burr_core.serde.field_types import annotation_checksums, check_field_types
-from burr_core.serde.private_fields import with_private_defaults, without_private_values
+from burr_core.serde.private_fields import (
+    has_private_values,
+    with_private_defaults,
+    without_private_values,
+)
 from burr_core.serde.record_fields import Field, match_fields, pydantic_fields
 from burr_core.serde.type_names import TypeName, unknown_type
 
@@ -64,7 +68,11 @@ def _can_be_made(cls: Any) -> bool:
 
 
 class DataclassCodec(Codec):
-    """The codec of dataclasses."""
+    """The codec of dataclasses.
+
+    Only fields are shown. A record with other attributes can be rebuilt only if those are None, and
+    the detail of its type name then lists them, as in `record(cursor) shop:Page`.
+    """
 
     tags = ("py.dataclass", "py.record")
     kinds = ("record",)
@@ -118,20 +126,33 @@ class DataclassCodec(Codec):
         fields = {name: getattr(value, name, None) for name in _field_names(cls)}
         return without_private_values(cls, fields)
 
+    def has_private_part(self, value: Any) -> bool:
+        if any(name.startswith("_") for name in _other_attributes(value)):
+            return True
+        return has_private_values(type(value), data_attributes_of(value))
+
     def type_name(self, value: Any) -> TypeName:
-        cls: type = type(value)
-        other_names = getattr(value, "__dict__", {}).keys() - _field_names(cls)
-        # Only fields are shown, so any other attribute would be lost. A cache does not matter.
-        if other_names and other_names & data_attributes_of(value).keys():
+        others = _other_attributes(value)
+        if not all(item is None and name.isidentifier() for name, item in others.items()):
             return unknown_type(value)
-        return TypeName("record", cls=class_name_for_spans(cls))
+        return TypeName("record", ",".join(others), class_name_for_spans(value.__class__))
 
     def type_identity(self, value: Any) -> Any:
-        return type(value)
+        return type(value), [(key, item is None) for key, item in _other_attributes(value).items()]
 
     def rebuild(self, shown: Any, name: TypeName, find_class: FindClass) -> Any:
         cls = find_class(name, _can_be_made)
-        return _make_record(cls, name.cls, with_private_defaults(cls, shown), non_field_names=[])
+        others = dict.fromkeys(name.detail.split(",") if name.detail else ())
+        attributes = with_private_defaults(cls, shown) | others
+        return _make_record(cls, name.cls, attributes, non_field_names=others)
+
+
+def _other_attributes(record: Any) -> dict[str, Any]:
+    """Return the attributes of a record that are neither fields nor caches."""
+    names = getattr(record, "__dict__", {}).keys() - _field_names(record.__class__)
+    if not names:
+        return {}
+    return {name: item for name, item in data_attributes_of(record).items() if name in names}
 
 
 class LibraryRecordCodec(DataclassCodec):

@@ -81,3 +81,11 @@ def text_codec(cls: Any, parse: Convert | None = None) -> SimpleCodec:
     """Return the codec of a class whose `str` is its whole value. By default `cls` parses that."""
     parse = parse or cls
     return SimpleCodec(cls, to_stored=str, from_stored=parse, to_shown=str, from_shown=parse)
+
+
+def is_plain_subclass(cls: Any, base: Any) -> bool:
+    """Return whether `cls` is `base`, or a subclass of it that has no `repr` of its own.
+
+    A wrapper with its own `repr` may be there to mask a secret, so its contents are not shown.
+    """
+    return issubclass(cls, base) and cls.__repr__ is base.__repr__

@@ -18,6 +18,8 @@ _TIME_SPAN = re.compile(r"(?:(-?\d+) days?, )?(\d+):(\d+):(\d+)(?:\.(\d{6}))?")
 _ABBREVIATION = re.compile(r"[\w+-]{1,8}")  # Examples are CET and +0530.
 _NAMED_OFFSET = "="
 """The start of a detail that has the name of a fixed offset, and not that of a `ZoneInfo`."""
+_SECOND_OCCURRENCE = "fold"
+"""The detail of a time with no zone that lies in the repeated hour after the clocks go back."""
 
 
 def _moment_to_stored(moment: _Moment) -> list[Any]:
@@ -51,7 +53,7 @@ def zone_detail(moment: _Moment) -> str | None:
     """Return what a time's ISO text leaves out about its zone, or None if that cannot be said."""
     zone = moment.tzinfo
     if zone is None:
-        return None if moment.fold else ""
+        return _SECOND_OCCURRENCE if moment.fold else ""
     if zone is dt.timezone.utc or type(zone).__name__ == "TzInfo":  # The second is pydantic's.
         return ""
     if type(zone) is dt.timezone:
@@ -66,6 +68,8 @@ def in_zone(moment: Any, detail: str) -> Any:
     """Put a time that was read from ISO text into the zone that `zone_detail` described."""
     if not detail:
         return moment
+    if detail == _SECOND_OCCURRENCE:
+        return moment.replace(fold=1)
     zone: dt.tzinfo
     if detail.startswith(_NAMED_OFFSET):
         zone = dt.timezone(moment.utcoffset(), detail.removeprefix(_NAMED_OFFSET))

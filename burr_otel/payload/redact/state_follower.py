@@ -20,7 +20,7 @@ from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.secrets.containers import conceal, must_stay_whole
 from burr_otel.payload.view import serializers
-from burr_otel.payload.view.objects import type_identity, type_name, view
+from burr_otel.payload.view.objects import is_named_by, type_identity, type_name, view
 
 
 def user_values(state: Any) -> dict[str, Any]:
@@ -113,6 +113,7 @@ class StateFollower:
             must_stay_whole=functools.partial(must_stay_whole, self._settings.redactor.grade),
             type_identity=type_identity,
             type_name=type_name,
+            is_named_by=is_named_by,
         )
         self._secrets.search_changes(tracker.update(self.values_to_render(baseline)))
         return tracker

@@ -71,6 +71,14 @@ def type_identity(value: Any) -> object:
         return cls
 
 
+def is_named_by(name: TypeName, value: Any) -> bool:
+    """Return whether `name`, which was recorded for an earlier version of `value`, still fits."""
+    try:
+        return codec_for(value.__class__).is_named_by(name, value) or name == type_name(value)
+    except Exception:
+        return name == type_name(value)
+
+
 def _other_hosts_serializer(codec: Codec, cls: type) -> serializers.Serializer | None:
     return serializers.other_hosts_serializer(cls) if codec.prefers_serializer else None
 
