@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from burr_core.errors import ErrorStandIn, SerdeError
 from burr_core.serde.attributes import (
+    attributes_of,
     copy_attributes,
     data_attributes_of,
     serialize_where_possible,
@@ -138,7 +138,7 @@ class ExceptionCodec(Codec):
         return has_declared_fields(cls) and RECORD_CODEC.is_copied(cls, level)
 
     def copy(self, value: Any, copy_item: Convert) -> Any:
-        return copy.copy(value)
+        return make_error(type(value), arguments_of(value), attributes_of(value))
 
     def copy_contents(self, copied: Any, copy_item: Convert) -> None:
         copy_attributes(copied, copy_item)
