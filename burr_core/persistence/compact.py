@@ -35,6 +35,7 @@ _ROW_OVERHEAD_BYTES = 256
 _GROWTH_BETWEEN_SIZE_CHECKS = 1.25
 
 dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_quoted = functools.lru_cache(maxsize=256)(dumps)  # A load quotes the same few names for each row.
 # Unlike `json.loads`, this does not check for stray text around the JSON. The checksum covers that.
 _parse_json = json.JSONDecoder().raw_decode
 
@@ -54,7 +55,7 @@ class Row(NamedTuple):
         """Return the CRC-32 of a JSON list of the app id and the other columns, then the body."""
         sequence_id, position, status, base, body = self
         columns = (
-            f"[{dumps(app_id)},{sequence_id},{dumps(position)},{dumps(status)},"
+            f"[{_quoted(app_id)},{sequence_id},{_quoted(position)},{_quoted(status)},"
             f"{'null' if base is None else base}]"
         )
         return zlib.crc32(body.encode(), zlib.crc32(columns.encode()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import filterfalse
 from typing import Any, TypeVar
 
@@ -43,16 +43,18 @@ def _are_plain_texts(values: Iterable[Any]) -> bool:
     return not any(map(_has_surrogate_pair, filterfalse(str.isascii, texts)))
 
 
-def is_plain_dict(value: dict[Any, Any]) -> bool:
-    """Return whether a dict is stored as a JSON object with the same keys."""
-    return KEY not in value and all(map(is_plain_text, value))
+def is_plain_dict(keys: Collection[Any]) -> bool:
+    """Return whether a dict with these keys is stored as a JSON object with the same keys."""
+    return KEY not in keys and all(map(is_plain_text, keys))
 
 
 def _copy_if_plain_json(items: list[Any]) -> list[Any] | None:
     """Return a copy of a list of dicts of texts, or of finite floats. Return None for others."""
     if is_table(items):
         keys = list(keys_of(items))
-        if _are_plain_texts(cells_of(items)) and _are_plain_texts(keys) and KEY not in keys:
+        # The types are checked first, since a subclass of `str` would pass for a key it equals.
+        has_plain_keys = {str}.issuperset(map(type, keys)) and is_plain_dict(set(keys))
+        if has_plain_keys and _are_plain_texts(cells_of(items)):
             return list(map(dict.copy, items))
     elif {float}.issuperset(map(type, items)) and all(map(math.isfinite, items)):
         return items.copy()

@@ -176,7 +176,12 @@ def _identical_tables(mirror: list[Any], live: list[Any]) -> bool:
     else:
         has_same_lengths = list(map(len, mirror)) == list(map(len, live))
         has_same_cells = has_same_lengths and _all_identical(list(cells_of(mirror)), cells)
-    return has_same_cells and _all_identical(list(keys_of(mirror)), list(keys_of(live)))
+    if not has_same_cells:
+        return False
+    # The rows have the same lengths by now, and their keys are nearly always the same objects.
+    if all(map(is_, keys_of(mirror), keys_of(live))):
+        return True
+    return _all_identical(list(keys_of(mirror)), list(keys_of(live)))
 
 
 def _all_identical(mirrors: list[Any], lives: list[Any]) -> bool:

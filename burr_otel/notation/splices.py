@@ -37,7 +37,7 @@ def find_splices(old: str, new: str) -> list[Splice] | None:
     if shorter_length < _MIN_KEPT_CHARACTERS or old == new:
         return None
     old_at = new_at = _common_prefix_length(old, new)
-    suffix_length = _common_prefix_length(old[old_at:][::-1], new[new_at:][::-1])
+    suffix_length = _common_suffix_length(old[old_at:], new[new_at:])
     old_end, new_end = len(old) - suffix_length, len(new) - suffix_length
     splices: list[Splice] = []
     while old_at < old_end or new_at < new_end:
@@ -119,6 +119,13 @@ def _without_middle(text: str, length: int) -> str:
     return f"{text[:half]}…[{len(text) - 2 * half} characters]…{text[len(text) - half :]}"
 
 
+def _common_suffix_length(old: str, new: str) -> int:
+    # Reversing a long text is slow, and two unrelated texts differ within their last few words.
+    if not old.endswith(new[-64:]):
+        old, new = old[-64:], new[-64:]
+    return _common_prefix_length(old[::-1], new[::-1])
+
+
 def _common_prefix_length(first: str, second: str) -> int:
     """Return how many leading characters agree. A binary search compares slices at C speed."""
     low, high = 0, min(len(first), len(second))
@@ -140,7 +147,7 @@ def _next_match(old: str, new: str) -> tuple[int, int] | None:
     while old_at + _ANCHOR_LENGTH <= len(old):
         new_at = new.find(old[old_at : old_at + _ANCHOR_LENGTH])
         if new_at >= 0:
-            agreeing_before = _common_prefix_length(old[:old_at][::-1], new[:new_at][::-1])
+            agreeing_before = _common_suffix_length(old[:old_at], new[:new_at])
             return old_at - agreeing_before, new_at - agreeing_before
         old_at += old_at // 2 + 8
     return None
