@@ -77,7 +77,7 @@ class ChangeTracker:
             always noticed, and a new order of keys is one "order" change. If false, a new order is
             spelled with the other operations, and is ignored among the top-level keys.
         is_plain_dict: Returns whether a dict needs no view. It may look only at the keys, and must
-            judge each key by itself.
+            check each key by itself.
         must_stay_whole: Returns whether a list or a dict may only be replaced, and never patched.
         type_identity: An object is replaced whole when the result of this function changes.
         type_name: The result of this function is kept in the mirror of each viewed object.
