@@ -350,7 +350,7 @@ def test_from_a_search_to_the_command(fleet, watched):
 
     app = fleet.history.app("c020")
     failed = next(step for step in app.steps if step.error and step.sequence_id > 20)
-    step = next(s for s in app.steps if s.action == "answer" and s.order > failed.order)
+    step = next(s for s in app.steps if s.action == "answer" and s.sort_key > failed.sort_key)
     page.goto(fleet.url.with_token(f"/step?app=c020&at={step.sequence_id}"))
     title_is(page, step)
     screenshot(page, "viewer")
