@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 from burr_core.action.wrappers import wrap_like
 from burr_core.visibility.blocks import ActionSpanTracer, running_step
-from burr_core.visibility.external import current_stub, recorded_name
+from burr_core.visibility.external import ExternalCall, current_stub, recorded_name
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -86,7 +86,9 @@ class trace:
             if self.external:
                 stub = current_stub()
                 if stub is not None:
-                    return stub(fn, identifying_arguments(args, kwargs))
+                    arguments = identifying_arguments(args, kwargs)
+                    make = functools.partial(fn, *args, **kwargs)
+                    return stub(ExternalCall(recorded_name(fn), fn, arguments, make))
             return fn(*args, **kwargs)
 
         def record_answer(block: ActionSpanTracer | None, tag_name: str, value: Any) -> None:

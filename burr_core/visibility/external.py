@@ -11,15 +11,31 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from burr_core.errors import BurrError
 
-Stub = Callable[[Callable[..., Any], dict[str, Any] | None], Any]
-"""A function that is called in the place of an external one, and returns what that one would.
 
-It gets the external function and its arguments by name, or None if they are not captured.
-"""
+class ExternalCall(NamedTuple):
+    """A call that is about to reach outside the program, and that a stub may answer instead."""
+
+    name: str
+    """The name under which the call is recorded."""
+    function: Callable[..., Any]
+    """The function that is called. It says whether the answer is a coroutine or a generator."""
+    arguments: dict[str, Any] | None
+    """The arguments by name, or None if they are not captured."""
+    make: Callable[[], Any]
+    """Makes the call for real, and returns what `function` returns."""
+    kind: Literal["function", "model", "request"] = "function"
+    """`function` for a marked function. A plugin may also pass the stub an HTTP request, whose kind
+    is `model` if it calls a language model, and `request` otherwise."""
+    host: str | None = None
+    """The host name of an HTTP request."""
+
+
+Stub = Callable[[ExternalCall], Any]
+"""A function that is called in the place of an external one, and returns what that one would."""
 
 # This environment variable tells a child process that a replay started it.
 _REPLAYING_ENV_VAR = "BURR_CORE_REPLAYING"
@@ -38,9 +54,11 @@ def recorded_name(function: Callable[..., Any]) -> str:
     return function.__qualname__.rpartition("<locals>.")[2]
 
 
-def _refuse_call(function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
+def _refuse_call(call: ExternalCall) -> Any:
+    if call.kind != "function":  # An HTTP request is a side effect like any other that is unmarked.
+        return call.make()
     raise ExternalCallRefused(
-        f"{recorded_name(function)}() is external, and a replay led to this call. A replay can "
+        f"{call.name}() is external, and a replay led to this call. A replay can "
         "answer it only in the replay's own process, while the step is running."
     )
 

@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any
 
 from burr_core import ApplicationContext
-from burr_core.visibility.external import recorded_name
+from burr_core.visibility.external import ExternalCall
 from burr_otel.history.call_answers import CallAnswer, CallRecord, has_excluded_value
 from burr_otel.history.gaps import Gap, GapCause, GapKind
 from burr_otel.history.live_values import ClassLookup
@@ -40,9 +40,11 @@ class NoRecordedAnswer(BaseException):
     """
 
 
-def refuse_call(function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
-    """Refuse an external call that is made outside any action, as in a condition."""
-    raise UnknownValueUsed(Gap(GapKind.CALL_OUTSIDE_ACTION, name=recorded_name(function)))
+def refuse_call(call: ExternalCall) -> Any:
+    """Refuse a call of a marked function that is made outside any action, as in a condition."""
+    if call.kind != "function":  # The guard decides about an HTTP request.
+        return call.make()
+    raise UnknownValueUsed(Gap(GapKind.CALL_OUTSIDE_ACTION, name=call.name))
 
 
 class RecordedAnswers:
@@ -92,8 +94,8 @@ class RecordedAnswers:
             for name in function_names
         ]
 
-    def __call__(self, function: Callable[..., Any], arguments: dict[str, Any] | None) -> Any:
-        """Answer one call, with a coroutine or a generator if `function` would have given one.
+    def __call__(self, call: ExternalCall) -> Any:
+        """Answer one call, with a coroutine or a generator if its function would give one.
 
         Raises:
             NoRecordedAnswer: No record matches the call.
@@ -101,12 +103,13 @@ class RecordedAnswers:
         """
         try:
             if ApplicationContext.get() is None:
-                refuse_call(function, arguments)
+                refuse_call(call)
             with self._lock:
-                index = self._claim(recorded_name(function), arguments or {})
+                index = self._claim(call.name, call.arguments or {})
         except UnknownValueUsed as unknown:
             self.gaps.append(unknown.gap)
             raise
+        function = call.function
         answer = CallAnswer(self._records[index], function, self._classes)
         if inspect.isasyncgenfunction(function):
             return self._yield_items_async(index, answer)
