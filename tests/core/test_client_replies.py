@@ -11,9 +11,9 @@ from langchain_openai import ChatOpenAI
 
 from burr_core import State
 from burr_core.persistence import SQLitePersister
-from tests.core.model_server import Models
 from tests.core.replies import Verdict, described
-from tests.otel.receivers import serving
+from tests.sdks.server import MockModels
+from tests.sdks.structured import always_fine
 from tests.support import run_python
 
 SAID = [{"role": "user", "content": "Is it fine?"}]
@@ -127,8 +127,8 @@ LOAD = """
     ],
 )
 def test_replies_come_back_in_a_new_process(tmp_path, package, call, compact):
-    with serving(Models) as port:
-        replies = call(f"http://127.0.0.1:{port}")
+    with MockModels(always_fine) as mock:
+        replies = call(mock.url)
     with SQLitePersister(tmp_path / "db", compact=compact) as store:
         store.initialize()
         store.save(None, "app", 0, "ask", State(), "completed")

@@ -18,11 +18,11 @@ from burr_core import State, action
 from burr_core.parallelism import map_reduce_action
 from burr_core.visibility import trace
 from burr_otel import OTelHook
-from tests.core.model_server import Models
 from tests.core.replies import Verdict
 from tests.otel.captured import capturing, exported, history_of, prose, wire_sizes
-from tests.otel.receivers import serving
 from tests.replay.recorded import again, record
+from tests.sdks.server import MockModels
+from tests.sdks.structured import always_fine
 from tests.support import MODES, looping
 
 ASYNC = MODES[1]
@@ -288,8 +288,8 @@ def chat(url):
 @pytest.mark.parametrize("name", SDK_CALLS)
 def test_an_sdk_s_object_comes_back_as_it_was(name):
     seen = []
-    with serving(Models) as port:
-        ask = trace(external=True)(lambda: SDK_CALLS[name](f"http://127.0.0.1:{port}"))
+    with MockModels(always_fine) as mock:
+        ask = trace(external=True)(lambda: SDK_CALLS[name](mock.url))
         work = calling(lambda state: seen.append(ask()) or seen[-1])
         history = record(work)
     assert again(work, history) == ["same"]
@@ -306,11 +306,11 @@ def test_an_sdk_s_error():
         except openai.BadRequestError as error:
             return [error.status_code, error.body]
 
-    with serving(Models) as port:
+    with MockModels(always_fine) as mock:
 
         @trace(external=True)
         def ask() -> ChatCompletion:
-            return chat(f"http://127.0.0.1:{port}").create(**SAID | {"model": "refused"})
+            return chat(mock.url).create(**SAID | {"model": "refused"})
 
         history = record(calling(body))
     assert again(calling(body), history) == ["same"]

@@ -16,10 +16,10 @@ from burr_core.visibility import trace
 from burr_core.visibility.external import ExternalCallRefused
 from burr_otel import OTelHook
 from burr_otel.replay import replay, replay_case, save_case
-from tests.core.model_server import Models
 from tests.otel.captured import history_of
-from tests.otel.receivers import serving
 from tests.replay.recorded import again, findings, record
+from tests.sdks.server import MockModels
+from tests.sdks.structured import always_fine
 from tests.support import count, looping, rows, run, steps
 
 
@@ -27,18 +27,13 @@ from tests.support import count, looping, rows, run, steps
 def model():
     """The real client, and a server that keeps each request in `model.requests`."""
 
-    class Counting(Models):
-        def do_POST(self):
-            ask.requests.append(self.path)
-            super().do_POST()
-
     @trace(external=True)
     def ask(text):
         said = [{"role": "user", "content": text}]
         return client.chat.completions.create(model="m", messages=said).choices[0].message.content
 
-    with serving(Counting) as port:
-        ask.requests, ask.url = [], f"http://127.0.0.1:{port}/v1"
+    with MockModels(always_fine) as mock:
+        ask.requests, ask.url = mock.requests, f"{mock.url}/v1"
         with openai.OpenAI(base_url=ask.url, api_key="unused") as client:
             yield ask
 
