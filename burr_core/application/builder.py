@@ -24,7 +24,7 @@ from burr_core.lifecycle.internal import LifecycleAdapterSet, check_adapter
 from burr_core.state import PRIOR_STEP, State, TypingSystem
 from burr_core.state.copies import own_copy
 from burr_core.types import Lineage, ParentPointer
-from burr_core.visibility.external import current_stub
+from burr_core.visibility.external import is_dry_run
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -379,7 +379,7 @@ class ApplicationBuilder(Generic[DataT]):
         loader = None if self._resume is None else self._resume.loader
         saver: Any = self.state_persister  # It may be sync or async, which `check_store` checks.
         hooks = list(self.lifecycle_adapters)
-        if current_stub():
+        if is_dry_run():
             # An action that is being replayed is building this app, and a replay must not save.
             saver = None
             hooks = [hook for hook in hooks if not hook.commits]

@@ -20,7 +20,7 @@ from burr_core.lifecycle import LifecycleAdapter
 from burr_core.parallelism.child_errors import SerializedError, survives_pickling
 from burr_core.persistence.base import Loader, Saver
 from burr_core.state import PRIOR_STEP, State, is_reserved
-from burr_core.visibility.external import current_stub
+from burr_core.visibility.external import is_dry_run
 
 
 @dataclass
@@ -84,7 +84,7 @@ class SubGraphTask:
         self.inputs = {name: value for name, value in self.inputs.items() if not is_reserved(name)}
         # During a replay the child gets no store. Otherwise it would load the recorded run's last
         # checkpoint, appear to be finished, and not run.
-        if current_stub():
+        if is_dry_run():
             self.state_persister = self.state_initializer = None
 
     def run(self, parent_context: ApplicationContext) -> State[Any]:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 from burr_core.action.wrappers import wrap_like
 from burr_core.visibility.blocks import ActionSpanTracer, running_step
-from burr_core.visibility.external import ExternalCall, current_stub, recorded_name
+from burr_core.visibility.external import ExternalCall, current_stub, marked_names, recorded_name
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -60,6 +60,8 @@ class trace:
     def __call__(self, fn: _Function) -> _Function:
         signature = inspect.signature(fn)
         block_name = self.span_name or fn.__name__
+        if self.external:
+            marked_names.add(recorded_name(fn))
 
         def make_block() -> ActionSpanTracer | None:
             """Return a block for one call, or None if no action is running."""

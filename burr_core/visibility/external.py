@@ -68,6 +68,11 @@ def _refuse_call(call: ExternalCall) -> Any:
 _active_stub: Stub | None = _refuse_call if os.environ.get(_REPLAYING_ENV_VAR) else None
 # A task that starts during a replay inherits True, and keeps it after the stub has been removed.
 _started_during_replay = ContextVar("started_during_replay", default=False)
+# A fork's stub only answers calls. Under any other stub, apps also save and trace nothing.
+_stub_that_keeps_output: Stub | None = None
+
+marked_names: set[str] = set()
+"""The recorded names of all the external functions that have been defined so far."""
 
 
 def current_stub() -> Stub | None:
@@ -82,6 +87,12 @@ def current_stub() -> Stub | None:
     return None
 
 
+def is_dry_run() -> bool:
+    """Return whether apps must save no checkpoint and record no span, as during a replay."""
+    stub = current_stub()
+    return stub is not None and stub is not _stub_that_keeps_output
+
+
 def refuse_until_exit() -> None:
     """Make every external function raise `ExternalCallRefused` for the rest of this process.
 
@@ -93,15 +104,17 @@ def refuse_until_exit() -> None:
 
 
 @contextlib.contextmanager
-def stub_external_calls(answer: Stub) -> Iterator[None]:
+def stub_external_calls(answer: Stub, dry_run: bool = True) -> Iterator[None]:
     """Call the stub `answer` in the place of every external function, during the `with` block.
 
-    This holds for the whole process. An app that is built during the block saves no checkpoints.
+    This holds for the whole process. Unless `dry_run` is false, an app that is built during the
+    block saves no checkpoints and is not traced.
 
     An external function raises `ExternalCallRefused` in a process that is started during the block,
     and in work that outlives the block with a copy of its context, such as an asyncio task.
     """
-    global _active_stub
+    global _active_stub, _stub_that_keeps_output
+    _stub_that_keeps_output = None if dry_run else answer
     previous_stub, _active_stub = _active_stub, answer
     os.environ[_REPLAYING_ENV_VAR] = "1"
     token = _started_during_replay.set(True)
@@ -109,7 +122,7 @@ def stub_external_calls(answer: Stub) -> Iterator[None]:
         yield
     finally:
         _started_during_replay.reset(token)
-        _active_stub = previous_stub
+        _active_stub, _stub_that_keeps_output = previous_stub, None
         if previous_stub is None:
             os.environ.pop(_REPLAYING_ENV_VAR, None)
 

@@ -9,7 +9,7 @@ from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, StatusCode, Tracer
 
-from burr_core.visibility.external import current_stub
+from burr_core.visibility.external import is_dry_run
 from burr_otel import names
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.text import clip, size
@@ -41,7 +41,7 @@ def innermost_open_span(within: Context | None = None) -> OpenSpan | None:
 
 def is_suppressed(current: Context) -> bool:
     """Return whether tracing is turned off, by `suppress_instrumentation()` or by a replay."""
-    return bool(current.get("suppress_instrumentation") or current_stub())
+    return bool(current.get("suppress_instrumentation") or is_dry_run())
 
 
 class OpenSpan:
