@@ -42,6 +42,11 @@ def guard_until_exit() -> Iterator[None]:
         yield
 
 
+def lasts_until_exit() -> bool:
+    """Return whether `guard_until_exit` has been used in this process."""
+    return _skipped_cleanups is not None
+
+
 @functools.cache
 def _install_checks() -> None:
     """Install the audit hook and the patches, once per process.
@@ -75,9 +80,14 @@ class Guard:
         agent_packages: The top-level packages of the agent's actions. Their code counts as the
             user's, even if it is installed in site-packages.
         is_on: Pass False to get a guard that stops nothing.
+        allows_everything: Pass True to get a guard that stops side effects only in a call whose
+            permit forbids them.
     """
 
-    def __init__(self, agent_packages: Collection[str], is_on: bool = True) -> None:
+    def __init__(
+        self, agent_packages: Collection[str], is_on: bool = True, allows_everything: bool = False
+    ) -> None:
+        self._allows_everything = allows_everything
         self._agent_packages = agent_packages
         self._is_on = is_on
         self._session: GuardSession | None = None
@@ -91,10 +101,13 @@ class Guard:
         with contextlib.ExitStack() as process_cleanup, contextlib.ExitStack() as thread_cleanup:
             thread_cleanup.enter_context(unguarded())
             scratch_folder = os.path.realpath(_scratch_folder().name)
-            process_cleanup.enter_context(_override(tempfile, "tempdir", scratch_folder))
+            if not self._allows_everything:
+                process_cleanup.enter_context(_override(tempfile, "tempdir", scratch_folder))
             process_cleanup.enter_context(_override(sys, "dont_write_bytecode", True))
             process_cleanup.enter_context(open_files.guard_open_files(scratch_folder))
-            self._session = GuardSession(scratch_folder, self._agent_packages)
+            self._session = GuardSession(
+                scratch_folder, self._agent_packages, self._allows_everything
+            )
             thread_cleanup.enter_context(interrupt_stopped_steps(self._session))
             active_sessions.append(self._session)
             process_cleanup.callback(active_sessions.remove, self._session)

@@ -12,7 +12,13 @@ from functools import partial
 from typing import Any
 
 from burr_otel.replay.guard import callers
-from burr_otel.replay.guard.stops import guarding_session, may_change_file, stop, stop_if_owned
+from burr_otel.replay.guard.stops import (
+    guarding_session,
+    may_change_file,
+    stop,
+    stop_if_owned,
+    stop_network_traffic,
+)
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # On Windows, these functions make a socket pair by connecting its two ends over loopback.
@@ -96,7 +102,7 @@ def _check_link(source: Any, target: Any, *unused: Any) -> None:
 
 def _check_connect(socket: Any, address: Any) -> None:
     if not any(frame.f_code.co_name in _SOCKET_PAIR_FUNCTIONS for _, frame in callers.stack()):
-        stop(f"connect to {describe_address(address)}")
+        stop_network_traffic(f"connect to {describe_address(address)}")
 
 
 def _check_bind(socket: Any, address: Any) -> None:
@@ -106,7 +112,7 @@ def _check_bind(socket: Any, address: Any) -> None:
 
 def _check_host_lookup(host: Any, port: Any = None, *unused: Any) -> None:
     address = host if isinstance(host, tuple) else (host, port)
-    stop(f"connect to {describe_address(address)}")
+    stop_network_traffic(f"connect to {describe_address(address)}")
 
 
 def _check_sqlite_connect(database: Any) -> None:

@@ -18,6 +18,7 @@ from typing import Any
 
 from burr_otel.replay.guard import callers
 from burr_otel.replay.guard.patches import check_before, force_setattr
+from burr_otel.replay.guard.permits import Permit, current_permit, permitted
 from burr_otel.replay.guard.stops import (
     UNGUARDED,
     GuardedStep,
@@ -86,8 +87,9 @@ def _start_thread(original_start: Any, parent: Owner, thread: Any) -> None:
     is_pool_worker = str(getattr(function, "__module__", "")).startswith(_THREAD_POOL_MODULES)
     if is_pool_worker:
         # A pool's thread will later serve other callers. Each of its jobs gets an owner instead.
-        owner = None
+        owner, permit = None, Permit()
     else:
+        permit = current_permit()
         arguments = [*getattr(thread, "_args", ()), *getattr(thread, "_kwargs", {}).values()]
         owner = _owner_for_new_work(parent, callers.is_telemetry_work(function, arguments))
     if owner is not None and owner.step is not None and not owner.is_telemetry:
@@ -97,7 +99,7 @@ def _start_thread(original_start: Any, parent: Owner, thread: Any) -> None:
     def run_with_owner() -> None:
         del thread.run  # This removes the override that is set below.
         try:
-            with owned_by(owner):
+            with owned_by(owner), permitted(permit):
                 original_run()
         except BaseException as error:
             # The replay reports each stop, so an error that follows one needs no traceback.
@@ -118,9 +120,10 @@ def _submit_to_pool(
     # A caller that may have side effects, such as a log handler, may have them in a pool too.
     if parent.step is not None and callers.is_allowed_caller(parent.step.session.agent_packages):
         owner = UNGUARDED
+    permit = current_permit()
 
     def run_with_owner() -> Any:
-        with owned_by(owner):
+        with owned_by(owner), permitted(permit):
             return function(*args, **kwargs)
 
     future = original_submit(pool, run_with_owner)

@@ -19,11 +19,30 @@ import wrapt
 from burr_otel.replay.guard import callers
 from burr_otel.replay.guard.audit import describe_address
 from burr_otel.replay.guard.patches import check_before
-from burr_otel.replay.guard.stops import may_change_file, stop, stop_if_owned, unguarded
+from burr_otel.replay.guard.stops import (
+    may_change_file,
+    stop,
+    stop_if_owned,
+    stop_network_traffic,
+    unguarded,
+)
 
 # This matches SQL that opens a second database file, such as `ATTACH 'other.db' AS other` or
 # `VACUUM INTO 'copy.db'`. It does not match `ATTACH ':memory:' AS other`.
 _OPENS_ANOTHER_DATABASE = re.compile(r"(?i)(?:^|;)\s*(?:attach\b(?!.*:memory:)|vacuum\b.*\binto\b)")
+# These functions send only what a protocol needs besides the requests themselves.
+_PROTOCOL_FUNCTIONS = {
+    # On Windows, the socket pair that wakes an event loop has addresses like any other.
+    ("asyncio.selector_events.", "_write_to_self"),
+    ("asyncio.proactor_events.", "_write_to_self"),
+    # TLS says goodbye when a connection is closed.
+    ("asyncio.sslproto.", "_do_shutdown"),
+    # HTTP/2 acknowledges data while a streamed answer is read, after the request's permit is over.
+    ("httpx._models.", "iter_raw"),
+    ("httpx._models.", "aiter_raw"),
+    ("httpx2._models.", "iter_raw"),
+    ("httpx2._models.", "aiter_raw"),
+}
 
 
 def install() -> None:
@@ -37,18 +56,24 @@ def _stop_every_call(effect: str) -> Callable[..., None]:
     return lambda *unused: stop(effect)
 
 
+def _stop_every_network_call(effect: str) -> Callable[..., None]:
+    return lambda *unused: _check_traffic(effect)
+
+
+def _check_traffic(effect: str) -> None:
+    functions = ((module, frame.f_code.co_name) for module, frame in callers.stack())
+    if _PROTOCOL_FUNCTIONS.isdisjoint(functions):
+        stop_network_traffic(effect)
+
+
 def _check_socket_send(connection: socket.socket, *unused: Any) -> None:
     """Stop data from being sent, except through the socket pair that wakes an event loop."""
     peer = None
     with contextlib.suppress(OSError):
         peer = connection.getpeername()
     is_socket_pair = peer == "" and connection.getsockname() == ""
-    if is_socket_pair:
-        return
-    # On Windows the ends of a pair do have addresses, so asyncio's method is recognized instead.
-    if any(frame.f_code.co_name == "_write_to_self" for _, frame in callers.stack()):
-        return
-    stop(f"send data to {describe_address(peer)}")
+    if not is_socket_pair:
+        _check_traffic(f"send data to {describe_address(peer)}")
 
 
 def _check_sqlite_call(receiver: Any, first_argument: Any = None, *unused: Any) -> None:
@@ -121,9 +146,11 @@ def _patch_uvloop(module: Any) -> None:
     )
     process_methods = "subprocess_exec subprocess_shell"
     stream_class = module.loop.UVStream
-    check_before(module.Loop, network_methods, _stop_every_call("connect to a server"))
+    check_before(module.Loop, network_methods, _stop_every_network_call("connect to a server"))
     check_before(module.Loop, process_methods, _stop_every_call("start a process"))
-    check_before(stream_class, "write writelines", _stop_every_call("send data to a server"))
+    check_before(
+        stream_class, "write writelines", _stop_every_network_call("send data to a server")
+    )
 
 
 def _class_patch(

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from burr_otel.replay.guard import callers
+from burr_otel.replay.guard.permits import current_permit
 
 _HARMLESS_FILES = os.devnull, "/dev/stdout", "/dev/stderr", "/dev/tty"
 
@@ -38,6 +39,8 @@ class Stop(NamedTuple):
     """A description of what the code tried to do, such as `connect to 127.0.0.1:8080`."""
     line: str | None
     """The line of the user's code that led to the effect, or None if it is unknown."""
+    call_name: str | None = None
+    """The `call_name` of the permit under which the effect was attempted."""
 
 
 class StoppedInAnotherThread(PermissionError):
@@ -59,6 +62,8 @@ class GuardSession:
     """The folder that `tempfile` uses during the replay. Guarded code may write in it."""
     agent_packages: Collection[str]
     """The top-level packages of the agent's actions, which always count as the user's code."""
+    allows_everything: bool = False
+    """True if side effects are stopped only where a permit says so."""
     current_step: GuardedStep | None = None
     """The step that is being replayed, or None between steps."""
 
@@ -158,11 +163,17 @@ def guarding_session() -> GuardSession | None:
     session even after the replay has returned.
     """
     owner = current_owner()
-    if owner is None:
-        return next(reversed(active_sessions), None)
-    if owner.step is None:
+    session = next(reversed(active_sessions), None)
+    if owner is not None:
+        if owner.step is None:
+            return None
+        session = session or owner.step.session
+    if session is None:
         return None
-    return next(reversed(active_sessions), owner.step.session)
+    allows_everything = current_permit().allows_everything
+    if allows_everything is None:
+        allows_everything = session.allows_everything
+    return None if allows_everything else session
 
 
 def may_change_file(path: Any) -> bool:
@@ -197,7 +208,8 @@ def stop(effect: str) -> None:
         if owner.is_telemetry and line is None:
             return
         # A thread that an earlier step started may now be working for the current step.
-        _record_stop(session.current_step or owner.step, Stop(effect, line or owner.line))
+        new_stop = Stop(effect, line or owner.line, current_permit().call_name)
+        _record_stop(session.current_step or owner.step, new_stop)
         raise SideEffectStopped(f"A replay does not let its code {effect}.")
 
     if callers.is_unrelated_thread(threading.current_thread()):
@@ -207,6 +219,12 @@ def stop(effect: str) -> None:
     if step is not None and step.queues:
         _record_stop(step, Stop(effect, line or [*step.queues.values()][-1]))
     raise StoppedInAnotherThread(Stop(effect, line))
+
+
+def stop_network_traffic(effect: str) -> None:
+    """Stop a side effect as `stop` does, unless the current permit allows network traffic."""
+    if not current_permit().allows_network:
+        stop(effect)
 
 
 def stop_if_owned(effect: str) -> None:
