@@ -12,6 +12,8 @@ from typing import NamedTuple
 _MIN_KEPT_CHARACTERS = 100
 # After an edit, this many characters must agree before the texts count as the same again.
 _ANCHOR_LENGTH = 24
+# Once a match is found, a nearer one is looked for only within this many characters.
+_MAX_DISTANCE_TO_IMPROVE = 200
 _MAX_SPLICES = 32
 _MAX_SPLICES_DESCRIBED = 4
 _MAX_CONTEXT_CHARACTERS = 40
@@ -36,7 +38,7 @@ def find_splices(old: str, new: str) -> list[Splice] | None:
     shorter_length = min(len(old), len(new))
     if shorter_length < _MIN_KEPT_CHARACTERS or old == new:
         return None
-    old_at = new_at = _common_prefix_length(old, new)
+    old_at = new_at = common_prefix_length(old, new)
     suffix_length = _common_suffix_length(old[old_at:], new[new_at:])
     old_end, new_end = len(old) - suffix_length, len(new) - suffix_length
     splices: list[Splice] = []
@@ -45,7 +47,7 @@ def find_splices(old: str, new: str) -> list[Splice] | None:
         match = _next_match(old_rest, new_rest) if len(splices) < _MAX_SPLICES else None
         removed, inserted = match or (len(old_rest), len(new_rest))
         splices.append(Splice(old_at, removed, new_rest[:inserted]))
-        unchanged = _common_prefix_length(old_rest[removed:], new_rest[inserted:])
+        unchanged = common_prefix_length(old_rest[removed:], new_rest[inserted:])
         old_at += removed + unchanged
         new_at += inserted + unchanged
     kept = len(old) - sum(splice.removed for splice in splices)
@@ -123,10 +125,10 @@ def _common_suffix_length(old: str, new: str) -> int:
     # Reversing a long text is slow, and two unrelated texts differ within their last few words.
     if not old.endswith(new[-64:]):
         old, new = old[-64:], new[-64:]
-    return _common_prefix_length(old[::-1], new[::-1])
+    return common_prefix_length(old[::-1], new[::-1])
 
 
-def _common_prefix_length(first: str, second: str) -> int:
+def common_prefix_length(first: str, second: str) -> int:
     """Return how many leading characters agree. A binary search compares slices at C speed."""
     low, high = 0, min(len(first), len(second))
     while low < high:
@@ -141,13 +143,18 @@ def _common_prefix_length(first: str, second: str) -> int:
 def _next_match(old: str, new: str) -> tuple[int, int] | None:
     """Return the indexes in `old` and in `new` at which the two texts begin to agree again.
 
-    Short samples of `old`, taken at growing distances, are looked up in `new`.
+    Short samples of `old`, taken at growing distances, are looked up in `new`. The nearest match
+    is taken, because in a text that repeats itself the first one may be in another sentence.
     """
+    nearest = None
     old_at = 0
     while old_at + _ANCHOR_LENGTH <= len(old):
+        if nearest is not None and old_at > min(max(nearest), _MAX_DISTANCE_TO_IMPROVE):
+            break
         new_at = new.find(old[old_at : old_at + _ANCHOR_LENGTH])
         if new_at >= 0:
             agreeing_before = _common_suffix_length(old[:old_at], new[:new_at])
-            return old_at - agreeing_before, new_at - agreeing_before
+            match = old_at - agreeing_before, new_at - agreeing_before
+            nearest = min(nearest or match, match, key=max)
         old_at += old_at // 2 + 8
-    return None
+    return nearest
