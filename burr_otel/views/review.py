@@ -8,12 +8,12 @@ the text groups similar steps and shows one example of each group.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from burr_otel.replay import Difference, Review, Verdict
 from burr_otel.replay.verdicts import without_indexes
-from burr_otel.views import text
+from burr_otel.views import rewordings, text
 from burr_otel.views.text import counted
 
 _MAX_DIFFERENCES_PER_GROUP = 6
@@ -30,27 +30,28 @@ def describe_difference(difference: Difference) -> str:
         return difference.subject
 
     place = difference.subject.removesuffix("/-")  # "/-" means the end of a list.
-    if difference.kind == "call":
+    if prompt_part := rewordings.place_in_prompt(difference.function, difference.subject):
+        place = f"in {difference.function}(), {prompt_part}"
+    elif difference.kind == "call":
         place = f"{difference.function}() is called with {place[1:]}"
     elif difference.kind == "result":
         place = f"result{place}"
 
-    values = text.changed_values_text(change)
+    if rewording := rewordings.find_rewording(change):
+        values = rewordings.describe_rewording(rewording)
+    else:
+        values = text.changed_values_text(change)
     if change["op"] == "replace":
-        return f"{place} {values}"
+        return f"{place}: {values}" if prompt_part else f"{place} {values}"
     verb = "gains" if change["op"] == "add" else "loses"
     return f"{place} {verb} {values}"
 
 
 def lines(review: Review) -> Iterator[Line]:
     """Yield the lines for each group of similar steps: changed before skipped, largest first."""
-    groups: dict[Hashable, list[Verdict]] = {}
-    for step in (*review.changed, *review.skipped):
-        groups.setdefault(_group_key(step), []).append(step)
-
     steps_per_action = Counter(step.action for step in review.steps)
     groups_per_action = Counter[str]()
-    for group in sorted(groups.values(), key=lambda group: (group[0].verdict, -len(group))):
+    for group in sorted(_groups(review), key=lambda group: (group[0].verdict, -len(group))):
         action = group[0].action
         groups_per_action[action] += 1
         if groups_per_action[action] <= _MAX_GROUPS_PER_ACTION:
@@ -59,6 +60,29 @@ def lines(review: Review) -> Iterator[Line]:
         omitted = count - _MAX_GROUPS_PER_ACTION
         if omitted > 0:
             yield f"{action}: {counted(omitted, 'more group')} of steps; --json lists all", "dim"
+
+
+def _groups(review: Review) -> Iterable[list[Verdict]]:
+    """Return the steps that are changed or skipped, in groups of similar steps.
+
+    Steps whose calls have the same rewording are a group. A rewording that only one step has
+    probably holds that step's own data, so such steps are grouped by the place alone.
+    """
+    steps = [*review.changed, *review.skipped]
+    keys = [(step.action, _rewordings_in_calls(step)) for step in steps]
+    steps_per_key = Counter(keys)
+    groups: dict[Hashable, list[Verdict]] = {}
+    for step, key in zip(steps, keys, strict=True):
+        _, words = key
+        shared_words = words if steps_per_key[key] > 1 else None
+        groups.setdefault((_group_key(step), shared_words or None), []).append(step)
+    return groups.values()
+
+
+def _rewordings_in_calls(step: Verdict) -> frozenset[tuple[str, ...]]:
+    changes = [each.change for each in step.differences if each.kind == "call" and each.change]
+    found = filter(None, map(rewordings.find_rewording, changes))
+    return frozenset(map(rewordings.changed_words, found))
 
 
 def _group_key(step: Verdict) -> Hashable:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from burr_core import ApplicationBuilder, action, when
 from burr_otel import OTelHook
 from burr_otel.views import report_scope
-from burr_otel.views.pages.word_diff import diff_words
+from burr_otel.views.word_diff import diff_words
 from examples.reference.corpus import ENGLISH
 from tests.cli.family import play
 from tests.support import looping, run, steps

@@ -30,7 +30,7 @@ from burr_otel.views import text
 from burr_otel.views.pages import graph_layout
 from burr_otel.views.pages.addresses import app_name
 from burr_otel.views.pages.conversation import caveats
-from burr_otel.views.pages.word_diff import diff_words
+from burr_otel.views.word_diff import diff_words
 
 # The files in `static/` that make up each asset. The scripts share one scope, in this order.
 _ASSET_FILES = {

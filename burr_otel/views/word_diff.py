@@ -1,4 +1,4 @@
-"""Compares two versions of a text word by word, so that a page can mark what changed.
+"""Compares two versions of a text word by word, so that a page or a line can mark what changed.
 
 There are two passes. `find_splices` quickly finds the regions that differ, even in a long text.
 Then `difflib`, which is precise but slow, compares the words inside each small region.
