@@ -102,6 +102,7 @@ def compare(a: App, b: App, until: Step | None = None) -> Comparison:
         return {key: value for key, value in state.items() if key not in inexact_keys}
 
     gaps = [*gaps_in(steps_a + steps_b), *builder_a.gaps, *builder_b.gaps]
+    gaps += [gap for step in steps_a + steps_b for gap in step.gaps_in_counts]
     if until is None:
         gaps += a.gaps_at_end()
     gaps += b.gaps_at_end()

@@ -82,7 +82,7 @@ def _steps_note(app: App) -> list[tuple[Any, ...]]:
 
 def _call_note(call: ModelCall) -> CallNote:
     spending = call.usage.input_tokens, call.usage.output_tokens, call.cost
-    return CallNote(call.usage.model, call.seconds, bool(call.span.error), call.within, spending)
+    return CallNote(call.usage.model, call.seconds, bool(call.error), call.within, spending)
 
 
 def _words_note(app: App) -> tuple[bytes, str | None]:

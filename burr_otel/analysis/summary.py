@@ -42,7 +42,7 @@ class Summary(NamedTuple):
     """How the last turn ended."""
     next_action: str | None
     gaps: list[str]
-    """The reasons why the app may have more steps than were counted."""
+    """The reasons why the app may have more steps or model calls than were counted."""
 
     def __repr__(self) -> str:
         return f"<Summary of {self.app_id!r}: {self.steps:,} steps, {self.errors:,} errors>"
@@ -78,6 +78,7 @@ class Summary(NamedTuple):
     def of(cls, app: App) -> Summary:
         """Return the summary of `app`."""
         error_types = [error_type for turn in app.turns for error_type in _error_types(turn)]
+        step_gaps = [gap for step in app.steps for gap in (step.gap_before, *step.gaps_in_counts)]
         return cls(
             partition_key=app.partition_key,
             app_id=app.app_id,
@@ -92,7 +93,7 @@ class Summary(NamedTuple):
             repeats=max(map(_most_repeats, app.turns), default=0),
             outcome=app.outcome,
             next_action=app.turns[-1][names.NEXT_ACTION],
-            gaps=describe_gaps([*(step.gap_before for step in app.steps), *app.gaps_at_end()]),
+            gaps=describe_gaps([*step_gaps, *app.gaps_at_end()]),
         )
 
     def as_data(self) -> tuple[Any, ...]:

@@ -49,7 +49,11 @@ class Step:
     _completed_patches: list[list[Operation] | None] | None = None
     """The edits and the diff of a truncated step, once `App._complete_patches` has run."""
     calls: tuple[ModelCall, ...] = ()
-    """The model calls of this step and of its children."""
+    """The model calls of this step and of its children, except those that a fork replayed."""
+    own_calls: tuple[ModelCall, ...] = ()
+    """The step's own model calls, replayed or not: first as it recorded them, then any others."""
+    gaps_in_counts: tuple[Gap, ...] = ()
+    """The reasons why `calls` may lack some calls."""
     clock_lag: int = 0
     """The nanoseconds by which this worker's clock must have been behind the previous worker's."""
 

@@ -57,6 +57,9 @@ SENTENCES: dict[GapKind, str] = {
     GapKind.CHANGES_MISSING: "Some changes of {step} were dropped. {remedy}",
     GapKind.CHANGES_INEXACT: "Values in {step} are {inexact}. {remedy}",
     GapKind.STEP_INPUTS_TRUNCATED: "The inputs of {step} are truncated. {remedy}",
+    GapKind.MODEL_CALLS_MISSING: (
+        "The list of the model calls of {step} is truncated, so some may not be counted. {remedy}"
+    ),
     GapKind.OVERRIDES_INEXACT: "The overrides of {app} are {inexact}. {remedy}",
     GapKind.GRAPH_TRUNCATED: "The graph is truncated. {remedy}",
     GapKind.VALUE_INEXACT: "{Inexact}. {remedy}",

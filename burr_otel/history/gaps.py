@@ -33,6 +33,7 @@ class GapKind(Enum):
     CHANGES_MISSING = auto()
     CHANGES_INEXACT = auto()
     STEP_INPUTS_TRUNCATED = auto()
+    MODEL_CALLS_MISSING = auto()
     OVERRIDES_INEXACT = auto()
     GRAPH_TRUNCATED = auto()
     VALUE_INEXACT = auto()

@@ -13,8 +13,10 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.history.apps import App, ParentStep, Step, Turn
+from burr_otel.history.counted_calls import counted_calls
 from burr_otel.history.gaps import Gap, GapKind, StepRef
-from burr_otel.history.model_calls import MAX_NESTING, ModelCall, model_calls
+from burr_otel.history.model_calls import ModelCall
+from burr_otel.history.span_calls import MAX_NESTING, ancestry_of
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.reading.errors import TraceError
 from burr_otel.reading.spans import AppKey, Span, SpanKey, Spans
@@ -259,16 +261,30 @@ class History:
 
     def _attach_calls(self) -> None:
         """Give each model call to its own step, and to every step that this one runs within."""
-        calls_by_step: dict[Step, list[ModelCall]] = {}
-        for call, ancestry in model_calls(self.spans):
-            for step in filter(None, map(self._steps.get, ancestry)):
-                calls_by_step.setdefault(step, []).append(call)
-                # For the next step out, the call is within this step's app too.
-                app_key = step.app.partition_key, step.app.app_id
-                call = call._replace(within=(*call.within, app_key))
-        for step, calls in calls_by_step.items():
-            step.calls = tuple(calls)
+        counted = counted_calls(self.spans, self._steps)
+        paid_calls: dict[Step, list[ModelCall]] = {}
+        for own_step, own_calls in counted.calls.items():
+            own_step.own_calls = tuple(own_calls)
+            calls = [call for call in own_calls if not call.is_replayed]
+            within: tuple[AppKey, ...] = ()
+            for step in self._steps_around(own_step):
+                paid_calls.setdefault(step, []).extend(
+                    call._replace(within=within) for call in calls
+                )
+                # For the next step out, the calls are within this step's app too.
+                within = (*within, (step.app.partition_key, step.app.app_id))
+        for step, calls in paid_calls.items():
+            step.calls = tuple(sorted(calls, key=lambda call: call.start))
             step.tokens = step.input_tokens + step.output_tokens
+        for own_step, gap in counted.gaps.items():
+            for step in self._steps_around(own_step):
+                step.gaps_in_counts += (gap,)
+
+    def _steps_around(self, step: Step) -> list[Step]:
+        """Return `step` and the steps that it runs within, the innermost first."""
+        return [
+            self._steps[key] for key in ancestry_of(self.spans, step.span.key) if key in self._steps
+        ]
 
 
 def _missing_steps(app_id: str, first: int, last: int, was_traced: bool) -> Gap:

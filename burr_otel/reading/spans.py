@@ -118,8 +118,7 @@ class Spans:
     def _keep_model_call(self, span: Span) -> None:
         self.calls[span.key] = span
         if not usage.TOKEN_ATTRIBUTES.isdisjoint(span.attributes):
-            counts = usage.parse_usage(span.attributes)
-            self.tokens[span.key] = counts.input_tokens + counts.output_tokens
+            self.tokens[span.key] = usage.parse_usage(span.attributes).tokens
 
     def _keep_continuation(self, span: Span) -> None:
         """Add the piece that `span` carries of one of its parent's attributes."""
@@ -158,16 +157,17 @@ def _parse_resources(resources: list[Resource]) -> Iterator[Span]:
     for resource in resources:
         for scope_spans in resource.get("scopeSpans") or ():
             scope = scope_spans.get("scope") or {}
-            scope_version = scope.get("version")
             for otlp_span in scope_spans.get("spans") or ():
-                yield _parse_span(otlp_span, scope_version)
+                yield _parse_span(otlp_span, scope)
 
 
-def _parse_span(otlp_span: dict[str, Any], scope_version: str | None) -> Span:
+def _parse_span(otlp_span: dict[str, Any], scope: dict[str, Any]) -> Span:
     attributes = parse_attributes(otlp_span)
     # A `Span` has no scope, so a step keeps the version of its span format as an attribute.
-    if scope_version and names.SEQUENCE_ID in attributes:
-        attributes[names.SCOPE_VERSION_ATTRIBUTE] = str(scope_version)
+    if names.SEQUENCE_ID in attributes and scope.get("version"):
+        attributes[names.SCOPE_VERSION_ATTRIBUTE] = str(scope["version"])
+    if not usage.MODEL_CALL_ATTRIBUTES.isdisjoint(attributes):
+        attributes[usage.SCOPE_NAME] = str(scope.get("name"))
 
     status = otlp_span.get("status") or {}
     error_type = attributes.get(names.ERROR_TYPE)

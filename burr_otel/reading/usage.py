@@ -17,18 +17,23 @@ _INPUT_AND_OUTPUT_TOKENS = (
 # In each of these tuples, the first attribute that a span has is used.
 _CACHE_READS = "gen_ai.usage.cache_read.input_tokens", "llm.token_count.prompt_details.cache_read"
 _CACHE_WRITES = (
+    "gen_ai.usage.cache_write.input_tokens",
     "gen_ai.usage.cache_creation.input_tokens",
     "llm.token_count.prompt_details.cache_write",
 )
 _MODELS = "gen_ai.response.model", "gen_ai.request.model", "llm.model_name"
 _PROVIDERS = "gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system"
 
+RESPONSE_ID = "gen_ai.response.id"
+SCOPE_NAME = "otel.scope.name"
+"""The attribute in which our readers keep the name of the instrumentor that made a call's span."""
+
 _MAX_COUNT_DIGITS = 18  # A longer number may not fit in 64 bits.
 
 TOKEN_ATTRIBUTES = frozenset().union(*_INPUT_AND_OUTPUT_TOKENS)
 MODEL_CALL_ATTRIBUTES = TOKEN_ATTRIBUTES.union(_MODELS)
 """A span that has any of these attributes counts as a model call."""
-ATTRIBUTES = MODEL_CALL_ATTRIBUTES.union(_CACHE_READS, _CACHE_WRITES, _PROVIDERS)
+ATTRIBUTES = MODEL_CALL_ATTRIBUTES.union(_CACHE_READS, _CACHE_WRITES, _PROVIDERS, [RESPONSE_ID])
 """Every attribute that this module reads."""
 
 
@@ -42,6 +47,14 @@ class Usage(NamedTuple):
     output_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
+    request_model: str | None = None
+    """The name that the request used, which may be an alias of `model`."""
+    host: str | None = None
+    """The server that was asked. Only a step's own record of the call gives it."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
 
 
 def parse_usage(attributes: Mapping[str, Any]) -> Usage:
@@ -56,7 +69,10 @@ def parse_usage(attributes: Mapping[str, Any]) -> Usage:
     provider = _first_value(attributes, _PROVIDERS)
     cache_reads = _parse_count(_first_value(attributes, _CACHE_READS))
     cache_writes = _parse_count(_first_value(attributes, _CACHE_WRITES))
-    return Usage(model, provider, input_tokens, output_tokens, cache_reads, cache_writes)
+    request_model = attributes.get("gen_ai.request.model")
+    return Usage(
+        model, provider, input_tokens, output_tokens, cache_reads, cache_writes, request_model
+    )
 
 
 def _first_value(attributes: Mapping[str, Any], names: tuple[str, ...]) -> Any:

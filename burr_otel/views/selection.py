@@ -83,6 +83,7 @@ class Selection:
             if self.includes(step):
                 gaps += step.gaps_in_changes(self.shows_change)
                 gaps += step.gaps_in_inputs()
+                gaps += step.gaps_in_counts
         if self.last is None or all(step.sequence_id < self.last for step in app.steps):
             gaps += app.gaps_at_end()
         return describe_gaps(gaps)
