@@ -165,13 +165,20 @@ def _shown_attributes(span: Any, wanted: set[str] | None) -> dict[str, Any]:
     return shown
 
 
-def assert_case(graph: Any, path: str | os.PathLike[str], *, guard: bool = True) -> None:
+def assert_case(
+    graph: Any,
+    path: str | os.PathLike[str],
+    *,
+    guard: bool = True,
+    ignore: str | Iterable[str] = (),
+) -> None:
     """Run the action of a saved case, and assert that it does what the case expects.
 
     Args:
         graph: The agent's graph, an unbuilt builder, or a function that returns either.
         path: The file that `burr-otel case` wrote.
         guard: Whether to stop side effects, such as network traffic and writing to files.
+        ignore: Keys or JSON pointers in the state and the result, whose differences do not count.
 
     Raises:
         AssertionError: The outcome differs, the case cannot be run exactly, or the guard stopped
@@ -182,7 +189,7 @@ def assert_case(graph: Any, path: str | os.PathLike[str], *, guard: bool = True)
     from burr_otel.replay import replay_case
     from burr_otel.views.review import describe_difference
 
-    result = replay_case(graph, path, guard=guard)
+    result = replay_case(graph, path, guard=guard, ignore=ignore)
     if result.verdict == "same":
         return
     if result.differences:

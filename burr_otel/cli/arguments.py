@@ -177,7 +177,7 @@ def _add_replay_options(command: ArgumentParser) -> None:
         nargs="*",
         help="the apps to replay (default: all that pass the filters)",
     )
-    help_text = "run this action again; may be repeated"
+    help_text = "run this action again, or every action with '*'; may be repeated"
     add("--run", metavar="ACTION", action="append", default=[], help=help_text)
     add(
         "--case",
@@ -187,8 +187,14 @@ def _add_replay_options(command: ArgumentParser) -> None:
         help="run saved cases, and read no spans",
     )
     add("--accept", action="store_true", help="make each case expect the current code's outcome")
+    help_text = "a key or a JSON pointer whose differences do not count; may be repeated"
+    add("--ignore", metavar="POINTER", action="append", default=[], help=help_text)
+    _add_no_guard(command)
+
+
+def _add_no_guard(command: ArgumentParser) -> None:
     help_text = "let side effects outside @trace(external=True) functions really happen"
-    add("--no-guard", dest="guard", action="store_false", help=help_text)
+    command.add_argument("--no-guard", dest="guard", action="store_false", help=help_text)
 
 
 def _add_case_options(command: ArgumentParser) -> None:

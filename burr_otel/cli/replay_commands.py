@@ -39,11 +39,17 @@ def replay(invocation: Invocation) -> Answer:
     with _optional_store(options) as store, running_user_code(disable_telemetry=True):
         progress = invocation.source.progress_callback("Replaying apps")
         review = library.replay(
-            options.agent, apps, options.run, store=store, progress=progress, guard=options.guard
+            options.agent,
+            apps,
+            options.run,
+            store=store,
+            progress=progress,
+            guard=options.guard,
+            ignore=options.ignore,
         )
     for warning in review.warnings:
         invocation.warn(warning)
-    return _review_answer(review, review_view.totals(review))
+    return _review_answer(review, review_view.totals(review, names_actions=bool(options.run)))
 
 
 def _named_apps(invocation: Invocation) -> list[App]:
@@ -60,7 +66,10 @@ def replay_cases(options: Namespace) -> Answer:
     """Replay the files of `--case`. With `--accept`, make each expect its current outcome."""
     run_case = library.accept_case if options.accept else library.replay_case
     with running_user_code(disable_telemetry=True):
-        results = [run_case(options.agent, path, guard=options.guard) for path in options.case]
+        results = [
+            run_case(options.agent, path, guard=options.guard, ignore=options.ignore)
+            for path in options.case
+        ]
     review = Review(results)
     if not options.accept:
         return _review_answer(review, review_view.counts(review))

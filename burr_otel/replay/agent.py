@@ -13,6 +13,7 @@ import os
 import sys
 from typing import Any
 
+from burr_core.application.upgrade import Upgrade
 from burr_core.state import SEQUENCE_ID
 from burr_otel import OTelHook
 from burr_otel.analysis.suggestions import did_you_mean
@@ -71,6 +72,25 @@ class Agent:
         self.contract: str = getattr(builder, "_contract", "writes")
         self.entrypoint: str | None = getattr(builder, "start", None)
         self._builder = builder
+        resume_options = getattr(builder, "_resume", None)
+        self.upgrade: Upgrade = resume_options.upgrade if resume_options else Upgrade({}, {}, None)
+        """The `renamed`, `fill_defaults` and `migrate` that the builder's `initialize_from` got."""
+        try:
+            self.upgrade.validate(graph)
+        except ValueError as error:
+            raise TraceError(f"{label} cannot be built. {error}") from None
+
+    @property
+    def upgrades_states(self) -> bool:
+        """Whether a state may change when the agent loads it from a checkpoint."""
+        if self.upgrade.defaults or self.upgrade.migrate:
+            return True
+        find_former_keys = getattr(self.typing_system, "former_keys", dict)
+        return bool(find_former_keys())
+
+    def current_name(self, recorded_name: str) -> str:
+        """Return today's name of a recorded action, which differs if it has been `renamed`."""
+        return self.upgrade.current_name(recorded_name)
 
     @property
     def hooks(self) -> list[OTelHook]:

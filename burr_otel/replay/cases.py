@@ -7,6 +7,7 @@ its external calls, and its expected outcome. `case_file.py` reads and writes th
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -28,12 +29,14 @@ from burr_otel.replay import case_file
 from burr_otel.replay.agent import CLASSES_WITHOUT_AGENT, Agent
 from burr_otel.replay.case_values import CaseValueChooser
 from burr_otel.replay.guard import Guard, unguarded
+from burr_otel.replay.ignored_places import IgnoredPlaces
 from burr_otel.replay.isolation import isolated
 from burr_otel.replay.privacy import Privacy
-from burr_otel.replay.step_checks import check_step
+from burr_otel.replay.step_replay import replay_step
 from burr_otel.replay.step_runner import ActionOutcome, run_action
+from burr_otel.replay.upgrades import upgraded_recording
 from burr_otel.replay.verdicts import Verdict
-from burr_otel.shown_values import Shown, redacted, settings_hiding_copies, shown
+from burr_otel.shown_values import Shown, describe_error, redacted, settings_hiding_copies, shown
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
@@ -145,33 +148,49 @@ def _reasons_for_skipping(recording: Recording, declared_keys: set[str]) -> list
     return describe_gaps([*value_gaps, before.keys_gap, inputs.keys_gap, recording.calls_gap])
 
 
-def replay_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True) -> Verdict:
+def replay_case(
+    agent: Any,
+    path: str | os.PathLike[str],
+    *,
+    guard: bool = True,
+    ignore: str | Iterable[str] = (),
+) -> Verdict:
     """Run a case's action as `replay` would, and compare its outcome with the expected one.
 
     Args:
         agent: The agent, in any form that `replay` takes.
         path: The case file.
         guard: If False, side effects outside external functions really happen.
+        ignore: Keys or JSON pointers whose differences do not count, as for `replay`.
 
     Raises:
         TraceError: The file is missing or damaged, or the graph lacks the case's action.
     """
+    ignored = IgnoredPlaces(ignore)
     recording = case_file.read(path)
     verdict = Verdict(
         recording.app_id, recording.partition_key, recording.sequence_id, recording.action
     )
     with isolated():
         loaded_agent = Agent(agent)
-        loaded_agent.require_action(recording.action)
+        loaded_agent.require_action(loaded_agent.current_name(recording.action))
         privacy = Privacy(loaded_agent.hooks)
         get_settings = privacy.settings_for_step(recording.before, loaded_agent.classes)
         with Guard(loaded_agent.packages, guard) as active_guard:
-            check_step(loaded_agent, active_guard, recording, get_settings, verdict, is_case=True)
+            replay_step(
+                loaded_agent, active_guard, recording, get_settings, verdict, ignored, is_case=True
+            )
     verdict.reasons = describe_gaps(verdict.gap_records)
     return verdict
 
 
-def accept_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True) -> Verdict:
+def accept_case(
+    agent: Any,
+    path: str | os.PathLike[str],
+    *,
+    guard: bool = True,
+    ignore: str | Iterable[str] = (),
+) -> Verdict:
     """Make a case expect the outcome of the current code, and return how that outcome differed.
 
     An external call with other arguments keeps its recorded answer. The arguments of this function
@@ -181,7 +200,7 @@ def accept_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
         TraceError: `replay_case` would raise it. Or the action cannot run, is stopped by the
             guard, or makes a call that has no answer.
     """
-    verdict = replay_case(agent, path, guard=guard)
+    verdict = replay_case(agent, path, guard=guard, ignore=ignore)
     if verdict.verdict == "same":
         return verdict
     recording = case_file.read(path)
@@ -190,9 +209,10 @@ def accept_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
         privacy = Privacy(loaded_agent.hooks)
         get_settings = privacy.settings_for_step(recording.before, loaded_agent.classes)
         with Guard(loaded_agent.packages, guard) as active_guard, active_guard.step() as stops:
+            upgraded = _upgraded_case(loaded_agent, recording, get_settings())
             try:
                 outcome = run_action(
-                    loaded_agent, recording, get_settings, accepts_new_arguments=True
+                    loaded_agent, upgraded, get_settings, accepts_new_arguments=True
                 )
             except (CannotRebuildError, UnknownValueUsed) as reason:
                 raise TraceError(f"The case cannot be run. {reason}") from None
@@ -204,8 +224,44 @@ def accept_case(agent: Any, path: str | os.PathLike[str], *, guard: bool = True)
         raise TraceError(f"Today's action {subject}. Save a case from a new run.")
     settings = settings_hiding_copies(get_settings(), outcome.live_state)
     # The run may have added gaps to `recording`, which must not be saved, so the file is read anew.
-    case_file.write(path, _with_outcome(case_file.read(path), outcome, settings))
+    saved = _with_upgrades(case_file.read(path), recording, upgraded, loaded_agent, settings)
+    case_file.write(path, _with_outcome(saved, outcome, settings))
     return verdict
+
+
+def _upgraded_case(agent: Agent, recording: Recording, settings: Settings) -> Recording:
+    try:
+        return upgraded_recording(agent, recording)
+    except UnknownValueUsed as reason:
+        raise TraceError(f"The case cannot be run. {reason}") from None
+    except Exception as error:
+        text = describe_error(settings, error, recording.before.searchable_values(agent.classes))
+        raise TraceError(f"The case cannot be run, since migrate fails with {text}") from None
+
+
+def _with_upgrades(
+    saved: Recording, original: Recording, upgraded: Recording, agent: Agent, settings: Settings
+) -> Recording:
+    """Return `saved` with the names and the first state that the upgrade gave to `original`."""
+    values = {}
+    for key, value in upgraded.before.values.items():
+        if value is original.before.values.get(key):
+            values[key] = saved.before.values[key]
+        elif value.plain is WHOLLY_UNKNOWN:
+            values[key] = value
+        else:
+            values[key] = _as_saved(key, value.as_shown_now(agent.classes), settings)
+    return replace(
+        saved,
+        action=upgraded.action,
+        previous_action=upgraded.previous_action,
+        before=saved.before._replace(values=values),
+    )
+
+
+def _as_saved(key: str, current: Shown, settings: Settings) -> RecordedValue:
+    value = RecordedValue(key, redacted(settings, {key: current.plain})[key], current.types)
+    return value.with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
 
 
 def _with_outcome(recording: Recording, outcome: ActionOutcome, settings: Settings) -> Recording:
@@ -215,8 +271,7 @@ def _with_outcome(recording: Recording, outcome: ActionOutcome, settings: Settin
         if current is None:
             del after[key]
         elif key not in after or not _is_unchanged(after[key], current):
-            value = RecordedValue(key, redacted(settings, {key: current.plain})[key], current.types)
-            after[key] = value.with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
+            after[key] = _as_saved(key, current, settings)
     result = redacted(settings, {"result": shown(outcome.result).plain or None})["result"]
     calls = [
         record | {"arguments": redacted(settings, record["arguments"])}

@@ -22,14 +22,17 @@ from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUse
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.guard import Guard, unguarded
+from burr_otel.replay.ignored_places import IgnoredPlaces
 from burr_otel.replay.isolation import isolated
 from burr_otel.replay.privacy import UNKNOWN_RULES_WARNING, LazySettings, Privacy
 from burr_otel.replay.route_checks import RouteChecker
-from burr_otel.replay.step_checks import check_step
+from burr_otel.replay.step_replay import replay_step
 from burr_otel.replay.verdicts import Difference, Verdict
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
+
+_EVERY_ACTION = "*"
 
 
 @dataclass(repr=False)
@@ -70,6 +73,7 @@ def replay(
     store: Store | None = None,
     progress: Callable[[int, int], None] | None = None,
     guard: bool = True,
+    ignore: str | Iterable[str] = (),
 ) -> Review:
     """Check the routing of every step of these apps, and run the named actions again.
 
@@ -80,15 +84,18 @@ def replay(
         agent: A graph, an unbuilt builder, a function that returns either, or its `module:name`.
         apps: The recorded apps. In a history or a search result, the children of a map are checked
             only as part of their map.
-        run: The actions to run again, each as its name or as `@tag:<name>`.
+        run: The actions to run again, each as its name or as `@tag:<name>`. `*` is every action.
         store: A SQLite or PostgreSQL persister to take the states from. It is only read.
         progress: Is called after each app, with the number of apps done and the total.
         guard: If False, side effects outside external functions really happen.
+        ignore: Keys or JSON pointers in the state and the result, whose differences do not count.
+            A `*` in a pointer stands for any one key or index.
 
     Raises:
         TraceError: The agent cannot be loaded, lacks an action in `run`, or fits none of the apps.
     """
     review = Review()
+    ignored = IgnoredPlaces(ignore)
     selectors = [run] if isinstance(run, str) else list(run)
     with isolated():
         loaded_agent = Agent(agent)
@@ -99,7 +106,7 @@ def replay(
             store, loaded_agent.host.types_kept_on_resume, reading_context=unguarded
         )
         with Guard(loaded_agent.packages, guard) as active_guard:
-            checker = _AppChecker(loaded_agent, active_guard, actions_to_run, states)
+            checker = _AppChecker(loaded_agent, active_guard, actions_to_run, states, ignored)
             for done_count, app in enumerate(selected_apps, 1):
                 review.steps += sorted(checker.check(app), key=lambda step: step.sequence_id)
                 if progress is not None:
@@ -108,8 +115,10 @@ def replay(
         review.warnings.append(UNKNOWN_RULES_WARNING)
     if states.rows_sought and not states.rows_found:
         review.warnings.append("The database has none of these steps, so the spans were used.")
-    for name in sorted(actions_to_run - {step.action for step in review.steps}):
-        review.warnings.append(f"None of these apps ran {name!r}.")
+    if _EVERY_ACTION not in selectors:
+        recorded_actions = {loaded_agent.current_name(step.action) for step in review.steps}
+        for name in sorted(actions_to_run - recorded_actions):
+            review.warnings.append(f"None of these apps ran {name!r}.")
     return review
 
 
@@ -118,8 +127,12 @@ def _select_actions(
 ) -> set[str]:
     """Return the names of the actions that `selectors` give by name or by tag."""
     summaries = apps.summaries if isinstance(apps, Found) else []
-    action_names = set()
+    action_names: set[str] = set()
     for selector in selectors:
+        if selector == _EVERY_ACTION:
+            action_names |= agent.actions.keys()
+            continue
+        selector = agent.current_name(selector)
         if selector.startswith("@tag:"):
             tagged = agent.graph.get_actions_by_tag(selector.removeprefix("@tag:"))
             action_names |= {action.name for action in tagged}
@@ -152,7 +165,7 @@ def _apps_of_agent(agent: Agent, found: Found, warnings: list[str]) -> Found:
     """Return the apps that ran an action of this agent, since traces may hold several agents."""
     own_apps, other_apps = [], []
     for summary in found.summaries:
-        if not agent.actions.keys().isdisjoint(summary.actions):
+        if not agent.actions.keys().isdisjoint(map(agent.current_name, summary.actions)):
             own_apps.append(summary)
         elif summary.steps and not summary.spawned_by:
             other_apps.append(summary)
@@ -175,7 +188,12 @@ class _AppChecker:
     """Checks the steps of one app after another."""
 
     def __init__(
-        self, agent: Agent, guard: Guard, actions_to_run: set[str], states: StateReader
+        self,
+        agent: Agent,
+        guard: Guard,
+        actions_to_run: set[str],
+        states: StateReader,
+        ignored: IgnoredPlaces,
     ) -> None:
         self.has_hidden_extra_values = False
         """Whether a difference was shown without values, because an app's rules are not known."""
@@ -183,6 +201,7 @@ class _AppChecker:
         self._guard = guard
         self._actions_to_run = actions_to_run
         self._states = states
+        self._ignored = ignored
         self._routes = RouteChecker(agent)
 
     def check(self, app: App) -> Iterator[Verdict]:
@@ -227,7 +246,7 @@ class _AppChecker:
             yield verdict
 
     def _will_run(self, step: Step) -> bool:
-        return step.action in self._actions_to_run
+        return self._agent.current_name(step.action) in self._actions_to_run
 
     def _check_route(
         self,
@@ -258,7 +277,9 @@ class _AppChecker:
             verdict.gap_records.append(inexact.gap)
             return
         self._add_new_inputs(recording, turn)
-        error = check_step(self._agent, self._guard, recording, get_settings, verdict)
+        error = replay_step(
+            self._agent, self._guard, recording, get_settings, verdict, self._ignored
+        )
         has_error_changed = any(difference.kind == "error" for difference in verdict.differences)
         if error is not None and not has_error_changed:
             self._routes.reproduced_errors[step_states.step] = error
@@ -266,7 +287,8 @@ class _AppChecker:
     def _add_new_inputs(self, recording: Recording, turn: Turn) -> None:
         """Add the inputs that the turn's caller passed, and that the action has begun to take."""
         inputs = recording.inputs.values
-        missing_names = self._agent.input_names(recording.action) - inputs.keys()
+        action = self._agent.current_name(recording.action)
+        missing_names = self._agent.input_names(action) - inputs.keys()
         # The host itself supplies an input with `__` in its name, such as `__context`.
         new_names = {name for name in missing_names if "__" not in name}
         if new_names:

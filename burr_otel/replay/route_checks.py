@@ -23,6 +23,7 @@ from burr_otel.history.typed_state_builder import recorded_types
 from burr_otel.history.unknown_values import UnknownValue, UnknownValueUsed
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.privacy import LazySettings
+from burr_otel.replay.upgrades import upgraded_state
 from burr_otel.replay.verdicts import Difference
 from burr_otel.shown_values import describe_error
 
@@ -76,20 +77,21 @@ class RouteChecker:
     ) -> Difference | None:
         """Check that the graph still leads to the action of the step in `around`."""
         step = step_states.step
-        if step.action not in self._agent.actions:
+        action = self._agent.current_name(step.action)
+        if action not in self._agent.actions:
             return Difference("route", f"the graph has no action {step.action}")
         if step.attempt > 1 or step[names.TRANSITION_ERROR] is not None:
             return self._check_retry_or_fallback(step)
         is_start = step[names.TRANSITION_FROM] is None and step[names.FIRST_STEP]
         if is_start and step.app.spawned_by is None:
-            if self._agent.entrypoint in (None, step.action):
+            if self._agent.entrypoint in (None, action):
                 return None
             return Difference("route", f"the app starts at {self._agent.entrypoint}")
         source = self._previous_action(step)
         # If the graph has lost the previous action, that action's own step reports it.
-        if not source or source not in self._agent.actions:
+        if not source or not self._has_action(source):
             return None
-        recorded = _move_to(step.action)
+        recorded = self._recorded_move_to(step.action)
         return self._check_transition(
             source, step.sequence_id - 1, step_states.before, recorded, get_settings
         )
@@ -112,7 +114,7 @@ class RouteChecker:
         step = step_states.step
         stop_reason, next_action = turn[names.STOP_REASON], turn[names.NEXT_ACTION]
         is_last_step = turn[names.LAST_SEQUENCE_ID] == step.sequence_id
-        if step.action not in self._agent.actions or not is_last_step:
+        if not self._has_action(step.action) or not is_last_step:
             return None
         if step.status == "failed":
             has_given_up = stop_reason == "error" and turn.error is None
@@ -124,9 +126,16 @@ class RouteChecker:
             return None
         if next_step and next_step[names.EDITS] is None and next_step[names.TRANSITION_FROM]:
             return None  # The way into the next step is the same decision, and is checked there.
+        recorded = self._recorded_move_to(next_action)
         return self._check_transition(
-            step.action, step.sequence_id, step_states.after, _move_to(next_action), get_settings
+            step.action, step.sequence_id, step_states.after, recorded, get_settings
         )
+
+    def _has_action(self, recorded_name: str) -> bool:
+        return self._agent.current_name(recorded_name) in self._agent.actions
+
+    def _recorded_move_to(self, recorded_name: str | None) -> _Move:
+        return _move_to(recorded_name and self._agent.current_name(recorded_name))
 
     def _previous_action(self, step: Step) -> str | None:
         """Return the action whose transition led to `step`, if that is known."""
@@ -146,6 +155,7 @@ class RouteChecker:
         get_settings: LazySettings,
     ) -> Difference | None:
         """Check the move after the action `source`, which ran as `sequence_id` and left `state`."""
+        source = self._agent.current_name(source)
         gaps_behind_error: list[Gap] = []
         try:
             current = _move_to(self._next_action(source, sequence_id, state, gaps_behind_error))
@@ -177,6 +187,7 @@ class RouteChecker:
             if condition.name == "default":
                 return str(transition.to.name)
             if values is None:  # The state is rebuilt only if a condition needs it.
+                state = upgraded_state(self._agent, state)
                 classes = self._agent.classes
                 values = {key: value.live(classes) for key, value in state.values.items()}
                 values |= {PRIOR_STEP: source, SEQUENCE_ID: sequence_id}
@@ -201,11 +212,12 @@ class RouteChecker:
             raise UnknownValueUsed(Gap(GapKind.FAILURE_MISSING, step.ref))
         if failed.status != "failed" or self._was_interrupted(failed):
             return None
-        return self._check_recovery(failed, _RETRY if step.attempt > 1 else _move_to(step.action))
+        recorded = _RETRY if step.attempt > 1 else self._recorded_move_to(step.action)
+        return self._check_recovery(failed, recorded)
 
     def _check_recovery(self, failed: Step, recorded: _Move) -> Difference | None:
         """Check the move after a failed step: a retry, a fallback, or a stop."""
-        if not self._agent.host.has_retries or failed.action not in self._agent.actions:
+        if not self._agent.host.has_retries or not self._has_action(failed.action):
             return None
         possible_moves = list(self._possible_recoveries(failed))
         if recorded in possible_moves:
@@ -218,8 +230,9 @@ class RouteChecker:
     def _possible_recoveries(self, failed: Step) -> Iterator[_Move]:
         """Yield each move that the graph could make after a failed step."""
         graph = self._agent.graph
-        transitions = graph.error_transitions(failed.action)
-        retry = graph.policy_of(failed.action).retry
+        action = self._agent.current_name(failed.action)
+        transitions = graph.error_transitions(action)
+        retry = graph.policy_of(action).retry
         if retry is not None and failed.attempt >= retry.attempts:
             retry = None
         error_filters = {cls for transition in transitions for cls in transition.condition.errors}

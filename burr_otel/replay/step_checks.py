@@ -7,7 +7,7 @@ too incompletely to be compared is a `Gap`, for which the step counts as skipped
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Literal
 
 from burr_core import serde
@@ -40,6 +40,7 @@ def check_step(
     get_settings: LazySettings,
     verdict: Verdict,
     is_case: bool = False,
+    before_comparing: Callable[[ActionOutcome], None] = lambda outcome: None,
 ) -> BaseException | None:
     """Run a step under the guard, add the findings to `verdict`, and return the action's error.
 
@@ -50,12 +51,14 @@ def check_step(
         get_settings: Gives the rules by which secrets are removed from the findings.
         verdict: The step's verdict, which may have findings about its routing already.
         is_case: Whether the step is from a case file, whose expected secrets match any secret.
+        before_comparing: Gets the action's outcome, and may edit both that and `recording`.
     """
     step_differences: list[Difference] = []
     error = None
     with guard.step() as stops:
         try:
             outcome = run_action(agent, recording, get_settings)
+            before_comparing(outcome)
             comparison = _OutcomeComparison(agent, recording, outcome, is_case)
             step_differences, gaps = comparison.findings(get_settings)
             verdict.was_run = True

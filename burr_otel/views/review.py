@@ -121,16 +121,19 @@ def counts(review: Review) -> str:
     return f"{counted(len(review.steps), 'step')}: {verdicts}."
 
 
-def totals(review: Review) -> str:
-    """Return the last line of a replay: the counts, and which actions were actually run."""
+def totals(review: Review, names_actions: bool) -> str:
+    """Return the last line of a replay: the counts, and which actions were actually run.
+
+    `names_actions` says whether the user asked for any action to be run.
+    """
     if not review.steps:
         return "There is no step to replay."
     runs_per_action = Counter(step.action for step in review.steps if step.was_run)
     if not runs_per_action:
-        return (
-            f"{counts(review)} No action ran, so only the routing was checked. "
-            "Use --run to name the actions to run."
-        )
+        summary = f"Only the routing was checked, and no action ran. {counts(review)}"
+        if names_actions:
+            return summary
+        return f"{summary} To run actions, pass --run ACTION, or --run '*' for all."
     actions = ", ".join(f"{action} ({count:,})" for action, count in runs_per_action.most_common())
     if runs_per_action.total() + review.counts["skipped"] >= len(review.steps):
         return f"{counts(review)} Ran {actions}."

@@ -58,7 +58,7 @@ def test_unchanged_code_has_no_change_and_no_skip(fleet, ask):
     answer = ask("replay", BUGGY, *EVERY_ACTION, *DB, "--json")
     assert (answer.status, answer.err, changed(answer)) == (0, "", set())
     assert len(answer.data["steps"]) > 300 and all(s["was_run"] for s in answer.data["steps"])
-    assert "No action ran" in ask("replay", BUGGY).out
+    assert ask("replay", BUGGY).out.startswith("Only the routing was checked")
     assert {path: path.read_bytes() for path in before} == before
 
 
