@@ -26,7 +26,14 @@ _APACHE_MODULE = "burr.core.application"
 # The launcher passes some of these options to every instrumentor. They are not for `OTelHook`.
 _LAUNCHER_OPTIONS = ("skip_dep_check", "raise_exception_on_conflict", "logger_provider")
 # These are the only options that still take effect in a second call of `instrument()`.
-_PRIVACY_OPTIONS = {"capture", "redact", "redact_names", "redact_patterns", "exclude"}
+_PRIVACY_OPTIONS = {
+    "capture",
+    "redact",
+    "redact_names",
+    "redact_patterns",
+    "exclude",
+    "record_calls",
+}
 
 
 class BurrInstrumentor:

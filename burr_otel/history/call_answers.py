@@ -1,7 +1,7 @@
 """Rebuilds the answer of a recorded external call: what it returned, yielded or raised.
 
-An external call is a call of a function that is marked `@trace(external=True)`. Its record is one
-entry of a span's `burr.calls`, with its answer as JSON and a table of the types in that JSON.
+An external call is a call of a function that is marked `@trace(external=True)`, or an HTTP request.
+Its record is one entry of `burr.calls`, with its answer as JSON and a table of the types in it.
 """
 
 from __future__ import annotations
@@ -57,9 +57,15 @@ class CallAnswer:
 
     def return_value(self) -> Any:
         """Return the value that the call returned."""
-        if self._record.get("stored") is not None:  # A checkpoint has it without the redaction.
-            return self._record["stored"]
-        return self._rebuild(self._record["returned"], "/returned")
+        answer = self._record.get("stored")  # A checkpoint has it without the redaction.
+        if answer is None:
+            answer = self._rebuild(self._record["returned"], "/returned")
+        if "kind" in self._record:  # The app may have left the response of a request unread.
+            return answer | {"read_on": self._refuse_to_read_on}
+        return answer
+
+    def _refuse_to_read_on(self) -> None:
+        raise UnknownValueUsed(Gap(GapKind.CALL_UNFINISHED, name=self._record["function"]))
 
     def error(self) -> BaseException:
         """Return the exception that the call raised."""

@@ -238,6 +238,14 @@ PROBLEMS: dict[GapCause, str] = {
     GapCause.COROUTINE: "is a coroutine. Mark an `async def` that awaits it.",
     GapCause.CALL_TOO_LARGE: "is too large to record. Use a smaller value, such as an id.",
     GapCause.EXCLUDED: "is named in exclude. Remove it from there to export it.",
+    GapCause.EARLIER_MESSAGES_UNKNOWN: (
+        "repeats messages whose spans are missing or truncated. Read the traces of the "
+        "conversation's earlier turns too."
+    ),
+    GapCause.PROMPTS_HIDDEN: (
+        "was not recorded, because OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT turned that "
+        "off, or instrumentation was suppressed."
+    ),
     GapCause.NO_TYPES: "was recorded without its types. " + _RECORD_AGAIN,
     GapCause.TYPES_LOST: "has types whose record was truncated. Raise max_step_bytes.",
     GapCause.STORED_BY_APACHE_BURR: (

@@ -109,6 +109,7 @@ class GapCause(Enum):
     LONG_KEY = auto()
     OLD_TEXT_UNKNOWN = auto()  # Only the edit of a text was exported, and the old text is unknown.
     CALL_TOO_LARGE = auto()
+    EARLIER_MESSAGES_UNKNOWN = auto()  # A prompt repeats messages whose spans are not exact.
 
     # The user's settings hid the value.
     REDACTED = auto()
@@ -116,6 +117,7 @@ class GapCause(Enum):
     REWRITTEN = auto()  # The user's `redact` function changed the value.
     KEYS_ONLY = auto()  # The hook has `capture="keys"`.
     EXCLUDED = auto()
+    PROMPTS_HIDDEN = auto()  # OpenTelemetry's variable says not to capture messages.
     NOT_CAPTURED = auto()  # A traced function has `capture_inputs=False`.
 
     # A span cannot show all of the value, or does not give its type.
@@ -211,6 +213,8 @@ _CAUSES_IN_TYPE_NAMES = {
     "coroutine": GapCause.COROUTINE,
     "large": GapCause.CALL_TOO_LARGE,
     "excluded": GapCause.EXCLUDED,
+    "earlier": GapCause.EARLIER_MESSAGES_UNKNOWN,
+    "no content": GapCause.PROMPTS_HIDDEN,
     "old": GapCause.NO_TYPES,
     "lost": GapCause.TYPES_LOST,
     "resumed": GapCause.STORED_BY_APACHE_BURR,

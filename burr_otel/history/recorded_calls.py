@@ -1,9 +1,10 @@
 """This module reads the external calls that a step made, so that a replay can answer them.
 
-An external call is a call of a function marked `@trace(external=True)`. A step's span lists its
-calls in the attribute `burr.calls`, with their arguments and answers. Where the state has the same
-data, the record has a reference in its place, such as `<as /answer after the step>`. A checksum
-shows whether the references were filled in correctly. docs/spans.md describes the format.
+An external call is a call of a function marked `@trace(external=True)`, or an HTTP request such as
+a model call. A step's span lists its calls in the attribute `burr.calls`, with their arguments and
+answers. Where the state has the same data, the record has a reference in its place, such as
+`<as /answer after the step>`. A checksum shows whether the references were filled in correctly.
+docs/spans.md describes the format.
 """
 
 from __future__ import annotations
@@ -13,14 +14,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from burr_otel import names
-from burr_otel.history.apps import Step
+from burr_otel.history.apps import App, Step
 from burr_otel.history.gaps import Gap, GapCause, GapKind
 from burr_otel.history.live_values import ClassLookup
-from burr_otel.history.recorded_values import RecordedValue, part_at
+from burr_otel.history.recorded_values import RecordedValue
+from burr_otel.history.repeated_requests import with_repeats_filled_in
 from burr_otel.history.step_states import StateReader, StepStates
 from burr_otel.history.unknown_values import CannotRebuildError
 from burr_otel.notation import references
+from burr_otel.notation.streams import unpack_stream
 from burr_otel.notation.text import pointer_keys
+from burr_otel.notation.trees import set_value, transform, value_at
+from burr_otel.notation.types import Types, grouped, ungrouped
 
 CallRecord = dict[str, Any]
 """One call as `burr.calls` has it, with up to three more keys.
@@ -53,6 +58,23 @@ def recorded_calls(
     return calls
 
 
+def calls_by_step(app: App) -> dict[Step, list[CallRecord] | Gap]:
+    """Return each step's own calls as the spans have them, or the reason why they are not known.
+
+    A step with no record of calls is left out.
+    """
+    states, classes = StateReader(), ClassLookup()
+    found: dict[Step, list[CallRecord] | Gap] = {}
+    for step_states in states.around_steps(app, lambda step: step[names.CALLS] is not None):
+        step = step_states.step
+        try:
+            calls = states.calls_by_span[step.span_id] = _own_calls(step_states, states, classes)
+            found[step] = calls
+        except CannotRebuildError as error:
+            found[step] = error.gap
+    return {step: found[step] for step in app.steps if step in found}
+
+
 def text_in_checkpoint(
     step_states: StepStates, pointer: str | None, classes: ClassLookup
 ) -> str | None:
@@ -61,7 +83,7 @@ def text_in_checkpoint(
         key, *below = pointer_keys(pointer or "")
         value = step_states.after.values[key]
         if value.is_from_checkpoint:
-            text = part_at(value.as_shown_now(classes).plain, below)
+            text = value_at(value.as_shown_now(classes).plain, below)
             return text if type(text) is str else None
     return None
 
@@ -85,12 +107,53 @@ def _child_steps(step: Step, states: StateReader) -> Iterator[StepStates]:
 def _calls_within(
     step_states: StepStates, states: StateReader, classes: ClassLookup
 ) -> Iterator[CallRecord]:
-    yield from _own_calls(step_states, classes)
+    yield from _own_calls(step_states, states, classes)
     for child in _child_steps(step_states.step, states):
         yield from _calls_within(child, states, classes)
 
 
-def _own_calls(step_states: StepStates, classes: ClassLookup) -> list[CallRecord]:
+def _own_calls(
+    step_states: StepStates, states: StateReader, classes: ClassLookup
+) -> list[CallRecord]:
+    """Return the calls of the step itself, with everything that their record refers to."""
+    step = step_states.step
+    calls: list[CallRecord] = []
+
+    def find_call(span_id: str, number: int) -> CallRecord:
+        if span_id == step.span_id:
+            return calls[number]
+        if span_id not in states.calls_by_span:
+            _cache_earlier_calls(step, states, classes)
+        return states.calls_by_span[span_id][number]
+
+    for call in _read_record(step_states, classes):
+        if "repeats" in call:
+            call = with_repeats_filled_in(call, step_states.before, classes, find_call)
+        calls.append(call)
+    return calls
+
+
+def _cache_earlier_calls(step: Step, states: StateReader, classes: ClassLookup) -> None:
+    """Read the calls of the step's app and of those that it was forked from, each app once."""
+    if step.app in states.apps_with_cached_calls:
+        return
+    # Only one family is kept, so that memory does not grow with the number of apps.
+    if step.app.spawned_by is None and any(
+        app.root != step.app.root and app.spawned_by is None
+        for app in states.apps_with_cached_calls
+    ):
+        states.calls_by_span.clear()
+        states.apps_with_cached_calls.clear()
+    apps = dict.fromkeys(earlier.app for earlier in step.line())
+    new_apps = [app for app in apps if app not in states.apps_with_cached_calls]
+    states.apps_with_cached_calls.update(new_apps)
+    for app in new_apps:
+        for earlier in states.around_steps(app, lambda one: one[names.MODEL_CALLS] is not None):
+            with contextlib.suppress(CannotRebuildError):
+                states.calls_by_span[earlier.step.span_id] = _own_calls(earlier, states, classes)
+
+
+def _read_record(step_states: StepStates, classes: ClassLookup) -> list[CallRecord]:
     step = step_states.step
     if step[names.SCOPE_VERSION_ATTRIBUTE] is None:  # An older release recorded this step.
         raise CannotRebuildError(Gap(GapKind.CALLS_NOT_RECORDED, step.ref))
@@ -98,9 +161,8 @@ def _own_calls(step_states: StepStates, classes: ClassLookup) -> list[CallRecord
     if step[names.CALLS] is None and record is None and not step[names.OMITTED_ATTRIBUTES]:
         return []
 
-    referenced: dict[
-        RecordedValue, Any
-    ] = {}  # Each value that the record refers to, as a span shows it.
+    # This holds each value that the record refers to, as a span shows it.
+    referenced: dict[RecordedValue, Any] = {}
 
     def look_up(pointer: str, when: str) -> Any:
         key, *below = pointer_keys(pointer)
@@ -110,7 +172,7 @@ def _own_calls(step_states: StepStates, classes: ClassLookup) -> list[CallRecord
             referenced[value] = (
                 value.as_shown_now(classes).plain if value.is_from_checkpoint else value.plain
             )
-        return part_at(referenced[value], below)
+        return value_at(referenced[value], below)
 
     # These errors come from a damaged record, or from a reference to something unknown.
     with contextlib.suppress(LookupError, TypeError, ValueError):
@@ -118,6 +180,7 @@ def _own_calls(step_states: StepStates, classes: ClassLookup) -> list[CallRecord
         if not record.get("literal"):
             calls = references.expand_references(calls, look_up)
         if references.checksum_of(calls) == record["crc32"]:
+            calls = map(_with_unpacked_items, calls)
             return [_with_source(call, step_states, classes) for call in calls]
 
     state_gaps = [gap for value in referenced for gap in value.gaps.values()]
@@ -130,5 +193,35 @@ def _own_calls(step_states: StepStates, classes: ClassLookup) -> list[CallRecord
 
 
 def _with_source(call: CallRecord, step_states: StepStates, classes: ClassLookup) -> CallRecord:
-    stored_answer = text_in_checkpoint(step_states, call.get("returned_at"), classes)
+    stored_answer: Any = text_in_checkpoint(step_states, call.get("returned_at"), classes)
+    if "hidden_at" in call:
+        stored_answer = _response_from_checkpoint(call, step_states, classes)
     return call | {"step": step_states.step.span_id, "stored": stored_answer}
+
+
+def _response_from_checkpoint(
+    call: CallRecord, step_states: StepStates, classes: ClassLookup
+) -> Any:
+    """Return an HTTP response with its redacted texts restored, or None if one is not found."""
+    response = transform(call["returned"], lambda leaf: leaf)
+    for pointer, state_pointer in call["hidden_at"].items():
+        text = text_in_checkpoint(step_states, state_pointer, classes)
+        if text is None:
+            return None
+        set_value(response, pointer_keys(pointer), text)
+    return response
+
+
+def _with_unpacked_items(call: CallRecord) -> CallRecord:
+    """Return the record of a generator with its items as a list, if it has them packed."""
+    packed = call.get("yielded")
+    if type(packed) is not dict:
+        return call
+    items = []
+    types: Types = {}
+    tables = [ungrouped(table) for table in packed["tables"]]
+    for index, item in enumerate(unpack_stream(packed)):
+        items.append(item["value"])
+        types |= {f"/yielded/{index}{at}": name for at, name in tables[item["table_id"]].items()}
+    types |= ungrouped(call.get("types", {}))
+    return call | {"yielded": items, "types": grouped(types)}

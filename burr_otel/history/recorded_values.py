@@ -175,14 +175,3 @@ def texts_in(value: Any, pointer: str = "") -> Iterator[tuple[str, str]]:
         for key, item in value.items():
             yield pointer, key
             yield from texts_in(item, pointer + pointer_step(key))
-
-
-def part_at(value: Any, keys: list[str]) -> Any:
-    """Return the part of JSON data that the keys of a pointer lead to.
-
-    Raises:
-        LookupError, TypeError, ValueError: The data has no such part.
-    """
-    for key in keys:
-        value = value[int(key) if type(value) is list else key]
-    return value

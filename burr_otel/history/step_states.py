@@ -75,6 +75,9 @@ class StateReader:
         self.rows_found = 0
         self.secrets: dict[str, None] = {}
         """An ordered set of the secrets that the rows hold only as copies, the latest last."""
+        self.calls_by_span: dict[str, list[dict[str, Any]]] = {}
+        """A cache for `recorded_calls.py`, which has the calls of each step by its span id."""
+        self.apps_with_cached_calls: set[App] = set()
         self._types_kept_on_resume = types_kept_on_resume
         self._choose = choose
         self._reading_context = reading_context

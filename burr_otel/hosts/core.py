@@ -13,7 +13,7 @@ from opentelemetry.metrics import MeterProvider
 
 from burr_core import State, lifecycle
 from burr_core.lifecycle import takes_event
-from burr_otel import faults, names
+from burr_otel import faults, http_calls, names
 from burr_otel.payload.redact.redactor import RedactFunction
 from burr_otel.payload.redact.settings import Settings, read_settings
 from burr_otel.payload.redact.state_follower import user_values
@@ -72,6 +72,7 @@ class TracingHook(
         max_step_bytes: int | None = None,
         exclude: Iterable[str] = (),
         conventions: str | None = None,
+        record_calls: str | None = None,
     ) -> None:
         """Create a hook from these arguments and the `BURR_OTEL_*` environment variables.
 
@@ -96,6 +97,9 @@ class TracingHook(
             exclude: The paths of bulky values to export as only a length and a checksum.
             conventions: "openinference" puts a preview of the input and the output on steps and
                 blocks, as well as on runs.
+            record_calls: "models", the default, records each step's model calls with their prompts
+                and answers. "http" records every HTTP request of a step. "none" records only the
+                functions that are marked as external, and patches no library.
 
         Raises:
             ValueError: A setting is invalid. The message names the setting.
@@ -116,6 +120,7 @@ class TracingHook(
             max_step_bytes,
             exclude,
             conventions,
+            record_calls,
         )
         self._tracer = trace.get_tracer(
             names.SCOPE, names.SCOPE_VERSION, tracer_provider=tracer_provider
@@ -140,6 +145,8 @@ class TracingHook(
         else:
             app = TracedApp(self._tracer, self._instruments, self.settings, self.name, created)
             storage[_TRACED_APP_KEY] = storage[self] = app
+            if self.settings.record_calls != "none":
+                http_calls.install()
 
     @takes_event(lifecycle.CallStarted)
     @faults.contained_method
@@ -177,17 +184,20 @@ class TracingHook(
             step.start(started)
 
     def annotate_checkpoint(self, app: lifecycle.AppInfo, state: State[Any]) -> Mapping[str, str]:
-        """Return an annotation, for the checkpoint, with the secrets that have lost their names.
+        """Return what the app's next process needs: the earlier requests, and unnamed secrets.
 
         An action may copy a password into a message and then drop the `password` key. A resumed app
         could not know to redact that copy, so the annotation has the secret's text. It goes into no
         span, and the checkpoint holds that text in its state anyway.
         """
         traced_app: TracedApp | None = app.app_storage.get(self)
-        if traced_app is not None and traced_app.settings.redactor.secrets:
+        if traced_app is None:
+            return {}
+        annotations = traced_app.earlier_requests.as_annotations()
+        if traced_app.settings.redactor.secrets:
             with faults.contained():
-                return traced_app.secrets.annotations_for(user_values(state))
-        return {}
+                annotations |= traced_app.secrets.annotations_for(user_values(state))
+        return annotations
 
     @takes_event(lifecycle.StepEnded)
     @faults.contained_method

@@ -9,6 +9,8 @@ import re
 
 HIDDEN = "[REDACTED]"
 """Replaces a secret."""
+MAX_SPACES_IN_SECRET = 4
+"""How long a secret inside a text is taken to be at most, unless a rule says otherwise."""
 EXCLUDED = "<excluded>"
 """Replaces a secret that the `exclude` setting names. Other excluded values get a size marker."""
 MORE_KEY = "…"

@@ -1,12 +1,14 @@
 """Shortens the record of a step's external calls by referring to values that the state holds.
 
 A prompt mostly repeats the state, and a reply mostly ends up in it. Spans export the state anyway,
-so the record replaces such values with two kinds of reference:
+so the record replaces such values with references:
 
 - `<as /question before the step>` replaces a text, or a part of a longer text.
 - `<items 0 to 3 of /history after the step>` replaces consecutive items of a list.
+- `<as text 2 of the step>` replaces a text that the record itself has already, as when a marked
+  function passes its argument on to a model. The record's long texts are numbered from 0.
 
-The end of a reference, from its JSON pointer on, is called its target below.
+The end of a reference, from its JSON pointer or the word `text` on, is called its target below.
 """
 
 from __future__ import annotations
@@ -14,7 +16,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from burr_otel.notation.text import checksum, dumps
 
@@ -25,15 +27,22 @@ _MAX_TEXT_DEPTH = 8
 _MAX_LIST_DEPTH = 3
 
 # These limits keep `find_text` cheap on a large state.
-_MAX_SEARCH_DEPTH = 3
+_MAX_SEARCH_DEPTH = 6
 _LAST_ITEMS_SEARCHED = 4
 _LARGEST_DICT_SEARCHED = 64
 
 _PLAIN_KEY = re.compile(r"[\w.-]{1,64}")
 _TARGET = r"((?:/[\w.-]{1,64})+) (before|after) the step>"
-_TEXT_REFERENCE = re.compile(f"<as {_TARGET}")
+_TEXT_REFERENCE = re.compile(rf"<as (?:{_TARGET}|text (\d+) of the step>)")
 _ITEMS_REFERENCE = re.compile(rf"<items (\d+) to (\d+) of {_TARGET}")
-_END_OF_REFERENCE = re.compile("(?:before|after) the step>")
+_END_OF_REFERENCE = re.compile("(?:before|after|of) the step>")
+
+
+class EndOfList(NamedTuple):
+    """The last items of a list in the state. References point only to those."""
+
+    first_index: int
+    items: list[Any]
 
 
 class StateIndex:
@@ -47,10 +56,11 @@ class StateIndex:
         self._may_name = may_name
         self._text_targets: dict[str, str] = {}
         """The target of each long text."""
-        self._lists: dict[str, list[str]] = {}
-        """The JSON of the items of each list, by the list's target."""
+        self._own_text_count = 0
+        self._lists: dict[str, EndOfList] = {}
+        """The JSON of the last items of each list, by the list's target."""
         self._item_positions: dict[str, tuple[str, int]] = {}
-        """The list's target and the index at which each item first occurs, by the item's JSON."""
+        """The list's target and the position among its last items, by each item's JSON."""
 
     def add(self, values: Mapping[str, Any], when: str) -> None:
         """Index some keys of the state, given as plain JSON. `when` is `before` or `after`."""
@@ -58,18 +68,21 @@ class StateIndex:
             target = f"{pointer} {when} the step>"
             if type(value) is str and len(value) >= _MIN_REFERENCED_CHARACTERS:
                 self._text_targets.setdefault(value, target)
-            elif type(value) is list and pointer.count("/") <= _MAX_LIST_DEPTH and value:
-                self._lists[target] = items = list(map(dumps, value))
+            elif type(value) is EndOfList and pointer.count("/") <= _MAX_LIST_DEPTH:
+                items = list(map(dumps, value.items))
+                self._lists[target] = EndOfList(value.first_index, items)
                 for index, item in enumerate(items):
                     self._item_positions.setdefault(item, (target, index))
 
     def _referable_values(self, value: Any, pointer: str, depth: int) -> Iterator[tuple[str, Any]]:
         """Yield `value` and the values up to `depth` levels inside it, each after its pointer."""
+        if type(value) is list:
+            value = EndOfList(0, value)
         yield pointer, value
         if not depth:
             return
-        if type(value) is list and value and type(value[0]) in (str, dict, list):
-            for index, item in enumerate(value):
+        if type(value) is EndOfList and value.items and type(value.items[0]) in (str, dict, list):
+            for index, item in enumerate(value.items, value.first_index):
                 yield from self._referable_values(item, f"{pointer}/{index}", depth - 1)
         elif type(value) is dict:
             for key, item in value.items():
@@ -77,7 +90,10 @@ class StateIndex:
                     yield from self._referable_values(item, f"{pointer}/{key}", depth - 1)
 
     def with_references(self, value: Any) -> Any:
-        """Return a copy of JSON data that uses references. Check `can_use_references` first."""
+        """Return a copy of JSON data that uses references. Check `can_use_references` first.
+
+        Call this once, with the whole record, since it numbers the texts on its way.
+        """
         if type(value) is dict:
             return {key: self.with_references(item) for key, item in value.items()}
         if type(value) is list:
@@ -92,9 +108,11 @@ class StateIndex:
         encoded = list(map(dumps, items))
         shortened, index = [], 0
         while index < len(items):
-            target, first = self._item_positions.get(encoded[index], ("", 0))
-            count = _count_equal_items(encoded, index, self._lists.get(target, []), first)
+            target, position = self._item_positions.get(encoded[index], ("", 0))
+            known = self._lists.get(target, EndOfList(0, []))
+            count = _count_equal_items(encoded, index, known.items, position)
             if sum(map(len, encoded[index : index + count])) >= _MIN_REFERENCED_CHARACTERS:
+                first = known.first_index + position
                 shortened.append(f"<items {first} to {first + count - 1} of {target}")
                 index += count
             else:
@@ -106,9 +124,12 @@ class StateIndex:
         if text in self._text_targets:
             return f"<as {self._text_targets[text]}"
         shorter_texts = [known for known in self._text_targets if len(known) < len(text)]
+        shortened = text
         for known in sorted(shorter_texts[-_MAX_SUBSTRINGS_SEARCHED:], key=len, reverse=True):
-            text = text.replace(known, f"<as {self._text_targets[known]}")
-        return text
+            shortened = shortened.replace(known, f"<as {self._text_targets[known]}")
+        self._text_targets[text] = f"text {self._own_text_count} of the step>"
+        self._own_text_count += 1
+        return shortened
 
 
 def _count_equal_items(left: list[str], left_start: int, right: list[str], right_start: int) -> int:
@@ -162,25 +183,37 @@ def can_use_references(json_text: str) -> bool:
     return not _END_OF_REFERENCE.search(json_text)
 
 
-def expand_references(value: Any, find: Callable[[str, str], Any]) -> Any:
-    """Return a copy of JSON data in which each reference is replaced by what it points to.
+def expand_references(record: Any, find: Callable[[str, str], Any]) -> Any:
+    """Return a copy of a record in which each reference is replaced by what it points to.
 
     Args:
-        value: JSON data that may hold references.
+        record: JSON data that may hold references.
         find: Gets a pointer and the word `before` or `after`, and returns that value of the state.
     """
-    if type(value) is str:
-        return _TEXT_REFERENCE.sub(lambda reference: find(*reference.groups()), value)
-    if type(value) is dict:
-        return {key: expand_references(item, find) for key, item in value.items()}
-    if type(value) is not list:
-        return value
-    items = []
-    for item in value:
-        reference = _ITEMS_REFERENCE.fullmatch(item) if type(item) is str else None
-        if reference:
-            first, last, pointer, when = reference.groups()
-            items += find(pointer, when)[int(first) : int(last) + 1]
-        else:
-            items.append(expand_references(item, find))
-    return items
+    own_texts: list[str] = []
+
+    def look_up(reference: re.Match[str]) -> Any:
+        pointer, when, number = reference.groups()
+        return find(pointer, when) if number is None else own_texts[int(number)]
+
+    def expand(value: Any) -> Any:
+        if type(value) is str:
+            text = _TEXT_REFERENCE.sub(look_up, value)
+            if len(text) >= _MIN_REFERENCED_CHARACTERS and not _TEXT_REFERENCE.fullmatch(value):
+                own_texts.append(text)
+            return text
+        if type(value) is dict:
+            return {key: expand(item) for key, item in value.items()}
+        if type(value) is not list:
+            return value
+        items = []
+        for item in value:
+            reference = _ITEMS_REFERENCE.fullmatch(item) if type(item) is str else None
+            if reference:
+                first, last, pointer, when = reference.groups()
+                items += find(pointer, when)[int(first) : int(last) + 1]
+            else:
+                items.append(expand(item))
+        return items
+
+    return expand(record)

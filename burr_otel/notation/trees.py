@@ -1,8 +1,8 @@
-"""Two functions that go through JSON data: `walk` reads it, and `transform` makes a new copy."""
+"""Functions that go through JSON data: `walk` reads it, and `transform` makes a new copy."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from burr_otel.notation.text import pointer_step
@@ -53,3 +53,22 @@ def transform(
 def path_as_pointer(path: Path) -> str:
     """Return a path as a JSON pointer, such as `/history/0/role`."""
     return "".join(pointer_step(str(step)) for step in path)
+
+
+def value_at(value: Any, keys: Iterable[str | int]) -> Any:
+    """Return the part of JSON data that a path, or the keys of a pointer, lead to.
+
+    Raises:
+        LookupError, TypeError, ValueError: The data has no such part.
+    """
+    for key in keys:
+        if type(value) is str:
+            raise TypeError("A text has no parts.")
+        value = value[int(key) if type(value) is list else key]
+    return value
+
+
+def set_value(root: Any, keys: Sequence[str | int], value: Any) -> None:
+    """Replace the part of JSON data that `value_at` would return for these keys."""
+    container = value_at(root, keys[:-1])
+    container[int(keys[-1]) if type(container) is list else keys[-1]] = value

@@ -14,6 +14,7 @@ from burr_core.lifecycle import AppCreated
 from burr_otel import names
 from burr_otel.payload.fit.budget import Attributes, otlp_size
 from burr_otel.payload.fit.documents import Document
+from burr_otel.payload.fit.repeats import EarlierRequests
 from burr_otel.payload.redact.copied_secrets import CopiedSecrets, stored_secrets
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.redact.state_follower import StateFollower, private_keys
@@ -81,6 +82,7 @@ class TracedApp:
             if links.WRONG_STATE in origin.annotations:
                 baseline = None
         self.state_follower = StateFollower(settings, baseline, self.secrets)
+        self.earlier_requests = EarlierRequests({} if origin is None else origin.annotations)
 
     @property
     def settings(self) -> Settings:
@@ -130,6 +132,7 @@ class TracedApp:
         cached = self._step_attributes.get(key)
         if cached is None:
             attributes = self.identity.step_attributes(choice)
+            attributes[names.RECORD_CALLS] = self.base_settings.record_calls
             size = otlp_size(attributes) + len(attributes[names.ACTION].encode())
             cached = self._step_attributes[key] = attributes, size
         return cached

@@ -11,10 +11,11 @@ from opentelemetry.context import Context
 from burr_core.lifecycle import AttributesLogged, BlockStarted
 from burr_otel import names
 from burr_otel.payload.fit.budget import MAX_ATTRIBUTES, Attributes, otlp_size
-from burr_otel.payload.fit.calls import CallRecord, CallRecords
+from burr_otel.payload.fit.calls import CallRecord
 from burr_otel.payload.fit.content import Content
 from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.open_span import INPUT, OUTPUT, OpenSpan
+from burr_otel.recorder.step_calls import StepCalls
 
 # Eight of a span's attributes are reserved for the recorder's own.
 _MAX_LOGGED_ATTRIBUTES = MAX_ATTRIBUTES - 8
@@ -30,7 +31,7 @@ class EnclosingStep(Protocol):
     def shared_attributes(self) -> Attributes: ...
 
     @property
-    def external_calls(self) -> CallRecords: ...
+    def calls(self) -> StepCalls: ...
 
     def context_for_child(self, current: Context) -> Context: ...
 
@@ -44,8 +45,8 @@ class BlockSpan(OpenSpan):
 
     content: Content
     _external_call: CallRecord | None = None
-    _is_inside_external_call = False
-    """If true, no call is recorded: a replay answers the outer call and never makes this one."""
+    external_function: str | None = None
+    """The name of the outermost external function that this block is, or lies in, a call of."""
 
     def __init__(
         self, step: EnclosingStep, outer_block: BlockSpan | None, started: BlockStarted
@@ -61,9 +62,7 @@ class BlockSpan(OpenSpan):
             attributes = attributes | {names.DEPENDENCIES: dependencies}
         self._bytes_left = app.settings.max_bytes - otlp_size(attributes) - len(name.encode())
         if outer_block is not None:
-            self._is_inside_external_call = (
-                outer_block._is_inside_external_call or outer_block._external_call is not None
-            )
+            self.external_function = outer_block.external_function
         current = context.get_current()
         parent = (outer_block or step).context_for_child(current)
         self.enter(app.tracer.start_span(name, parent, attributes=attributes), parent, current)
@@ -81,9 +80,11 @@ class BlockSpan(OpenSpan):
         tags, attributes = logged.tags, logged.attributes
         self.app.secrets.search((tags or {}).get("arguments") or attributes)
         settings = self.content.settings = self.app.settings
-        if tags and "external" in tags and not self._is_inside_external_call:
+        # A call inside another is not recorded: a replay answers the outer one, and never makes it.
+        if tags and "external" in tags and self.external_function is None:
+            self.external_function = tags["external"]
             arguments = tags["arguments"]
-            calls = self._step.external_calls
+            calls = self._step.calls.records
             self._external_call = calls.begin(settings, tags["external"], arguments)
             self._names_in_call_record = {"return", *(arguments or ())}
         elif tags and self._external_call is not None:
@@ -103,7 +104,7 @@ class BlockSpan(OpenSpan):
                 sources = self._step.secret_sources
                 bytes_left -= self.record_error(app.settings, error, sources, bytes_left)
             if self._external_call is not None:
-                self._step.external_calls.end(self._external_call)
+                self._step.calls.records.end(self._external_call)
                 if error is not None and self.failure is not None:
                     self._external_call.add_error(error, self.failure)
             if app.has_step_previews:

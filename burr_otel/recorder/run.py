@@ -81,6 +81,7 @@ class RunSpan(OpenSpan):
         self.output = Output()
         """The results and changes of the run's steps, for the preview of its output."""
         self._base_settings_at_start = app.base_settings
+        app.earlier_requests.start_turn()
         if self.outer is not None:
             app.secrets.inherit(self.outer.app.secrets)
         self._bytes_left = app.run_bytes_left

@@ -17,7 +17,6 @@ from burr_core.lifecycle import AttributesLogged, BlockEnded, BlockStarted, Step
 from burr_core.visibility import ActionSpan
 from burr_otel import names
 from burr_otel.payload.fit.budget import Attributes, otlp_size
-from burr_otel.payload.fit.calls import CallRecords
 from burr_otel.payload.fit.content import Content
 from burr_otel.payload.fit.inputs_and_outputs import Output, render_input
 from burr_otel.payload.redact.state_follower import user_values
@@ -26,6 +25,7 @@ from burr_otel.recorder.block import BlockSpan
 from burr_otel.recorder.links import PreviousStep
 from burr_otel.recorder.open_span import INPUT, OUTPUT, OpenSpan, is_suppressed
 from burr_otel.recorder.run import RunSpan
+from burr_otel.recorder.step_calls import StepCalls
 
 # The sequence id, the status and the stream statistics are not measured. This many bytes are
 # reserved for them instead.
@@ -51,7 +51,8 @@ class StepSpan(OpenSpan):
     content: Content
     _span_ids: SpanContext | None = None
     """The trace id and the span id, or None if no span was started."""
-    _external_calls: CallRecords | None = None
+    _calls: StepCalls | None = None
+    has_ended = False
 
     def __init__(self, run: RunSpan) -> None:
         self._run = run
@@ -63,13 +64,19 @@ class StepSpan(OpenSpan):
         return self.app.identity.app_attributes | {names.ACTION: self._action_name}
 
     @property
-    def external_calls(self) -> CallRecords:
-        """The record of the step's calls of `@trace(external=True)` functions."""
-        # `setdefault` is atomic, so threads that begin calls at the same time get the same record.
-        calls: CallRecords = vars(self).setdefault(
-            "_external_calls", CallRecords(self.app.settings)
-        )
+    def calls(self) -> StepCalls:
+        """The step's calls of external functions, and its HTTP requests."""
+        if self._calls is None:
+            # `setdefault` is atomic, so threads that begin calls at once get the same object.
+            vars(self).setdefault("_calls", StepCalls(self.app, self.span))
+        calls: StepCalls = vars(self)["_calls"]
         return calls
+
+    def records_requests(self, is_model_call: bool) -> bool:
+        """Return whether an HTTP request that begins now belongs in this step's record."""
+        mode = self.app.settings.record_calls
+        is_wanted = mode == "http" or (mode == "models" and is_model_call)
+        return is_wanted and self.is_recording and not self.has_ended
 
     def start(self, started: StepStarted) -> None:
         """Start the span, make it current, and collect the step's edits and inputs.
@@ -156,6 +163,7 @@ class StepSpan(OpenSpan):
     def end(self, ended: StepEnded) -> None:
         """Write the step's outcome on the span, end it, and record the step's metrics."""
         app, stream, error = self.app, ended.stream, ended.exception
+        self.has_ended = True
         if stream is not None and error is None:
             error = stream.suppressed
         link_kind = "resume"
@@ -198,12 +206,9 @@ class StepSpan(OpenSpan):
             bytes_left -= self.record_error(app.settings, error, sources, bytes_left)
             content.add_error(error)
 
-        # To save bytes, the record of external calls may refer to a value in the state instead of
-        # repeating it. It is offered the keys that the action read, and those that it changed.
-        follower = app.state_follower
-        if self._external_calls is not None:
-            values_read = follower.last_seen(ended.step.action.reads)
-            self._external_calls.state_index.add(values_read, "before")
+        follower, calls = app.state_follower, self._calls
+        if calls is not None:
+            calls.end(ended.step.action.reads)
         if follower.is_following:
             changes = follower.changes(ended.state)
             content.settings = app.settings
@@ -211,13 +216,10 @@ class StepSpan(OpenSpan):
                 # The step has revealed a new secret, and its inputs may hold a copy.
                 content.hide_copies_in_inputs()
             content.add_diff(changes)
-            if self._external_calls is not None:
-                changed_keys = dict.fromkeys(change.path[0] for change in changes if change.path)
-                self._external_calls.state_index.add(follower.last_seen(changed_keys), "after")
         if ended.step.inputs:
             content.locate_hidden_inputs(ended.step.inputs, ended.state)
-        if self._external_calls is not None:
-            content.add_calls(self._external_calls, ended.state)
+        if calls is not None:
+            calls.add_to(content, ended)
 
         result = ended.result
         is_empty_dict = type(result) is dict and not result

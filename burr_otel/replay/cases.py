@@ -134,7 +134,8 @@ def _as_expected(value: RecordedValue) -> RecordedValue:
 
 def _call_for_case(record: CallRecord) -> CallRecord:
     """Return a call's record without the fields that a case must not have, or does not need."""
-    dropped_fields = {"stored", "returned_at"}  # `stored` is the answer with its secrets.
+    # `stored` is the answer with its secrets.
+    dropped_fields = {"stored", "returned_at", "hidden_at"}
     if "ended" not in record:  # The step matters only to the order of calls that overlapped.
         dropped_fields.add("step")
     return {name: part for name, part in record.items() if name not in dropped_fields}

@@ -12,12 +12,14 @@ from collections.abc import Iterator
 from opentelemetry import context, trace
 
 from burr_core.visibility.external import stub_external_calls
+from burr_otel import http_calls
 from burr_otel.replay.recorded_answers import refuse_call
 
 
 @contextlib.contextmanager
 def isolated() -> Iterator[None]:
     """Keep the block from calling an external function, saving a checkpoint or recording a span."""
+    http_calls.install()  # With these patches, a stub can also answer an HTTP request.
     # A span that is started in the block becomes a child of this one, and so is not sampled either.
     unsampled_span = trace.NonRecordingSpan(trace.SpanContext(1, 1, is_remote=False))
     suppressed = context.Context({**context.get_current(), "suppress_instrumentation": True})

@@ -20,13 +20,14 @@ from typing import Any
 
 from burr_core import State, lifecycle
 from burr_core.lifecycle import as_keywords
-from burr_otel import faults
+from burr_otel import faults, http_calls
 from burr_otel.hosts.apache import call_stack, checkpoints, serde, setup_warnings
 from burr_otel.hosts.apache.open_call import OpenCall, read_call_arguments
 from burr_otel.hosts.apache.routes import Routes
 from burr_otel.hosts.core import TracingHook, find_run_span, find_step_span, find_traced_app
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.view import serializers
+from burr_otel.recorder.step import StepSpan
 
 # The adapter is called before the app's other hooks for the first group of methods, and after them
 # for the second, so that its spans cover their work.
@@ -62,6 +63,23 @@ def find_spawner(pointer: Any) -> Adapter | None:
     if not pointer:
         return None
     return _running_steps.get((pointer.partition_key, pointer.app_id, pointer.sequence_id))
+
+
+def _find_streaming_step() -> StepSpan | None:
+    """Return the step of the streaming action that is running, whose span is not current."""
+    if not _running_steps:
+        return None
+    variables = call_stack.streaming_action_locals()
+    if variables is None:
+        return None
+    key = variables.get("partition_key"), variables.get("app_id"), variables.get("sequence_id")
+    adapter = _running_steps.get(key)
+    if adapter is None or adapter._step is None:
+        return None
+    return find_step_span(adapter.hook, adapter._step.started)
+
+
+http_calls.step_finders.append(_find_streaming_step)
 
 
 def attach(hook: TracingHook, details: dict[str, Any]) -> None:

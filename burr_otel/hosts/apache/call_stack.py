@@ -25,6 +25,17 @@ def caller_locals(name: str) -> dict[str, Any] | None:
     return None
 
 
+def streaming_action_locals() -> dict[str, Any] | None:
+    """Return the local variables of the Apache Burr function that is running a streaming action."""
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        is_apache_burr = frame.f_globals.get("__name__") == "burr.core.application"
+        if is_apache_burr and frame.f_code.co_name.endswith("_step_streaming_action"):
+            return dict(frame.f_locals)
+        frame = frame.f_back
+    return None
+
+
 def is_called_by_iterator() -> bool:
     """Return whether one of the `ITERATOR_METHODS` is on the call stack.
 

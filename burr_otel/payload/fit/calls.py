@@ -1,7 +1,8 @@
 """Builds the record of a step's external calls, from which a replay answers the same calls.
 
-An external call is a call of a `@trace(external=True)` function. Its entry in the `burr.calls`
-attribute holds the arguments, and the answer: what the function returned, yielded or raised.
+An external call is a call of a `@trace(external=True)` function, or an HTTP request, whose record
+`http_calls.py` builds. Its entry in the `burr.calls` attribute holds the arguments, and the answer:
+what the function returned, yielded or raised.
 
 An entry's `types` table lists the types that JSON cannot express. A part that a replay cannot rely
 on is listed there with the type `UNKNOWN`, followed by the reason.
@@ -10,6 +11,7 @@ on is listed there with the type `UNKNOWN`, followed by the reason.
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,7 +23,10 @@ from burr_otel.notation import references
 from burr_otel.notation.text import clip, dumps
 from burr_otel.notation.types import Types, grouped
 from burr_otel.payload.fit.errors import Failure
+from burr_otel.payload.fit.http_calls import HttpCallRecord
+from burr_otel.payload.fit.yielded_items import pack_yielded
 from burr_otel.payload.redact.exclusions import without_excluded
+from burr_otel.payload.redact.hidden_texts import has_long_secret
 from burr_otel.payload.redact.renderer import Renderer, as_plain_json
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.view.arguments import describe_non_data
@@ -32,6 +37,7 @@ Arguments = Mapping[str, Any] | None
 
 _MAX_CHARACTERS_PER_CALL = 8 << 20  # This is counted before references replace any values.
 _MAX_FUNCTION_NAME_BYTES = 128
+_MAX_UNPACKED_ITEMS = 16  # A short stream is easier to read as a list.
 _SCALARS = str, int, float, bool, type(None)
 
 
@@ -39,7 +45,7 @@ class CallRecord:
     """The record of one call. Each value is rendered at once, as the action may edit it later."""
 
     is_redacted = False
-    unredacted_answer: str | None = None
+    _unredacted_answer: str | None = None
     """The original text that the function returned, if the record does not show it exactly."""
 
     def __init__(self, settings: Settings, function: str, arguments: Arguments) -> None:
@@ -66,7 +72,7 @@ class CallRecord:
             answer = tags["returned"]
             self._entry["returned"] = self._render_answer(answer, "/returned")
             if type(answer) is str and self._entry["returned"] != answer:
-                self.unredacted_answer = answer
+                self._unredacted_answer = answer
 
     def add_error(self, error: BaseException, failure: Failure) -> None:
         """Record the error that the function raised. `failure` knows the secrets it may hold."""
@@ -92,6 +98,35 @@ class CallRecord:
             self._mark_unknown("/raised", "excluded")
         else:
             self._entry["raised"] |= rendered
+
+    def close(self) -> int:
+        """Return the approximate length of the entry's JSON."""
+        return _MAX_CHARACTERS_PER_CALL - self._characters_left
+
+    def finish(self, settings: Settings, find_in_state: Callable[[str], str | None]) -> None:
+        """Complete the entry when the step ends. `CallRecords.as_json` describes the arguments."""
+        redactor, arguments = settings.redactor, self._entry["arguments"]
+        if redactor.secrets != self._settings.redactor.secrets:
+            renderer = Renderer(redactor)
+            self._entry["arguments"] = renderer.hide_copies(arguments)
+            self.is_redacted |= renderer.redacted
+            if renderer.redacted and has_long_secret(redactor, arguments):
+                self._entry["has_hidden_text"] = True
+        if self._unredacted_answer and (pointer := find_in_state(self._unredacted_answer)):
+            self._entry["returned_at"] = pointer
+        if len(self._entry.get("yielded", ())) > 1:
+            self._pack_yielded_items()
+
+    def _pack_yielded_items(self) -> None:
+        items = self._entry["yielded"]
+        types = {at: name for at, name in self._types.items() if at.startswith("/yielded/")}
+        packed, has_secret = pack_yielded(items, types, self._settings.redactor)
+        if has_secret or len(items) > _MAX_UNPACKED_ITEMS:
+            self._entry["yielded"] = packed
+            self._types = {at: name for at, name in self._types.items() if at not in types}
+        if has_secret:
+            self.is_redacted = True
+            self._mark_unknown("/yielded/0", "redacted")
 
     def as_entry(self) -> dict[str, Any]:
         """Return a new dict that holds the call as JSON data."""
@@ -189,20 +224,33 @@ def _is_plain_json(value: Any, depth: int = 6) -> bool:
 class CallRecords:
     """The external calls of one step, in the order in which they began."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._calls: list[CallRecord] = []
+    def __init__(self) -> None:
+        self._calls: list[CallRecord | HttpCallRecord] = []
+        self._lock = threading.Lock()
         self._end_counter = itertools.count()
-        self._end_positions: dict[CallRecord, int] = {}
-        self.state_index = references.StateIndex(settings.redactor.is_clean_name)
-        """The values of the state that the record may refer to instead of repeating them."""
+        self._end_positions: dict[CallRecord | HttpCallRecord, int] = {}
 
     def begin(self, settings: Settings, function: str, arguments: Arguments) -> CallRecord:
         """Add a call of `function`, and return its record."""
         call = CallRecord(settings, function, arguments)
-        self._calls.append(call)
+        self.add(call)
         return call
 
-    def end(self, call: CallRecord) -> None:
+    def add(self, call: CallRecord | HttpCallRecord) -> int:
+        """Add a call that is just beginning, and return its position among the calls."""
+        with self._lock:
+            self._calls.append(call)
+            return len(self._calls) - 1
+
+    def close(self) -> int:
+        """Settle the calls when their step ends, and return the record's approximate length.
+
+        A thread that outlives the step may still add a call. It is left out of the record.
+        """
+        self._closed_calls = list(self._calls)
+        return sum(call.close() for call in self._closed_calls)
+
+    def end(self, call: CallRecord | HttpCallRecord) -> None:
         """Note that a call has ended. Concurrent calls may end in any order."""
         self._end_positions[call] = next(self._end_counter)
 
@@ -211,22 +259,27 @@ class CallRecords:
         """Whether something in any of the calls is hidden."""
         return any(call.is_redacted for call in self._calls)
 
-    def as_json(self, find_in_state: Callable[[str], str | None]) -> dict[str, Any]:
-        """Return the value of the `burr.calls` attribute.
+    def as_json(
+        self,
+        settings: Settings,
+        state_index: references.StateIndex,
+        find_in_state: Callable[[str], str | None],
+    ) -> dict[str, Any]:
+        """Return the value of the `burr.calls` attribute. Call `close` first.
 
         Its checksum covers the calls without references. A reader expands the references, and can
         then tell whether anything was lost on the way.
 
         Args:
+            settings: The rules for redaction, which know all that the step has shown to be secret.
+            state_index: The values of the state that the record may refer to.
             find_in_state: Returns the pointer at which the step put a text into the state, if any.
                 A replay can read a redacted answer from that place in a checkpoint.
         """
-        calls = list(self._calls)
+        calls = self._closed_calls
+        for call in calls:
+            call.finish(settings, find_in_state)
         entries = [call.as_entry() for call in calls]
-        for call, entry in zip(calls, entries, strict=True):
-            pointer = call.unredacted_answer and find_in_state(call.unredacted_answer)
-            if pointer:
-                entry["returned_at"] = pointer
         end_positions = [self._end_positions.get(call, len(calls)) for call in calls]
         if end_positions != sorted(end_positions):
             for entry, position in zip(entries, end_positions, strict=True):
@@ -235,4 +288,4 @@ class CallRecords:
         # If the calls have text that looks like a reference, a reader must not expand anything.
         if not references.can_use_references(dumps(entries)):
             return {"crc32": crc32, "literal": True, "calls": entries}
-        return {"crc32": crc32, "calls": list(map(self.state_index.with_references, entries))}
+        return {"crc32": crc32, "calls": state_index.with_references(entries)}

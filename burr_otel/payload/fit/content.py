@@ -19,7 +19,6 @@ from burr_otel.notation.references import find_text
 from burr_otel.notation.text import size
 from burr_otel.notation.types import grouped
 from burr_otel.payload.fit.budget import ENTRY_OVERHEAD, Attributes, Claim, divide_room, otlp_size
-from burr_otel.payload.fit.calls import CallRecords
 from burr_otel.payload.fit.continuations import Splitter
 from burr_otel.payload.fit.documents import Document, Result, Verbatim
 from burr_otel.payload.fit.inputs_and_outputs import Output
@@ -58,6 +57,8 @@ class Content:
 
     is_incomplete = False
     """Set this to mark the span as truncated, whatever its parts hold."""
+    changed_keys: frozenset[Any] = frozenset()
+    """The top-level keys of the diff."""
     _diff: Patch | None = None
     _logged_names: frozenset[str] = frozenset()
     _omitted_attributes = 0
@@ -85,7 +86,7 @@ class Content:
     def add_diff(self, changes: list[Change]) -> None:
         """Add the changes that the step's action made to the state."""
         self._parts[names.DIFF] = self._diff = Patch(self.settings, changes)
-        self._changed_keys = frozenset([change.path[0] for change in changes])
+        self.changed_keys = frozenset([change.path[0] for change in changes])
         if self._diff.has_types:
             self._set_types("diff", self._diff.types())
 
@@ -116,14 +117,15 @@ class Content:
             if type(original) is not str or len(original) > _LONGEST_LOCATED_INPUT:
                 continue
             if as_plain_json(tree) != original:
-                pointer = self._find_in_changed_keys(original, state)
+                pointer = self.find_in_changed_keys(original, state)
                 if pointer:
                     pointers[name] = pointer
         if pointers:
             self._set_types("inputs_at", pointers)
 
-    def _find_in_changed_keys(self, text: str, state: Mapping[str, Any]) -> str | None:
-        changed = {key: state.get(key) for key in sorted(map(str, self._changed_keys))}
+    def find_in_changed_keys(self, text: str, state: Mapping[str, Any]) -> str | None:
+        """Return the pointer at which the step put `text` into `state`, if a search finds one."""
+        changed = {key: state.get(key) for key in sorted(map(str, self.changed_keys))}
         return find_text(text, changed, view, self.settings.redactor.is_clean_name)
 
     def add_error(self, error: BaseException) -> None:
@@ -135,10 +137,9 @@ class Content:
         if self.settings.keys_only:
             self._set_types("message", f"{UNKNOWN} keys only")
 
-    def add_calls(self, calls: CallRecords, state: Mapping[str, Any]) -> None:
-        """Add the record of the step's external calls. `state` is the state after the step."""
-        record = calls.as_json(lambda text: self._find_in_changed_keys(text, state))
-        self._parts[names.CALLS] = Verbatim(self.settings, record, calls.is_redacted)
+    def add_record(self, name: str, record: Any, is_redacted: bool = False) -> None:
+        """Add an attribute whose JSON data is redacted already, such as the record of the calls."""
+        self._parts[name] = Verbatim(self.settings, record, is_redacted)
 
     def _set_types(self, section: str, types: Any) -> None:
         self._types = {**self._types, section: types}
@@ -218,7 +219,7 @@ class Content:
         if self._diff is not None:
             operations = (*self._diff.operations, *self._overrides)
             room -= add_searchable_attributes(
-                attributes, self.settings.redactor, self._changed_keys, operations, room
+                attributes, self.settings.redactor, self.changed_keys, operations, room
             )
         total_size, is_over_limit = 0, False
         for name, part in self._parts.items():

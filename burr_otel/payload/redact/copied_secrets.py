@@ -4,7 +4,8 @@ An action may write "Log in with hunter2" under a harmless key. No rule finds th
 text, but the state's `password` says what it is.
 
 A value's `Grade` says how strongly the names above it suggest a secret. The lower the grade, the
-more the value itself must look like a secret before its copies are hidden.
+more the value itself must look like a secret before its copies are hidden. Prompts are held to a
+stricter standard: they show no hidden value at all, unless it is as ordinary as the word "read".
 """
 
 from __future__ import annotations
@@ -44,6 +45,7 @@ MAX_SECRETS = 1000
 _ANNOTATION = "burr_otel.copied_secrets_v1"
 _SHORTEST_SECRET = 4
 _MAX_INT_BITS = 256
+_LABEL = re.compile("[a-z_]{1,32}")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 _Pending = tuple[Any, Grade, str]
@@ -62,6 +64,8 @@ class CopiedSecrets:
     def __init__(self, rules: Settings) -> None:
         self._secrets: dict[str, None] = {}
         """An ordered set, the oldest first. It is replaced, never edited, as threads share it."""
+        self.hidden_texts: dict[str, None] = {}
+        """The other hidden values, which look too harmless to be hidden anywhere but in calls."""
         self._lock = threading.Lock()
         self.use_rules(rules)
 
@@ -77,6 +81,7 @@ class CopiedSecrets:
     def inherit(self, other: CopiedSecrets) -> None:
         """Add the secrets of `other`, the app in whose step this app runs."""
         self.add(list(other._secrets))
+        self._add_hidden_texts(list(other.hidden_texts))
 
     def search(self, values: Mapping[str, Any]) -> None:
         """Add the secrets in a state, in inputs or in logged attributes."""
@@ -104,7 +109,9 @@ class CopiedSecrets:
         anyway, inside the copy. Any other secret is left out, so that it is not stored.
         """
         redactor = self._rules.redactor
-        named = set(_secrets_in(redactor, [(dict(state), Grade.NO, "")]))
+        named = {
+            str(value) for value, _ in _hidden_scalars(redactor, [(dict(state), Grade.NO, "")])
+        }
         unnamed = [secret for secret in self._secrets if secret not in named]
         if not unnamed:
             return {}
@@ -113,8 +120,22 @@ class CopiedSecrets:
         return {_ANNOTATION: json.dumps(copied)} if copied else {}
 
     def _search(self, pending: list[_Pending]) -> None:
-        if not self._is_off:
-            self.add(list(_secrets_in(self._rules.redactor, pending)))
+        if self._is_off:
+            return
+        secrets, others = [], []
+        for value, grade in _hidden_scalars(self._rules.redactor, pending):
+            if _is_recognizable(value, grade):
+                secrets.append(str(value))
+            elif is_distinctive(value, is_part=grade is Grade.MAYBE):
+                others.append(str(value))
+        self.add(secrets)
+        self._add_hidden_texts(others)
+
+    def _add_hidden_texts(self, new_texts: list[str]) -> None:
+        if any(text not in self.hidden_texts for text in new_texts):
+            with self._lock:
+                texts = list(self.hidden_texts | dict.fromkeys(new_texts))
+                self.hidden_texts = dict.fromkeys(texts[-MAX_SECRETS:])
 
     def add(self, new_secrets: list[str]) -> None:
         """Add texts that are known to be secrets."""
@@ -173,14 +194,15 @@ def _private_grade(redactor: Redactor, name: str) -> Grade:
     return max(redactor.grade(name), Grade.LIKELY)
 
 
-def _secrets_in(redactor: Redactor, pending: list[_Pending]) -> Iterator[str]:
-    """Yield the secrets in the pending values. The list grows as containers are opened."""
+def _hidden_scalars(redactor: Redactor, pending: list[_Pending]) -> Iterator[tuple[Any, Grade]]:
+    """Yield each hidden text or integer with its grade. The list grows as containers are opened."""
     seen: set[int] = set()
     for value, grade, pointer in pending:
         if type(value) in _SCALARS:
             is_allowed = redactor.needs_paths and redactor.is_allowed(pointer)
-            if grade and not is_allowed and _is_recognizable(value, grade):
-                yield str(value)
+            is_printable = type(value) is int and value.bit_length() < _MAX_INT_BITS
+            if grade and not is_allowed and (is_printable or type(value) is str):
+                yield value, grade
         elif id(value) not in seen and len(pending) < MAX_NODES:
             seen.add(id(value))
             with contextlib.suppress(Exception):  # A property of the user's may raise.
@@ -210,9 +232,13 @@ def _inner_values(redactor: Redactor, value: Any, grade: Grade, pointer: str) ->
         return [(value.decode(), grade, pointer)] if grade else []
     if value is NOT_SHOWN:
         return []
-    private = [
-        (getattr(value, name), _private_grade(redactor, name), "") for name in private_fields(cls)
-    ]
+    private: list[_Pending] = []
+    for name, default in private_fields(cls).items():
+        item, item_grade = getattr(value, name), _private_grade(redactor, name)
+        # A library's class may keep a constant, such as a message's kind, in a private field.
+        is_constant = type(item) is str and item == default
+        if not is_constant or _is_recognizable(item, item_grade):
+            private.append((item, item_grade, ""))
     return [(view(value), grade, pointer), *private]
 
 
@@ -236,11 +262,26 @@ def _may_name_a_secret(redactor: Redactor, names: tuple[Any, ...]) -> bool:
     return may_hold_name_and_value(names) or any(redactor.is_secret(str(name)) for name in names)
 
 
-def _is_recognizable(value: Any, grade: Grade) -> bool:
+def is_distinctive(value: str | int, is_part: bool = False) -> bool:
+    """Return whether a hidden value is rare enough for its copies in a prompt to be hidden.
+
+    Args:
+        value: The hidden value.
+        is_part: True if the value is only one part of a hidden container. Such a part is often a
+            label like `tool_use` or `admin`, which says nothing by itself.
+    """
+    text = str(value)
+    if len(text) < _SHORTEST_SECRET or text in (HIDDEN, EXCLUDED):
+        return False
+    if is_part and _LABEL.fullmatch(text):
+        return False
+    return not text_values.is_placeholder_or_common_word(text)
+
+
+def _is_recognizable(value: str | int, grade: Grade) -> bool:
     """Return whether hiding every copy of a hidden value would leave ordinary text alone."""
-    if type(value) is int and value.bit_length() < _MAX_INT_BITS:
-        value = str(value)
-    if type(value) is not str or len(value) < _SHORTEST_SECRET or value in (HIDDEN, EXCLUDED):
+    value = str(value)
+    if len(value) < _SHORTEST_SECRET or value in (HIDDEN, EXCLUDED):
         return False
     if grade is Grade.SURE:
         return not text_values.is_placeholder_or_common_word(value)

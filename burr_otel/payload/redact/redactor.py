@@ -91,6 +91,13 @@ class Redactor:
             redactor.needs_whole_texts = True
         return redactor
 
+    def with_more_secrets(self, secrets: Iterable[str]) -> Redactor:
+        """Return a redactor that knows these secrets too. If none is new, the result is `self`."""
+        new_secrets = set(secrets).difference(self.secrets)
+        if not new_secrets:
+            return self
+        return self.with_secrets([*self.secrets, *sorted(new_secrets)])
+
     def grade(self, name: str) -> Grade:
         """Return how strongly a name suggests that its value is a secret."""
         return grade_of(name[-256:], self._names)
@@ -144,10 +151,14 @@ class Redactor:
         """Return the start and the end of each occurrence of a known secret in `text`."""
         ranges = []
         for secret in filter(text.__contains__, self.secrets):
-            pattern = re.escape(secret)
             if len(secret) <= _LONGEST_WHOLE_WORD_SECRET:
-                pattern = f"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])"
-            ranges += [match.span() for match in re.finditer(pattern, text)]
+                pattern = f"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])"
+                ranges += [match.span() for match in re.finditer(pattern, text)]
+                continue
+            end = 0
+            while (start := text.find(secret, end)) >= 0:
+                end = start + len(secret)
+                ranges.append((start, end))
         return ranges
 
 
@@ -162,7 +173,7 @@ def _hide_ranges(text: str, ranges: list[tuple[int, int]]) -> str:
 
 
 class NoRedactor(Redactor):
-    """The redactor for `redact=False`, which finds no secrets."""
+    """The redactor for `redact=False`. It finds no secrets, and hides only those it is given."""
 
     def grade(self, name: str) -> Grade:
         return Grade.NO
@@ -171,4 +182,4 @@ class NoRedactor(Redactor):
         return []
 
     def scrub(self, text: str) -> str:
-        return text
+        return self.scrub_copies(text) if self.secrets else text

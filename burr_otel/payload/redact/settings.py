@@ -17,6 +17,7 @@ DEFAULT_MAX_BYTES = 7 * 1024
 DEFAULT_MAX_STEP_BYTES = 256 * 1024
 _MAX_BYTES_RANGE = range(2048, 4 * 1024 * 1024 + 1)
 _MAX_STEP_BYTES_RANGE = range(64 * 1024 * 1024 + 1)
+_CAPTURE_CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _BOOLEAN_WORDS = {"true": True, "1": True, "on": True, "false": False, "0": False, "off": False}
 
 
@@ -39,6 +40,10 @@ class Settings:
     """True if the user asked for redaction, and False if it is off or only on by default."""
     private_keys: frozenset[str] = frozenset()
     """State keys that are not shown, for a state that has lost the model which marks them."""
+    record_calls: str = "models"
+    """Which HTTP requests are recorded: `models`, `http` for all of them, or `none`."""
+    hides_prompts: bool = False
+    """True if a model call is recorded with only its model, its tokens and its time."""
 
     def tightened_by(self, other: Settings) -> Settings:
         """Return these settings, extended to hide what `other` was explicitly told to hide.
@@ -55,6 +60,8 @@ class Settings:
             must_redact=self.must_redact or other.must_redact,
             excluded=tuple(dict.fromkeys(self.excluded + other.excluded)),
             private_keys=self.private_keys | other.private_keys,
+            record_calls="none" if other.record_calls == "none" else self.record_calls,
+            hides_prompts=self.hides_prompts or other.hides_prompts,
         )
         return self if tightened == self else tightened
 
@@ -77,6 +84,7 @@ def read_settings(
     max_step_bytes: int | None,
     exclude: Iterable[str],
     conventions: str | None,
+    record_calls: str | None,
 ) -> Settings:
     """Check the arguments of `OTelHook`, which documents them, and add the environment's settings.
 
@@ -120,6 +128,8 @@ def read_settings(
         excluded=tuple(tuple(entry.value.split("/")[1:]) for entry in excluded),
         openinference=_is_openinference(conventions),
         must_redact=must_redact,
+        record_calls=_read_record_calls(record_calls),
+        hides_prompts=_variable(_CAPTURE_CONTENT_VARIABLE).lower() in ("false", "no_content"),
     )
 
 
@@ -164,6 +174,16 @@ def _is_openinference(conventions: str | None) -> bool:
     if conventions not in (None, "openinference"):
         raise _invalid(name, conventions, "'openinference', or left unset")
     return conventions is not None
+
+
+def _read_record_calls(mode: str | None) -> str:
+    name = "record_calls"
+    if mode is None:
+        name = "BURR_OTEL_RECORD_CALLS"
+        mode = _variable(name).lower() or "models"
+    if mode not in ("models", "http", "none"):
+        raise _invalid(name, mode, "'models', 'http' or 'none'")
+    return mode
 
 
 def _read_size(name: str, value: int | None, default: int, allowed: range) -> int:

@@ -15,12 +15,16 @@ from burr_core.serde.private_fields import is_empty_default, private_fields
 from burr_core.state import is_reserved
 from burr_core.state.diff import Change, ChangeTracker
 from burr_core.state.mirror import Number, Opaque, Viewed
+from burr_otel.notation.references import EndOfList
+from burr_otel.notation.text import pointer_step
 from burr_otel.payload.redact.copied_secrets import CopiedSecrets
 from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.secrets.containers import conceal, must_stay_whole
 from burr_otel.payload.view import serializers
 from burr_otel.payload.view.objects import is_named_by, type_identity, type_name, view
+
+_LARGEST_DICT_SEARCHED = 64
 
 
 def user_values(state: Any) -> dict[str, Any]:
@@ -118,16 +122,40 @@ class StateFollower:
         self._secrets.search_changes(tracker.update(self.values_to_render(baseline)))
         return tracker
 
-    def last_seen(self, keys: Iterable[Any]) -> dict[str, Any]:
+    def last_seen(self, keys: Iterable[Any], max_characters: int) -> dict[str, Any]:
         """Return these keys of the last state as plain JSON, except for keys with secret names.
 
-        The values are not redacted.
+        The values are not redacted. Of a long list, only the last items are returned, which have
+        about `max_characters`. That keeps the cost from growing with a conversation.
         """
         tracker, is_secret = self._tracker, self._settings.redactor.is_secret
         if not tracker:
             return {}
         wanted = (key for key in keys if type(key) is str and not is_secret(key))
-        return {key: _mirror_as_json(tracker.mirror_of(key)) for key in wanted}
+        return {key: _mirror_as_json(tracker.mirror_of(key), max_characters) for key in wanted}
+
+    def lists_of_dicts(self) -> list[tuple[str, list[Any]]]:
+        """Return the mirrors of the lists near the top of the last state that may hold messages.
+
+        Each comes after its pointer. A mirror equals a live value that has the same data.
+        """
+        tracker, redactor = self._tracker, self._settings.redactor
+        if not tracker:
+            return []
+        lists = []
+        pending = [("", {key: tracker.mirror_of(key) for key in self._keys_looked_up})]
+        for pointer, container in pending:
+            for key, mirror in container.items():
+                value = mirror.mirror if type(mirror) is Viewed else mirror
+                if type(value) not in (list, dict) or not value:
+                    continue
+                if redactor.is_secret(key) or not redactor.is_clean_name(key):
+                    continue
+                if type(value) is list and type(value[-1]) in (dict, Viewed):
+                    lists.append((pointer + pointer_step(key), value))
+                elif type(value) is dict and not pointer and len(value) <= _LARGEST_DICT_SEARCHED:
+                    pending.append((pointer_step(key), value))
+        return sorted(lists, key=lambda entry: entry[0])
 
     def values_to_render(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """Return the user's values in `state`, with markers for the private and excluded ones."""
@@ -188,16 +216,27 @@ def _holds_opaque_object(value: Any) -> bool:
     return False
 
 
-def _mirror_as_json(mirror: Any) -> Any:
-    """Return a tracker's mirror as plain JSON. Opaque objects and huge integers become None."""
+def _mirror_as_json(mirror: Any, max_characters: int) -> Any:
+    """Return a tracker's mirror as plain JSON. Opaque objects and huge integers become None.
+
+    A list becomes an `EndOfList` with about `max_characters`, unless it is inside another list.
+    """
     cls = type(mirror)
     if cls is dict:
-        return {key: _mirror_as_json(item) for key, item in mirror.items()}
+        return {key: _mirror_as_json(item, max_characters) for key, item in mirror.items()}
+    if cls is list and max_characters:
+        items = []
+        for item in reversed(mirror):
+            items.append(_mirror_as_json(item, 0))
+            max_characters -= len(repr(items[-1]))
+            if max_characters < 0:
+                break
+        return EndOfList(len(mirror) - len(items), items[::-1])
     if cls is list:
-        return [_mirror_as_json(item) for item in mirror]
+        return [_mirror_as_json(item, 0) for item in mirror]
     if cls is Number:
         is_huge = type(mirror.value) is int and abs(mirror.value) >= 2**64
         return None if is_huge else mirror.value
     if cls is Viewed:
-        return _mirror_as_json(mirror.mirror)
+        return _mirror_as_json(mirror.mirror, max_characters)
     return None if cls is Opaque else mirror

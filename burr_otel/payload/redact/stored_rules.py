@@ -24,6 +24,8 @@ _DEFAULTS = {
     "exclude": [],
     "private_keys": [],
     "keys_only": False,
+    "record_calls": "models",
+    "hides_prompts": False,
     "redact": True,
     "has_function": False,
     "max_bytes": DEFAULT_MAX_BYTES,
@@ -46,6 +48,8 @@ def as_annotation(settings: Settings, private_keys: frozenset[str]) -> str:
         "exclude": [list(steps) for steps in settings.excluded],
         "private_keys": sorted(private_keys | settings.private_keys),
         "keys_only": settings.keys_only,
+        "record_calls": settings.record_calls,
+        "hides_prompts": settings.hides_prompts,
         "redact": not isinstance(settings.redactor, NoRedactor),
         "has_function": bool(settings.redactor.functions),
         "max_bytes": settings.max_bytes,
@@ -69,6 +73,8 @@ def rules_in(annotations: Mapping[str, str]) -> StoredRules | None:
             excluded=tuple(map(tuple, rules["exclude"])),
             must_redact=bool(rules["redact"]),
             private_keys=frozenset(rules["private_keys"]),
+            record_calls=str(rules["record_calls"]),
+            hides_prompts=bool(rules["hides_prompts"]),
         )
     except (LookupError, TypeError, ValueError, AttributeError, re.error):
         return None

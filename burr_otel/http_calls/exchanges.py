@@ -1,0 +1,110 @@
+"""Follows one request of a step until its response has been read.
+
+While the app waits for an answer, an exchange only keeps references to the chunks that pass by.
+They are decoded and parsed when the step ends.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from burr_core.serde.class_names import class_name_for_spans
+from burr_core.serde.codecs.exceptions import message_of
+from burr_otel.http_calls.model_apis import ModelApi
+from burr_otel.http_calls.response_bodies import describe_body, ends_model_stream, kept_headers
+from burr_otel.http_calls.usage import requested_tools, usage_in
+from burr_otel.payload.fit.http_calls import HttpOutcome
+
+# A larger body is not recorded. A model's answer gets more, because its token counts are inside.
+_MAX_MODEL_BODY_BYTES = 64 << 20
+_MAX_OTHER_BODY_BYTES = 8 << 20
+
+
+class Exchange:
+    """What has come of one request so far.
+
+    Args:
+        api: The API of a model call, or None for any other request.
+    """
+
+    on_end: Callable[[], None] | None = None
+    """Is called once, when the response has been read or closed, or the request has failed."""
+    is_replayed = False
+    """True if the answer came from a record, as in a fork."""
+    decode: Callable[[bytes], bytes] = bytes
+    """Undoes the response's content encoding, such as gzip, for the joined chunks."""
+
+    _status: int | None = None
+    _error: Exception | None = None
+    _is_complete = False
+    _end_time: int | None = None
+
+    def __init__(self, api: ModelApi | None) -> None:
+        self._api = api
+        self._headers: dict[str, str] = {}
+        self._chunks: list[bytes] = []
+        self._bytes_left = _MAX_MODEL_BODY_BYTES if api else _MAX_OTHER_BODY_BYTES
+        self._start_time = time.time_ns()
+
+    def add_head(self, status: int, headers: Mapping[str, str]) -> None:
+        """Note the status and the headers of the response."""
+        self._status, self._headers = status, kept_headers(headers)
+
+    def add_chunk(self, chunk: bytes) -> None:
+        """Note a piece of the body, on its way to the app."""
+        if self._end_time is None:
+            self._bytes_left -= len(chunk)
+            if self._bytes_left >= 0:
+                self._chunks.append(chunk)
+
+    def end(self, is_complete: bool = False, error: BaseException | None = None) -> None:
+        """Note that no more of the body will come. Only the first call counts."""
+        if self._end_time is not None:
+            return
+        self._end_time, self._is_complete = time.time_ns(), is_complete
+        if isinstance(error, Exception):  # A cancellation comes from outside, and is no answer.
+            self._error = error
+        if self.on_end is not None:
+            self.on_end()
+
+    def outcome(self) -> HttpOutcome:
+        """End the exchange if it is still going on, and return what came of it."""
+        self.end()
+        answer = error = None
+        if self._error is not None:
+            error_class: type = type(self._error)
+            error = {"type": class_name_for_spans(error_class), "message": message_of(self._error)}
+        if self._status is not None:
+            answer = {"status": self._status, "headers": self._headers, **self._describe_body()}
+            events: Any = answer.get("events")
+            is_complete = self._is_complete or (events and ends_model_stream(events[-1]))
+            if error is not None:
+                answer |= {"end": "failed", "error": error}
+            elif not is_complete:
+                answer["end"] = "abandoned"
+        usage = self._usage(self._api, answer or {}) if self._api else {}
+        times = self._start_time, self._end_time or self._start_time
+        return HttpOutcome(answer, error, self._bytes_left < 0, usage, *times)
+
+    def _describe_body(self) -> dict[str, Any]:
+        chunks, self._chunks = self._chunks, []
+        if self._bytes_left < 0:
+            return {}
+        return describe_body(self.decode(b"".join(chunks)), self._headers.get("content-type", ""))
+
+    def _usage(self, api: ModelApi, answer: dict[str, Any]) -> dict[str, Any]:
+        documents = [event.get("data") for event in answer.get("events", ())]
+        body = answer.get("json")
+        documents += body if type(body) is list else [body]  # Gemini may stream one JSON list.
+        usage = {"provider": api.provider, **usage_in(api.provider, documents)}
+        if tools := list(dict.fromkeys(requested_tools(documents))):
+            usage["tools"] = tools
+        if self._error is not None:
+            usage["error"] = type(self._error).__qualname__
+        elif self._status is not None and self._status >= 400:
+            usage["error"] = str(self._status)
+        if self.is_replayed:
+            usage["replayed"] = True
+        return usage

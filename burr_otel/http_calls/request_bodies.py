@@ -1,0 +1,131 @@
+"""Describes an HTTP request as the arguments of a call, which a replay matches with a recorded one.
+
+The host and the headers are no part of the arguments. They come from the configuration, which
+differs between production and the machine that runs a replay.
+"""
+
+from __future__ import annotations
+
+import email.parser
+import email.policy
+import json
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from burr_otel.http_calls.model_apis import ModelApi, apis_at, model_in_path
+from burr_otel.notation.markers import HIDDEN
+from burr_otel.payload.fit.http_calls import HttpRequest
+from burr_otel.payload.secrets.names import Grade, grade_of
+
+
+class RawRequest(NamedTuple):
+    """A request of any HTTP library."""
+
+    method: str
+    url: str
+    headers: Mapping[str, str]
+    """The headers. Their names are looked up without regard to case."""
+    read_body: Callable[[], bytes | None]
+    """Returns the body, or None if reading it would use up an iterator that the app has given."""
+
+
+def describe_model_call(raw: RawRequest) -> tuple[HttpRequest, ModelApi] | None:
+    """Return the description of a model call and its API, or None for any other request."""
+    url = urlsplit(raw.url)
+    path = unquote(url.path)
+    apis = apis_at(raw.method, path)
+    if not apis:
+        return None
+    try:
+        body = json.loads(raw.read_body() or b"")
+    except (ValueError, RecursionError):
+        return None
+    for api in apis:
+        if type(body) is dict and api.has_shape(body):
+            if model := model_in_path(api, path):
+                body = {"model": model, **body}
+            request = HttpRequest(
+                api.name, "model", url.hostname or "", body, _credentials(raw), api.conversation_key
+            )
+            return request, api
+    return None
+
+
+def describe_other_request(raw: RawRequest) -> HttpRequest:
+    """Return the description of a request that is not a model call."""
+    url = urlsplit(raw.url)
+    arguments: dict[str, Any] | None = None
+    body = raw.read_body()
+    if body is not None:
+        arguments = {"path": url.path or "/"}
+        if url.query:
+            query = parse_qsl(url.query, keep_blank_values=True)
+            arguments["query"] = _by_name(
+                (name, HIDDEN if _is_credential_in_query(name) else value) for name, value in query
+            )
+        if body:
+            arguments |= _describe_body(body, raw.headers.get("content-type", ""))
+    name = f"http.{raw.method.lower()}"
+    return HttpRequest(name, "request", url.hostname or "", arguments, _credentials(raw))
+
+
+def _describe_body(body: bytes, content_type: str) -> dict[str, Any]:
+    if content_type.startswith("multipart/"):
+        return {"form": _by_name(_multipart_fields(body, content_type))}
+    try:
+        return {"json": json.loads(body)}
+    except (ValueError, RecursionError):
+        text = _text_or_checksum(body)
+    if content_type.startswith("application/x-www-form-urlencoded"):
+        return {"form": _by_name(parse_qsl(text, keep_blank_values=True))}
+    return {"text": text}
+
+
+def _multipart_fields(body: bytes, content_type: str) -> Iterable[tuple[str, Any]]:
+    """Yield the name and the value of each part. The random boundary between them is left out."""
+    header = f"Content-Type: {content_type}\r\n\r\n".encode()
+    message: Any = email.parser.BytesParser(policy=email.policy.HTTP).parsebytes(header + body)
+    for part in message.iter_parts():
+        name = str(part.get_param("name", "", header="content-disposition"))
+        content = part.get_payload(decode=True) or b""
+        if part.get_filename() is None:
+            yield name, _text_or_checksum(content)
+        else:
+            yield name, {"filename": part.get_filename(), "content": _checksum(content)}
+
+
+def _text_or_checksum(content: bytes) -> str:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return _checksum(content)
+
+
+def _checksum(content: bytes) -> str:
+    return f"<{len(content)} bytes, crc32 {zlib.crc32(content):08x}>"
+
+
+def _by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Return the pairs as a dict. A name that occurs more than once gets a list of its values."""
+    grouped: dict[str, list[Any]] = {}
+    for name, value in pairs:
+        grouped.setdefault(name, []).append(value)
+    return {name: values[0] if len(values) == 1 else values for name, values in grouped.items()}
+
+
+def _is_credential_in_query(name: str) -> bool:
+    is_usual_name = name.lower() in ("key", "appid", "sig") or name.lower().endswith("signature")
+    return is_usual_name or grade_of(name, ()) >= Grade.LIKELY
+
+
+def _credentials(raw: RawRequest) -> tuple[str, ...]:
+    """Return the keys and passwords that a request carries, which an answer might repeat."""
+    url = urlsplit(raw.url)
+    credentials = [unquote(url.password or "")]
+    credentials += [value for name, value in parse_qsl(url.query) if _is_credential_in_query(name)]
+    for name, value in raw.headers.items():
+        if grade_of(name, ()) > Grade.NO:
+            credentials.append(str(value).rpartition(" ")[2])  # This drops a word like "Bearer".
+    return tuple(filter(None, credentials))

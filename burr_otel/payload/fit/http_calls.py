@@ -1,0 +1,291 @@
+"""Builds the record of one HTTP request that a step made, such as a call of a model.
+
+The record is an entry of `burr.calls`, like that of a marked function. It is redacted only when the
+step ends, so that a value which the step goes on to store as a secret is hidden in it too.
+"""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from burr_core.serde.type_names import UNKNOWN
+from burr_otel.notation.markers import HIDDEN
+from burr_otel.notation.media import without_media
+from burr_otel.notation.streams import pack_stream, with_templates
+from burr_otel.notation.text import dumps
+from burr_otel.notation.trees import path_as_pointer, value_at, walk
+from burr_otel.notation.types import Types, grouped
+from burr_otel.payload.fit.repeats import Repeat
+from burr_otel.payload.redact.exclusions import without_excluded
+from burr_otel.payload.redact.hidden_texts import has_long_secret
+from burr_otel.payload.redact.redactor import Redactor
+from burr_otel.payload.redact.renderer import Renderer, as_plain_json
+from burr_otel.payload.redact.settings import Settings
+from burr_otel.payload.secrets.text_values import is_placeholder_or_common_word
+
+_SHORTEST_CREDENTIAL = 8  # A shorter one is a dummy, such as "ollama", which an answer may mention.
+_MAX_REQUEST_CHARACTERS = 8 << 20
+_SCHEMA_KEYS = "properties", "$defs"
+_LOGPROBS_KEYS = "logprobs", "logprobsResult"
+
+
+class HttpRequest(NamedTuple):
+    """A request, described as a call with arguments."""
+
+    name: str
+    """The API of a model call, such as `openai.responses`, or else the method, as in `http.get`."""
+    kind: Any
+    """`model` or `request`."""
+    host: str
+    arguments: dict[str, Any] | None
+    """The request as JSON data, or None if its body cannot be read."""
+    credentials: tuple[str, ...]
+    """The keys in its headers and its URL. They are never recorded, even if an answer has them."""
+    conversation_key: str | None = None
+    """The argument in which a model call repeats the conversation so far."""
+
+    def comparable_arguments(self) -> Any:
+        """Return the arguments as a record has them before redaction, for a replay to compare."""
+        return without_media(self.arguments)
+
+
+class HttpOutcome(NamedTuple):
+    """What came of a request. If it has neither an answer nor an error, it was cancelled."""
+
+    answer: dict[str, Any] | None
+    """The response's `status`, `headers` and body, as far as they arrived."""
+    error: dict[str, str] | None
+    """The `type` and the `message` of the exception that ended the request."""
+    is_too_large: bool
+    usage: dict[str, Any]
+    """What a model's answer says of its model, its tokens and its tools."""
+    start_time: int
+    end_time: int
+
+
+class HttpCallRecord:
+    """The record of one request. Its entry is complete once `finish` has been called.
+
+    Args:
+        request: The request.
+        get_outcome: Returns what came of the request. It is called once, when the step ends.
+        labels: More keys for the entry, such as `inside`.
+    """
+
+    is_redacted = False
+    outcome: HttpOutcome
+
+    def __init__(
+        self, request: HttpRequest, get_outcome: Callable[[], HttpOutcome], labels: dict[str, Any]
+    ) -> None:
+        self.request = request._replace(arguments=None)  # Only its new parts are kept, below.
+        self._get_outcome = get_outcome
+        self._types: Types = {}
+        self._has_content = False
+        self._entry: dict[str, Any] = {
+            "function": request.name,
+            "kind": request.kind,
+            "host": request.host,
+            **labels,
+            "arguments": None,
+        }
+
+    def add_arguments(self, arguments: Any, repeats: list[Repeat]) -> None:
+        """Add the new parts of the request. Without this call, no content is recorded at all."""
+        self._has_content = True
+        self._entry["arguments"] = without_media(arguments)
+        if repeats:
+            self._entry["repeats"] = repeats
+
+    def close(self) -> int:
+        """Collect the outcome, and return the approximate length of the entry's JSON."""
+        self.outcome = self._get_outcome()
+        answer = self.outcome.answer
+        if not self._has_content:
+            return 0
+        if answer is not None and "events" in answer and self.request.kind == "model":
+            answer["stream"] = pack_stream(answer.pop("events"))
+        return len(dumps([self._entry, answer]))
+
+    def finish(self, settings: Settings, find_in_state: Callable[[str], str | None]) -> None:
+        """Redact the request and the answer.
+
+        Args:
+            settings: The rules for redaction and size.
+            find_in_state: Returns the pointer at which the step put a text into the state, if any.
+        """
+        self._entry["host"] = settings.redactor.scrub_name(self.request.host)
+        if not self._has_content or settings.keys_only:
+            self._entry["arguments"] = None
+            self._mark_unknown("/arguments", "keys only" if settings.keys_only else "no content")
+            return
+        redactor = settings.redactor.with_more_secrets(
+            credential
+            for credential in self.request.credentials
+            if len(credential) >= _SHORTEST_CREDENTIAL
+            and not is_placeholder_or_common_word(credential)
+        )
+        self._redact_arguments(redactor)
+        if self.outcome.answer is not None:
+            self._add_answer(settings, redactor, self.outcome.answer, find_in_state)
+        elif self.outcome.error is not None:
+            # A message may have the URL in it. The class is what the app goes by.
+            message = as_plain_json(Renderer(redactor).render(self.outcome.error["message"]))
+            self.is_redacted |= message != self.outcome.error["message"]
+            self._entry["raised"] = {"type": self.outcome.error["type"], "args": [message]}
+
+    def as_entry(self) -> dict[str, Any]:
+        """Return a new dict that holds the call as JSON data."""
+        entry = dict(self._entry)
+        if self._types:
+            entry["types"] = grouped(self._types)
+        return entry
+
+    def _redact_arguments(self, redactor: Redactor) -> None:
+        arguments, self._entry["arguments"] = self._entry["arguments"], None
+        if arguments is None:
+            self._mark_unknown("/arguments", "partial")
+            return
+        if "path" in arguments and self.request.kind == "request":
+            # Some rules know a secret path by its host, as that of a chat service's webhook.
+            url = f"https://{self.request.host}{arguments['path']}"
+            path = redactor.scrub(url).removeprefix(f"https://{self.request.host}")
+            self.is_redacted |= path != arguments["path"]
+            arguments = arguments | {"path": path}
+        renderer = _BodyRenderer(redactor)
+        tree = renderer.render(arguments)
+        if renderer.characters > _MAX_REQUEST_CHARACTERS:
+            self._mark_unknown("/arguments", "large")
+            return
+        self._entry["arguments"] = as_plain_json(tree)
+        self.is_redacted |= renderer.redacted
+        if renderer.rewritten:
+            self._mark_unknown("/arguments", "redacted")
+        elif renderer.truncated:
+            self._mark_unknown("/arguments", "partial")
+        elif renderer.redacted and has_long_secret(redactor, arguments):
+            self._entry["has_hidden_text"] = True
+
+    def _add_answer(
+        self,
+        settings: Settings,
+        redactor: Redactor,
+        answer: dict[str, Any],
+        find_in_state: Callable[[str], str | None],
+    ) -> None:
+        room = max(settings.max_step_bytes, settings.max_bytes)
+        if self.outcome.is_too_large or ("events" not in answer and len(dumps(answer)) > room):
+            # The step's other calls stay known, as they would not if the whole record were cut.
+            self._entry["returned"] = {"status": answer["status"]}
+            self._mark_unknown("/returned", "large")
+            return
+        if "events" in answer:
+            # The events of an unknown service may be separate records, so each is redacted alone
+            # before their texts are joined.
+            events = answer.pop("events")
+            redacted_events = as_plain_json(Renderer(redactor).render(events, "/return/events"))
+            answer["stream"] = pack_stream(redacted_events)
+            if redacted_events != events:
+                self._mark_redacted_answer()
+        stream = answer.get("stream")
+        if stream is not None:
+            answer = answer | {"stream": {"templates": stream["templates"]}}
+
+        rendered, renderer = _render_answer(settings, redactor, answer)
+        if "base64" in answer and _has_secret_in_bytes(redactor, answer["base64"]):
+            rendered = {"status": answer["status"], "base64": HIDDEN}
+            self._mark_redacted_answer()
+        elif renderer.truncated:
+            self._mark_unknown("/returned", "large")
+        elif renderer.redacted:
+            self._mark_redacted_answer()
+            if pointers := _places_in_state(answer, rendered, find_in_state):
+                self._entry["hidden_at"] = pointers
+        if stream is not None and type(rendered) is dict and type(rendered["stream"]) is dict:
+            rendered["stream"] = with_templates(stream, rendered["stream"]["templates"])
+        self._entry["returned"] = rendered
+
+    def _mark_redacted_answer(self) -> None:
+        self.is_redacted = True
+        self._mark_unknown("/returned", "redacted")
+
+    def _mark_unknown(self, pointer: str, reason: str) -> None:
+        self._types[pointer] = f"{UNKNOWN} {reason}"
+
+
+def _render_answer(
+    settings: Settings, redactor: Redactor, answer: dict[str, Any]
+) -> tuple[Any, Renderer]:
+    """Return a redacted answer, and the renderer that says what was changed.
+
+    `allow_paths` and `exclude` see the answer at `/return`, as they see a marked function's.
+    """
+    document = without_excluded(settings, {"return": answer})
+    renderer = _BodyRenderer(redactor)
+    rendered = as_plain_json(renderer.render(document))["return"]
+    if renderer.has_logprobs and not renderer.redacted:
+        renderer = _BodyRenderer(redactor)
+        renderer.shows_logprobs = True
+        rendered = as_plain_json(renderer.render(document))["return"]
+    return rendered, renderer
+
+
+def _has_secret_in_bytes(redactor: Redactor, encoded: str) -> bool:
+    text = base64.b64decode(encoded).decode(errors="replace")
+    return redactor.scrub(text) != text
+
+
+def _places_in_state(
+    answer: Any, rendered: Any, find_in_state: Callable[[str], str | None]
+) -> dict[str, str] | None:
+    """Return where the state has each text that is redacted in an answer, or None if it lacks one.
+
+    A replay can read those texts from a checkpoint.
+    """
+    pointers = {}
+    for path, value in walk(answer):
+        try:
+            shown = value_at(rendered, path)
+        except (LookupError, TypeError, ValueError):  # A key or a whole container is hidden.
+            return None
+        if type(value) not in (list, dict) and shown != value:
+            pointer = find_in_state(value) if type(value) is str else None
+            if pointer is None:
+                return None
+            pointers[path_as_pointer(path)] = pointer
+    return pointers
+
+
+class _BodyRenderer(Renderer):
+    """A renderer that knows two parts of the model APIs whose names would mislead it."""
+
+    has_logprobs = False
+    shows_logprobs = False
+    """Log probabilities spell the answer out token by token, so no rule finds a secret in them.
+    They may be shown only if nothing in the answer had to be hidden."""
+
+    def render_named(
+        self, name: str, value: Any, pointer: str, ancestors: tuple[int, ...] = ()
+    ) -> Any:
+        if name in _LOGPROBS_KEYS and type(value) in (list, dict) and value:
+            self.has_logprobs = True
+            return value if self.shows_logprobs else HIDDEN
+        if name in _SCHEMA_KEYS and _is_table_of_schemas(value):
+            # A tool's parameter may be called `password`. That describes a secret, and is none.
+            return {
+                self.render_key(key): self.render(schema, f"{pointer}/{key}", ancestors)
+                for key, schema in value.items()
+            }
+        return super().render_named(name, value, pointer, ancestors)
+
+
+def _is_table_of_schemas(value: Any) -> bool:
+    """Return whether `value` is like the `properties` of a JSON Schema, with no values in it."""
+    return type(value) is dict and all(
+        type(schema) is dict
+        and not schema.keys().isdisjoint(("type", "anyOf", "oneOf", "$ref"))
+        and not any(schema.get(key) for key in ("value", "default", "const", "examples"))
+        for schema in value.values()
+    )

@@ -1,0 +1,113 @@
+"""Collects the calls that one step makes to the outside, and writes their record when it ends."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from opentelemetry import context
+from opentelemetry.trace import Span, format_span_id
+
+from burr_core.lifecycle import StepEnded
+from burr_otel import names
+from burr_otel.notation.references import StateIndex
+from burr_otel.payload.fit.calls import CallRecords
+from burr_otel.payload.fit.content import Content
+from burr_otel.payload.fit.http_calls import HttpCallRecord, HttpOutcome, HttpRequest
+from burr_otel.payload.fit.repeats import CallAddress, Repeat
+from burr_otel.payload.redact.exclusions import without_excluded
+from burr_otel.payload.redact.hidden_texts import settings_for_calls
+from burr_otel.payload.redact.state_follower import user_values
+from burr_otel.recorder.app import TracedApp
+from burr_otel.recorder.model_calls import ModelCalls
+from burr_otel.recorder.open_span import is_suppressed
+
+# References point to this much more of each list's end than the record is long.
+_EXTRA_INDEXED_CHARACTERS = 2048
+
+
+class StepCalls:
+    """The calls of marked functions and the HTTP requests of the step whose span is `span`."""
+
+    def __init__(self, app: TracedApp, span: Span) -> None:
+        self._app = app
+        self._span_id = format_span_id(span.get_span_context().span_id)
+        self._model_calls = ModelCalls(span)
+        self.records = CallRecords()
+
+    def begin_request(
+        self,
+        request: HttpRequest,
+        get_outcome: Callable[[], HttpOutcome],
+        inside: str | None,
+        is_from_hook: bool,
+    ) -> Callable[[], None]:
+        """Add an HTTP request, and return the function to call when it has ended.
+
+        Args:
+            request: The request, which is about to be sent.
+            get_outcome: Returns what came of it.
+            inside: The name of the marked function that makes the request, if any.
+            is_from_hook: True if a hook makes the request, and not the action.
+        """
+        labels: dict[str, Any] = {}
+        if inside is not None:
+            labels["inside"] = inside
+        if is_from_hook:
+            labels["spare"] = True
+        record = HttpCallRecord(request, get_outcome, labels)
+        number = self.records.add(record)
+        settings = self._app.settings
+        is_model_call = request.kind == "model"
+        if is_model_call:
+            self._model_calls.add(record, (request.arguments or {}).get("model"))
+
+        hides_content = settings.keys_only or (is_model_call and settings.hides_prompts)
+        if not hides_content and not is_suppressed(context.get_current()):
+            arguments = without_excluded(settings, request.arguments)
+            repeats: list[Repeat] = []
+            if is_model_call:
+                arguments, repeats = self._app.earlier_requests.without_repeats(
+                    arguments,
+                    request.conversation_key,
+                    CallAddress(self._span_id, number),
+                    self._app.state_follower.lists_of_dicts(),
+                )
+            record.add_arguments(arguments, repeats)
+        return functools.partial(self.records.end, record)
+
+    def end(self, keys_read: Iterable[str]) -> None:
+        """End the calls. Call this while the app's follower still has the state before the step.
+
+        To save bytes, the record may refer to a value in the state instead of repeating it. It is
+        offered the keys that the action read, and later those that it changed.
+        """
+        self._indexed_characters = self.records.close() + _EXTRA_INDEXED_CHARACTERS
+        self._state_index = StateIndex(self._app.settings.redactor.is_clean_name)
+        self._index_state(keys_read, "before")
+
+    def add_to(self, content: Content, ended: StepEnded) -> None:
+        """Add the record to the step's content, which has the step's diff already."""
+        app = self._app
+        changed_keys = sorted(map(str, content.changed_keys))
+        self._index_state(changed_keys, "after")
+        sources: list[Any] = []
+        if app.settings.excluded or app.settings.redactor.functions:
+            changed_values = {key: ended.state.get(key) for key in changed_keys}
+            sources = [
+                user_values(ended.step.state),
+                user_values(ended.step.inputs),
+                changed_values,
+            ]
+        settings = settings_for_calls(app.settings, app.secrets.hidden_texts, sources)
+        find_in_state = functools.partial(content.find_in_changed_keys, state=ended.state)
+        # The counts go first, so that a fault in the larger record does not lose them.
+        if model_calls := self._model_calls.as_json(app.settings.redactor):
+            content.add_record(names.MODEL_CALLS, model_calls)
+        record = self.records.as_json(settings, self._state_index, find_in_state)
+        content.add_record(names.CALLS, record, self.records.is_redacted)
+
+    def _index_state(self, keys: Iterable[str], when: str) -> None:
+        values = self._app.state_follower.last_seen(keys, self._indexed_characters)
+        self._state_index.add(values, when)
