@@ -20,7 +20,12 @@ from burr_otel.payload.redact.redactor import NoRedactor
 from burr_otel.payload.redact.renderer import Renderer, as_plain_json
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.redact.state_follower import in_stored_form
-from burr_otel.payload.view.arguments import describe_as_recorded, describe_non_data
+from burr_otel.payload.view.arguments import (
+    argument_types,
+    describe_as_recorded,
+    describe_non_data,
+    with_receiver_described,
+)
 
 _NO_REDACTOR = NoRedactor()
 _MAX_ERROR_BYTES = 512
@@ -55,15 +60,22 @@ def shown(value: Any, key: str | None = None) -> Shown:
 
 def shown_arguments(arguments: dict[str, Any]) -> Any:
     """Return a call's arguments as the record of external calls has them, but not redacted."""
+    return shown_arguments_with_types(arguments).plain
+
+
+def shown_arguments_with_types(arguments: dict[str, Any]) -> Shown:
+    """Return `shown_arguments` with the table of types that the record has for them."""
+    types: Types = {}
+    arguments = with_receiver_described(arguments, types)
     rendered = shown(arguments)
     if not rendered.is_whole:
-        rendered = shown(describe_non_data(arguments))
-    return rendered.plain
+        rendered = shown(describe_non_data(arguments, types))
+    return rendered._replace(types=argument_types(types | rendered.types, rendered.plain))
 
 
 def shown_arguments_like(recorded: Any, arguments: dict[str, Any]) -> Any:
     """Return `shown_arguments`, but only describe the objects that `recorded` only describes."""
-    return shown_arguments(describe_as_recorded(arguments, recorded))
+    return shown_arguments(describe_as_recorded(with_receiver_described(arguments, {}), recorded))
 
 
 def describe_error(

@@ -73,15 +73,16 @@ class trace:
         def identifying_arguments(args: Any, kwargs: Any) -> dict[str, Any] | None:
             """Return the arguments, by name, by which a replay matches a call to a recorded one.
 
-            The result is None if there are such arguments but `capture_inputs` is off.
+            They include `self`. If `capture_inputs` is off, the result is None, or is empty if the
+            function has no other arguments.
             """
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            hidden = ("self", "cls", *self.input_filterlist)
+            hidden = self.input_filterlist
             arguments = {key: value for key, value in bound.arguments.items() if key not in hidden}
-            if arguments and not self.capture_inputs:
-                return None
-            return arguments
+            if self.capture_inputs:
+                return arguments
+            return None if arguments.keys() - {"self", "cls"} else {}
 
         def call_or_replay(args: Any, kwargs: Any) -> Any:
             """Call the function. During a replay, call the stub in place of an external one."""

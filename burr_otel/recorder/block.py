@@ -13,6 +13,7 @@ from burr_otel import names
 from burr_otel.payload.fit.budget import MAX_ATTRIBUTES, Attributes, otlp_size
 from burr_otel.payload.fit.calls import CallRecord
 from burr_otel.payload.fit.content import Content
+from burr_otel.payload.view.argument_edits import ArgumentWatch
 from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.open_span import INPUT, OUTPUT, OpenSpan
 from burr_otel.recorder.step_calls import StepCalls
@@ -45,6 +46,7 @@ class BlockSpan(OpenSpan):
 
     content: Content
     _external_call: CallRecord | None = None
+    _argument_watch: ArgumentWatch | None = None
     external_function: str | None = None
     """The name of the outermost external function that this block is, or lies in, a call of."""
 
@@ -87,6 +89,8 @@ class BlockSpan(OpenSpan):
             calls = self._step.calls.records
             self._external_call = calls.begin(settings, tags["external"], arguments)
             self._names_in_call_record = {"return", *(arguments or ())}
+            if arguments and not settings.keys_only:
+                self._argument_watch = ArgumentWatch(arguments)
         elif tags and self._external_call is not None:
             self._external_call.add_answer(tags)
         if attributes:
@@ -105,6 +109,8 @@ class BlockSpan(OpenSpan):
                 bytes_left -= self.record_error(app.settings, error, sources, bytes_left)
             if self._external_call is not None:
                 self._step.calls.records.end(self._external_call)
+                if self._argument_watch is not None:
+                    self._external_call.add_edits(self._argument_watch)
                 if error is not None and self.failure is not None:
                     self._external_call.add_error(error, self.failure)
             if app.has_step_previews:

@@ -450,6 +450,7 @@ def test_the_record_as_it_is_exported(burr_spans):
             "arguments": {"text": "<as /text before the step>"},
             "returned": [1, 2],
             "types": {"tuple": ["/returned"]},
+            "began": 0,
         }
     ]
     assert json.loads(step.attributes["burr.types"]) == {"diff": [["/out", 0, {"tuple": [""]}]]}

@@ -11,6 +11,7 @@ on is listed there with the type `UNKNOWN`, followed by the reason.
 from __future__ import annotations
 
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,7 +21,7 @@ from burr_core.serde.codecs.exceptions import arguments_of
 from burr_core.serde.placeholders import Summary
 from burr_core.serde.type_names import UNKNOWN
 from burr_otel.notation import references
-from burr_otel.notation.text import clip, dumps
+from burr_otel.notation.text import clip, dumps, pointer_step
 from burr_otel.notation.types import Types, grouped
 from burr_otel.payload.fit.errors import Failure
 from burr_otel.payload.fit.http_calls import HttpCallRecord
@@ -29,7 +30,13 @@ from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.hidden_texts import has_long_secret
 from burr_otel.payload.redact.renderer import Renderer, as_plain_json
 from burr_otel.payload.redact.settings import Settings
-from burr_otel.payload.view.arguments import describe_non_data
+from burr_otel.payload.secrets.containers import CONCEALED, is_concealed
+from burr_otel.payload.view.argument_edits import ArgumentWatch
+from burr_otel.payload.view.arguments import (
+    argument_types,
+    describe_non_data,
+    with_receiver_described,
+)
 from burr_otel.payload.view.objects import view, view_in_full
 
 Arguments = Mapping[str, Any] | None
@@ -47,6 +54,7 @@ class CallRecord:
     is_redacted = False
     _unredacted_answer: str | None = None
     """The original text that the function returned, if the record does not show it exactly."""
+    _watch: ArgumentWatch | None = None
 
     def __init__(self, settings: Settings, function: str, arguments: Arguments) -> None:
         self._settings = settings
@@ -99,6 +107,27 @@ class CallRecord:
         else:
             self._entry["raised"] |= rendered
 
+    def add_edits(self, watch: ArgumentWatch) -> None:
+        """Record the new value of each argument that the function edited, once it has ended."""
+        self._watch = watch
+        if self._entry["arguments"] is None:
+            return
+        for name, value in watch.edited_arguments().items():
+            pointer = "/edited" + pointer_step(name)
+            renderer = Renderer(self._settings.redactor)
+            tree = renderer.render(without_excluded(self._settings, {name: value}))
+            self._characters_left -= renderer.characters
+            edited = self._entry.setdefault("edited", {})
+            edited[name] = None
+            if not self._check_room(pointer):
+                continue
+            rendered = as_plain_json(tree)
+            if renderer.redacted or renderer.truncated:
+                self._mark_unknown(pointer, "redacted" if renderer.redacted else "partial")
+                continue
+            edited.update(rendered)
+            self._types |= {"/edited" + inner: kind for inner, kind in renderer.types.items()}
+
     def close(self) -> int:
         """Return the approximate length of the entry's JSON."""
         return _MAX_CHARACTERS_PER_CALL - self._characters_left
@@ -112,6 +141,10 @@ class CallRecord:
             self.is_redacted |= renderer.redacted
             if renderer.redacted and has_long_secret(redactor, arguments):
                 self._entry["has_hidden_text"] = True
+            for name, value in self._entry.get("edited", {}).items():
+                if renderer.hide_copies(value) != value:
+                    self._entry["edited"][name] = None
+                    self._mark_unknown("/edited" + pointer_step(name), "redacted")
         if self._unredacted_answer and (pointer := find_in_state(self._unredacted_answer)):
             self._entry["returned_at"] = pointer
         if len(self._entry.get("yielded", ())) > 1:
@@ -131,6 +164,11 @@ class CallRecord:
     def as_entry(self) -> dict[str, Any]:
         """Return a new dict that holds the call as JSON data."""
         entry = dict(self._entry)
+        varying = self._watch.varying_attributes if self._watch else ()
+        if varying and type((entry["arguments"] or {}).get("self")) is dict:
+            attributes = entry["arguments"]["self"].items()
+            stable = {name: value for name, value in attributes if name not in varying}
+            entry["arguments"] = entry["arguments"] | {"self": stable}
         if self._types:
             entry["types"] = grouped(self._types)
         return entry
@@ -139,18 +177,26 @@ class CallRecord:
         """Return the arguments as redacted JSON data, or None if they cannot be recorded."""
         if not self._check_room("/arguments"):
             return None
-        arguments = without_excluded(self._settings, arguments)
+        types: Types = {}
+        arguments = with_receiver_described(arguments, types)
         renderer = Renderer(self._settings.redactor)
-        tree = renderer.render(arguments)
+        renderer.secrets = []
+        tree = renderer.render(without_excluded(self._settings, arguments))
         if renderer.truncated:
-            # Something could not be shown, such as a client or a class. Describe it by its name.
+            # Something could not be shown, such as a plain object or a class. Describe it.
+            arguments = describe_non_data(arguments, types)
             renderer = Renderer(self._settings.redactor)
-            tree = renderer.render(describe_non_data(arguments))
+            renderer.secrets = []
+            tree = renderer.render(without_excluded(self._settings, arguments))
         self._characters_left -= renderer.characters
         if not self._check_room("/arguments"):
             return None
         rendered = as_plain_json(tree)
         self.is_redacted |= renderer.redacted
+        for pointer, name in argument_types(types | renderer.types, rendered).items():
+            self._types["/arguments" + pointer] = name
+        if any(map(_is_container, renderer.secrets or ())):
+            self._entry["has_hidden_container"] = True
         # An argument is only compared, and `[REDACTED]` matches any secret. So it is unknown only
         # if the user's own `redact` function has rewritten it. An answer must be exact.
         if renderer.rewritten:
@@ -210,6 +256,19 @@ class CallRecord:
         return shown if has_secret else in_full
 
 
+def _is_container(secret: Any) -> bool:
+    """Return whether a value that was hidden whole has parts, which a replay cannot compare."""
+    if is_concealed(secret):
+        secret = secret[CONCEALED]
+    return type(secret) not in _SCALARS and type(view(secret)) in (list, dict)
+
+
+def _current_task_or_thread() -> object:
+    asyncio = sys.modules.get("asyncio")
+    loop = asyncio and asyncio._get_running_loop()
+    return (asyncio and loop and asyncio.current_task(loop)) or threading.current_thread()
+
+
 def _is_plain_json(value: Any, depth: int = 6) -> bool:
     """Return whether `value` is JSON data with at most `depth` levels of containers."""
     if type(value) is dict and depth:
@@ -229,6 +288,8 @@ class CallRecords:
         self._lock = threading.Lock()
         self._end_counter = itertools.count()
         self._end_positions: dict[CallRecord | HttpCallRecord, int] = {}
+        self._beginnings: list[tuple[int, object]] = []
+        """For each call, how many others had ended when it began, and its task or thread."""
 
     def begin(self, settings: Settings, function: str, arguments: Arguments) -> CallRecord:
         """Add a call of `function`, and return its record."""
@@ -239,6 +300,7 @@ class CallRecords:
     def add(self, call: CallRecord | HttpCallRecord) -> int:
         """Add a call that is just beginning, and return its position among the calls."""
         with self._lock:
+            self._beginnings.append((len(self._end_positions), _current_task_or_thread()))
             self._calls.append(call)
             return len(self._calls) - 1
 
@@ -280,6 +342,12 @@ class CallRecords:
         for call in calls:
             call.finish(settings, find_in_state)
         entries = [call.as_entry() for call in calls]
+        task_numbers: dict[object, int] = {}
+        for entry, (ended_count, task) in zip(entries, self._beginnings, strict=False):
+            entry["began"] = ended_count
+            task_number = task_numbers.setdefault(task, len(task_numbers))
+            if task_number:
+                entry["task"] = task_number
         end_positions = [self._end_positions.get(call, len(calls)) for call in calls]
         if end_positions != sorted(end_positions):
             for entry, position in zip(entries, end_positions, strict=True):
