@@ -8,10 +8,12 @@ from burr_otel.analysis.blame import Blame, blame
 from burr_otel.analysis.compare import Comparison, Side, compare
 from burr_otel.analysis.filters import Filters
 from burr_otel.analysis.lineage import Family, Relative, lineage
+from burr_otel.analysis.results import results
 from burr_otel.analysis.search import Found, search
 from burr_otel.analysis.statistics import Row, Stats, stats
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App, Step, Turn
+from burr_otel.history.calls import Call, Calls, calls
 from burr_otel.history.history import History
 from burr_otel.history.messages import Chat, chat
 from burr_otel.history.model_calls import ModelCall, Spending
@@ -20,6 +22,8 @@ from burr_otel.history.snapshots import Snapshot, state_at
 __all__ = [
     "App",
     "Blame",
+    "Call",
+    "Calls",
     "Chat",
     "Comparison",
     "Family",
@@ -37,9 +41,11 @@ __all__ = [
     "Summary",
     "Turn",
     "blame",
+    "calls",
     "chat",
     "compare",
     "lineage",
+    "results",
     "search",
     "state_at",
     "stats",

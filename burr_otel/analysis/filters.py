@@ -11,6 +11,7 @@ keeps (see `notes.py`), because loading every app from its spans would be slow.
 from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, TypedDict, get_type_hints
 
+from burr_otel.analysis.call_texts import StoredText, restore_texts
 from burr_otel.analysis.expressions import Evaluation, Expression, Truth
 from burr_otel.analysis.filter_types import Candidates, Filter, Stage
 from burr_otel.analysis.notes import normalize_text, own_states
@@ -134,19 +135,32 @@ def _select_by_text(candidates: Candidates, phrase: str) -> None:
     if not wanted:
         raise ValueError("The text to look for is empty.")
 
-    def look_in(note: tuple[bytes, str | None]) -> tuple[bool, str | None]:
-        words, gap = note
-        return wanted in words, gap
+    wanted_text = wanted.decode()
 
-    results = candidates.read_notes("words", look_in)
-    matching = set()
+    def look_in(note: tuple[bytes, list[StoredText], str | None]) -> tuple[bool, str | None]:
+        lines, long_texts, gap = note
+        has_phrase = wanted in lines or any(
+            wanted_text in text for text in restore_texts(long_texts)
+        )
+        return has_phrase, gap
+
+    _keep_matching(candidates, candidates.read_notes("words", look_in))
+
+
+def _select_by_tool(candidates: Candidates, tool: str) -> None:
+    notes = candidates.archive.notes("tools", None, lambda note: note)
+    _keep_matching(candidates, {key: (tool in tools, gap) for key, (tools, gap) in notes.items()})
+    known = (name for tools, _ in notes.values() for name in tools)
+    _warn_if_unknown(candidates, "called or been asked for the tool", tool, known)
+
+
+def _keep_matching(candidates: Candidates, results: dict[AppKey, tuple[bool, str | None]]) -> None:
+    """Keep the apps that match. Each result says whether one does, and why it still might."""
     for app in candidates.remaining:
-        has_phrase, gap = results[app.key]
-        if has_phrase:
-            matching.add(app.key)
-        elif gap:
+        is_match, gap = results[app.key]
+        if gap and not is_match:
             candidates.gaps.append(gap)
-    candidates.keep(lambda app: app.key in matching)
+    candidates.keep(lambda app: results[app.key][0])
 
 
 def _select_by_last_state(candidates: Candidates, source: str) -> None:
@@ -217,7 +231,7 @@ class Filters(TypedDict, total=False):
             select=_select_by_text,
             stage=Stage.CONTENTS,
             is_repeatable=True,
-            help="a value, an input or an error contains this phrase, ignoring case",
+            help="a value, an input, an error or a call contains this phrase, ignoring case",
             metavar="WORDS",
             label="Text",
             placeholder="a phrase",
@@ -274,6 +288,17 @@ class Filters(TypedDict, total=False):
             help="it ran this action",
             metavar="NAME",
             label="Ran the action",
+        ),
+    ]
+    tool: Annotated[
+        Texts,
+        Filter(
+            select=_select_by_tool,
+            stage=Stage.CONTENTS,
+            is_repeatable=True,
+            help="it called this marked function, or a model in it asked for this tool",
+            metavar="NAME",
+            label="Used the tool",
         ),
     ]
     waiting_for: Annotated[

@@ -10,8 +10,10 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from burr_otel.analysis.call_texts import LONG_TEXT_LENGTH, LongTexts, StoredText, texts_in_calls
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App, Step
+from burr_otel.history.calls import calls, tools_of
 from burr_otel.history.gap_messages import describe_gap
 from burr_otel.history.gaps import REDACTION_CAUSES, Gap, GapCause, GapKind
 from burr_otel.history.model_calls import ModelCall
@@ -75,8 +77,8 @@ def _steps_note(app: App) -> list[tuple[Any, ...]]:
     """Return each step's action, start, seconds, whether it failed, and its calls."""
     note = []
     for step in app.steps:
-        calls = [tuple(_call_note(call)) for call in step.calls]
-        note.append((step.action, step.span.start, step.seconds, bool(step.error), calls))
+        call_notes = [tuple(_call_note(call)) for call in step.calls]
+        note.append((step.action, step.span.start, step.seconds, bool(step.error), call_notes))
     return note
 
 
@@ -85,8 +87,23 @@ def _call_note(call: ModelCall) -> CallNote:
     return CallNote(call.usage.model, call.seconds, bool(call.error), call.within, spending)
 
 
-def _words_note(app: App) -> tuple[bytes, str | None]:
-    """Return the app's values, inputs and errors as normalized lines, and why some are missing."""
+def _tools_note(app: App) -> tuple[list[str], str | None]:
+    """Return the tools that the app called or was asked for, and why there may be more."""
+    tools: set[str] = set()
+    gap = None
+    for step in app.steps:
+        step_tools, step_gap = tools_of(step)
+        tools |= step_tools
+        gap = gap or step_gap
+    return sorted(tools), describe_gap(gap) if gap else None
+
+
+def _words_note(app: App) -> tuple[bytes, list[StoredText], str | None]:
+    """Return the normalized texts of the app's values, inputs, errors and calls.
+
+    The note has most of them as lines, then the long texts of calls, and then the reason why some
+    are missing, or None.
+    """
     texts: dict[str, None] = {}  # This serves as a set that keeps its order.
     last_text_by_path: dict[str, str] = {}
     gap = None
@@ -112,7 +129,20 @@ def _words_note(app: App) -> tuple[bytes, str | None]:
         if gap is None and (cause := step.why_changes_are_missing(step.recorded_patches())):
             gap = Gap(GapKind.CHANGES_MISSING, step.ref, cause=cause)
     add_texts_in([turn.error for turn in app.turns])
-    return b"\n".join(map(normalize_text, texts)), describe_gap(gap) if gap else None
+
+    app_calls = calls(app)
+    long_texts = LongTexts()
+    seen_long_texts: set[str] = set()
+    for text, places in texts_in_calls(app_calls.calls):
+        if len(text) < LONG_TEXT_LENGTH:
+            texts[text] = None
+        elif text not in texts and text not in seen_long_texts:
+            seen_long_texts.add(text)
+            long_texts.add(normalize_text(text).decode(), places)
+    if gap is None:
+        gap = next((gaps[0] for gaps in app_calls.gaps_by_step.values()), None)
+    lines = b"\n".join(map(normalize_text, texts))
+    return lines, long_texts.stored, describe_gap(gap) if gap else None
 
 
 def _gap_for_lost_text(step: Step, operation: Operation) -> Gap | None:
@@ -141,6 +171,7 @@ NOTES: dict[str, Callable[[App], Any]] = {
     "summary": _summary_note,
     "steps": _steps_note,
     "last state": _last_state_note,
+    "tools": _tools_note,
     "words": _words_note,
 }
 """The function that makes each kind of note."""

@@ -126,6 +126,7 @@ def _add_show_options(command: ArgumentParser) -> None:
     )
     add("--errors", action="store_true", help="show only the steps that failed")
     add("--hide", metavar="KEY", action="append", default=[], help="a key or pointer to leave out")
+    add("--calls", action="store_true", help="show each call with its prompt and its answer")
     add("--chat", action="store_true", help="show the transcript of the longest list of messages")
     add("--chat-key", metavar="KEY", help="show the transcript of the list at this key or pointer")
     add("-f", "--follow", action="store_true", help="keep showing new steps, until Ctrl-C")
@@ -381,6 +382,8 @@ def parse(argv: Sequence[str] | None) -> Namespace:
             parser.error("--accept is for --case")
         if options.case and options.apps:
             parser.error("--case takes no app: a case holds its own step")
+    if options.command == "show" and options.calls and (options.chat or options.chat_key):
+        parser.error("--calls shows steps, so it cannot be used with --chat")
     # A shell expands `--traces *.json` to several paths, and all but the first are left over.
     if options.traces and all(map(os.path.exists, leftovers)):
         options.traces = [*options.traces, *leftovers]

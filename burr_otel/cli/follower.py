@@ -8,6 +8,7 @@ are held back for a few seconds, so that they are not reported as incomplete too
 
 from __future__ import annotations
 
+import functools
 import gc
 import json
 import math
@@ -20,12 +21,16 @@ from typing import NoReturn, TypeVar
 from burr_otel import names
 from burr_otel.analysis import App, Step, Turn, chat
 from burr_otel.cli.invocation import Invocation
+from burr_otel.history.attributes import string_list, whole_text
 from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import GapCause
 from burr_otel.reading import TraceError
+from burr_otel.reading.attributes import KEPT_NAMES
 from burr_otel.reading.errors import is_half_written
 from burr_otel.reading.spans import SpanKey
 from burr_otel.views import as_json, turns
+from burr_otel.views.calls import CallPrinter
+from burr_otel.views.step_details import StepDetails
 from burr_otel.views.terminal import Terminal
 
 _FILE_POLL_SECONDS = 0.2
@@ -45,6 +50,7 @@ class Follower:
         self._selection = invocation.selection()
         self._out = out
         self._errors = errors
+        self._call_printer = CallPrinter(out)
 
         self._printed_steps: set[SpanKey] = set()
         self._printed_messages: set[tuple[SpanKey, int]] = set()
@@ -107,8 +113,9 @@ class Follower:
         if self._wants_chat:
             self._print_new_messages(app, cutoff)
         else:
+            details = StepDetails(app)
             for number, turn, steps in self._selection.turns(app):
-                self._print_turn_updates(number, turn, steps, cutoff)
+                self._print_turn_updates(number, turn, steps, cutoff, details)
         self._out.flush()
         sys.stdout.flush()
         return bool(held_back)
@@ -123,7 +130,7 @@ class Follower:
         return time.monotonic() < since + _HOLD_BACK_SECONDS
 
     def _print_turn_updates(
-        self, number: int, turn: Turn, steps: list[Step], cutoff: float
+        self, number: int, turn: Turn, steps: list[Step], cutoff: float, details: StepDetails
     ) -> None:
         """Print the new ones among a turn's `steps`, and the turn's end if that is new."""
         # A turn's own span arrives only when the turn ends. Its steps name it as their parent.
@@ -141,30 +148,35 @@ class Follower:
         is_complete = turn.span is not None and all(step.sort_key < cutoff for step in steps)
         has_just_ended = is_complete and _add_if_new(self._ended_turns, turn_key)
         for step in new_steps:
-            self._print_gaps(step)
+            self._print_gaps(step, details)
 
         if self._options.json:
             for step in new_steps:
-                print(json.dumps(as_json.step(step, self._selection)))
+                print(json.dumps(as_json.detailed_step(step, self._selection, details)))
         elif new_steps or has_just_ended:
             # The turn's outcome goes in its heading. If that is printed already, it goes last.
             has_heading = self._current_turn == turn_key
             self._current_turn = turn_key
             if not has_heading:
                 turns.heading(self._out, self._turn_numbers[turn_key], turn, has_just_ended)
-            turns.steps(self._out, turn, new_steps, self._selection)
+            print_calls = None
+            if self._options.calls:
+                print_calls = functools.partial(self._call_printer.print_step, details.calls)
+            turns.steps(self._out, turn, new_steps, self._selection, print_calls)
             if has_just_ended:
                 turns.ending(self._out, turn, with_outcome=has_heading)
 
-    def _print_gaps(self, step: Step) -> None:
+    def _print_gaps(self, step: Step, details: StepDetails) -> None:
         """Print a notice for each reason why `step` is not known exactly."""
         previous_step_key = (step[names.ORIGIN_TRACE_ID], step[names.ORIGIN_SPAN_ID])
         if previous_step_key in self._printed_steps:
             # The previous step was printed before its file was deleted, so the user missed nothing.
             step.gap_before = None
-        for gap in describe_gaps(
-            [step.gap_before, *step.gaps_in_changes(self._selection.shows_change)]
-        ):
+        gaps = [step.gap_before, *step.gaps_in_changes(self._selection.shows_change)]
+        gaps += step.gaps_in_counts
+        if self._options.calls or self._options.json:
+            gaps += details.gaps(step, with_result=self._options.json)
+        for gap in describe_gaps(gaps):
             self._print_notice("incomplete: ", gap)
 
     def _print_new_messages(self, app: App, cutoff: float) -> None:
@@ -193,7 +205,11 @@ class Follower:
 
 
 def _lacks_continuation(step: Step) -> bool:
-    return any(patch.loss == GapCause.LOST_CONTINUATION for patch in step.recorded_patches())
+    continued = string_list(step[names.CONTINUED])
+    losses = (
+        whole_text(step.span, step.pieces, name)[1] for name in continued if name in KEPT_NAMES
+    )
+    return GapCause.LOST_CONTINUATION in losses
 
 
 def _add_if_new(seen: set[_Item], item: _Item) -> bool:

@@ -7,6 +7,7 @@ such as `run()` on it.
 
 from __future__ import annotations
 
+import functools
 import gzip
 import json
 import os
@@ -18,11 +19,14 @@ from burr_otel.analysis import App, Step
 from burr_otel.analysis.export import family_spans
 from burr_otel.cli.answer import Answer
 from burr_otel.cli.invocation import Invocation
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.model_calls import INSTALL_PRICES_HINT, prices_version
 from burr_otel.reading import TraceError, checkpoints
 from burr_otel.reading.output import write_output
 from burr_otel.views import as_json, lists, turns
+from burr_otel.views.calls import CallPrinter
 from burr_otel.views.selection import Selection
+from burr_otel.views.step_details import StepDetails
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import counted
 
@@ -53,19 +57,29 @@ def stats(invocation: Invocation) -> Answer:
 
 def show(invocation: Invocation) -> Answer:
     """Show an app's turns and steps, or with `--chat` its messages."""
+    options = invocation.options
     app = invocation.load_apps().app
     selection = invocation.selection()
-    if invocation.options.steps:
+    if options.steps:
         # A transcript includes the steps that a fork inherited from its ancestors.
         steps = app.line() if invocation.wants_chat else app.steps
         _check_step_range(app, steps, selection)
     if invocation.wants_chat:
-        return _show_chat(app, invocation.options.chat_key, selection)
-    return Answer(
-        lambda out: turns.show(out, app, selection),
-        lambda: as_json.show(app, selection),
-        selection.gaps(app),
-    )
+        return _show_chat(app, options.chat_key, selection)
+
+    details = StepDetails(app)
+    gaps = selection.gaps(app)
+    if options.calls or options.json:
+        for step in filter(selection.includes, app.steps):
+            gaps += describe_gaps(details.gaps(step, with_result=options.json))
+
+    def print_text(out: Terminal) -> None:
+        print_calls = None
+        if options.calls:
+            print_calls = functools.partial(CallPrinter(out).print_step, details.calls)
+        turns.show(out, app, selection, print_calls)
+
+    return Answer(print_text, lambda: as_json.show(app, selection, details), gaps)
 
 
 def _check_step_range(app: App, steps: list[Step], selection: Selection) -> None:

@@ -91,6 +91,8 @@ def _read_record(spans: Spans, step: Step) -> tuple[list[_Report], GapCause | No
         return [], None
     items, loss = step.json_attribute(names.MODEL_CALLS)
     if items is None and step[names.MODEL_CALLS] is None:
+        if loss is None and _may_have_omitted_record(step):
+            loss = GapCause.TOO_LARGE
         return [], loss
     if type(items) is not list:
         return [], loss or GapCause.DAMAGED
@@ -113,6 +115,18 @@ def _read_record(spans: Spans, step: Step) -> tuple[list[_Report], GapCause | No
                 ancestry = [ancestry[0], *step_ancestry]
         reports.append(_Report(call, ancestry))
     return reports, loss
+
+
+def _may_have_omitted_record(step: Step) -> bool:
+    """Return whether a step without `burr.model_calls` may have had no room for it."""
+    if not step[names.OMITTED_ATTRIBUTES] or step[names.RECORD_CALLS] in (None, "none"):
+        return False
+    record, loss = step.json_attribute(names.CALLS)
+    if loss or type(record) is not dict or has_truncations(record):
+        return True
+    return any(
+        type(call) is dict and call.get("kind") == "model" for call in record.get("calls", ())
+    )
 
 
 def _parse_call(item: Any, step_start: int) -> ModelCall:

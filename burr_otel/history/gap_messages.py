@@ -57,6 +57,8 @@ SENTENCES: dict[GapKind, str] = {
     GapKind.CHANGES_MISSING: "Some changes of {step} were dropped. {remedy}",
     GapKind.CHANGES_INEXACT: "Values in {step} are {inexact}. {remedy}",
     GapKind.STEP_INPUTS_TRUNCATED: "The inputs of {step} are truncated. {remedy}",
+    GapKind.STEP_RESULT_TRUNCATED: "The result of {step} is truncated. {remedy}",
+    GapKind.STEP_CALLS_INEXACT: "The calls of {step} are not all known. {inner}",
     GapKind.MODEL_CALLS_MISSING: (
         "The list of the model calls of {step} is truncated, so some may not be counted. {remedy}"
     ),

@@ -33,6 +33,8 @@ class GapKind(Enum):
     CHANGES_MISSING = auto()
     CHANGES_INEXACT = auto()
     STEP_INPUTS_TRUNCATED = auto()
+    STEP_RESULT_TRUNCATED = auto()
+    STEP_CALLS_INEXACT = auto()
     MODEL_CALLS_MISSING = auto()
     OVERRIDES_INEXACT = auto()
     GRAPH_TRUNCATED = auto()

@@ -21,8 +21,17 @@ from burr_otel.notation.text import as_pointer, pointer_keys, pointer_step
 from burr_otel.reading.errors import TraceError
 
 _ROLE_KEYS = "role", "type", "speaker", "sender", "author"
-_CONTENT_KEYS = "content", "text", "parts", "message"
+_CONTENT_KEYS = "content", "text", "parts", "message", "refusal"
 _ARGUMENT_KEYS = "arguments", "args", "input"
+_TOOL_CALL_KEYS = "function", "functionCall", "function_call"
+_REASONING_KEYS = "thinking", "reasoning", "summary", "content", "text"
+_ROLES_OF_ITEMS = {
+    "function_call": "assistant",
+    "custom_tool_call": "assistant",
+    "reasoning": "assistant",
+    "function_call_output": "tool",
+    "custom_tool_call_output": "tool",
+}
 _ROLES_IN_PAIRS = "user", "human", "assistant", "ai", "system"
 _LEVELS_SEARCHED = 3
 _MAX_JSON_CHARACTERS = 400
@@ -59,7 +68,11 @@ def role_of(message: Any) -> str | None:
     """Return the role of `message`, or None if the value does not look like a message."""
     if type(message) is list and len(message) == 2 and type(message[0]) is str:
         return message[0] if message[0] in _ROLES_IN_PAIRS else None
-    if type(message) is not dict or message.keys().isdisjoint((*_CONTENT_KEYS, "tool_calls")):
+    if type(message) is not dict:
+        return None
+    if role := _role_of_item(message):
+        return role
+    if message.keys().isdisjoint((*_CONTENT_KEYS, "tool_calls")):
         return None
     for key in _ROLE_KEYS:
         role = message.get(key)
@@ -68,36 +81,93 @@ def role_of(message: Any) -> str | None:
     return None
 
 
-def text_of(message: Any) -> str:
-    """Return the text of `message` with its tool calls. Any other part is shown as JSON."""
-    if role_of(message) is None:
-        return _part_as_text(message)
+def _role_of_item(message: dict[str, Any]) -> str | None:
+    """Return the role of an item of OpenAI's Responses API that is a single part, and has none."""
+    item_type = message.get("type")
+    return _ROLES_OF_ITEMS.get(item_type) if type(item_type) is str else None
+
+
+def text_of(message: Any, is_whole: bool = False) -> str:
+    """Return the text of `message`, with its reasoning, its tool calls and its tool results.
+
+    Any other part is shown as JSON, which is truncated unless `is_whole`.
+    """
+    if role_of(message) is None or (type(message) is dict and _role_of_item(message)):
+        return _part_as_text(message, is_whole)
     if type(message) is list:
-        return _part_as_text(message[1])
+        return _part_as_text(message[1], is_whole)
     contents = [message[key] for key in _CONTENT_KEYS if message.get(key) is not None]
     parts = contents[:1]
     if parts and type(parts[0]) is list:
         parts = parts[0]
     if type(message.get("tool_calls")) is list:
         parts = parts + message["tool_calls"]
-    return "\n".join(filter(None, map(_part_as_text, parts)))
+    return _parts_as_text(parts, is_whole)
 
 
-def _part_as_text(part: Any) -> str:
+def _parts_as_text(parts: list[Any], is_whole: bool) -> str:
+    return "\n".join(filter(None, (_part_as_text(part, is_whole) for part in parts)))
+
+
+def _part_as_text(part: Any, is_whole: bool) -> str:
     if type(part) is str:
         return part
     if type(part) is dict:
-        tool_call = part["function"] if type(part.get("function")) is dict else part
-        arguments = [tool_call[key] for key in _ARGUMENT_KEYS if key in tool_call]
-        if "name" in tool_call and arguments:
-            return f"→ {tool_call['name']}({_part_as_text(arguments[0])})"
-        if type(part.get("text")) is str:
-            return str(part["text"])
+        for read in (_tool_call, _tool_result, _reasoning, _plain_text):
+            if (text := read(part)) is not None:
+                return text
     text = json.dumps(part, ensure_ascii=False)
     excess = len(text) - _MAX_JSON_CHARACTERS
-    if excess > 0:
+    if excess > 0 and not is_whole:
         return f"{text[:_MAX_JSON_CHARACTERS]}… ({excess:,} more)"
     return text
+
+
+# Each of these functions returns the text of one kind of part, or None for a part of another kind.
+
+
+def _tool_call(part: dict[str, Any]) -> str | None:
+    inner_calls = [part[key] for key in _TOOL_CALL_KEYS if type(part.get(key)) is dict]
+    tool_call = inner_calls[0] if inner_calls else part
+    arguments = [tool_call[key] for key in _ARGUMENT_KEYS if key in tool_call]
+    if "name" not in tool_call or not (arguments or inner_calls):
+        return None
+    return f"→ {tool_call['name']}({_arguments_as_text(arguments[0]) if arguments else ''})"
+
+
+def _arguments_as_text(arguments: Any) -> str:
+    """Return a tool's arguments as JSON, spelled the same whether they came as data or as text."""
+    if type(arguments) is str:
+        try:
+            arguments = json.loads(arguments)
+        except (ValueError, RecursionError):
+            return str(arguments)
+    return json.dumps(arguments, ensure_ascii=False)
+
+
+def _tool_result(part: dict[str, Any]) -> str | None:
+    response = part.get("functionResponse") or part.get("function_response")
+    if type(response) is dict:
+        result = response.get("response")
+    elif part.get("type") in ("tool_result", "function_call_output", "custom_tool_call_output"):
+        result = part.get("content", part.get("output", ""))
+    else:
+        return None
+    return "← " + _parts_as_text(result if type(result) is list else [result], is_whole=True)
+
+
+def _reasoning(part: dict[str, Any]) -> str | None:
+    has_type = part.get("type") in ("thinking", "redacted_thinking", "reasoning")
+    if not has_type and part.get("thought") is not True:
+        return None
+    thoughts: Any = next(filter(None, map(part.get, _REASONING_KEYS)), [])
+    text = _parts_as_text(thoughts if type(thoughts) is list else [thoughts], is_whole=True)
+    return f"(thinking) {text}".rstrip()
+
+
+def _plain_text(part: dict[str, Any]) -> str | None:
+    texts = (part[key] for key in ("text", "refusal") if type(part.get(key)) is str)
+    return next(texts, None)
 
 
 def message_lists(value: Any, pointer: str = "", levels: int = _LEVELS_SEARCHED) -> dict[str, int]:

@@ -8,7 +8,6 @@ give exactly carries a `Gap`, so a replay is skipped only if it needs that value
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,8 +28,6 @@ from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import Types, ungrouped
 
 _CANCELLATIONS = "CancelledError", "KeyboardInterrupt", "GeneratorExit", "SystemExit"
-_SAME_AS_STATE_KEY = re.compile(r"<as (/[^/]*) in the state>")
-"""The marker in a result for a value that the step also put into the state."""
 
 
 @dataclass
@@ -150,7 +147,7 @@ def _result(step_states: StepStates, classes: ClassLookup) -> RecordedValue | No
 def _fill_in_from_state(result: RecordedValue, state: RecordedValues, classes: ClassLookup) -> None:
     """Replace each marker `<as /key in the state>` in `result` with that key's value and gaps."""
     for key, item in result.plain.items():
-        marker = _SAME_AS_STATE_KEY.fullmatch(item) if type(item) is str else None
+        marker = markers.SAME_AS.fullmatch(item) if type(item) is str else None
         if marker is None:
             continue
         value = state.values.get(pointer_keys(marker[1])[0])

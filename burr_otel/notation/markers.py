@@ -30,6 +30,8 @@ BYTES_CHECKSUM = re.compile(r"<\d+ bytes, crc32 \w{8}>")
 """Matches the description of bytes that are not shown."""
 TOO_MANY_ITEMS = re.compile(r"<\w+ of (?:length|shape) .+>")
 """Matches the description of a container or an array that is too large to show."""
+SAME_AS = re.compile(r"<as (/[^/]*) in the state>")
+"""Matches the marker that `same_as` writes."""
 INEXACT_KEY = re.compile(r"…\w{8}\**\Z|<.+>")
 """Matches a dict key that was truncated, or that only describes an object."""
 

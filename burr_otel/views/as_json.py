@@ -8,13 +8,27 @@ from __future__ import annotations
 from typing import Any
 
 from burr_otel import names
-from burr_otel.analysis import App, Blame, Comparison, Family, Found, Side, Stats, Step, Summary
+from burr_otel.analysis import (
+    App,
+    Blame,
+    Call,
+    Comparison,
+    Family,
+    Found,
+    Side,
+    Stats,
+    Step,
+    Summary,
+)
 from burr_otel.history.messages import Message, role_of, text_of
 from burr_otel.history.times import local_time
 from burr_otel.views.selection import EVERYTHING, Selection
+from burr_otel.views.step_details import StepDetails
 from burr_otel.views.text import JaegerUrls
 
 Json = dict[str, Any]
+
+_OPTIONAL_KEYS_OF_CALL = "host", "inside", "yielded", "raised"
 
 
 def _summary(app: Summary) -> Json:
@@ -87,8 +101,40 @@ def step(recorded: Step, selection: Selection = EVERYTHING) -> Json:
     }
 
 
-def show(app: App, selection: Selection = EVERYTHING) -> Json:
+def detailed_step(recorded: Step, selection: Selection, details: StepDetails) -> Json:
+    """Return one step with its calls and its result."""
+    return step(recorded, selection) | {
+        "calls": list(map(_call, details.calls.by_step.get(recorded, ()))),
+        "result": details.results[recorded],
+    }
+
+
+def _call(call: Call) -> Json:
+    data = {"kind": call.kind, "function": call.function, "arguments": call.arguments}
+    data |= {key: call.entry[key] for key in _OPTIONAL_KEYS_OF_CALL if key in call.entry}
+    if "returned" in call.entry:
+        data["returned"] = call.returned
+    data["error"] = call.error
+    if call.kind == "model":
+        data["answer"] = "\n".join(text_of(message, is_whole=True) for message in call.answer)
+    if counts := call.model_call:
+        data |= {
+            "model": counts.usage.model,
+            "input_tokens": counts.usage.input_tokens,
+            "output_tokens": counts.usage.output_tokens,
+            "cache_read_tokens": counts.usage.cache_read_tokens,
+            "cache_write_tokens": counts.usage.cache_write_tokens,
+            "cost": None if counts.is_replayed else counts.cost,
+            "seconds": counts.seconds,
+            "tools": list(counts.tools),
+            "replayed": counts.is_replayed,
+        }
+    return data
+
+
+def show(app: App, selection: Selection = EVERYTHING, details: StepDetails | None = None) -> Json:
     """Return the summary of `app`, with its selected turns and steps."""
+    details = details or StepDetails(app)
     turns = [
         {
             "number": number,
@@ -99,7 +145,7 @@ def show(app: App, selection: Selection = EVERYTHING) -> Json:
             "stop_reason": turn[names.STOP_REASON],
             "next_action": turn[names.NEXT_ACTION],
             "error": turn.error,
-            "steps": [step(recorded, selection) for recorded in steps],
+            "steps": [detailed_step(recorded, selection, details) for recorded in steps],
         }
         for number, turn, steps in selection.turns(app)
     ]

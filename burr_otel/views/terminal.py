@@ -95,6 +95,10 @@ class Terminal:
         for row in body:
             self.line((aligned(row), "none"))
 
+    def value_text(self, value: Any) -> str:
+        """Return a value as one line of JSON, which is shortened if this terminal folds."""
+        return text.value_text(value, text.VALUE_LENGTH if self.folds else _NO_LIMIT)
+
     def changes(self, operations: Iterable[Operation] | None, indent: str = INDENT) -> None:
         """Print each operation of a JSON patch on its own line, coloured by its kind."""
         limit = text.VALUE_LENGTH if self.folds else _NO_LIMIT

@@ -7,6 +7,7 @@ as their steps arrive, so the heading, the steps and the ending each have their 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 
 from burr_otel import names
 from burr_otel.analysis import App, Step, Turn
@@ -20,13 +21,22 @@ from burr_otel.views.text import counted, duration
 _MAX_CHILDREN = 12
 
 
-def show(out: Terminal, app: App, selection: Selection = EVERYTHING) -> None:
+PrintCalls = Callable[[Step], None]
+"""A function that prints the calls of a step."""
+
+
+def show(
+    out: Terminal,
+    app: App,
+    selection: Selection = EVERYTHING,
+    print_calls: PrintCalls | None = None,
+) -> None:
     """Print the selected steps of `app`, turn by turn."""
     out.line((app.app_id, "bold"), "  ", (text.parentage(app), "magenta"))
     selected_turns = list(selection.turns(app))
     for number, turn, selected_steps in selected_turns:
         heading(out, number, turn)
-        steps(out, turn, selected_steps, selection)
+        steps(out, turn, selected_steps, selection, print_calls)
         ending(out, turn)
     if not selected_turns:
         out.line("None of these steps failed.")
@@ -59,16 +69,24 @@ def _outcome(turn: Turn) -> str:
     return outcome
 
 
-def steps(out: Terminal, turn: Turn, selected_steps: list[Step], selection: Selection) -> None:
+def steps(
+    out: Terminal,
+    turn: Turn,
+    selected_steps: list[Step],
+    selection: Selection,
+    print_calls: PrintCalls | None,
+) -> None:
     """Print some steps of a turn, without the changes that `selection` hides."""
     selected = set(selected_steps)
     for all_attempts in turn.attempts():
         attempts = [step for step in all_attempts if step in selected]
         if attempts:
-            _print_attempts(out, attempts, selection)
+            _print_attempts(out, attempts, selection, print_calls)
 
 
-def _print_attempts(out: Terminal, attempts: list[Step], selection: Selection) -> None:
+def _print_attempts(
+    out: Terminal, attempts: list[Step], selection: Selection, print_calls: PrintCalls | None
+) -> None:
     """Print one step, or several attempts of a retried action as if they were one step."""
     _print_origin(out, attempts[0])
     for step in attempts:
@@ -76,6 +94,9 @@ def _print_attempts(out: Terminal, attempts: list[Step], selection: Selection) -
             out.line("  ", ("set outside any step", "dim"))
             out.changes(edits)
     _print_action_line(out, attempts)
+    if print_calls is not None:
+        for step in attempts:
+            print_calls(step)
     changes = [change for step in attempts for change in selection.changes(step.diff) or ()]
     if len(attempts) == 1:
         out.changes(changes)

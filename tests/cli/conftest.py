@@ -5,6 +5,13 @@ import pytest
 
 from burr_otel.cli import main
 from burr_otel.setup.file_exporter import encode
+from tests.sdks.server import MockModels
+
+
+@pytest.fixture
+def mock():
+    with MockModels() as server:
+        yield server
 
 
 @pytest.fixture

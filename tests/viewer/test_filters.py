@@ -8,6 +8,7 @@ import pytest
 
 from burr_core import action
 from burr_core.parallelism import map_reduce_action
+from burr_core.visibility import trace
 from burr_otel import OTelHook
 from burr_otel.analysis import History, search
 from burr_otel.analysis.archive import MemoryArchive
@@ -32,6 +33,7 @@ EXAMPLES = {
     "ever": ["n == 3"],
     "error": [True, "KeyError"],
     "action": ["pay", ["each", "ask"]],
+    "tool": ["charge"],
     "waiting_for": ["pay"],
     "repeats": [3],
     "since": ["1h"],
@@ -53,8 +55,14 @@ def file(tmp_path_factory):
     each = map_reduce_action(
         idle, lambda state, *_: [state], lambda state, done: next(iter(done)), [], [], []
     )
+
+    @trace(external=True)
+    def charge():
+        return {}
+
+    pay = action([], [])(lambda state: state.update(**charge()))
     for app_id, halts in (("paused", {"halt_before": ["pay"]}), ("paid", {})):
-        builder = chain(hook, ask=idle, each=each, pay=idle).with_identifiers(app_id, "shop")
+        builder = chain(hook, ask=idle, each=each, pay=pay).with_identifiers(app_id, "shop")
         builder.build().run(**halts)
     path = tmp_path_factory.mktemp("filters") / "burr-traces.jsonl"
     path.write_text(json.dumps(encode(spans.finished)) + "\n")

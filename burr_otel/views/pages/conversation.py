@@ -14,7 +14,18 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from burr_otel import names
-from burr_otel.analysis import App, Blame, Family, History, Step, Summary, Turn, lineage
+from burr_otel.analysis import (
+    App,
+    Blame,
+    Calls,
+    Family,
+    History,
+    Step,
+    Summary,
+    Turn,
+    calls,
+    lineage,
+)
 from burr_otel.analysis.blame import blame, blame_by_key
 from burr_otel.history.gap_messages import describe_gap, describe_gaps
 from burr_otel.history.gaps import Gap, GapKind
@@ -89,6 +100,11 @@ class Conversation:
     def blames(self) -> dict[str, Blame]:
         """The changes to each top-level key of the state."""
         return blame_by_key(self.app)
+
+    @functools.cached_property
+    def calls(self) -> Calls:
+        """The calls of the app's own steps."""
+        return calls(self.app)
 
     def blame(self, pointer: str) -> Blame:
         """Return every change to the place in the state that a JSON pointer names."""

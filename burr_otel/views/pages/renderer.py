@@ -18,9 +18,9 @@ import jinja2
 from markupsafe import Markup, escape
 
 from burr_otel import names
-from burr_otel.analysis import App, Spending
+from burr_otel.analysis import App, Call, Spending
 from burr_otel.history.attributes import string_list
-from burr_otel.history.gap_messages import remedy_for
+from burr_otel.history.gap_messages import describe_gaps, remedy_for
 from burr_otel.history.messages import message_lists, role_of, text_of
 from burr_otel.history.patches import has_truncations
 from burr_otel.history.times import local_time
@@ -80,6 +80,7 @@ def _environment() -> jinja2.Environment:
         "Spending": Spending,
         "attrgetter": attrgetter,
         "caveats": caveats,
+        "describe_gaps": describe_gaps,
         "diff_words": diff_words,
         "graph_layout": graph_layout,
         "groupby": groupby,
@@ -142,15 +143,16 @@ def _inputs_preview(inputs: dict[str, Any]) -> str:
     return without_braces[:_MAX_PREVIEW_LENGTH]
 
 
-def _calls_by_function(calls: Any) -> Any:
-    """Label recorded external calls by function, and drop the fields that only replay needs."""
-    if type(calls) is not list or not all(type(call) is dict for call in calls):
-        return calls
-    fields = "arguments", "yielded", "returned", "raised"
-    return {
-        f"{number}. {call.get('function')}": {name: call[name] for name in fields if name in call}
-        for number, call in enumerate(calls, 1)
-    }
+def _calls_by_function(calls: list[Call]) -> dict[str, Any]:
+    """Label recorded calls by function, and drop the fields that only replay needs."""
+    labelled = {}
+    for number, call in enumerate(calls, 1):
+        entry = call.entry | {"returned": call.returned}
+        fields = "host", "arguments", "yielded", "returned", "raised"
+        labelled[f"{number}. {call.function}"] = {
+            name: entry[name] for name in fields if name in call.entry
+        }
+    return labelled
 
 
 def _sort_by_id(children: Iterable[App]) -> list[App]:

@@ -1,0 +1,211 @@
+"""This module lists an app's calls for people to read: marked functions, models and requests.
+
+It joins the two records of a step. `burr.calls` has what was sent and what came back, and
+`burr.model_calls` has the model, the tokens and the time of each call to a model.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+from burr_core.serde.type_names import UNKNOWN
+from burr_otel import names
+from burr_otel.history import model_messages
+from burr_otel.history.apps import App, Step
+from burr_otel.history.gap_messages import describe_gaps
+from burr_otel.history.gaps import Gap, GapCause, GapKind
+from burr_otel.history.model_calls import ModelCall
+from burr_otel.history.patches import has_truncations
+from burr_otel.history.recorded_calls import CallRecord, calls_by_step
+from burr_otel.notation.streams import unpack_stream
+from burr_otel.notation.types import ungrouped
+
+# The other causes, such as a redacted secret or a private field, hide a part on purpose.
+_CAUSES_OF_LOSS = GapCause.CALL_TOO_LARGE, GapCause.EARLIER_MESSAGES_UNKNOWN, GapCause.KEYS_ONLY
+
+
+@dataclass(repr=False)
+class Call:
+    """One call that a step made."""
+
+    step: Step
+    entry: CallRecord = field(default_factory=dict)
+    """The call as `burr.calls` has it. It is empty if only the call's counts are known."""
+    model_call: ModelCall | None = None
+    """The model, the tokens, the time and the cost, if this is a call to a model."""
+
+    def __repr__(self) -> str:
+        return f"<Call of {self.function or 'a model'} at step {self.step.sequence_id}>"
+
+    @property
+    def kind(self) -> str:
+        """`function` for a marked function, `model`, or `request` for any other HTTP request."""
+        return str(self.entry.get("kind", "function")) if self.entry else "model"
+
+    @property
+    def function(self) -> str | None:
+        """The marked function's name, or one such as `openai.responses` or `http.get`."""
+        return self.entry.get("function")
+
+    @property
+    def arguments(self) -> Any:
+        """The arguments by name, or the body of a model's request. None if not recorded."""
+        return self.entry.get("arguments")
+
+    @property
+    def returned(self) -> Any:
+        """What a function returned, or the status, the headers and the body of a response.
+
+        The events of a model's stream are left out, since `answer` has what they add up to.
+        """
+        returned = self.entry.get("returned")
+        if "stream" not in self._response:
+            return returned
+        response = {key: value for key, value in self._response.items() if key != "stream"}
+        return response if self.kind == "model" else response | {"events": self._events}
+
+    @property
+    def prompt(self) -> list[Any]:
+        """The messages that a model was sent, beginning with the system prompt."""
+        return model_messages.prompt_messages(self.arguments) if self.kind == "model" else []
+
+    @functools.cached_property
+    def answer(self) -> list[Any]:
+        """The messages with which a model answered. There is one, unless more were asked for."""
+        if self.kind != "model":
+            return []
+        if "stream" in self._response:
+            return model_messages.streamed_messages([event["data"] for event in self._events])
+        return model_messages.answer_messages(self._response.get("json"))
+
+    @functools.cached_property
+    def error(self) -> str | None:
+        """The exception or the HTTP status with which the call failed, and its message."""
+        raised = self.entry.get("raised")
+        if type(raised) is dict:
+            class_name = str(raised.get("type")).rpartition(":")[2]
+            message = raised.get("message") or next(iter(raised.get("args") or ()), None)
+            return f"{class_name}: {message}" if message else class_name
+        status = self._response.get("status")
+        failure = self.model_call and self.model_call.error
+        if type(status) is int and status >= 400:
+            failure = str(status)
+        if not failure:
+            return None
+        bodies = [self._response.get("json"), *(event["data"] for event in self._events)]
+        message = next(filter(None, map(model_messages.error_message, bodies)), None)
+        return f"{failure}: {message}" if message else failure
+
+    @property
+    def _response(self) -> dict[str, Any]:
+        returned = self.entry.get("returned")
+        return returned if self.kind != "function" and type(returned) is dict else {}
+
+    @functools.cached_property
+    def _events(self) -> list[dict[str, Any]]:
+        # A marker may have replaced a part of the packed stream.
+        with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+            return [{"data": None} | event for event in unpack_stream(self._response["stream"])]
+        return []
+
+
+@dataclass(repr=False)
+class Calls:
+    """The calls of an app's own steps. They are complete if `gaps` is empty."""
+
+    app: App
+    by_step: dict[Step, list[Call]]
+    """The calls of each step that made any, in the order in which they began."""
+    gaps_by_step: dict[Step, list[Gap]]
+    """The parts of each step's record that the spans lack."""
+
+    def __repr__(self) -> str:
+        return f"<Calls: {len(self.calls):,} in {len(self.by_step):,} steps>"
+
+    @property
+    def calls(self) -> list[Call]:
+        """All the calls, step by step."""
+        return [call for step_calls in self.by_step.values() for call in step_calls]
+
+    @property
+    def gaps(self) -> list[str]:
+        """The reasons why calls, or parts of them, may be missing."""
+        gaps: list[Gap | None] = []
+        for step in self.app.steps:
+            gaps += [step.gap_before, *self.gaps_by_step.get(step, ()), *step.gaps_in_counts]
+        return describe_gaps([*gaps, *self.app.gaps_at_end()])
+
+
+def calls(app: App) -> Calls:
+    """Return the calls that the app's steps made, each with its arguments and its answer.
+
+    A model call that only an instrumentor's span shows has its tokens, but no prompt. The children
+    of a map are apps of their own, and have their own calls.
+    """
+    entries_by_step = calls_by_step(app)
+    found = Calls(app, {}, {})
+    for step in app.steps:
+        entries = entries_by_step.get(step, [])
+        if isinstance(entries, Gap):
+            losses, entries = [entries], []
+        else:
+            losses = [gap for entry in entries for gap in _losses_in(entry)]
+        if step_calls := _with_counts(step, entries):
+            found.by_step[step] = step_calls
+        if losses:
+            gaps = [Gap(GapKind.STEP_CALLS_INEXACT, step.ref, inner=loss) for loss in losses]
+            found.gaps_by_step[step] = gaps
+    return found
+
+
+def _with_counts(step: Step, entries: list[CallRecord]) -> list[Call]:
+    step_calls = [Call(step, entry) for entry in entries]
+    to_models = [call for call in step_calls if call.kind == "model"]
+    recorded = [counts for counts in step.own_calls if counts.is_recorded]
+    unpaired = step.own_calls
+    if to_models:
+        unpaired = step.own_calls[len(recorded) :]
+    if len(to_models) == len(recorded):  # The two records have the same order.
+        for call, counts in zip(to_models, recorded, strict=True):
+            call.model_call = counts
+    return step_calls + [Call(step, model_call=counts) for counts in unpaired]
+
+
+def _losses_in(entry: CallRecord) -> list[Gap]:
+    """Return a gap for each part of a call that the spans lack, unless it was hidden on purpose."""
+    gaps = []
+    for pointer, type_name in ungrouped(entry.get("types", {})).items():
+        if type_name.startswith(UNKNOWN):
+            is_argument = pointer.startswith("/arguments")
+            kind = GapKind.ARGUMENT_UNKNOWN if is_argument else GapKind.ANSWER_UNKNOWN
+            gaps.append(Gap(kind, name=entry["function"]).for_unknown_type(type_name))
+    return [gap for gap in gaps if gap.cause in _CAUSES_OF_LOSS]
+
+
+def tools_of(step: Step) -> tuple[set[str], Gap | None]:
+    """Return the marked functions that a step called and the tools that its models asked for.
+
+    The second item is the reason why there may be more, or None.
+    """
+    tools = {tool for call in step.own_calls for tool in call.tools}
+    gap = next(iter(step.gaps_in_counts), None)
+    # The names need none of the values that the record refers to, so it is read as it is.
+    record, loss = step.json_attribute(names.CALLS)
+    entries = record.get("calls") if type(record) is dict else None
+    if type(entries) is not list:
+        entries = []
+        if step[names.CALLS] is not None:
+            loss = loss or GapCause.DAMAGED
+    functions = [entry.get("function") if type(entry) is dict else None for entry in entries]
+    if None in functions or has_truncations(functions):
+        loss = loss or GapCause.TOO_LARGE
+    for entry, function in zip(entries, functions, strict=True):
+        if type(function) is str and "kind" not in entry:
+            tools.add(function)
+    if loss:
+        inner = Gap(GapKind.CALLS_INCOMPLETE, step.ref, cause=loss)
+        gap = Gap(GapKind.STEP_CALLS_INEXACT, step.ref, inner=inner)
+    return tools, gap

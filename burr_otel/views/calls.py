@@ -1,0 +1,204 @@
+"""Prints the calls of a step for `burr-otel show --calls`, each with its prompt and its answer.
+
+Each prompt of a chat repeats the conversation so far. So what has been printed already is only
+mentioned, and the output grows with the conversation and not with its square. `--full` prints all.
+"""
+
+from __future__ import annotations
+
+from itertools import groupby
+from typing import Any
+
+from burr_otel.analysis import Call, Calls, Spending, Step
+from burr_otel.history import model_messages
+from burr_otel.history.messages import role_of, text_of
+from burr_otel.notation.splices import find_splices
+from burr_otel.views import text
+from burr_otel.views.terminal import INDENT, Terminal
+from burr_otel.views.text import counted
+
+_PART_INDENT = INDENT + "  "
+_TEXT_INDENT = INDENT + "    "
+# These lengths are in characters.
+_LONGEST_REPEATED_TEXT = 240
+_CONTEXT_LENGTH = 60
+_EARLIER_TEXTS_COMPARED = 4
+
+
+class CallPrinter:
+    """Prints calls, and remembers which messages and texts it has printed."""
+
+    def __init__(self, out: Terminal) -> None:
+        self._out = out
+        self._printed_texts: set[str] = set()
+        self._long_texts: list[str] = []
+        self._last_prompt: list[Any] = []
+        self._last_settings: dict[str, Any] = {}
+
+    def print_step(self, calls: Calls, step: Step) -> None:
+        """Print the calls that `step` made."""
+        for call in calls.by_step.get(step, ()):
+            self._print_call(call)
+
+    def _print_call(self, call: Call) -> None:
+        """Print one call: a heading, what was sent, and what came back."""
+        name = call.function or "a model call"
+        self._out.line(INDENT, (f"» {name}", "bold magenta"), "  ", ", ".join(_facts(call)))
+        if call.entry and call.arguments is None:
+            self._note("What was sent is not recorded.")
+        if call.kind == "model":
+            self._print_model_call(call)
+        else:
+            self._print_other_call(call)
+        if call.error:
+            self._out.line(_PART_INDENT, (f"! {call.error}", "bold red"))
+
+    def _print_model_call(self, call: Call) -> None:
+        settings = model_messages.request_settings(call.arguments)
+        settings.pop("model", None)
+        if settings and (settings != self._last_settings or not self._out.folds):
+            self._print_settings(settings)
+        self._last_settings = settings
+        self._print_messages(call.prompt)
+        for message in call.answer:
+            self._print_text("answer", text_of(message, is_whole=not self._out.folds), "bold green")
+
+        response = call.returned if type(call.returned) is dict else {}
+        body = response.get("json", response.get("text"))
+        if count := model_messages.count_embeddings(body):
+            self._print_text("answer", counted(count, "embedding"), "bold green")
+        elif body and not call.answer and not model_messages.error_message(body):
+            self._print_value("answer", body, "bold green")
+        if response.get("end") == "abandoned":
+            self._note("The app did not read the answer to its end.")
+
+    def _print_settings(self, settings: dict[str, Any]) -> None:
+        if self._out.folds and type(settings.get("tools")) is list:
+            settings = settings | {"tools": model_messages.tool_names(settings["tools"])}
+        self._note(f"with {self._out.value_text(settings)}")
+
+    def _print_other_call(self, call: Call) -> None:
+        arguments = call.arguments if type(call.arguments) is dict else {}
+        for name, value in arguments.items():
+            self._print_value(name, value)
+        if items := call.entry.get("yielded"):
+            is_text = all(type(item) is str for item in items)
+            self._print_value("yielded", "".join(items) if is_text else items, "bold green")
+        if "returned" not in call.entry or (items and call.returned is None):
+            return
+        if call.kind == "request" and type(call.returned) is dict:
+            response = {key: value for key, value in call.returned.items() if key != "headers"}
+            self._print_value("returned", response, "bold green")
+        else:
+            self._print_value("returned", call.returned, "bold green")
+
+    def _print_value(self, label: str, value: Any, style: str = "bold") -> None:
+        """Print an argument or an answer: as messages or a text if it is one, or else as JSON."""
+        if type(value) is str:
+            self._print_text(label, value, style)
+        elif type(value) is list and value and all(_is_chat_message(item) for item in value):
+            self._print_messages(value)
+        elif self._out.folds and (messages := _answer_in(value)):
+            for message in messages:
+                self._print_text(label, text_of(message), style)
+        else:
+            self._out.line(_PART_INDENT, (f"{label}:", style), " ", self._out.value_text(value))
+
+    def _print_messages(self, messages: list[Any]) -> None:
+        folds = self._out.folds
+        if folds and messages and messages == self._last_prompt:
+            self._note("The prompt is the same as the last one.")
+            return
+        self._last_prompt = messages
+        texts = [text_of(message, is_whole=not folds) for message in messages]
+
+        def is_folded(index: int) -> bool:
+            # The last message is what the call is about, even if it only says "ok" once more.
+            return folds and texts[index] in self._printed_texts and index < len(texts) - 1
+
+        runs = [(folded, list(run)) for folded, run in groupby(range(len(texts)), is_folded)]
+        for folded, indexes in runs:
+            if folded and len(indexes) > 1:
+                self._note(f"… {len(indexes):,} messages as above")
+                continue
+            for index in indexes:
+                self._print_text(role_of(messages[index]) or "item", texts[index], "bold cyan")
+
+    def _print_text(self, label: str, content: str, style: str) -> None:
+        shown = self._without_repeats(content) if self._out.folds else content
+        self._printed_texts.add(content)
+        first_line, *other_lines = shown.expandtabs(4).split("\n")
+        self._out.line(_PART_INDENT, (f"{label}:", style), " ", first_line)
+        for line in other_lines:
+            self._out.line(_TEXT_INDENT, line)
+
+    def _without_repeats(self, content: str) -> str:
+        """Return a text with a note in place of each long stretch that a recent text has too."""
+        if len(content) <= _LONGEST_REPEATED_TEXT:
+            return content
+        if content in self._printed_texts:
+            return _as_above(content)
+        recent_texts = self._long_texts[-_EARLIER_TEXTS_COMPARED:]
+        versions = {earlier: _edits_only(earlier, content) for earlier in recent_texts}
+        most_similar = min(versions, key=lambda earlier: len(versions[earlier]), default=None)
+        shown = content if most_similar is None else versions[most_similar]
+        if most_similar is not None and shown != content:
+            self._long_texts.remove(most_similar)  # The new text is its next version.
+        self._long_texts.append(content)
+        return shown
+
+    def _note(self, note: str) -> None:
+        self._out.line(_PART_INDENT, (note, "dim"))
+
+
+def _facts(call: Call) -> list[str]:
+    """Return the phrases for a call's heading, such as its model, its tokens and its time."""
+    facts: list[str | None] = []
+    host = call.entry.get("host")
+    if counts := call.model_call:
+        usage = counts.usage
+        host = usage.host
+        facts.append(usage.model)
+        if usage.tokens:
+            cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
+            facts.append(f"{counted(usage.input_tokens, 'token')} in{cached}")
+            facts.append(f"{usage.output_tokens:,} out")
+        facts.append(text.duration(counts.seconds))
+        facts.append("replayed" if counts.is_replayed else text.cost(Spending.of([counts])))
+        if not counts.is_recorded:
+            facts.append("known only from a span")
+    facts.append(host)
+    if "inside" in call.entry:
+        facts.append(f"inside {call.entry['inside']}()")
+    return [str(fact) for fact in facts if fact]
+
+
+def _is_chat_message(value: Any) -> bool:
+    """Return whether `value` is surely a message. A document may have a type and a text too."""
+    if type(value) is dict and "role" not in value:
+        return role_of(value) in ("human", "ai", "system", "tool", "assistant")
+    return role_of(value) is not None
+
+
+def _answer_in(value: Any) -> list[Any]:
+    """Return the messages in what a marked function returned, if that is a model's whole reply."""
+    is_reply = type(value) is dict and ("usage" in value or "usage_metadata" in value)
+    return model_messages.answer_messages(value) if is_reply else []
+
+
+def _edits_only(earlier: str, content: str) -> str:
+    splices = find_splices(earlier, content)
+    if splices is None:
+        return content
+    pieces, position = [], 0
+    for at, removed, inserted in splices:
+        pieces += [_as_above(earlier[position:at]), inserted]
+        position = at + removed
+    return "".join([*pieces, _as_above(earlier[position:])])
+
+
+def _as_above(repeated: str) -> str:
+    if len(repeated) <= _LONGEST_REPEATED_TEXT:
+        return repeated
+    start, end = repeated[:_CONTEXT_LENGTH], repeated[-_CONTEXT_LENGTH:]
+    return f"{start}…[{len(repeated) - 2 * _CONTEXT_LENGTH:,} characters as above]…{end}"
