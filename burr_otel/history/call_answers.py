@@ -67,6 +67,10 @@ class CallAnswer:
     def _refuse_to_read_on(self) -> None:
         raise UnknownValueUsed(Gap(GapKind.CALL_UNFINISHED, name=self._record["function"]))
 
+    def edited_argument(self, name: str) -> Any:
+        """Return the value that an argument had after the call, which edited it in place."""
+        return self._rebuild(self._record["edited"][name], f"/edited/{name}")
+
     def error(self) -> BaseException:
         """Return the exception that the call raised."""
         if "raised" not in self._record:
@@ -108,7 +112,7 @@ def _types_by_part(record: CallRecord) -> dict[str, Types]:
     """Split a record's types by its parts, such as `/returned` or `/yielded/0`."""
     types_by_part: dict[str, Types] = {}
     for pointer, type_name in ungrouped(record.get("types", {})).items():
-        depth = 3 if pointer.startswith("/yielded/") else 2
+        depth = 3 if pointer.startswith(("/yielded/", "/edited/")) else 2
         part = "/".join(pointer.split("/")[:depth])
         types_by_part.setdefault(part, {})[pointer.removeprefix(part)] = type_name
     return types_by_part

@@ -130,6 +130,18 @@ SENTENCES: dict[GapKind, str] = {
     GapKind.VALUE_SENT_TO_GENERATOR: (
         "A value that is sent to a generator is not recorded. Pass it as an argument."
     ),
+    GapKind.MODEL_CALLS_NOT_RECORDED: (
+        "The step calls a model with {name}(), and was recorded without its model calls. "
+        'Record it again with this release, and without record_calls="none".'
+    ),
+    GapKind.PROMPT_HAS_HIDDEN_TEXT: (
+        "The recorded call of {name}() repeats a text that the hook hides, so it cannot be "
+        "compared. Pass --db, and let AGENT be a builder that has the app's OTelHook."
+    ),
+    GapKind.EDIT_NOT_REPEATED: (
+        "{name}() edited its argument {detail!r}, and a replay cannot repeat that edit. "
+        "Let the function return the new data instead."
+    ),
     GapKind.STEP_UNDONE: (
         "The step was undone, since it could not be saved, so its outcome is not known. "
         "Replay its next attempt."
@@ -146,6 +158,26 @@ SENTENCES: dict[GapKind, str] = {
         "The step's outcome depends on a value that is not known. " + _USE_PLAIN_DATA
     ),
     GapKind.KEY_NOT_COMPARABLE: "Key {key!r} cannot be compared. {detail}",
+    GapKind.CONTAINER_REDACTED: (
+        "A list, a dict or an object is redacted as a whole, so it cannot be compared. "
+        "Name it in allow_paths to export it, or in input_filterlist if it is an argument."
+    ),
+    GapKind.TIMES_NOT_COMPARABLE: (
+        "Two times differ by less than the step took, so they may or may not be the same offset "
+        "from the clock. Read the clock in a function marked @trace(external=True)."
+    ),
+    GapKind.NUMBER_IN_SELF: (
+        "{name}() is called on an object whose {detail!r} is another number. That may be a change, "
+        'or a counter. If it does not matter, make it private or name "self" in input_filterlist.'
+    ),
+    GapKind.CALL_ORDER_NOT_RECORDED: (
+        "{name}() is called in another order, and the record does not say which calls overlapped. "
+        + _RECORD_AGAIN
+    ),
+    GapKind.CALL_ORDER_NOT_REPEATED: (
+        "The outcome differs, but concurrent calls could not be answered in their recorded order. "
+        "Make the outcome independent of that order, for example with asyncio.gather."
+    ),
     GapKind.FAILURE_MISSING: "The failure that led to this step is not in the traces.",
     GapKind.ERROR_CLASS_NOT_LOADED: (
         "The class {name} is not loaded. Import it in the agent's module."
@@ -231,7 +263,7 @@ PROBLEMS: dict[GapCause, str] = {
         "has a private field, or is too deep or too long. Keep that out of the value."
     ),
     GapCause.PARTLY_SHOWN: (
-        "has data that is not recorded, such as a private field, an iterator or a large array. "
+        "has data that is not recorded, such as a private attribute, an iterator or a large array. "
         "Pass it as plain data, or name it in input_filterlist."
     ),
     GapCause.NOT_CAPTURED: (
@@ -249,6 +281,7 @@ PROBLEMS: dict[GapCause, str] = {
         "off, or instrumentation was suppressed."
     ),
     GapCause.NO_TYPES: "was recorded without its types. " + _RECORD_AGAIN,
+    GapCause.OLDER_RECORD: "is an object whose attributes were not recorded. " + _RECORD_AGAIN,
     GapCause.TYPES_LOST: "has types whose record was truncated. Raise max_step_bytes.",
     GapCause.STORED_BY_APACHE_BURR: (
         "may have changed its type when Apache Burr stored it. " + _USE_PLAIN_DATA

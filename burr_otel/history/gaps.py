@@ -76,6 +76,9 @@ class GapKind(Enum):
     CALL_GIVEN_UNKNOWN_VALUE = auto()
     CALL_UNFINISHED = auto()
     VALUE_SENT_TO_GENERATOR = auto()
+    MODEL_CALLS_NOT_RECORDED = auto()
+    PROMPT_HAS_HIDDEN_TEXT = auto()
+    EDIT_NOT_REPEATED = auto()
 
     # Outcomes and routes that a replay cannot check.
     STEP_UNDONE = auto()
@@ -84,6 +87,11 @@ class GapKind(Enum):
     ERROR_MESSAGE_PARTIAL = auto()
     OUTCOME_HAS_UNKNOWN_VALUE = auto()
     KEY_NOT_COMPARABLE = auto()
+    CONTAINER_REDACTED = auto()
+    TIMES_NOT_COMPARABLE = auto()
+    NUMBER_IN_SELF = auto()
+    CALL_ORDER_NOT_RECORDED = auto()
+    CALL_ORDER_NOT_REPEATED = auto()
     FAILURE_MISSING = auto()
     ERROR_CLASS_NOT_LOADED = auto()
     RECOVERY_DEPENDS_ON_ERROR = auto()
@@ -129,6 +137,7 @@ class GapCause(Enum):
     PARTLY_SHOWN = auto()
     COROUTINE = auto()
     NO_TYPES = auto()  # The span is from a release that recorded no types.
+    OLDER_RECORD = auto()  # The release that recorded a call left out plain objects and `self`.
     STORED_BY_APACHE_BURR = auto()
 
     # The guard stopped a side effect.

@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from burr_core.serde.type_names import UNKNOWN
 from burr_otel import names
@@ -28,6 +28,17 @@ from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import Types, ungrouped
 
 _CANCELLATIONS = "CancelledError", "KeyboardInterrupt", "GeneratorExit", "SystemExit"
+
+
+class Period(NamedTuple):
+    """The time during which some code ran, in seconds since 1970."""
+
+    start: float
+    end: float
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
 
 
 @dataclass
@@ -55,6 +66,10 @@ class Recording:
     """The sequence id of the first attempt, if this step is a retry."""
     caught: str | None = None
     """The error that led to this step by an `on_error` transition, as `Type: message`."""
+    period: Period | None = None
+    """When the step ran. The case files of older releases do not say."""
+    record_calls: str = "none"
+    """Which HTTP calls the hook recorded: `models`, `http` or `none`."""
 
 
 def recording_of(step_states: StepStates, states: StateReader, classes: ClassLookup) -> Recording:
@@ -90,6 +105,8 @@ def recording_of(step_states: StepStates, states: StateReader, classes: ClassLoo
         previous_action=step[names.TRANSITION_FROM],
         first_attempt=first_attempt.sequence_id if earlier_attempts else None,
         caught=_caught_error(first_attempt),
+        period=Period(step.span.start / 1e9, step.span.end / 1e9),
+        record_calls=str(step[names.RECORD_CALLS] or "none"),
     )
     try:
         recording.calls = recorded_calls(step_states, earlier_attempts, states, classes)

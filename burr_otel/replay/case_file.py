@@ -8,7 +8,9 @@ why a place is not known exactly. docs/replay.md describes each key of the file.
 from __future__ import annotations
 
 import json
+import math
 import os
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from burr_otel.history.recorded_values import (
     RecordedValues,
     values_by_key,
 )
-from burr_otel.history.recordings import Recording
+from burr_otel.history.recordings import Period, Recording
 from burr_otel.notation.text import escaped, pointer_step
 from burr_otel.notation.types import Types, ungrouped
 from burr_otel.reading import TraceError
@@ -46,6 +48,9 @@ _CASE_FIELDS: dict[str, type] = {
     "previous_action": str,
     "first_attempt": int,
     "caught": str,
+    "started": str,
+    "seconds": object,
+    "record_calls": str,
     "burr_otel_case": int,
     "note": str,
 }
@@ -80,6 +85,8 @@ def _to_json(recording: Recording) -> dict[str, Any]:
         "previous_action": recording.previous_action,
         "first_attempt": recording.first_attempt,
         "caught": recording.caught,
+        **_period_to_json(recording.period),
+        "record_calls": recording.record_calls,
         "expected": _expected_to_json(recording, changed),
         "inputs": _plain_values(recording.inputs.values),
         "state": _plain_values(before),
@@ -92,6 +99,13 @@ def _to_json(recording: Recording) -> dict[str, Any]:
         for name, content in fields.items()
         if content or content == 0 or name in _REQUIRED_FIELDS
     }
+
+
+def _period_to_json(period: Period | None) -> dict[str, Any]:
+    if period is None:
+        return {}
+    started = datetime.fromtimestamp(period.start, timezone.utc)
+    return {"started": started.isoformat(), "seconds": round(period.seconds, 6)}
 
 
 def _plain_values(values: dict[str, RecordedValue]) -> dict[str, Any]:
@@ -195,6 +209,9 @@ def _from_json(data: dict[str, Any]) -> Recording:
     calls = data.get("calls", [])
     if not all(map(_is_valid_call, calls)):
         raise ValueError("a call needs its 'function', its 'arguments' and what it answered")
+    record_calls = data.get("record_calls", "none")
+    if record_calls not in ("models", "http", "none"):
+        raise ValueError("its 'record_calls' is not models, http or none")
 
     before = values_by_key(data["state"], types, gaps, "/state")
     inputs = values_by_key(data.get("inputs", {}), types, gaps, "/inputs")
@@ -215,7 +232,24 @@ def _from_json(data: dict[str, Any]) -> Recording:
         previous_action=data.get("previous_action"),
         first_attempt=data.get("first_attempt"),
         caught=data.get("caught"),
+        period=_period_from_json(data),
+        record_calls=record_calls,
     )
+
+
+def _period_from_json(data: dict[str, Any]) -> Period | None:
+    if "started" not in data:
+        return None
+    try:
+        started = datetime.fromisoformat(data["started"].replace("Z", "+00:00"))
+    except ValueError:
+        started = None
+    if started is None or started.tzinfo is None:
+        raise ValueError("its 'started' is not a time with a zone, like 2026-03-01T14:30:00+00:00")
+    seconds = data.get("seconds", 0)
+    if type(seconds) not in (int, float) or not 0 <= seconds < math.inf:
+        raise ValueError("its 'seconds' is not a number of 0 or more")
+    return Period(started.timestamp(), started.timestamp() + seconds)
 
 
 def _checked_fields(
@@ -259,6 +293,8 @@ def _is_valid_call(call: Any) -> bool:
         type(function) is str
         and has_arguments
         and type(call.get("yielded", [])) is list
-        and type(call.get("ended", 0)) is int
+        and all(type(call.get(name, 0)) is int for name in ("began", "ended", "task"))
+        and type(call.get("step", "")) is str
+        and type(call.get("edited", {})) is dict
         and type(call.get("raised", {})) is dict
     )

@@ -96,7 +96,8 @@ def save_case(
     recording.inputs = inputs_of(step)  # These are redacted, unlike those from a checkpoint.
     if recording.result is not None:
         recording.result = _as_expected(recording.result)
-    recording.calls = [_call_for_case(record) for record in recording.calls]
+    has_several_steps = len({record["step"] for record in recording.calls}) > 1
+    recording.calls = [_call_for_case(record, has_several_steps) for record in recording.calls]
     case_file.write(path, recording)
     return _reasons_for_skipping(recording, declared_keys)
 
@@ -132,11 +133,11 @@ def _as_expected(value: RecordedValue) -> RecordedValue:
     return RecordedValue(value.key, value.plain, value.types, gaps)
 
 
-def _call_for_case(record: CallRecord) -> CallRecord:
+def _call_for_case(record: CallRecord, has_several_steps: bool) -> CallRecord:
     """Return a call's record without the fields that a case must not have, or does not need."""
     # `stored` is the answer with its secrets.
     dropped_fields = {"stored", "returned_at", "hidden_at"}
-    if "ended" not in record:  # The step matters only to the order of calls that overlapped.
+    if not has_several_steps:  # The step only says which calls have an order among themselves.
         dropped_fields.add("step")
     return {name: part for name, part in record.items() if name not in dropped_fields}
 
@@ -276,10 +277,15 @@ def _with_outcome(recording: Recording, outcome: ActionOutcome, settings: Settin
     result = redacted(settings, {"result": shown(outcome.result).plain or None})["result"]
     calls = [
         record | {"arguments": redacted(settings, record["arguments"])}
-        for record in outcome.answers.used_records()
+        for record in outcome.answers.accepted_records()
     ]
+    period = recording.period
+    if period is not None and outcome.values.times is not None:
+        # The times in the new outcome must lie within the case's run too.
+        period = period._replace(end=max(period.end, outcome.values.times.current_run.end))
     return replace(
         recording,
+        period=period,
         after=RecordedValues(after),
         result=RecordedValue("result", result) if result else None,
         error=outcome.error_text,

@@ -1,25 +1,74 @@
-"""Runs an async action or app to its end from synchronous code."""
+"""Runs an async action or app to its end from synchronous code.
+
+One event loop serves the whole process, as it does in a server. An agent's module may hold a
+semaphore or a client, which belongs to the loop that first used it and fails on any other.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import atexit
+import contextlib
 import contextvars
+import functools
+import os
+import threading
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+_loop_is_in_use = threading.Lock()
+
 
 def run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """Run `coroutine` as `asyncio.run` does, even if a loop is running, as in a notebook."""
-    if not _is_loop_running():
-        return asyncio.run(coroutine)
-    with ThreadPoolExecutor(1) as executor:
-        return executor.submit(contextvars.copy_context().run, asyncio.run, coroutine).result()
+    """Run `coroutine` on the process's loop, even if another loop is running, as in a notebook.
+
+    As with `asyncio.run`, the tasks that are left when it ends are cancelled.
+    """
+    with contextlib.ExitStack() as cleanup:
+        if _loop_is_in_use.acquire(blocking=False):
+            cleanup.callback(_loop_is_in_use.release)
+            loop = _loop_of_process(os.getpid())
+        else:  # An action has started a replay of its own.
+            loop = cleanup.enter_context(contextlib.closing(asyncio.new_event_loop()))
+        task = loop.create_task(coroutine)
+        if asyncio._get_running_loop() is None:
+            return _run_task(loop, task)
+        with ThreadPoolExecutor(1) as executor:
+            job = executor.submit(contextvars.copy_context().run, _run_task, loop, task)
+            try:
+                return job.result()
+            except BaseException:  # Ctrl-C reaches only this thread.
+                loop.call_soon_threadsafe(task.cancel)
+                raise
 
 
-def _is_loop_running() -> bool:
+@functools.cache
+def _loop_of_process(process_id: int) -> asyncio.AbstractEventLoop:
+    """Return the loop of a process. A forked child must not use its parent's."""
+    loop = asyncio.new_event_loop()
+
+    @atexit.register
+    def close_loop() -> None:
+        if os.getpid() == process_id and not loop.is_running():
+            loop.close()
+
+    return loop
+
+
+def _run_task(loop: asyncio.AbstractEventLoop, task: asyncio.Task[Any]) -> Any:
     try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+        return loop.run_until_complete(task)
+    finally:
+        _cancel_remaining_tasks(loop)
+
+
+def _cancel_remaining_tasks(loop: asyncio.AbstractEventLoop) -> None:
+    """End every task of the loop, so that none of them goes on during the next step."""
+    # An async generator that was left open is closed by a task, which is only scheduled so far.
+    loop.run_until_complete(asyncio.sleep(0))
+    tasks = asyncio.all_tasks(loop)
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))

@@ -13,6 +13,7 @@ from opentelemetry import context, trace
 
 from burr_core.visibility.external import stub_external_calls
 from burr_otel import http_calls
+from burr_otel.replay.new_ids import watch_random_bytes
 from burr_otel.replay.recorded_answers import refuse_call
 
 
@@ -25,7 +26,8 @@ def isolated() -> Iterator[None]:
     suppressed = context.Context({**context.get_current(), "suppress_instrumentation": True})
     token = context.attach(trace.set_span_in_context(unsampled_span, suppressed))
     try:
-        with stub_external_calls(refuse_call):  # An app built under a stub also saves nothing.
+        # An app that is built under a stub also saves nothing.
+        with stub_external_calls(refuse_call), watch_random_bytes():
             yield
     finally:
         context.detach(token)

@@ -1,36 +1,40 @@
 """Answers the external calls of a replayed step from the step's record.
 
-An external call is a call of a function that is marked `@trace(external=True)`. A replay never
-makes one. It finds the recorded call with the same function and arguments, and gives its answer.
-A call that matches no record is a difference, and one whose record is incomplete is a gap.
+An external call is a call of a `@trace(external=True)` function, a model call, or another recorded
+HTTP request. A replay never makes one. It finds the recorded call that matches, and gives its
+answer. A call that matches no record is a difference, and one whose record is incomplete is a gap.
 """
 
 from __future__ import annotations
 
-import asyncio
+import contextlib
 import inspect
-import threading
-from collections.abc import AsyncIterator, Callable, Generator
+from collections.abc import AsyncIterator, Generator, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from burr_core import ApplicationContext
-from burr_core.visibility.external import ExternalCall
-from burr_otel.history.call_answers import CallAnswer, CallRecord, has_excluded_value
+from burr_core.visibility.external import ExternalCall, stub_external_calls
+from burr_otel.history.call_answers import CallRecord, has_excluded_value
 from burr_otel.history.gaps import Gap, GapCause, GapKind
 from burr_otel.history.live_values import ClassLookup
-from burr_otel.history.unknown_values import (
-    CannotRebuildError,
-    UnknownValueUsed,
-    shows_unknown_value,
-)
-from burr_otel.notation.types import ungrouped
-from burr_otel.replay import matchers
+from burr_otel.history.recordings import Recording
+from burr_otel.history.unknown_values import UnknownValueUsed, shows_unknown_value
+from burr_otel.notation.types import grouped, ungrouped
+from burr_otel.replay.argument_edits import repeat_edits
+from burr_otel.replay.branches import Branch, current_branch
+from burr_otel.replay.call_matcher import CallMatcher, Claim, unknown_argument
+from burr_otel.replay.call_order import CallOrder, must_be_made, renumbered
+from burr_otel.replay.guard.stops import current_owner
+from burr_otel.replay.matchers import ValueMatcher
+from burr_otel.replay.privacy import LazySettings
 from burr_otel.replay.verdicts import Difference
-from burr_otel.shown_values import shown_arguments, shown_arguments_like
+from burr_otel.shown_values import shown_arguments, shown_arguments_with_types
 
-# How many iterations of the event loop an async call waits for the calls that ended before it.
-# The wait has a limit because the current code may no longer make those calls.
-_MAX_LOOP_ITERATIONS = 200
+# The recorder finds a call's step through the context, so a call without it was never recorded.
+_answers_of_context: ContextVar[RecordedAnswers | None] = ContextVar(
+    "burr_otel_recorded_answers", default=None
+)
 
 
 class NoRecordedAnswer(BaseException):
@@ -48,205 +52,236 @@ def refuse_call(call: ExternalCall) -> Any:
 
 
 class RecordedAnswers:
-    """The stub that is called in place of every external function while one step is replayed.
+    """The stub that answers every external call while one step is replayed.
 
-    A call gets the first unused record with its function and arguments, so the order of the calls
-    does not matter. What goes wrong is also listed here, because the action may catch the error.
+    What goes wrong is also listed here, because the action may catch the error.
 
     Args:
-        records: The step's recorded calls.
-        records_gap: Why the step may have made more calls than these, or None.
+        recording: The step.
         classes: How to find the user's classes when an answer is rebuilt.
-        accepts_new_arguments: If True, a call with other arguments gets the answer of the most
-            similar record, and that record is updated with the new arguments.
+        values: Compares the arguments, and later the step's outcome.
+        branches: The tasks and threads that the step starts.
+        get_settings: Gives the rules of the app's hook.
+        accepts_new_arguments: If True, calls may come in any order, and one with other arguments
+            gets the answer of the most similar record.
     """
 
     def __init__(
         self,
-        records: list[CallRecord],
-        records_gap: Gap | None,
+        recording: Recording,
         classes: ClassLookup,
+        values: ValueMatcher,
+        branches: list[Branch],
+        get_settings: LazySettings,
         accepts_new_arguments: bool = False,
     ) -> None:
         self.differences: list[Difference] = []
         self.gaps: list[Gap] = []
+        """Why a call got no answer."""
         self.raised_errors: list[BaseException] = []
         """The recorded errors that were raised again as answers."""
-        self._records = records
-        self._records_gap = records_gap
-        self._classes = classes
+        self._recording = recording
+        self._values = values
         self._accepts_new_arguments = accepts_new_arguments
-        self._unused = dict(enumerate(records))
-        self._answered_indexes: set[int] = set()
-        self._lock = threading.Lock()
+        self._matcher = CallMatcher(recording.calls, classes, values, get_settings)
+        self._order = CallOrder(recording.calls, branches)
+        self._accepted_records: dict[int, CallRecord] = {}
+        """Each record that was used, as a case should have it from now on, in the order of use."""
+        self._is_reordered = False
+        self._has_guessed = False
 
-    def used_records(self) -> list[CallRecord]:
-        """Return the records of the calls that the action has made."""
-        return [record for index, record in enumerate(self._records) if index not in self._unused]
+    @contextlib.contextmanager
+    def answering(self) -> Iterator[None]:
+        """Answer the external calls of the whole process during the block, which runs the step."""
+        token = _answers_of_context.set(self)
+        try:
+            with stub_external_calls(self):
+                yield
+        finally:
+            _answers_of_context.reset(token)
+
+    @property
+    def may_have_mixed_up_calls(self) -> bool:
+        """Whether concurrent calls may have got their answers in another way than they did then."""
+        return self._order.was_not_repeated or self._has_guessed
+
+    def accepted_records(self) -> list[CallRecord]:
+        """Return the records of the calls that were made, with their current arguments."""
+        records = list(self._recording.calls)
+        for position, record in self._accepted_records.items():
+            records[position] = record
+        return renumbered(records, list(self._accepted_records), self._is_reordered)
 
     def missing_calls(self) -> list[Difference]:
         """Return a difference for each function that was called less often than in the record."""
-        function_names = dict.fromkeys(
-            record["function"] for record in self._unused.values() if _must_be_made(record)
-        )
+        unused = filter(must_be_made, self._matcher.unused.values())
         return [
             Difference("call", f"makes fewer calls of {name}()", function=name)
-            for name in function_names
+            for name in dict.fromkeys(record["function"] for record in unused)
         ]
 
     def __call__(self, call: ExternalCall) -> Any:
         """Answer one call, with a coroutine or a generator if its function would give one.
 
         Raises:
-            NoRecordedAnswer: No record matches the call.
+            NoRecordedAnswer: No record matches the call, or it comes in another order.
             UnknownValueUsed: The record is too incomplete to match the call, or to answer it.
         """
+        if call.kind == "request" and not self._records_request():
+            return call.make()  # The guard decides about it, as about any other side effect.
+        with self._noting_gaps(), self._matcher.lock:
+            claim = self._claim(call)
+            self._check_order(claim)
+        if inspect.isasyncgenfunction(call.function):
+            return self._yield_items_async(claim)
+        if inspect.iscoroutinefunction(call.function):
+            return self._finish_async(claim)
+        if inspect.isgeneratorfunction(call.function):
+            return self._yield_items(claim)
+        self._order.wait_for_turn(claim.position)
+        return self._finish(claim, may_edit=self._order.is_alone())
+
+    def _records_request(self) -> bool:
+        """Return whether the hook would have recorded a request that the current code makes."""
+        owner = current_owner()
+        is_telemetry = owner is not None and owner.is_telemetry
+        is_in_step = _answers_of_context.get() is self and not is_telemetry
+        return is_in_step and self._recording.record_calls == "http"
+
+    @contextlib.contextmanager
+    def _noting_gaps(self) -> Iterator[None]:
         try:
-            if ApplicationContext.get() is None:
-                refuse_call(call)
-            with self._lock:
-                index = self._claim(call.name, call.arguments or {})
+            yield
         except UnknownValueUsed as unknown:
             self.gaps.append(unknown.gap)
             raise
-        function = call.function
-        answer = CallAnswer(self._records[index], function, self._classes)
-        if inspect.isasyncgenfunction(function):
-            return self._yield_items_async(index, answer)
-        if inspect.iscoroutinefunction(function):
-            return self._finish_in_recorded_order(index, answer)
-        self._answered_indexes.add(index)
-        if inspect.isgeneratorfunction(function):
-            return self._yield_items(index, answer)
-        return self._finish(index, answer)
 
-    def _claim(self, name: str, live_arguments: dict[str, Any]) -> int:
-        """Mark the record for this call as used, and return its index."""
-        candidates = {
-            index: record for index, record in self._unused.items() if record["function"] == name
-        }
-        arguments = shown_arguments(live_arguments)
-        index = _first_match(candidates, lambda recorded: arguments)
-        if index is None:  # The record may only describe an object that we can show now.
-            index = _first_match(
-                candidates, lambda recorded: shown_arguments_like(recorded, live_arguments)
-            )
-        if index is None:
-            index = self._handle_unmatched_call(name, arguments, candidates)
-            candidates[index]["arguments"] = arguments
-        del self._unused[index]
-        return index
+    def _claim(self, call: ExternalCall) -> Claim:
+        # Only `burr_core` records the calls of marked functions, but every host's model calls are.
+        if call.kind == "function":
+            is_in_step = ApplicationContext.get() is not None
+        else:
+            is_in_step = _answers_of_context.get() is self
+        if not is_in_step:
+            raise UnknownValueUsed(Gap(GapKind.CALL_OUTSIDE_ACTION, name=call.name))
 
-    def _handle_unmatched_call(
-        self, name: str, arguments: dict[str, Any], candidates: dict[int, CallRecord]
-    ) -> int:
-        """Return the index of the most similar record if new arguments are accepted, else raise."""
-        # The mismatch proves nothing unless both the record and the call are fully known.
-        if self._records_gap:
-            raise UnknownValueUsed(self._records_gap)
-        for record in candidates.values():
-            if gap := _excluded_argument(record) or _unknown_argument(record):
-                raise UnknownValueUsed(gap)
-        if shows_unknown_value(arguments):
-            raise UnknownValueUsed(Gap(GapKind.CALL_GIVEN_UNKNOWN_VALUE, name=name))
+        is_racing = current_branch().is_thread and not self._has_guessed
+        has_choice = is_racing and self._matcher.has_different_matches(call)
+        claim = self._matcher.claim(call) or self._claim_for_unmatched_call(call)
+        self._has_guessed |= has_choice and not self._order.is_alone()
+        if self._accepts_new_arguments:
+            self._accepted_records[claim.position] = _with_arguments_of(call, claim.record)
+        return claim
 
+    def _claim_for_unmatched_call(self, call: ExternalCall) -> Claim:
+        """Take the most similar record if new arguments are accepted. Otherwise raise."""
+        candidates = self._matcher.candidates(call)
+        if gap := self._reason_not_to_compare(call, list(candidates.values())):
+            raise UnknownValueUsed(gap)
         if not candidates:
-            subject = f"makes a call of {name}() that was not recorded"
-            self.differences.append(Difference("call", subject, function=name))
+            subject = f"makes a call of {call.name}() that was not recorded"
+            self.differences.append(Difference("call", subject, function=call.name))
             raise NoRecordedAnswer
         changes = {
-            index: matchers.differences_beyond_secrets(record["arguments"], arguments)
-            for index, record in candidates.items()
+            position: self._matcher.differences(record, call)
+            for position, record in candidates.items()
         }
-        most_similar = min(changes, key=lambda index: len(changes[index]))
+        most_similar = min(changes, key=lambda position: len(changes[position]))
         if self._accepts_new_arguments:
-            return most_similar
-        for operation in changes[most_similar]:
-            self.differences.append(Difference("call", operation["path"], operation, name))
+            return self._matcher.take(most_similar, call)
+        subject = f"{call.name}() is called with other arguments"
+        self.differences += changes[most_similar] or [Difference("call", subject, None, call.name)]
         raise NoRecordedAnswer
 
-    def _finish(self, index: int, answer: CallAnswer) -> Any:
-        """Return what the recorded call returned, or raise what it raised."""
+    def _reason_not_to_compare(self, call: ExternalCall, records: list[CallRecord]) -> Gap | None:
+        """Return why it proves nothing that `call` matches none of `records`, if that is so."""
+        name = call.name
+        if call.kind == "model" and self._recording.record_calls == "none":
+            return Gap(GapKind.MODEL_CALLS_NOT_RECORDED, name=name)
+        if self._recording.calls_gap:
+            return self._recording.calls_gap
+        for record in records:
+            if has_excluded_value(record["arguments"]):
+                return Gap(GapKind.ARGUMENT_UNKNOWN, cause=GapCause.EXCLUDED, name=name)
+            if gap := unknown_argument(record):
+                return gap
+            if record.get("has_hidden_text"):
+                return Gap(GapKind.PROMPT_HAS_HIDDEN_TEXT, name=name)
+        if shows_unknown_value(shown_arguments(call.arguments or {})):
+            return Gap(GapKind.CALL_GIVEN_UNKNOWN_VALUE, name=name)
+        return None
+
+    def _check_order(self, claim: Claim) -> None:
+        overtaker = self._order.begin(claim.position)
+        if overtaker is None:
+            return
+        self._is_reordered = True
+        if self._accepts_new_arguments:
+            return
+        first, second = overtaker["function"], claim.call.name
+        if "began" not in claim.record:
+            self._values.gaps.append(Gap(GapKind.CALL_ORDER_NOT_RECORDED, name=second))
+            return
+        subject = f"calls {first}() before {second}(), where it called it afterwards"
+        if first == second:
+            subject = f"makes its calls of {first}() in another order"
+        self.differences.append(Difference("call", subject, function=first))
+        raise NoRecordedAnswer
+
+    def _finish(self, claim: Claim, may_edit: bool) -> Any:
+        """Repeat the call's edits, and then return what it returned or raise what it raised."""
         try:
-            if answer.has_returned:
-                return answer.return_value()
-            error = answer.error()
-        except CannotRebuildError as inexact:
-            raise self._report_gap(index, inexact.gap) from None
-        self.raised_errors.append(error)
-        raise error
+            with self._noting_gaps(), self._matcher.lock:
+                repeat_edits(claim, self._values, may_edit)
+                return claim.result()
+        except Exception as error:
+            self.raised_errors.append(error)
+            raise
+        finally:
+            self._order.finish(claim.position)
 
-    async def _finish_in_recorded_order(self, index: int, answer: CallAnswer) -> Any:
-        """Finish an async call after the calls that overlapped it and ended before it."""
-        earlier_indexes = self._indexes_that_ended_before(self._records[index])
-        if earlier_indexes:
-            for _ in range(_MAX_LOOP_ITERATIONS):
-                is_next = earlier_indexes <= self._answered_indexes
-                await asyncio.sleep(0)  # Even then, the earlier callers get to go on first.
-                if is_next:
-                    break
-        self._answered_indexes.add(index)
-        return self._finish(index, answer)
+    async def _finish_async(self, claim: Claim) -> Any:
+        try:
+            await self._order.await_turn(claim.position)
+            return self._finish(claim, may_edit=self._order.is_alone())
+        finally:
+            self._order.finish(claim.position)  # The task may have been cancelled.
 
-    def _indexes_that_ended_before(self, record: CallRecord) -> set[int]:
-        if "ended" not in record:  # Only calls that overlapped have their order recorded.
-            return set()
-        return {
-            index
-            for index, other in enumerate(self._records)
-            if other.get("step") == record.get("step") and other.get("ended", 0) < record["ended"]
-        }
+    def _yield_items(self, claim: Claim) -> Generator[Any, Any, Any]:
+        try:
+            with self._noting_gaps():
+                yield from claim.items()
+            self._order.wait_for_turn(claim.position)
+            return self._finish(claim, may_edit=False)
+        finally:
+            self._order.finish(claim.position)  # The caller may have left it early.
 
-    def _yield_items(self, index: int, answer: CallAnswer) -> Generator[Any, Any, Any]:
-        for position in range(answer.item_count):
-            try:
-                item = answer.item(position)
-            except CannotRebuildError as inexact:
-                raise self._report_gap(index, inexact.gap) from None
-            sent_value = yield item
-            if sent_value is not None:
-                raise self._report_gap(index, Gap(GapKind.VALUE_SENT_TO_GENERATOR))
-        return self._finish(index, answer)
-
-    async def _yield_items_async(self, index: int, answer: CallAnswer) -> AsyncIterator[Any]:
-        for item in self._yield_items(index, answer):
-            yield item
-
-    def _report_gap(self, index: int, gap: Gap) -> UnknownValueUsed:
-        """Add a gap about the record at `index` to `gaps`, and return the error to raise."""
-        gap = gap._replace(name=self._records[index]["function"])
-        self.gaps.append(gap)
-        return UnknownValueUsed(gap)
+    async def _yield_items_async(self, claim: Claim) -> AsyncIterator[Any]:
+        try:
+            with self._noting_gaps():
+                for item in claim.items():
+                    yield item
+            await self._order.await_turn(claim.position)
+            self._finish(claim, may_edit=False)
+        finally:
+            self._order.finish(claim.position)
 
 
-def _first_match(candidates: dict[int, CallRecord], show_call: Callable[[Any], Any]) -> int | None:
-    """Return the index of the first record whose arguments match what `show_call` gives for them.
-
-    Raises:
-        UnknownValueUsed: That record's arguments are not fully known, so the match proves nothing.
-    """
-    for index, record in candidates.items():
-        if matchers.matches(record["arguments"], show_call(record["arguments"])):
-            if gap := _unknown_argument(record):
-                raise UnknownValueUsed(gap)
-            return index
-    return None
-
-
-def _must_be_made(record: CallRecord) -> bool:
-    """Return False for a call that never finished, or that an earlier attempt of the step made."""
-    has_answer = "returned" in record or "raised" in record or "yielded" in record
-    return has_answer and not record.get("spare")
-
-
-def _unknown_argument(record: CallRecord) -> Gap | None:
-    type_name = ungrouped(record.get("types", {})).get("/arguments")
-    if not type_name:
-        return None
-    return Gap(GapKind.ARGUMENT_UNKNOWN, name=record["function"]).for_unknown_type(type_name)
-
-
-def _excluded_argument(record: CallRecord) -> Gap | None:
-    if not has_excluded_value(record["arguments"]):
-        return None
-    return Gap(GapKind.ARGUMENT_UNKNOWN, cause=GapCause.EXCLUDED, name=record["function"])
+def _with_arguments_of(call: ExternalCall, record: CallRecord) -> CallRecord:
+    """Return `record` with the arguments of `call`, their types and its host, but not redacted."""
+    arguments = shown_arguments_with_types(call.arguments or {})
+    plain, recorded_self = arguments.plain, record["arguments"].get("self")
+    if call.kind == "function" and type(recorded_self) is type(plain.get("self")) is dict:
+        plain["self"] = {key: item for key, item in plain["self"].items() if key in recorded_self}
+    types = {
+        pointer: name
+        for pointer, name in ungrouped(record.get("types", {})).items()
+        if not pointer.startswith("/arguments")
+    }
+    types |= {"/arguments" + pointer: name for pointer, name in arguments.types.items()}
+    record = record | {"arguments": plain, "types": grouped(types)}
+    if not types:
+        del record["types"]
+    if call.host is not None:
+        record["host"] = call.host
+    return record

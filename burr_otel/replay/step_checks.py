@@ -1,12 +1,14 @@
 """Runs one recorded step again, and compares what its action does with what it did.
 
 The error, the state, the result and the external calls are compared. Values are compared as spans
-show them, together with their types. A mismatch is a `Difference`. Something that the record holds
-too incompletely to be compared is a `Gap`, for which the step counts as skipped.
+show them, together with their types and the order of their keys. `matchers.py` says what may differ
+and still match. A mismatch is a `Difference`. Something that the record holds too incompletely
+to be compared is a `Gap`, for which the step counts as skipped.
 """
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Collection, Iterator
 from typing import Literal
 
@@ -14,8 +16,7 @@ from burr_core import serde
 from burr_core.errors import SerdeError
 from burr_core.serde.type_names import UNKNOWN, TypeName
 from burr_otel.analysis.compare import differences
-from burr_otel.history.gaps import Gap, GapKind
-from burr_otel.history.patches import Operation
+from burr_otel.history.gaps import Gap, GapCause, GapKind
 from burr_otel.history.recorded_values import RecordedValue
 from burr_otel.history.recordings import Recording
 from burr_otel.history.unknown_values import (
@@ -24,13 +25,15 @@ from burr_otel.history.unknown_values import (
     shows_unknown_value,
 )
 from burr_otel.notation.text import dumps, pointer_step
-from burr_otel.replay import matchers
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.guard import Guard, find_stop_in_causes
+from burr_otel.replay.matchers import is_identical, reordered_dicts
 from burr_otel.replay.privacy import LazySettings, without_secrets
 from burr_otel.replay.step_runner import ActionOutcome, run_action
 from burr_otel.replay.verdicts import Difference, Verdict, without_indexes
 from burr_otel.shown_values import Shown, shown
+
+_RECORD_KINDS = "record", "model", "error"
 
 
 def check_step(
@@ -87,6 +90,7 @@ class _OutcomeComparison:
         self._recording = recording
         self._outcome = outcome
         self._is_case = is_case
+        self._values = outcome.values
         self._gaps: list[Gap] = []
         if is_case and recording.calls_gap:
             self._gaps.append(recording.calls_gap)
@@ -94,8 +98,14 @@ class _OutcomeComparison:
     def findings(self, get_settings: LazySettings) -> tuple[list[Difference], list[Gap]]:
         """Return the differences, with their secrets redacted, and the gaps."""
         found = self._all_differences()
+        for gap in self._values.gaps:
+            # A case checks what its file holds, even if an older release wrote less into it.
+            if not (self._is_case and _is_from_older_release(gap)):
+                self._gaps.append(gap)
         if not found:
             return [], self._gaps
+        if self._outcome.answers.may_have_mixed_up_calls:
+            return [], [Gap(GapKind.CALL_ORDER_NOT_REPEATED)]
         # A difference proves nothing if the action may have looked for a key that was lost, or if
         # it passed on a value that is unknown.
         before = self._recording.before
@@ -123,7 +133,7 @@ class _OutcomeComparison:
     def _compare_errors(self) -> Iterator[Difference]:
         recorded_text, error = self._recording.error, self._outcome.error
         if recorded_text is not None and error is not None:
-            is_match = matchers.errors_match(recorded_text, _unredacted_text(error))
+            is_match = self._values.errors_match(recorded_text, _unredacted_text(error))
             is_recorded_answer = error in self._outcome.answers.raised_errors
             if is_match is None and not is_recorded_answer and not self._is_case:
                 self._gaps.append(Gap(GapKind.ERROR_MESSAGE_PARTIAL))
@@ -185,9 +195,11 @@ class _OutcomeComparison:
             return
         key_pointer = pointer_step(key)
         gap_pointers = [key_pointer + pointer for pointer in gaps]
+        old = {} if recorded is None else {key: recorded.plain}
+        new = self._values.aligned(old, {} if current is None else {key: current.plain})
         operations = [
             operation
-            for operation in self._operations(key, recorded, current)
+            for operation in differences(old, new)
             if not _overlaps_any(operation["path"], gap_pointers)
         ]
         for operation in operations:
@@ -198,19 +210,17 @@ class _OutcomeComparison:
         if operations or gaps or value is None or recorded is None or current is None:
             return
         # The two look the same, so compare what their JSON does not show.
-        yield from _compare_types(key_pointer, recorded, current)
+        current_types = self._values.aligned(recorded.types, current.types)
+        yield from _compare_types(key_pointer, recorded, current._replace(types=current_types))
+        for pointer in reordered_dicts(old[key], new[key]):
+            # The result's own keys are like the state's, and an object's fields have no order.
+            is_record = TypeName.parse(current_types.get(pointer, "dict")).kind in _RECORD_KINDS
+            if not is_record and (kind == "state" or pointer):
+                place = (key_pointer if kind == "state" else "result") + pointer
+                subject = f"{place} has its keys in another order"
+                yield Difference(kind, subject, pattern=f"{without_indexes(place)} order")
         if value.is_from_checkpoint and (_is_shown_in_part(recorded) or _is_shown_in_part(current)):
             yield from self._compare_stored_forms(key, value)
-
-    def _operations(
-        self, key: str, recorded: Shown | None, current: Shown | None
-    ) -> list[Operation]:
-        """Return the JSON patch that turns a key's recorded value into its current one."""
-        old = {} if recorded is None else {key: recorded.plain}
-        new = {} if current is None else {key: current.plain}
-        if self._is_case:
-            return matchers.differences_beyond_secrets(old, new)
-        return differences(old, new)
 
     def _compare_stored_forms(self, key: str, value: RecordedValue) -> Iterator[Difference]:
         """Compare a key as checkpoints hold it, which includes a private field, for example."""
@@ -222,8 +232,12 @@ class _OutcomeComparison:
         except SerdeError as error:
             self._gaps.append(Gap.of_key(GapKind.KEY_NOT_COMPARABLE, key, detail=str(error)))
             return
-        if recorded_json != current_json:
+        if not self._values.matches(json.loads(recorded_json), json.loads(current_json)):
             yield Difference("state", f"{pointer_step(key)} differs where spans do not show it")
+
+
+def _is_from_older_release(gap: Gap) -> bool:
+    return gap.kind is GapKind.CALL_ORDER_NOT_RECORDED or gap.cause is GapCause.OLDER_RECORD
 
 
 def _unredacted_text(error: BaseException) -> str:
@@ -232,8 +246,8 @@ def _unredacted_text(error: BaseException) -> str:
 
 
 def _is_exactly_as_recorded(value: RecordedValue, current: Shown) -> bool:
-    # The second test is needed because `==` takes 1 for 1.0.
-    return current == value.as_recorded and matchers.matches(value.plain, current.plain)
+    # The second test is needed because `==` takes 1 for 1.0, and ignores the order of keys.
+    return current == value.as_recorded and is_identical(value.plain, current.plain)
 
 
 def _overlaps_any(path: str, pointers: Collection[str]) -> bool:

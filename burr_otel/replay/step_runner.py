@@ -1,6 +1,7 @@
 """Runs the current code of one recorded step's action, and collects what the action does.
 
 The action gets the recorded state and inputs, and its external calls get their recorded answers.
+The clock starts at the time at which the step was recorded.
 """
 
 from __future__ import annotations
@@ -11,12 +12,15 @@ from typing import Any
 
 from burr_core.state import is_reserved
 from burr_core.state.copies import own_copy
-from burr_core.visibility.external import ExternalCallRefused, stub_external_calls
+from burr_core.visibility.external import ExternalCallRefused
 from burr_otel.history.action_arguments import action_arguments
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.recordings import Recording
 from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
 from burr_otel.replay.agent import Agent
+from burr_otel.replay.branches import tracking_branches
+from burr_otel.replay.clock import clock_set_to
+from burr_otel.replay.matchers import ValueMatcher
 from burr_otel.replay.privacy import LazySettings
 from burr_otel.replay.recorded_answers import NoRecordedAnswer, RecordedAnswers
 from burr_otel.shown_values import Shown, describe_error, shown
@@ -28,6 +32,8 @@ class ActionOutcome:
 
     answers: RecordedAnswers
     """The stub that answered the action's external calls, and knows how they differed."""
+    values: ValueMatcher
+    """Compares the outcome, and knows the new ids that the calls have paired."""
     result: Any = None
     error: BaseException | None = None
     error_text: str | None = None
@@ -60,13 +66,16 @@ def run_action(
     given_state = own_copy(arguments.state, stored=True)
     inputs = own_copy(arguments.inputs, stored=True)
     app = agent.build_one_step_app(recording, given_state)
-    answers = RecordedAnswers(
-        recording.calls, recording.calls_gap, agent.classes, accepts_new_arguments
-    )
-    outcome = ActionOutcome(answers)
+    given_values = [*recording.before.values.values(), *recording.inputs.values.values()]
     try:
-        with stub_external_calls(answers):
-            outcome.result, outcome.live_state = agent.step(app, recording.action, inputs)
+        with clock_set_to(recording.period), tracking_branches() as branches:
+            values = ValueMatcher(lambda: [one.plain for one in given_values], recording.period)
+            answers = RecordedAnswers(
+                recording, agent.classes, values, branches, get_settings, accepts_new_arguments
+            )
+            outcome = ActionOutcome(answers, values)
+            with answers.answering(), values.timing():
+                outcome.result, outcome.live_state = agent.step(app, recording.action, inputs)
     except ExternalCallRefused as error:
         answers.gaps.append(Gap(GapKind.CALL_REFUSED, detail=str(error)))
     except (Exception, SystemExit) as error:

@@ -115,19 +115,15 @@ async def in_a_group(url):
     await asyncio.gather(*(httpx.AsyncClient().post(url) for _ in "ab"), return_exceptions=True)
 
 
-SAID = {"model": "m", "messages": []}
 ASYNC_REQUESTS = {
     "httpx": lambda url: httpx.AsyncClient().post(url),
     "by a host name": lambda url: httpx.AsyncClient().post(url.replace("127.0.0.1", "localhost")),
     "aiohttp": by_aiohttp,
     "gather": in_a_group,
     "to_thread": lambda url: asyncio.to_thread(requests.post, url),
-    "openai": lambda url: openai.AsyncOpenAI(base_url=url, api_key="x").chat.completions.create(
-        **SAID
-    ),
-    "anthropic": lambda url: anthropic.AsyncAnthropic(base_url=url, api_key="x").messages.create(
-        **SAID, max_tokens=1
-    ),
+    # These are no model calls, which a replay would answer from the record.
+    "openai": lambda url: openai.AsyncOpenAI(base_url=url, api_key="x").files.delete("f"),
+    "anthropic": lambda url: anthropic.AsyncAnthropic(base_url=url, api_key="x").models.list(),
 }
 
 

@@ -55,20 +55,24 @@ _INFRASTRUCTURE_PACKAGES = frozenset(
     _pydev_bundle _pydevd_bundle debugpy execnet ipykernel psycopg_pool pydevd socketserver
     """.split()  # noqa: SIM905
 )
+# These modules of the replay only pass on a call of the user's, and do not start any code.
+_PASS_THROUGH_MODULES = tuple(
+    f"burr_otel.replay.{name}." for name in ("guard", "branches", "recorded_answers")
+)
 _OUR_PACKAGES = "burr_core", "burr_otel"
 
 
 def stack() -> Iterator[tuple[str, FrameType]]:
     """Yield the module name and the frame of each caller, innermost first.
 
-    The walk ends at the first frame of `burr_otel.replay` that is outside the guard, so the code
-    that started the replay is never included. Each module name has a dot appended, so that
+    The walk ends at the first frame of `burr_otel.replay` that does more than pass a call on, so
+    the code that started the replay is never included. Each module name has a dot appended, so that
     `startswith("logging.")` matches both that module and its submodules.
     """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         module = f"{frame.f_globals.get('__name__')}."
-        if module.startswith("burr_otel.replay.") and ".guard." not in module:
+        if module.startswith("burr_otel.replay.") and not module.startswith(_PASS_THROUGH_MODULES):
             return
         yield module, frame
         frame = frame.f_back
@@ -106,7 +110,7 @@ def is_user_code(frame: FrameType, agent_packages: Collection[str]) -> bool:
     package = _top_level_package(frame.f_globals.get("__name__"))
     if package in agent_packages:
         return True
-    return package not in _OUR_PACKAGES and not _is_library_file(frame.f_code.co_filename)
+    return package not in _OUR_PACKAGES and not is_library_file(frame.f_code.co_filename)
 
 
 def is_telemetry_module(module_name: object) -> bool:
@@ -158,7 +162,8 @@ def _top_level_package(module_name: object) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_library_file(path: str) -> bool:
+def is_library_file(path: str) -> bool:
+    """Return whether the source file at `path` is Python's own or an installed library's."""
     is_installed = "site-packages" in path or "dist-packages" in path
     is_generated = path.startswith(("<frozen", "<string>"))
     return is_installed or is_generated or path.startswith(sysconfig.get_path("stdlib") + os.sep)

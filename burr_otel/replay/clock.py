@@ -1,0 +1,162 @@
+"""Sets the clock back to when a step was recorded, and matches the times that the two runs read.
+
+Two times match if each lies within its own run. So do two times that lie the same whole number of
+minutes from their runs, as `now() + timedelta(hours=1)` does. A time is known only as precisely as
+it is written, so `12:30` lies within a run that started at 12:30:59.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import math
+import re
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from burr_otel.history.recordings import Period
+
+_TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:Z|[+-]\d\d:?\d\d)?"
+TIME_PATTERN = (
+    rf"\d{{4}}-\d\d-\d\d[T ]{_TIME_OF_DAY}|{_TIME_OF_DAY}|\d{{8}}[T_-]\d{{6}}|\d{{10}}\.\d+"
+)
+"""A regular expression for the times in a text, apart from those that are only digits."""
+
+_PARTS = re.compile(
+    r"(?:(?P<year>\d{4})-?(?P<month>\d\d)-?(?P<day>\d\d)[T _-]?|(?=\d\d?:))"
+    r"(?P<hour>\d\d?):?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,]?(?P<fraction>\d+))?)?"
+    r"(?P<zone>Z|[+-]\d\d:?\d\d)?"
+)
+_EPOCH_TEXT = re.compile(r"\d{10}(?:\d{3}){0,3}|\d{10}\.\d+")
+_DAY = 24 * 3600
+_MAX_OFFSET = 400 * _DAY
+_ROUNDING = 1e-5  # A float holds a time to less than a microsecond, and a case file to one.
+
+
+@contextlib.contextmanager
+def clock_set_to(period: Period | None) -> Iterator[None]:
+    """Start the clock at the start of `period` during the block, for the whole process.
+
+    Monotonic clocks are not affected, and so neither are time-outs and `asyncio.sleep`.
+    """
+    # The library imports pytest if that is installed, which would slow down every command.
+    import time_machine
+
+    # While freezegun has replaced the class, the user's test decides what time it is.
+    if period is None or datetime.datetime.__name__ == "FakeDatetime":
+        yield
+        return
+    with time_machine.travel(period.start):
+        yield
+
+
+class _Reading(NamedTuple):
+    """A time as it was written, which stands for any moment from `earliest` to `latest`."""
+
+    earliest: float
+    latest: float
+    has_date: bool = True
+
+    def offsets_from(self, run: Period) -> tuple[float, float]:
+        """Return the least and the most by which this time may lie after a moment of `run`."""
+        least, most = self.earliest - run.end - _ROUNDING, self.latest - run.start + _ROUNDING
+        if self.has_date:
+            return least, most
+        days = math.floor(most / _DAY) * _DAY
+        return least - days, most - days
+
+
+class TimeMatcher:
+    """Compares the times of a recorded run with those of the run that starts now.
+
+    Its methods return None if the two times may be the same offset from their runs, but a run
+    took too long to tell.
+    """
+
+    def __init__(self, recorded_run: Period) -> None:
+        self._recorded_run = recorded_run
+        self._started = time.time()
+        self._ended: float | None = None
+
+    @property
+    def current_run(self) -> Period:
+        return Period(self._started, self._ended or time.time())
+
+    def stop(self) -> None:
+        """Note that the current run has ended. Call this before the clock is set forward again."""
+        self._ended = time.time()
+
+    def numbers_match(self, recorded: float, current: float) -> bool | None:
+        """Return whether two numbers are matching times since 1970, in seconds or less."""
+        for per_second in (1, 10**3, 10**6, 10**9):
+            with contextlib.suppress(OverflowError):
+                if abs(recorded / per_second - self._recorded_run.start) < _MAX_OFFSET:
+                    old, new = (_read_number(number, per_second) for number in (recorded, current))
+                    return self._readings_match(old, new)
+        return False
+
+    def texts_match(self, recorded: str, current: str) -> bool | None:
+        """Return whether two texts are matching times that are written in the same way."""
+        if _EPOCH_TEXT.fullmatch(recorded) and _EPOCH_TEXT.fullmatch(current):
+            if ("." in recorded) != ("." in current):
+                return False
+            parse = float if "." in recorded else int
+            return self.numbers_match(parse(recorded), parse(current))
+        old_parts, new_parts = _PARTS.fullmatch(recorded), _PARTS.fullmatch(current)
+        if not old_parts or not new_parts or old_parts["zone"] != new_parts["zone"]:
+            return False
+        if re.sub(r"\d", "0", recorded) != re.sub(r"\d", "0", current):
+            return False
+        try:
+            old, new = _read_text(old_parts), _read_text(new_parts)
+        except ValueError:  # The digits are no date.
+            return False
+        outcome = self._readings_match(old, new)
+        if outcome or old_parts["zone"]:
+            return outcome
+        # A server's local time is usually UTC, and that of a developer's machine is not.
+        utc_offset = time.localtime(self._started).tm_gmtoff
+        in_utc = new._replace(earliest=new.earliest - utc_offset, latest=new.latest - utc_offset)
+        return self._readings_match(old, in_utc) or outcome
+
+    def _readings_match(self, recorded: _Reading, current: _Reading) -> bool | None:
+        old_least, old_most = recorded.offsets_from(self._recorded_run)
+        new_least, new_most = current.offsets_from(self.current_run)
+        least, most = max(old_least, new_least), min(old_most, new_most)
+        if least <= 0 <= most:
+            return True
+        if least > most or abs(least) > _MAX_OFFSET:
+            return False
+        longest_run = max(self._recorded_run.seconds, self.current_run.seconds)
+        # An offset is a round number, and is certain if no other as round would fit the runs.
+        if math.floor(most / 60) * 60 >= least:
+            return True if longest_run < 60 else None
+        if math.floor(most) >= least:
+            is_precise = recorded.latest - recorded.earliest < 0.5
+            return True if is_precise and longest_run < 0.5 else None
+        return False
+
+
+def _read_number(number: float, per_second: int) -> _Reading:
+    """Return the time that a number gives. It may have been rounded down or to the nearest."""
+    decimals = len(repr(number).partition(".")[2].rstrip("0"))
+    precision = 10.0**-decimals / per_second
+    return _Reading(number / per_second - precision / 2, number / per_second + precision)
+
+
+def _read_text(parts: re.Match[str]) -> _Reading:
+    """Return the time that a text gives. One without a zone is read as UTC."""
+    has_date = parts["year"] is not None
+    date = [int(parts[name]) for name in ("year", "month", "day")] if has_date else [1970, 1, 1]
+    hour, minute, second = (int(parts[name] or 0) for name in ("hour", "minute", "second"))
+    year, month, day = date
+    moment = datetime.datetime(year, month, day, hour, minute, second, 0, datetime.timezone.utc)
+    seconds, precision = moment.timestamp(), 1.0 if parts["second"] else 60.0
+    if parts["fraction"]:
+        precision = 10.0 ** -len(parts["fraction"])
+        seconds += int(parts["fraction"]) * precision
+    zone = parts["zone"] or "Z"
+    if zone != "Z":
+        seconds -= int(zone[0] + "1") * (int(zone[1:3]) * 3600 + int(zone[-2:]) * 60)
+    return _Reading(seconds, seconds + precision, has_date)
