@@ -15,7 +15,7 @@ from opentelemetry.trace import SpanContext
 
 from burr_core.lifecycle import AttributesLogged, BlockEnded, BlockStarted, StepEnded, StepStarted
 from burr_core.visibility import ActionSpan
-from burr_otel import names
+from burr_otel import faults, names
 from burr_otel.payload.fit.budget import Attributes, otlp_size
 from burr_otel.payload.fit.content import Content
 from burr_otel.payload.fit.inputs_and_outputs import Output, render_input
@@ -208,7 +208,8 @@ class StepSpan(OpenSpan):
 
         follower, calls = app.state_follower, self._calls
         if calls is not None:
-            calls.end(ended.step.action.reads)
+            with faults.contained():  # A fault in the calls must not cost the step its diff.
+                calls.end(ended.step.action.reads)
         if follower.is_following:
             changes = follower.changes(ended.state)
             content.settings = app.settings
@@ -219,7 +220,9 @@ class StepSpan(OpenSpan):
         if ended.step.inputs:
             content.locate_hidden_inputs(ended.step.inputs, ended.state)
         if calls is not None:
-            calls.add_to(content, ended)
+            content.add_record(names.CALLS, {})  # After a fault, this says that calls are missing.
+            with faults.contained():
+                calls.add_to(content, ended)
 
         result = ended.result
         is_empty_dict = type(result) is dict and not result

@@ -93,6 +93,7 @@ def test_the_whole_trace(host, burr_spans):
             "burr.action": "classify",
             "burr.sequence_id": 0,
             "burr.step.first": True,
+            "burr.record_calls": "models",
             "burr.reads": ("intent",),
             "burr.writes": ("intent", "history"),
             "code.function.name": f"{here}.classify",
@@ -123,6 +124,7 @@ def test_the_whole_trace(host, burr_spans):
         | {
             "burr.action": "refund",
             "burr.sequence_id": 1,
+            "burr.record_calls": "models",
             "burr.reads": (),
             "burr.writes": (),
             "code.function.name": f"{here}.<lambda>",

@@ -18,17 +18,14 @@ from burr_otel.notation.text import dumps
 from burr_otel.notation.trees import path_as_pointer, value_at, walk
 from burr_otel.notation.types import Types, grouped
 from burr_otel.payload.fit.repeats import Repeat
+from burr_otel.payload.redact.body_renderer import BodyRenderer
 from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.hidden_texts import has_long_secret
 from burr_otel.payload.redact.redactor import Redactor
 from burr_otel.payload.redact.renderer import Renderer, as_plain_json
 from burr_otel.payload.redact.settings import Settings
-from burr_otel.payload.secrets.text_values import is_placeholder_or_common_word
 
-_SHORTEST_CREDENTIAL = 8  # A shorter one is a dummy, such as "ollama", which an answer may mention.
 _MAX_REQUEST_CHARACTERS = 8 << 20
-_SCHEMA_KEYS = "properties", "$defs"
-_LOGPROBS_KEYS = "logprobs", "logprobsResult"
 
 
 class HttpRequest(NamedTuple):
@@ -121,18 +118,13 @@ class HttpCallRecord:
             self._entry["arguments"] = None
             self._mark_unknown("/arguments", "keys only" if settings.keys_only else "no content")
             return
-        redactor = settings.redactor.with_more_secrets(
-            credential
-            for credential in self.request.credentials
-            if len(credential) >= _SHORTEST_CREDENTIAL
-            and not is_placeholder_or_common_word(credential)
-        )
+        redactor = settings.redactor
         self._redact_arguments(redactor)
         if self.outcome.answer is not None:
-            self._add_answer(settings, redactor, self.outcome.answer, find_in_state)
+            self._add_answer(settings, self.outcome.answer, find_in_state)
         elif self.outcome.error is not None:
             # A message may have the URL in it. The class is what the app goes by.
-            message = as_plain_json(Renderer(redactor).render(self.outcome.error["message"]))
+            message = as_plain_json(self._renderer(redactor).render(self.outcome.error["message"]))
             self.is_redacted |= message != self.outcome.error["message"]
             self._entry["raised"] = {"type": self.outcome.error["type"], "args": [message]}
 
@@ -154,7 +146,7 @@ class HttpCallRecord:
             path = redactor.scrub(url).removeprefix(f"https://{self.request.host}")
             self.is_redacted |= path != arguments["path"]
             arguments = arguments | {"path": path}
-        renderer = _BodyRenderer(redactor)
+        renderer = self._renderer(redactor)
         tree = renderer.render(arguments)
         if renderer.characters > _MAX_REQUEST_CHARACTERS:
             self._mark_unknown("/arguments", "large")
@@ -169,12 +161,9 @@ class HttpCallRecord:
             self._entry["has_hidden_text"] = True
 
     def _add_answer(
-        self,
-        settings: Settings,
-        redactor: Redactor,
-        answer: dict[str, Any],
-        find_in_state: Callable[[str], str | None],
+        self, settings: Settings, answer: dict[str, Any], find_in_state: Callable[[str], str | None]
     ) -> None:
+        redactor = settings.redactor
         room = max(settings.max_step_bytes, settings.max_bytes)
         if self.outcome.is_too_large or ("events" not in answer and len(dumps(answer)) > room):
             # The step's other calls stay known, as they would not if the whole record were cut.
@@ -185,7 +174,9 @@ class HttpCallRecord:
             # The events of an unknown service may be separate records, so each is redacted alone
             # before their texts are joined.
             events = answer.pop("events")
-            redacted_events = as_plain_json(Renderer(redactor).render(events, "/return/events"))
+            redacted_events = as_plain_json(
+                self._renderer(redactor).render(events, "/return/events")
+            )
             answer["stream"] = pack_stream(redacted_events)
             if redacted_events != events:
                 self._mark_redacted_answer()
@@ -193,7 +184,7 @@ class HttpCallRecord:
         if stream is not None:
             answer = answer | {"stream": {"templates": stream["templates"]}}
 
-        rendered, renderer = _render_answer(settings, redactor, answer)
+        rendered, renderer = self._render_answer(settings, answer)
         if "base64" in answer and _has_secret_in_bytes(redactor, answer["base64"]):
             rendered = {"status": answer["status"], "base64": HIDDEN}
             self._mark_redacted_answer()
@@ -207,29 +198,29 @@ class HttpCallRecord:
             rendered["stream"] = with_templates(stream, rendered["stream"]["templates"])
         self._entry["returned"] = rendered
 
+    def _render_answer(self, settings: Settings, answer: dict[str, Any]) -> tuple[Any, Renderer]:
+        """Return a redacted answer, and the renderer that says what was changed.
+
+        `allow_paths` and `exclude` see the answer at `/return`, as they see a marked function's.
+        """
+        document = without_excluded(settings, {"return": answer})
+        renderer = self._renderer(settings.redactor)
+        rendered = as_plain_json(renderer.render(document))["return"]
+        if renderer.has_logprobs and not renderer.redacted:
+            renderer = self._renderer(settings.redactor)
+            renderer.shows_logprobs = True
+            rendered = as_plain_json(renderer.render(document))["return"]
+        return rendered, renderer
+
+    def _renderer(self, redactor: Redactor) -> BodyRenderer:
+        return BodyRenderer(redactor, self.request.credentials)
+
     def _mark_redacted_answer(self) -> None:
         self.is_redacted = True
         self._mark_unknown("/returned", "redacted")
 
     def _mark_unknown(self, pointer: str, reason: str) -> None:
         self._types[pointer] = f"{UNKNOWN} {reason}"
-
-
-def _render_answer(
-    settings: Settings, redactor: Redactor, answer: dict[str, Any]
-) -> tuple[Any, Renderer]:
-    """Return a redacted answer, and the renderer that says what was changed.
-
-    `allow_paths` and `exclude` see the answer at `/return`, as they see a marked function's.
-    """
-    document = without_excluded(settings, {"return": answer})
-    renderer = _BodyRenderer(redactor)
-    rendered = as_plain_json(renderer.render(document))["return"]
-    if renderer.has_logprobs and not renderer.redacted:
-        renderer = _BodyRenderer(redactor)
-        renderer.shows_logprobs = True
-        rendered = as_plain_json(renderer.render(document))["return"]
-    return rendered, renderer
 
 
 def _has_secret_in_bytes(redactor: Redactor, encoded: str) -> bool:
@@ -256,36 +247,3 @@ def _places_in_state(
                 return None
             pointers[path_as_pointer(path)] = pointer
     return pointers
-
-
-class _BodyRenderer(Renderer):
-    """A renderer that knows two parts of the model APIs whose names would mislead it."""
-
-    has_logprobs = False
-    shows_logprobs = False
-    """Log probabilities spell the answer out token by token, so no rule finds a secret in them.
-    They may be shown only if nothing in the answer had to be hidden."""
-
-    def render_named(
-        self, name: str, value: Any, pointer: str, ancestors: tuple[int, ...] = ()
-    ) -> Any:
-        if name in _LOGPROBS_KEYS and type(value) in (list, dict) and value:
-            self.has_logprobs = True
-            return value if self.shows_logprobs else HIDDEN
-        if name in _SCHEMA_KEYS and _is_table_of_schemas(value):
-            # A tool's parameter may be called `password`. That describes a secret, and is none.
-            return {
-                self.render_key(key): self.render(schema, f"{pointer}/{key}", ancestors)
-                for key, schema in value.items()
-            }
-        return super().render_named(name, value, pointer, ancestors)
-
-
-def _is_table_of_schemas(value: Any) -> bool:
-    """Return whether `value` is like the `properties` of a JSON Schema, with no values in it."""
-    return type(value) is dict and all(
-        type(schema) is dict
-        and not schema.keys().isdisjoint(("type", "anyOf", "oneOf", "$ref"))
-        and not any(schema.get(key) for key in ("value", "default", "const", "examples"))
-        for schema in value.values()
-    )
