@@ -32,7 +32,8 @@ def _all_have(items: Any, *keys: str) -> bool:
     """Return whether `items` is a list of dicts, each of which has one of these keys."""
     if type(items) is not list:
         return False
-    return all(type(item) is dict and not item.keys().isdisjoint(keys) for item in items)
+    ends = items[:2] + items[-2:]  # A long conversation is not worth reading through.
+    return all(type(item) is dict and not item.keys().isdisjoint(keys) for item in ends)
 
 
 def _names_model(body: Body) -> bool:

@@ -15,10 +15,10 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from burr_otel.notation.text import checksum, dumps
+from burr_otel.notation.text import checksum
 
 _MIN_REFERENCED_CHARACTERS = 64  # A reference to less would save nothing.
 # Only so many texts are searched for inside a longer text. Equal texts are always found.
@@ -58,36 +58,44 @@ class StateIndex:
         """The target of each long text."""
         self._own_text_count = 0
         self._lists: dict[str, EndOfList] = {}
-        """The JSON of the last items of each list, by the list's target."""
+        """The `repr` of the last items of each list, by the list's target."""
         self._item_positions: dict[str, tuple[str, int]] = {}
-        """The list's target and the position among its last items, by each item's JSON."""
+        """The list's target and the position among its last items, by each item's `repr`."""
 
     def add(self, values: Mapping[str, Any], when: str) -> None:
         """Index some keys of the state, given as plain JSON. `when` is `before` or `after`."""
-        for pointer, value in self._referable_values(dict(values), "", _MAX_TEXT_DEPTH):
-            target = f"{pointer} {when} the step>"
-            if type(value) is str and len(value) >= _MIN_REFERENCED_CHARACTERS:
-                self._text_targets.setdefault(value, target)
-            elif type(value) is EndOfList and pointer.count("/") <= _MAX_LIST_DEPTH:
-                items = list(map(dumps, value.items))
-                self._lists[target] = EndOfList(value.first_index, items)
-                for index, item in enumerate(items):
-                    self._item_positions.setdefault(item, (target, index))
+        self._add(dict(values), "", f" {when} the step>", _MAX_TEXT_DEPTH)
 
-    def _referable_values(self, value: Any, pointer: str, depth: int) -> Iterator[tuple[str, Any]]:
-        """Yield `value` and the values up to `depth` levels inside it, each after its pointer."""
-        if type(value) is list:
-            value = EndOfList(0, value)
-        yield pointer, value
-        if not depth:
-            return
-        if type(value) is EndOfList and value.items and type(value.items[0]) in (str, dict, list):
-            for index, item in enumerate(value.items, value.first_index):
-                yield from self._referable_values(item, f"{pointer}/{index}", depth - 1)
-        elif type(value) is dict:
-            for key, item in value.items():
-                if _PLAIN_KEY.fullmatch(key) and self._may_name(key):
-                    yield from self._referable_values(item, f"{pointer}/{key}", depth - 1)
+    def _add(self, container: Any, pointer: str, ending: str, depth: int) -> None:
+        """Index the texts and lists up to `depth` levels inside a dict or a list."""
+        entries: Iterable[tuple[Any, Any]]
+        if type(container) is dict:
+            entries = container.items()
+        else:
+            end = container if type(container) is EndOfList else EndOfList(0, container)
+            if not end.items:
+                return
+            if pointer.count("/") <= _MAX_LIST_DEPTH:
+                self._add_list(end, pointer + ending)
+            if type(end.items[0]) not in (str, dict, list):
+                return
+            entries = enumerate(end.items, end.first_index)
+        for key, value in entries:
+            is_long_text = type(value) is str and len(value) >= _MIN_REFERENCED_CHARACTERS
+            if not is_long_text and type(value) not in (dict, list, EndOfList):
+                continue
+            if type(key) is str and not (_PLAIN_KEY.fullmatch(key) and self._may_name(key)):
+                continue
+            if is_long_text:
+                self._text_targets.setdefault(value, f"{pointer}/{key}{ending}")
+            elif depth > 1:
+                self._add(value, f"{pointer}/{key}", ending, depth - 1)
+
+    def _add_list(self, end: EndOfList, target: str) -> None:
+        items = list(map(repr, end.items))  # Unlike `==`, this tells 1 from 1.0.
+        self._lists[target] = EndOfList(end.first_index, items)
+        for position, item in enumerate(items):
+            self._item_positions.setdefault(item, (target, position))
 
     def with_references(self, value: Any) -> Any:
         """Return a copy of JSON data that uses references. Check `can_use_references` first.
@@ -105,7 +113,7 @@ class StateIndex:
     def _list_with_references(self, items: list[Any]) -> list[Any]:
         if not self._item_positions:
             return [self.with_references(item) for item in items]
-        encoded = list(map(dumps, items))
+        encoded = list(map(repr, items))
         shortened, index = [], 0
         while index < len(items):
             target, position = self._item_positions.get(encoded[index], ("", 0))

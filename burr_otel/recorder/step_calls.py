@@ -24,7 +24,7 @@ from burr_otel.recorder.model_calls import ModelCalls
 from burr_otel.recorder.open_span import is_suppressed
 
 # References point to this much more of each list's end than the record is long.
-_EXTRA_INDEXED_CHARACTERS = 2048
+_EXTRA_INDEXED_CHARACTERS = 1024
 
 
 class StepCalls:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from burr_core.serde.placeholders import MAX_NODES
@@ -136,17 +135,24 @@ class Document:
         return self.tree
 
 
-@functools.lru_cache(maxsize=64)
-def _hiding_nothing(settings: Settings) -> Settings:
-    return replace(settings, redactor=_NO_REDACTOR, excluded=())
-
-
 class Verbatim(Document):
     """A document of plain JSON that is redacted already, or that holds none of a user's values."""
 
     def __init__(self, settings: Settings, value: Any, is_redacted: bool = False) -> None:
-        super().__init__(_hiding_nothing(settings), value)
+        self.can_continue, self.secrets = True, []
+        self._data, self._text = value, dumps(value)
+        self._renderer = Renderer(_NO_REDACTOR)
         self._renderer.redacted = is_redacted
+        self.size = self.min_size = size(self._text)
+        self.value = self._text if self.size <= settings.max_bytes else None
+
+    @functools.cached_property
+    def tree(self) -> Any:  # type: ignore[override,unused-ignore]
+        """The rendered value. It is needed only to truncate the document."""
+        return self._renderer.render(self._data)
+
+    def continuation(self, room: int) -> str | None:
+        return self._text if self.size <= room else super().continuation(room)
 
 
 class Result(Document):

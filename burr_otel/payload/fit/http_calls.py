@@ -188,8 +188,8 @@ class HttpCallRecord:
         if "base64" in answer and _has_secret_in_bytes(redactor, answer["base64"]):
             rendered = {"status": answer["status"], "base64": HIDDEN}
             self._mark_redacted_answer()
-        elif renderer.truncated:
-            self._mark_unknown("/returned", "large")
+        elif renderer.truncated or renderer.types:  # A type here is that of a NaN.
+            self._mark_unknown("/returned", "partial")
         elif renderer.redacted:
             self._mark_redacted_answer()
             if pointers := _places_in_state(answer, rendered, find_in_state):
