@@ -15,6 +15,7 @@ from burr_core.serde.codecs.exceptions import message_of
 from burr_otel.http_calls.model_apis import ModelApi
 from burr_otel.http_calls.response_bodies import describe_body, ends_model_stream, kept_headers
 from burr_otel.http_calls.usage import requested_tools, usage_in
+from burr_otel.notation.streams import pack_stream
 from burr_otel.payload.fit.http_calls import HttpOutcome
 
 # A larger body is not recorded. A model's answer gets more, because its token counts are inside.
@@ -95,10 +96,14 @@ class Exchange:
         return describe_body(self.decode(b"".join(chunks)), self._headers.get("content-type", ""))
 
     def _usage(self, api: ModelApi, answer: dict[str, Any]) -> dict[str, Any]:
+        """Return what a model's answer reports. Its `events`, if any, are packed on the way."""
         documents = [event.get("data") for event in answer.get("events", ())]
         body = answer.get("json")
         documents += body if type(body) is list else [body]  # Gemini may stream one JSON list.
         usage = {"provider": api.provider, **usage_in(api.provider, documents)}
+        if "events" in answer:
+            stream = answer["stream"] = pack_stream(answer.pop("events"))
+            documents = [event.get("data") for event in stream["templates"]]
         if tools := list(dict.fromkeys(requested_tools(documents))):
             usage["tools"] = tools
         if self._error is not None:

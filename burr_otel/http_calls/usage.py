@@ -7,6 +7,7 @@ from typing import Any
 
 # The keys under which a stream's event wraps the answer, in the Responses API and in Anthropic's.
 _ENVELOPES = "response", "message"
+_KEYS_WITH_COUNTS = "usage", "usageMetadata", *_ENVELOPES
 # Each count is the first of these places that the answer's usage has.
 _COUNTS = {
     "input_tokens": ("prompt_tokens", "input_tokens", "promptTokenCount"),
@@ -45,6 +46,8 @@ def usage_in(provider: str, documents: list[Any]) -> dict[str, Any]:
     for document in documents:
         if type(document) is not dict:
             continue
+        if "model" in found and not any(map(document.get, _KEYS_WITH_COUNTS)):
+            continue  # Most events of a stream have only a piece of text.
         for answer in (document, *map(document.get, _ENVELOPES)):
             if type(answer) is not dict:
                 continue

@@ -3,7 +3,7 @@
 A model's stream has hundreds of events that differ only in a few characters of text. The packed
 form has each different kind of event once, as a template, and has the pieces of each text joined:
 
-    {"templates": [{"id": "c1", "delta": "Hello, world"}, "[DONE]"],
+    {"templates": [{"id": "c1", "delta": "Hello, world"}, {"done": true}],
      "order": "0*3 1",
      "fields": [{"at": "/delta", "templates": [0], "cuts": "5 1 6"}]}
 
@@ -18,9 +18,9 @@ from __future__ import annotations
 
 import functools
 import itertools
+import marshal
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from burr_otel.notation.text import pointer_keys
 from burr_otel.notation.trees import Path, path_as_pointer, set_value, transform, value_at
@@ -33,37 +33,92 @@ _SEPARATING_KEYS = ("type", "event", "index")
 _WHOLE_VALUE_KEYS = {"id", "role", "name", "object", "model", "status", "finish_reason"}
 
 
-@dataclass
-class _Field:
-    """One place in the items, with the values that the items have there."""
+class _Place(NamedTuple):
+    """A place in an item whose value may vary. Equal places of two templates make one field."""
 
     path: Path
-    templates: list[int] = field(default_factory=list)
-    values: list[Any] = field(default_factory=list)
+    labels: tuple[Any, ...]
+    """The values of the separating keys in the dicts that the place lies in."""
+    cls: type
 
 
-def pack_stream(items: list[Any]) -> Packed:
-    """Return the packed form of a stream's items, which are JSON data."""
-    templates: list[Any] = []
-    fields: dict[tuple[Any, ...], _Field] = {}
-    known_shapes: dict[tuple[Any, ...], tuple[int, list[_Field]]] = {}
-    order = []
-    for item in items:
+class _Template:
+    """The items that differ only in their texts and numbers."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = _copy(item)
+        self.places = list(_places_in(item, (), ()))
+        self.positions: list[int] = []
+        """The position of each item in the stream."""
+        self.rows: list[list[Any]] = []
+        """The values that each item has at the places."""
+        self._varying: dict[int, Path] = {}
+        """The path of each place at which the items have differed so far, by its number."""
+        self._encoded = _encode(item)
+
+    def add(self, position: int, row: list[Any]) -> None:
+        """Add an item, given its values at the places."""
+        self.positions.append(position)
+        self.rows.append(row)
+        for number, (value, first_value) in enumerate(zip(row, self.rows[0], strict=True)):
+            if value != first_value:
+                self._varying[number] = self.places[number].path
+
+    def add_if_alike(self, position: int, item: Any) -> bool:
+        """Add `item` if it differs only where earlier items did. This spares most items a walk."""
+        row = self.rows[0].copy()
+        swapped = []
+        try:
+            for number, path in self._varying.items():
+                container = item
+                for key in path[:-1]:
+                    container = container[key]
+                value = container[path[-1]]
+                if type(value) is not type(row[number]):
+                    return False
+                container[path[-1]], row[number] = row[number], value
+                swapped.append((container, path[-1], value))
+            is_alike = _encode(item) == self._encoded
+        except (LookupError, TypeError):
+            return False
+        finally:
+            for container, key, value in swapped:
+                container[key] = value
+        if is_alike:
+            self.positions.append(position)
+            self.rows.append(row)
+        return is_alike
+
+
+def pack_stream(items: list[dict[str, Any]]) -> Packed:
+    """Return the packed form of a stream's items, which are plain JSON objects."""
+    templates: list[_Template] = []
+    numbers_by_shape: dict[tuple[Any, ...], int] = {}
+    order: list[int] = []
+    for position, item in enumerate(items):
+        if order and templates[order[-1]].add_if_alike(position, item):
+            order.append(order[-1])
+            continue
         shape: list[Any] = []
-        values: list[Any] = []
-        _split({"": item}, shape, values)
-        shape_key = tuple(shape)
-        if shape_key not in known_shapes:
-            known_shapes[shape_key] = len(templates), _fields_of(item, len(templates), fields)
-            templates.append(_copy(item))
-        number, own_fields = known_shapes[shape_key]
+        row: list[Any] = []
+        _split(item, shape, row)
+        number = numbers_by_shape.setdefault(tuple(shape), len(templates))
+        if number == len(templates):
+            templates.append(_Template(item))
+        templates[number].add(position, row)
         order.append(number)
-        for own_field, value in zip(own_fields, values, strict=True):
-            own_field.values.append(value)
 
-    varying = [one for one in fields.values() if len(set(one.values)) > 1]
-    packed_fields = [_pack_field(one, templates) for one in varying]
-    return {"templates": templates, "order": _pack_order(order), "fields": packed_fields}
+    columns: dict[_Place, dict[int, tuple[Any, ...]]] = {}
+    for number, template in enumerate(templates):
+        for place, column in zip(template.places, zip(*template.rows, strict=True), strict=True):
+            columns.setdefault(place, {})[number] = column
+    fields = [
+        _pack_field(place.path, by_template, templates)
+        for place, by_template in columns.items()
+        if len(set().union(*by_template.values())) > 1
+    ]
+    items = [template.item for template in templates]
+    return {"templates": items, "order": _pack_order(order), "fields": fields}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -88,47 +143,44 @@ def _split(container: Any, shape: list[Any], values: list[Any]) -> None:
             shape.append(value)
 
 
-def _fields_of(item: Any, template: int, fields: dict[tuple[Any, ...], _Field]) -> list[_Field]:
-    """Return the field of each value that `_split` finds in `item`. New ones go into `fields`."""
-    own_fields = []
-    for path, labels, cls in _varying_places(item, (), ()):
-        own_field = fields.setdefault((path, labels, cls), _Field(path))
-        own_field.templates.append(template)
-        own_fields.append(own_field)
-    return own_fields
-
-
-def _varying_places(
-    value: Any, path: Path, labels: tuple[Any, ...]
-) -> Iterator[tuple[Path, tuple[Any, ...], type]]:
-    """Yield the path, the labels and the type of each value that may vary.
-
-    The labels are the values of the separating keys in the dicts that the value lies in.
-    """
+def _places_in(value: Any, path: Path, labels: tuple[Any, ...]) -> Iterator[_Place]:
+    """Yield the place of each value that `_split` adds to its `values`, in the same order."""
     if type(value) is dict:
         separating = (key for key in value if key.endswith(_SEPARATING_KEYS))
         labels += tuple(value[key] for key in separating if type(value[key]) in (str, int))
         for key, inner in value.items():
-            yield from _varying_places(inner, (*path, key), labels)
+            yield from _places_in(inner, (*path, key), labels)
     elif type(value) is list:
         for index, inner in enumerate(value):
-            yield from _varying_places(inner, (*path, index), labels)
+            yield from _places_in(inner, (*path, index), labels)
     elif type(value) in (str, int, float):
-        key = path[-1] if path else ""
+        key = path[-1]
         if not isinstance(key, str) or _may_vary(key):
-            yield path, labels, type(value)
+            yield _Place(path, labels, type(value))
 
 
-def _pack_field(varying: _Field, templates: list[Any]) -> dict[str, Any]:
-    """Return the entry of a field. A text is joined into the first of the field's templates."""
-    entry: dict[str, Any] = {"at": path_as_pointer(varying.path), "templates": varying.templates}
-    if type(varying.values[0]) is not str:
-        return entry | {"numbers": " ".join(map(repr, varying.values))}
-    text = "".join(varying.values)
-    for number in varying.templates:
-        set_value(templates, [number, *varying.path], text)
+def _pack_field(
+    path: Path, columns: dict[int, tuple[Any, ...]], templates: list[_Template]
+) -> dict[str, Any]:
+    """Return the entry of a field. A text is joined into the first of the field's templates.
+
+    Args:
+        path: The field's place in an item.
+        columns: The values that the items of each template have there, by the template's number.
+        templates: All the templates.
+    """
+    by_position: dict[int, Any] = {}
+    for number, column in columns.items():
+        by_position.update(zip(templates[number].positions, column, strict=True))
+    values = [by_position[position] for position in sorted(by_position)]
+    entry: dict[str, Any] = {"at": path_as_pointer(path), "templates": list(columns)}
+    if type(values[0]) is not str:
+        return entry | {"numbers": " ".join(map(repr, values))}
+    text = "".join(values)
+    for number in columns:
+        set_value(templates[number].item, path, text)
         text = ""
-    return entry | {"cuts": " ".join(str(len(piece)) for piece in varying.values)}
+    return entry | {"cuts": " ".join(map(str, map(len, values)))}
 
 
 def _pack_order(order: list[int]) -> str:
@@ -198,3 +250,11 @@ def _cut(text: str, cuts: str, count: int) -> list[Any]:
 
 def _copy(item: Any) -> Any:
     return transform(item, lambda leaf: leaf)
+
+
+def _encode(item: Any) -> Any:
+    """Return something that is equal only for items with equal values, types and orders of keys."""
+    try:
+        return marshal.dumps(item, 2)
+    except ValueError:  # A marker is of a subclass of `str`.
+        return object()

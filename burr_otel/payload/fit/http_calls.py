@@ -99,12 +99,9 @@ class HttpCallRecord:
     def close(self) -> int:
         """Collect the outcome, and return the approximate length of the entry's JSON."""
         self.outcome = self._get_outcome()
-        answer = self.outcome.answer
         if not self._has_content:
             return 0
-        if answer is not None and "events" in answer and self.request.kind == "model":
-            answer["stream"] = pack_stream(answer.pop("events"))
-        return len(dumps([self._entry, answer]))
+        return len(dumps([self._entry, self.outcome.answer]))
 
     def finish(self, settings: Settings, find_in_state: Callable[[str], str | None]) -> None:
         """Redact the request and the answer.

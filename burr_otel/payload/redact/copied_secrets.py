@@ -120,11 +120,12 @@ class CopiedSecrets:
         return {_ANNOTATION: json.dumps(copied)} if copied else {}
 
     def _search(self, pending: list[_Pending]) -> None:
-        if self._is_off:
+        if self._rules.keys_only:
             return
         secrets, others = [], []
         for value, grade in _hidden_scalars(self._rules.redactor, pending):
-            if _is_recognizable(value, grade):
+            # With `redact=False` only private fields are hidden, and their copies only in calls.
+            if _is_recognizable(value, grade) and not self._is_off:
                 secrets.append(str(value))
             elif is_distinctive(value, is_part=grade is Grade.MAYBE):
                 others.append(str(value))
