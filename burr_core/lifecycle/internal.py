@@ -200,7 +200,8 @@ def _sort_hooks(phase: str, hooks: list[Hook]) -> tuple[Hook, ...]:
     """Return the hooks of one phase in the order in which they run.
 
     Sync hooks run before async ones, and otherwise in the order of registration. Hooks with
-    `encloses` run first in a `pre_` or `do_` phase. In any other they run last, in reverse order.
+    `encloses` run first in a `pre_` or `do_` phase. In any other they run last, and in reverse
+    order if that phase ends what a `pre_` phase began.
     """
     if len(hooks) < 2:
         return tuple(hooks)
@@ -209,6 +210,8 @@ def _sort_hooks(phase: str, hooks: list[Hook]) -> tuple[Hook, ...]:
     others.sort(key=lambda hook: hook.is_async)
     if phase.startswith(("pre_", "do_")):
         return (*enclosing, *others)
+    if phase == "post_application_create":
+        return (*others, *enclosing)
     return (*others, *reversed(enclosing))
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from burr_otel import BurrInstrumentor, OTelHook
 from tests.hosts import CORE
-from tests.otel.captured import exported, rebuilt
+from tests.otel.captured import capturing, exported, rebuilt
 from tests.support import looping
 
 RULES = {
@@ -62,6 +62,12 @@ def test_an_apps_own_hook_obeys_the_instrumentor(burr_spans, instrument, host, r
 def test_the_second_of_two_hooks_is_obeyed(burr_spans, host, rule):
     writing(host, OTelHook(allow_paths=["/diagnosis"]), OTelHook(**rule)).step()
     assert len(burr_spans.steps) == 1 and "private" not in exported(burr_spans)
+
+
+def test_the_first_of_two_hooks_traces_the_app(host):
+    first, second = capturing(), capturing()
+    writing(host, first.hook(), second.hook()).step()
+    assert (len(first.steps), len(second.steps)) == (1, 0)
 
 
 def test_the_instrumentors_defaults_leave_an_apps_choice_alone(burr_spans, instrument):
