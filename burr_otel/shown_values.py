@@ -15,6 +15,7 @@ from burr_otel.payload.fit.errors import Failure
 from burr_otel.payload.redact.copied_secrets import CopiedSecrets
 from burr_otel.payload.redact.copied_secrets import stored_secrets as stored_secrets
 from burr_otel.payload.redact.exclusions import without_excluded
+from burr_otel.payload.redact.hidden_texts import settings_for_calls
 from burr_otel.payload.redact.known_secrets import known_secrets
 from burr_otel.payload.redact.redactor import NoRedactor
 from burr_otel.payload.redact.renderer import Renderer, as_plain_json
@@ -112,8 +113,25 @@ def settings_hiding_copies(
     settings: Settings, state: Mapping[str, Any], others: Iterable[str] = ()
 ) -> Settings:
     """Return settings that also hide every copy of the state's secrets, and of the `others`."""
+    return _secrets_of(settings, state, others).settings
+
+
+def settings_hiding_as_in_calls(
+    settings: Settings, state: Mapping[str, Any], others: Iterable[str] = ()
+) -> Settings:
+    """Return settings that hide every copy of any value hidden in `state`, as a call's record does.
+
+    That is more than `settings_hiding_copies` hides. It includes an excluded document, for example.
+    """
+    secrets = _secrets_of(settings, state, others)
+    return settings_for_calls(secrets.settings, secrets.hidden_texts, [state])
+
+
+def _secrets_of(
+    settings: Settings, state: Mapping[str, Any], others: Iterable[str]
+) -> CopiedSecrets:
     secrets = CopiedSecrets(settings)
     secrets.add([*settings.redactor.secrets, *others])
     secrets.search(state)
     secrets.search_hidden((key, state.get(key)) for key in settings.private_keys)
-    return secrets.settings
+    return secrets

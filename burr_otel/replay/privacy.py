@@ -22,7 +22,7 @@ from burr_otel.history.snapshots import state_at
 from burr_otel.notation.text import pointer_keys
 from burr_otel.replay.guard import unguarded
 from burr_otel.replay.verdicts import Difference
-from burr_otel.shown_values import exported, settings_hiding_copies
+from burr_otel.shown_values import exported, settings_hiding_as_in_calls
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
@@ -102,7 +102,7 @@ class Privacy:
                 settings = self.settings_for_any_values
             else:
                 settings = self.settings_for_span_values
-            return settings_hiding_copies(settings, state.searchable_values(classes), secrets)
+            return settings_hiding_as_in_calls(settings, state.searchable_values(classes), secrets)
 
         return functools.cache(get_settings)
 
