@@ -1,4 +1,4 @@
-"""What the record of a model call holds: no hidden value, and nothing that the spans have already."""
+"""The record of a model call holds no hidden value, and nothing that the spans have already."""
 
 import dataclasses
 import json
