@@ -78,7 +78,7 @@ class _Template:
                     return False
                 container[path[-1]], row[number] = row[number], value
                 swapped.append((container, path[-1], value))
-            is_alike = _encode(item) == self._encoded
+            is_alike: bool = _encode(item) == self._encoded
         except (LookupError, TypeError):
             return False
         finally:

@@ -3,11 +3,13 @@
 import dataclasses
 import json
 import re
+import time
 from contextlib import suppress
 
 import openai
 import pydantic
 import pytest
+import time_machine
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import HumanMessage
@@ -288,6 +290,13 @@ def test_a_turn_whose_earlier_spans_have_expired(mock, client, store, make_actio
     spans = chat(mock, work, store, 5).finished
     [verdict] = verdicts(work, spans[-2:], store)
     assert re.match(expected, verdict) and len(mock.requests) == 5
+
+
+def test_a_conversation_is_recorded_whole_again_after_a_day(mock, client, store):
+    work = chat_with_replies_as_objects(mock, client)
+    with time_machine.travel(time.time() - 25 * 3600):
+        chat(mock, work, store, 5)
+    assert verdicts(work, chat(mock, work, store, 2).finished, store) == ["same"] * 2
 
 
 def test_a_step_s_second_call_does_not_repeat_the_tools(mock, client):

@@ -20,6 +20,7 @@ import hashlib
 import json
 import marshal
 import threading
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -33,6 +34,8 @@ Repeat = dict[str, Any]
 _MIN_REPEATED_BYTES = 256  # A repeat of less would save nothing.
 _MAX_CONVERSATIONS = 4
 _MAX_VALUES = 64
+# Spans expire, so a conversation is recorded whole again when its earlier calls are this old.
+_MAX_AGE_SECONDS = 24 * 60 * 60
 _LEADING_ROLES = "system", "developer"
 # The last messages of a request may not recur as they are: they may have a cache marker, or
 # documents that are added only once. So the request is also remembered without this many of them.
@@ -57,6 +60,8 @@ class _Conversation(NamedTuple):
     """The position of the first of these messages in that request."""
     digests: dict[str, int]
     """How many messages each digest covers, counted from `first`."""
+    since: int
+    """When the oldest of the calls that a reader needs for these messages was made, in seconds."""
 
 
 class _Run(NamedTuple):
@@ -81,8 +86,8 @@ class EarlierRequests:
         self._lock = threading.Lock()
         with contextlib.suppress(TypeError, ValueError):  # A damaged annotation costs only bytes.
             self._conversations = [
-                _Conversation(CallAddress(*address), int(first), dict(digests))
-                for address, first, digests in json.loads(annotations.get(ANNOTATION, "[]"))
+                _Conversation(CallAddress(*address), int(first), dict(digests), int(since))
+                for address, first, digests, since in json.loads(annotations.get(ANNOTATION, "[]"))
             ]
 
     def as_annotations(self) -> dict[str, str]:
@@ -166,6 +171,10 @@ class EarlierRequests:
         counts_to_find = {known for one in self._conversations for known in one.digests.values()}
         digests = _prefix_digests(messages[first:], counts_to_keep | counts_to_find)
 
+        now = int(time.time())
+        self._conversations = [
+            one for one in self._conversations if now - one.since < _MAX_AGE_SECONDS
+        ]
         found, run = None, None
         for conversation in self._conversations:
             for digest, length in conversation.digests.items():
@@ -177,7 +186,8 @@ class EarlierRequests:
             others = [one for one in self._conversations if one is not found]
             if len(others) >= _MAX_CONVERSATIONS:  # The shortest is the cheapest to send again.
                 others.remove(min(others, key=lambda one: max(one.digests.values())))
-            self._conversations = [*others, _Conversation(address, first, kept)]
+            since = now if found is None else found.since
+            self._conversations = [*others, _Conversation(address, first, kept, since)]
         return run
 
 
