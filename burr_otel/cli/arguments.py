@@ -211,7 +211,9 @@ def _add_case_options(command: ArgumentParser) -> None:
 
 def _add_fork_options(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("--at", metavar="N", type=int, required=True, help="start from the state after this step")
+    add_start = command.add_mutually_exclusive_group(required=True).add_argument
+    add_start("--at", metavar="N", type=int, help="start from the state after this step")
+    add_start("--before", metavar="N", type=int, help="start with this step, which may be 0")
     add("--as", metavar="NEW_ID", dest="new_id", required=True, help="the fork's app id")
     add(
         "--set",
@@ -243,6 +245,23 @@ def _add_fork_options(command: ArgumentParser) -> None:
         default=100,
         help="the most steps per turn (default: %(default)s)",
     )
+    add(
+        "--live",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="call this for real, and never answer it from the record: a marked function, a host "
+        "name, models, or all, which also lifts the guard; may be repeated",
+    )
+    add(
+        "--answer",
+        metavar="NAME=JSON",
+        type=parsers.answer,
+        action="append",
+        default=[],
+        help="what a marked function returns when the record has no answer; may be repeated",
+    )
+    _add_no_guard(command)
     _add_database_options(command, required=True)
 
 

@@ -31,12 +31,14 @@ def run_and_exit() -> None:
     """Run the `burr-otel` command with the process's arguments, and exit."""
     gc.freeze()
     gc.disable()
-    if sys.argv[1:2] == ["replay"]:
+    command = sys.argv[1] if len(sys.argv) > 1 else None
+    if command in ("replay", "fork"):
         from burr_otel.replay.guard import guard_until_exit
 
         # A thread that a replayed action started may outlive the replay. So external calls and
         # other side effects stay blocked until the process ends.
-        refuse_until_exit()
+        if command == "replay":  # A fork does this itself, unless all of its calls are live.
+            refuse_until_exit()
         with guard_until_exit():
             status = main()
     else:

@@ -1,7 +1,8 @@
 """Implements `fork`, which runs the user's agent from a recorded checkpoint with other values.
 
-The fork is a new app, and its steps really run. Its spans are exported like any others. They are
-also collected in memory, so that the command can compare the fork with the original app at once.
+The fork is a new app, and its steps really run, under the guard. Its spans are exported like any
+others. They are also collected in memory, so that the command can compare the fork with the
+original app at once.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from burr_otel import configure, names
 from burr_otel import replay as library
 from burr_otel.analysis import App, History, compare
-from burr_otel.cli.answer import FAILED, SUCCESS, Answer
+from burr_otel.cli.answer import FAILED, INCOMPLETE, SUCCESS, Answer
 from burr_otel.cli.invocation import Invocation
 from burr_otel.cli.user_code import running_user_code
 from burr_otel.reading import TraceError, checkpoints
@@ -44,7 +45,7 @@ class _SpanCollector(SpanProcessor):
 
 
 def fork(invocation: Invocation) -> Answer:
-    """Fork an app after the step `--at`, run the fork, and show how it differs from the app."""
+    """Fork an app at one of its steps, run the fork, and show how it differs from the app."""
     options = invocation.options
     history, app, _ = invocation.load_apps()
     collector = _SpanCollector()
@@ -59,13 +60,17 @@ def fork(invocation: Invocation) -> Answer:
         result = library.fork(
             agent,
             app,
-            options.at,
+            options.before if options.at is None else options.at,
             options.new_id,
             store,
             _parse_assignments(options.set, store, app),
+            before=options.at is None,
             halt_before=options.halt_before,
             turns=options.turns,
             max_steps=options.max_steps,
+            live=options.live,
+            answers=dict(options.answer),
+            guard=options.guard,
         )
     provider.force_flush()
     for note in result.notes:
@@ -75,17 +80,26 @@ def fork(invocation: Invocation) -> Answer:
     history.spans.add(encode(collector.spans))
     history = History(history.spans)
     original = history.apps[app.partition_key, app.app_id]
-    return _comparison_answer(original, _find_fork(history, result), result)
-
-
-def _find_fork(history: History, result: Fork) -> App:
-    """Return the fork as its spans show it, or raise TraceError if none of its steps has one."""
     forked = history.apps.get((result.partition_key, result.app_id))
     if forked is not None and forked.steps:
-        return forked
+        return _comparison_answer(original, forked, result)
+    if result.stopped is not None:  # A condition or `migrate` was stopped before the first step.
+        message = result.stopped
+        return Answer(lambda out: out.line(message), lambda: _outcome(result), status=INCOMPLETE)
     if result.error is not None:
         raise TraceError(f"The fork failed with {type(result.error).__name__}, and left no span.")
     raise TraceError(f"{result.app_id} ran, but left no span to compare. Is sampling on?")
+
+
+def _outcome(result: Fork, error: str | None = None) -> dict[str, Any]:
+    return {
+        "app_id": result.app_id,
+        "next_action": result.next_action,
+        "error": error,
+        "stopped": result.stopped,
+        "answered_calls": result.answered_calls,
+        "live_calls": result.live_calls,
+    }
 
 
 def _comparison_answer(original: App, forked: App, result: Fork) -> Answer:
@@ -100,13 +114,24 @@ def _comparison_answer(original: App, forked: App, result: Fork) -> Answer:
 
     def print_text(out: Terminal) -> None:
         out.diff(comparison)
-        if error:
+        if result.answered_calls or result.live_calls:
+            out.line(
+                f"External calls: {result.answered_calls:,} answered without being made, "
+                f"{result.live_calls:,} made live."
+            )
+        if result.stopped:
+            out.line((result.stopped, "bold yellow"))
+        elif error:
             out.line((f"{forked.app_id} failed with {error}", "bold red"))
         elif result.next_action:
             out.line(f"{forked.app_id} is paused before {result.next_action}.")
 
-    outcome = {"app_id": forked.app_id, "next_action": result.next_action, "error": error}
-    status = FAILED if error else SUCCESS
+    outcome = _outcome(result, error)
+    status = SUCCESS
+    if result.stopped:
+        status = INCOMPLETE
+    elif error:
+        status = FAILED
     return Answer(print_text, lambda: outcome | as_json.diff(comparison), comparison.gaps, status)
 
 

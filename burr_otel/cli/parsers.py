@@ -6,6 +6,7 @@ So a mistake is reported before any file is read. The filters' parsers are in `a
 
 from __future__ import annotations
 
+import json
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
@@ -96,3 +97,17 @@ def assignment(text: str) -> tuple[str, str]:
     if not (key.strip() and equals_sign):
         raise ArgumentTypeError("""expected KEY=JSON, such as amount=5 or 'name="Ada"'""")
     return key.strip(), value
+
+
+def answer(text: str) -> tuple[str, object]:
+    """Return the name of the function in `NAME=JSON`, and the value that it is to return."""
+    name, equals_sign, value = text.partition("=")
+    if not (name.strip() and equals_sign):
+        raise ArgumentTypeError("""expected NAME=JSON, such as pay=true or 'pay={"id": 1}'""")
+    try:
+        return name.strip(), json.loads(value)
+    except ValueError as error:
+        raise ArgumentTypeError(
+            f"the answer for {name.strip()} is not JSON ({error}). "
+            f"""A text needs quotes, as in '{name.strip()}="paid"'"""
+        ) from None

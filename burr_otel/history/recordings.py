@@ -88,7 +88,7 @@ def recording_of(step_states: StepStates, states: StateReader, classes: ClassLoo
         raise CannotRebuildError(Gap(GapKind.STEP_UNDONE, step.ref))
     if step.error_type in _CANCELLATIONS:
         raise CannotRebuildError(Gap(GapKind.STEP_CANCELLED, step.ref))
-    earlier_attempts = list(_earlier_attempts(step))
+    earlier_attempts = list(earlier_attempts_of(step))
     first_attempt = earlier_attempts[-1] if earlier_attempts else step
     inputs = inputs_of(step)
     _restore_redacted_inputs(inputs, step_states, classes)
@@ -115,7 +115,7 @@ def recording_of(step_states: StepStates, states: StateReader, classes: ClassLoo
     return recording
 
 
-def _earlier_attempts(step: Step) -> Iterator[Step]:
+def earlier_attempts_of(step: Step) -> Iterator[Step]:
     """Yield the attempts that `step` retries, the latest first."""
     while step[names.ORIGIN_KIND] == "retry" and not step.gap_before and step.previous is not None:
         if step.previous.sequence_id >= step.sequence_id:  # Damaged links could form a cycle.

@@ -133,7 +133,7 @@ def read_checkpoint(
         if not parent:
             break
         parent_id, parent_partition, forked_at_step = parent[:3]
-        if sequence_id > forked_at_step:
+        if forked_at_step is None or sequence_id > forked_at_step:
             break
         app = parent_partition or "", parent_id
     raise TraceError(

@@ -2,7 +2,8 @@
 
 - `review.py` has `replay`, which uses `route_checks.py` and `step_checks.py` on each step.
 - `cases.py` saves one step as a test, called a case, and runs it.
-- `forks.py` has `fork`, which continues a recorded app live.
+- `forks.py` has `fork`, which continues a recorded app. `conversations.py` feeds it the recorded
+  turns, and `conversation_calls.py` answers its calls.
 - `agent.py` loads the user's code, and `hosts/` adapts to the runtime that it is written for.
 - `recorded_answers.py` answers its external calls, and `guard/` stops its other side effects.
 - `privacy.py` keeps the app's secrets out of everything that is shown or written.

@@ -39,11 +39,11 @@ def validate_overrides(
             model = agent.make_state(state.get_all() | overrides).data
             overrides = {key: getattr(model, key, value) for key, value in overrides.items()}
     except ValueError as error:
-        raise TraceError(f"The state's type rejects a value: {_validation_text(error)}") from None
+        raise TraceError(f"The state's type rejects a value: {validation_text(error)}") from None
     return overrides
 
 
-def _validation_text(error: Any) -> str:
+def validation_text(error: Any) -> str:
     """Return an error in one line, without the value that pydantic quotes, which may be secret."""
     if not callable(getattr(error, "errors", None)):
         return " ".join(str(error).split())

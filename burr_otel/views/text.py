@@ -182,6 +182,8 @@ def counted(count: int, noun: str) -> str:
 
 def parentage(app: App | Summary) -> str:
     """Return the step that `app` was forked from or spawned by, or "" if it has no parent."""
+    if app.forked_from is not None and app.forked_from.sequence_id is None:
+        return f"fork of {app.forked_from.app_id} at its start"
     if app.forked_from is not None:
         return f"fork of {app.forked_from.app_id} at step {app.forked_from.sequence_id}"
     if app.spawned_by is not None:

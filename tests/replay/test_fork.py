@@ -1,4 +1,6 @@
-"""A fork runs live, through the recorded turns."""
+"""A fork runs through the recorded turns. Here its marked function is live."""
+
+import functools
 
 import pytest
 from pydantic import BaseModel
@@ -6,15 +8,16 @@ from pydantic import BaseModel
 from burr_core import ApplicationBuilder, GraphBuilder, action, when
 from burr_core.errors import StepLimitError
 from burr_core.visibility import trace
-from burr_otel import OTelHook
+from burr_otel import OTelHook, replay
 from burr_otel.reading import TraceError
-from burr_otel.replay import fork
 from tests.hosts import APACHE
 from tests.otel.captured import exported, history_of
+from tests.replay.forking import ring
 from tests.support import MODES, looping, rows, visible
 
 KEY = "sk-" + "a1B2" * 8
 sent = []
+fork = functools.partial(replay.fork, live="send")
 
 
 class Style(BaseModel):
@@ -124,3 +127,40 @@ def test_its_spans_hide_what_the_agent_s_hook_hides(talk, store, burr_spans):
     builder = ApplicationBuilder().with_graph(chat()).with_hooks(OTelHook(capture="keys"))
     fork(builder, app, 0, "twig", store, {"style": {"ending": "Private"}})
     assert sent == ["APrivate"] and burr_spans.steps and "Private" not in exported(burr_spans)
+
+
+def test_it_starts_before_any_step(talk, store, burr_spans):
+    app = talk("a", "b")
+    done = fork(chat(), app, 2, "turn", store, {"log": ["set"]}, before=True)
+    assert done.state["log"] == ["set", "b", "B."] and rows(store, "turn")[0][0] == 2
+    done = fork(chat(), app, 0, "start", store, {"style": {"ending": "!"}}, before=True)
+    assert done.state["log"] == ["a", "A!"] and rows(store, "start")[0][0] == 0
+    history = history_of(burr_spans.finished)
+    assert history.parent_of(history.app("start")).app_id == "app"
+
+
+def test_a_first_state_that_no_checkpoint_has_must_be_known(desk):
+    graph = ring(work=action(["token"], ["token"])(lambda state: state.update(token="used")))
+    desk.record(graph, {"token": KEY, "password": "hunter2-hunter2"})
+    with pytest.raises(TraceError, match="give 'token' with --set"):
+        desk.fork(graph)
+    assert desk.fork(graph, {"token": "dummy"}).state["password"] == "hunter2-hunter2"
+
+
+def test_it_repeats_the_caller_s_edits_and_restarts_between_turns(desk, store):
+    @action(["log", "tone"], ["log"])
+    def work(state):
+        return state.append(log=f"{state['tone']} {state['order']['approved']}")
+
+    graph = GraphBuilder().with_actions(work).build()
+    state = {"log": [], "tone": "kind", "order": {"approved": False, "sum": 1}}
+    builder = ApplicationBuilder().with_graph(graph).with_identifiers("app").with_hooks(OTelHook())
+    builder.initialize_from(store, False, state, "work").with_state_persister(store).build().step()
+    app = builder.build()
+    app.update_state(app.state.append(log="yes").update(order={"approved": True, "sum": 1}))
+    app.step()
+    done = desk.fork(graph, {"tone": "brief", "order": {"approved": False, "sum": 2}}, turns=1)
+    assert done.state["log"] == ["brief False", "yes", "brief True"]
+    assert done.state["order"] == {"approved": True, "sum": 2}
+    done = desk.fork(graph, {"order": {"approved": "set"}}, at=1, before=True)
+    assert done.state["log"] == ["kind False", "yes", "kind set"]

@@ -107,6 +107,13 @@ def test_upgrades_apply_to_a_case_and_accepting_writes_them_down(old, store, tmp
     assert replay_case(today(store), path).verdict == "changed"
 
 
+@pytest.mark.parametrize("start", [{"at": 0}, {"at": 0, "before": True}])
+def test_upgrades_apply_to_a_fork(old, store, desk, start):
+    done = desk.fork(today(store, step=2), {"euros": 10}, turns=1, **start)
+    assert done.state["euros"] == (14 if "before" in start else 12)
+    assert (done.state["said"], done.next_action, done.until.sequence_id) == ("Pay", "quote", 3)
+
+
 @dataclass
 class Line:
     worker: object

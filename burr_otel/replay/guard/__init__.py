@@ -20,4 +20,5 @@ from burr_otel.replay.guard.permits import make_call as make_call
 from burr_otel.replay.guard.stops import SideEffectStopped as SideEffectStopped
 from burr_otel.replay.guard.stops import Stop as Stop
 from burr_otel.replay.guard.stops import find_stop_in_causes as find_stop_in_causes
+from burr_otel.replay.guard.stops import is_exempt as is_exempt
 from burr_otel.replay.guard.stops import unguarded as unguarded

@@ -57,7 +57,8 @@ _INFRASTRUCTURE_PACKAGES = frozenset(
 )
 # These modules of the replay only pass on a call of the user's, and do not start any code.
 _PASS_THROUGH_MODULES = tuple(
-    f"burr_otel.replay.{name}." for name in ("guard", "branches", "recorded_answers")
+    f"burr_otel.replay.{name}."
+    for name in ("guard", "branches", "recorded_answers", "conversation_calls")
 )
 _OUR_PACKAGES = "burr_core", "burr_otel"
 

@@ -200,25 +200,32 @@ def stop(effect: str) -> None:
     """
     session = guarding_session()
     owner = current_owner()
-    if session is None or callers.is_allowed_caller(session.agent_packages):
+    if session is None or is_exempt(session.agent_packages):
         return
     line = callers.innermost_user_line(session.agent_packages)
 
     if owner is not None and owner.step is not None:
-        if owner.is_telemetry and line is None:
-            return
         # A thread that an earlier step started may now be working for the current step.
         new_stop = Stop(effect, line or owner.line, current_permit().call_name)
         _record_stop(session.current_step or owner.step, new_stop)
         raise SideEffectStopped(f"A replay does not let its code {effect}.")
 
-    if callers.is_unrelated_thread(threading.current_thread()):
-        return
     step = session.current_step
     # If the step has put an item into a queue, this thread is probably processing that item.
     if step is not None and step.queues:
         _record_stop(step, Stop(effect, line or [*step.queues.values()][-1]))
     raise StoppedInAnotherThread(Stop(effect, line))
+
+
+def is_exempt(agent_packages: Collection[str]) -> bool:
+    """Return whether the current code is logging or telemetry, whose side effects are allowed."""
+    owner = current_owner()
+    has_step = owner is not None and owner.step is not None
+    if not has_step and callers.is_unrelated_thread(threading.current_thread()):
+        return True
+    if owner and owner.is_telemetry and callers.innermost_user_line(agent_packages) is None:
+        return True
+    return callers.is_allowed_caller(agent_packages)
 
 
 def stop_network_traffic(effect: str) -> None:

@@ -75,7 +75,7 @@ class Addresses:
         if isinstance(app, App) and (step := branch_point(app)):
             return self.step(step)
         parent = app.forked_from or app.spawned_by
-        return self.about(parent, at=parent.sequence_id) if parent else None
+        return self.about(parent, at=parent.sequence_id or 0) if parent else None
 
     def step(self, step: Step) -> str:
         """Return the address of `step`.

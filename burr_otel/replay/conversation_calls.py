@@ -1,0 +1,228 @@
+"""Decides what becomes of each external call while a recorded conversation is run again.
+
+| today's code makes                       | the record has it   | the record lacks it        |
+|------------------------------------------|---------------------|----------------------------|
+| a model call                             | the recorded answer | a live call                |
+| a marked function that wraps model calls | the recorded answer | it runs under the guard    |
+| another marked call or recorded request  | the recorded answer | the conversation stops     |
+| any other request                        |                     | it is left to the guard    |
+
+Calls are matched within one turn, and each recorded answer is used once.
+"""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable
+from typing import Any, NoReturn
+
+from burr_core import ApplicationContext
+from burr_core.visibility.external import ExternalCall
+from burr_otel.history.call_answers import CallRecord
+from burr_otel.history.gap_messages import describe_gap
+from burr_otel.history.gaps import Gap, GapKind
+from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
+from burr_otel.replay.call_matcher import Claim
+from burr_otel.replay.call_options import CallOptions, is_generator, live_option_for_host
+from burr_otel.replay.guard import Permit, current_permit, is_exempt, make_call
+from burr_otel.replay.recorded_turns import TurnToFeed
+from burr_otel.replay.turn_records import TurnRecords
+
+
+class ConversationCalls:
+    """The stub that gets every external call of one conversation.
+
+    Args:
+        agent_packages: The top-level packages of the agent's actions.
+        options: The user's choices of live calls and answers.
+        all_records: All the calls of the recorded app. They show which functions wrap model calls.
+        records: Finds a call's record within the turn.
+        stop: Ends the conversation for the reason that it is given, and raises an exception.
+        check_running: Raises an exception if the conversation has stopped.
+    """
+
+    def __init__(
+        self,
+        agent_packages: Collection[str],
+        options: CallOptions,
+        all_records: Collection[CallRecord],
+        records: TurnRecords,
+        stop: Callable[[str], NoReturn],
+        check_running: Callable[[], None],
+    ) -> None:
+        self.counts = Counter[str]()
+        """How many calls were `answered` without being made, and how many were `live`."""
+        self._agent_packages = agent_packages
+        self._options = options
+        self._records = records
+        self._stop = stop
+        self._check_running = check_running
+        self._lock = threading.Lock()
+        self._model_hosts_by_wrapper: dict[str, set[str]] = {}
+        for record in all_records:
+            if record.get("kind") == "model" and record.get("inside"):
+                self._model_hosts_by_wrapper.setdefault(record["inside"], set()).add(record["host"])
+
+    def begin_turn(self, turn: TurnToFeed) -> None:
+        """Answer calls from the record of `turn` from now on."""
+        self._records.begin_turn(turn)
+        for record in turn.calls:
+            # A live call may give another id than the recorded one did, and they must not match.
+            kind = record.get("kind", "function")
+            if kind != "model" and self._options.is_live(
+                kind, record["function"], record.get("host")
+            ):
+                self._records.add_given([record.get("returned"), record.get("yielded")])
+
+    def __call__(self, call: ExternalCall) -> Any:
+        """Answer one call or make it, and return what its function would return."""
+        if call.kind == "request" and is_exempt(self._agent_packages):
+            return call.make()  # An exporter or a log handler is sending this.
+        self._check_running()
+        if current_permit().allows_everything:  # A live function makes its own calls for real.
+            return call.make()
+        if self._options.is_live(call.kind, call.name, call.host):
+            return self._make_live(call)
+        model_hosts = self._model_hosts_by_wrapper.get(call.name, ())
+        if any(self._options.is_live("model", call.name, host) for host in model_hosts):
+            return self._run_wrapper(call)
+
+        gap = None
+        is_inside_wrapper = current_permit().allows_everything is False
+        claim = self._records.claim(call, is_inside_wrapper)
+        if claim is not None:
+            gap = _gap_in_answer(claim)
+            if gap is None:
+                return self._recorded_answer(claim)
+
+        if call.kind == "model":
+            return self._make_live(call)
+        if self._options.has_answer(call):
+            return self._given_answer(call)
+        if model_hosts:
+            return self._run_wrapper(call)
+        if call.kind == "request" and (is_inside_wrapper or not self._records_requests()):
+            return make_call(
+                call, current_permit()._replace(call_name=call.host, allows_network=False)
+            )
+        return self._stop_without_answer(call, gap or self._records.reason_for_no_match(call))
+
+    def _records_requests(self) -> bool:
+        """Return whether the app's hook would have recorded a request of the current code."""
+        turn = self._records.turn
+        return turn is not None and turn.has_all_requests and ApplicationContext.get() is not None
+
+    def _count(self, outcome: str) -> None:
+        with self._lock:
+            self.counts[outcome] += 1
+
+    def _make_live(self, call: ExternalCall) -> Any:
+        self._count("live")
+        if call.kind == "function":
+            return make_call(call, Permit(call.name, allows_everything=True))
+        return make_call(call, current_permit()._replace(allows_network=True))
+
+    def _run_wrapper(self, call: ExternalCall) -> Any:
+        """Run a marked function so that only its model calls go out, even with `--no-guard`."""
+        return make_call(call, Permit(call.name, allows_everything=False))
+
+    def _recorded_answer(self, claim: Claim) -> Any:
+        """Return a recorded answer in the form in which the call's function gives one."""
+        call = claim.call
+        self._count("answered")
+
+        def read_on() -> None:
+            self._stop_without_answer(call, Gap(GapKind.CALL_UNFINISHED, name=call.name))
+
+        def answer() -> Generator[Any, Any, Any]:
+            try:
+                yield from claim.items()
+                result = self._records.finish(claim)
+            except UnknownValueUsed as unknown:  # The app reads further than it did then.
+                self._stop_without_answer(call, unknown.gap)
+            return result if call.kind == "function" else result | {"read_on": read_on}
+
+        async def answer_in_recorded_order() -> Any:
+            await self._records.wait_for_earlier_calls(claim)
+            return await _in_form_of(call.function, answer())
+
+        if inspect.iscoroutinefunction(call.function):
+            return answer_in_recorded_order()
+        return _in_form_of(call.function, answer())
+
+    def _given_answer(self, call: ExternalCall) -> Any:
+        try:
+            value = self._options.answer(call)
+        except ValueError as error:
+            self._stop(f"The --answer for {call.name}() does not fit it: {error}.")
+        self._count("answered")
+        self._records.add_given(value)
+        if is_generator(call.function):
+            return _in_form_of(call.function, _giving(value, None))
+        return _in_form_of(call.function, _giving((), value))
+
+    def _stop_without_answer(self, call: ExternalCall, reason: Gap | str | None) -> NoReturn:
+        """Stop the conversation, and name the option that would let it go on."""
+        if call.kind == "function":
+            subject = f"this call of {call.name}()"
+            remedy = f"To call it for real, pass --live {call.name}. "
+            remedy += f"To give it an answer, pass --answer {call.name}=JSON."
+        else:
+            subject = f"this request to {call.host}"
+            option = "--live models"
+            if call.kind == "request":
+                option = live_option_for_host(call.host or "")
+            remedy = f"To send it, pass {option}."
+        if isinstance(reason, Gap):
+            reason = describe_gap(reason)
+        if reason:
+            remedy = f"{reason} {remedy}"
+        self._stop(f"The recorded turn has no answer for {subject}. {remedy}")
+
+
+def _gap_in_answer(claim: Claim) -> Gap | None:
+    """Return why a recorded answer cannot be given. That must be known before any of it is."""
+    answer = claim.recorded_answer()
+    try:
+        for position in range(answer.item_count):
+            answer.item(position)
+        if answer.has_returned:
+            answer.return_value()
+        elif "raised" in claim.record or not answer.item_count:
+            answer.error()  # A generator with neither was left early, as it may be again.
+    except CannotRebuildError as inexact:
+        return claim.unknown(inexact.gap).gap
+    return None
+
+
+def _giving(items: Iterable[Any], result: Any) -> Generator[Any, Any, Any]:
+    yield from items
+    return result
+
+
+def _in_form_of(function: Callable[..., Any], answer: Generator[Any, Any, Any]) -> Any:
+    """Return what `function` would return if it yielded and returned what `answer` does."""
+
+    def result() -> Any:
+        try:
+            while True:
+                next(answer)
+        except StopIteration as finished:
+            return finished.value
+
+    async def async_result() -> Any:
+        return result()
+
+    async def async_items() -> AsyncIterator[Any]:
+        for item in answer:
+            yield item
+
+    if inspect.isasyncgenfunction(function):
+        return async_items()
+    if inspect.isgeneratorfunction(function):
+        return answer
+    if inspect.iscoroutinefunction(function):
+        return async_result()
+    return result()

@@ -1,0 +1,78 @@
+"""Repeats in a fork what the app's caller did to the state between two turns.
+
+A caller may give an approval with `update_state` or `override_state_values`, and not as an input.
+The fork's state may differ from the recorded one by then, so only the change is carried over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from burr_core import State
+from burr_core.state.copies import own_copy
+from burr_otel.history.recorded_values import WHOLLY_UNKNOWN, RecordedValue, RecordedValues
+from burr_otel.history.unknown_values import UnknownValueUsed
+from burr_otel.notation.text import dumps
+from burr_otel.replay.agent import Agent
+from burr_otel.replay.upgrades import upgraded_state
+from burr_otel.shown_values import shown
+
+_ABSENT = object()
+
+
+class RecordedEdits(NamedTuple):
+    """The recorded state before the caller's edits, and after them."""
+
+    old: RecordedValues
+    new: RecordedValues
+
+    def apply(self, agent: Agent, state: State[Any], except_keys: Collection[str]) -> State[Any]:
+        """Return `state` with the same edits. This runs the user's `migrate`.
+
+        Raises:
+            UnknownValueUsed: The caller set a value that is not known exactly.
+        """
+        # What an earlier `migrate` did is recorded as edits too. It cancels out here.
+        old, new = upgraded_state(agent, self.old).values, upgraded_state(agent, self.new).values
+        state = state.wipe(delete=list(old.keys() - new.keys() - set(except_keys)))
+        for key, value in new.items():
+            if key in except_keys or (key in old and _is_unchanged(old[key], value)):
+                continue
+            if gap := value.first_gap(agent.classes):
+                raise UnknownValueUsed(gap)
+            old_value = _ABSENT
+            if key in old and not old[key].first_gap(agent.classes):
+                old_value = old[key].live(agent.classes)
+            merged = _merged(old_value, value.live(agent.classes), state.get(key, _ABSENT))
+            state = state.update(**own_copy({key: merged}, stored=True))
+        return state
+
+
+def _is_unchanged(old: RecordedValue, new: RecordedValue) -> bool:
+    if old is new or old.plain is WHOLLY_UNKNOWN or new.plain is WHOLLY_UNKNOWN:
+        return old.plain is new.plain
+    return dumps([old.plain, old.types]) == dumps([new.plain, new.types])
+
+
+def _merged(old: Any, new: Any, current: Any) -> Any:
+    """Return `current` with the change that led from `old` to `new`."""
+    if old is _ABSENT or current is _ABSENT:
+        return new
+    if _are_equal(old, new):
+        return current
+    types = {type(old), type(new), type(current)}
+    if types == {list} and _are_equal(old, new[: len(old)]):
+        return current + new[len(old) :]
+    if types != {dict}:
+        return new
+    merged = {key: item for key, item in current.items() if key in new or key not in old}
+    for key, item in new.items():
+        if key not in old or not _are_equal(old[key], item):
+            merged[key] = _merged(old.get(key, _ABSENT), item, current.get(key, _ABSENT))
+    return merged
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    # The JSON texts are compared because `==` takes 1 for True, and fails on arrays.
+    return dumps(shown(a)) == dumps(shown(b))
