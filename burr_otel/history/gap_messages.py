@@ -166,6 +166,9 @@ SENTENCES: dict[GapKind, str] = {
         "Two times differ by less than the step took, so they may or may not be the same offset "
         "from the clock. Read the clock in a function marked @trace(external=True)."
     ),
+    GapKind.DURATIONS_NOT_COMPARABLE: (
+        "Two numbers differ that look like measured durations. Name their place in --ignore."
+    ),
     GapKind.NUMBER_IN_SELF: (
         "{name}() is called on an object whose {detail!r} is another number. That may be a change, "
         'or a counter. If it does not matter, make it private or name "self" in input_filterlist.'

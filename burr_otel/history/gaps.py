@@ -89,6 +89,7 @@ class GapKind(Enum):
     KEY_NOT_COMPARABLE = auto()
     CONTAINER_REDACTED = auto()
     TIMES_NOT_COMPARABLE = auto()
+    DURATIONS_NOT_COMPARABLE = auto()
     NUMBER_IN_SELF = auto()
     CALL_ORDER_NOT_RECORDED = auto()
     CALL_ORDER_NOT_REPEATED = auto()

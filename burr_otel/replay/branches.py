@@ -69,6 +69,11 @@ def current_branch() -> Branch:
     return _ROOT
 
 
+def branch_of(task: asyncio.Future[Any]) -> Branch | None:
+    """Return the branch of a task, or None if it was not started while branches were tracked."""
+    return _branches.get(task)
+
+
 @functools.cache
 def _install() -> None:
     """Patch the ways to start a branch. The patches do nothing while no block tracks branches."""

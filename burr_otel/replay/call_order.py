@@ -13,7 +13,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from burr_otel.history.call_answers import CallRecord
@@ -49,9 +49,14 @@ class CallOrder:
     Args:
         records: The step's recorded calls.
         branches: The tasks and threads that the step has started so far. The list may grow.
+        can_run_again: Returns whether the step will be run again if its order is not repeated.
+            A call then does not wait long for its turn.
     """
 
-    def __init__(self, records: list[CallRecord], branches: list[Branch]) -> None:
+    def __init__(
+        self, records: list[CallRecord], branches: list[Branch], can_run_again: Callable[[], bool]
+    ) -> None:
+        self._can_run_again = can_run_again
         self._branches = branches
         self._calls = _calls_of(records)
         self._made: list[_Call] = []
@@ -62,6 +67,13 @@ class CallOrder:
     def was_not_repeated(self) -> bool:
         """Whether a call ended before its turn, since the call that it awaited came too late."""
         return any(call.branch is not None for call in self._awaited_in_vain)
+
+    def first_call_of(self, branch: Branch | None) -> int:
+        """Return the index of the first record that `branch` or its children have used, or -1."""
+        for index, call in enumerate(self._calls):
+            if call.branch is not None and branch in call.branch.lineage():
+                return index
+        return -1
 
     def is_alone(self) -> bool:
         """Return whether no other code of the step can be running at the same time as this."""
@@ -107,14 +119,17 @@ class CallOrder:
         def is_pending(other: _Call) -> bool:
             return not other.is_finished if other.ended < call.ended else other.branch is None
 
+        sleeping_polls = _SLEEPING_POLLS // 20 if self._can_run_again() else _SLEEPING_POLLS
         for other in sorted(earlier + overlapping, key=lambda other: other.ended):
-            for poll in itertools.takewhile(lambda _: is_pending(other), itertools.count()):  # noqa: B023
+            polls = 0
+            while is_pending(other):
                 if self._awaited_in_vain:
                     return
-                if poll >= _POLLS_WITHOUT_SLEEP + _SLEEPING_POLLS or self.is_alone():
+                if polls >= _POLLS_WITHOUT_SLEEP + sleeping_polls or self.is_alone():
                     self._awaited_in_vain = list(filter(is_pending, earlier + overlapping))
                     return
-                yield 0 if poll < _POLLS_WITHOUT_SLEEP else _SECONDS_PER_POLL
+                yield 0 if polls < _POLLS_WITHOUT_SLEEP else _SECONDS_PER_POLL
+                polls += 1
 
         # The caller of the previous call gets to use its answer first.
         previous = max(earlier, key=lambda other: other.ended, default=None)

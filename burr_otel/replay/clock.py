@@ -31,12 +31,13 @@ _PARTS = re.compile(
 _EPOCH_TEXT = re.compile(r"\d{10}(?:\d{3}){0,3}|\d{10}\.\d+")
 _DAY = 24 * 3600
 _MAX_OFFSET = 400 * _DAY
+_SHORTEST_MEASURED_NUMBER = 8  # This many characters tell `0.004187` from a price or a rate.
 _ROUNDING = 1e-5  # A float holds a time to less than a microsecond, and a case file to one.
 
 
 @contextlib.contextmanager
-def clock_set_to(period: Period | None) -> Iterator[None]:
-    """Start the clock at the start of `period` during the block, for the whole process.
+def clock_set_to(start: float | None) -> Iterator[None]:
+    """Let the whole process's clock run from `start`, in seconds since 1970, during the block.
 
     Monotonic clocks are not affected, and so neither are time-outs and `asyncio.sleep`.
     """
@@ -44,10 +45,10 @@ def clock_set_to(period: Period | None) -> Iterator[None]:
     import time_machine
 
     # While freezegun has replaced the class, the user's test decides what time it is.
-    if period is None or datetime.datetime.__name__ == "FakeDatetime":
+    if start is None or datetime.datetime.__name__ == "FakeDatetime":
         yield
         return
-    with time_machine.travel(period.start):
+    with time_machine.travel(start):
         yield
 
 
@@ -95,6 +96,14 @@ class TimeMatcher:
                     old, new = (_read_number(number, per_second) for number in (recorded, current))
                     return self._readings_match(old, new)
         return False
+
+    def may_be_durations(self, recorded: float, current: float) -> bool:
+        """Return whether two numbers look like seconds that were measured during their runs."""
+        pairs = (recorded, self._recorded_run), (current, self.current_run)
+        return all(
+            0 < seconds <= run.seconds and len(repr(seconds)) >= _SHORTEST_MEASURED_NUMBER
+            for seconds, run in pairs
+        )
 
     def texts_match(self, recorded: str, current: str) -> bool | None:
         """Return whether two texts are matching times that are written in the same way."""

@@ -17,6 +17,8 @@ from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+_ITERATIONS_FOR_CLOSING = 10
+
 _loop_is_in_use = threading.Lock()
 
 
@@ -60,15 +62,24 @@ def _run_task(loop: asyncio.AbstractEventLoop, task: asyncio.Task[Any]) -> Any:
     try:
         return loop.run_until_complete(task)
     finally:
-        _cancel_remaining_tasks(loop)
+        _end_remaining_tasks(loop)
+        if task.done() and not task.cancelled():
+            task.exception()  # This keeps asyncio from logging an error that we have raised.
 
 
-def _cancel_remaining_tasks(loop: asyncio.AbstractEventLoop) -> None:
-    """End every task of the loop, so that none of them goes on during the next step."""
-    # An async generator that was left open is closed by a task, which is only scheduled so far.
-    loop.run_until_complete(asyncio.sleep(0))
+def _end_remaining_tasks(loop: asyncio.AbstractEventLoop) -> None:
+    """Cancel every task of the loop, so that none of them goes on during the next step."""
     tasks = asyncio.all_tasks(loop)
     for task in tasks:
         task.cancel()
-    if tasks:
-        loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
+    # A task that awaited one which raised these raises them again. Another Ctrl-C ends the wait.
+    for _ in range(len(tasks)):
+        with contextlib.suppress(KeyboardInterrupt, SystemExit):
+            loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
+            break
+    # An async generator that was left open is closed by a task, which is only scheduled so far.
+    for _ in range(_ITERATIONS_FOR_CLOSING):
+        loop.call_soon(loop.stop)
+        loop.run_forever()
+        if not asyncio.all_tasks(loop):
+            break

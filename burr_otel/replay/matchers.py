@@ -144,7 +144,12 @@ class ValueMatcher:
             if recorded.keys() != current.keys():
                 return False
             return all(self._matches(item, current[key]) for key, item in recorded.items())
-        if self.times is None or recorded_type is bool or recorded < _SMALLEST_TIME:
+        if self.times is None or recorded_type is bool:
+            return False
+        if recorded_type is float and self.times.may_be_durations(recorded, current):
+            self.gaps.append(Gap(GapKind.DURATIONS_NOT_COMPARABLE))
+            return True
+        if recorded < _SMALLEST_TIME:
             return False
         return self._accept_times(self.times.numbers_match(recorded, current), recorded, current)
 

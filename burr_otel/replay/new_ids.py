@@ -15,7 +15,7 @@ import random
 import re
 import sys
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,7 @@ def watch_random_bytes() -> Iterator[None]:
     finally:
         modules[0].urandom, modules[1]._urandom = original, original_in_random
         _drawn_digits.clear()
+        _text_written_by_user.cache_clear()
 
 
 class NewIds:
@@ -166,18 +167,16 @@ def _is_constant(old: str, new: str) -> bool:
         return False
     if old[-12:] == new[-12:] or sum(map(str.__ne__, old, new)) < 6:
         return True
-    return any(new in id_digits(text) for text in _texts_written_by_user())
+    return new in _text_written_by_user(len(sys.modules))
 
 
-def _texts_written_by_user() -> Iterable[str]:
-    yield from os.environ.values()
+@functools.lru_cache(maxsize=1)
+def _text_written_by_user(module_count: int) -> str:
+    """Return the environment and the source of the user's modules. Each import renews the cache."""
+    texts = list(os.environ.values())
     for module in list(sys.modules.values()):
         path = getattr(module, "__dict__", {}).get("__file__")
         if type(path) is str and path.endswith(".py") and not is_library_file(path):
             with contextlib.suppress(OSError):
-                yield _ids_in_file(path, os.stat(path).st_mtime_ns)
-
-
-@functools.lru_cache(maxsize=4096)
-def _ids_in_file(path: str, modified: int) -> str:
-    return " ".join(_ID.findall(Path(path).read_text(errors="replace")))
+                texts.append(Path(path).read_text(errors="replace"))
+    return id_digits(" ".join(texts))

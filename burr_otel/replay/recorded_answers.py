@@ -22,7 +22,7 @@ from burr_otel.history.recordings import Recording
 from burr_otel.history.unknown_values import UnknownValueUsed, shows_unknown_value
 from burr_otel.notation.types import grouped, ungrouped
 from burr_otel.replay.argument_edits import repeat_edits
-from burr_otel.replay.branches import Branch, current_branch
+from burr_otel.replay.branches import current_branch
 from burr_otel.replay.call_matcher import CallMatcher, Claim, unknown_argument
 from burr_otel.replay.call_order import CallOrder, must_be_made, renumbered
 from burr_otel.replay.guard.stops import current_owner
@@ -60,7 +60,7 @@ class RecordedAnswers:
         recording: The step.
         classes: How to find the user's classes when an answer is rebuilt.
         values: Compares the arguments, and later the step's outcome.
-        branches: The tasks and threads that the step starts.
+        order: Checks the order of the calls, and holds each back until its turn.
         get_settings: Gives the rules of the app's hook.
         accepts_new_arguments: If True, calls may come in any order, and one with other arguments
             gets the answer of the most similar record.
@@ -71,7 +71,7 @@ class RecordedAnswers:
         recording: Recording,
         classes: ClassLookup,
         values: ValueMatcher,
-        branches: list[Branch],
+        order: CallOrder,
         get_settings: LazySettings,
         accepts_new_arguments: bool = False,
     ) -> None:
@@ -84,7 +84,7 @@ class RecordedAnswers:
         self._values = values
         self._accepts_new_arguments = accepts_new_arguments
         self._matcher = CallMatcher(recording.calls, classes, values, get_settings)
-        self._order = CallOrder(recording.calls, branches)
+        self._order = order
         self._accepted_records: dict[int, CallRecord] = {}
         """Each record that was used, as a case should have it from now on, in the order of use."""
         self._is_reordered = False
@@ -103,6 +103,8 @@ class RecordedAnswers:
     @property
     def may_have_mixed_up_calls(self) -> bool:
         """Whether concurrent calls may have got their answers in another way than they did then."""
+        if self._is_reordered:  # The code has put them in another order.
+            return False
         return self._order.was_not_repeated or self._has_guessed
 
     def accepted_records(self) -> list[CallRecord]:

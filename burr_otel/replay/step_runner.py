@@ -19,10 +19,13 @@ from burr_otel.history.recordings import Recording
 from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.branches import tracking_branches
+from burr_otel.replay.call_order import CallOrder
 from burr_otel.replay.clock import clock_set_to
+from burr_otel.replay.guard.stops import guarding_session
 from burr_otel.replay.matchers import ValueMatcher
 from burr_otel.replay.privacy import LazySettings
 from burr_otel.replay.recorded_answers import NoRecordedAnswer, RecordedAnswers
+from burr_otel.replay.start_order import StartOrder
 from burr_otel.shown_values import Shown, describe_error, shown
 
 
@@ -61,6 +64,32 @@ def run_action(
     Raises:
         CannotRebuildError: The action needs a value or an answer that is not known exactly.
     """
+    start_order = StartOrder()
+    # Without the guard, a second run would repeat the action's side effects.
+    is_guarded = guarding_session() is not None
+
+    def can_run_again() -> bool:
+        return is_guarded and start_order.can_be_learned
+
+    while True:
+        with tracking_branches() as branches, start_order.applied():
+            order = CallOrder(recording.calls, branches, can_run_again)
+            outcome = _run_once(agent, recording, get_settings, order, accepts_new_arguments)
+        if not (order.was_not_repeated and can_run_again()):
+            break
+        start_order.learn(order.first_call_of)
+    if outcome.answers.gaps and not outcome.answers.differences:
+        raise CannotRebuildError(outcome.answers.gaps[0])
+    return outcome
+
+
+def _run_once(
+    agent: Agent,
+    recording: Recording,
+    get_settings: LazySettings,
+    order: CallOrder,
+    accepts_new_arguments: bool,
+) -> ActionOutcome:
     action = agent.actions[recording.action]
     arguments = action_arguments(recording, [*action.reads, *action.writes], agent.classes)
     given_state = own_copy(arguments.state, stored=True)
@@ -68,10 +97,10 @@ def run_action(
     app = agent.build_one_step_app(recording, given_state)
     given_values = [*recording.before.values.values(), *recording.inputs.values.values()]
     try:
-        with clock_set_to(recording.period), tracking_branches() as branches:
+        with clock_set_to(recording.period.start if recording.period else None):
             values = ValueMatcher(lambda: [one.plain for one in given_values], recording.period)
             answers = RecordedAnswers(
-                recording, agent.classes, values, branches, get_settings, accepts_new_arguments
+                recording, agent.classes, values, order, get_settings, accepts_new_arguments
             )
             outcome = ActionOutcome(answers, values)
             with answers.answering(), values.timing():
@@ -92,8 +121,6 @@ def run_action(
             raise
     else:
         outcome.written = _written_keys(arguments.state, given_state, outcome.live_state)
-    if answers.gaps and not answers.differences:
-        raise CannotRebuildError(answers.gaps[0])
     return outcome
 
 

@@ -30,7 +30,6 @@ from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.hidden_texts import has_long_secret
 from burr_otel.payload.redact.renderer import Renderer, as_plain_json
 from burr_otel.payload.redact.settings import Settings
-from burr_otel.payload.secrets.containers import CONCEALED, is_concealed
 from burr_otel.payload.view.argument_edits import ArgumentWatch
 from burr_otel.payload.view.arguments import (
     argument_types,
@@ -180,13 +179,11 @@ class CallRecord:
         types: Types = {}
         arguments = with_receiver_described(arguments, types)
         renderer = Renderer(self._settings.redactor)
-        renderer.secrets = []
         tree = renderer.render(without_excluded(self._settings, arguments))
         if renderer.truncated:
             # Something could not be shown, such as a plain object or a class. Describe it.
             arguments = describe_non_data(arguments, types)
             renderer = Renderer(self._settings.redactor)
-            renderer.secrets = []
             tree = renderer.render(without_excluded(self._settings, arguments))
         self._characters_left -= renderer.characters
         if not self._check_room("/arguments"):
@@ -195,7 +192,7 @@ class CallRecord:
         self.is_redacted |= renderer.redacted
         for pointer, name in argument_types(types | renderer.types, rendered).items():
             self._types["/arguments" + pointer] = name
-        if any(map(_is_container, renderer.secrets or ())):
+        if renderer.has_hidden_container:
             self._entry["has_hidden_container"] = True
         # An argument is only compared, and `[REDACTED]` matches any secret. So it is unknown only
         # if the user's own `redact` function has rewritten it. An answer must be exact.
@@ -254,13 +251,6 @@ class CallRecord:
         text = bytes(value).decode(errors="replace")
         has_secret = self._settings.redactor.scrub(text) != text
         return shown if has_secret else in_full
-
-
-def _is_container(secret: Any) -> bool:
-    """Return whether a value that was hidden whole has parts, which a replay cannot compare."""
-    if is_concealed(secret):
-        secret = secret[CONCEALED]
-    return type(secret) not in _SCALARS and type(view(secret)) in (list, dict)
 
 
 def _current_task_or_thread() -> object:

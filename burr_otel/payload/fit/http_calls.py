@@ -150,6 +150,8 @@ class HttpCallRecord:
             return
         self._entry["arguments"] = as_plain_json(tree)
         self.is_redacted |= renderer.redacted
+        if renderer.has_hidden_container:
+            self._entry["has_hidden_container"] = True
         if renderer.rewritten:
             self._mark_unknown("/arguments", "redacted")
         elif renderer.truncated:

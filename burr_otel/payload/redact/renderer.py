@@ -88,6 +88,8 @@ class Renderer:
     """True if something was hidden. Redacting a `LongText` can set this later."""
     rewritten = False
     """True if the user's function changed something, which leaves no marker to find it by."""
+    has_hidden_container = False
+    """True if a value that was hidden whole has parts, which a replay cannot compare."""
     has_long_text = False
     characters = 0
     """The approximate length of the value's JSON."""
@@ -256,6 +258,8 @@ class Renderer:
         if self.secrets is not None:
             self.secrets.append(value)
         self.redacted = True
+        if type(plain) not in (str, int, float):
+            self.has_hidden_container |= type(view(plain)) in (list, dict)
         return markers.HIDDEN
 
     def render_key(self, key: str) -> str:
