@@ -7,6 +7,8 @@ import pytest
 
 from burr_core import action
 from burr_otel import OTelHook, names
+from tests.sdks.replies import Reply
+from tests.sdks.server import MockModels
 from tests.support import ROOT, looping, run, run_python
 
 PAGES = [*sorted(ROOT.glob("[RC]*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,12 +30,22 @@ def test_the_code_of_a_page_runs(page, tmp_path):
     )
 
 
-def test_the_story_of_a_fix(tmp_path):
+@pytest.fixture
+def refunding_model():
+    def answer(request):
+        return Reply("We will refund " + request.json["messages"][0]["content"].partition(": ")[2])
+
+    with MockModels(answer) as mock:
+        yield mock
+
+
+def test_the_story_of_a_fix(tmp_path, refunding_model):
     """Its files are written, its diffs made, and its commands print what it says they do."""
     story = (ROOT / "docs" / "replay.md").read_text()
     blocks = re.findall(r"^```(py|diff|console)\n(.*?)^```", story, re.DOTALL | re.MULTILINE)
     assert {kind for kind, _ in blocks} == {"py", "diff", "console"}
     variables = {"PATH": Path(sys.executable).parent, "PYTHONDONTWRITEBYTECODE": 1}
+    variables |= {"OPENAI_BASE_URL": f"{refunding_model.url}/v1", "OPENAI_API_KEY": "unused"}
     for kind, text in blocks:
         if kind == "py":
             (tmp_path / text.split()[1]).write_text(text)
@@ -44,7 +56,8 @@ def test_the_story_of_a_fix(tmp_path):
             done = run(shlex.split(command), tmp_path, check=False, **variables)
             pattern = ".*".join(map(re.escape, re.split(r"\.\.\.\n", expected)))
             assert re.fullmatch(pattern, done.stdout, re.DOTALL), done.stdout + done.stderr
-            assert done.returncode in (0, 4), done.stderr
+            assert done.returncode in ((3,) if "fork" in command else (0, 4)), done.stderr
+    assert len(refunding_model.requests) == 4  # Three conversations asked, and then the fork.
 
 
 KILLED_WHILE_PAYING = """

@@ -104,9 +104,7 @@ class RecordedConversation:
         """Read the calls of every step, and keep the states around those that matter here."""
         kept = {start, start.previous, *fed_steps}
         for owner in dict.fromkeys(step.app for step in line):
-            for step_states in states.around_steps(
-                owner, set(line).__contains__, kept.__contains__
-            ):
+            for step_states in states.around_steps(owner, will_run=kept.__contains__):
                 step = step_states.step
                 if step in kept:
                     self._step_states[step] = step_states
