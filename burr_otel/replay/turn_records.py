@@ -67,7 +67,7 @@ class TurnRecords:
     def _use_records(self, records: list[CallRecord]) -> None:
         self._records = records
         self._branches[:] = [branch for branch in self._branches if not branch.is_done()]
-        self._order = CallOrder(records, self._branches)
+        self._order = CallOrder(records, self._branches, can_run_again=lambda: False)
         self._outer = CallMatcher(records, self._classes, self._values, self._get_settings)
         # The calls that were made inside a marked function serve if that function has to run.
         freed = [{key: part for key, part in one.items() if key != "inside"} for one in records]
@@ -130,6 +130,9 @@ class _TimesOfTurns(TimeMatcher):
         if self._turns:
             self._turns[-1].stop()
         self._turns.append(TimeMatcher(recorded_turn))
+
+    def may_be_durations(self, recorded: float, current: float) -> bool:
+        return False  # They may also be amounts, and another amount must stop a payment.
 
     def numbers_match(self, recorded: float, current: float) -> bool | None:
         return self._best(lambda turn: turn.numbers_match(recorded, current))
