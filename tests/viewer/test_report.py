@@ -10,11 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from burr_core import ApplicationBuilder, action, when
+from burr_core.visibility import trace
 from burr_otel import OTelHook
 from burr_otel.views import report_scope
 from burr_otel.views.word_diff import diff_words
 from examples.reference.corpus import ENGLISH
 from tests.cli.family import play
+from tests.cli.models import say
+from tests.sdks.server import MockModels
 from tests.support import looping, run, steps
 from tests.viewer.odd_apps import put
 from tests.viewer.serving import help_desk
@@ -34,8 +37,11 @@ def commands_in(page, name):
 
 
 def test_the_size_follows_the_changes(burr_spans, export, ask):
+    send = trace(external=True)(lambda messages, notes: None)
+
     @action(["history", "notes"], ["history", "notes"])
     def talk(state):
+        send(state["history"], f"Notes: {state['notes']}")
         said = f"{(count := len(state['history']))} {' '.join(PARAGRAPHS[count:])[:2500]}"
         state = state.append(history={"role": "user", "content": said})
         return state.update(notes=state["notes"] + said[:200])
@@ -47,6 +53,28 @@ def test_the_size_follows_the_changes(burr_spans, export, ask):
         export()
         sizes[count] = len(written(ask, count)[0])
     assert sizes[160] - sizes[80] < 1.1 * (sizes[80] - sizes[1]) < 80 * 4 * 2700
+
+
+def test_a_step_has_its_calls_and_no_packed_record(burr_spans, export, ask):
+    @trace(external=True)
+    def look_up(question):
+        yield from (f"hit {number}" for number in range(50))
+
+    def work(state):
+        list(look_up(state["question"]))
+        list(say(mock, stream=True, stream_options={"include_usage": True}))
+        return state
+
+    state = {"question": PARAGRAPHS[0]}
+    with MockModels() as mock:
+        looping(action(["question"], [])(work), state=state, hooks=[OTelHook()]).build().step()
+    export()
+    page, [usage] = written(ask, "app")[0], mock.usages
+    assert re.search(
+        rf"<bdi>gpt-4o-mini.*>{usage.input_tokens}<td.*>{usage.output_tokens}<td", page
+    )
+    assert "External calls" in page and "'hit 49" in page
+    assert "templates" not in page and "openai.chat" not in page
 
 
 def test_without_graphviz_the_graph_is_a_table(burr_spans, export, ask, monkeypatch):

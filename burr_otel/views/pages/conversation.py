@@ -17,6 +17,7 @@ from burr_otel import names
 from burr_otel.analysis import (
     App,
     Blame,
+    Call,
     Calls,
     Family,
     History,
@@ -36,6 +37,8 @@ from burr_otel.reading import TraceError
 from burr_otel.views.pages.addresses import branch_point
 
 _STEPS_BETWEEN_COPIES = 100
+_SHOWN_KEYS_OF_CALL = "host", "arguments", "yielded", "returned", "raised"
+_UNKNOWN_STREAM = "<a stream whose record is incomplete>"
 
 
 class RebuiltStep(NamedTuple):
@@ -102,9 +105,35 @@ class Conversation:
         return blame_by_key(self.app)
 
     @functools.cached_property
-    def calls(self) -> Calls:
-        """The calls of the app's own steps."""
+    def _calls(self) -> Calls:
         return calls(self.app)
+
+    def external_calls(self, step: Step, record: Any) -> dict[str, Any]:
+        """Return the calls in a step's `burr.calls` by number and function, except model calls.
+
+        References to the state are kept. Filled in, they would repeat a chat's history at every
+        step, and a report would grow with the square of its length.
+        """
+        entries = record.get("calls") if type(record) is dict else None
+        labelled = {}
+        for index, entry in enumerate(entries if type(entries) is list else ()):
+            if type(entry) is not dict or entry.get("kind") == "model":
+                continue
+            shown = {name: entry[name] for name in _SHOWN_KEYS_OF_CALL if name in entry}
+            if type(entry.get("yielded")) is dict:
+                call = self._call_at(step, index)
+                shown["yielded"] = call.entry["yielded"] if call else _UNKNOWN_STREAM
+            response = entry.get("returned") if "kind" in entry else None
+            if type(response) is dict and "stream" in response:
+                call = self._call_at(step, index)
+                shown["returned"] = call.returned if call else _UNKNOWN_STREAM
+            labelled[f"{len(labelled) + 1}. {entry.get('function')}"] = shown
+        return labelled
+
+    def _call_at(self, step: Step, index: int) -> Call | None:
+        """Return a call with its streams unpacked, or None if the step's record is incomplete."""
+        recorded = [call for call in self._calls.by_step.get(step, ()) if call.entry]
+        return recorded[index] if recorded else None
 
     def blame(self, pointer: str) -> Blame:
         """Return every change to the place in the state that a JSON pointer names."""

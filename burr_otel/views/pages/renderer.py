@@ -18,7 +18,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from burr_otel import names
-from burr_otel.analysis import App, Call, Spending
+from burr_otel.analysis import App, Spending
 from burr_otel.history.attributes import string_list
 from burr_otel.history.gap_messages import describe_gaps, remedy_for
 from burr_otel.history.messages import message_lists, role_of, text_of
@@ -99,7 +99,6 @@ def _environment() -> jinja2.Environment:
         "zip_longest": zip_longest,
     }
     environment.filters |= {
-        "calls_by_function": _calls_by_function,
         "escape_invisible": _escape_invisible,
         "grouped": "{:,}".format,
         "inputs_preview": _inputs_preview,
@@ -141,18 +140,6 @@ def _inputs_preview(inputs: dict[str, Any]) -> str:
         return preview
     without_braces = text.value_text(inputs, 60)[1:-1]
     return without_braces[:_MAX_PREVIEW_LENGTH]
-
-
-def _calls_by_function(calls: list[Call]) -> dict[str, Any]:
-    """Label recorded calls by function, and drop the fields that only replay needs."""
-    labelled = {}
-    for number, call in enumerate(calls, 1):
-        entry = call.entry | {"returned": call.returned}
-        fields = "host", "arguments", "yielded", "returned", "raised"
-        labelled[f"{number}. {call.function}"] = {
-            name: entry[name] for name in fields if name in call.entry
-        }
-    return labelled
 
 
 def _sort_by_id(children: Iterable[App]) -> list[App]:
