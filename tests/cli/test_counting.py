@@ -150,6 +150,27 @@ def test_counts_that_a_user_logs_by_hand(burr_spans, mock, place, model, calls):
     assert counted(burr_spans) == served(mock)
 
 
+@pytest.mark.parametrize("sign", ["response id", "ancestry", "equal counts"])
+def test_each_sign_is_enough_by_itself_and_the_record_is_trusted(burr_spans, mock, sign):
+    def work(_):
+        tracer = burr_spans.provider.get_tracer("a framework")
+        span = tracer.start_span("chat")
+        with trace.use_span(span) if sign == "ancestry" else contextlib.nullcontext():
+            reply = say(mock)
+        model, counts = MODEL, (999, 99)  # These counts are an estimate.
+        if sign == "response id":
+            span.set_attribute("gen_ai.response.id", reply.id)
+        elif sign == "equal counts":
+            model, counts = "an alias", (reply.usage.prompt_tokens, reply.usage.completion_tokens)
+        span.set_attribute("gen_ai.request.model", model)
+        span.set_attribute("gen_ai.usage.input_tokens", counts[0])
+        span.set_attribute("gen_ai.usage.output_tokens", counts[1])
+        span.end()
+
+    run(work)
+    assert counted(burr_spans) == served(mock)
+
+
 def test_a_span_supplies_the_counts_that_a_stream_lacks(burr_spans, mock):
     def work(tracer):
         with tracer("stream") as block:

@@ -43,6 +43,34 @@ def test_a_run_and_its_fork_read_back_from_jaeger(tmp_path, jaeger, collector, p
     assert jaeger.search(service, **{"burr.state.value.eligible": "false"}) == {fork_turn}
 
 
+CHAT_WITH_A_MOCK = """
+import json, burr_otel
+from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
+from tests.cli.models import MODEL, gpt, run
+from tests.sdks.replies import Reply
+from tests.sdks.server import MockModels
+
+burr_otel.configure(service_name="counting", traces_file="burr-traces.jsonl")
+OpenAIInstrumentor().instrument()
+with MockModels(Reply("Ask the atlas.", tools=[("atlas", {})])) as mock:
+    ask = gpt(mock).responses.create
+    run(lambda tracer: [ask(model=MODEL, input=f"Is {n} far?") for n in range(60)], 2, "counted")
+print(json.dumps([len(mock.usages), sum(usage.input_tokens for usage in mock.usages)]))
+"""
+
+
+def test_model_calls_read_back_from_jaeger(tmp_path, jaeger, collector):
+    file = tmp_path / "burr-traces.jsonl"
+    served = run_python(CHAT_WITH_A_MOCK, tmp_path, PYTHONPATH=str(ROOT), **collector.variables())
+    wait_for(jaeger, spans_in(file))
+    source = "--json", "--jaeger", jaeger.url, "--service", "counting"
+    filters = "--tool", "atlas", "--text", "is 59 far"
+    total = json.loads(command_line(tmp_path, "stats", *filters, *source).stdout)["total"]
+    assert [total["calls"], total["input_tokens"]] == json.loads(served.stdout)
+    from_file = command_line(tmp_path, "show", "counted", "--json").stdout
+    assert command_line(tmp_path, "show", "counted", *source).stdout == from_file
+
+
 def test_every_command_answers_from_jaeger_as_from_the_file(tmp_path, jaeger, collector):
     demo = send_demo(tmp_path, jaeger, OTEL_SERVICE_NAME="commands", **collector.variables())
     a, b = demo.run["app_id"], demo.fork["app_id"]

@@ -3,9 +3,14 @@ import re
 
 import pytest
 
-from burr_otel.replay import Difference, Review, Verdict
+from burr_core import action
+from burr_otel.replay import Difference, Review, Verdict, replay, save_case
+from burr_otel.testing import assert_case
 from burr_otel.views.review import describe_difference, lines
-from tests.otel.captured import prose
+from tests.cli.models import say
+from tests.otel.captured import capturing, history_of, prose
+from tests.sdks.server import MockModels
+from tests.support import looping, steps
 
 RULES = "\n".join(f"Rule {n}: check the order before you answer the customer." for n in range(90))
 
@@ -58,6 +63,29 @@ def test_a_text_that_is_mostly_new_is_shown_from_where_it_differs():
 )
 def test_the_place_has_a_name(function, path, start):
     assert describe_difference(reworded("a", "b", path, function)).endswith(f'{start}"a" → "b"')
+
+
+def test_a_replay_and_a_case_show_the_words_of_a_real_client_s_prompt(tmp_path):
+    def agent(rules, hooks=()):
+        def work(state):
+            question = {"role": "user", "content": f"Question {state['n']}"}
+            say(mock, [{"role": "system", "content": rules}, question])
+            return state.update(n=state["n"] + 1)
+
+        return looping(action(["n"], ["n"])(work), hooks=hooks)
+
+    new = RULES.replace("Rule 7: check", "Rule 7: skip").replace("80: check the", "80: check no")
+    spans = capturing()
+    with MockModels() as mock:
+        steps(agent(RULES, [spans.hook()]).build(), 3)
+        app = history_of(spans.finished).app("app")
+        [(line, _)] = lines(replay(agent(new), app, "work"))
+        save_case(app, 1, tmp_path / "case.json")
+        with pytest.raises(AssertionError) as failure:
+            assert_case(agent(new), tmp_path / "case.json")
+    assert line.startswith("work: 3 of 3 steps changed, in openai.chat.completions(), message 1: ")
+    for shown in (line, str(failure.value)):
+        assert "Rule 7: [-check-]{+skip+} the" in shown and "80: check [-the-]{+no+} order" in shown
 
 
 def test_steps_with_the_same_rewording_are_one_group():
