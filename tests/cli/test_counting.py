@@ -23,10 +23,11 @@ from burr_core.parallelism import map_reduce_action
 from burr_otel import OTelHook, names
 from burr_otel.analysis import ModelCall, stats
 from burr_otel.reading.usage import Usage
+from burr_otel.replay import fork
 from tests.cli.models import CLAUDE, HELLO, MODEL, claude, gpt, run, say
 from tests.otel.captured import history_of
 from tests.sdks.replies import Failure, Reply
-from tests.support import chain
+from tests.support import chain, looping, steps
 
 BUSY = Failure(429, retry_after=0.001)
 
@@ -242,6 +243,32 @@ def test_a_total_that_is_logged_around_a_map(burr_spans, mock, top_level):
     each = map_reduce_action(child, lambda state, *_: [state] * 3, total, [], [], [])
     chain(OTelHook(), each=each).build().run()
     assert counted(burr_spans, top_level=top_level) == served(mock) and len(mock.requests) == 3
+
+
+def test_a_call_that_a_fork_replays_is_shown_and_not_counted(
+    instrumented, mock, store, export, ask
+):
+    @action(["topic"], [])
+    def work(state):
+        say(mock)
+        say(mock, [{"role": "user", "content": state["topic"]}])
+        return state
+
+    def agent():
+        return looping(work, store, state={"topic": "tea"}, hooks=[OTelHook()])
+
+    steps(agent().build(), 2)
+    original = history_of(instrumented.finished).app("app")
+    fork(agent(), original, 0, "other", store, {"topic": "milk"}, turns=1)
+    assert len(mock.requests) == 5 and counted(instrumented) == served(mock)
+    export()
+    [step] = ask("show", "other", "--json").data["turns"][-1]["steps"]
+    assert [(call["replayed"], call["cost"] is None) for call in step["calls"]] == [
+        (True, True),
+        (False, False),
+    ]
+    assert step["input_tokens"] == mock.usages[-1].input_tokens
+    assert ask("show", "other", "--calls").out.count("replayed") == 1
 
 
 @pytest.mark.parametrize("hook", [{}, {"capture": "keys"}])

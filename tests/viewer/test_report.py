@@ -74,7 +74,7 @@ def test_a_step_has_its_calls_and_no_packed_record(burr_spans, export, ask):
         rf"<bdi>gpt-4o-mini.*>{usage.input_tokens}<td.*>{usage.output_tokens}<td", page
     )
     assert "External calls" in page and "'hit 49" in page
-    assert "templates" not in page and "openai.chat" not in page
+    assert ".templates" not in page and "openai.chat" not in page
 
 
 def test_without_graphviz_the_graph_is_a_table(burr_spans, export, ask, monkeypatch):

@@ -115,7 +115,7 @@ class Conversation:
         step, and a report would grow with the square of its length.
         """
         entries = record.get("calls") if type(record) is dict else None
-        labelled = {}
+        labelled: dict[str, Any] = {}
         for index, entry in enumerate(entries if type(entries) is list else ()):
             if type(entry) is not dict or entry.get("kind") == "model":
                 continue
