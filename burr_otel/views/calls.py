@@ -19,10 +19,13 @@ from burr_otel.views.text import counted
 
 _PART_INDENT = INDENT + "  "
 _TEXT_INDENT = INDENT + "    "
+_ANSWER_STYLE = "bold green"
 # These lengths are in characters.
 _LONGEST_REPEATED_TEXT = 240
 _CONTEXT_LENGTH = 60
+
 _EARLIER_TEXTS_COMPARED = 4
+_LINES_AT_EACH_END = 10
 
 
 class CallPrinter:
@@ -61,14 +64,16 @@ class CallPrinter:
         self._last_settings = settings
         self._print_messages(call.prompt)
         for message in call.answer:
-            self._print_text("answer", text_of(message, is_whole=not self._out.folds), "bold green")
+            self._print_text(
+                "answer", text_of(message, is_whole=not self._out.folds), _ANSWER_STYLE
+            )
 
         response = call.returned if type(call.returned) is dict else {}
         body = response.get("json", response.get("text"))
         if count := model_messages.count_embeddings(body):
-            self._print_text("answer", counted(count, "embedding"), "bold green")
+            self._print_text("answer", counted(count, "embedding"), _ANSWER_STYLE)
         elif body and not call.answer and not model_messages.error_message(body):
-            self._print_value("answer", body, "bold green")
+            self._print_value("answer", body, _ANSWER_STYLE)
         if response.get("end") == "abandoned":
             self._note("The app did not read the answer to its end.")
 
@@ -83,14 +88,14 @@ class CallPrinter:
             self._print_value(name, value)
         if items := call.entry.get("yielded"):
             is_text = all(type(item) is str for item in items)
-            self._print_value("yielded", "".join(items) if is_text else items, "bold green")
+            self._print_value("yielded", "".join(items) if is_text else items, _ANSWER_STYLE)
         if "returned" not in call.entry or (items and call.returned is None):
             return
         if call.kind == "request" and type(call.returned) is dict:
             response = {key: value for key, value in call.returned.items() if key != "headers"}
-            self._print_value("returned", response, "bold green")
+            self._print_value("returned", response, _ANSWER_STYLE)
         else:
-            self._print_value("returned", call.returned, "bold green")
+            self._print_value("returned", call.returned, _ANSWER_STYLE)
 
     def _print_value(self, label: str, value: Any, style: str = "bold") -> None:
         """Print an argument or an answer: as messages or a text if it is one, or else as JSON."""
@@ -129,6 +134,12 @@ class CallPrinter:
         self._printed_texts.add(content)
         first_line, *other_lines = shown.expandtabs(4).split("\n")
         self._out.line(_PART_INDENT, (f"{label}:", style), " ", first_line)
+        folded_count = len(other_lines) - 2 * _LINES_AT_EACH_END
+        if self._out.folds and style != _ANSWER_STYLE and folded_count > _LINES_AT_EACH_END:
+            for line in other_lines[:_LINES_AT_EACH_END]:
+                self._out.line(_TEXT_INDENT, line)
+            self._out.line(_TEXT_INDENT, (f"… {folded_count:,} more lines; --full has them", "dim"))
+            other_lines = other_lines[-_LINES_AT_EACH_END:]
         for line in other_lines:
             self._out.line(_TEXT_INDENT, line)
 

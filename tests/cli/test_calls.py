@@ -227,6 +227,16 @@ def test_a_long_chat_takes_linear_room_on_the_screen_and_in_the_index(
     assert not search(history, text="Question 41")
 
 
+def test_the_middle_of_a_long_prompt_is_folded_but_not_of_an_answer(burr_spans, mock, export, ask):
+    mock.script(Reply("\n".join(f"Point {number}." for number in range(50))))
+    rules = "\n".join(f"Rule {number}." for number in range(50))
+    run(lambda tracer: say(mock, [{"role": "user", "content": rules}]))
+    export()
+    folded = ask("show", "app", "--calls").out
+    assert (folded.count("Rule"), folded.count("Point")) == (21, 50) and "29 more lines" in folded
+    assert ask("show", "app", "--calls", "--full").out.count("Rule") == 50
+
+
 def test_calls_that_are_lost_make_the_answer_incomplete(burr_spans, mock, export, ask):
     run(lambda tracer: say(mock, [{"role": "user", "content": prose(30_000)}]))
     export([span for span in burr_spans.finished if names.PIECE_OF not in span.attributes])
