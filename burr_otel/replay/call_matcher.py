@@ -33,7 +33,7 @@ class Claim(NamedTuple):
     position: int
     """The record's index in the list that the `CallMatcher` was given."""
     record: CallRecord
-    """The record, with the current ids in its answer wherever that repeats a new id."""
+    """The record, with the current ids and times wherever its answer repeats new ones."""
     call: ExternalCall
     classes: ClassLookup
 
@@ -172,7 +172,7 @@ class CallMatcher:
         record = self.unused.pop(position)
         answer = {name: record[name] for name in _ANSWER_FIELDS if name in record}
         self.values.add_given(answer)
-        record = record | self.values.ids.with_current_ids(answer)
+        record = record | self.values.with_current_values(answer)
         return Claim(position, record, call, self._classes)
 
     def differences(self, record: CallRecord, call: ExternalCall) -> list[Difference]:

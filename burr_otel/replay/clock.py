@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import enum
 import math
 import re
 import time
@@ -68,12 +69,18 @@ class _Reading(NamedTuple):
         return least - days, most - days
 
 
-class TimeMatcher:
-    """Compares the times of a recorded run with those of the run that starts now.
+class TimeMatch(enum.IntEnum):
+    """How well two times match. A greater value is a better match."""
 
-    Its methods return None if the two times may be the same offset from their runs, but a run
-    took too long to tell.
-    """
+    NONE = 0
+    UNCERTAIN = 1
+    """They may have the same offset from their runs, but a run took too long to tell."""
+    SAME_OFFSET = 2
+    WITHIN_RUNS = 3
+
+
+class TimeMatcher:
+    """Compares the times of a recorded run with those of the run that starts now."""
 
     def __init__(self, recorded_run: Period) -> None:
         self._recorded_run = recorded_run
@@ -88,14 +95,14 @@ class TimeMatcher:
         """Note that the current run has ended. Call this before the clock is set forward again."""
         self._ended = time.time()
 
-    def numbers_match(self, recorded: float, current: float) -> bool | None:
-        """Return whether two numbers are matching times since 1970, in seconds or less."""
+    def compare_numbers(self, recorded: float, current: float) -> TimeMatch:
+        """Compare two numbers as times since 1970, in seconds or in a smaller unit."""
         for per_second in (1, 10**3, 10**6, 10**9):
             with contextlib.suppress(OverflowError):
                 if abs(recorded / per_second - self._recorded_run.start) < _MAX_OFFSET:
                     old, new = (_read_number(number, per_second) for number in (recorded, current))
-                    return self._readings_match(old, new)
-        return False
+                    return self._compare_readings(old, new)
+        return TimeMatch.NONE
 
     def may_be_durations(self, recorded: float, current: float) -> bool:
         """Return whether two numbers look like seconds that were measured during their runs."""
@@ -105,46 +112,46 @@ class TimeMatcher:
             for seconds, run in pairs
         )
 
-    def texts_match(self, recorded: str, current: str) -> bool | None:
-        """Return whether two texts are matching times that are written in the same way."""
+    def compare_texts(self, recorded: str, current: str) -> TimeMatch:
+        """Compare two texts as times. They must be written in the same way."""
         if _EPOCH_TEXT.fullmatch(recorded) and _EPOCH_TEXT.fullmatch(current):
             if ("." in recorded) != ("." in current):
-                return False
+                return TimeMatch.NONE
             parse = float if "." in recorded else int
-            return self.numbers_match(parse(recorded), parse(current))
+            return self.compare_numbers(parse(recorded), parse(current))
         old_parts, new_parts = _PARTS.fullmatch(recorded), _PARTS.fullmatch(current)
         if not old_parts or not new_parts or old_parts["zone"] != new_parts["zone"]:
-            return False
+            return TimeMatch.NONE
         if re.sub(r"\d", "0", recorded) != re.sub(r"\d", "0", current):
-            return False
+            return TimeMatch.NONE
         try:
             old, new = _read_text(old_parts), _read_text(new_parts)
         except ValueError:  # The digits are no date.
-            return False
-        outcome = self._readings_match(old, new)
-        if outcome or old_parts["zone"]:
+            return TimeMatch.NONE
+        outcome = self._compare_readings(old, new)
+        if old_parts["zone"]:
             return outcome
         # A server's local time is usually UTC, and that of a developer's machine is not.
         utc_offset = time.localtime(self._started).tm_gmtoff
         in_utc = new._replace(earliest=new.earliest - utc_offset, latest=new.latest - utc_offset)
-        return self._readings_match(old, in_utc) or outcome
+        return max(outcome, self._compare_readings(old, in_utc))
 
-    def _readings_match(self, recorded: _Reading, current: _Reading) -> bool | None:
+    def _compare_readings(self, recorded: _Reading, current: _Reading) -> TimeMatch:
         old_least, old_most = recorded.offsets_from(self._recorded_run)
         new_least, new_most = current.offsets_from(self.current_run)
         least, most = max(old_least, new_least), min(old_most, new_most)
         if least <= 0 <= most:
-            return True
+            return TimeMatch.WITHIN_RUNS
         if least > most or abs(least) > _MAX_OFFSET:
-            return False
+            return TimeMatch.NONE
         longest_run = max(self._recorded_run.seconds, self.current_run.seconds)
+        blur = longest_run + recorded.latest - recorded.earliest
         # An offset is a round number, and is certain if no other as round would fit the runs.
         if math.floor(most / 60) * 60 >= least:
-            return True if longest_run < 60 else None
+            return TimeMatch.SAME_OFFSET if blur < 60 else TimeMatch.UNCERTAIN
         if math.floor(most) >= least:
-            is_precise = recorded.latest - recorded.earliest < 0.5
-            return True if is_precise and longest_run < 0.5 else None
-        return False
+            return TimeMatch.SAME_OFFSET if blur < 0.5 else TimeMatch.UNCERTAIN
+        return TimeMatch.NONE
 
 
 def _read_number(number: float, per_second: int) -> _Reading:

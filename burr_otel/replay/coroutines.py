@@ -49,6 +49,7 @@ def run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:
 def _loop_of_process(process_id: int) -> asyncio.AbstractEventLoop:
     """Return the loop of a process. A forked child must not use its parent's."""
     loop = asyncio.new_event_loop()
+    loop.set_exception_handler(_log_unless_ours)
 
     @atexit.register
     def close_loop() -> None:
@@ -56,6 +57,16 @@ def _loop_of_process(process_id: int) -> asyncio.AbstractEventLoop:
             loop.close()
 
     return loop
+
+
+def _log_unless_ours(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Log an error that nobody retrieved, unless it is one with which a replay ends a task.
+
+    Those are no `Exception`s, and the replay reports each of them itself.
+    """
+    error = context.get("exception")
+    if error is None or isinstance(error, Exception):
+        loop.default_exception_handler(context)
 
 
 def _run_task(loop: asyncio.AbstractEventLoop, task: asyncio.Task[Any]) -> Any:

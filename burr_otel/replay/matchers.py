@@ -23,7 +23,7 @@ from burr_otel.history.patches import Operation
 from burr_otel.history.recordings import Period
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_step
-from burr_otel.replay.clock import TIME_PATTERN, TimeMatcher
+from burr_otel.replay.clock import TIME_PATTERN, TimeMatch, TimeMatcher
 from burr_otel.replay.new_ids import ID_PATTERN, NewIds, id_digits
 from burr_otel.shown_values import redacted
 
@@ -51,6 +51,7 @@ class ValueMatcher:
         """Why some values that were said to match could not be compared in full."""
         self.ids = NewIds(self._is_given)
         self.times = TimeMatcher(recorded_run) if recorded_run else None
+        self._paired_times: list[tuple[Any, Any]] = []
         self._unread_sources = [given]
         self._given_texts: list[str] = []
 
@@ -77,14 +78,15 @@ class ValueMatcher:
 
     @contextlib.contextmanager
     def trial(self) -> Iterator[Callable[[], None]]:
-        """Undo the block's pairs of ids and its gaps, unless it calls the function that it gets."""
-        pair_count, gap_count = len(self.ids), len(self.gaps)
+        """Undo the block's pairs and its gaps, unless it calls the function that it gets."""
+        id_count, time_count, gap_count = len(self.ids), len(self._paired_times), len(self.gaps)
         kept: list[None] = []
         try:
             yield lambda: kept.append(None)
         finally:
             if not kept:
-                self.ids.forget_pairs_after(pair_count)
+                self.ids.forget_pairs_after(id_count)
+                del self._paired_times[time_count:]
                 del self.gaps[gap_count:]
 
     def differences(self, recorded: dict[str, Any], current: dict[str, Any]) -> list[Operation]:
@@ -104,6 +106,31 @@ class ValueMatcher:
                 for key, item in self._with_recorded_keys(recorded, current).items()
             }
         return recorded if self.matches(recorded, current) else current
+
+    def with_current_values(self, plain: Any) -> Any:
+        """Return JSON data with the current id or time in the place of each one that has a pair.
+
+        A recorded answer may repeat an id or a time that the call was given.
+        """
+        if not self.ids and not self._paired_times:
+            return plain
+        times = {str(recorded): current for recorded, current in self._paired_times}
+
+        def replace_in_text(found: re.Match[str]) -> str:
+            return str(times.get(found[0]) or self.ids.current_id(found[0]))
+
+        def replace(value: Any) -> Any:
+            if type(value) is str:
+                return _ID_OR_TIME.sub(replace_in_text, value)
+            if type(value) is list:
+                return list(map(replace, value))
+            if type(value) is dict:
+                return {replace(key): replace(item) for key, item in value.items()}
+            if type(value) in (int, float):
+                return type(value)(times.get(str(value), value))
+            return value
+
+        return replace(plain)
 
     def errors_match(self, recorded: str, current: str) -> bool | None:
         """Return whether two errors, each given as `class: message`, are the same.
@@ -151,7 +178,7 @@ class ValueMatcher:
             return True
         if recorded < _SMALLEST_TIME:
             return False
-        return self._accept_times(self.times.numbers_match(recorded, current), recorded, current)
+        return self._accept_times(self.times.compare_numbers(recorded, current), recorded, current)
 
     def _with_recorded_keys(
         self, recorded: dict[str, Any], current: dict[str, Any]
@@ -190,20 +217,20 @@ class ValueMatcher:
                 continue
             if self.times is None:
                 return False
-            if not self._accept_times(self.times.texts_match(old, new), old, new):
+            if not self._accept_times(self.times.compare_texts(old, new), old, new):
                 return False
         return True
 
-    def _accept_times(self, is_match: bool | None, recorded: Any, current: Any) -> bool:
+    def _accept_times(self, match: TimeMatch, recorded: Any, current: Any) -> bool:
         """Return whether two times count as equal, given what the `TimeMatcher` says of them."""
-        if is_match is False:
+        if match is TimeMatch.NONE:
             return False
-        # If the code was given both, it has chosen another. One alone proves nothing, since a time
-        # in whole seconds may also be the one that the previous step read.
-        if self._is_given(id_digits(str(recorded))) and self._is_given(id_digits(str(current))):
-            is_match = None
-        if is_match is None:
+        # If the code was given both, it may have chosen another, and not have read the clock.
+        digits = id_digits(str(recorded)), id_digits(str(current))
+        is_choice = match is TimeMatch.SAME_OFFSET and all(map(self._is_given, digits))
+        if is_choice or match is TimeMatch.UNCERTAIN:
             self.gaps.append(Gap(GapKind.TIMES_NOT_COMPARABLE))
+        self._paired_times.append((recorded, current))
         return True
 
     def _is_given(self, digits: str) -> bool:

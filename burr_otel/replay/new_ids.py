@@ -28,7 +28,6 @@ ID_PATTERN = (
 )
 """A regular expression for a UUID, for its first groups, and for a run of hexadecimal digits."""
 
-_ID = re.compile(ID_PATTERN)
 _RANDOM_UUID = re.compile(r"[0-9a-f]{12}[1467][0-9a-f]{3}[89ab][0-9a-f]{15}")
 # A word next to an id may end or begin with hexadecimal digits, as in `ORD1A2B3C4D`.
 _MAX_ADJACENT_LETTERS = 4
@@ -102,30 +101,14 @@ class NewIds:
                 return True
         return False
 
-    def with_current_ids(self, plain: Any) -> Any:
-        """Return JSON data with the current id in the place of each recorded one that has a pair.
-
-        A recorded answer may repeat an id that the call was given.
-        """
-        if not self._current_by_recorded:
-            return plain
-        if type(plain) is str:
-            return _ID.sub(self._current_id, plain)
-        if type(plain) is list:
-            return list(map(self.with_current_ids, plain))
-        if type(plain) is dict:
-            keys = map(self.with_current_ids, plain)
-            return dict(zip(keys, map(self.with_current_ids, plain.values()), strict=True))
-        return plain
-
-    def _current_id(self, found: re.Match[str]) -> str:
-        recorded = found[0]
+    def current_id(self, recorded: str) -> str:
+        """Return the pair of a recorded id, written in the same way, or else the id itself."""
         digits = id_digits(recorded)
         for old, _ in _without_adjacent_letters(digits, digits):
             if old in self._current_by_recorded:
                 new_digits = digits.replace(old, self._current_by_recorded[old])
                 characters = iter(new_digits.upper() if recorded.isupper() else new_digits)
-                return "".join("-" if old == "-" else next(characters) for old in recorded)
+                return "".join("-" if one == "-" else next(characters) for one in recorded)
         return recorded
 
 

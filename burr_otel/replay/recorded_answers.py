@@ -200,6 +200,8 @@ class RecordedAnswers:
         name = call.name
         if call.kind == "model" and self._recording.record_calls == "none":
             return Gap(GapKind.MODEL_CALLS_NOT_RECORDED, name=name)
+        if self.gaps:  # The action went on without the answer of an earlier call.
+            return self.gaps[0]
         if self._recording.calls_gap:
             return self._recording.calls_gap
         for record in records:

@@ -178,6 +178,14 @@ def test_a_redacted_container_is_not_compared(then, now):
     ]
 
 
+def test_a_call_after_one_that_had_no_answer_proves_nothing():
+    async def body():
+        answers = await asyncio.gather(fetch(f"Your key is {KEY}"), return_exceptions=True)
+        return send(isinstance(answers[0], str))
+
+    assert again(awaiting(body), record(awaiting(body), mode=ASYNC))[0].startswith("skipped")
+
+
 # Methods
 
 
@@ -455,7 +463,7 @@ NEW_VALUES = {
 def test_unchanged_code_that_makes_an_id_or_reads_the_clock(name, store):
     def body():
         value = NEW_VALUES[name]()
-        return [value, echo(value), NEW_VALUES[name]()]
+        return [value, echoed := echo(value), echoed == value, NEW_VALUES[name]()]
 
     with time_machine.travel(datetime(2025, 3, 1, 12, 30, 59, 999_000, timezone.utc)):
         history = record(writing(body), times=2, app={"store": store})
