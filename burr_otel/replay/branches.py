@@ -31,6 +31,13 @@ class Branch:
     started: int = 0
     is_done: Callable[[], bool] = lambda: False
     is_thread: bool = False
+    starts_in_any_order: bool = False
+    """True for a task of `asyncio.as_completed`."""
+
+    @property
+    def is_racing(self) -> bool:
+        """Whether chance decides if this branch gets to a call before another branch does."""
+        return any(branch.is_thread or branch.starts_in_any_order for branch in self.lineage())
 
     def lineage(self) -> list[Branch]:
         """Return this branch, the one that started it, and so on."""

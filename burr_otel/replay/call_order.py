@@ -54,7 +54,10 @@ class CallOrder:
     """
 
     def __init__(
-        self, records: list[CallRecord], branches: list[Branch], can_run_again: Callable[[], bool]
+        self,
+        records: list[CallRecord],
+        branches: list[Branch],
+        can_run_again: Callable[[], bool] = lambda: False,
     ) -> None:
         self._can_run_again = can_run_again
         self._branches = branches

@@ -167,7 +167,7 @@ class RecordedAnswers:
         if not is_in_step:
             raise UnknownValueUsed(Gap(GapKind.CALL_OUTSIDE_ACTION, name=call.name))
 
-        is_racing = current_branch().is_thread and not self._has_guessed
+        is_racing = current_branch().is_racing and not self._has_guessed
         has_choice = is_racing and self._matcher.has_different_matches(call)
         claim = self._matcher.claim(call) or self._claim_for_unmatched_call(call)
         self._has_guessed |= has_choice and not self._order.is_alone()

@@ -63,4 +63,6 @@ class StartOrder:
         for index in order:
             awaitables[index] = asyncio.ensure_future(awaitables[index])
         self._branches.append(list(map(branch_of, awaitables)))
+        for branch in filter(None, self._branches[-1]):
+            branch.starts_in_any_order = True
         return awaitables

@@ -7,7 +7,7 @@ to turn, since a payment may hold an id or a time that an earlier turn made.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from burr_core.visibility.external import ExternalCall
@@ -19,7 +19,7 @@ from burr_otel.replay.argument_edits import repeat_edits
 from burr_otel.replay.branches import Branch, tracking_branches
 from burr_otel.replay.call_matcher import CallMatcher, Claim, unknown_argument
 from burr_otel.replay.call_order import CallOrder
-from burr_otel.replay.clock import TimeMatcher
+from burr_otel.replay.clock import TimeMatch, TimeMatcher
 from burr_otel.replay.matchers import ValueMatcher
 from burr_otel.replay.new_ids import watch_random_bytes
 from burr_otel.replay.privacy import LazySettings
@@ -134,14 +134,10 @@ class _TimesOfTurns(TimeMatcher):
     def may_be_durations(self, recorded: float, current: float) -> bool:
         return False  # They may also be amounts, and another amount must stop a payment.
 
-    def numbers_match(self, recorded: float, current: float) -> bool | None:
-        return self._best(lambda turn: turn.numbers_match(recorded, current))
+    def compare_numbers(self, recorded: float, current: float) -> TimeMatch:
+        matches = (turn.compare_numbers(recorded, current) for turn in self._turns)
+        return max(matches, default=TimeMatch.NONE)
 
-    def texts_match(self, recorded: str, current: str) -> bool | None:
-        return self._best(lambda turn: turn.texts_match(recorded, current))
-
-    def _best(self, compare: Callable[[TimeMatcher], bool | None]) -> bool | None:
-        outcomes = set(map(compare, self._turns))
-        if True in outcomes:
-            return True
-        return None if None in outcomes else False
+    def compare_texts(self, recorded: str, current: str) -> TimeMatch:
+        matches = (turn.compare_texts(recorded, current) for turn in self._turns)
+        return max(matches, default=TimeMatch.NONE)

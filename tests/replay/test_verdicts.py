@@ -405,6 +405,15 @@ def test_as_completed_behind_a_semaphore():
     assert again(awaiting(body), history) == SAME * 10
 
 
+def test_racing_calls_that_differ_only_in_a_new_id_are_never_changed():
+    async def body():
+        ids = [str(uuid.uuid4()) for _ in range(4)]
+        return [ids, [await one for one in asyncio.as_completed(map(fetch, ids))]]
+
+    for finding in again(awaiting(body), record(awaiting(body), mode=ASYNC, times=5)):
+        assert finding == "same" or "in their recorded order" in finding
+
+
 def test_as_completed_in_threads():
     @trace(external=True)
     def look_up(number):
