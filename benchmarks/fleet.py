@@ -12,11 +12,9 @@ from benchmarks.harness import report, spans_of
 from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook
 from burr_otel.payload.redact.settings import DEFAULT_MAX_BYTES
-from examples.reference import agent
-from examples.reference.fleet import RETRY_WAIT, Fleet, run_fleet
+from examples.reference.fleet import Fleet, run_fleet
 from examples.reference.measure import bytes_written, states
-from examples.reference.model import scripted_client
-from examples.reference.tools import Index
+from tests.fleet import async_store, finish
 
 
 def _kind(span):
@@ -26,16 +24,19 @@ def _kind(span):
     return "runs" if is_run else "steps" if is_step else "blocks"
 
 
+def _spans_of_fleet(database, hook_options):
+    with async_store(database) as store:
+        return spans_of(lambda: finish(run_fleet(store, [OTelHook(**hook_options)])))
+
+
 def fleet():
     """The reference fleet as OTLP"""
     for label, options in (("default", {}), ("max_step_bytes=0", {"max_step_bytes": 0})):
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            SQLitePersister(f"{folder}/fleet.db", compact=True) as store,
-        ):
-            store.initialize()
-            spans = spans_of(lambda: run_fleet(store, [OTelHook(**options)]))  # noqa: B023
-            written = bytes_written(states(store))
+        with tempfile.TemporaryDirectory() as folder:
+            database = f"{folder}/fleet.db"
+            spans = _spans_of_fleet(database, options)
+            with SQLitePersister(database, compact=True) as store:
+                written = bytes_written(states(store))
         sizes = [s.ByteSize() for s in encode_spans(spans).resource_spans[0].scope_spans[0].spans]
         counts, totals = Counter(map(_kind, spans)), Counter()
         for span, size in zip(spans, sizes, strict=True):
@@ -48,25 +49,32 @@ def fleet():
         report(f"{label}: spans over written", sum(sizes) / written, "x")
 
 
+class TimedFleet(Fleet):
+    """A fleet that notes the processor time of each request, in all of this process's threads.
+
+    That leaves out the mock model, and the waits for the disk and for retries.
+    """
+
+    def __init__(self, store):
+        super().__init__(store, [OTelHook()])
+        self.seconds = []
+
+    async def request(self, app_id, inputs, **options):
+        start = time.process_time()
+        app = await super().request(app_id, inputs, **options)
+        self.seconds.append(time.process_time() - start)
+        return app
+
+
 def reference_requests(conversations=41):
-    """Figures for one fleet. Processor time leaves out the waits for the disk and for retries."""
-    with tempfile.TemporaryDirectory() as folder, scripted_client() as client:
-        graph, times = agent.graph(client, Index(0), RETRY_WAIT), []
-        with SQLitePersister(path := f"{folder}/db", compact=True) as store:
-            store.initialize()
-            players = Fleet(graph, store, [OTelHook()], 0)
-            serve = players.request
-
-            def request(*arguments, **fork):
-                start = time.thread_time()
-                app = serve(*arguments, **fork)
-                times.append(time.thread_time() - start)
-                return app
-
-            players.request = request
+    """Return the mean time of a request and the size of the database, for one fleet."""
+    with tempfile.TemporaryDirectory() as folder:
+        database = f"{folder}/fleet.db"
+        with async_store(database) as store:
+            timed = TimedFleet(store)
             for number in range(conversations):
-                players.conversation(number)
-        return {"ms": statistics.mean(times) * 1000, "MB": os.path.getsize(path) / 1e6}
+                finish(timed.play_conversation(number))
+        return {"ms": statistics.mean(timed.seconds) * 1000, "MB": os.path.getsize(database) / 1e6}
 
 
 def reference():

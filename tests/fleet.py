@@ -1,9 +1,52 @@
-"""Holds a reference fleet's traces against its checkpoints."""
+"""Runs the reference agent from sync tests, and compares its traces with its checkpoints."""
 
+import asyncio
+import atexit
+import contextlib
+import contextvars
+import functools
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
+from burr_core.persistence import AsyncSQLitePersister
 from burr_otel.analysis import state_at
+
+
+@functools.cache
+def _agents_loop():
+    loop = asyncio.new_event_loop()
+    atexit.register(loop.close)
+    return loop
+
+
+def finish(coroutine):
+    """Run a coroutine of the reference agent to its end, and return its result.
+
+    The agent's client keeps its connections, so all tests must share one event loop. The loop runs
+    in a thread, because Playwright has its own in the main thread.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        in_this_context = contextvars.copy_context().run
+        return thread.submit(in_this_context, _agents_loop().run_until_complete, coroutine).result()
+
+
+@contextlib.contextmanager
+def async_store(database=":memory:"):
+    """Give a store like that of `python -m examples.reference`."""
+    store = AsyncSQLitePersister(database, compact=True)
+    finish(store.initialize())
+    try:
+        yield store
+    finally:
+        finish(store.cleanup())
+
+
+def printed_counts(output):
+    """Return the counts that `python -m examples.reference` printed."""
+    first_line = output.splitlines()[0]
+    numbers = map(int, re.findall(r"\d+", first_line.replace(",", "")))
+    return dict(zip(["calls", "input_tokens", "output_tokens", "payments"], numbers, strict=True))
 
 
 def assert_every_state_is_exact(history, checkpoints):

@@ -1,4 +1,7 @@
+"""Runs a fleet of conversations, and suggests some commands with which to explore it."""
+
 import argparse
+import asyncio
 import shlex
 import sys
 from pathlib import Path
@@ -7,49 +10,92 @@ from rich.console import Console
 from rich.progress import Progress
 
 import burr_otel
-from burr_core.persistence import SQLitePersister
+from burr_core.persistence import AsyncSQLitePersister
+from examples.reference import mock_model, planted, tools
 from examples.reference.fleet import run_fleet
-from examples.reference.planted import COMMANDS
 
-parser = argparse.ArgumentParser(
-    prog="python -m examples.reference",
-    description="Run a fleet of help-desk conversations, and keep their traces and checkpoints.",
-)
-parser.add_argument("--folder", type=Path, default=Path("fleet"), help="default: %(default)s")
-parser.add_argument("--conversations", type=int, default=200, help="default: %(default)s")
-parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
-parser.add_argument("--plant", action="store_true", help="run a release that has bugs to find")
-options = parser.parse_args()
+COMMANDS = ["runs --top-level", "show c001", "diff c001 c001-fork", "stats", "show c001 --chat"]
 
-traces, database = options.folder / "traces.jsonl", options.folder / "checkpoints.db"
-if options.conversations < 2:
-    parser.error("--conversations must be 2 or more, since the second is the one that is forked.")
-if traces.exists() or database.exists():
-    sys.exit(f"{options.folder} holds a fleet already. Remove it, or name another with --folder.")
-options.folder.mkdir(parents=True, exist_ok=True)
 
-provider = burr_otel.configure("help-desk", traces_file=traces)
-console = Console(stderr=True)
-with (
-    SQLitePersister(database, compact=True) as store,
-    Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
-):
-    store.initialize()
-    task = bar.add_task("Conversations", total=options.conversations)
-    hooks = [burr_otel.OTelHook("help desk")]
-    planted = run_fleet(
-        store, hooks, options.conversations, options.seed, lambda: bar.advance(task), options.plant
+def parse_options():
+    parser = argparse.ArgumentParser(
+        prog="python -m examples.reference",
+        description="Run a fleet of help-desk conversations, and keep its traces and checkpoints.",
     )
-provider.force_flush()
+    parser.add_argument("--folder", type=Path, default=Path("fleet"), help="default: %(default)s")
+    parser.add_argument("--conversations", type=int, default=200, help="default: %(default)s")
+    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    parser.add_argument("--plant", action="store_true", help="run a release that has bugs to find")
+    options = parser.parse_args()
+    if options.conversations < 2:
+        parser.error("--conversations must be 2 or more, since the second is forked.")
+    return options
 
-command = Path(sys.executable).with_name("burr-otel")
-if command.is_relative_to(Path.cwd()):
-    command = command.relative_to(Path.cwd())
-print(f"The traces are in {traces}, and the checkpoints in {database}. Try:\n")
-print(f"  export BURR_OTEL_TRACES_FILE={shlex.quote(str(traces))}")
-questions = "runs --top-level", "show c001", "diff c001 c001-fork", "stats", "show c001 --chat"
-finding = [f"{COMMANDS[what]}  # {what}: {app_id}" for what, app_id in planted.items()]
-for question in finding or questions:
-    print(f"  {shlex.quote(str(command))} {question}")
-agent = f"examples.reference.releases:{'buggy' if options.plant else 'current'}"
-print(f"  {shlex.quote(str(command))} ui --agent {agent} --db {shlex.quote(str(database))}")
+
+async def play(options, database):
+    """Run the fleet under a progress bar, and return the ids of the planted conversations."""
+    console = Console(stderr=True)
+    async with AsyncSQLitePersister(database, compact=True) as store:
+        await store.initialize()
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+            task = bar.add_task("Conversations", total=options.conversations)
+            return await run_fleet(
+                store,
+                hooks=[burr_otel.OTelHook("help desk")],
+                conversations=options.conversations,
+                seed=options.seed,
+                on_each=lambda: bar.advance(task),
+                plant=options.plant,
+            )
+
+
+def print_counts():
+    usage = mock_model.usage()
+    print(
+        f"The mock model counted {usage['calls']:,} calls, {usage['input_tokens']:,} input tokens "
+        f"and {usage['output_tokens']:,} output tokens. "
+        f"The mock bank made {len(tools.bank.payments):,} payments."
+    )
+
+
+def print_commands(traces, database, planted_ids):
+    program = Path(sys.executable).with_name("burr-otel")
+    if program.is_relative_to(Path.cwd()):
+        program = program.relative_to(Path.cwd())
+    if planted_ids:
+        release = "buggy"
+        commands = [
+            f"{planted.COMMANDS[problem]}  # {problem}: {app_id}"
+            for problem, app_id in planted_ids.items()
+        ]
+    else:
+        release = "current"
+        commands = COMMANDS
+    ui = f"ui --agent examples.reference.releases:{release} --db {shlex.quote(str(database))}"
+
+    print(f"The traces are in {traces}, and the checkpoints in {database}. Try:\n")
+    print(f"  export BURR_OTEL_TRACES_FILE={shlex.quote(str(traces))}")
+    for command in [*commands, ui]:
+        print(f"  {shlex.quote(str(program))} {command}")
+
+
+def main():
+    options = parse_options()
+    traces = options.folder / "traces.jsonl"
+    database = options.folder / "checkpoints.db"
+    if traces.exists() or database.exists():
+        sys.exit(
+            f"{options.folder} holds a fleet already. Remove it, or name another with --folder."
+        )
+    options.folder.mkdir(parents=True, exist_ok=True)
+
+    provider = burr_otel.configure("help-desk", traces_file=traces)
+    planted_ids = asyncio.run(play(options, database))
+    provider.force_flush()
+
+    print_counts()
+    print_commands(traces, database, planted_ids)
+
+
+if __name__ == "__main__":
+    main()

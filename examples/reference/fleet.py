@@ -1,80 +1,113 @@
-"""Plays many conversations. One seed always gives the same ones, on one version of Python."""
+"""Plays the students and the person who approves refunds.
+
+One seed always gives the same conversations, on one version of Python. Only their random ids and
+their times differ.
+"""
 
 import random
 
-from examples.reference import agent, planted
+from examples.reference import agent, mock_model, planted, tools
 from examples.reference.corpus import ENGLISH, QUESTIONS, SYSTEM_PROMPT
-from examples.reference.model import scripted_client
-from examples.reference.tools import Index
 
-LONG_ONE_IN = FORKED_ONE_IN = 20
-RETRY_WAIT = 0.01  # the stub index needs no time to come back
+RETRY_WAIT = 0.01  # The mock index needs no time to come back.
 NEW_RULE = " NEVER POLL the student for feedback."
 
 
 class Fleet:
-    def __init__(self, graph, store, hooks, seed):
-        self._graph, self._store, self._hooks = graph, store, hooks
+    """Sends requests to the agent. Creating a fleet starts the mock model.
+
+    Args:
+        store: The async persister that gets the checkpoints.
+        hooks: The hooks of every app.
+        seed: The seed of what the students say, and of the outages of the search index.
+        build_graph: The function that builds the graph of the release to run.
+    """
+
+    def __init__(self, store, hooks, seed=0, build_graph=agent.build_graph):
+        self._graph = build_graph(retry_wait=RETRY_WAIT)
+        self._store = store
+        self._hooks = hooks
         self._rng = random.Random(seed)
+        tools.index.reset(seed)
+        mock_model.start()
 
-    def conversation(self, number):
-        """Every twentieth is long. As many are forked, and the first fork is forked again."""
-        rng, app_id = self._rng, f"c{number:03}"
-        language = rng.choices(["en", "zh", "ar"], [8, 1, 1])[0]
-        is_long = number % LONG_ONE_IN == 0
-        ends = self.turns(app_id, language, rng.randint(31, 40) if is_long else rng.randint(2, 5))
-        if number % FORKED_ONE_IN == 1:
-            prompt = SYSTEM_PROMPT + NEW_RULE
-            ends = self._fork(app_id, ends[0], language, system_prompt=prompt)
-            if number == 1:
-                self._fork(f"{app_id}-fork", ends[0], language, notes="Prefers short answers.\n")
-        self._leave_unfinished(app_id, language)
+    async def request(self, app_id, inputs, **options):
+        """Send one request, with any options of `handle_request`, and return the app."""
+        return await agent.handle_request(
+            self._graph, self._store, self._hooks, app_id, inputs, **options
+        )
 
-    def _fork(self, parent, sequence_id, language, **overrides):
-        source = {"fork_from_app_id": parent, "fork_from_sequence_id": sequence_id}
-        return self.turns(f"{parent}-fork", language, 2, override_state_values=overrides, **source)
-
-    def turns(self, app_id, language, count, **fork):
-        """Play so many, and return the sequence id at which each ended."""
-        ends = []
+    async def play_turns(self, app_id, language, count, **fork):
+        """Play `count` turns, and return the sequence id at which each of them ended."""
+        turn_ends = []
         for _ in range(count):
-            app = self.request(app_id, {"message": self._message(language)}, **fork)
+            app = await self.request(app_id, {"message": self._write_message(language)}, **fork)
             if app.get_next_action().name == "approve":
-                app = self.request(app_id, {"approved": self._rng.random() < 0.8}, **fork)
-            ends.append(app.sequence_id)
-        return ends
+                app = await self.request(app_id, {"approved": self._rng.random() < 0.8}, **fork)
+            turn_ends.append(app.sequence_id)
+        return turn_ends
 
-    def _leave_unfinished(self, app_id, language):
-        """Some conversations are left waiting for an approval."""
+    async def play_conversation(self, number):
+        """Play the conversation with this number.
+
+        One conversation in twenty is long, and the one after it is forked. The fork of `c001` is
+        forked again.
+        """
+        app_id = f"c{number:03}"
+        [language] = self._rng.choices(["en", "zh", "ar"], weights=[8, 1, 1])
+        if number % 20 == 0:
+            turn_count = self._rng.randint(31, 40)
+        else:
+            turn_count = self._rng.randint(2, 5)
+        turn_ends = await self.play_turns(app_id, language, turn_count)
+
+        if number % 20 == 1:
+            new_values = {"system_prompt": SYSTEM_PROMPT + NEW_RULE}
+            turn_ends = await self._play_fork(app_id, turn_ends[0], language, new_values)
+        if number == 1:
+            new_values = {"history_summary": "The student prefers short answers."}
+            await self._play_fork(f"{app_id}-fork", turn_ends[0], language, new_values)
+
+        # Some students send one more message. If it asks for a refund, nobody approves that.
         if self._rng.random() < 0.3:
-            self.request(app_id, {"message": self._message(language)})
+            await self.request(app_id, {"message": self._write_message(language)})
 
-    def request(self, app_id, inputs, **fork):
-        return agent.handle(self._graph, self._store, self._hooks, app_id, inputs, **fork)
+    async def _play_fork(self, parent_id, sequence_id, language, new_values):
+        return await self.play_turns(
+            f"{parent_id}-fork",
+            language,
+            count=2,
+            fork_from_app_id=parent_id,
+            fork_from_sequence_id=sequence_id,
+            override_state_values=new_values,
+        )
 
-    def _message(self, language):
+    def _write_message(self, language):
         rng = self._rng
         question, comparison, refund = QUESTIONS[language]
-        kind = rng.choices([question, comparison, refund], [7, 1.5, 1.5])[0]
-        text = kind.format(
-            f"A-{rng.randint(1000, 9999)}" if kind is refund else rng.choice([*ENGLISH])
-        )
-        if rng.random() < 0.01:  # students do paste their keys
-            text += f" My script begins with OPENAI_API_KEY=sk-{rng.getrandbits(128):032x}"
-        return text
+        [template] = rng.choices([question, comparison, refund], weights=[7, 1.5, 1.5])
+        if template == refund:
+            message = template.format(f"A-{rng.randint(1000, 9999)}")
+        else:
+            message = template.format(rng.choice(list(ENGLISH)))
+        if rng.random() < 0.01:  # Students do paste their keys.
+            message += f" My script begins with OPENAI_API_KEY=sk-{rng.getrandbits(128):032x}"
+        return message
 
 
-def run_fleet(store, hooks, conversations=200, seed=0, on_each=None, plant=False):
-    """Save each step of the conversations `c000`, `c001` and so on to the store.
+async def run_fleet(store, hooks, conversations=200, seed=0, on_each=None, plant=False):
+    """Play the conversations `c000`, `c001` and so on, and call `on_each` after each of them.
 
-    With `plant`, the release has bugs, four more conversations follow, and it returns their ids.
+    With `plant`, the release has bugs, and four more conversations follow that someone has to find.
+
+    Returns:
+        The id of each planted conversation, by what is wrong with it.
     """
-    graph, index = (planted.graph, planted.MoodyIndex) if plant else (agent.graph, Index)
-    with scripted_client() as client:
-        fleet = Fleet(graph(client, index(seed), RETRY_WAIT), store, hooks, seed)
-        for number in range(conversations):
-            fleet.conversation(number)
-            if on_each is not None:
-                on_each()
-        more = [f"c{conversations + number:03}" for number in range(len(planted.COMMANDS))]
-        return planted.play(fleet.request, more) if plant else {}
+    fleet = Fleet(store, hooks, seed, planted.build_graph if plant else agent.build_graph)
+    for number in range(conversations):
+        await fleet.play_conversation(number)
+        if on_each is not None:
+            on_each()
+    if not plant:
+        return {}
+    return await planted.play_conversations(fleet, first_number=conversations)

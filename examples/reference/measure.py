@@ -1,4 +1,4 @@
-"""What a fleet's checkpoints hold, for its traces to be measured against."""
+"""Reads a fleet's checkpoints, so that tests and benchmarks can compare its traces with them."""
 
 import json
 
@@ -6,30 +6,32 @@ from pydantic_core import to_jsonable_python
 
 
 def states(store):
-    """Each checkpoint as (app id, sequence id, the state as JSON data), app by app, in order."""
+    """Yield each checkpoint as `(app id, sequence id, state as JSON data)`, app by app in order."""
     for app_id in store.list_app_ids(None):
-        found = []
-        row = store.load(None, app_id)
-        while row is not None:
-            found.append(row)
-            row = store.load(None, app_id, row["sequence_id"] - 1) if row["sequence_id"] else None
-        for row in reversed(found):
-            values = {key: value for key, value in row["state"].items() if key[:2] != "__"}
+        for row in store.walk(None, app_id):
+            values = {key: value for key, value in row["state"].items() if not key.startswith("__")}
             yield app_id, row["sequence_id"], to_jsonable_python(values)
 
 
 def bytes_written(checkpoints):
-    """The JSON of what the steps changed. Of a list or a text that grew, only its new end.
+    """Return the size, as JSON, of what the steps changed between the checkpoints from `states`.
 
-    An app's first checkpoint counts for nothing, since its initial state is mixed into it.
+    If a list or a text grew, only its new end counts. An app's first checkpoint does not count,
+    because it also holds the initial state.
     """
-    total, last_app_id, before = 0, None, {}
+    total = 0
+    previous_app_id, previous_state = None, {}
     for app_id, _, state in checkpoints:
-        for key, value in state.items() if app_id == last_app_id else ():
-            old = before.get(key)
-            if value != old:
-                has_grown = isinstance(old, list | str) and value[: len(old)] == old
-                new = value[len(old) :] if has_grown else value
-                total += len(json.dumps(new, ensure_ascii=False, separators=(",", ":")).encode())
-        last_app_id, before = app_id, state
+        if app_id == previous_app_id:
+            for key, value in state.items():
+                total += _size_of_change(previous_state.get(key), value)
+        previous_app_id, previous_state = app_id, state
     return total
+
+
+def _size_of_change(old, new):
+    if new == old:
+        return 0
+    if isinstance(old, list | str) and new[: len(old)] == old:
+        new = new[len(old) :]
+    return len(json.dumps(new, ensure_ascii=False, separators=(",", ":")).encode())

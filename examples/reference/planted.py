@@ -1,16 +1,14 @@
 """A release with two bugs, and four conversations that someone will have to find."""
 
 import contextlib
-import time
+import functools
+import math
 
-from burr_core import action, expr
+from burr_core import action
 from burr_core.errors import StepLimitError
 from examples.reference import agent
-from examples.reference.agent import LESSONS, Desk
-from examples.reference.tools import Index, find_order
-
-UNKNOWN_TOPIC, SLOW_TOPIC = "Befunge", "sleep"
-SLOW_SECONDS = 3
+from examples.reference.agent import Desk
+from examples.reference.tools import MockIndex, make_up_order
 
 COMMANDS = {
     "a loop": "runs --repeats 10",
@@ -18,42 +16,40 @@ COMMANDS = {
     "a wrong amount": """runs --where 'order["currency"] == "JPY" and 0 < amount < 100'""",
     "a pending approval": "runs --waiting-for approve",
 }
-
-
-class MoodyIndex(Index):
-    def search(self, query):
-        if UNKNOWN_TOPIC in query:
-            return []
-        if query.endswith(f"{SLOW_TOPIC}?"):
-            time.sleep(SLOW_SECONDS)
-        return super().search(query)
+"""The `burr-otel` command that finds each planted conversation."""
 
 
 @action.pydantic(reads=["order"], writes=["amount"])
-def quote(state: Desk) -> Desk:
-    unused = max(LESSONS - state.order.lessons_taken, 0) / LESSONS
-    in_cents = state.order.currency == "JPY"  # the first bug: a price in yen is not in cents
-    state.amount = round(state.order.price / (100 if in_cents else 1) * unused, 2)
+async def quote(state: Desk) -> Desk:
+    price = state.order.price
+    if state.order.currency == "JPY":
+        price /= 100  # This is the first bug: a price in yen is not in cents.
+    state.amount = round(price * state.order.unused_share(), 2)
     return state
 
 
-WITHOUT_END = ("search", "reword", expr("not documents"))  # the second bug
+# This is the second bug: the model may ask for tools for ever, and does if they find nothing.
+build_graph = functools.partial(agent.build_graph, quote=quote, max_tool_rounds=math.inf)
 
 
-def graph(client, index, retry_wait=0.5):
-    return agent.graph(client, index, retry_wait, quote=quote, first_transitions=[WITHOUT_END])
+def refundable_order(currency):
+    """Return the number of an order in this currency that has lessons left."""
+    orders = (make_up_order(f"A-{number}") for number in range(1000, 10_000))
+    return next(one.number for one in orders if one.currency == currency and one.unused_share())
 
 
-def play(request, app_ids):
-    """Send each of the four its messages, and say which is which."""
-    orders = (find_order(f"A-{number}") for number in range(1000, 10_000))
-    in_yen = next(one for one in orders if one.currency == "JPY" and one.lessons_taken < LESSONS)
-    in_euros = next(one for one in orders if one.currency == "EUR" and one.lessons_taken < LESSONS)
+async def play_conversations(fleet, first_number):
+    """Play the four conversations, and return their ids under the keys of `COMMANDS`."""
+    app_ids = [f"c{first_number + offset:03}" for offset in range(len(COMMANDS))]
     loop, slow, wrong, pending = app_ids
+
     with contextlib.suppress(StepLimitError):
-        request(loop, {"message": f"How does {UNKNOWN_TOPIC} work?"})
-    request(slow, {"message": f"Why does my program {SLOW_TOPIC}?"})
-    request(wrong, {"message": f"Please refund order {in_yen.number}."})
-    request(wrong, {"approved": True})
-    request(pending, {"message": f"Please refund order {in_euros.number}."})
+        await fleet.request(loop, {"message": f"How does {MockIndex.UNKNOWN_TOPIC} work?"})
+
+    await fleet.request(slow, {"message": MockIndex.SLOW_QUERY})
+
+    await fleet.request(wrong, {"message": f"Please refund order {refundable_order('JPY')}."})
+    await fleet.request(wrong, {"approved": True})
+
+    await fleet.request(pending, {"message": f"Please refund order {refundable_order('EUR')}."})
     return dict(zip(COMMANDS, app_ids, strict=True))

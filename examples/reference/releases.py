@@ -1,40 +1,40 @@
-"""The help desk as `burr-otel replay` and `fork` take it."""
+"""Versions of the help desk, to name as the AGENT of `burr-otel replay` and `burr-otel fork`.
 
-import atexit
-import contextlib
-import functools
+For example, `examples.reference.releases:current`. Each function starts the mock model, because a
+fork may ask it. A replay never does, and works just as well without it.
+"""
 
 from burr_core import ApplicationBuilder
 from burr_core.integrations.pydantic import PydanticTypingSystem
-from examples.reference import agent, planted
-from examples.reference.tools import Index
+from examples.reference import agent, mock_model, planted
 
 
-class ClientOnDemand:
-    """A fork calls the model. A replay does not, so it starts no server."""
-
-    @functools.cached_property
-    def chat(self):
-        from examples.reference.model import scripted_client
-
-        atexit.register((stack := contextlib.ExitStack()).close)
-        return stack.enter_context(scripted_client()).chat
-
-
-def builder(graph):
+def builder_for(graph):
+    """Return an unbuilt builder, from which the commands learn the graph and the state's type."""
     return ApplicationBuilder().with_graph(graph).with_typing(PydanticTypingSystem(agent.Desk))
 
 
+def _release(graph):
+    mock_model.start()
+    return builder_for(graph)
+
+
 def current():
-    """What `python -m examples.reference` runs."""
-    return builder(agent.graph(ClientOnDemand(), Index(0)))
+    """Return the release that `python -m examples.reference` runs."""
+    return _release(agent.build_graph())
+
+
+def reworded():
+    """Return the current release with two words of a prompt changed."""
+    instructions = agent.ANSWER_INSTRUCTIONS.replace("short and friendly", "thorough and formal")
+    return _release(agent.build_graph(instructions=instructions))
 
 
 def buggy():
-    """What it runs with `--plant`."""
-    return builder(planted.graph(ClientOnDemand(), Index(0)))
+    """Return the release that `python -m examples.reference --plant` runs."""
+    return _release(planted.build_graph())
 
 
 def yen_fixed():
-    """That, with the first of its two bugs fixed."""
-    return builder(agent.graph(ClientOnDemand(), Index(0), first_transitions=[planted.WITHOUT_END]))
+    """Return the buggy release with the first of its two bugs fixed."""
+    return _release(planted.build_graph(quote=agent.quote))

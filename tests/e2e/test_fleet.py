@@ -14,11 +14,11 @@ from examples.reference.fleet import run_fleet
 from examples.reference.measure import bytes_written, states
 from tests.e2e.conftest import wait_for
 from tests.e2e.servers import Collector, Jaeger
-from tests.fleet import assert_every_state_is_exact
+from tests.fleet import assert_every_state_is_exact, async_store, finish
 from tests.otel.captured import capturing, wire_sizes
 from tests.support import spans_in
 
-EVERY_ACTION = [action.name for action in agent.graph(None, None).actions]
+EVERY_ACTION = [action.name for action in agent.build_graph().actions]
 
 
 @pytest.mark.parametrize(
@@ -34,8 +34,8 @@ def test_every_state_is_exact_from_the_file_and_from_jaeger(tmp_path, longest, c
         over_grpc = OTLPSpanExporter(collector.variables()["OTEL_EXPORTER_OTLP_ENDPOINT"])
         exporters = over_grpc, FileExporter(traces)
         spans = capturing(None, *map(BatchSpanProcessor, exporters), longest=longest)
-        store.initialize()
-        run_fleet(store, [spans.hook()], conversations)
+        with async_store(tmp_path / "fleet.db") as agents_store:
+            finish(run_fleet(agents_store, [spans.hook()], conversations))
         spans.provider.shutdown()
 
         sent = spans_in(traces)

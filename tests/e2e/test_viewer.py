@@ -19,6 +19,7 @@ from burr_otel.setup.file_exporter import FileExporter, encode
 from burr_otel.views.pages.addresses import app_name
 from tests.e2e.browser import screenshot
 from tests.e2e.conftest import command_line, send_demo
+from tests.fleet import finish
 from tests.otel.captured import capturing
 from tests.support import looping, run
 from tests.viewer import odd_apps
@@ -126,8 +127,11 @@ def overlap(a, b):
     )
 
 
-def test_the_graph_is_legible_and_each_count_is_on_its_edge(show, page):
-    app = show("c000", "/graph")
+def test_the_graph_is_legible_and_each_count_is_on_its_edge(show, page, fleet):
+    with_fallback = [
+        app for app in fleet.history.apps.values() if "apologize" in {s.action for s in app.steps}
+    ]
+    app = show(max(with_fallback, key=lambda app: len(app.steps)).app_id, "/graph")
     expect(page.locator(".action")).to_have_count(13)
     shapes = page.locator(".drawing :is(.edge, .action)").evaluate_all(
         """(all) => all.filter((one) => one.querySelector("rect")).map((one) => {
@@ -160,7 +164,7 @@ def test_the_graph_is_legible_and_each_count_is_on_its_edge(show, page):
         if step.attempt == 1
     ]
     assert counts == {edge: taken.count(edge) for edge in taken}
-    on_error = page.locator(".edge.taken.on-error path")
+    on_error = page.locator(".edge.taken.on-error path").first
     expect(on_error).to_have_css("stroke-dasharray", "5px, 3px")
     expect(on_error).to_have_css("stroke", "rgb(179, 38, 30)")
 
@@ -361,7 +365,7 @@ def test_new_steps_appear_and_the_reader_keeps_their_place(tmp_path, watched):
 
     def turn(app_id):
         with help_desk(traces, tmp_path / "state.db") as desk:
-            return desk.request(app_id, {"message": "How does a list work?"}).sequence_id
+            return finish(desk.request(app_id, {"message": "How does a list work?"})).sequence_id
 
     with viewer(tmp_path) as url:
         page.goto(url.printed)
@@ -406,7 +410,7 @@ def test_a_long_list_of_steps_stays_where_it_was_scrolled(tmp_path, watched):
         page.wait_for_timeout(300)
         before, count = row.bounding_box(), page.locator("#rail .row").count()
         with help_desk(traces, tmp_path / "state.db") as desk:
-            desk.turns("long", "en", 1)
+            finish(desk.play_turns("long", "en", 1))
         expect(page.locator("#rail .row")).not_to_have_count(count, timeout=30_000)
         assert row.bounding_box() == pytest.approx(before, abs=2)
 

@@ -130,22 +130,19 @@ def test_a_blocks_kind_follows_what_is_logged(burr_spans, logged, kind):
 
 def test_langfuse_keeps_every_run_step_block_and_model_call(tmp_path):
     code = """
-        import sys
+        import asyncio, sys
         from langfuse import Langfuse
         from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
         import burr_otel
-        from burr_core.persistence import InMemoryPersister
-        from examples.reference import agent
-        from examples.reference.model import scripted_client
-        from examples.reference.tools import Index
+        from burr_core.persistence import AsyncInMemoryPersister
+        from examples.reference.fleet import Fleet
 
         burr_otel.configure("support")
         langfuse = Langfuse(public_key="public", secret_key="unused", base_url=sys.argv[1])
         OpenAIInstrumentor().instrument()
         hooks = [burr_otel.OTelHook(conventions="openinference")]
-        with scripted_client() as client:
-            graph = agent.graph(client, Index(0))
-            agent.handle(graph, InMemoryPersister(), hooks, "c", {"message": "What is assert?"})
+        fleet = Fleet(AsyncInMemoryPersister(), hooks)
+        asyncio.run(fleet.request("c", {"message": "What is assert?"}))
         langfuse.flush()
     """
     with receiver("http/protobuf") as langfuse:

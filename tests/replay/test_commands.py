@@ -1,24 +1,25 @@
 """`replay`, `case` and `fork`, on a small fleet of the reference agent with its planted bugs."""
 
 import json
+import re
 import shutil
 import sys
 
 import pytest
 
-from burr_core import action
 from burr_core.persistence import SQLitePersister
 from burr_otel.analysis import History
 from burr_otel.reading import read_file
 from burr_otel.replay import replay
-from examples.reference import agent, planted, releases
+from examples.reference import agent, mock_model, planted, releases, tools
 from examples.reference.measure import states
 from tests.fixtures import replayed
 from tests.replay.recorded import findings
-from tests.support import ROOT, run
+from tests.support import ROOT, run, run_python
 
-BUGGY, FIXED = (f"examples.reference.releases:{name}" for name in ("buggy", "yen_fixed"))
-EVERY_ACTION = [f"--run={one.name}" for one in agent.graph(None, None).actions]
+BUGGY = "examples.reference.releases:buggy"
+FIXED = "examples.reference.releases:yen_fixed"
+EVERY_ACTION = "--run", "*"
 DB = "--db", "checkpoints.db"
 
 
@@ -53,7 +54,15 @@ def changed(answer):
     return {(step["app_id"], step["sequence_id"]) for step in steps if step["verdict"] != "same"}
 
 
-def test_unchanged_code_has_no_change_and_no_skip(fleet, ask):
+@pytest.fixture
+def no_request_and_no_payment():
+    mock_model.start()
+    before = mock_model.usage(), len(tools.bank.payments)
+    yield
+    assert (mock_model.usage(), len(tools.bank.payments)) == before
+
+
+def test_unchanged_code_has_no_change_no_skip_and_no_request(fleet, ask, no_request_and_no_payment):
     before = {path: path.read_bytes() for path in fleet.iterdir()}
     answer = ask("replay", BUGGY, *EVERY_ACTION, *DB, "--json")
     assert (answer.status, answer.err, changed(answer)) == (0, "", set())
@@ -76,6 +85,17 @@ def test_an_export_has_all_that_a_replay_needs(fleet, ask):
     assert answer.status == 0 and answer.data["same"] > 10
 
 
+def without_a_model():
+    return releases.builder_for(planted.build_graph())
+
+
+def test_a_replay_needs_no_model_to_be_running(fleet):
+    command = [sys.executable, "-m", "burr_otel", "replay", f"{__name__}:without_a_model", "c001"]
+    review = json.loads(run([*command, *EVERY_ACTION, *DB, "--json"], fleet).stdout)
+    assert review["same"] == len(review["steps"])
+    assert {"classify", "answer"} <= {step["action"] for step in review["steps"]}
+
+
 def test_apps_and_filters(wrong, ask):
     for words in (["c008"], ["--where", "amount < 100", "c008", "c003", "--action", "quote"]):
         answer = ask("replay", FIXED, "--run", "quote", *words, "--json")
@@ -83,32 +103,31 @@ def test_apps_and_filters(wrong, ask):
         assert {step["app_id"] for step in answer.data["steps"]} <= {"c008", "c003"}
 
 
-def reworded():
-    @action.pydantic(reads=["query"], writes=["intent"])
-    def classify(state: agent.Desk, client, __tracer) -> agent.Desk:
-        task = "Classify: ask, complain or refund."
-        state.intent = agent.ask(client, __tracer, task, agent.user(state.query))
-        return state
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(agent, "classify", classify)
-        return releases.buggy()
+def test_a_reworded_prompt_shows_the_words_that_differ(fleet, ask, no_request_and_no_payment):
+    reworded = "examples.reference.releases:reworded"
+    answer = ask("replay", reworded, "c001", "c002", "--run", "answer", *DB)
+    finding, _summary = answer.out.splitlines()
+    assert answer.status == 4 and re.match(r"answer: (\d+) of \1 steps changed", finding)
+    assert "[-short-]{+thorough+} and [-friendly-]{+formal+}" in finding
+    assert len(finding) < 400  # The prompt has thousands of characters.
 
 
-def without_notes():
-    builder = releases.builder(planted.graph(None, None))
+def without_summaries():
+    builder = releases.builder_for(planted.build_graph())
     edges = builder.graph_builder.transitions
-    edges[:] = [edge for edge in edges if edge[1] != "take_notes"]
+    edges[:] = [edge for edge in edges if edge[1] != "summarize_history"]
     return builder
 
 
-def test_a_reworded_prompt_and_a_removed_transition_are_caught(fleet, ask):
-    answer = ask("replay", f"{__name__}:reworded", "--run", "classify")
-    assert answer.status == 4 and "ask() is called with task" in answer.out
+def test_a_reworded_prompt_and_a_removed_transition_are_caught(fleet, ask, monkeypatch):
+    prompt = agent.CLASSIFY_PROMPT.replace("compare", "complain")
+    monkeypatch.setattr(agent, "CLASSIFY_PROMPT", prompt)
+    answer = ask("replay", BUGGY, "--run", "classify")
+    assert answer.status == 4 and "openai.chat.completions" in answer.out
     assert "complain" in answer.out and "compare" in answer.out
-    answer = ask("replay", f"{__name__}:without_notes")
+    answer = ask("replay", f"{__name__}:without_summaries")
     assert answer.status == 4
-    assert "after answer it goes to receive, where it went to take_notes" in answer.out
+    assert "after answer it goes to receive, where it went to summarize_history" in answer.out
 
 
 def test_a_case_fails_before_the_fix_and_passes_after_it(fleet, ask):
@@ -139,18 +158,62 @@ def test_the_stored_traces_still_replay():
 def test_fork_prints_the_diff_and_adds_its_spans_to_the_file(fleet):
     command = [sys.executable, "-m", "burr_otel"]
     forking = [*command, "fork", FIXED, "c008", "--at", 2, *DB, "--turns", 1]
+    stopped = run([*forking, "--as", "unpaid"], fleet, check=False)  # The amount is new.
+    assert stopped.returncode == 3 and "--answer pay=" in stopped.stdout
+    forking += ["--answer", 'pay="R-1"']
     out = run([*forking, "--as", "fixed"], fleet).stdout
     assert "/amount" in out and "/refunded" in out and "fixed is paused before receive" in out
-    data = json.loads(
-        run([*forking, "--as", "other", "--set", "notes=Be brief", "--json"], fleet).stdout
-    )
+    setting = "--set", "history_summary=Be brief"
+    data = json.loads(run([*forking, "--as", "other", *setting, "--json"], fleet).stdout)
     assert (data["app_id"], data["error"]) == ("other", None)
-    assert (
-        json.loads(run([*command, "state", "other", "--json"], fleet).stdout)["notes"] == "Be brief"
-    )
+    state = json.loads(run([*command, "state", "other", "--json"], fleet).stdout)
+    assert state["history_summary"] == "Be brief"
     assert "fixed" in run([*command, "lineage", "c008"], fleet).stdout
     refused = run([*forking, "--as", "third", "--set", "ammount=1"], fleet, check=False)
     assert refused.returncode == 1 and "'amount'" in refused.stderr
+
+
+FORKS = """
+    import json
+    from burr_core.persistence import SQLitePersister
+    from burr_otel.analysis import History
+    from burr_otel.reading import read_file
+    from burr_otel.replay import fork
+    from examples.reference import mock_model, releases, tools
+
+    history = History(read_file("burr-traces.jsonl"))
+    mock_model.start()
+
+    def report(new_id, release, app_id, at, **options):
+        calls, payments = mock_model.usage()["calls"], len(tools.bank.payments)
+        with SQLitePersister("checkpoints.db", compact=True) as store:
+            result = fork(release, history.app(app_id), at, new_id, store, **options)
+        assert result.error is None and result.stopped is None, result.error or result.stopped
+        outcome = {
+            "calls": mock_model.usage()["calls"] - calls,
+            "payments": len(tools.bank.payments) - payments,
+            "refunded": result.state["refunded"],
+            "history": result.state["history"],
+        }
+        print(json.dumps(outcome))
+
+    tools.index.chance_to_go_down = 0
+    report("same", releases.buggy, "c000", 0, turns=99)
+    new_prompt = {"system_prompt": "You are a help desk."}
+    report("reworded", releases.buggy, "c000", 0, values=new_prompt, turns=15,
+           live=["find_excerpts", "find_lesson"])
+    report("paid", releases.buggy, "c008", 0, turns=1, live="pay")
+"""
+
+
+def test_a_fork_past_an_approval_asks_the_model_what_is_new_and_pays_nothing_again(fleet):
+    same, reworded, paid = map(json.loads, run_python(FORKS, fleet).stdout.splitlines())
+    with SQLitePersister(fleet / "checkpoints.db") as store:
+        original = store.load(None, "c000")["state"]
+    assert (same["calls"], same["payments"]) == (0, 0)
+    assert same["refunded"] == original["refunded"] > 0 and same["history"] == original["history"]
+    assert reworded["calls"] > 0 and reworded["refunded"] > 0 and reworded["payments"] == 0
+    assert paid["payments"] == 1  # So the bank would have counted a payment.
 
 
 def raising():
@@ -164,7 +227,7 @@ def raising():
         (["replay", "examples.reference.releases"], "module:name"),
         (["replay", "examples.reference.releases:bugy"], "'buggy'"),
         (["replay", "examples.reference.agent:MODEL"], "Its type is str"),
-        (["replay", "examples.reference.agent:graph"], "function of no arguments"),
+        (["replay", "examples.reference.agent:build_system_message"], "function of no arguments"),
         (["replay", f"{__name__}:raising"], "RuntimeError: no key"),
         (["replay", BUGGY, "--run", "qoute"], "'quote'"),
         (["replay", BUGGY, "--run", "summarize"], "a map's children"),

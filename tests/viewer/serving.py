@@ -9,13 +9,10 @@ import sys
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook
 from burr_otel.setup.file_exporter import FileExporter
-from examples.reference import agent
-from examples.reference.fleet import RETRY_WAIT, Fleet
-from examples.reference.model import scripted_client
-from examples.reference.tools import Index
+from examples.reference.fleet import Fleet
+from tests.fleet import async_store, finish
 from tests.support import environment
 
 
@@ -63,18 +60,16 @@ def help_desk(traces, database=":memory:"):
     """The reference agent, as a `Fleet` whose spans are added to this file."""
     provider = TracerProvider()
     provider.add_span_processor(BatchSpanProcessor(FileExporter(traces)))
-    with scripted_client() as client, SQLitePersister(database, compact=True) as store:
-        store.initialize()
-        graph = agent.graph(client, Index(0), RETRY_WAIT)
-        yield Fleet(graph, store, [OTelHook("help desk", tracer_provider=provider)], 0)
+    with async_store(database) as store:
+        yield Fleet(store, [OTelHook("help desk", tracer_provider=provider)])
     provider.shutdown()
 
 
 def talk(fleet, app_id, steps, language="en", **fork):
     """Until it has reached so many steps. Returns the last sequence id of each turn."""
-    ends = fleet.turns(app_id, language, 1, **fork)
+    ends = finish(fleet.play_turns(app_id, language, 1, **fork))
     while ends[-1] + 1 < steps:
-        ends += fleet.turns(app_id, language, 1, **fork)
+        ends += finish(fleet.play_turns(app_id, language, 1, **fork))
     return ends
 
 

@@ -17,6 +17,7 @@ from burr_otel.views.word_diff import diff_words
 from examples.reference.corpus import ENGLISH
 from tests.cli.family import play
 from tests.cli.models import say
+from tests.fleet import finish
 from tests.sdks.server import MockModels
 from tests.support import looping, run, steps
 from tests.viewer.odd_apps import put
@@ -135,8 +136,8 @@ def test_relatives_that_do_not_fit_are_named_with_their_command(
 def test_the_commands_run_as_they_are_copied(traces, ask, app_id):
     folder = traces.parent
     with help_desk(folder / "my traces.jsonl", folder / "my.db") as fleet:
-        fleet.request(app_id, {"message": "Please refund order A-1000."})
-        fleet.request(app_id, {"approved": True})
+        finish(fleet.request(app_id, {"message": "Please refund order A-1000."}))
+        finish(fleet.request(app_id, {"approved": True}))
     page = written(ask, "--traces", "my traces.jsonl", "--", app_id)[0]
     forks, cases = commands_in(page, "fork"), commands_in(page, "case")
     assert (len(forks), len(cases)) == (5, 6) and "--turns 1" in forks[3]

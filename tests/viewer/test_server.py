@@ -14,6 +14,7 @@ import pytest
 
 from burr_otel.setup.file_exporter import encode
 from tests.cli.family import play
+from tests.fleet import finish
 from tests.otel.captured import capturing, through
 from tests.support import run
 from tests.viewer import odd_apps
@@ -80,7 +81,7 @@ def test_an_idle_viewer_keeps_nothing_of_a_deleted_file_in_the_index(tmp_path):
     (folder := tmp_path / "traces").mkdir()
     for name in ("zebra", "kept"):
         with help_desk(folder / f"{name}.jsonl") as fleet:
-            fleet.request(name, {"message": f"Please refund order A-1000 for {name}."})
+            finish(fleet.request(name, {"message": f"Please refund order A-1000 for {name}."}))
     with viewer(tmp_path, "--traces", "traces") as url:
         assert len(listed(once(url.printed, "zebra"))) == 2
         time.sleep(1)  # so that it has taken its last look
@@ -168,7 +169,7 @@ def test_it_waits_for_a_file_follows_it_and_outlives_it(tmp_path, options):
         once(url, "No conversations yet")
         for count, app_id in enumerate(("first", "second"), 1):
             with help_desk(traces) as fleet:
-                fleet.request(app_id, {"message": "Please refund order A-1000."})
+                finish(fleet.request(app_id, {"message": "Please refund order A-1000."}))
             assert len(listed(once(url, app_id))) == count
         traces.rename(tmp_path / "away")
         once(url, "No such file")
