@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from burr_core import Application, State
-from burr_core.errors import StepLimitError
+from burr_core.errors import BurrError, StepLimitError
 from burr_core.lifecycle import PostRunStepHook, StepEnded, takes_event
 from burr_core.visibility.external import marked_names, refuse_until_exit, stub_external_calls
 from burr_otel import http_calls
@@ -22,6 +22,7 @@ from burr_otel.history.apps import Step
 from burr_otel.history.call_answers import CallRecord
 from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.unknown_values import UnknownValueUsed
+from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.call_options import CallOptions, live_option_for_host
 from burr_otel.replay.conversation_calls import ConversationCalls
@@ -32,6 +33,7 @@ from burr_otel.replay.privacy import LazySettings
 from burr_otel.replay.recorded_turns import TurnToFeed
 from burr_otel.replay.starting_points import StartingPoint
 from burr_otel.replay.turn_records import TurnRecords
+from burr_otel.shown_values import describe_error
 
 
 class ConversationStopped(BaseException):
@@ -86,6 +88,7 @@ class ConversationRunner(PostRunStepHook):
             agent.packages, options, records, self._records, self._stop, self.check_running
         )
         self._agent = agent
+        self._get_settings = get_settings
         self._options = options
         self._final_halts = final_halts
         self._max_steps = max_steps
@@ -135,20 +138,29 @@ class ConversationRunner(PostRunStepHook):
         """Build the app, set `values` in its state, and feed it `turns`, the first from `start`.
 
         Raises:
-            TraceError: The state lacks a key of `values`, or rejects a value. Nothing has run.
+            TraceError: The state cannot be loaded, lacks a key of `values`, or rejects a value. No
+                action has run.
         """
         outcome = ConversationOutcome(start.step)
         with self._guarded():
-            app = build_app()
+            try:
+                app = build_app()
+            except (TraceError, BurrError):
+                raise
+            except Exception as error:
+                text = describe_error(self._get_settings(), error)
+                raise TraceError(f"The state cannot be loaded. That fails with {text}") from None
             overrides = validate_overrides(self._agent, app.state, values)
             self._records.add_given([app.state.get_all(), overrides])
             app.update_state(app.state.update(**overrides))
             try:
                 self._run_turns(app, start, turns, overrides.keys(), outcome)
+                next_action = None if outcome.error else app.get_next_action()
+                outcome.next_action = next_action.name if next_action else None
+            except Exception as error:  # A condition or `migrate` has failed between two turns.
+                outcome.error = error
             finally:
                 outcome.state = app.state
-            next_action = None if outcome.error else app.get_next_action()
-            outcome.next_action = next_action.name if next_action else None
         outcome.has_run_a_step = self._has_run_a_step
         for reason in describe_gaps(self._records.gaps):
             outcome.notes.append(f"A recorded answer was used, though it may not fit. {reason}")

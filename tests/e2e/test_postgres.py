@@ -20,7 +20,9 @@ from tests.e2e.conftest import command_line
 from tests.e2e.servers import PgBouncer
 from tests.fixtures import stored
 from tests.otel.captured import capturing
+from tests.replay.forking import Desk
 from tests.replay.recorded import again, record
+from tests.replay.test_fork_calls import Receipt, mapping
 from tests.replay.test_guard import doing
 from tests.support import ROOT, count, free_port, looping, rows, steps, visible
 
@@ -121,6 +123,18 @@ def test_replay_and_fork_take_their_states_from_it(postgres, compact, tmp_path):
         forking = "fork", agent, "app", "--at", 0, "--as", "twig", "--set", "n=10", "--turns", 1
         assert "4 → 12" in command_line(tmp_path, *forking, *database, check=False).stdout
         assert store.load(None, "twig")["state"]["n"] == 12
+
+
+def test_a_fork_saves_its_children_through_the_guard(postgres, compact, burr_spans):
+    with ready(PostgreSQLPersister(postgres.conninfo, table(), compact=compact)) as store:
+        desk = Desk(burr_spans, store)
+        graph = mapping(lambda amount: Receipt(number=str(amount)))
+        desk.record(graph, {"amounts": [1]}, [{}, {}])
+        done = desk.fork(graph, {"amounts": list(range(8))}, at=0, turns=1)
+        assert done.stopped is None and len(store.load(None, "twig")["state"]["receipts"]) == 8
+        assert sum(app.startswith("twig.") for app in store.list_app_ids(None)) == 8
+        deleting = mapping(lambda amount: store.delete_app(None, "app"))
+        assert "use PostgreSQL" in desk.fork(deleting).stopped and store.load(None, "app")
 
 
 def test_a_restart_between_steps_goes_unnoticed(postgres, compact):

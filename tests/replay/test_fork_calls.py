@@ -12,14 +12,19 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 from pydantic import BaseModel
 
 from burr_core import Condition, GraphBuilder, Retry, action, on_error
 from burr_core.parallelism import MapStates
 from burr_core.persistence import SQLitePersister
 from burr_core.visibility import trace
+from burr_otel import OTelHook
 from burr_otel.reading import TraceError
 from burr_otel.replay import replay
+from tests.otel.receivers import receiver
 from tests.replay.bank import bank as running_bank
 from tests.replay.forking import ring
 from tests.replay.recorded import findings
@@ -347,6 +352,29 @@ def test_a_condition_is_guarded_too(desk, tmp_path):
     done = desk.fork(graph.with_transitions(("first", "second", writing)), at=0)
     assert done.stopped.startswith("The fork stopped. The guard stopped an attempt to write to")
     assert not (tmp_path / "log").exists()
+    graph = GraphBuilder().with_actions(first=count, second=count)
+    failing = ("first", "second", Condition.lmda(lambda state: 1 / 0, []))
+    assert isinstance(desk.fork(graph.with_transitions(failing), at=0).error, ZeroDivisionError)
+
+
+def test_spans_reach_a_collector_while_the_fork_runs_and_after_it_stops(desk, bank):
+    @action(["amount"], [])
+    def work(state):
+        provider.force_flush()
+        bank.client.post(bank.url, json=state["amount"])
+        return state
+
+    graph, provider = ring(first=count, work=work), TracerProvider()
+    desk.record(graph, {"n": 0, "amount": 5}, record_calls="http")
+    with receiver("http/protobuf") as received:
+        endpoint = received.variables["OTEL_EXPORTER_OTLP_ENDPOINT"] + "/v1/traces"
+        for processor in (SimpleSpanProcessor, BatchSpanProcessor):
+            provider.add_span_processor(processor(OTLPSpanExporter(endpoint)))
+        hooks = [OTelHook(tracer_provider=provider)]
+        assert desk.fork(graph, hooks=hooks).stopped is None
+        assert "--live 127.0.0.1" in desk.fork(graph, {"amount": 6}, hooks=hooks).stopped
+        provider.shutdown()
+    assert len(received.spans) == 12 and len(bank.payments) == 1
 
 
 @pytest.mark.parametrize(

@@ -68,12 +68,15 @@ def test_upgrades_apply_to_recorded_steps(old, store, has_database):
     assert findings(replay(today(store, renamed={}), old))[0] == "the graph has no action price"
 
 
-def test_a_migration_that_fails_or_has_a_side_effect(old, store, tmp_path):
+def test_a_migration_that_fails_or_has_a_side_effect(old, store, desk, tmp_path):
     found = findings(replay(today(store, migrate=lambda state: 1 / 0), old, "quote"))
     assert found[0].startswith("migrate fails with ZeroDivisionError")
     writes = today(store, migrate=lambda state: (tmp_path / "log").touch())
     assert "The guard stopped" in findings(replay(writes, old, "*"))[0]
     assert not (tmp_path / "log").exists()
+    assert "The guard stopped" in desk.fork(writes, at=0).stopped
+    with pytest.raises(TraceError, match="fails with ZeroDivisionError"):
+        desk.fork(today(store, migrate=lambda state: 1 / 0), at=0)
     with pytest.raises(TraceError, match="'qoute', which is not an action"):
         replay(today(store, renamed={"price": "qoute"}), old)
 
