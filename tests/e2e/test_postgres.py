@@ -133,7 +133,7 @@ def test_a_fork_saves_its_children_through_the_guard(postgres, compact, burr_spa
         done = desk.fork(graph, {"amounts": list(range(8))}, at=0, turns=1)
         assert done.stopped is None and len(store.load(None, "twig")["state"]["receipts"]) == 8
         assert sum(app.startswith("twig.") for app in store.list_app_ids(None)) == 8
-        deleting = mapping(lambda amount: store.delete_app(None, "app"))
+        deleting = mapping(lambda amount: store.delete(None, "app"))
         assert "use PostgreSQL" in desk.fork(deleting).stopped and store.load(None, "app")
 
 
