@@ -60,12 +60,7 @@ class CallAnswer:
         answer = self._record.get("stored")  # A checkpoint has it without the redaction.
         if answer is None:
             answer = self._rebuild(self._record["returned"], "/returned")
-        if "kind" in self._record:  # The app may have left the response of a request unread.
-            return answer | {"read_on": self._refuse_to_read_on}
         return answer
-
-    def _refuse_to_read_on(self) -> None:
-        raise UnknownValueUsed(Gap(GapKind.CALL_UNFINISHED, name=self._record["function"]))
 
     def edited_argument(self, name: str) -> Any:
         """Return the value that an argument had after the call, which edited it in place."""

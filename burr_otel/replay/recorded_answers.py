@@ -237,12 +237,20 @@ class RecordedAnswers:
         try:
             with self._noting_gaps(), self._matcher.lock:
                 repeat_edits(claim, self._values, may_edit)
-                return claim.result()
+                result = claim.result()
+            if claim.call.kind == "function":
+                return result
+            return result | {"read_on": lambda: self._refuse_to_read_on(claim.call)}
         except Exception as error:
             self.raised_errors.append(error)
             raise
         finally:
             self._order.finish(claim.position)
+
+    def _refuse_to_read_on(self, call: ExternalCall) -> None:
+        """End an action that reads more of a response than it did when it was recorded."""
+        with self._noting_gaps():
+            raise UnknownValueUsed(Gap(GapKind.CALL_UNFINISHED, name=call.name))
 
     async def _finish_async(self, claim: Claim) -> Any:
         try:
