@@ -9,12 +9,15 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from burr_core.serde.class_names import class_name_for_spans
 from burr_core.serde.codecs.exceptions import message_of
+from burr_otel.http_calls.credentials import url_without_credentials
 from burr_otel.http_calls.model_apis import ModelApi
-from burr_otel.http_calls.response_bodies import describe_body, ends_model_stream, kept_headers
-from burr_otel.http_calls.usage import requested_tools, usage_in
+from burr_otel.http_calls.response_bodies import describe_body, ends_model_stream
+from burr_otel.http_calls.response_headers import kept_headers
+from burr_otel.http_calls.usage import error_in, requested_tools, usage_in
 from burr_otel.notation.streams import pack_stream
 from burr_otel.payload.fit.http_calls import HttpOutcome
 
@@ -39,19 +42,33 @@ class Exchange:
 
     _status: int | None = None
     _error: Exception | None = None
+    _is_rejected = False
     _is_complete = False
     _end_time: int | None = None
 
     def __init__(self, api: ModelApi | None) -> None:
         self._api = api
         self._headers: dict[str, str] = {}
+        self._redirects: list[dict[str, Any]] = []
         self._chunks: list[bytes] = []
         self._bytes_left = _MAX_MODEL_BODY_BYTES if api else _MAX_OTHER_BODY_BYTES
         self._start_time = time.time_ns()
 
     def add_head(self, status: int, headers: Mapping[str, str]) -> None:
         """Note the status and the headers of the response."""
-        self._status, self._headers = status, kept_headers(headers)
+        self._status, self._headers = status, kept_headers(headers, self._api is not None)
+
+    def add_redirect(self, status: int, first_url: str, target: str) -> None:
+        """Note a redirect that the client has followed to `target`, having begun at `first_url`."""
+        parts = urlsplit(url_without_credentials(target))
+        if parts[:2] == urlsplit(url_without_credentials(first_url))[:2]:
+            parts = parts._replace(scheme="", netloc="")  # A replay may be set up for another host.
+        self._redirects.append({"status": status, "to": parts.geturl()})
+
+    def reject(self, error: Exception) -> None:
+        """Note that the client has raised `error` in place of returning the response."""
+        self._is_rejected = True
+        self.end(error=error)
 
     def add_chunk(self, chunk: bytes) -> None:
         """Note a piece of the body, on its way to the app."""
@@ -81,8 +98,10 @@ class Exchange:
             answer = {"status": self._status, "headers": self._headers, **self._describe_body()}
             events: Any = answer.get("events")
             is_complete = self._is_complete or (events and ends_model_stream(events[-1]))
+            if self._redirects:
+                answer["redirects"] = self._redirects
             if error is not None:
-                answer |= {"end": "failed", "error": error}
+                answer |= {"end": "rejected" if self._is_rejected else "failed", "error": error}
             elif not is_complete:
                 answer["end"] = "abandoned"
         usage = self._usage(self._api, answer or {}) if self._api else {}
@@ -93,7 +112,13 @@ class Exchange:
         chunks, self._chunks = self._chunks, []
         if self._bytes_left < 0:
             return {}
-        return describe_body(self.decode(b"".join(chunks)), self._headers.get("content-type", ""))
+        is_exact = self._api is None or self._has_error_status  # An SDK may quote an error's text.
+        content_type = self._headers.get("content-type", "")
+        return describe_body(self.decode(b"".join(chunks)), content_type, is_exact)
+
+    @property
+    def _has_error_status(self) -> bool:
+        return self._status is not None and self._status >= 400
 
     def _usage(self, api: ModelApi, answer: dict[str, Any]) -> dict[str, Any]:
         """Return what a model's answer reports. Its `events`, if any, are packed on the way."""
@@ -106,10 +131,12 @@ class Exchange:
             documents = [event.get("data") for event in stream["templates"]]
         if tools := list(dict.fromkeys(requested_tools(documents))):
             usage["tools"] = tools
-        if self._error is not None:
-            usage["error"] = type(self._error).__qualname__
-        elif self._status is not None and self._status >= 400:
+        if self._has_error_status:
             usage["error"] = str(self._status)
+        elif self._error is not None:
+            usage["error"] = type(self._error).__qualname__
+        elif kind_of_error := error_in(documents):
+            usage["error"] = kind_of_error
         if self.is_replayed:
             usage["replayed"] = True
         return usage

@@ -29,8 +29,8 @@ class ModelApi(NamedTuple):
 
 
 def _all_have(items: Any, *keys: str) -> bool:
-    """Return whether `items` is a list of dicts, each of which has one of these keys."""
-    if type(items) is not list:
+    """Return whether `items` is a list with dicts in it, each of which has one of these keys."""
+    if type(items) is not list or not items:
         return False
     ends = items[:2] + items[-2:]  # A long conversation is not worth reading through.
     return all(type(item) is dict and not item.keys().isdisjoint(keys) for item in ends)
@@ -38,6 +38,12 @@ def _all_have(items: Any, *keys: str) -> bool:
 
 def _names_model(body: Body) -> bool:
     return type(body.get("model")) is str
+
+
+def _is_text_or_tokens(value: Any) -> bool:
+    if type(value) is list:
+        return all(type(item) in (str, int, list) for item in value)
+    return type(value) is str
 
 
 def _is_chat(body: Body) -> bool:
@@ -53,11 +59,13 @@ def _is_chat_on_vertex(body: Body) -> bool:
 
 
 def _is_completion(body: Body) -> bool:
-    return _names_model(body) and type(body.get("prompt")) in (str, list)
+    return _names_model(body) and _is_text_or_tokens(body.get("prompt"))
 
 
 def _is_embedding(body: Body) -> bool:
-    return _names_model(body) and type(body.get("input")) in (str, list)
+    items = body.get("input")  # Some services also embed images, which come as dicts.
+    is_input = _is_text_or_tokens(items) or _all_have(items, "text", "image", "type")
+    return _names_model(body) and is_input
 
 
 def _is_response(body: Body) -> bool:
@@ -65,7 +73,9 @@ def _is_response(body: Body) -> bool:
     if type(stored_prompt) is dict and str(stored_prompt.get("id")).startswith("pmpt_"):
         return True
     items = body.get("input")
-    return _names_model(body) and (type(items) is str or _all_have(items, "role", "type", "id"))
+    is_input = type(items) is str or _all_have(items, "role", "type", "id")
+    is_continued = bool(body.get("previous_response_id") or body.get("conversation"))
+    return _names_model(body) and (is_input or (is_continued and not items))
 
 
 def _is_gemini_chat(body: Body) -> bool:
@@ -82,6 +92,8 @@ def _gemini(method: str, has_shape: Callable[[Body], bool]) -> ModelApi:
     return ModelApi(f"gemini.{method}", "gcp.gemini", path, has_shape, "contents")
 
 
+# Azure has the name of a deployment in the path, and needs no model in the body.
+_DEPLOYMENT = re.compile("/openai/deployments/([^/]+)/")
 _APIS = (
     ModelApi(
         "openai.chat.completions", "openai", re.compile("/chat/completions$"), _is_chat, "messages"
@@ -114,6 +126,7 @@ def apis_at(method: str, path: str) -> list[ModelApi]:
 
 
 def model_in_path(api: ModelApi, path: str) -> str | None:
-    """Return the model's name, if the API has it in the path and not in the body."""
-    match = api.path.search(path.rstrip("/"))
-    return match[1] if match and api.path.groups else None
+    """Return the model's name, if the API has it in the path."""
+    pattern = api.path if api.path.groups else _DEPLOYMENT
+    match = pattern.search(path.rstrip("/"))
+    return match[1] if match else None

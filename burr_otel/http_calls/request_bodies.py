@@ -14,10 +14,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from burr_otel.http_calls.credentials import credentials_in, query_without_credentials
 from burr_otel.http_calls.model_apis import ModelApi, apis_at, model_in_path
-from burr_otel.notation.markers import HIDDEN
 from burr_otel.payload.fit.http_calls import HttpRequest
-from burr_otel.payload.secrets.names import Grade, grade_of
 
 
 class RawRequest(NamedTuple):
@@ -29,6 +28,10 @@ class RawRequest(NamedTuple):
     """The headers. Their names are looked up without regard to case."""
     read_body: Callable[[], bytes | None]
     """Returns the body, or None if reading it would use up an iterator that the app has given."""
+
+    def credentials(self) -> list[str]:
+        """Return the keys and passwords that the request carries."""
+        return credentials_in(self.url, self.headers)
 
 
 def describe_model_call(raw: RawRequest) -> tuple[HttpRequest, ModelApi] | None:
@@ -42,12 +45,15 @@ def describe_model_call(raw: RawRequest) -> tuple[HttpRequest, ModelApi] | None:
         body = json.loads(raw.read_body() or b"")
     except (ValueError, RecursionError):
         return None
+    if type(body) is not dict:
+        return None
     for api in apis:
-        if type(body) is dict and api.has_shape(body):
-            if model := model_in_path(api, path):
-                body = {"model": model, **body}
+        model = model_in_path(api, path)
+        if model and body.get("model") is None:
+            body["model"] = model
+        if api.has_shape(body):
             request = HttpRequest(
-                api.name, "model", url.hostname or "", body, _credentials(raw), api.conversation_key
+                api.name, "model", url.hostname or "", body, raw.credentials(), api.conversation_key
             )
             return request, api
     return None
@@ -61,14 +67,11 @@ def describe_other_request(raw: RawRequest) -> HttpRequest:
     if body is not None:
         arguments = {"path": url.path or "/"}
         if url.query:
-            query = parse_qsl(url.query, keep_blank_values=True)
-            arguments["query"] = _by_name(
-                (name, HIDDEN if _is_credential_in_query(name) else value) for name, value in query
-            )
+            arguments["query"] = _by_name(query_without_credentials(url.query))
         if body:
             arguments |= _describe_body(body, raw.headers.get("content-type", ""))
     name = f"http.{raw.method.lower()}"
-    return HttpRequest(name, "request", url.hostname or "", arguments, _credentials(raw))
+    return HttpRequest(name, "request", url.hostname or "", arguments, raw.credentials())
 
 
 def _describe_body(body: bytes, content_type: str) -> dict[str, Any]:
@@ -113,19 +116,3 @@ def _by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     for name, value in pairs:
         grouped.setdefault(name, []).append(value)
     return {name: values[0] if len(values) == 1 else values for name, values in grouped.items()}
-
-
-def _is_credential_in_query(name: str) -> bool:
-    is_usual_name = name.lower() in ("key", "appid", "sig") or name.lower().endswith("signature")
-    return is_usual_name or grade_of(name, ()) >= Grade.LIKELY
-
-
-def _credentials(raw: RawRequest) -> tuple[str, ...]:
-    """Return the keys and passwords that a request carries, which an answer might repeat."""
-    url = urlsplit(raw.url)
-    credentials = [unquote(url.password or "")]
-    credentials += [value for name, value in parse_qsl(url.query) if _is_credential_in_query(name)]
-    for name, value in raw.headers.items():
-        if grade_of(name, ()) > Grade.NO:
-            credentials.append(str(value).rpartition(" ")[2])  # This drops a word like "Bearer".
-    return tuple(filter(None, credentials))

@@ -1,4 +1,4 @@
-"""Reads the model, the token counts and the requested tools from a model's answer."""
+"""Reads the model, the token counts, the requested tools and any error from a model's answer."""
 
 from __future__ import annotations
 
@@ -84,6 +84,22 @@ def _first_count(usage: dict[str, Any], *places: str) -> int:
         if type(value) is int and value > 0:
             return value
     return 0
+
+
+def error_in(documents: list[Any]) -> str | None:
+    """Return the kind of error that an answer reports in its body, as a stream must do."""
+    for document in documents:
+        if type(document) is not dict:
+            continue
+        for answer in (document, *map(document.get, _ENVELOPES)):
+            if type(answer) is not dict:
+                continue
+            error = answer.get("error")
+            if type(error) is dict and error:
+                return str(error.get("code") or error.get("type") or "error")
+            if error or answer.get("type") == "error":
+                return str(answer.get("code") or "error")
+    return None
 
 
 def requested_tools(value: Any) -> Iterator[str]:

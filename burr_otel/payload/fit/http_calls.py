@@ -38,8 +38,11 @@ class HttpRequest(NamedTuple):
     host: str
     arguments: dict[str, Any] | None
     """The request as JSON data, or None if its body cannot be read."""
-    credentials: tuple[str, ...]
-    """The keys in its headers and its URL. They are never recorded, even if an answer has them."""
+    credentials: list[str]
+    """The keys in its headers and its URL. They are never recorded, even if an answer has them.
+
+    The list grows if the client adds a key while it sends the request.
+    """
     conversation_key: str | None = None
     """The argument in which a model call repeats the conversation so far."""
 
@@ -195,6 +198,9 @@ class HttpCallRecord:
                 self._entry["hidden_at"] = pointers
         if stream is not None and type(rendered) is dict and type(rendered["stream"]) is dict:
             rendered["stream"] = with_templates(stream, rendered["stream"]["templates"])
+        if "/returned" in self._types or _has_exclusion(settings, answer):
+            # The rules go by names and paths, which the same data does not have as one text.
+            _drop_exact_text(rendered)
         self._entry["returned"] = rendered
 
     def _render_answer(self, settings: Settings, answer: dict[str, Any]) -> tuple[Any, Renderer]:
@@ -220,6 +226,16 @@ class HttpCallRecord:
 
     def _mark_unknown(self, pointer: str, reason: str) -> None:
         self._types[pointer] = f"{UNKNOWN} {reason}"
+
+
+def _has_exclusion(settings: Settings, answer: dict[str, Any]) -> bool:
+    document = {"return": answer}
+    return "exact_text" in answer and without_excluded(settings, document) is not document
+
+
+def _drop_exact_text(rendered: Any) -> None:
+    if type(rendered) is dict:
+        rendered.pop("exact_text", None)
 
 
 def _has_secret_in_bytes(redactor: Redactor, encoded: str) -> bool:

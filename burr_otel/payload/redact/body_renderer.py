@@ -8,9 +8,7 @@ from typing import Any
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.payload.redact.redactor import Redactor
 from burr_otel.payload.redact.renderer import Renderer
-from burr_otel.payload.secrets.text_values import is_placeholder_or_common_word
 
-_SHORTEST_CREDENTIAL = 8  # A shorter one is a dummy, such as "ollama", which an answer may mention.
 _SCHEMA_KEYS = "properties", "$defs"
 _LOGPROBS_KEYS = "logprobs", "logprobsResult"
 
@@ -30,12 +28,7 @@ class BodyRenderer(Renderer):
 
     def __init__(self, redactor: Redactor, credentials: Iterable[str]) -> None:
         super().__init__(redactor)
-        self._credentials = [
-            credential
-            for credential in credentials
-            if len(credential) >= _SHORTEST_CREDENTIAL
-            and not is_placeholder_or_common_word(credential)
-        ]
+        self._credentials = list(credentials)
 
     def redact_text(self, text: str, pointer: str) -> Any:
         for credential in self._credentials:
