@@ -19,6 +19,10 @@ settings.load_profile("quick")
 for name in [name for name in os.environ if name.startswith(("OTEL_", "BURR_OTEL_"))]:
     del os.environ[name]
 os.environ["NO_PROXY"] = "127.0.0.1,localhost"
+# Without these, litellm fetches files from the internet, and LangChain may report to LangSmith.
+os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
+os.environ["LANGSMITH_TRACING"] = "false"
 
 
 @pytest.hookimpl(optionalhook=True)

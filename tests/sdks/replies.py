@@ -39,7 +39,7 @@ class Reply:
     """Further keys for an OpenAI chat answer, as compatible services add them."""
     hold: Hold | None = None
     drops: bool = False
-    """Whether the server drops the connection after a stream's first piece of text."""
+    """Whether the server drops the connection midway. A stream gets its first piece of text."""
 
 
 @dataclass

@@ -126,7 +126,10 @@ def _success(protocol, request, reply):
     request.usage, body = protocol.answer(request, reply)
     headers = {"x-request-id": f"req_{request.number}", "set-cookie": "visit=mock-cookie"}
     if isinstance(body, dict):
-        return Raw.json(body, **headers)
+        answer = Raw.json(body, **headers)
+        if reply.drops:
+            answer.body = [answer.body[:40], DROP]
+        return answer
     newline = "\r\n" if protocol is gemini else "\n"
     chunks = [event.encode(newline) for event in body]
     if reply.hold or reply.drops:

@@ -1,0 +1,1 @@
+"""The real SDKs, each called as its own documentation shows."""
