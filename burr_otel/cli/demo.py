@@ -149,7 +149,8 @@ def _suggested_commands(app_id: str, fork_id: str, traces_file: str) -> list[str
         f"report {app_id} -o report.html",
         f"replay {agent} --run check_policy --run reply",
         f"case {app_id} --at 2 -o eligible.json",
-        f"fork {agent} {app_id} --at 1 --set refund_window_days=3 --as {app_id}-3 --db {DATABASE}",
+        f"fork {agent} {app_id} --at 1 --set refund_window_days=3 --as {app_id}-3 --db {DATABASE}"
+        " --live scripted_model",
     ]
     traces_option = ""
     if traces_file != default_traces_file():
