@@ -32,7 +32,7 @@ class ArgumentWatch:
         self._receiver_class = type(arguments["self"]) if has_receiver(arguments) else None
         self._attributes = public_scalars(arguments["self"]) if self._receiver_class else {}
         self._copies = {
-            name: describe_non_data(value, {})
+            name: _copy(value)
             for name, value in arguments.items()
             if name != "self" and type(value) not in SCALARS
         }
@@ -49,7 +49,7 @@ class ArgumentWatch:
         edited = {
             name: self._arguments[name]
             for name, copy in self._copies.items()
-            if _differ(copy, describe_non_data(self._arguments[name], {}))
+            if _differ(copy, _copy(self._arguments[name]))
         }
         if self._receiver_class is not None:
             before, after = self._attributes, public_scalars(self._arguments["self"])
@@ -62,6 +62,18 @@ class ArgumentWatch:
                 _varying_attributes[self._receiver_class] = self.varying_attributes.union(names)
                 edited["self"] = {name: after[name] for name in names if name in after}
         return edited
+
+
+def _copy(value: Any, depth: int = 4) -> Any:
+    """Return a copy of `value` to compare later. Plain data, such as a history, is copied fast."""
+    if depth and type(value) is list:
+        return [item if type(item) is str else _copy(item, depth - 1) for item in value]
+    if depth and type(value) is dict:
+        return {
+            key: item if type(item) is str else _copy(item, depth - 1)
+            for key, item in value.items()
+        }
+    return describe_non_data(value, None)
 
 
 def _differ(before: Any, after: Any) -> bool:

@@ -77,7 +77,7 @@ def _is_scalar(value: Any) -> bool:
 
 
 def describe_non_data(
-    value: Any, types: Types, pointer: str = "", ancestors: tuple[int, ...] = ()
+    value: Any, types: Types | None, pointer: str = "", ancestors: tuple[int, ...] = ()
 ) -> Any:
     """Return a copy of `value` in which each object is replaced by its parts or by a text.
 
@@ -86,7 +86,7 @@ def describe_non_data(
 
     Args:
         value: The arguments of a call, or a value inside them.
-        types: The table to which the type of each object that becomes a list or a dict is added.
+        types: The table that gets the type of each object which becomes a list or a dict, if any.
         pointer: The place of `value` in the arguments.
         ancestors: The `id()` of each container that `value` lies in.
     """
@@ -111,14 +111,15 @@ def describe_non_data(
     if type(viewed) not in (list, dict):
         return value
 
-    if viewed is not value:
+    if viewed is not value and types is not None:
         types[pointer] = str(type_name(value))
     ancestors = (*ancestors, id(value))
 
     def describe_item(key: Any, item: Any) -> Any:
         if type(item) in SCALARS:
             return item
-        return describe_non_data(item, types, pointer + pointer_step(str(key)), ancestors)
+        item_pointer = "" if types is None else pointer + pointer_step(str(key))
+        return describe_non_data(item, types, item_pointer, ancestors)
 
     if type(viewed) is list:
         return [describe_item(index, item) for index, item in enumerate(viewed)]
