@@ -33,6 +33,8 @@ class Branch:
     is_thread: bool = False
     starts_in_any_order: bool = False
     """True for a task of `asyncio.as_completed`."""
+    last_answered: int = 0
+    """The moment at which its latest external call was answered."""
 
     @property
     def is_racing(self) -> bool:
@@ -90,6 +92,9 @@ def _install() -> None:
     wrapt.wrap_function_wrapper(job_class, "run", _run_job)
     wrapt.wrap_function_wrapper(threading.Thread, "start", _start_thread)
     wrapt.wrap_function_wrapper(asyncio.BaseEventLoop, "create_task", _create_task)
+    # Patching `as_completed` itself would miss the modules that have imported it by name.
+    if hasattr(concurrent.futures._base, "_yield_finished_futures"):
+        wrapt.wrap_function_wrapper(concurrent.futures._base, "_yield_finished_futures", _in_order)
 
 
 def _add_branch(key: Any, is_done: Callable[[], bool], is_thread: bool) -> None:
@@ -109,6 +114,16 @@ def _run_job(wrapped: Any, job: Any, args: Any, kwargs: Any) -> None:
         wrapped(*args, **kwargs)
     finally:
         _running_job.future = None
+
+
+def _in_order(wrapped: Any, unused: Any, args: Any, kwargs: Any) -> Any:
+    """Make `concurrent.futures.as_completed` give jobs in the order in which they were answered.
+
+    It gives those that are done already in the order of a set, and in a replay most of them are.
+    """
+    if _trackers:  # The function takes the jobs from the end of this list.
+        args[0].sort(key=lambda future: _branches.get(future, _ROOT).last_answered, reverse=True)
+    return wrapped(*args, **kwargs)
 
 
 def _start_thread(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> None:

@@ -97,7 +97,10 @@ class CallOrder:
 
     def finish(self, index: int) -> None:
         """Note that a call has been answered."""
-        self._calls[index].is_finished = True
+        call = self._calls[index]
+        if call.branch is not None:
+            call.branch.last_answered = next_moment()
+        call.is_finished = True
 
     def wait_for_turn(self, index: int) -> None:
         """Block this thread until it is the call's turn to end."""

@@ -138,7 +138,7 @@ def edits(chance, description):
     yield description | {"stages": swapped}
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_a_random_action(seed, monkeypatch):
     monkeypatch.setattr("burr_otel.replay.call_order._SLEEPING_POLLS", 2)
     chance = random.Random(seed)

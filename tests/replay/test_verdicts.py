@@ -414,18 +414,22 @@ def test_racing_calls_that_differ_only_in_a_new_id_are_never_changed():
         assert finding == "same" or "in their recorded order" in finding
 
 
-def test_as_completed_in_threads():
+@pytest.mark.parametrize("are_done_first", [False, True])
+def test_as_completed_in_threads(are_done_first):
     @trace(external=True)
     def look_up(number):
-        time.sleep(0.02 * (4 - number))
+        time.sleep(0.05 * (4 - number))
         return number
 
-    def body():
+    def body(waits=False):
         with concurrent.futures.ThreadPoolExecutor(4) as pool:
             jobs = [pool.submit(contextvars.copy_context().run, look_up, n) for n in range(4)]
+            if waits:  # In a replay the answers come at once, so this happens by itself.
+                concurrent.futures.wait(jobs)
             return [job.result() for job in concurrent.futures.as_completed(jobs)]
 
-    assert again(writing(body), record(writing(body), times=3)) == SAME * 3
+    history = record(writing(body), times=3)
+    assert again(writing(lambda: body(are_done_first)), history) == SAME * 3
 
 
 @pytest.mark.parametrize("kind", [dict, collections.OrderedDict])
