@@ -114,7 +114,8 @@ class Exchange:
             return {}
         is_exact = self._api is None or self._has_error_status  # An SDK may quote an error's text.
         content_type = self._headers.get("content-type", "")
-        return describe_body(self.decode(b"".join(chunks)), content_type, is_exact)
+        body = self.decode(b"".join(chunks))
+        return describe_body(body, content_type, is_exact, self._is_complete)
 
     @property
     def _has_error_status(self) -> bool:

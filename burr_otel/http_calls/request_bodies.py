@@ -9,6 +9,7 @@ from __future__ import annotations
 import email.parser
 import email.policy
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -17,6 +18,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from burr_otel.http_calls.credentials import credentials_in, query_without_credentials
 from burr_otel.http_calls.model_apis import ModelApi, apis_at, model_in_path
 from burr_otel.payload.fit.http_calls import HttpRequest
+
+_MAX_PARSED_BYTES = 1 << 20
+_BOUNDARY = re.compile('boundary="?([^";]+)')
 
 
 class RawRequest(NamedTuple):
@@ -75,8 +79,14 @@ def describe_other_request(raw: RawRequest) -> HttpRequest:
 
 
 def _describe_body(body: bytes, content_type: str) -> dict[str, Any]:
+    if len(body) > _MAX_PARSED_BYTES:  # Parsing a large upload would hold up the app.
+        return {"text": _checksum(_without_boundary(body, content_type))}
+    if content_type.startswith("multipart/form-data"):
+        fields = _by_name(_multipart_fields(body, content_type))
+        if fields:
+            return {"form": fields}
     if content_type.startswith("multipart/"):
-        return {"form": _by_name(_multipart_fields(body, content_type))}
+        return {"text": _checksum(_without_boundary(body, content_type))}
     try:
         return {"json": json.loads(body)}
     except (ValueError, RecursionError):
@@ -84,6 +94,12 @@ def _describe_body(body: bytes, content_type: str) -> dict[str, Any]:
     if content_type.startswith("application/x-www-form-urlencoded"):
         return {"form": _by_name(parse_qsl(text, keep_blank_values=True))}
     return {"text": text}
+
+
+def _without_boundary(body: bytes, content_type: str) -> bytes:
+    """Return a body without the random boundary between its parts, if it has one."""
+    boundary = _BOUNDARY.search(content_type)
+    return body.replace(boundary[1].encode(), b"") if boundary else body
 
 
 def _multipart_fields(body: bytes, content_type: str) -> Iterable[tuple[str, Any]]:

@@ -20,12 +20,15 @@ from typing import Any
 from burr_otel.notation.streams import unpack_stream
 
 _CHARSET = re.compile(r"""charset=["']?([\w.:-]+)""", re.IGNORECASE)
+_FIRST_EVENT = re.compile(rb"(?:event: ?[\w.]+\r?\n)?data: ?\{")
 _FIRST_INDENT = re.compile(r"[\[{]\n( +)")
 _LINE_END = re.compile("\r\n|\r|\n")
 _LAST_EVENT_TYPES = "message_stop", "response.completed", "response.failed", "response.incomplete"
 
 
-def describe_body(body: bytes, content_type: str, is_exact: bool) -> dict[str, Any]:
+def describe_body(
+    body: bytes, content_type: str, is_exact: bool, is_complete: bool
+) -> dict[str, Any]:
     """Return a body as JSON data, under the key that says which kind it is.
 
     Args:
@@ -33,13 +36,11 @@ def describe_body(body: bytes, content_type: str, is_exact: bool) -> dict[str, A
         content_type: The response's header of that name.
         is_exact: Whether to record how the data was written, too. That costs time and space, and
             makes no difference to an SDK that parses a model's answer.
+        is_complete: Whether the body was read to its end.
     """
-    if content_type.lower().startswith("text/event-stream"):
-        text = body.decode(errors="replace")
-        events = _parse_events(text)
-        if is_exact and b"".join(map(_encode_event, events)) != body:
-            return {"events": events, "exact_text": text}
-        return {"events": events}
+    # Some servers that imitate a model's API send their events under another content type.
+    if content_type.lower().startswith("text/event-stream") or _FIRST_EVENT.match(body):
+        return _describe_events(body, is_exact, is_complete)
     encoding = _encoding_of(body, content_type)
     if encoding is None:
         return {"base64": base64.b64encode(body).decode()}
@@ -47,6 +48,14 @@ def describe_body(body: bytes, content_type: str, is_exact: bool) -> dict[str, A
     if encoding != "utf-8":
         described["encoding"] = encoding
     return described
+
+
+def _describe_events(body: bytes, is_exact: bool, is_complete: bool) -> dict[str, Any]:
+    text = body.decode(errors="replace")
+    events, has_other_text = _parse_events(text, is_complete)
+    if has_other_text or (is_exact and b"".join(map(_encode_event, events)) != body):
+        return {"events": events, "exact_text": text}
+    return {"events": events}
 
 
 def _encoding_of(body: bytes, content_type: str) -> str | None:
@@ -99,21 +108,33 @@ def _write_json(value: Any, layout: Mapping[str, Any]) -> str:
     return text + str(layout.get("end", ""))
 
 
-def _parse_events(text: str) -> list[dict[str, Any]]:
-    """Return the server-sent events in `text`. Comments are left out."""
+def _parse_events(text: str, is_complete: bool) -> tuple[list[dict[str, Any]], bool]:
+    """Return the server-sent events in `text`, and whether it has more than those and comments.
+
+    An SDK may act on such other text. Gemini, for one, ends a stream with an error in plain JSON.
+    """
     events = []
     event: dict[str, Any] = {}
-    for line in _LINE_END.split(text):
+    *lines, unfinished_line = _LINE_END.split(text)
+    if is_complete:
+        lines.append(unfinished_line)
+    has_other_text = False
+    for line in lines:
         name, _, value = line.partition(":")
         value = value.removeprefix(" ")
         if name == "data" and "data" in event:
             event["data"] += "\n" + value
         elif name in ("data", "event", "id", "retry"):
             event[name] = value
+        elif name:
+            has_other_text = True
         elif not line and event:
             events.append(_with_parsed_data(event))
             event = {}
-    return events
+    if event and is_complete:  # No blank line follows the last event, and SDKs differ on that.
+        events.append(_with_parsed_data(event))
+        has_other_text = True
+    return events, has_other_text
 
 
 def _with_parsed_data(event: dict[str, Any]) -> dict[str, Any]:

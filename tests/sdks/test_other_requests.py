@@ -47,6 +47,12 @@ REQUESTS = {
         {"data": {"title": "Tea"}, "files": upload(PICTURE)},
         {"data": {"title": "Tea"}, "files": upload(PICTURE[::-1])},
     ),
+    "large": ("POST", {"files": upload(PICTURE * 5000)}, {"files": upload(PICTURE * 5001)}),
+    "broken multipart": (
+        "POST",
+        {"content": b"Pay 100", "headers": {"Content-Type": "multipart/form-data"}},
+        {"content": b"Pay 999", "headers": {"Content-Type": "multipart/form-data"}},
+    ),
 }
 
 

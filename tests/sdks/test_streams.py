@@ -1,6 +1,7 @@
 """Streams reach the app as they would without the hook, and are recorded however they end."""
 
 import asyncio
+import itertools
 
 import httpx
 import httpx2
@@ -8,7 +9,7 @@ import pytest
 import requests
 
 from tests.sdks.checks import ANSWER, asking, assert_replays
-from tests.sdks.clients import anthropic_sdk, openai_sdk
+from tests.sdks.clients import anthropic_sdk, google_sdk, openai_sdk
 from tests.sdks.libraries import LIBRARIES
 from tests.sdks.recording import counted, record, run, wait
 from tests.sdks.replies import Hold, Raw, Reply
@@ -140,18 +141,59 @@ def test_a_cancelled_stream_is_recorded_and_its_replay_is_skipped(mock):
     assert recorded.replay(body).startswith("skipped") and len(mock.requests) == 1
 
 
-def test_a_stream_that_the_sdk_leaves_at_done_is_complete(mock):
-    def held_after_done(request):
-        del mock.routes[PATH]
-        answer = mock.answer(request)
-        return Raw([*answer.body, Hold()], headers=answer.headers)
+def edit_answers(mock, edit):
+    """Have `edit` change each `Raw` answer of the mock before it is sent."""
+    answer = mock.answer
 
-    mock.routes[PATH] = held_after_done
+    def edited(request):
+        edit(raw := answer(request))
+        return raw
+
+    mock.answer = edited
+
+
+def test_a_stream_that_the_sdk_leaves_at_done_is_complete(mock):
+    hold = Hold()
+    edit_answers(mock, lambda raw: raw.body.append(hold))
     body = asking(openai_sdk.Chat(mock.url), "sync-stream")
     recorded = record(body)
-    assert "end" not in recorded.calls[0]["returned"]
+    hold.release()
+    assert "end" not in recorded.calls[0]["returned"] and not hold.timed_out
     assert counted(recorded.model_calls) == [vars(mock.usages[0])]
     assert_replays(recorded, body, mock)
+
+
+ODDITIES = {
+    "content type": lambda raw: raw.headers.update({"Content-Type": "text/plain"}),
+    "comments": lambda raw: raw.body.insert(1, b": PROCESSING\n\n"),
+    "no last blank line": lambda raw: raw.body.append(raw.body.pop().rstrip()),
+    "byte by byte": lambda raw: vars(raw).update(body=[bytes([b]) for b in b"".join(raw.body)]),
+    "plain error": lambda raw: raw.body.append(b'{\n "error": {"code": 503}\n}\n'),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "oddity"),
+    [
+        *itertools.product([openai_sdk.Chat, anthropic_sdk.Messages], ODDITIES),
+        *itertools.product([google_sdk.Gemini], ["no last blank line", "plain error"]),
+    ],
+)
+def test_an_unusual_stream_is_counted_and_replays_as_it_went(kind, oddity, mock):
+    mock.default = Reply("25 °C ☀")
+    edit_answers(mock, ODDITIES[oddity])
+    body = asking(kind(mock.url), "sync-stream")
+    recorded = record(body)
+    assert recorded.model_calls[0]["output_tokens"] == mock.usages[0].output_tokens
+    assert_replays(recorded, body, mock)
+
+
+@pytest.mark.parametrize("oddity", ODDITIES.values(), ids=ODDITIES)
+def test_a_secret_in_the_pieces_of_an_unusual_stream_is_hidden(oddity, mock):
+    mock.default = Reply("Use sk-" + "a1B2c3D4e5" * 4)
+    edit_answers(mock, oddity)
+    recorded = record(lambda question: len(httpx.post(mock.url + PATH, json=ASK).content))
+    assert "Use [REDACTED]" in recorded.exported and "a1B2c3" not in recorded.exported
 
 
 @pytest.mark.parametrize("is_async", [False, True])
