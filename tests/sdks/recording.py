@@ -25,6 +25,8 @@ def _loop():
     """Return the one event loop of these tests. An async client's connections outlive a call."""
     loop = asyncio.new_event_loop()
     atexit.register(loop.close)
+    # This runs first, and lets the clients that were collected finish closing their connections.
+    atexit.register(lambda: loop.run_until_complete(asyncio.sleep(0.01)))
     return loop
 
 

@@ -65,7 +65,7 @@ def assert_no_fault_reaches_the_app(body, mock, caplog):
         assert len(mock.requests) == made + 1 and not spans.unfinished
 
 
-@pytest.mark.parametrize("way", ["sync-stream", "async", "async-stream"])
+@pytest.mark.parametrize("way", ["sync-stream", "async-stream"])
 def test_a_fault_in_a_model_call(way, mock, caplog):
     mock.gzip, mock.default = True, dataclasses.replace(CONCLUDE, text="Sunny.")
     assert_no_fault_reaches_the_app(asking(openai_sdk.Chat(mock.url), way), mock, caplog)

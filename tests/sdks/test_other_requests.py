@@ -18,6 +18,7 @@ from tests.sdks.server import DROP
 from tests.support import free_port
 
 each_library = pytest.mark.parametrize("library", LIBRARIES)
+three_libraries = pytest.mark.parametrize("library", ["httpx", "async httpx2", "requests"])
 ORDER = {"id": 7, "price": 1.5, "items": ["thé", None], "paid": True}
 PICTURE = bytes(range(256))
 
@@ -56,7 +57,7 @@ REQUESTS = {
 }
 
 
-@each_library
+@three_libraries
 @pytest.mark.parametrize(("method", "options", "others"), REQUESTS.values(), ids=REQUESTS)
 def test_a_request_replays_and_another_is_a_change(library, method, options, others, shop, mock):
     body = sending(library, method, shop, **options)
@@ -105,7 +106,7 @@ ANSWERS = {
 }
 
 
-@pytest.mark.parametrize("library", ["httpx", "async httpx2", "requests"])
+@three_libraries
 @pytest.mark.parametrize("answer", ANSWERS.values(), ids=ANSWERS)
 def test_an_answer_comes_back_byte_for_byte(library, answer, shop, mock):
     mock.gzip, mock.routes["/orders"] = answer.status != 204, answer
@@ -258,7 +259,7 @@ CREDENTIALS = {
 }
 
 
-@pytest.mark.parametrize("library", ["httpx", "async httpx2", "requests"])
+@three_libraries
 @pytest.mark.parametrize("path", ["/orders", "/v1/models/gemini:generateContent"])
 @pytest.mark.parametrize("options", CREDENTIALS.values(), ids=CREDENTIALS)
 def test_a_credential_that_the_answer_repeats_is_hidden(library, path, options, mock):

@@ -14,7 +14,7 @@ from tests.otel.captured import capturing
 from tests.sdks.checks import ANSWER, CONCLUDE, WAYS, asking, assert_replays
 from tests.sdks.clients import google_sdk, openai_sdk
 from tests.sdks.clients.base import KEY
-from tests.sdks.recording import Recorded, counted, record, run
+from tests.sdks.recording import Recorded, counted, record, run, wait
 from tests.support import run_python
 
 PROGRAM = """
@@ -152,6 +152,7 @@ def test_google_s_client_on_aiohttp_is_not_recorded_and_the_guard_stops_it(way, 
     recorded = record(body)
     assert recorded.answer == ANSWER and recorded.calls == []
     assert "The guard stopped" in recorded.replay(body) and len(mock.requests) == 1
+    wait(client.client.aio.aclose())
 
 
 @pytest.mark.parametrize("record_calls", ["models", "http"])
