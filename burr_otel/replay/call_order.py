@@ -137,6 +137,12 @@ class CallOrder:
                 yield 0 if polls < _POLLS_WITHOUT_SLEEP else _SECONDS_PER_POLL
                 polls += 1
 
+        # A call without an answer may have been given up because an earlier one ended, as `gather`
+        # does when that one fails. The code gets the time to give it up again.
+        if earlier and not _has_answer(call.record):
+            yield from [0] * _POLLS_WITHOUT_SLEEP
+            return
+
         # The caller of the previous call gets to use its answer first.
         previous = max(earlier, key=lambda other: other.ended, default=None)
         if previous and previous.branch and previous.branch not in current_branch().lineage():
@@ -160,8 +166,11 @@ def must_be_made(record: CallRecord) -> bool:
     That is not so for a call that never finished, that an earlier attempt of the step made, or that
     was made inside a marked function.
     """
-    has_answer = "returned" in record or "raised" in record or "yielded" in record
-    return has_answer and not record.get("spare") and "inside" not in record
+    return _has_answer(record) and not record.get("spare") and "inside" not in record
+
+
+def _has_answer(record: CallRecord) -> bool:
+    return "returned" in record or "raised" in record or "yielded" in record
 
 
 def renumbered(

@@ -12,6 +12,7 @@ Calls are matched within one turn, and each recorded answer is used once.
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import threading
 from collections import Counter
@@ -60,6 +61,7 @@ class ConversationCalls:
         self._stop = stop
         self._check_running = check_running
         self._lock = threading.Lock()
+        self._ended_steps: set[tuple[str, int]] = set()
         self._model_hosts_by_wrapper: dict[str, set[str]] = {}
         for record in all_records:
             if record.get("kind") == "model" and record.get("inside"):
@@ -75,6 +77,10 @@ class ConversationCalls:
                 kind, record["function"], record.get("host")
             ):
                 self._records.add_given([record.get("returned"), record.get("yielded")])
+
+    def end_step(self, app_id: str, sequence_id: int) -> None:
+        """Note that a step has ended, so that nothing waits for its calls any more."""
+        self._ended_steps.add((app_id, sequence_id))
 
     def __call__(self, call: ExternalCall) -> Any:
         """Answer one call or make it, and return what its function would return."""
@@ -107,6 +113,9 @@ class ConversationCalls:
             return make_call(
                 call, current_permit()._replace(call_name=call.host, allows_network=False)
             )
+        is_unfinished = gap is not None and gap.kind is GapKind.CALL_UNFINISHED
+        if claim is not None and is_unfinished and inspect.iscoroutinefunction(call.function):
+            return self._stop_unless_given_up(claim, gap)
         return self._stop_without_answer(call, gap or self._records.reason_for_no_match(call))
 
     def _records_requests(self) -> bool:
@@ -151,6 +160,14 @@ class ConversationCalls:
         if inspect.iscoroutinefunction(call.function):
             return answer_in_recorded_order()
         return _in_form_of(call.function, answer())
+
+    async def _stop_unless_given_up(self, claim: Claim, gap: Gap | None) -> NoReturn:
+        """Stop at a call that never ended, unless its step does without it, as it did then."""
+        context = ApplicationContext.get()
+        await self._records.wait_for_earlier_calls(claim)
+        if context is not None and (context.app_id, context.sequence_id) in self._ended_steps:
+            raise asyncio.CancelledError
+        self._stop_without_answer(claim.call, gap)
 
     def _given_answer(self, call: ExternalCall) -> Any:
         try:

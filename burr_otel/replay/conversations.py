@@ -121,6 +121,7 @@ class ConversationRunner(PostRunStepHook):
     def post_run_step(self, ended: StepEnded) -> None:
         """Note a stop that shows only in the step's error, and the step in which a stop came."""
         self._has_run_a_step = True
+        self.calls.end_step(ended.step.app.app_id, ended.step.sequence_id)
         if isinstance(ended.exception, UnknownValueUsed):
             self._add_own_stop(str(ended.exception))
         elif stop_in_other_thread := find_stop_in_causes(ended.exception):
