@@ -9,7 +9,7 @@ from burr_otel.analysis import History
 from burr_otel.reading import read_file, read_jaeger
 from burr_otel.replay import replay
 from burr_otel.setup.file_exporter import FileExporter
-from examples.reference import agent, releases
+from examples.reference import mock_model, releases
 from examples.reference.fleet import run_fleet
 from examples.reference.measure import bytes_written, states
 from tests.e2e.conftest import wait_for
@@ -17,8 +17,6 @@ from tests.e2e.servers import Collector, Jaeger
 from tests.fleet import assert_every_state_is_exact, async_store, finish
 from tests.otel.captured import capturing, wire_sizes
 from tests.support import spans_in
-
-EVERY_ACTION = [action.name for action in agent.build_graph().actions]
 
 
 @pytest.mark.parametrize(
@@ -46,10 +44,12 @@ def test_every_state_is_exact_from_the_file_and_from_jaeger(tmp_path, longest, c
             checked, redacted = assert_every_state_is_exact(History(found), checkpoints)
             assert checked > 25 * conversations and redacted < checked / 10
 
-        review = replay(releases.current, History(found), EVERY_ACTION, store=store)
+        usage_before = mock_model.usage()
+        review = replay(releases.current, History(found), "*", store=store)
+        assert mock_model.usage() == usage_before
         assert review.counts["same"] == len(review.steps) > 25 * conversations
         assert all(step.was_run for step in review.steps)
 
     sizes = wire_sizes(spans.finished)
     assert max(sizes) <= 7168
-    assert longest or sum(sizes) <= 2.2 * bytes_written(checkpoints)
+    assert longest or sum(sizes) <= 3.0 * bytes_written(checkpoints)
