@@ -3,6 +3,8 @@
 Two times match if each lies within its own run. So do two times that lie the same whole number of
 minutes from their runs, as `now() + timedelta(hours=1)` does. A time is known only as precisely as
 it is written, so `12:30` lies within a run that started at 12:30:59.
+
+Two `timedelta`s match if they were measured, which shows in their digits, and each fits in its run.
 """
 
 from __future__ import annotations
@@ -19,15 +21,26 @@ from typing import NamedTuple
 from burr_otel.history.recordings import Period
 
 _TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:Z|[+-]\d\d:?\d\d)?"
-TIME_PATTERN = (
-    rf"\d{{4}}-\d\d-\d\d[T ]{_TIME_OF_DAY}|{_TIME_OF_DAY}|\d{{8}}[T_-]\d{{6}}|\d{{10}}\.\d+"
+TIME_PATTERN = "|".join(
+    [
+        rf"\d{{4}}-\d\d-\d\d(?:[T _]{_TIME_OF_DAY}|[T _-]\d\d-\d\d-\d\d)",
+        _TIME_OF_DAY,
+        r"\d{8}[T_-]\d{6}",
+        r"\d{10}\.\d+",
+        r"PT(?:\d\d?M)?\d\d?\.\d{1,6}S",
+    ]
 )
 """A regular expression for the times in a text, apart from those that are only digits."""
 
 _PARTS = re.compile(
     r"(?:(?P<year>\d{4})-?(?P<month>\d\d)-?(?P<day>\d\d)[T _-]?|(?=\d\d?:))"
-    r"(?P<hour>\d\d?):?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,]?(?P<fraction>\d+))?)?"
+    r"(?P<hour>\d\d?)(?P<colon>[:-]?)(?P<minute>\d\d)"
+    r"(?:(?P=colon)(?P<second>\d\d)(?:[.,]?(?P<fraction>\d+))?)?"
     r"(?P<zone>Z|[+-]\d\d:?\d\d)?"
+)
+# This is a `timedelta` of under an hour, as `str` writes it or as pydantic does in JSON.
+_DURATION = re.compile(
+    r"(?P<prefix>0:(?=\d\d:)|PT)(?:(?P<minutes>\d\d?)[:M])?(?P<seconds>\d\d?(?:\.\d{1,6})?)S?"
 )
 _EPOCH_TEXT = re.compile(r"\d{10}(?:\d{3}){0,3}|\d{10}\.\d+")
 _DAY = 24 * 3600
@@ -119,6 +132,9 @@ class TimeMatcher:
                 return TimeMatch.NONE
             parse = float if "." in recorded else int
             return self.compare_numbers(parse(recorded), parse(current))
+        old_duration, new_duration = _DURATION.fullmatch(recorded), _DURATION.fullmatch(current)
+        if old_duration and new_duration:
+            return self._compare_durations(old_duration, new_duration)
         old_parts, new_parts = _PARTS.fullmatch(recorded), _PARTS.fullmatch(current)
         if not old_parts or not new_parts or old_parts["zone"] != new_parts["zone"]:
             return TimeMatch.NONE
@@ -136,6 +152,19 @@ class TimeMatcher:
         in_utc = new._replace(earliest=new.earliest - utc_offset, latest=new.latest - utc_offset)
         return max(outcome, self._compare_readings(old, in_utc))
 
+    def _compare_durations(self, recorded: re.Match[str], current: re.Match[str]) -> TimeMatch:
+        old, new = _microseconds(recorded), _microseconds(current)
+        fits = 0 < old <= self._recorded_run.seconds * 1e6
+        fits = fits and 0 < new <= self.current_run.seconds * 1e6
+        has_measured_digits = bool(old % 1000 or new % 1000)
+        if not (fits and has_measured_digits and recorded["prefix"] == current["prefix"]):
+            return TimeMatch.NONE
+        # One measurement in a thousand is a whole number of milliseconds, so only a rounder number
+        # is suspected of being a constant.
+        if old % 10_000 and new % 10_000:
+            return TimeMatch.WITHIN_RUNS
+        return TimeMatch.UNCERTAIN
+
     def _compare_readings(self, recorded: _Reading, current: _Reading) -> TimeMatch:
         old_least, old_most = recorded.offsets_from(self._recorded_run)
         new_least, new_most = current.offsets_from(self.current_run)
@@ -152,6 +181,10 @@ class TimeMatcher:
         if math.floor(most) >= least:
             return TimeMatch.SAME_OFFSET if blur < 0.5 else TimeMatch.UNCERTAIN
         return TimeMatch.NONE
+
+
+def _microseconds(duration: re.Match[str]) -> int:
+    return round((int(duration["minutes"] or 0) * 60 + float(duration["seconds"])) * 1e6)
 
 
 def _read_number(number: float, per_second: int) -> _Reading:

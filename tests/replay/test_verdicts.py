@@ -466,6 +466,7 @@ NEW_VALUES = {
     "today": lambda: datetime.now().strftime("%A, %d %B %Y, %H:%M"),
     "iso": lambda: f"It is {datetime.now().isoformat(timespec='milliseconds')}Z.",
     "file name": lambda: datetime.now().strftime("report_%Y%m%d_%H%M%S.txt"),
+    "dashes": lambda: datetime.now().strftime("%Y-%m-%d_%H-%M-%S.log"),
     "epoch": lambda: [time.time(), int(time.time()), time.time_ns(), round(time.time() * 1000)],
     "epoch in a text": lambda: f"job-{time.time()}-{int(time.time())}",
     "deadline": lambda: [datetime.now() + timedelta(days=30), time.time() + 3600],
@@ -578,6 +579,30 @@ def test_a_measured_duration_is_not_a_change():
 
     [finding] = again(writing(body), record(writing(body)))
     assert finding.startswith("skipped") and "--ignore" in finding
+
+
+@pytest.mark.parametrize(
+    ("recorded", "current", "expected"),
+    [
+        ("0:01:02.038128", "0:00:00.000731", "same"),
+        ("Took PT1M2.03812S.", "Took PT0.000731S.", "same"),
+        ("0:00:00.038000", "0:00:00.000731", "same"),
+        ("0:00:00.500000", "0:00:00.000731", "skipped"),
+        ("0:00:00.038128", "PT0.000731S", "changed"),
+        ("0:00:00.001000", "0:00:00.002000", "changed"),
+        ("0:00:00.038128", "0:00:00", "changed"),
+        ("0:02:00.038128", "0:00:00.000731", "changed"),
+        ("0:00:00.038128", "0:00:01.038128", "changed"),
+        ("0:00:30", "0:00:20", "changed"),
+    ],
+)
+def test_a_timedelta_matches_if_it_was_measured(recorded, current, expected):
+    start = 1_750_000_040.0  # This is 20 seconds past a minute, so 0:00:20 is a round offset.
+    with time_machine.travel(start, tick=False) as clock:
+        values = ValueMatcher(recorded_run=Period(start, start + 70))
+        clock.shift(0.01)
+        is_match = values.matches(recorded, current)
+    assert expected == ("changed" if not is_match else "skipped" if values.gaps else "same")
 
 
 def test_a_condition_reads_the_recorded_clock_too():
