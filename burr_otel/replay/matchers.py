@@ -28,7 +28,7 @@ from burr_otel.replay.new_ids import ID_PATTERN, NewIds, id_digits
 from burr_otel.shown_values import redacted
 
 _ID_OR_TIME = re.compile(f"({TIME_PATTERN}|{ID_PATTERN})")
-_MEMORY_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]+")
+_MEMORY_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]{1,16}\b(?=[^<>]{0,80}>)")
 _SMALLEST_TIME = 10**9  # This is the year 2001, in seconds.
 
 
@@ -138,8 +138,7 @@ class ValueMatcher:
         The answer is None if they agree as far as can be seen, but the recorded message is
         truncated or wholly redacted. Memory addresses are ignored.
         """
-        recorded = _MEMORY_ADDRESS.sub("", recorded)
-        current = _MEMORY_ADDRESS.sub("", current)
+        recorded, current = _without_addresses(recorded), _without_addresses(current)
         truncation = markers.TRUNCATED_TEXT.search(recorded)
         if truncation:
             visible_start = recorded[: truncation.start()].partition(markers.HIDDEN)[0]
@@ -198,6 +197,7 @@ class ValueMatcher:
         return renamed
 
     def _texts_match(self, recorded: str, current: str) -> bool:
+        recorded, current = _without_addresses(recorded), _without_addresses(current)
         if markers.HIDDEN not in recorded:
             return self._ids_and_times_match(recorded, current)
         for hidden in _with_secrets_hidden(recorded, current):
@@ -256,6 +256,11 @@ def reordered_dicts(recorded: Any, aligned: Any, pointer: str = "") -> Iterator[
         yield pointer
     for key in recorded if type(recorded) is dict else range(len(recorded)):
         yield from reordered_dicts(recorded[key], aligned[key], pointer + pointer_step(str(key)))
+
+
+def _without_addresses(text: str) -> str:
+    """Return a text without the memory addresses that Python's default `repr` has put in it."""
+    return _MEMORY_ADDRESS.sub("", text)
 
 
 def _has_secret(keys: list[str]) -> bool:

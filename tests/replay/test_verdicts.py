@@ -494,6 +494,13 @@ def test_ids_and_times_in_a_result_and_an_error(mode):
     assert again(work, record(work)) == SAME
 
 
+def test_a_memory_address_in_a_text_is_no_change():
+    first, second, other = Refund(1), Refund(1), Charge(1)
+    assert edited(lambda: f"Got {first}", lambda: f"Got {second}", writing) == "same"
+    assert edited(lambda: f"Got {first}", lambda: f"Got {other}", writing).startswith("/out")
+    assert edited(lambda: "Pay at 0x1234abcd", lambda: "Pay at 0xabcd1234").startswith("send()")
+
+
 def test_an_id_must_be_used_consistently():
     def using(pick):
         def body():
