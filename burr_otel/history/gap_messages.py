@@ -169,6 +169,11 @@ SENTENCES: dict[GapKind, str] = {
     GapKind.DURATIONS_NOT_COMPARABLE: (
         "Two numbers differ that look like measured durations. Name their place in --ignore."
     ),
+    GapKind.ID_MAY_BE_ECHOED: (
+        "A new id stands where the record has an id from an answer. The answer may have repeated "
+        "it from a header, which is not recorded. Pass the id as an argument of a function marked "
+        "@trace(external=True), or name its place in --ignore."
+    ),
     GapKind.NUMBER_IN_SELF: (
         "{name}() is called on an object whose {detail!r} is another number. That may be a change, "
         'or a counter. If it does not matter, make it private or name "self" in input_filterlist.'

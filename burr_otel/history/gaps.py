@@ -90,6 +90,7 @@ class GapKind(Enum):
     CONTAINER_REDACTED = auto()
     TIMES_NOT_COMPARABLE = auto()
     DURATIONS_NOT_COMPARABLE = auto()
+    ID_MAY_BE_ECHOED = auto()
     NUMBER_IN_SELF = auto()
     CALL_ORDER_NOT_RECORDED = auto()
     CALL_ORDER_NOT_REPEATED = auto()

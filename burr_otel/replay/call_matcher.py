@@ -171,7 +171,7 @@ class CallMatcher:
         """Take the record at `position` for `call`, whether it matches or not."""
         record = self.unused.pop(position)
         answer = {name: record[name] for name in _ANSWER_FIELDS if name in record}
-        self.values.add_given(answer)
+        self.values.add_answer(answer)
         record = record | self.values.with_current_values(answer)
         return Claim(position, record, call, self._classes)
 

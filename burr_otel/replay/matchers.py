@@ -24,7 +24,7 @@ from burr_otel.history.recordings import Period
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_step
 from burr_otel.replay.clock import TIME_PATTERN, TimeMatch, TimeMatcher
-from burr_otel.replay.new_ids import ID_PATTERN, NewIds, id_digits
+from burr_otel.replay.new_ids import ID_PATTERN, NewIds, drawn_so_far, id_digits
 from burr_otel.shown_values import redacted
 
 _ID_OR_TIME = re.compile(f"({TIME_PATTERN}|{ID_PATTERN})")
@@ -49,15 +49,19 @@ class ValueMatcher:
     ) -> None:
         self.gaps: list[Gap] = []
         """Why some values that were said to match could not be compared in full."""
-        self.ids = NewIds(self._is_given)
+        self.ids = NewIds(self._given_at, self.gaps)
         self.times = TimeMatcher(recorded_run) if recorded_run else None
         self._paired_times: list[tuple[Any, Any]] = []
-        self._unread_sources = [given]
-        self._given_texts: list[str] = []
+        self._unread_sources = [(given, 0)]
+        self._given_texts: list[tuple[str, int]] = []
 
     def add_given(self, plain: Any) -> None:
-        """Note more data that the code was given, such as an answer or a turn's inputs."""
-        self._unread_sources.append(lambda: [plain])
+        """Note more data that the code was given, such as a turn's inputs."""
+        self._unread_sources.append((lambda: [plain], 0))
+
+    def add_answer(self, plain: Any) -> None:
+        """Note a recorded answer. It may repeat an id that the code made before the call."""
+        self._unread_sources.append((lambda: [plain], drawn_so_far()))
 
     @contextlib.contextmanager
     def timing(self) -> Iterator[None]:
@@ -226,18 +230,19 @@ class ValueMatcher:
         if match is TimeMatch.NONE:
             return False
         # If the code was given both, it may have chosen another, and not have read the clock.
-        digits = id_digits(str(recorded)), id_digits(str(current))
-        is_choice = match is TimeMatch.SAME_OFFSET and all(map(self._is_given, digits))
+        is_choice = match is TimeMatch.SAME_OFFSET and all(
+            self._given_at(id_digits(str(time))) is not None for time in (recorded, current)
+        )
         if is_choice or match is TimeMatch.UNCERTAIN:
             self.gaps.append(Gap(GapKind.TIMES_NOT_COMPARABLE))
         self._paired_times.append((recorded, current))
         return True
 
-    def _is_given(self, digits: str) -> bool:
+    def _given_at(self, digits: str) -> int | None:
         while self._unread_sources:
-            source = self._unread_sources.pop()
-            self._given_texts.append(id_digits(json.dumps(list(source()), default=repr)))
-        return any(digits in text for text in self._given_texts)
+            source, moment = self._unread_sources.pop()
+            self._given_texts.append((id_digits(json.dumps(list(source()), default=repr)), moment))
+        return min((moment for text, moment in self._given_texts if digits in text), default=None)
 
 
 def is_identical(recorded: Any, current: Any) -> bool:

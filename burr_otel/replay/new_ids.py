@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.replay.guard.callers import is_library_file
 
 _MIN_DIGITS = 6
@@ -70,11 +71,14 @@ class NewIds:
     """The pairs of a recorded id and a current one. Each id is in at most one pair.
 
     Args:
-        is_given: Returns whether the code was given these digits, in lower case and without dashes.
+        given_at: Takes digits in lower case and without dashes. It returns the `drawn_so_far()` of
+            the moment when the code was first given them, or None if it never was.
+        gaps: The list to which a pair that may be wrong adds its reason.
     """
 
-    def __init__(self, is_given: Callable[[str], bool]) -> None:
-        self._is_given = is_given
+    def __init__(self, given_at: Callable[[str], int | None], gaps: list[Gap]) -> None:
+        self._given_at = given_at
+        self._gaps = gaps
         self._current_by_recorded: dict[str, str] = {}
         self._paired_current: set[str] = set()
 
@@ -94,8 +98,14 @@ class NewIds:
             if old in self._current_by_recorded or new in self._paired_current:
                 return self._current_by_recorded.get(old) == new
             if _is_random(new):
-                if self._is_given(old) or self._is_given(new) or _is_constant(old, new):
+                if self._given_at(new) is not None or _is_constant(old, new):
                     return False
+                answered_at = self._given_at(old)
+                if answered_at is not None:
+                    if not _was_drawn(new, before=answered_at):
+                        return False
+                    # The answer may have repeated an id from a header, which is not recorded.
+                    self._gaps.append(Gap(GapKind.ID_MAY_BE_ECHOED))
                 self._current_by_recorded[old] = new
                 self._paired_current.add(new)
                 return True
@@ -134,9 +144,15 @@ def _without_adjacent_letters(old: str, new: str) -> Iterator[tuple[str, str]]:
                 yield old[start:end], new[start:end]
 
 
-def _was_drawn(digits: str) -> bool:
+def drawn_so_far() -> int:
+    """Return a number that grows with each random id, to tell which ones were made earlier."""
+    return len(_drawn_digits)
+
+
+def _was_drawn(digits: str, before: int | None = None) -> bool:
     searched = _LATEST_DIGITS_SEARCHED.get(len(digits), len(_drawn_digits))
-    return _drawn_digits.rfind(digits.encode(), max(0, len(_drawn_digits) - searched)) >= 0
+    start = max(0, len(_drawn_digits) - searched)
+    return _drawn_digits.rfind(digits.encode(), start, before) >= 0
 
 
 def _is_random(digits: str) -> bool:

@@ -529,6 +529,22 @@ def test_an_id_that_was_given_is_not_new():
             assert (finding == SAME) == (then == now)
 
 
+def test_an_answer_may_repeat_an_id_that_its_record_lacks():
+    post = trace(external=True, input_filterlist=["headers"])(lambda headers: dict(headers))
+
+    def paying(amount):
+        def body():
+            key = str(uuid.uuid4())
+            return [post({"request": key}), key, amount]
+
+        return writing(body)
+
+    history = record(paying(1))
+    assert again(paying(1), history)[0].startswith("skipped: A new id stands where")
+    assert again(paying(2), history) == ["/out/2 1 → 2"]
+    assert again(paying(1), history, ignore="/out/1") == SAME
+
+
 def later(**offset):
     return lambda: datetime.now() + timedelta(**offset)
 
