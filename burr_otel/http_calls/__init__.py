@@ -7,7 +7,7 @@ method of those three libraries shows us all model calls, with no change to the 
 - `libraries/` has what differs between the three libraries.
 - `model_apis.py` recognizes a model call, and `usage.py` reads its token counts.
 - `request_bodies.py` and `response_bodies.py` turn bytes into JSON data, and the latter also back.
-- `response_headers.py` chooses the headers to record, and `credentials.py` finds a request's keys.
+- `response_headers.py` chooses the headers to record.
 - `recorded_responses.py` makes a response from a record.
 - `exchanges.py` follows one request until its response has been read.
 """

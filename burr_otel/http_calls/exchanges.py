@@ -13,13 +13,13 @@ from urllib.parse import urlsplit
 
 from burr_core.serde.class_names import class_name_for_spans
 from burr_core.serde.codecs.exceptions import message_of
-from burr_otel.http_calls.credentials import url_without_credentials
 from burr_otel.http_calls.model_apis import ModelApi
 from burr_otel.http_calls.response_bodies import describe_body, ends_model_stream
 from burr_otel.http_calls.response_headers import kept_headers
 from burr_otel.http_calls.usage import error_in, requested_tools, usage_in
 from burr_otel.notation.streams import pack_stream
 from burr_otel.payload.fit.http_calls import HttpOutcome
+from burr_otel.payload.secrets.credentials import url_without_credentials
 
 # A larger body is not recorded. A model's answer gets more, because its token counts are inside.
 _MAX_MODEL_BODY_BYTES = 64 << 20

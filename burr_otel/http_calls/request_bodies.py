@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from burr_otel.http_calls.credentials import credentials_in, query_without_credentials
 from burr_otel.http_calls.model_apis import ModelApi, apis_at, model_in_path
 from burr_otel.payload.fit.http_calls import HttpRequest
+from burr_otel.payload.secrets.credentials import credentials_in, query_without_credentials
 
 _MAX_PARSED_BYTES = 1 << 20
 _BOUNDARY = re.compile('boundary="?([^";]+)')

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from burr_otel.http_calls.credentials import is_credential_header, url_without_credentials
+from burr_otel.payload.secrets.credentials import is_credential_header, url_without_credentials
 
 # These are all that the models' SDKs act on.
 _MODEL_HEADERS = "content-type", "request-id", "x-request-id", "retry-after", "x-should-retry"

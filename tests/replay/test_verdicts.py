@@ -18,6 +18,7 @@ from decimal import Decimal
 
 import httpx
 import pytest
+import requests
 import time_machine
 
 from burr_core import ApplicationBuilder, Condition, action
@@ -138,8 +139,43 @@ def test_an_edited_argument(then, now, words):
     assert edited(lambda: then, lambda: now) == f"send() is called with {words}"
 
 
+URL = "http://127.0.0.1/pay"
+
+
+def prepared(*arguments, **options):
+    return requests.Request(*arguments, **options).prepare()
+
+
+@pytest.mark.parametrize("make", [httpx.Request, prepared])
+def test_a_request_is_compared_without_its_headers(make):
+    def request(method="POST", url=URL, **options):
+        return lambda: make(method, url, **{"json": {"amount": 100}} | options)
+
+    assert edited(request(), request(json={"amount": 999})).endswith("json/amount 100 → 999")
+    assert edited(request(), request("PUT")).endswith('method "POST" → "PUT"')
+    assert "value/url" in edited(request(), request(url=URL + "?twice=1"))
+    assert "value/form/a" in edited(*(request(json=None, data={"a": n}) for n in "12"))
+    assert edited(request(json=None), request(json=None, headers={"a": "b"})) == "same"
+
+
+@pytest.mark.parametrize("make", [httpx.Request, prepared])
+@pytest.mark.parametrize("body", ["json", "data"])
+def test_a_request_s_secrets_are_not_recorded(make, body):
+    url = "http://ada:Private-1@127.0.0.1/pay?key=Private-2"
+    request = make("POST", url, headers={"x": "Private-3"}, **{body: {"password": "Private-4"}})
+    spans = capturing()
+    looping(sending(lambda: request), hooks=[spans.hook()]).build().step()
+    assert "/pay" in exported(spans) and "Private" not in exported(spans)
+    assert again(sending(lambda: request), history_of(spans.finished)) == SAME
+
+
 @pytest.mark.parametrize(
-    "make", [Sealed, lambda n: httpx.Request("POST", "http://127.0.0.1/pay", json={"amount": n})]
+    "make",
+    [
+        Sealed,
+        lambda n: httpx.Request("POST", URL, content=iter([b"%d" % n])),
+        lambda n: prepared("POST", URL, files={"file": b"%d" % n}),
+    ],
 )
 def test_an_object_with_private_data_is_skipped(make):
     [finding] = again(sending(lambda: make(999)), record(sending(lambda: make(100))))

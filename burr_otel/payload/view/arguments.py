@@ -17,6 +17,7 @@ import sysconfig
 from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any
+from urllib.parse import parse_qs
 
 from burr_core.serde.attributes import data_attributes_of
 from burr_core.serde.placeholders import OPAQUE, Summary, describe
@@ -24,10 +25,12 @@ from burr_core.serde.private_fields import private_fields
 from burr_core.serde.type_names import TypeName
 from burr_otel.notation.text import checksum, pointer_keys, pointer_step
 from burr_otel.notation.types import Types
+from burr_otel.payload.secrets.credentials import url_without_credentials
 from burr_otel.payload.view.objects import type_name, view
 
 SCALARS = str, int, float, bool, type(None)
 
+_REQUEST_CLASSES = ("httpx", "Request"), ("httpx2", "Request"), ("requests", "PreparedRequest")
 _MAX_DEPTH = 12
 _MAX_ITEMS_TYPED_APART = 8
 _IS_DEFINED_IN_C = 1 << 8  # This is `Py_TPFLAGS_IMMUTABLETYPE`, which no `class` statement sets.
@@ -103,9 +106,10 @@ def describe_non_data(
     if viewed is OPAQUE:
         if _is_handle(cls):
             return describe(value)
-        if not _has_only_public_attributes(value):
-            return value
-        viewed = data_attributes_of(value)
+        if (cls.__module__.partition(".")[0], cls.__name__) in _REQUEST_CLASSES:
+            viewed = _parts_of_request(value)
+        elif _has_only_public_attributes(value):
+            viewed = data_attributes_of(value)
     if type(viewed) is Summary and "crc32" in viewed:
         return str.__str__(viewed)  # A plain `str` is not marked as truncated, as a `Summary` is.
     if type(viewed) not in (list, dict):
@@ -126,6 +130,29 @@ def describe_non_data(
     # A private field that is None hides nothing, so it is shown. A LangChain tool has one.
     unset = {key: None for key in private_fields(cls) if getattr(value, key, 0) is None}
     return {key: describe_item(key, item) for key, item in (viewed | unset).items()}
+
+
+def _parts_of_request(request: Any) -> dict[str, Any] | None:
+    """Return the method, the URL and the body of an HTTP request, but never its headers.
+
+    The answer is None if the body is a stream, a file or not a text.
+    """
+    try:
+        body: Any = (request.body if hasattr(request, "body") else request.content) or ""
+        content_type = request.headers.get("content-type", "")
+        text = body if type(body) is str else body.decode()
+        parts = {"method": request.method, "url": url_without_credentials(str(request.url))}
+        if content_type.startswith("multipart/"):  # Its boundary is random.
+            return None
+        if content_type.startswith("application/x-www-form-urlencoded"):
+            fields = parse_qs(text, keep_blank_values=True).items()
+            return parts | {"form": {name: "\n".join(values) for name, values in fields}}
+    except Exception:
+        return None
+    try:
+        return parts | {"json": json.loads(text)}
+    except (ValueError, RecursionError):
+        return parts | {"text": text}
 
 
 @functools.lru_cache(maxsize=256)
