@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import AsyncIterator, Generator
+from collections.abc import Generator
 from typing import Any, NamedTuple
 
 from burr_core.visibility.external import ExternalCall
@@ -40,20 +40,6 @@ class Claim(NamedTuple):
     def recorded_answer(self) -> CallAnswer:
         return CallAnswer(self.record, self.call.function, self.classes)
 
-    def answer(self) -> Any:
-        """Return what a stub returns for the call: a value, a coroutine or a generator.
-
-        A recorded error is raised, and so is `UnknownValueUsed` if the answer is not known exactly.
-        """
-        function = self.call.function
-        if inspect.isasyncgenfunction(function):
-            return self._yield_items_async()
-        if inspect.iscoroutinefunction(function):
-            return self._result_async()
-        if inspect.isgeneratorfunction(function):
-            return self._yield_items_and_return()
-        return self.result()
-
     def result(self) -> Any:
         """Return what the recorded call returned, or raise what it raised."""
         answer = self.recorded_answer()
@@ -80,33 +66,11 @@ class Claim(NamedTuple):
         """Return the error to raise for a gap in this record."""
         return UnknownValueUsed(gap._replace(name=self.record["function"]))
 
-    async def _result_async(self) -> Any:
-        return self.result()
-
-    def _yield_items_and_return(self) -> Generator[Any, Any, Any]:
-        yield from self.items()
-        return self.result()
-
-    async def _yield_items_async(self) -> AsyncIterator[Any]:
-        for item in self._yield_items_and_return():
-            yield item
-
 
 class CallMatcher:
     """Hands out each of some recorded calls once, to the current call that matches it.
 
-    To answer the calls of a whole turn, give it the records of all the turn's steps:
-
-        values = ValueMatcher(lambda: [plain_state, plain_inputs], Period(start, end))
-        calls = CallMatcher(records, agent.classes, values)
-
-        def stub(call):
-            claim = calls.claim(call)
-            return claim.answer() if claim else call.make()
-
-    For the next turn, make another `CallMatcher` with the same `ValueMatcher`, after passing that
-    turn's inputs to its `add_given`. An id that an earlier turn made then keeps its pair. Run the
-    code inside `new_ids.watch_random_bytes()`, without which only whole UUIDs count as ids.
+    Run the code inside `new_ids.watch_random_bytes()`, without which only whole UUIDs count as ids.
 
     Args:
         records: The recorded calls. Those that were made inside a marked function answer nothing.
@@ -119,14 +83,14 @@ class CallMatcher:
         self,
         records: list[CallRecord],
         classes: ClassLookup,
-        values: ValueMatcher | None = None,
-        get_settings: LazySettings | None = None,
+        values: ValueMatcher,
+        get_settings: LazySettings,
     ) -> None:
         self.unused = {
             position: record for position, record in enumerate(records) if "inside" not in record
         }
         """The records that have not been claimed, by their index."""
-        self.values = values or ValueMatcher()
+        self.values = values
         self.lock = threading.RLock()
         self._classes = classes
         self._get_settings = get_settings
@@ -212,7 +176,7 @@ class CallMatcher:
     ) -> Generator[dict[str, Any], None, None]:
         """Yield the forms in which the record may have the arguments that show as `plain`."""
         yield plain
-        if record.get("has_hidden_text") and self._get_settings is not None:
+        if record.get("has_hidden_text"):
             yield redacted(self._get_settings(), plain)
         if "began" not in record:  # An older release only described an object that we show now.
             yield shown_arguments_like(record["arguments"], call.arguments or {})
