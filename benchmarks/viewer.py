@@ -16,7 +16,7 @@ UNTIL_SHOWN = """async ([how, address]) => {
     const start = performance.now();
     if (how === "key") document.body.dispatchEvent(
         new KeyboardEvent("keydown", {key: "ArrowRight", bubbles: true}));
-    else go(address);
+    else navigateTo(address);
     while (document.getElementById("view").dataset.step !== address)
         await new Promise((wake) => setTimeout(wake));
     await new Promise((wake) => requestAnimationFrame(() => setTimeout(wake)));
