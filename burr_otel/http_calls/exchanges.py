@@ -87,6 +87,11 @@ class Exchange:
         if self.on_end is not None:
             self.on_end()
 
+    def repeats(self, texts: list[str]) -> bool:
+        """Return whether the body that has arrived has one of these texts in it."""
+        body = self.decode(b"".join(self._chunks)) if texts else b""
+        return any(text.encode(errors="replace") in body for text in texts)
+
     def outcome(self) -> HttpOutcome:
         """End the exchange if it is still going on, and return what came of it."""
         self.end()

@@ -107,7 +107,7 @@ def _begin(library: Library, client: Any, args: Any, kwargs: Any) -> _Send | Non
             if api is not None or not (is_from_hook or inside):
                 exchange = send.exchange = Exchange(api)
                 exchange.on_end = step.calls.begin_request(
-                    described, exchange.outcome, inside, is_from_hook
+                    described, exchange, inside, is_from_hook
                 )
         return send
     except Exception as fault:
@@ -230,6 +230,5 @@ class _Send:
         credentials = self.described.credentials
         sent_credentials = self._library.read_request(sent_request).credentials()
         credentials += [one for one in sent_credentials if one not in credentials]
-        if has_failed and self.step is not None:
-            # An error may repeat a key, and the app may raise that error or keep it in its state.
-            self.step.app.secrets.add(credentials)
+        if self.step is not None:
+            self.step.app.secrets.add_credentials(credentials, has_failed)

@@ -195,6 +195,7 @@ class OpenSpan:
         self.span.set_attributes(attributes)
         redacted_values = self.content.secrets() if self.content else []
         secrets = self._inner_secrets | known_secrets(settings, secret_sources, redacted_values)
+        secrets = secrets.union(self.app.secrets.credentials)
         failure = self.failure = Failure(settings, error, secrets)
         description = failure.description(min(256, bytes_left // 8))
         self.span.set_status(StatusCode.ERROR, description)

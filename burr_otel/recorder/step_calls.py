@@ -14,7 +14,7 @@ from burr_otel import names
 from burr_otel.notation.references import StateIndex
 from burr_otel.payload.fit.calls import CallRecords
 from burr_otel.payload.fit.content import Content
-from burr_otel.payload.fit.http_calls import HttpCallRecord, HttpOutcome, HttpRequest
+from burr_otel.payload.fit.http_calls import HttpCallRecord, HttpExchange, HttpRequest
 from burr_otel.payload.fit.repeats import CallAddress, Repeat
 from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.hidden_texts import settings_for_calls
@@ -37,17 +37,13 @@ class StepCalls:
         self.records = CallRecords()
 
     def begin_request(
-        self,
-        request: HttpRequest,
-        get_outcome: Callable[[], HttpOutcome],
-        inside: str | None,
-        is_from_hook: bool,
+        self, request: HttpRequest, exchange: HttpExchange, inside: str | None, is_from_hook: bool
     ) -> Callable[[], None]:
         """Add an HTTP request, and return the function to call when it has ended.
 
         Args:
             request: The request, which is about to be sent.
-            get_outcome: Returns what came of it.
+            exchange: Collects its response.
             inside: The name of the marked function that makes the request, if any.
             is_from_hook: True if a hook makes the request, and not the action.
         """
@@ -56,7 +52,7 @@ class StepCalls:
             labels["inside"] = inside
         if is_from_hook:
             labels["spare"] = True
-        record = HttpCallRecord(request, get_outcome, labels)
+        record = HttpCallRecord(request, exchange, labels)
         number = self.records.add(record)
         settings = self._app.settings
         is_model_call = request.kind == "model"
@@ -75,7 +71,14 @@ class StepCalls:
                     self._app.state_follower.lists_of_dicts(),
                 )
             record.add_arguments(arguments, repeats)
-        return functools.partial(self.records.end, record)
+        return functools.partial(self._end_request, record)
+
+    def _end_request(self, record: HttpCallRecord) -> None:
+        self.records.end(record)
+        # A stream reports an error in its body, after a status that promised success.
+        credentials = record.request.credentials
+        if record.request.kind == "model" and record.exchange.repeats(credentials):
+            self._app.secrets.add_credentials(credentials, has_failed=True)
 
     def end(self, keys_read: Iterable[str]) -> None:
         """End the calls. Call this while the app's follower still has the state before the step.

@@ -17,11 +17,12 @@ from langchain_openai import ChatOpenAI
 
 from burr_core import action
 from burr_core.visibility import trace
-from burr_otel import OTelHook, faults
+from burr_otel import BurrInstrumentor, OTelHook, faults
 from burr_otel.history.recorded_calls import calls_by_step
 from burr_otel.notation.streams import pack_stream, unpack_stream
 from burr_otel.payload.fit.http_calls import HttpCallRecord
 from burr_otel.replay import replay, replay_case, save_case
+from tests.hosts import APACHE, CORE
 from tests.otel.captured import capturing, exported, history_of, prose, rebuilt, wire_sizes
 from tests.replay.recorded import findings
 from tests.sdks.server import Failure, MockModels, Raw, Reply
@@ -173,18 +174,78 @@ def test_log_probabilities_are_kept_unless_they_spell_out_a_secret(mock, client,
     assert logprobs == ("[REDACTED]" if SECRET in text else {"content": tokens})
 
 
+def event_stream(*documents):
+    chunks = [f"data: {json.dumps(document)}\n\n".encode() for document in documents]
+    return Raw(chunks, 200, {"Content-Type": "text/event-stream"})
+
+
+REFUSAL = f"Incorrect key provided: {API_KEY}."
+
+
 @pytest.mark.parametrize("options", [{}, {"redact": False}, {"allow_paths": ["/return"]}])
-def test_the_api_key_is_never_recorded(mock, client, options):
-    mock.default = Failure(401, f"Incorrect key provided: {API_KEY}.")
+@pytest.mark.parametrize(
+    "reply", [Failure(401, REFUSAL), event_stream({"error": {"message": REFUSAL}})]
+)
+@pytest.mark.parametrize("is_caught", [False, True])
+def test_the_api_key_is_never_recorded(mock, client, store, options, reply, is_caught):
+    mock.default = reply
 
-    @action([], [])
+    @action(["error"], ["error"])
     def work(state):
-        with suppress(openai.AuthenticationError):
-            ask(client, "Hi")
-        return state
+        if state["error"]:
+            return state.update(error=f"Earlier: {state['error']}")
+        try:
+            trace()(lambda: ask(client, "Hi", stream=True))()
+        except openai.APIError as error:
+            if not is_caught:
+                raise
+            return state.update(error=str(error))
 
-    spans = take_turns(work, {}, **options)
+    spans = capturing()
+    for _ in range(2):
+        with suppress(openai.APIError):
+            looping(work, store, state={"error": ""}, hooks=[spans.hook(**options)]).build().step()
     assert "Incorrect key provided" in exported(spans) and API_KEY not in exported(spans)
+
+
+@pytest.fixture(params=[CORE, APACHE], ids=lambda host: host.name)
+def run_map(request):
+    """Return a function that runs a map with one child, under the instrumentor."""
+    host, spans = request.param, capturing()
+
+    def run(child, state, **options):
+        BurrInstrumentor().instrument(tracer_provider=spans.provider, **options)
+        fan_out = host.map_reduce_action(
+            host.action([], [])(lambda state: child() and state),
+            lambda state, context, inputs: iter([host.State({})]),
+            lambda state, results: list(results) and state,
+            reads=[],
+            writes=[],
+            inputs=[],
+        )
+        with suppress(openai.APIError):
+            looping(fan_out, state=state, host=host).build().step()
+        return exported(spans)
+
+    yield run
+    BurrInstrumentor().uninstrument()
+
+
+@pytest.mark.parametrize(
+    ("state", "options"), [({"password": "tangerine"}, {}), ({"secret": NOTE}, {})]
+)
+def test_a_value_that_a_map_hides_stays_hidden_in_its_child_s_prompt(
+    client, run_map, state, options
+):
+    [value] = state.values()
+    spans = run_map(lambda: ask(client, f"Tell me about {value} today."), state, **options)
+    assert "Tell me about [REDACTED] today." in spans and value[:9] not in spans
+
+
+def test_the_api_key_is_hidden_in_the_error_that_a_map_gets_from_its_child(mock, client, run_map):
+    mock.default = Failure(401, REFUSAL)
+    spans = run_map(lambda: ask(client, "Hi"), {})
+    assert "Incorrect key provided" in spans and API_KEY not in spans
 
 
 def test_a_tool_s_parameter_may_be_called_password(client):

@@ -195,9 +195,11 @@ class Adapter:
         # `OTelHook.post_application_create` is what led here, so only its base method is called.
         TracingHook.post_application_create(hook, **as_keywords(created))
         if spawner is not None:
-            spawning_app = find_traced_app(spawner.info)
-            if spawning_app is not None:
-                self.tighten(spawning_app.settings)
+            traced_app, spawning_app = find_traced_app(self.info), find_traced_app(spawner.info)
+            if traced_app is not None and spawning_app is not None:
+                traced_app.tighten(spawning_app.settings)
+                # A map's threads lack the context in which a run would find its outer app.
+                traced_app.secrets.inherit(spawning_app.secrets)
 
     def tighten(self, settings: Settings) -> None:
         """Hide in this app's spans, from now on, everything that `settings` hide as well."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from burr_core.serde.type_names import UNKNOWN
 from burr_otel.notation.markers import HIDDEN
@@ -65,12 +65,22 @@ class HttpOutcome(NamedTuple):
     end_time: int
 
 
+class HttpExchange(Protocol):
+    """A request that may still be in progress."""
+
+    def repeats(self, texts: list[str]) -> bool:
+        """Return whether the body that has arrived has one of these texts in it."""
+
+    def outcome(self) -> HttpOutcome:
+        """End the exchange, and return what came of it. This may be called only once."""
+
+
 class HttpCallRecord:
     """The record of one request. Its entry is complete once `finish` has been called.
 
     Args:
         request: The request.
-        get_outcome: Returns what came of the request. It is called once, when the step ends.
+        exchange: Collects the response.
         labels: More keys for the entry, such as `inside`.
     """
 
@@ -78,10 +88,10 @@ class HttpCallRecord:
     outcome: HttpOutcome
 
     def __init__(
-        self, request: HttpRequest, get_outcome: Callable[[], HttpOutcome], labels: dict[str, Any]
+        self, request: HttpRequest, exchange: HttpExchange, labels: dict[str, Any]
     ) -> None:
         self.request = request._replace(arguments=None)  # Only its new parts are kept, below.
-        self._get_outcome = get_outcome
+        self.exchange = exchange
         self._types: Types = {}
         self._has_content = False
         self._entry: dict[str, Any] = {
@@ -101,7 +111,7 @@ class HttpCallRecord:
 
     def close(self) -> int:
         """Collect the outcome, and return the approximate length of the entry's JSON."""
-        self.outcome = self._get_outcome()
+        self.outcome = self.exchange.outcome()
         if not self._has_content:
             return 0
         return len(dumps([self._entry, self.outcome.answer]))

@@ -60,12 +60,16 @@ class CopiedSecrets:
 
     settings: Settings
     """The rules, extended to hide every copy of the secrets found so far."""
+    outer: CopiedSecrets | None = None
+    """The secrets of the app in whose step this app runs."""
 
     def __init__(self, rules: Settings) -> None:
         self._secrets: dict[str, None] = {}
         """An ordered set, the oldest first. It is replaced, never edited, as threads share it."""
         self.hidden_texts: dict[str, None] = {}
         """The other hidden values, which look too harmless to be hidden anywhere but in calls."""
+        self.credentials: dict[str, None] = {}
+        """The keys that the app's requests were sent with, which any error may repeat."""
         self._lock = threading.Lock()
         self.use_rules(rules)
 
@@ -73,15 +77,35 @@ class CopiedSecrets:
         """Switch to these rules, and derive `settings` from them."""
         self._rules = self.settings = rules
         self._is_off = rules.keys_only or isinstance(rules.redactor, NoRedactor)
-        if self._secrets and not self._is_off:
+        if self._secrets and not rules.keys_only:
             known = {spelling for secret in self._secrets for spelling in spellings(secret)}
             known = {spelling for spelling in known if len(spelling) >= _SHORTEST_SECRET}
             self.settings = replace(rules, redactor=rules.redactor.with_secrets(known))
 
     def inherit(self, other: CopiedSecrets) -> None:
         """Add the secrets of `other`, the app in whose step this app runs."""
+        self.outer = other
         self.add(list(other._secrets))
         self._add_hidden_texts(list(other.hidden_texts))
+
+    def with_outer_apps(self) -> list[CopiedSecrets]:
+        """Return this object, and that of each app around this one."""
+        found = [self]
+        while (outer := found[-1].outer) is not None and outer not in found:
+            found.append(outer)
+        return found
+
+    def add_credentials(self, credentials: list[str], has_failed: bool) -> None:
+        """Add the keys of a request, also for the apps around this one, which get its errors.
+
+        The app may keep a failed request's error in its state. So those keys become secrets, which
+        are hidden everywhere, even with `redact=False`.
+        """
+        for secrets in self.with_outer_apps():
+            with secrets._lock:
+                secrets.credentials = _with_newest(secrets.credentials, credentials)
+            if has_failed:
+                secrets.add(credentials)
 
     def search(self, values: Mapping[str, Any]) -> None:
         """Add the secrets in a state, in inputs or in logged attributes."""
@@ -135,16 +159,19 @@ class CopiedSecrets:
     def _add_hidden_texts(self, new_texts: list[str]) -> None:
         if any(text not in self.hidden_texts for text in new_texts):
             with self._lock:
-                texts = list(self.hidden_texts | dict.fromkeys(new_texts))
-                self.hidden_texts = dict.fromkeys(texts[-MAX_SECRETS:])
+                self.hidden_texts = _with_newest(self.hidden_texts, new_texts)
 
     def add(self, new_secrets: list[str]) -> None:
         """Add texts that are known to be secrets."""
         if any(secret not in self._secrets for secret in new_secrets):
             with self._lock:
-                secrets = list(self._secrets | dict.fromkeys(new_secrets))
-                self._secrets = dict.fromkeys(secrets[-MAX_SECRETS:])
+                self._secrets = _with_newest(self._secrets, new_secrets)
                 self.use_rules(self._rules)
+
+
+def _with_newest(texts: dict[str, None], new_texts: list[str]) -> dict[str, None]:
+    """Return an ordered set with these texts added, and without the oldest if it is too large."""
+    return dict.fromkeys(list(texts | dict.fromkeys(new_texts))[-MAX_SECRETS:])
 
 
 def stored_secrets(annotations: Mapping[str, str]) -> list[str]:
