@@ -248,6 +248,14 @@ def test_the_api_key_is_hidden_in_the_error_that_a_map_gets_from_its_child(mock,
     assert "Incorrect key provided" in spans and API_KEY not in spans
 
 
+@pytest.mark.parametrize("key", ["ollama", "anything", "whatever"])
+def test_a_dummy_key_is_not_hidden_in_an_answer(mock, client, key):
+    mock.default = Reply(f"Ask me about {key} you like.")
+    keyless = client.with_options(api_key=key)
+    work = action([], ["said"])(lambda state: state.update(said=ask(keyless, "Hi")))
+    assert verdicts(work, take_turns(work, {}).finished) == ["same"]
+
+
 def test_a_tool_s_parameter_may_be_called_password(client):
     schema = {"type": "object", "properties": {"password": {"type": "string"}}}
     tools = [{"type": "function", "function": {"name": "log_in", "parameters": schema}}]

@@ -12,6 +12,8 @@ from burr_otel.payload.secrets.names import Grade, grade_of
 from burr_otel.payload.secrets.text_values import is_placeholder_or_common_word, looks_random
 
 _SHORTEST_CREDENTIAL = 8  # A shorter one is a dummy, such as "ollama", which an answer may mention.
+# Gateways that need no key suggest these words, and hiding them would spoil ordinary answers.
+_DUMMIES = "anything", "something", "whatever", "placeholder", "irrelevant", "optional", "localhost"
 
 
 def credentials_in(url: str, headers: Mapping[str, str]) -> list[str]:
@@ -23,11 +25,13 @@ def credentials_in(url: str, headers: Mapping[str, str]) -> list[str]:
         text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
         if is_credential_header(name, text):
             found += _in_cookies(text) if name.lower() == "cookie" else _in_header(text)
-    return [
-        credential
-        for credential in found
-        if len(credential) >= _SHORTEST_CREDENTIAL and not is_placeholder_or_common_word(credential)
-    ]
+    return [credential for credential in found if not _is_dummy(credential)]
+
+
+def _is_dummy(credential: str) -> bool:
+    if len(credential) < _SHORTEST_CREDENTIAL or credential.lower() in _DUMMIES:
+        return True
+    return is_placeholder_or_common_word(credential)
 
 
 def is_credential_header(name: str, value: str) -> bool:
