@@ -146,7 +146,9 @@ def _split(container: Any, shape: list[Any], values: list[Any]) -> None:
 def _places_in(value: Any, path: Path, labels: tuple[Any, ...]) -> Iterator[_Place]:
     """Yield the place of each value that `_split` adds to its `values`, in the same order."""
     if type(value) is dict:
-        separating = (key for key in value if key.endswith(_SEPARATING_KEYS))
+        separating = [key for key in value if key.endswith(_SEPARATING_KEYS)]
+        if "index" in value:  # Only the first piece of a tool call also has its type.
+            separating = ["index"]
         labels += tuple(value[key] for key in separating if type(value[key]) in (str, int))
         for key, inner in value.items():
             yield from _places_in(inner, (*path, key), labels)

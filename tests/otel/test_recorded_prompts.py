@@ -256,6 +256,17 @@ def test_a_dummy_key_is_not_hidden_in_an_answer(mock, client, key):
     assert verdicts(work, take_turns(work, {}).finished) == ["same"]
 
 
+def test_a_secret_is_hidden_that_begins_in_the_first_piece_of_a_tool_call(mock, client):
+    text = json.dumps({"k": SECRET})
+    pieces = [{"id": "c", "type": "function", "function": {"name": "f", "arguments": text[:11]}}]
+    pieces += [{"function": {"arguments": text[at : at + 5]}} for at in range(11, len(text), 5)]
+    deltas = [{"tool_calls": [{"index": 0, **piece}]} for piece in pieces]
+    mock.default = event_stream(*({"choices": [{"index": 0, "delta": one}]} for one in deltas))
+    work = action([], ["said"])(lambda state: state.update(said=ask(client, "Hi", stream=True)))
+    spans = exported(take_turns(work, {}))
+    assert "[REDACTED]" in spans and SECRET[12:22] not in spans
+
+
 def test_a_tool_s_parameter_may_be_called_password(client):
     schema = {"type": "object", "properties": {"password": {"type": "string"}}}
     tools = [{"type": "function", "function": {"name": "log_in", "parameters": schema}}]
