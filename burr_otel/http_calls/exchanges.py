@@ -1,7 +1,7 @@
 """Follows one request of a step until its response has been read.
 
 While the app waits for an answer, an exchange only keeps references to the chunks that pass by.
-They are decoded and parsed when the step ends.
+They are decoded and parsed when the step ends, or sooner if the step holds too many.
 """
 
 from __future__ import annotations
@@ -39,6 +39,8 @@ class Exchange:
     """True if the answer came from a record, as in a fork."""
     decode: Callable[[bytes], bytes] = bytes
     """Undoes the response's content encoding, such as gzip, for the joined chunks."""
+    body_bytes = 0
+    """How much of the response's body has arrived."""
 
     _status: int | None = None
     _error: Exception | None = None
@@ -51,7 +53,7 @@ class Exchange:
         self._headers: dict[str, str] = {}
         self._redirects: list[dict[str, Any]] = []
         self._chunks: list[bytes] = []
-        self._bytes_left = _MAX_MODEL_BODY_BYTES if api else _MAX_OTHER_BODY_BYTES
+        self._max_bytes = _MAX_MODEL_BODY_BYTES if api else _MAX_OTHER_BODY_BYTES
         self._start_time = time.time_ns()
 
     def add_head(self, status: int, headers: Mapping[str, str]) -> None:
@@ -73,8 +75,8 @@ class Exchange:
     def add_chunk(self, chunk: bytes) -> None:
         """Note a piece of the body, on its way to the app."""
         if self._end_time is None:
-            self._bytes_left -= len(chunk)
-            if self._bytes_left >= 0:
+            self.body_bytes += len(chunk)
+            if not self._is_too_large:
                 self._chunks.append(chunk)
 
     def end(self, is_complete: bool = False, error: BaseException | None = None) -> None:
@@ -84,8 +86,9 @@ class Exchange:
         self._end_time, self._is_complete = time.time_ns(), is_complete
         if isinstance(error, Exception):  # A cancellation comes from outside, and is no answer.
             self._error = error
-        if self.on_end is not None:
-            self.on_end()
+        on_end, self.on_end = self.on_end, None  # The app may keep the response, but not the step.
+        if on_end is not None:
+            on_end()
 
     def repeats(self, texts: list[str]) -> bool:
         """Return whether the body that has arrived has one of these texts in it."""
@@ -111,16 +114,20 @@ class Exchange:
                 answer["end"] = "abandoned"
         usage = self._usage(self._api, answer or {}) if self._api else {}
         times = self._start_time, self._end_time or self._start_time
-        return HttpOutcome(answer, error, self._bytes_left < 0, usage, *times)
+        return HttpOutcome(answer, error, self._is_too_large, usage, *times)
 
     def _describe_body(self) -> dict[str, Any]:
         chunks, self._chunks = self._chunks, []
-        if self._bytes_left < 0:
+        if self._is_too_large:
             return {}
         is_exact = self._api is None or self._has_error_status  # An SDK may quote an error's text.
         content_type = self._headers.get("content-type", "")
         body = self.decode(b"".join(chunks))
         return describe_body(body, content_type, is_exact, self._is_complete)
+
+    @property
+    def _is_too_large(self) -> bool:
+        return self.body_bytes > self._max_bytes
 
     @property
     def _has_error_status(self) -> bool:

@@ -25,6 +25,10 @@ from burr_otel.recorder.open_span import is_suppressed
 
 # References point to this much more of each list's end than the record is long.
 _EXTRA_INDEXED_CHARACTERS = 1024
+# Once a step's responses have this many bytes, each further one is parsed as soon as it ends.
+_MAX_UNPARSED_BYTES = 4 << 20
+# References shorten a record, so answers are kept up to this many times what a step may export.
+_KEPT_ANSWERS_FACTOR = 8
 
 
 class StepCalls:
@@ -35,6 +39,10 @@ class StepCalls:
         self._span_id = format_span_id(span.get_span_context().span_id)
         self._model_calls = ModelCalls(span)
         self.records = CallRecords()
+        self._has_ended = False
+        self._body_bytes = 0
+        step_bytes = max(app.settings.max_step_bytes, app.settings.max_bytes)
+        self._room_for_answers = _KEPT_ANSWERS_FACTOR * step_bytes
 
     def begin_request(
         self, request: HttpRequest, exchange: HttpExchange, inside: str | None, is_from_hook: bool
@@ -79,6 +87,14 @@ class StepCalls:
         credentials = record.request.credentials
         if record.request.kind == "model" and record.exchange.repeats(credentials):
             self._app.secrets.add_credentials(credentials, has_failed=True)
+        self._body_bytes += record.exchange.body_bytes
+        if self._body_bytes > _MAX_UNPARSED_BYTES and not self._has_ended:
+            # A step that embeds a whole corpus must not hold every answer until it ends.
+            length = record.collect_outcome()
+            if 0 < length <= self._room_for_answers:
+                self._room_for_answers -= length
+            else:
+                record.drop_body()
 
     def end(self, keys_read: Iterable[str]) -> None:
         """End the calls. Call this while the app's follower still has the state before the step.
@@ -86,6 +102,7 @@ class StepCalls:
         To save bytes, the record may refer to a value in the state instead of repeating it. It is
         offered the keys that the action read, and later those that it changed.
         """
+        self._has_ended = True
         self._indexed_characters = self.records.close() + _EXTRA_INDEXED_CHARACTERS
         self._state_index = StateIndex(self._app.settings.redactor.is_clean_name)
         self._index_state(keys_read, "before")

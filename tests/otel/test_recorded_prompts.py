@@ -1,9 +1,11 @@
 """The record of a model call holds no hidden value, and nothing that the spans have already."""
 
 import dataclasses
+import gc
 import json
 import re
 import time
+import tracemalloc
 from contextlib import suppress
 
 import openai
@@ -426,6 +428,29 @@ def test_an_answer_that_is_too_large_costs_neither_the_counts_nor_the_other_call
     counts = json.loads(spans.steps[0].attributes["burr.model_calls"])
     assert [one["output_tokens"] for one in counts] == [one.output_tokens for one in mock.usages]
     assert "too large" in verdicts(work, spans.finished)[0]
+
+
+def test_a_step_does_not_hold_all_of_its_large_answers(mock, client):
+    vector = "AbCd" * 250_000
+    mock.default = Raw.json({"data": [{"embedding": vector}], "usage": {"prompt_tokens": 7}})
+    options = {"model": "m", "input": "Hi", "encoding_format": "base64"}
+    client.embeddings.create(**options)  # This imports the SDK's classes.
+
+    @action([], ["held"])
+    def work(state):
+        tracemalloc.start()
+        for _ in range(40):
+            client.embeddings.create(**options)
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return state.update(held=held)
+
+    spans = take_turns(work, {})
+    assert rebuilt(spans).state["held"] < 10 * len(vector)
+    counts, _ = history_of(spans.finished).app("app").steps[0].json_attribute("burr.model_calls")
+    assert [one["input_tokens"] for one in counts] == [7] * 40
+    assert all(call["types"] == {"unknown large": ["/returned"]} for call in recorded(spans))
 
 
 def test_a_fault_in_the_record_costs_neither_the_diff_nor_an_honest_verdict(client, monkeypatch):

@@ -7,6 +7,7 @@ step ends, so that a value which the step goes on to store as a secret is hidden
 from __future__ import annotations
 
 import base64
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -68,6 +69,9 @@ class HttpOutcome(NamedTuple):
 class HttpExchange(Protocol):
     """A request that may still be in progress."""
 
+    body_bytes: int
+    """How much of the response's body has arrived."""
+
     def repeats(self, texts: list[str]) -> bool:
         """Return whether the body that has arrived has one of these texts in it."""
 
@@ -94,6 +98,8 @@ class HttpCallRecord:
         self.exchange = exchange
         self._types: Types = {}
         self._has_content = False
+        self._answer_length: int | None = None
+        self._lock = threading.Lock()
         self._entry: dict[str, Any] = {
             "function": request.name,
             "kind": request.kind,
@@ -109,12 +115,25 @@ class HttpCallRecord:
         if repeats:
             self._entry["repeats"] = repeats
 
+    def collect_outcome(self) -> int:
+        """Parse the response, unless that is done, and return the length of its JSON."""
+        with self._lock:
+            if self._answer_length is None:
+                self.outcome = self.exchange.outcome()
+                self._answer_length = len(dumps(self.outcome.answer)) if self._has_content else 0
+            return self._answer_length
+
+    def drop_body(self) -> None:
+        """Free the body of the collected response. The entry will say that it was too large."""
+        if self.outcome.answer is not None:
+            answer = {"status": self.outcome.answer["status"]}
+            self.outcome = self.outcome._replace(answer=answer, is_too_large=True)
+            self._answer_length = 0
+
     def close(self) -> int:
         """Collect the outcome, and return the approximate length of the entry's JSON."""
-        self.outcome = self.exchange.outcome()
-        if not self._has_content:
-            return 0
-        return len(dumps([self._entry, self.outcome.answer]))
+        answer_length = self.collect_outcome()
+        return answer_length + len(dumps(self._entry)) if self._has_content else 0
 
     def finish(self, settings: Settings, find_in_state: Callable[[str], str | None]) -> None:
         """Redact the request and the answer.
