@@ -6,6 +6,7 @@ one, such as the initial state or a call of `update_state()`. The diff was made 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
@@ -19,6 +20,7 @@ from burr_otel import faults, names
 from burr_otel.payload.fit.budget import Attributes, otlp_size
 from burr_otel.payload.fit.content import Content
 from burr_otel.payload.fit.inputs_and_outputs import Output, render_input
+from burr_otel.payload.redact.hidden_texts import hidden_by_path
 from burr_otel.payload.redact.state_follower import user_values
 from burr_otel.recorder import links
 from burr_otel.recorder.block import BlockSpan
@@ -106,6 +108,9 @@ class StepSpan(OpenSpan):
         if not inputs.keys() <= self._run.input_names:
             app.secrets.search(inputs)
         self.content.settings = self._settings_at_start = app.settings
+        if app.settings.hides_by_path:
+            find = functools.partial(hidden_by_path, app.settings, [started.state, inputs])
+            app.secrets.find_hidden_by_path = functools.cache(find)
         if edits:
             self.content.add_edits(edits, are_overrides=app.previous_step is not None)
         if inputs:
@@ -190,6 +195,7 @@ class StepSpan(OpenSpan):
             self.span.set_attribute(names.TRUNCATED, True)
             raise
         finally:
+            self.app.secrets.find_hidden_by_path = set
             self.close()
 
     def _write_outcome(self, ended: StepEnded, error: BaseException | None) -> None:

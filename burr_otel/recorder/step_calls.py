@@ -18,7 +18,7 @@ from burr_otel.payload.fit.http_calls import HttpCallRecord, HttpExchange, HttpR
 from burr_otel.payload.fit.repeats import CallAddress, Repeat
 from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.hidden_texts import settings_for_calls
-from burr_otel.payload.redact.state_follower import user_values
+from burr_otel.payload.redact.settings import Settings
 from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.model_calls import ModelCalls
 from burr_otel.recorder.open_span import is_suppressed
@@ -34,6 +34,9 @@ _KEPT_ANSWERS_FACTOR = 8
 class StepCalls:
     """The calls of marked functions and the HTTP requests of the step whose span is `span`."""
 
+    _cached: tuple[Settings, dict[str, None], Settings] | None = None
+    """The app's settings and hidden texts, and the `settings` that were made from them."""
+
     def __init__(self, app: TracedApp, span: Span) -> None:
         self._app = app
         self._span_id = format_span_id(span.get_span_context().span_id)
@@ -43,6 +46,17 @@ class StepCalls:
         self._body_bytes = 0
         step_bytes = max(app.settings.max_step_bytes, app.settings.max_bytes)
         self._room_for_answers = _KEPT_ANSWERS_FACTOR * step_bytes
+
+    @property
+    def settings(self) -> Settings:
+        """The app's settings, extended to hide every value that it or an outer app hides so far."""
+        secrets = self._app.secrets
+        settings, hidden_texts, cached = secrets.settings, secrets.hidden_texts, self._cached
+        if cached is None or cached[0] is not settings or cached[1] is not hidden_texts:
+            by_path = (one.find_hidden_by_path() for one in secrets.with_outer_apps())
+            extended = settings_for_calls(settings, set(hidden_texts).union(*by_path), ())
+            cached = self._cached = settings, hidden_texts, extended
+        return cached[2]
 
     def begin_request(
         self, request: HttpRequest, exchange: HttpExchange, inside: str | None, is_from_hook: bool
@@ -112,15 +126,8 @@ class StepCalls:
         app = self._app
         changed_keys = sorted(map(str, content.changed_keys))
         self._index_state(changed_keys, "after")
-        sources: list[Any] = []
-        if app.settings.excluded or app.settings.redactor.functions:
-            changed_values = {key: ended.state.get(key) for key in changed_keys}
-            sources = [
-                user_values(ended.step.state),
-                user_values(ended.step.inputs),
-                changed_values,
-            ]
-        settings = settings_for_calls(app.settings, app.secrets.hidden_texts, sources)
+        changed_values = {key: ended.state.get(key) for key in changed_keys}
+        settings = settings_for_calls(self.settings, (), [changed_values])
         find_in_state = functools.partial(content.find_in_changed_keys, state=ended.state)
         # The counts go first, so that a fault in the larger record does not lose them.
         if model_calls := self._model_calls.as_json(app.settings.redactor):

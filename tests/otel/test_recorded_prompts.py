@@ -96,7 +96,10 @@ NOTE = "Has had asthma since the age of nine, and\nsleeps badly"
         (Patient(diagnosis=NOTE), lambda kept: kept.diagnosis, {}),
         (Patient(diagnosis="asthma"), lambda kept: kept.diagnosis, {"redact": False}),
         ({"ssn": 123456789}, lambda kept: str(kept["ssn"]), {"redact_names": ["ssn"]}),
+        ({"pay": 84500.75}, lambda kept: str(kept["pay"]), {"redact_names": ["pay"]}),
+        ({"pay": 84500.75}, lambda kept: str(kept["pay"]), {"exclude": ["/kept/pay"]}),
         ({"note": NOTE}, lambda kept: kept["note"], {"exclude": ["/kept"]}),
+        (({1: NOTE},), lambda kept: kept[0][1], {"exclude": ["/kept/*/1"]}),
         ({"note": NOTE}, lambda kept: json.dumps(kept["note"])[1:-1], {"exclude": ["/kept"]}),
         ({"note": NOTE}, lambda kept: kept["note"], {"redact": hide_by_path}),
         (
@@ -234,7 +237,12 @@ def run_map(request):
 
 
 @pytest.mark.parametrize(
-    ("state", "options"), [({"password": "tangerine"}, {}), ({"secret": NOTE}, {})]
+    ("state", "options"),
+    [
+        ({"password": "tangerine"}, {}),
+        ({"secret": NOTE}, {}),
+        ({"note": NOTE}, {"exclude": ["/note"]}),
+    ],
 )
 def test_a_value_that_a_map_hides_stays_hidden_in_its_child_s_prompt(
     client, run_map, state, options

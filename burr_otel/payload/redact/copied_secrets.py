@@ -16,7 +16,7 @@ import itertools
 import json
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -70,6 +70,8 @@ class CopiedSecrets:
         """The other hidden values, which look too harmless to be hidden anywhere but in calls."""
         self.credentials: dict[str, None] = {}
         """The keys that the app's requests were sent with, which any error may repeat."""
+        self.find_hidden_by_path: Callable[[], set[str]] = set
+        """Returns what `exclude` or a `redact` function hides from the step that is running."""
         self._lock = threading.Lock()
         self.use_rules(rules)
 
@@ -149,7 +151,7 @@ class CopiedSecrets:
         secrets, others = [], []
         for value, grade in _hidden_scalars(self._rules.redactor, pending):
             # With `redact=False` only private fields are hidden, and their copies only in calls.
-            if _is_recognizable(value, grade) and not self._is_off:
+            if type(value) is not float and _is_recognizable(value, grade) and not self._is_off:
                 secrets.append(str(value))
             elif is_distinctive(value, is_part=grade is Grade.MAYBE):
                 others.append(str(value))
@@ -223,13 +225,12 @@ def _private_grade(redactor: Redactor, name: str) -> Grade:
 
 
 def _hidden_scalars(redactor: Redactor, pending: list[_Pending]) -> Iterator[tuple[Any, Grade]]:
-    """Yield each hidden text or integer with its grade. The list grows as containers are opened."""
+    """Yield each hidden text or number with its grade. The list grows as containers are opened."""
     seen: set[int] = set()
     for value, grade, pointer in pending:
         if type(value) in _SCALARS:
             is_allowed = redactor.needs_paths and redactor.is_allowed(pointer)
-            is_printable = type(value) is int and value.bit_length() < _MAX_INT_BITS
-            if grade and not is_allowed and (is_printable or type(value) is str):
+            if grade and not is_allowed and is_printable(value):
                 yield value, grade
         elif id(value) not in seen and len(pending) < MAX_NODES:
             seen.add(id(value))
@@ -245,7 +246,7 @@ def _inner_values(redactor: Redactor, value: Any, grade: Grade, pointer: str) ->
     if (cls is list or cls is dict) and len(value) > MAX_NODES:
         return []
     if cls is list:
-        return _list_items(redactor, value, grade, pointer)
+        return [] if is_vector(value) else _list_items(redactor, value, grade, pointer)
     if cls is dict and has_text_keys(value):
         fields = []
         for name, item in conceal(redactor.grade, value).items():
@@ -290,7 +291,18 @@ def _may_name_a_secret(redactor: Redactor, names: tuple[Any, ...]) -> bool:
     return may_hold_name_and_value(names) or any(redactor.is_secret(str(name)) for name in names)
 
 
-def is_distinctive(value: str | int, is_part: bool = False) -> bool:
+def is_printable(value: Any) -> bool:
+    """Return whether `value` is a text or a number that another text may repeat."""
+    cls = type(value)
+    return cls is str or cls is float or (cls is int and value.bit_length() < _MAX_INT_BITS)
+
+
+def is_vector(value: Any) -> bool:
+    """Return whether `value` is a list of floats. An embedding's numbers say nothing singly."""
+    return type(value) is list and {float}.issuperset(map(type, value))
+
+
+def is_distinctive(value: str | float, is_part: bool = False) -> bool:
     """Return whether a hidden value is rare enough for its copies in a prompt to be hidden.
 
     Args:

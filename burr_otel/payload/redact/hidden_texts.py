@@ -14,13 +14,17 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from burr_core.serde.placeholders import MAX_NODES
+from burr_core.state.diff import MAX_DEPTH
+from burr_core.state.mirror import has_text_keys
 from burr_otel.notation.markers import MAX_SPACES_IN_SECRET
 from burr_otel.notation.text import pointer_step
 from burr_otel.notation.trees import Path, path_as_pointer, walk
-from burr_otel.payload.redact.copied_secrets import is_distinctive
-from burr_otel.payload.redact.redactor import NoRedactor, Redactor
-from burr_otel.payload.redact.renderer import Renderer, as_plain_json
+from burr_otel.payload.redact.copied_secrets import is_distinctive, is_printable, is_vector
+from burr_otel.payload.redact.redactor import Redactor
 from burr_otel.payload.redact.settings import Settings
+from burr_otel.payload.redact.state_follower import user_values
+from burr_otel.payload.view.objects import view
 
 # A `redact` function that changes a value under this pointer too does not depend on the path.
 _POINTER_IN_PROMPT = "/messages/0/content"
@@ -36,10 +40,7 @@ def settings_for_calls(
         hidden_texts: The texts that are hidden for their names, or for being private.
         sources: States and inputs, in which `exclude` and the `redact` function are tried.
     """
-    texts = set(hidden_texts)
-    if settings.excluded or settings.redactor.functions:
-        for source in sources:
-            texts.update(_hidden_by_path(settings, source))
+    texts = hidden_by_path(settings, sources).union(hidden_texts)
     if not texts:
         return settings
     # A tool's result is often JSON or a `repr`, in which the text has its line breaks escaped.
@@ -49,21 +50,40 @@ def settings_for_calls(
     return replace(settings, redactor=settings.redactor.with_more_secrets(texts))
 
 
-def _hidden_by_path(settings: Settings, values: Mapping[str, Any]) -> Iterator[str]:
-    plain = as_plain_json(Renderer(NoRedactor()).render(dict(values)))
-    for path, value in walk(plain):
-        if type(value) not in (str, int):
-            continue
-        if any(_is_within(path, pattern) for pattern in settings.excluded):
-            if is_distinctive(value, is_part=True):
-                yield str(value)
-        elif is_distinctive(value) and _is_hidden_only_here(settings.redactor, path, value):
-            yield str(value)
+def hidden_by_path(settings: Settings, sources: Iterable[Mapping[str, Any]]) -> set[str]:
+    """Return the texts that `exclude` or a `redact` function hides in these states and inputs."""
+    texts = set()
+    for source in sources if settings.hides_by_path else ():
+        for path, value, is_excluded in _scalars_to_check(settings, user_values(dict(source))):
+            is_hidden = is_excluded or _is_hidden_only_here(settings.redactor, path, value)
+            if is_hidden and is_distinctive(value, is_part=is_excluded):
+                texts.add(str(value))
+    return texts
 
 
-def _is_within(path: Path, pattern: tuple[str, ...]) -> bool:
-    steps = (pointer_step(str(key))[1:] for key in path)
-    return len(path) >= len(pattern) and all(map(fnmatchcase, steps, pattern))
+def _scalars_to_check(
+    settings: Settings, source: Mapping[str, Any]
+) -> Iterator[tuple[Path, Any, bool]]:
+    """Yield each text or number that may be hidden, with its path and whether it is excluded."""
+    # Each value comes with what remains of the patterns that match its path so far.
+    pending: list[tuple[Path, Any, list[tuple[str, ...]]]]
+    pending = [((), source, list(settings.excluded))]
+    for path, value, patterns in pending:
+        is_excluded = () in patterns
+        if type(value) not in (str, list) and not (type(value) is dict and has_text_keys(value)):
+            value = view(value)
+        if is_printable(value):
+            yield path, value, is_excluded
+        elif type(value) in (list, dict) and not is_vector(value):
+            if len(path) > MAX_DEPTH or len(value) > MAX_NODES or len(pending) > MAX_NODES:
+                continue
+            for key, item in value.items() if type(value) is dict else enumerate(value):
+                inner_patterns = patterns
+                if patterns and not is_excluded:
+                    step = pointer_step(str(key))[1:]
+                    inner_patterns = [one[1:] for one in patterns if fnmatchcase(step, one[0])]
+                if inner_patterns or settings.redactor.functions:
+                    pending.append(((*path, key), item, inner_patterns))
 
 
 def _is_hidden_only_here(redactor: Redactor, path: Path, value: Any) -> bool:

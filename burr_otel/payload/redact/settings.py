@@ -45,6 +45,11 @@ class Settings:
     hides_prompts: bool = False
     """True if a model call is recorded with only its model, its tokens and its time."""
 
+    @property
+    def hides_by_path(self) -> bool:
+        """Whether a value may be hidden for its place, which a copy of it does not share."""
+        return bool(self.excluded or self.redactor.functions)
+
     def tightened_by(self, other: Settings) -> Settings:
         """Return these settings, extended to hide what `other` was explicitly told to hide.
 
