@@ -113,6 +113,11 @@ class trace:
             if self.capture_outputs:
                 block.log_attribute("return", value)
 
+        def log_items(block: ActionSpanTracer, items: list[Any]) -> None:
+            if self.capture_outputs:
+                # The tag tells a hook that the items may be the pieces of one text.
+                block._factory.log(block._span, {"return": items}, is_generator=True)
+
         def function_wrapper(*args: Any, **kwargs: Any) -> Any:
             block = make_block()
             if block is None:
@@ -154,7 +159,7 @@ class trace:
                     record_answer(block, "returned", finished.value)
                     return finished.value
                 finally:
-                    log_return(block, relay.first_items)
+                    log_items(block, relay.first_items)
 
         async def async_generator_wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
             generator = call_or_replay(args, kwargs)
@@ -176,7 +181,7 @@ class trace:
                         record_answer(block, "returned", None)
                     finally:
                         if block is not None:
-                            log_return(block, relay.first_items)
+                            log_items(block, relay.first_items)
 
         wrapper = wrap_like(
             fn, function_wrapper, generator_wrapper, coroutine_wrapper, async_generator_wrapper

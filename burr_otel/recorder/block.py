@@ -10,9 +10,12 @@ from opentelemetry.context import Context
 
 from burr_core.lifecycle import AttributesLogged, BlockStarted
 from burr_otel import names
+from burr_otel.notation.markers import HIDDEN
 from burr_otel.payload.fit.budget import MAX_ATTRIBUTES, Attributes, otlp_size
 from burr_otel.payload.fit.calls import CallRecord
 from burr_otel.payload.fit.content import Content
+from burr_otel.payload.fit.yielded_items import pack_yielded
+from burr_otel.payload.redact.renderer import Renderer, as_plain_json
 from burr_otel.payload.view.argument_edits import ArgumentWatch
 from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.open_span import INPUT, OUTPUT, OpenSpan
@@ -92,13 +95,30 @@ class BlockSpan(OpenSpan):
             if arguments and not settings.keys_only:
                 self._argument_watch = ArgumentWatch(arguments)
         elif tags and self._external_call is not None:
+            if self.external_function in self._step.calls.functions_with_model_calls:
+                self._external_call.hide_in_answer(self._step.calls.settings)
             self._external_call.add_answer(tags)
+        if attributes and self.external_function is not None:
+            self.content.settings = self._step.calls.settings  # These values may be a prompt.
+        if tags and "is_generator" in tags:
+            attributes = self._without_split_secrets(attributes["return"])
         if attributes:
             # The step's record of the call has these values in full, so the block truncates them.
             are_in_call_record = False
             if self._external_call is not None:
                 are_in_call_record = not self._names_in_call_record.isdisjoint(attributes)
             self.content.log(attributes, are_in_call_record)
+
+    def _without_split_secrets(self, items: list[Any]) -> dict[str, Any]:
+        """Return the attribute for a generator's first items, in which a secret may be split."""
+        if self._external_call is not None:  # The step's record has all the items, joined.
+            return {}
+        redactor = self.content.settings.redactor
+        rendered = as_plain_json(
+            Renderer(redactor, self.content.settings.max_bytes).render(items, "/return")
+        )
+        _, has_secret = pack_yielded(rendered, {}, redactor)
+        return {"return": HIDDEN if has_secret else items}
 
     def end(self, error: BaseException | None) -> None:
         """Write the logged attributes and any error on the span, and end it."""

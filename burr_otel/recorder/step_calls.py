@@ -42,6 +42,8 @@ class StepCalls:
         self._span_id = format_span_id(span.get_span_context().span_id)
         self._model_calls = ModelCalls(span)
         self.records = CallRecords()
+        self.functions_with_model_calls: set[str | None] = set()
+        """The marked functions that have called a model, and so may return its answer."""
         self._has_ended = False
         self._body_bytes = 0
         step_bytes = max(app.settings.max_step_bytes, app.settings.max_bytes)
@@ -79,6 +81,7 @@ class StepCalls:
         settings = self._app.settings
         is_model_call = request.kind == "model"
         if is_model_call:
+            self.functions_with_model_calls.add(inside)
             self._model_calls.add(record, (request.arguments or {}).get("model"))
 
         hides_content = settings.keys_only or (is_model_call and settings.hides_prompts)

@@ -502,6 +502,37 @@ def test_a_secret_that_a_marked_generator_yields_in_pieces_is_hidden():
     assert "".join(item["text"] for item in call["yielded"]) == f"{prose(400)} [REDACTED]"
 
 
+@pytest.mark.parametrize("is_marked", [False, True])
+@pytest.mark.parametrize("conventions", [None, "openinference"])
+def test_a_generator_s_block_shows_no_secret_in_pieces(is_marked, conventions):
+    @trace(external=is_marked)
+    def pieces():
+        yield from ("Use ", "tang", "erin", "e now")
+
+    work = action([], [])(lambda state: list(pieces()) and state)
+    assert "erin" in exported(take_turns(work, {}, conventions=conventions))
+    spans = take_turns(work, {"password": "tangerine"}, conventions=conventions)
+    assert "erin" not in exported(spans)
+
+
+@pytest.mark.parametrize(("key", "options"), [("secret", {}), ("note", {"exclude": ["/note"]})])
+def test_a_hidden_value_stays_hidden_in_a_marked_function_that_calls_a_model(
+    mock, client, key, options
+):
+    mock.default = Reply(NOTE)
+    ask_model = trace(external=True)(lambda prompt: ask(client, prompt))
+    work = action([key], [])(lambda state: ask_model(f"About {state[key]}") and state)
+    spans = exported(take_turns(work, {key: NOTE}, **options))
+    assert "About [REDACTED]" in spans and "asthma" not in spans
+
+
+def test_a_marked_tool_may_return_an_excluded_value_again():
+    search = trace(external=True)(lambda: NOTE)
+    work = action([], ["length"])(lambda state: state.update(length=len(search())))
+    spans = take_turns(work, {"note": NOTE}, exclude=["/note"])
+    assert verdicts(work, spans.finished, exclude=["/note"]) == ["same"]
+
+
 LEAVES = st.sampled_from(["", "a", "bc", "é\n", 0, 1, 1.0, 2.5, -3, True, None])
 KEYS = st.sampled_from(["text", "index", "type", "id", "n", "0", "a/b"])
 VALUES = st.recursive(

@@ -57,6 +57,8 @@ class CallRecord:
 
     def __init__(self, settings: Settings, function: str, arguments: Arguments) -> None:
         self._settings = settings
+        self._secrets_in_arguments = settings.redactor.secrets
+        """The secrets that were known, and so hidden, when the arguments were rendered."""
         self._characters_left = 0 if settings.keys_only else _MAX_CHARACTERS_PER_CALL
         self._types: Types = {}
         self._entry: dict[str, Any] = {
@@ -80,6 +82,10 @@ class CallRecord:
             self._entry["returned"] = self._render_answer(answer, "/returned")
             if type(answer) is str and self._entry["returned"] != answer:
                 self._unredacted_answer = answer
+
+    def hide_in_answer(self, settings: Settings) -> None:
+        """Render the rest of the answer with these settings, which hide more."""
+        self._settings = settings
 
     def add_error(self, error: BaseException, failure: Failure) -> None:
         """Record the error that the function raised. `failure` knows the secrets it may hold."""
@@ -134,7 +140,7 @@ class CallRecord:
     def finish(self, settings: Settings, find_in_state: Callable[[str], str | None]) -> None:
         """Complete the entry when the step ends. `CallRecords.as_json` describes the arguments."""
         redactor, arguments = settings.redactor, self._entry["arguments"]
-        if redactor.secrets != self._settings.redactor.secrets:
+        if redactor.secrets != self._secrets_in_arguments:
             renderer = Renderer(redactor)
             self._entry["arguments"] = renderer.hide_copies(arguments)
             self.is_redacted |= renderer.redacted
