@@ -20,6 +20,7 @@ from langchain_openai import ChatOpenAI
 from burr_core import action
 from burr_core.visibility import trace
 from burr_otel import BurrInstrumentor, OTelHook, faults
+from burr_otel.analysis import stats
 from burr_otel.history.recorded_calls import calls_by_step
 from burr_otel.notation.streams import pack_stream, unpack_stream
 from burr_otel.payload.fit.http_calls import HttpCallRecord
@@ -436,6 +437,17 @@ def test_an_answer_that_is_too_large_costs_neither_the_counts_nor_the_other_call
     counts = json.loads(spans.steps[0].attributes["burr.model_calls"])
     assert [one["output_tokens"] for one in counts] == [one.output_tokens for one in mock.usages]
     assert "too large" in verdicts(work, spans.finished)[0]
+
+
+def test_a_state_that_fills_the_step_s_allowance_does_not_cost_the_counts(mock, client):
+    @action([], ["documents"])
+    def work(state):
+        for _ in range(20):
+            ask(client, "Hi")
+        return state.update(documents=[prose(1000, seed) for seed in range(300)])
+
+    total = stats(history_of(take_turns(work, {}).finished)).total
+    assert (total.calls, total.input_tokens) == (20, 20 * mock.usages[0].input_tokens)
 
 
 def test_a_step_does_not_hold_all_of_its_large_answers(mock, client):

@@ -33,6 +33,7 @@ from burr_otel.payload.view.objects import view
 
 # A patch gets more of the room than a document, because a replay needs the patches whole.
 _PATCH_WEIGHT = 16
+_SHARE_FOR_COUNTS = 0.25
 _CALL_VALUE_PREVIEW_BYTES = 96
 # Checking whether an input was redacted means redacting all of it, which a longer one is spared.
 _LONGEST_LOCATED_INPUT = 65_536
@@ -295,6 +296,10 @@ class Content:
 
         # The patches go first, and the documents share what is left, the smallest first.
         previewed.sort(key=lambda name: (isinstance(parts[name], Document), parts[name].min_size))
+        # A large state must not cost the step its token counts, which take little room.
+        counts = names.MODEL_CALLS
+        if counts in previewed and parts[counts].size <= step_bytes_left * _SHARE_FOR_COUNTS:
+            previewed.sort(key=lambda name: name != counts)
         continued = []
         for name in previewed:
             text = parts[name].continuation(splitter.room) if splitter.room > 0 else None
