@@ -13,6 +13,7 @@ The end of a reference, from its JSON pointer or the word `text` on, is called i
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -23,6 +24,7 @@ from burr_otel.notation.text import checksum
 _MIN_REFERENCED_CHARACTERS = 64  # A reference to less would save nothing.
 # Only so many texts are searched for inside a longer text. Equal texts are always found.
 _MAX_SUBSTRINGS_SEARCHED = 256
+_MAX_TEXTS_CONSIDERED = 1024
 _MAX_TEXT_DEPTH = 8
 _MAX_LIST_DEPTH = 3
 
@@ -131,9 +133,10 @@ class StateIndex:
     def _text_with_references(self, text: str) -> str:
         if text in self._text_targets:
             return f"<as {self._text_targets[text]}"
-        shorter_texts = [known for known in self._text_targets if len(known) < len(text)]
+        newest_texts = itertools.islice(reversed(self._text_targets), _MAX_TEXTS_CONSIDERED)
+        shorter_texts = [known for known in newest_texts if len(known) < len(text)]
         shortened = text
-        for known in sorted(shorter_texts[-_MAX_SUBSTRINGS_SEARCHED:], key=len, reverse=True):
+        for known in sorted(shorter_texts[:_MAX_SUBSTRINGS_SEARCHED], key=len, reverse=True):
             shortened = shortened.replace(known, f"<as {self._text_targets[known]}")
         self._text_targets[text] = f"text {self._own_text_count} of the step>"
         self._own_text_count += 1
