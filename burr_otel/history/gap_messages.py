@@ -135,8 +135,9 @@ SENTENCES: dict[GapKind, str] = {
         'Record it again with this release, and without record_calls="none".'
     ),
     GapKind.PROMPT_HAS_HIDDEN_TEXT: (
-        "The recorded call of {name}() repeats a text that the hook hides, so it cannot be "
-        "compared. Pass --db, and let AGENT be a builder that has the app's OTelHook."
+        "The recorded call of {name}() repeats a text that the hook hides. Either today's call "
+        "lacks that text, or the replay does not know it. Pass --db, and let AGENT be a builder "
+        "that has the app's OTelHook."
     ),
     GapKind.EDIT_NOT_REPEATED: (
         "{name}() edited its argument {detail!r}, and a replay cannot repeat that edit. "

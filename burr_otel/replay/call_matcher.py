@@ -17,12 +17,18 @@ from burr_otel.history.gaps import Gap, GapCause, GapKind
 from burr_otel.history.live_values import ClassLookup
 from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
 from burr_otel.notation import markers
-from burr_otel.notation.text import pointer_keys
+from burr_otel.notation.text import dumps, pointer_keys
 from burr_otel.notation.types import Types, ungrouped
 from burr_otel.replay.matchers import ValueMatcher, reordered_dicts
 from burr_otel.replay.privacy import LazySettings
 from burr_otel.replay.verdicts import Difference, without_indexes
-from burr_otel.shown_values import Shown, redacted, shown_arguments_like, shown_arguments_with_types
+from burr_otel.shown_values import (
+    Shown,
+    redacted,
+    shown_arguments,
+    shown_arguments_like,
+    shown_arguments_with_types,
+)
 
 _ANSWER_FIELDS = "returned", "yielded", "raised", "stored", "edited", "types"
 
@@ -142,12 +148,26 @@ class CallMatcher:
     def differences(self, record: CallRecord, call: ExternalCall) -> list[Difference]:
         """Return how `call` differs from a record of the same function."""
         arguments = shown_arguments_with_types(call.arguments or {})
+        plain = arguments.plain
+        if record.get("has_hidden_text"):
+            plain = redacted(self._get_settings(), plain)
         with self.lock, self.values.trial():
-            current = self._comparable(record, arguments.plain)
+            current = self._comparable(record, plain)
             operations = self.values.differences(record["arguments"], current)
             if not operations:
                 return self._unseen_differences(record, call, current, arguments.types)
         return [Difference("call", change["path"], change, call.name) for change in operations]
+
+    def hides_as_recorded(self, record: CallRecord, call: ExternalCall) -> bool:
+        """Return whether today's rules hide as many texts in `call` as `record` has hidden.
+
+        Otherwise a difference may be only in what is hidden, and showing it might reveal that.
+        """
+        current = redacted(self._get_settings(), shown_arguments(call.arguments or {}))
+        old_count, new_count = (
+            dumps(arguments).count(markers.HIDDEN) for arguments in (record["arguments"], current)
+        )
+        return old_count == new_count
 
     def _matches(
         self, record: CallRecord, call: ExternalCall, arguments: Shown, allows_gaps: bool

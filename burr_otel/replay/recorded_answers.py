@@ -209,7 +209,7 @@ class RecordedAnswers:
                 return Gap(GapKind.ARGUMENT_UNKNOWN, cause=GapCause.EXCLUDED, name=name)
             if gap := unknown_argument(record):
                 return gap
-            if record.get("has_hidden_text"):
+            if record.get("has_hidden_text") and not self._matcher.hides_as_recorded(record, call):
                 return Gap(GapKind.PROMPT_HAS_HIDDEN_TEXT, name=name)
         if shows_unknown_value(shown_arguments(call.arguments or {})):
             return Gap(GapKind.CALL_GIVEN_UNKNOWN_VALUE, name=name)

@@ -155,7 +155,12 @@ def test_a_prompt_with_a_long_text_that_the_hook_hides(ask, store):
     state = {"password": "correct horse battery staple and seven more words of it"}
     history = record(asking("Check"), state, app={"store": store})
     assert again(asking("Check"), history, store=store) == SAME
-    assert "repeats a text that the hook hides" in again(asking("Use"), history, store=store)[0]
+    [finding] = again(asking("Use"), history, store=store)
+    assert '"Check: [REDACTED]" → "Use: [REDACTED]"' in finding
+    # The replay does not know that this text, which is not in the state, is the one to hide.
+    literal = writing(lambda: len(ask(f"Use: {state['password']}", "Go")))
+    [finding] = again(literal, history)
+    assert finding.startswith("skipped") and "repeats a text that the hook hides" in finding
 
 
 def test_other_requests(mock):
