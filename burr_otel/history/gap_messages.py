@@ -175,6 +175,10 @@ SENTENCES: dict[GapKind, str] = {
         "it from a header, which is not recorded. Pass the id as an argument of a function marked "
         "@trace(external=True), or name its place in --ignore."
     ),
+    GapKind.NEW_ATTRIBUTE_IN_SELF: (
+        "{name}() is called on an object that now has the attribute {detail!r}. If it does not "
+        'matter, make it private or name "self" in input_filterlist.'
+    ),
     GapKind.NUMBER_IN_SELF: (
         "{name}() is called on an object whose {detail!r} is another number. That may be a change, "
         'or a counter. If it does not matter, make it private or name "self" in input_filterlist.'

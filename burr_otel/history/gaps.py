@@ -91,6 +91,7 @@ class GapKind(Enum):
     TIMES_NOT_COMPARABLE = auto()
     DURATIONS_NOT_COMPARABLE = auto()
     ID_MAY_BE_ECHOED = auto()
+    NEW_ATTRIBUTE_IN_SELF = auto()
     NUMBER_IN_SELF = auto()
     CALL_ORDER_NOT_RECORDED = auto()
     CALL_ORDER_NOT_REPEATED = auto()

@@ -215,6 +215,8 @@ class CallMatcher:
         old, new = recorded.get("self"), current.get("self")
         if type(old) is dict and type(new) is dict:
             # The record leaves out the attributes that marked methods change.
+            for key in sorted(new.keys() - old.keys() - set(record.get("varying", ()))):
+                self.values.gaps.append(Gap(GapKind.NEW_ATTRIBUTE_IN_SELF, name=name, detail=key))
             current["self"] = {key: new[key] for key in old if key in new}
             for key, value in current["self"].items():
                 is_number = type(value) is type(old[key]) and type(value) in (int, float)

@@ -282,9 +282,10 @@ class RecordedAnswers:
 def _with_arguments_of(call: ExternalCall, record: CallRecord) -> CallRecord:
     """Return `record` with the arguments of `call`, their types and its host, but not redacted."""
     arguments = shown_arguments_with_types(call.arguments or {})
-    plain, recorded_self = arguments.plain, record["arguments"].get("self")
-    if call.kind == "function" and type(recorded_self) is type(plain.get("self")) is dict:
-        plain["self"] = {key: item for key, item in plain["self"].items() if key in recorded_self}
+    plain = arguments.plain
+    if type(plain.get("self")) is dict:
+        varying = record.get("varying", ())
+        plain["self"] = {key: item for key, item in plain["self"].items() if key not in varying}
     types = {
         pointer: name
         for pointer, name in ungrouped(record.get("types", {})).items()

@@ -255,6 +255,21 @@ def test_a_number_in_self_may_be_a_counter():
     assert finding.startswith("skipped: Account.debit() is called on an object whose 'limit'")
 
 
+def test_a_new_attribute_of_self_is_not_the_same(tmp_path):
+    def debit_in_sandbox():
+        account = Account("a")
+        account.is_sandbox = True
+        return account.debit()
+
+    history = record(writing(lambda: Account("a").debit()))
+    [finding] = again(writing(debit_in_sandbox), history)
+    assert finding.startswith("skipped") and "now has the attribute 'is_sandbox'" in finding
+    path, agent = tmp_path / "case.json", looping(writing(debit_in_sandbox))
+    save_case(history.app("app"), 0, path)
+    assert accept_case(agent, path).verdict == "skipped"
+    assert replay_case(agent, path).verdict == "same"
+
+
 def test_a_method_may_count_its_calls():
     account = Account("a")
     work = writing(lambda: [account.balance(), account.debit(), account.debit(), account.debits])

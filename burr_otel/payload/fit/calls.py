@@ -174,6 +174,7 @@ class CallRecord:
             attributes = entry["arguments"]["self"].items()
             stable = {name: value for name, value in attributes if name not in varying}
             entry["arguments"] = entry["arguments"] | {"self": stable}
+            entry["varying"] = sorted(varying)
         if self._types:
             entry["types"] = grouped(self._types)
         return entry
