@@ -168,7 +168,7 @@ SENTENCES: dict[GapKind, str] = {
         "from the clock. Read the clock in a function marked @trace(external=True)."
     ),
     GapKind.DURATIONS_NOT_COMPARABLE: (
-        "Two numbers differ that look like measured durations. Name their place in --ignore."
+        "Two values differ that look like measured durations. Name their place in --ignore."
     ),
     GapKind.ID_MAY_BE_ECHOED: (
         "A new id stands where the record has an id from an answer. The answer may have repeated "

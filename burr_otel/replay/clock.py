@@ -86,10 +86,12 @@ class TimeMatch(enum.IntEnum):
     """How well two times match. A greater value is a better match."""
 
     NONE = 0
-    UNCERTAIN = 1
+    MAY_BE_DURATIONS = 1
+    """One is a measured duration, and the other is so round that it may be a constant."""
+    UNCERTAIN = 2
     """They may have the same offset from their runs, but a run took too long to tell."""
-    SAME_OFFSET = 2
-    WITHIN_RUNS = 3
+    SAME_OFFSET = 3
+    WITHIN_RUNS = 4
 
 
 class TimeMatcher:
@@ -154,8 +156,7 @@ class TimeMatcher:
 
     def _compare_durations(self, recorded: re.Match[str], current: re.Match[str]) -> TimeMatch:
         old, new = _microseconds(recorded), _microseconds(current)
-        fits = 0 < old <= self._recorded_run.seconds * 1e6
-        fits = fits and 0 < new <= self.current_run.seconds * 1e6
+        fits = old <= self._recorded_run.seconds * 1e6 and new <= self.current_run.seconds * 1e6
         has_measured_digits = bool(old % 1000 or new % 1000)
         if not (fits and has_measured_digits and recorded["prefix"] == current["prefix"]):
             return TimeMatch.NONE
@@ -163,7 +164,7 @@ class TimeMatcher:
         # is suspected of being a constant.
         if old % 10_000 and new % 10_000:
             return TimeMatch.WITHIN_RUNS
-        return TimeMatch.UNCERTAIN
+        return TimeMatch.MAY_BE_DURATIONS
 
     def _compare_readings(self, recorded: _Reading, current: _Reading) -> TimeMatch:
         old_least, old_most = recorded.offsets_from(self._recorded_run)

@@ -235,6 +235,8 @@ class ValueMatcher:
         )
         if is_choice or match is TimeMatch.UNCERTAIN:
             self.gaps.append(Gap(GapKind.TIMES_NOT_COMPARABLE))
+        elif match is TimeMatch.MAY_BE_DURATIONS:
+            self.gaps.append(Gap(GapKind.DURATIONS_NOT_COMPARABLE))
         self._paired_times.append((recorded, current))
         return True
 

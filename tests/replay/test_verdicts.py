@@ -535,6 +535,16 @@ def test_unchanged_code_that_makes_an_id_or_reads_the_clock(name, store):
     assert again(writing(body), history) == again(writing(body), history, store=store) == SAME * 2
 
 
+def test_the_previous_step_read_the_same_seconds():
+    """This happens on a busy machine, when a step runs across the end of a second."""
+    start = 1_750_000_000
+    with time_machine.travel(start + 0.999, tick=False) as clock:
+        state = {"jobs": f"job-{start} job-{start + 1}"}
+        values = ValueMatcher(lambda: [state], Period(start + 0.999, start + 1.5))
+        clock.shift(0.5)
+        assert values.matches(f"job-{start}", f"job-{start + 1}") and not values.gaps
+
+
 def test_ids_and_times_in_a_result_and_an_error(mode):
     def fail(state):
         raise ValueError(f"{uuid.uuid4()} expired at {datetime.now()}")
@@ -664,7 +674,7 @@ def test_a_measured_duration_is_not_a_change():
         ("0:00:00.500000", "0:00:00.000731", "skipped"),
         ("0:00:00.038128", "PT0.000731S", "changed"),
         ("0:00:00.001000", "0:00:00.002000", "changed"),
-        ("0:00:00.038128", "0:00:00", "changed"),
+        ("0:00:00.038128", "0:00:00", "skipped"),
         ("0:02:00.038128", "0:00:00.000731", "changed"),
         ("0:00:00.038128", "0:00:01.038128", "changed"),
         ("0:00:30", "0:00:20", "changed"),
