@@ -113,9 +113,9 @@ SENTENCES: dict[GapKind, str] = {
         "The record of the step's external calls is incomplete. {inner}{remedy}"
     ),
     GapKind.CALL_OUTSIDE_ACTION: (
-        "{name}() is called where no call is recorded. Only burr_core's actions record their "
-        "calls. Start a thread's work with contextvars.copy_context().run, and do not call an "
-        "external function in a condition."
+        "{name}() is called outside the step's context, where no call is recorded. Start a "
+        "thread's work with contextvars.copy_context().run. Call a marked function only in an "
+        "action of burr_core, and not in a condition."
     ),
     GapKind.CALL_REFUSED: (
         "{detail} Call it in the action's own process, and before the action returns."

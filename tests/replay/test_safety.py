@@ -68,7 +68,7 @@ def test_nor_from_a_plain_thread(model):
             return state.update(said=pool.submit(model, "Hello").result())
 
     [words] = again(work, record(work))
-    assert words.startswith("skipped: ask() is called where no call is recorded")
+    assert words.startswith("skipped: ask() is called outside the step's context")
     assert "copy_context" in words and len(model.requests) == 1
 
 
