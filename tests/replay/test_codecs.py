@@ -356,9 +356,10 @@ def sending(*arguments):
     return action([], ["sent"])(lambda state: state.update(sent=send(list(arguments))))
 
 
-def test_an_argument_that_an_earlier_release_only_described_still_matches():
+def test_an_argument_that_an_earlier_release_only_described_is_not_compared():
     history = History(read_file(ROOT / "tests/fixtures/traces_described_arguments_v2.jsonl"))
     columns = pd.DataFrame({"a": [1]}).columns
-    assert again(sending(re.compile("a+"), slice(1, 2), pd.NA, columns), history) == ["same"]
+    [finding] = again(sending(re.compile("a+"), slice(1, 2), pd.NA, columns), history)
+    assert finding.startswith("skipped") and "Record the step again" in finding
     [change] = again(sending(slice(1, 2), slice(1, 2), pd.NA, columns), history)
     assert change.startswith("send() is called with")
