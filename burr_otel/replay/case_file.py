@@ -292,7 +292,8 @@ def _is_valid_call(call: Any) -> bool:
     return (
         type(function) is str
         and has_arguments
-        and type(call.get("yielded", [])) is list
+        and all(type(call.get(name, [])) is list for name in ("yielded", "varying"))
+        and all(type(name) is str for name in call.get("varying", ()))
         and all(type(call.get(name, 0)) is int for name in ("began", "ended", "task"))
         and type(call.get("step", "")) is str
         and type(call.get("edited", {})) is dict

@@ -13,12 +13,13 @@ from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
 
 from burr_core.visibility import trace
-from burr_otel.replay import replay, replay_case, save_case
+from burr_otel.replay import fork, replay, replay_case, save_case
 from tests.hosts import APACHE
 from tests.otel.captured import capturing, history_of, prose
 from tests.replay.recorded import again, record
-from tests.replay.test_calls import awaiting, calling
+from tests.replay.test_calls import ASYNC, awaiting, calling
 from tests.replay.test_verdicts import SAME, edited, writing
+from tests.sdks.clients.pydantic_ai_sdk import PydanticAI
 from tests.sdks.replies import Raw, Reply
 from tests.sdks.server import MockModels
 from tests.support import looping
@@ -161,6 +162,21 @@ def test_a_prompt_with_a_long_text_that_the_hook_hides(ask, store):
     literal = writing(lambda: len(ask(f"Use: {state['password']}", "Go")))
     [finding] = again(literal, history)
     assert finding.startswith("skipped") and "repeats a text that the hook hides" in finding
+
+
+def test_a_history_of_pydantic_ai_has_measured_durations(mock, store):
+    agent = PydanticAI(mock.url).agent
+    archive = trace(external=True)(lambda messages, as_json: "saved")
+
+    async def body():
+        result = await agent.run("Hi")
+        as_json = json.loads(result.all_messages_json())
+        return [result.all_messages(), as_json, archive(result.all_messages(), as_json)]
+
+    history = record(awaiting(body), mode=ASYNC, app={"store": store})
+    assert again(awaiting(body), history) == again(awaiting(body), history, store=store) == SAME
+    forked = fork(looping(awaiting(body)), history.app("app"), 0, "fork", store, before=True)
+    assert (forked.stopped, forked.answered_calls, len(mock.requests)) == (None, 2, 1)
 
 
 def test_other_requests(mock):
