@@ -91,7 +91,7 @@ def recording_of(step_states: StepStates, states: StateReader, classes: ClassLoo
     earlier_attempts = list(earlier_attempts_of(step))
     first_attempt = earlier_attempts[-1] if earlier_attempts else step
     inputs = inputs_of(step)
-    _restore_redacted_inputs(inputs, step_states, classes)
+    restore_redacted_inputs(inputs, step_states, classes)
     recording = Recording(
         app_id=step.app.app_id,
         partition_key=step.app.partition_key,
@@ -218,7 +218,7 @@ def _inputs(owner: Step | Turn, plain: Any, types: Types, loss: GapCause | None)
     return RecordedValues(values)
 
 
-def _restore_redacted_inputs(
+def restore_redacted_inputs(
     inputs: RecordedValues, step_states: StepStates, classes: ClassLookup
 ) -> None:
     """Take each redacted input from the step's checkpoint, if the step put it into the state.

@@ -16,7 +16,11 @@ from burr_otel.history.attributes import string_list
 from burr_otel.history.gap_messages import describe_gap
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.recorded_calls import CallRecord, recorded_calls
-from burr_otel.history.recordings import earlier_attempts_of, inputs_of_turn
+from burr_otel.history.recordings import (
+    earlier_attempts_of,
+    inputs_of_turn,
+    restore_redacted_inputs,
+)
 from burr_otel.history.step_states import StateReader, StepStates
 from burr_otel.history.unknown_values import CannotRebuildError
 from burr_otel.reading import TraceError
@@ -130,7 +134,7 @@ class RecordedConversation:
         return TurnToFeed(
             turn,
             steps,
-            _live_inputs(agent, turn, steps),
+            _live_inputs(agent, turn, [self._step_states[step] for step in steps]),
             _select_actions(agent, string_list(turn[names.HALT_BEFORE])),
             _select_actions(agent, string_list(turn[names.HALT_AFTER])),
             [call for step in steps for call in self._calls.get(step, ())],
@@ -173,12 +177,16 @@ def _starts_at_entrypoint(step: Step) -> bool:
     return previous is None or previous.status == "completed" or previous.action != step.action
 
 
-def _live_inputs(agent: Agent, turn: Turn, steps: list[Step]) -> dict[str, Any]:
+def _live_inputs(agent: Agent, turn: Turn, fed_steps: list[StepStates]) -> dict[str, Any]:
     """Return copies of the turn's inputs that any current action takes.
 
-    An input that is not known exactly is left out, unless one of `steps` took it.
+    A redacted input comes from the checkpoint of a step that stored it. An input that is still not
+    known exactly is left out, unless one of `fed_steps` took it.
     """
     recorded = inputs_of_turn(turn)
+    for step_states in fed_steps:
+        restore_redacted_inputs(recorded, step_states, agent.classes)
+    steps = [step_states.step for step_states in fed_steps]
     needed_names = {name for step in steps for name in step.inputs or ()}
     blocking_gap = recorded.keys_gap
     inputs = {}

@@ -38,7 +38,7 @@ def chat(mode=MODES[0]):
 
     return (
         GraphBuilder()
-        .with_actions(hear=action([], ["log"])(lambda state, said: state.append(log=said)))
+        .with_actions(hear=action([], ["log"])(lambda state, said: state.append(log=said.strip())))
         .with_actions(answer=mode.action(answer, ["log", "style"], ["log"]))
         .with_actions(check=action([], [])(lambda state, approved: state))
         .with_transitions(
@@ -115,10 +115,15 @@ def test_a_loop_and_a_failure_are_its_outcome(talk, store):
     ],
 )
 def test_nothing_runs_if_anything_is_refused(talk, store, arguments, words):
-    usual = {"agent": chat(), "app": talk("a", f"Use {KEY}"), "at": 0, "new_id": "twig"}
+    usual = {"agent": chat(), "app": talk("a", f" Use {KEY}"), "at": 0, "new_id": "twig"}
     with pytest.raises(TraceError, match=words):
         fork(store=store, **usual | arguments)
     assert sent == [] and store.list_app_ids(None) == ["app"]
+
+
+def test_a_redacted_input_comes_from_the_checkpoint_that_has_it(talk, store, burr_spans):
+    done = fork(chat(), talk("a", f"Use {KEY}"), 1, "twig", store, halt_before=["answer"], turns=1)
+    assert done.state["log"][-1] == f"Use {KEY}" and KEY not in exported(burr_spans)
 
 
 def test_its_spans_hide_what_the_agent_s_hook_hides(talk, store, burr_spans):
