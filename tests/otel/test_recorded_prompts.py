@@ -102,6 +102,7 @@ NOTE = "Has had asthma since the age of nine, and\nsleeps badly"
         ({"note": NOTE}, lambda kept: kept["note"], {"exclude": ["/kept"]}),
         (({1: NOTE},), lambda kept: kept[0][1], {"exclude": ["/kept/*/1"]}),
         ({"note": NOTE}, lambda kept: json.dumps(kept["note"])[1:-1], {"exclude": ["/kept"]}),
+        ({"secret": NOTE}, lambda kept: json.dumps(json.dumps(kept["secret"]))[3:-3], {}),
         ({"note": NOTE}, lambda kept: kept["note"], {"redact": hide_by_path}),
         (
             {"note": "ada@example.com"},

@@ -44,9 +44,11 @@ def settings_for_calls(
     if not texts:
         return settings
     # A tool's result is often JSON or a `repr`, in which the text has its line breaks escaped.
-    for text in list(texts):
-        texts |= {repr(text)[1:-1], json.dumps(text)[1:-1]}
-        texts.add(json.dumps(text, ensure_ascii=False)[1:-1])
+    # Such a result may be quoted inside JSON once more.
+    for _ in range(2):
+        for text in list(texts):
+            texts |= {repr(text)[1:-1], json.dumps(text)[1:-1]}
+            texts.add(json.dumps(text, ensure_ascii=False)[1:-1])
     return replace(settings, redactor=settings.redactor.with_more_secrets(texts))
 
 
