@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import json
 import re
+import shutil
 import time
 import tracemalloc
 from contextlib import suppress
@@ -18,18 +19,22 @@ from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
 
 from burr_core import action
+from burr_core.persistence import SQLitePersister
 from burr_core.visibility import trace
 from burr_otel import BurrInstrumentor, OTelHook, faults
-from burr_otel.analysis import stats
+from burr_otel.analysis import History, stats
 from burr_otel.history.recorded_calls import calls_by_step
 from burr_otel.notation.streams import pack_stream, unpack_stream
 from burr_otel.payload.fit.http_calls import HttpCallRecord
+from burr_otel.reading import read_file
 from burr_otel.replay import replay, replay_case, save_case
+from burr_otel.setup.file_exporter import encode
+from tests.fixtures import asking
 from tests.hosts import APACHE, CORE
 from tests.otel.captured import capturing, exported, history_of, prose, rebuilt, wire_sizes
 from tests.replay.recorded import findings
 from tests.sdks.server import Failure, MockModels, Raw, Reply
-from tests.support import looping
+from tests.support import ROOT, looping
 
 API_KEY = "my-own-key-without-a-known-format"
 SECRET = "sk-proj-" + "Ab3dE6gH9jK2mN5pQ8sT1vW4yZ7" * 2
@@ -566,3 +571,21 @@ def test_any_stream_is_unpacked_exactly(shapes, data):
     before = json.dumps(items)
     packed = json.loads(json.dumps(pack_stream(items)))
     assert json.dumps(unpack_stream(packed)) == json.dumps(items) == before
+
+
+def test_the_stored_model_calls_still_replay_and_go_on(mock, tmp_path):
+    fixtures, work = ROOT / "tests/fixtures", asking.chat(mock.url)
+    stored = read_file(fixtures / "traces_model_calls_v2.jsonl")
+    assert findings(replay(looping(work), History(stored), "work")) == ["same"] * 4
+    assert replay_case(looping(work), fixtures / "case_model_calls_v1.json").verdict == "same"
+    assert mock.requests == []
+
+    last_step = History(stored).app("app").head
+    assert len(last_step.calls) == 3 and last_step.tokens > 0
+    database = shutil.copy(fixtures / "model_calls_v1.sqlite", tmp_path)
+    with SQLitePersister(database) as store, time_machine.travel(last_step.span.end / 1e9 + 60):
+        spans = take_turns(work, {}, store, [{"text": "And coffee?"}])
+    assert f'"step":"{last_step.span_id}"' in exported(spans)
+    stored.add(encode(spans.finished))
+    *_, calls = calls_by_step(History(stored).app("app")).values()
+    assert calls[1]["arguments"] == mock.requests[1].json
