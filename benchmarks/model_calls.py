@@ -1,5 +1,6 @@
 """What recording a model call costs, in time and in bytes."""
 
+import functools
 import json
 import random
 import statistics
@@ -21,7 +22,8 @@ from tests.support import looping
 
 MESSAGE_BYTES = 500
 SYSTEM = {"role": "system", "content": passage(random.Random(1), "en", 2000)}
-ROUNDS = 100
+ANSWER = passage(random.Random(2), "en", MESSAGE_BYTES)
+ROUNDS_BY_MESSAGES = {20: 100, 200: 100, 2000: 30}
 
 
 def _texts(count, seed=0):
@@ -37,23 +39,24 @@ def _as_langchain(number, text):
     return (HumanMessage, AIMessage)[number % 2](text)
 
 
-def _response(answer, is_streamed):
-    """Return the content type and the body with which the mock gives this answer."""
+@functools.cache
+def _response(is_streamed):
+    """Return the content type and the body with which the mock gives `ANSWER`."""
     request = {"model": "gpt-4o-mini", "messages": [SYSTEM], "stream": is_streamed}
-    with MockModels(Reply(answer)) as mock, httpx2.Client(trust_env=False) as client:
+    with MockModels(Reply(ANSWER)) as mock, httpx2.Client(trust_env=False) as client:
         response = client.post(f"{mock.url}/v1/chat/completions", json=request)
     return {"content-type": response.headers["content-type"]}, response.content
 
 
 def _timed_turn(messages, as_message, is_streamed, mode):
-    """Return the processor time of the last two steps of a conversation, in milliseconds.
+    """Take a conversation's last two steps, and return the processor time of the second in ms.
 
     The requests are encoded beforehand and answered in memory. An SDK's own time is many times
     ours, and its noise would hide ours.
     """
     texts = _texts(messages + 2, random.getrandbits(32))
-    headers, content = _RESPONSES[is_streamed]
-    texts[-3::2] = [_ANSWER, _ANSWER]
+    headers, content = _response(is_streamed)
+    texts[-3::2] = [ANSWER, ANSWER]
     history = [_as_dict(*numbered) for numbered in enumerate(texts)]
     bodies = [
         json.dumps({"model": "gpt-4o-mini", "messages": [SYSTEM, *history[:end]]}).encode()
@@ -79,23 +82,18 @@ def _timed_turn(messages, as_message, is_streamed, mode):
     return (time.thread_time() - start) * 1000
 
 
-_ANSWER = _texts(1, seed=2)[0]
-_RESPONSES = {}
-
-
 def recording():
     """Milliseconds that recording adds to a step with one model call"""
-    _RESPONSES.update({streamed: _response(_ANSWER, streamed) for streamed in (False, True)})
     for label, as_message, is_streamed in (
         ("dicts", _as_dict, False),
         ("LangChain's messages", _as_langchain, False),
         ("dicts, streamed answer", _as_dict, True),
     ):
-        for messages in (20, 200, 2000):
+        for messages, rounds in ROUNDS_BY_MESSAGES.items():
             added = [
                 _timed_turn(messages, as_message, is_streamed, "models")
                 - _timed_turn(messages, as_message, is_streamed, "none")
-                for _ in range(ROUNDS * 20 // max(messages, 100) + 5)
+                for _ in range(rounds)
             ]
             report(f"{label}, {messages:,} messages", statistics.median(added), "ms")
 

@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import jiter
+
 from burr_otel.http_calls.model_apis import ModelApi, apis_at, model_in_path
 from burr_otel.payload.fit.http_calls import HttpRequest
 from burr_otel.payload.secrets.credentials import credentials_in, query_without_credentials
@@ -46,8 +48,9 @@ def describe_model_call(raw: RawRequest) -> tuple[HttpRequest, ModelApi] | None:
     if not apis:
         return None
     try:
-        body = json.loads(raw.read_body() or b"")
-    except (ValueError, RecursionError):
+        # A long conversation is parsed at every call, and this is over twice as fast as `json`.
+        body = jiter.from_json(raw.read_body() or b"", cache_mode="keys")
+    except ValueError:
         return None
     if type(body) is not dict:
         return None

@@ -23,8 +23,6 @@ from burr_otel.recorder.app import TracedApp
 from burr_otel.recorder.model_calls import ModelCalls
 from burr_otel.recorder.open_span import is_suppressed
 
-# References point to this much more of each list's end than the record is long.
-_EXTRA_INDEXED_CHARACTERS = 1024
 # Once a step's responses have this many bytes, each further one is parsed as soon as it ends.
 _MAX_UNPARSED_BYTES = 4 << 20
 # References shorten a record, so answers are kept up to this many times what a step may export.
@@ -117,18 +115,19 @@ class StepCalls:
         """End the calls. Call this while the app's follower still has the state before the step.
 
         To save bytes, the record may refer to a value in the state instead of repeating it. It is
-        offered the keys that the action read, and later those that it changed.
+        offered the keys that the action read, and later those that it changed. Of a long list it is
+        offered only the end: as much as the calls are long, and later as much as the diff is.
         """
         self._has_ended = True
-        self._indexed_characters = self.records.close() + _EXTRA_INDEXED_CHARACTERS
+        calls_length = self.records.close()
         self._state_index = StateIndex(self._app.settings.redactor.is_clean_name)
-        self._index_state(keys_read, "before")
+        self._index_state(keys_read, calls_length, "before")
 
     def add_to(self, content: Content, ended: StepEnded) -> None:
         """Add the record to the step's content, which has the step's diff already."""
         app = self._app
         changed_keys = sorted(map(str, content.changed_keys))
-        self._index_state(changed_keys, "after")
+        self._index_state(changed_keys, content.diff_size, "after")
         changed_values = {key: ended.state.get(key) for key in changed_keys}
         settings = settings_for_calls(self.settings, (), [changed_values])
         find_in_state = functools.partial(content.find_in_changed_keys, state=ended.state)
@@ -138,6 +137,6 @@ class StepCalls:
         record = self.records.as_json(settings, self._state_index, find_in_state)
         content.add_record(names.CALLS, record, self.records.is_redacted)
 
-    def _index_state(self, keys: Iterable[str], when: str) -> None:
-        values = self._app.state_follower.last_seen(keys, self._indexed_characters)
+    def _index_state(self, keys: Iterable[str], characters: int, when: str) -> None:
+        values = self._app.state_follower.last_seen(keys, max(characters, 1))
         self._state_index.add(values, when)

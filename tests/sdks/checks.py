@@ -92,8 +92,8 @@ class ClientChecks:
         body = asking(client, way)
         assert run(body) == record(body).answer == ANSWER
         # The first answer has set a cookie, and Anthropic's SDK passes on any span that is current.
-        for name in ("Cookie", "traceparent"):
-            del mock.requests[1].headers[name]
+        for request in mock.requests:
+            del request.headers["Cookie"], request.headers["traceparent"]
         without, traced = ((r.path, r.query, r.headers.items(), r.body) for r in mock.requests)
         assert without == traced
 

@@ -134,7 +134,7 @@ class CallRecord:
             self._types |= {"/edited" + inner: kind for inner, kind in renderer.types.items()}
 
     def close(self) -> int:
-        """Return the approximate length of the entry's JSON."""
+        """Return about how many characters of the earlier state the call may repeat."""
         return _MAX_CHARACTERS_PER_CALL - self._characters_left
 
     def finish(self, settings: Settings, find_in_state: Callable[[str], str | None]) -> None:
@@ -302,7 +302,7 @@ class CallRecords:
             return len(self._calls) - 1
 
     def close(self) -> int:
-        """Settle the calls when their step ends, and return the record's approximate length.
+        """Settle the calls when their step ends, and return about how much they may repeat.
 
         A thread that outlives the step may still add a call. It is left out of the record.
         """

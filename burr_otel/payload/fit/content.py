@@ -91,6 +91,11 @@ class Content:
         if self._diff.has_types:
             self._set_types("diff", self._diff.types())
 
+    @property
+    def diff_size(self) -> int:
+        """The approximate bytes of the step's whole diff."""
+        return 0 if self._diff is None else self._diff.size
+
     def add_inputs(self, inputs: Mapping[str, Any]) -> None:
         """Add the inputs that the step's action takes."""
         if self.settings.keys_only:

@@ -131,9 +131,9 @@ class HttpCallRecord:
             self._answer_length = 0
 
     def close(self) -> int:
-        """Collect the outcome, and return the approximate length of the entry's JSON."""
-        answer_length = self.collect_outcome()
-        return answer_length + len(dumps(self._entry)) if self._has_content else 0
+        """Collect the outcome, and return about how much of the earlier state the call repeats."""
+        self.collect_outcome()
+        return len(repr(self._entry["arguments"]))
 
     def finish(self, settings: Settings, find_in_state: Callable[[str], str | None]) -> None:
         """Redact the request and the answer.
@@ -196,7 +196,7 @@ class HttpCallRecord:
     ) -> None:
         redactor = settings.redactor
         room = max(settings.max_step_bytes, settings.max_bytes)
-        if self.outcome.is_too_large or ("events" not in answer and len(dumps(answer)) > room):
+        if self.outcome.is_too_large or ("events" not in answer and self.collect_outcome() > room):
             # The step's other calls stay known, as they would not if the whole record were cut.
             self._entry["returned"] = {"status": answer["status"]}
             self._mark_unknown("/returned", "large")
