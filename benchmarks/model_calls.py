@@ -90,12 +90,11 @@ def recording():
         ("dicts, streamed answer", _as_dict, True),
     ):
         for messages, rounds in ROUNDS_BY_MESSAGES.items():
-            added = [
-                _timed_turn(messages, as_message, is_streamed, "models")
-                - _timed_turn(messages, as_message, is_streamed, "none")
-                for _ in range(rounds)
-            ]
-            report(f"{label}, {messages:,} messages", statistics.median(added), "ms")
+            turn = functools.partial(_timed_turn, messages, as_message, is_streamed)
+            pairs = [(turn("models"), turn("none")) for _ in range(rounds)]
+            added = statistics.median(recorded - bare for recorded, bare in pairs)
+            report(f"{label}, {messages:,} messages", added, "ms")
+            report("  the step without recording", statistics.median(b for _, b in pairs), "ms")
 
 
 def _chat_actions(url):
