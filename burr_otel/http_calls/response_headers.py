@@ -25,7 +25,8 @@ _LONGEST_SKIPPED_WAIT_SECONDS = 60
 def kept_headers(headers: Mapping[str, str], is_model_call: bool) -> dict[str, str]:
     """Return the headers of a response that are recorded, with their names in lower case."""
     if is_model_call:
-        return {name: headers[name] for name in _MODEL_HEADERS if name in headers}
+        lowered = ((name.lower(), value) for name, value in headers.items())
+        return {name: value for name, value in lowered if name in _MODEL_HEADERS}
     kept = {
         name.lower(): value
         for name, value in headers.items()

@@ -38,6 +38,7 @@ _TARGET = r"((?:/[\w.-]{1,64})+) (before|after) the step>"
 _TEXT_REFERENCE = re.compile(rf"<as (?:{_TARGET}|text (\d+) of the step>)")
 _ITEMS_REFERENCE = re.compile(rf"<items (\d+) to (\d+) of {_TARGET}")
 _END_OF_REFERENCE = re.compile("(?:before|after|of) the step>")
+_encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 class EndOfList(NamedTuple):
@@ -100,7 +101,7 @@ class StateIndex:
             self._item_positions.setdefault(item, (target, position))
 
     def with_references(self, value: Any) -> Any:
-        """Return a copy of JSON data that uses references. Check `can_use_references` first.
+        """Return a copy of JSON data that uses references.
 
         Call this once, with the whole record, since it numbers the texts on its way.
         """
@@ -118,16 +119,17 @@ class StateIndex:
         encoded = list(map(repr, items))
         shortened, index = [], 0
         while index < len(items):
-            target, position = self._item_positions.get(encoded[index], ("", 0))
-            known = self._lists.get(target, EndOfList(0, []))
-            count = _count_equal_items(encoded, index, known.items, position)
-            if sum(map(len, encoded[index : index + count])) >= _MIN_REFERENCED_CHARACTERS:
-                first = known.first_index + position
-                shortened.append(f"<items {first} to {first + count - 1} of {target}")
-                index += count
-            else:
-                shortened.append(self.with_references(items[index]))
-                index += 1
+            if encoded[index] in self._item_positions:
+                target, position = self._item_positions[encoded[index]]
+                known = self._lists[target]
+                count = _count_equal_items(encoded, index, known.items, position)
+                if sum(map(len, encoded[index : index + count])) >= _MIN_REFERENCED_CHARACTERS:
+                    first = known.first_index + position
+                    shortened.append(f"<items {first} to {first + count - 1} of {target}")
+                    index += count
+                    continue
+            shortened.append(self.with_references(items[index]))
+            index += 1
         return shortened
 
     def _text_with_references(self, text: str) -> str:
@@ -184,14 +186,19 @@ def find_text(
     return None
 
 
+def as_record(calls: list[Any], state_index: StateIndex) -> dict[str, Any]:
+    """Return the value of the `burr.calls` attribute: the calls with references, and a checksum."""
+    text = _encode_sorted(calls)
+    record: dict[str, Any] = {"crc32": checksum([text])}
+    # If the user's own words look like a reference, a reader must not expand anything.
+    if " the step>" in text and _END_OF_REFERENCE.search(text):
+        return record | {"literal": True, "calls": calls}
+    return record | {"calls": state_index.with_references(calls)}
+
+
 def checksum_of(calls: Any) -> str:
     """Return the checksum of recorded calls. It ignores the order of keys, which spans may lose."""
-    return checksum([json.dumps(calls, sort_keys=True)])
-
-
-def can_use_references(json_text: str) -> bool:
-    """Return False if the user's own words in `json_text` could be mistaken for a reference."""
-    return not _END_OF_REFERENCE.search(json_text)
+    return checksum([_encode_sorted(calls)])
 
 
 def expand_references(record: Any, find: Callable[[str, str], Any]) -> Any:

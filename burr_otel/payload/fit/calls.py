@@ -349,8 +349,4 @@ class CallRecords:
         if end_positions != sorted(end_positions):
             for entry, position in zip(entries, end_positions, strict=True):
                 entry["ended"] = position
-        crc32 = references.checksum_of(entries)
-        # If the calls have text that looks like a reference, a reader must not expand anything.
-        if not references.can_use_references(dumps(entries)):
-            return {"crc32": crc32, "literal": True, "calls": entries}
-        return {"crc32": crc32, "calls": state_index.with_references(entries)}
+        return references.as_record(entries, state_index)
