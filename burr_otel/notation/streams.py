@@ -221,7 +221,8 @@ def unpack_stream(packed: Packed) -> list[Any]:
     for run in packed["order"].split():
         number, _, count = run.partition("*")
         order += [int(number)] * int(count or 1)
-    items = [_copy(templates[number]) for number in order]
+    encoded = [marshal.dumps(template, 2) for template in templates]  # Loading is a fast copy.
+    items = [marshal.loads(encoded[number]) for number in order]
     positions: dict[int, list[int]] = {}
     for position, template in enumerate(order):
         positions.setdefault(template, []).append(position)
