@@ -32,7 +32,7 @@ class _Call:
 
     record: CallRecord
     position: int
-    """Its place in the order in which the calls of its step began."""
+    """The position of the call in the order in which the calls of its step began."""
     began: int
     ended: int
     peers: list[_Call]

@@ -89,7 +89,7 @@ class TimeMatch(enum.IntEnum):
     MAY_BE_DURATIONS = 1
     """One is a measured duration, and the other is so round that it may be a constant."""
     UNCERTAIN = 2
-    """They may have the same offset from their runs, but a run took too long to tell."""
+    """The times may have the same offset from their runs, but a run took too long to tell."""
     SAME_OFFSET = 3
     WITHIN_RUNS = 4
 

@@ -286,7 +286,7 @@ class CallRecords:
         self._end_counter = itertools.count()
         self._end_positions: dict[CallRecord | HttpCallRecord, int] = {}
         self._beginnings: list[tuple[int, object]] = []
-        """For each call, how many others had ended when it began, and its task or thread."""
+        """Each call has here how many others had ended when it began, and its task or thread."""
 
     def begin(self, settings: Settings, function: str, arguments: Arguments) -> CallRecord:
         """Add a call of `function`, and return its record."""
