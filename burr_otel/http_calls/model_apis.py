@@ -7,7 +7,6 @@ body has that API's shape. The path alone is not enough. A mail service also tak
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -123,12 +122,7 @@ def apis_at(method: str, path: str) -> list[ModelApi]:
     """Return the APIs that a request may belong to, judging by its method and its path alone."""
     if method != "POST":
         return []
-    return _apis_with_path(path.rstrip("/"))
-
-
-@functools.lru_cache(maxsize=256)
-def _apis_with_path(path: str) -> list[ModelApi]:
-    return [api for api in _APIS if api.path.search(path)]
+    return [api for api in _APIS if api.path.search(path.rstrip("/"))]
 
 
 def model_in_path(api: ModelApi, path: str) -> str | None:
