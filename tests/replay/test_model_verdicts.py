@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import json
+import sys
 import uuid
 from datetime import datetime
 
@@ -164,6 +165,10 @@ def test_a_prompt_with_a_long_text_that_the_hook_hides(ask, store):
     assert finding.startswith("skipped") and "repeats a text that the hook hides" in finding
 
 
+@pytest.mark.skipif(
+    sys.version_info < (3, 11),
+    reason="The last pydantic-ai for Python 3.10 keeps token counts that spans do not rebuild.",
+)
 def test_a_history_of_pydantic_ai_has_measured_durations(mock, store):
     agent = PydanticAI(mock.url).agent
     archive = trace(external=True)(lambda messages, as_json: "saved")

@@ -1,5 +1,7 @@
 """Each real client, called directly inside an action."""
 
+import sys
+
 import pytest
 
 from tests.sdks.checks import ClientChecks
@@ -16,7 +18,13 @@ CLIENTS = [
     langchain_sdk.LangChainOpenAI,
     langchain_sdk.LangChainAnthropic,
     pydantic_ai_sdk.PydanticAI,
-    pydantic_ai_sdk.PydanticAIAnthropic,
+    pytest.param(
+        pydantic_ai_sdk.PydanticAIAnthropic,
+        marks=pytest.mark.skipif(
+            sys.version_info < (3, 11),
+            reason="The last pydantic-ai for Python 3.10 fails with the current anthropic.",
+        ),
+    ),
     google_sdk.Gemini,
 ]
 
