@@ -1,5 +1,7 @@
 import asyncio
 import os
+import signal
+import threading
 import time
 
 import pytest
@@ -61,6 +63,19 @@ def clock(monkeypatch):
     monkeypatch.setattr(time, "sleep", clock.sleep)
     monkeypatch.setattr(asyncio, "sleep", clock.asleep)
     return clock
+
+
+@pytest.fixture
+def press_ctrl_c():
+    """Return a function that interrupts the main thread, as Ctrl-C does.
+
+    A shell starts a background job with SIGINT ignored, so this installs Python's usual handler.
+    """
+    if not hasattr(signal, "pthread_kill"):
+        pytest.skip("This needs POSIX signals.")
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    signal.signal(signal.SIGINT, previous_handler)
 
 
 @pytest.fixture

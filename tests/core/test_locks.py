@@ -37,13 +37,11 @@ def test_an_interrupt_at_every_point(tmp_path, compact):
         )
 
 
-def test_ctrl_c_while_a_save_waits_for_the_lock(store, request):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+def test_ctrl_c_while_a_save_waits_for_the_lock(store, press_ctrl_c):
     with closing(sqlite3.connect(store.db_path, check_same_thread=False, timeout=0)) as other:
 
         def press_and_let_go():
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press_ctrl_c()
             other.rollback()
 
         other.execute("BEGIN IMMEDIATE")

@@ -9,7 +9,6 @@ import hashlib
 import json
 import random
 import secrets
-import signal
 import threading
 import time
 import uuid
@@ -785,16 +784,15 @@ def test_one_event_loop_serves_every_step():
     assert again(work, history) == asyncio.run(in_a_notebook()) == SAME * 3
 
 
-@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="This needs POSIX signals.")
-def test_ctrl_c_ends_a_step_and_leaves_the_loop_usable():
+def test_ctrl_c_ends_a_step_and_leaves_the_loop_usable(press_ctrl_c):
     cancelled = []
 
-    async def wait():
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    async def interrupt():
+        press_ctrl_c()
 
     async def hang():
         try:
-            await asyncio.gather(wait(), asyncio.Event().wait())
+            await asyncio.gather(interrupt(), asyncio.sleep(60))
         finally:
             cancelled.append(True)
 
