@@ -198,17 +198,25 @@ class OpenSpan:
         secrets = secrets.union(self.app.secrets.credentials)
         failure = self.failure = Failure(settings, error, secrets)
         description = failure.description(min(256, bytes_left // 8))
-        self.span.set_status(StatusCode.ERROR, description)
         bytes_used = otlp_size(attributes) + size(description)
+        event = None
         if not any(error is inner_error for inner_error in self._inner_errors):
             limit = self._sdk_length_limit("max_attribute_length")
             event_bytes = max(bytes_left * 2 // 5 - _EVENT_OVERHEAD_BYTES, 0)
             event = failure.event(event_bytes, limit)
-            self.span.add_event("exception", event)
             bytes_used += otlp_size(event) + len("exception")
+        self.write_error(description, event)
         if self.outer is not None:
             self.outer._inner_errors = (*self.outer._inner_errors[-63:], error)
             self.outer._inner_secrets |= secrets
         if failure.redacted:
             self.span.set_attribute(names.REDACTED, True)
         return bytes_used
+
+    def write_error(
+        self, description: str, event: Attributes | None, timestamp: int | None = None
+    ) -> None:
+        """Set the error status, and add the `exception` event if there is one."""
+        self.span.set_status(StatusCode.ERROR, description)
+        if event is not None:
+            self.span.add_event("exception", event, timestamp)

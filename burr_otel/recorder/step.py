@@ -195,8 +195,12 @@ class StepSpan(OpenSpan):
             self.span.set_attribute(names.TRUNCATED, True)
             raise
         finally:
-            self.app.secrets.find_hidden_by_path = set
-            self.close()
+            try:
+                if self._calls is not None:
+                    self._calls.call_waiting()
+            finally:
+                self.app.secrets.find_hidden_by_path = set
+                self.close()
 
     def _write_outcome(self, ended: StepEnded, error: BaseException | None) -> None:
         """Write the step's error, diff, external calls, result and stream statistics."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,7 +11,7 @@ from opentelemetry import context
 from opentelemetry.trace import Span, format_span_id
 
 from burr_core.lifecycle import StepEnded
-from burr_otel import names
+from burr_otel import faults, names
 from burr_otel.notation.references import StateIndex
 from burr_otel.payload.fit.calls import CallRecords
 from burr_otel.payload.fit.content import Content
@@ -40,7 +41,11 @@ class StepCalls:
         self._span_id = format_span_id(span.get_span_context().span_id)
         self._model_calls = ModelCalls(span)
         self.records = CallRecords()
-        self.functions_with_model_calls: set[str | None] = set()
+        self._waiting_for_end: list[Callable[[Settings], None]] = []
+        self._has_called_waiting = False
+        self._lock = threading.Lock()
+        self._final_settings: Settings | None = None
+        self._functions_with_model_calls: set[str | None] = set()
         """The marked functions that have called a model, and so may return its answer."""
         self._has_ended = False
         self._body_bytes = 0
@@ -79,7 +84,7 @@ class StepCalls:
         settings = self._app.settings
         is_model_call = request.kind == "model"
         if is_model_call:
-            self.functions_with_model_calls.add(inside)
+            self._functions_with_model_calls.add(inside)
             self._model_calls.add(record, (request.arguments or {}).get("model"))
 
         hides_content = settings.keys_only or (is_model_call and settings.hides_prompts)
@@ -129,13 +134,33 @@ class StepCalls:
         changed_keys = sorted(map(str, content.changed_keys))
         self._index_state(changed_keys, content.diff_size, "after")
         changed_values = {key: ended.state.get(key) for key in changed_keys}
-        settings = settings_for_calls(self.settings, (), [changed_values])
+        settings = self._final_settings = settings_for_calls(self.settings, (), [changed_values])
         find_in_state = functools.partial(content.find_in_changed_keys, state=ended.state)
         # The counts go first, so that a fault in the larger record does not lose them.
         if model_calls := self._model_calls.as_json(app.settings.redactor):
             content.add_record(names.MODEL_CALLS, model_calls)
+        for call in self.records.function_calls():
+            # A model may repeat any hidden value from its prompt, so its answer hides more.
+            has_called_model = call.function in self._functions_with_model_calls
+            call.hide_in_answer(settings if has_called_model else app.settings)
         record = self.records.as_json(settings, self._state_index, find_in_state)
         content.add_record(names.CALLS, record, self.records.is_redacted)
+
+    def call_when_step_ends(self, callback: Callable[[Settings], None]) -> None:
+        """Have `callback` called with settings that know every secret of the step."""
+        with self._lock:
+            self._waiting_for_end.append(callback)
+        if self._has_called_waiting:  # A thread or a generator has outlived the step.
+            self.call_waiting()
+
+    def call_waiting(self) -> None:
+        """Call the callbacks that have waited for the end of the step."""
+        with self._lock:
+            self._has_called_waiting = True
+            callbacks, self._waiting_for_end = self._waiting_for_end, []
+        for callback in callbacks:
+            with faults.contained():
+                callback(self._final_settings or self.settings)
 
     def _index_state(self, keys: Iterable[str], characters: int, when: str) -> None:
         values = self._app.state_follower.last_seen(keys, max(characters, 1))

@@ -52,10 +52,11 @@ class CallRecord:
 
     is_redacted = False
     _unredacted_answer: str | None = None
-    """The original text that the function returned, if the record does not show it exactly."""
+    """The text that the function returned, before any redaction."""
     _watch: ArgumentWatch | None = None
 
     def __init__(self, settings: Settings, function: str, arguments: Arguments) -> None:
+        self.function = function
         self._settings = settings
         self._secrets_in_arguments = settings.redactor.secrets
         """The secrets that were known, and so hidden, when the arguments were rendered."""
@@ -80,12 +81,32 @@ class CallRecord:
         elif "returned" in tags:
             answer = tags["returned"]
             self._entry["returned"] = self._render_answer(answer, "/returned")
-            if type(answer) is str and self._entry["returned"] != answer:
+            if type(answer) is str:
                 self._unredacted_answer = answer
 
     def hide_in_answer(self, settings: Settings) -> None:
-        """Render the rest of the answer with these settings, which hide more."""
-        self._settings = settings
+        """Hide the secrets that `settings` has learned since the call began."""
+        if settings.redactor.secrets == self._settings.redactor.secrets:
+            return
+        self._settings, entry = settings, self._entry
+        if "returned" in entry:
+            entry["returned"] = self._without_copies(entry["returned"], "/returned")
+        for index, item in enumerate(entry.get("yielded", ())):
+            entry["yielded"][index] = self._without_copies(item, f"/yielded/{index}")
+        if "raised" in entry:
+            entry["raised"] = self._without_copies(entry["raised"], "/raised")
+
+    def _without_copies(self, rendered: Any, pointer: str) -> Any:
+        """Return the part of the answer at `pointer`, with each known secret hidden."""
+        renderer = Renderer(self._settings.redactor)
+        rendered = renderer.hide_copies(rendered)
+        if renderer.redacted:
+            self.is_redacted = True
+            # The pointers of the part's types hold its keys, and a key may be the secret.
+            inner = pointer + "/"
+            self._types = {at: name for at, name in self._types.items() if not at.startswith(inner)}
+            self._mark_unknown(pointer, "redacted")
+        return rendered
 
     def add_error(self, error: BaseException, failure: Failure) -> None:
         """Record the error that the function raised. `failure` knows the secrets it may hold."""
@@ -150,7 +171,8 @@ class CallRecord:
                 if renderer.hide_copies(value) != value:
                     self._entry["edited"][name] = None
                     self._mark_unknown("/edited" + pointer_step(name), "redacted")
-        if self._unredacted_answer and (pointer := find_in_state(self._unredacted_answer)):
+        answer = self._unredacted_answer
+        if answer and answer != self._entry["returned"] and (pointer := find_in_state(answer)):
             self._entry["returned_at"] = pointer
         if len(self._entry.get("yielded", ())) > 1:
             self._pack_yielded_items()
@@ -308,6 +330,10 @@ class CallRecords:
         """
         self._closed_calls = list(self._calls)
         return sum(call.close() for call in self._closed_calls)
+
+    def function_calls(self) -> list[CallRecord]:
+        """Return the calls of marked functions. Call `close` first."""
+        return [call for call in self._closed_calls if isinstance(call, CallRecord)]
 
     def end(self, call: CallRecord | HttpCallRecord) -> None:
         """Note that a call has ended. Concurrent calls may end in any order."""

@@ -112,6 +112,12 @@ class Content:
         if isinstance(part, Document):
             part.hide_copies(self.settings)
 
+    def hide_copies_in_logged(self) -> None:
+        """Hide the secrets that `settings` has learned since the attributes were logged."""
+        for name, part in self._parts.items():
+            if name in self._logged_names and isinstance(part, Document):
+                part.hide_copies(self.settings)
+
     def locate_hidden_inputs(self, inputs: Mapping[str, Any], state: Mapping[str, Any]) -> None:
         """Note where `state` holds each redacted input. A replay can read it from a checkpoint."""
         part = self._parts.get(names.INPUTS)

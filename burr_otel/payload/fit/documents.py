@@ -49,6 +49,7 @@ class Document:
     """True if `value` was truncated."""
     omitted_changes = 0
     """Always zero. Only a `Patch` can omit changes."""
+    _preview_bytes: int | None = None
 
     def __init__(self, settings: Settings, value: Any, name: str | None = None) -> None:
         self.can_continue = name is None
@@ -72,6 +73,8 @@ class Document:
         self._renderer.redactor = settings.redactor
         self.tree = self._renderer.hide_copies(self.tree)
         self._set_value_and_size(settings)
+        if self._preview_bytes is not None:
+            self.keep_only_preview(self._preview_bytes)
 
     def _set_value_and_size(self, settings: Settings) -> None:
         renderer = self._renderer
@@ -112,6 +115,7 @@ class Document:
 
     def keep_only_preview(self, target: int) -> None:
         """Truncate the value to about `target` bytes, however much room its span has."""
+        self._preview_bytes, self.is_preview = target, False
         if self.size > target:
             self.truncate(target, 2 * target)
             self.size = self.min_size = size(self.value or "")
