@@ -54,6 +54,8 @@ class Step:
     """The step's own model calls, replayed or not: first as it recorded them, then any others."""
     gaps_in_counts: tuple[Gap, ...] = ()
     """The reasons why `calls` may lack some calls."""
+    inner_spans: tuple[Span, ...] = ()
+    """The blocks within this step, and other spans with a traceback or messages, by their start."""
     clock_lag: int = 0
     """The nanoseconds by which this worker's clock must have been behind the previous worker's."""
 

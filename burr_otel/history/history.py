@@ -51,6 +51,7 @@ class History:
         self._note_signs_of_later_steps()
         self._attach_children()
         self._attach_calls()
+        self._attach_inner_spans()
 
     def __repr__(self) -> str:
         return f"<History: {len(self.apps):,} apps, {len(self._steps):,} steps>"
@@ -279,6 +280,14 @@ class History:
         for own_step, gap in counted.gaps.items():
             for step in self._steps_around(own_step):
                 step.gaps_in_counts += (gap,)
+
+    def _attach_inner_spans(self) -> None:
+        inner_spans: dict[Step, list[Span]] = {}
+        for span in sorted(self.spans.with_content.values(), key=_by_time):
+            if step := self._enclosing_step(span.parent):
+                inner_spans.setdefault(step, []).append(span)
+        for step, spans in inner_spans.items():
+            step.inner_spans = tuple(spans)
 
     def _steps_around(self, step: Step) -> list[Step]:
         """Return `step` and the steps that it runs within, the innermost first."""

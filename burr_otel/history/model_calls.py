@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from burr_otel.reading.spans import AppKey
+from burr_otel.reading.spans import AppKey, SpanKey
 from burr_otel.reading.usage import Usage
 
 INSTALL_PRICES_HINT = "Costs need the price list: pip install 'burr-otel[prices]'."
@@ -40,6 +40,8 @@ class ModelCall(NamedTuple):
     """Whether a fork took the answer from the record, so that nothing was paid."""
     within: tuple[AppKey, ...] = ()
     """The sub-applications between the call and the step that lists it, the innermost first."""
+    span_keys: tuple[SpanKey, ...] = ()
+    """The spans that describe the call. One of them may have its prompt and its answer."""
 
     def __repr__(self) -> str:
         tokens = f"{self.usage.input_tokens:,} tokens in, {self.usage.output_tokens:,} out"

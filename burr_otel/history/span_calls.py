@@ -36,7 +36,8 @@ def span_calls(spans: Spans) -> Iterator[tuple[ModelCall, Ancestry]]:
             span = spans.calls[key]
             response_id = span.attributes.get(RESPONSE_ID)
             usage = _usage(spans, ancestry)
-            yield ModelCall(usage, span.start, span.end, span.error, response_id), ancestry
+            call = ModelCall(usage, span.start, span.end, span.error, response_id, span_keys=(key,))
+            yield call, ancestry
 
 
 def _wrappers(spans: Spans, with_tokens: dict[SpanKey, Ancestry]) -> set[SpanKey]:

@@ -2,7 +2,7 @@
 
 Our plugin makes a *run* span for each call such as `app.run()`, and a *step* span for each action.
 Those are kept nearly whole. Any other span matters only for its parent, which ties it to a step,
-and for what it says of a model call.
+and for what it says of a model call or an error.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from burr_otel import names
-from burr_otel.reading import usage
+from burr_otel.reading import span_content, usage
 from burr_otel.reading.attributes import KEPT_NAMES, parse_attributes
 from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.errors import TraceError, UnsupportedFormat
@@ -64,6 +64,8 @@ class Spans:
     """The pieces of attributes that were too long for their span, by span and attribute name."""
     calls: dict[SpanKey, Span] = field(default_factory=dict)
     """The spans that name a model or count tokens."""
+    with_content: dict[SpanKey, Span] = field(default_factory=dict)
+    """The spans, other than runs and steps, that are blocks or have a traceback or messages."""
     originals: list[Resource] | None = None
     """Set this to a list to collect the spans as complete OTLP too."""
 
@@ -107,6 +109,8 @@ class Spans:
                 self.runs[span.key] = span
             else:
                 self.parents[span.key] = span.parent
+                if not span_content.ATTRIBUTES.isdisjoint(attributes):
+                    self.with_content[span.key] = span
         if self.originals is not None:
             self.originals += originals
         if len(self.runs) + len(self.steps) + len(self.parents) > MAX_SPANS:
@@ -168,6 +172,7 @@ def _parse_span(otlp_span: dict[str, Any], scope: dict[str, Any]) -> Span:
         attributes[names.SCOPE_VERSION_ATTRIBUTE] = str(scope["version"])
     if not usage.MODEL_CALL_ATTRIBUTES.isdisjoint(attributes):
         attributes[usage.SCOPE_NAME] = str(scope.get("name"))
+    span_content.add_content(attributes, otlp_span, scope.get("name"))
 
     status = otlp_span.get("status") or {}
     error_type = attributes.get(names.ERROR_TYPE)
