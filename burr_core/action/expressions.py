@@ -2,7 +2,7 @@
 
 The variables of an expression are the keys of the state. Throughout this module, `safe=True` means
 that the expression comes from `safe_expr`. It may then use only the syntax and the built-ins that
-are listed below, and `**` and `*` refuse to build huge values.
+are listed below, and the functions of `limits.py` keep it from building huge values.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ import functools
 from types import CodeType
 from typing import Any
 
+from burr_core.action import limits
 from burr_core.state import State
 
-_MAX_RESULT_SIZE = 1_000_000  # This counts the bits of an integer, or the items of a sequence.
 _SAFE_CALLS = ("abs", "all", "any", "bool", "float", "int", "len", "max", "min", "str", "sum")
 _SAFE_NODES = (
     *(ast.Expression, ast.Constant, ast.Name, ast.Load, ast.Attribute, ast.Subscript, ast.Slice),
@@ -25,35 +25,15 @@ _SAFE_NODES = (
 )
 
 
-def _check_result_size(size: int) -> None:
-    if size > _MAX_RESULT_SIZE:
-        raise ValueError(
-            f"safe_expr cannot build a value of more than {_MAX_RESULT_SIZE:,} bits or items. "
-            "Use smaller operands for `**` and `*`."
-        )
-
-
-def _limited_power(base: Any, exponent: Any) -> Any:
-    if isinstance(base, int) and isinstance(exponent, int):
-        _check_result_size((base.bit_length() - 1) * exponent)
-    return base**exponent
-
-
-def _limited_product(left: Any, right: Any) -> Any:
-    for sequence, times in ((left, right), (right, left)):
-        if isinstance(sequence, str | list | tuple) and isinstance(times, int):
-            _check_result_size(len(sequence) * times)
-    return left * right
-
-
 # These are the globals of a safe expression. Each function's name starts with a space, which no
 # Python identifier can, so a state key such as `len` cannot shadow the function.
 SAFE_GLOBALS: dict[str, Any] = {f" {name}": getattr(builtins, name) for name in _SAFE_CALLS}
-SAFE_GLOBALS |= {" Pow": _limited_power, " Mult": _limited_product, "__builtins__": {}}
+SAFE_GLOBALS |= {" Pow": limits.power, " Mult": limits.product, " Mod": limits.remainder}
+SAFE_GLOBALS |= {" str": limits.text, " sum": limits.total, "__builtins__": {}}
 
 
 class _UseSafeGlobals(ast.NodeTransformer):
-    """A transformer that redirects calls, `**` and `*` to the functions in `SAFE_GLOBALS`."""
+    """A transformer that redirects calls, `**`, `*` and `%` to the functions in `SAFE_GLOBALS`."""
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
@@ -62,7 +42,7 @@ class _UseSafeGlobals(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
-        if not isinstance(node.op, ast.Pow | ast.Mult):
+        if not isinstance(node.op, ast.Pow | ast.Mult | ast.Mod):
             return node
         function = ast.Name(f" {type(node.op).__name__}", ast.Load())
         return ast.Call(function, [node.left, node.right], [])

@@ -33,10 +33,41 @@ def test_safe_expr_refuses_code(source):
         safe_expr(source)
 
 
-@pytest.mark.parametrize("source", ["9 ** 9 ** 9", "'x' * 10 ** 10"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "9 ** 9 ** 9",
+        "'x' * 10 ** 10",
+        "2 ** 999999 * 2 ** 999999",
+        "'%999999999999d' % 1",
+        "'%.999999999999f' % 1",
+        "'%(a(b))-999999999999s' % {'a(b)': 1}",
+        "'%*d' % (-10 ** 400, 1)",
+        "'%999999d' * 1000 % ((1,) * 1000)",
+        "'%(a)s' * 100000 % {'a': 'x' * 999999}",
+        "[[0] * 999999] * 999999 == [[0] * 999999] * 999999",
+        "str([{'a': 'x' * 999999}] * 999999)",
+        "sum([2 ** 999999] * 999999)",
+        pytest.param("str([" * 45 + "'a'" + "])" * 45, id="nested str"),
+    ],
+)
 def test_safe_expr_refuses_huge_results(source):
-    with pytest.raises(ValueError, match="1,000,000"):
+    with pytest.raises(ValueError, match="cannot build a value of more than"):
         holds(safe_expr(source))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "n % 4 == 3 and '%05.1f%%9999999' % n == '007.0%9999999'",
+        "'%*d|%s' % (3, n, 'a') == '  7|a' and '%(a)s' % {'a': n} == '7'",
+        "sum([[1], [2]], [0]) == [0, 1, 2] and sum([(1,)], ()) == (1,) and sum([1, 2], n) == 10",
+        "len(sum([[0]] * 400000, [])) == 400000",
+        "'y' in str([long]) and len(long * 1) > 0 and str() == '' and 2 ** -1 == 0.5",
+    ],
+)
+def test_the_limits_of_safe_expr_change_no_result(source):
+    assert holds(safe_expr(source), n=7, long="y" * 2_000_000)
 
 
 def test_a_missing_key_is_named():
