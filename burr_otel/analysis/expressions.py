@@ -10,12 +10,14 @@ from __future__ import annotations
 
 import ast
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from burr_core import Condition, State, safe_expr
+from burr_core import State, safe_expr
+from burr_core.action.limits import ValueTooLargeError
 from burr_core.serde.type_names import DEFAULT
+from burr_otel.analysis.expression_keys import KeyChecker, variables_in
 from burr_otel.analysis.shown_numbers import as_number
 from burr_otel.history.gaps import Gap, GapCause, GapKind
 from burr_otel.history.patches import is_exclusion_marker
@@ -43,12 +45,12 @@ class Evaluation(NamedTuple):
     truth: Truth
     gap: Gap | None = None
     """Why the truth is `UNKNOWN`."""
-    error: str = ""
-    """What went wrong, if the truth is `ERROR`."""
 
 
 class Expression:
     """A `safe_expr` over the keys of a state, such as `amount > 100`.
+
+    It remembers what went wrong on the states that it was evaluated on, for `warnings`.
 
     Raises:
         ValueError: `source` is not an expression, or uses something that `safe_expr` forbids.
@@ -59,19 +61,43 @@ class Expression:
         try:
             safe_expr(source.strip())
             self._tree = ast.parse(source.strip(), mode="eval").body
+            self._operands = {node: _Operand(node) for node in _operands_of(self._tree)}
+            self.key_checker = KeyChecker(self._tree)
         except (SyntaxError, RecursionError, MemoryError) as error:
             reason = getattr(error, "msg", "too deep")
             raise ValueError(
                 f"{source!r} is not an expression ({reason}). Write it as in Python, such as "
                 'order["currency"] == "JPY". In a shell, quote it.'
             ) from None
-        self.keys = _keys_read_by(self._tree)
+        self.keys = {variable.id for variable in variables_in(self._tree)}
         """The top-level keys of the state that the expression reads."""
-        self._compiled_operands: dict[ast.expr, tuple[Condition, set[str]]] = {}
 
     def evaluate(self, state: RebuiltState) -> Evaluation:
-        """Return whether `state` satisfies the expression, or why that cannot be decided."""
-        return self._evaluate(self._tree, state)
+        """Return whether `state` satisfies the expression, or why that cannot be decided.
+
+        Raises:
+            ValueError: The expression would build a huge value.
+        """
+        self.key_checker.look_in(state)
+        try:
+            return self._evaluate(self._tree, state)
+        except ValueTooLargeError as error:
+            raise ValueError(f"The expression {self.source} is refused: {error}") from None
+
+    @property
+    def seems_right(self) -> bool:
+        """Whether each key has been in some state, and each operand has worked on some state."""
+        operands = self._operands.values()
+        return self.key_checker.has_seen_all and all(operand.has_worked for operand in operands)
+
+    def warnings(self) -> list[str]:
+        """Return the signs of a mistake that the states so far have given."""
+        problems = self.key_checker.missing_keys()
+        if not problems:  # A missing key is the better explanation of an operand that fails.
+            for operand in self._operands.values():
+                if operand.error is not None and not operand.has_worked:
+                    problems.append(f"{operand.source} failed on every state: {operand.error}.")
+        return [f"In the expression {self.source}, {problem}" for problem in problems]
 
     def _evaluate(self, node: ast.expr, state: RebuiltState) -> Evaluation:
         if isinstance(node, ast.BoolOp):
@@ -81,28 +107,50 @@ class Expression:
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             operand = self._evaluate(node.operand, state)
             return operand._replace(truth=_NEGATIONS.get(operand.truth, operand.truth))
-        return self._evaluate_operand(node, state)
+        return self._operands[node].evaluate(state)
 
-    def _evaluate_operand(self, node: ast.expr, state: RebuiltState) -> Evaluation:
-        if node not in self._compiled_operands:
-            self._compiled_operands[node] = safe_expr(ast.unparse(node)), _keys_read_by(node)
-        condition, keys = self._compiled_operands[node]
+
+class _Operand:
+    """A part of an expression that is not itself an `and`, an `or` or a `not`."""
+
+    def __init__(self, node: ast.expr) -> None:
+        self.source = ast.unparse(node)
+        self._condition = safe_expr(self.source)
+        self._keys = sorted({variable.id for variable in variables_in(node)})
+        self.has_worked = False
+        """Whether some state has given no error."""
+        self.error: str | None = None
+        """The first of its errors in alphabetical order, so the order of the apps has no effect."""
+
+    def evaluate(self, state: RebuiltState) -> Evaluation:
         try:
-            values = {key: _read_key(state, key) for key in keys}
-            return Evaluation(Truth.YES if condition.resolver(State(values)) else Truth.NO)
+            values = {key: _read_key(state, key) for key in self._keys}
+            holds = self._condition.resolver(State(values))
+            evaluation = Evaluation(Truth.YES if holds else Truth.NO)
         except UnknownValueUsed as unknown:
-            return Evaluation(Truth.UNKNOWN, unknown.gap)
+            evaluation = Evaluation(Truth.UNKNOWN, unknown.gap)
+        except ValueTooLargeError:
+            raise
         except KeyError as error:
-            return Evaluation(Truth.ERROR, error=f"there is no key {error}")
+            return self._fail(f"there is no key {error}")
         except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
-            return Evaluation(Truth.ERROR, error=str(error))
+            return self._fail(str(error))
+        self.has_worked = True
+        return evaluation
+
+    def _fail(self, error: str) -> Evaluation:
+        self.error = min(error, self.error or error)
+        return Evaluation(Truth.ERROR)
 
 
-def _keys_read_by(tree: ast.expr) -> set[str]:
-    """Return the names in an expression, apart from those of the functions that it calls."""
-    nodes = list(ast.walk(tree))
-    functions = {node.func for node in nodes if isinstance(node, ast.Call)}
-    return {node.id for node in nodes if isinstance(node, ast.Name) and node not in functions}
+def _operands_of(node: ast.expr) -> Iterator[ast.expr]:
+    if isinstance(node, ast.BoolOp):
+        for value in node.values:
+            yield from _operands_of(value)
+    elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        yield from _operands_of(node.operand)
+    else:
+        yield node
 
 
 def _read_key(state: RebuiltState, key: str) -> Any:
@@ -159,6 +207,8 @@ class _Record(dict[str, Any]):
     """
 
     def __getattribute__(self, name: str) -> Any:
+        if name == "__class__":  # `isinstance` asks for it, and an expression may not.
+            return _Record
         return self[name]
 
     def __getitem__(self, key: str) -> Any:

@@ -187,13 +187,17 @@ def _evaluate_on_every_state(app: App, expression: Expression) -> Evaluation:
     for _, builder, operations in own_states(app, TypeTrackingBuilder):
         changed_keys = {top_level_key(operation) for operation in operations} | builder.inexact_keys
         if first_by_truth and not builder.keys_gap and changed_keys.isdisjoint(relevant_keys):
-            continue  # The result would be the same as for the state before.
+            # The result would be the same as before, but a new key may be the one that was meant.
+            if not expression.key_checker.has_seen_all:
+                expression.key_checker.look_in(builder.rebuilt_state())
+            continue
         evaluation = expression.evaluate(builder.rebuilt_state())
-        if evaluation.truth is Truth.YES:
-            return evaluation
         first_by_truth.setdefault(evaluation.truth, evaluation)
+        # After a match, later states matter only if they may spare the user a false warning.
+        if Truth.YES in first_by_truth and expression.seems_right:
+            break
     # An error counts only if every state gave one, since early states often lack a key.
-    for truth in (Truth.UNKNOWN, Truth.NO, Truth.ERROR):
+    for truth in (Truth.YES, Truth.UNKNOWN, Truth.NO, Truth.ERROR):
         if truth in first_by_truth:
             return first_by_truth[truth]
     return Evaluation(Truth.NO)
@@ -209,12 +213,7 @@ def _keep_satisfying(
         for app_id, result in results
         if result.truth is Truth.UNKNOWN
     )
-    if results and all(result.truth is Truth.ERROR for _, result in results):
-        app_id, result = results[0]
-        candidates.warnings.append(
-            f"The expression {expression.source} failed on every state: in {app_id}, "
-            f"{result.error}."
-        )
+    candidates.warnings += expression.warnings()
     candidates.keep(lambda app: evaluations[app.key].truth is Truth.YES)
 
 

@@ -54,6 +54,7 @@ def orders(burr_spans):
         (["--where", 'order["currency"] == "EUR" or amount > 60'], ["once", "none"]),
         (["--where", "order is None"], ["none"]),
         (["--where", "id == 1"], ["yen"]),
+        (["--where", "'%(currency)s' % order == 'JPY'"], ["yen"]),
         (["--where", "amount > 5", "--where", "amount < 60"], ["yen", "once"]),
         (["--ever", 'order["currency"] == "JPY" and amount == 9'], []),
         (["--text", "jpy", "--text", "51.2"], ["yen"]),
@@ -106,6 +107,61 @@ def test_a_mistake_in_a_filter_is_pointed_out(orders, export, ask, capsys):
         with pytest.raises(SystemExit, match="2"):
             ask("runs", "--where", bad)
         assert cause in capsys.readouterr().err
+
+
+@pytest.fixture
+def searched(export, ask):
+    """Run `runs` with and without the index, which must give the same answer."""
+
+    def run(*filters):
+        export()
+        answer = ask("runs", "--json", *filters)
+        assert answer == ask("runs", "--json", *filters, "--no-index")
+        answer.apps = [app["app_id"] for app in (answer.data or {"apps": []})["apps"]]
+        return answer
+
+    return run
+
+
+@pytest.mark.parametrize("flag", ["--where", "--ever"])
+@pytest.mark.parametrize(
+    ("expression", "wrong", "right"),
+    [
+        ('order.curency == "JPY" and amount > 0', "'curency' under order", "currency"),
+        ('amount > 60 and order["curency"] == "JPY"', "'curency' under order", "currency"),
+        ("amount > 0 or not order.curency", "'curency' under order", "currency"),
+        ("60 < amount < len(order.curency)", "'curency' under order", "currency"),
+        ("amout > 0 or order", "'amout'", "amount"),
+        ("oder.currency or amount", "'oder'", "order"),
+        ("amount and cart.lines[1:][-1].prise", "'prise' under cart.lines[…]", "price"),
+    ],
+)
+def test_a_misspelt_key_is_named(orders, searched, flag, expression, wrong, right):
+    write("cart", {"amount": 0}, {"cart": {"lines": [{"sku": "a"}, {"price": 1}]}})
+    answer = searched(flag, expression)
+    assert (answer.status, answer.err.count("\n")) == (0, 1)
+    assert f"no key {wrong} in any state" in answer.err and f"mean '{right}'?" in answer.err
+
+
+def test_a_key_that_some_state_has_or_may_have_is_not_called_misspelt(orders, searched):
+    write("late", {"a": 1}, {"b": 1}, {"user": {"api_key": KEY}, "big": {"x": 1}}, exclude=["/big"])
+    for expression in ("a or b > 0", "user.api_key.x or big.y or a", "order.currency and amount"):
+        for flag in ("--where", "--ever"):
+            answer = searched(flag, expression)
+            assert answer.apps and answer.err == ""
+
+
+def test_an_operand_that_always_fails_is_named(orders, searched):
+    answer = searched("--where", "amount > '5' and amount > 60")
+    assert "amount > '5' failed on every state: '>' not supported" in answer.err
+
+
+@pytest.mark.parametrize("flag", ["--where", "--ever"])
+@pytest.mark.parametrize("expression", ['"%999999999999d" % n', "n or [[n] * 999999] * 999999"])
+def test_a_huge_expression_is_an_error_in_one_line(orders, searched, flag, expression):
+    answer = searched(flag, expression)
+    assert (answer.status, answer.out, answer.err.count("\n")) == (1, "", 1)
+    assert "cannot build a value" in answer.err
 
 
 def test_text_is_found_as_people_type_it(burr_spans, found):
