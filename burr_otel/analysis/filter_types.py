@@ -7,7 +7,7 @@ function narrows down the `Candidates`, which are the apps that have passed ever
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -35,8 +35,8 @@ class Candidates:
     """The apps that a search has not ruled out yet, and what it has to report so far."""
 
     archive: Archive
-    filters: Mapping[str, Any]
-    """The value of every filter in this search, for a filter that depends on another."""
+    period: tuple[int, int] | None
+    """The first and the last nanosecond that `since` and `until` allow, if either is given."""
     all_apps: list[Summary]
     remaining: list[Summary]
     gaps: list[str] = field(default_factory=list)

@@ -24,7 +24,7 @@ from burr_otel.history.state_builder import RebuiltState
 from burr_otel.history.times import Moment, to_nanoseconds
 from burr_otel.history.typed_state_builder import TypeTrackingBuilder
 from burr_otel.reading import TraceError
-from burr_otel.reading.spans import AppKey
+from burr_otel.reading.spans import MAX_TIME, AppKey
 
 Texts = str | Sequence[str] | None
 
@@ -53,7 +53,10 @@ def _checked_by(check: Callable[[str], object]) -> Callable[[str], str]:
 
 
 def _select_by_partition(candidates: Candidates, partition_key: str) -> None:
-    if not any(app.partition_key == partition_key for app in candidates.all_apps):
+    known_keys = {app.partition_key for app in candidates.all_apps}
+    if partition_key not in known_keys and partition_key.strip():
+        partition_key = partition_key.strip()
+    if partition_key not in known_keys:
         raise TraceError(f"The traces have no app in partition {partition_key!r}.")
     candidates.keep(lambda app: app.partition_key == partition_key)
 
@@ -62,23 +65,26 @@ def _select_top_level(candidates: Candidates, _: bool) -> None:
     candidates.keep(lambda app: app.spawned_by is None)
 
 
-def _select_since(candidates: Candidates, since: Moment) -> None:
-    # One and the same turn must satisfy `since` and `until`, so this applies both.
-    until = candidates.filters.get("until")
-    first = to_nanoseconds(since)
-    last = float("inf") if until is None else to_nanoseconds(until, is_end=True)
-    if first > last:
-        raise ValueError(f"since ({since}) is later than until ({until}), so no time is left.")
-    _keep_active_between(candidates, first, last)
-
-
-def _select_until(candidates: Candidates, until: Moment) -> None:
-    if candidates.filters.get("since") is None:  # Otherwise `_select_since` has applied `until`.
-        _keep_active_between(candidates, 0, to_nanoseconds(until, is_end=True))
-
-
-def _keep_active_between(candidates: Candidates, first: float, last: float) -> None:
+def _select_by_period(candidates: Candidates, _: Moment) -> None:
+    # One and the same turn must satisfy `since` and `until`, so each of them applies both.
+    assert candidates.period is not None
+    first, last = candidates.period
     candidates.keep(lambda app: any(start <= last and end >= first for start, end in app.periods))
+
+
+def period_of(since: Moment | None, until: Moment | None) -> tuple[int, int] | None:
+    """Return the first and the last nanosecond that the two filters allow, or None without either.
+
+    Raises:
+        ValueError: A value is not a time, or `since` is later than `until`.
+    """
+    if since is None and until is None:
+        return None
+    first = 0 if since is None else to_nanoseconds(since)
+    last = MAX_TIME if until is None else to_nanoseconds(until, is_end=True)
+    if since is not None and until is not None and first > last:
+        raise ValueError(f"since ({since}) is later than until ({until}), so no time is left.")
+    return first, last
 
 
 # Selecting by what an app did
@@ -90,41 +96,57 @@ def _select_by_error(candidates: Candidates, error: str | type[BaseException] | 
         return
     name = error.__name__ if isinstance(error, type) else error
     known_types = {known for app in candidates.all_apps for known in app.error_types}
-    matching = {known for known in known_types if _class_name(known) == _class_name(name)}
+    wanted = _class_name(name)
+    class_names = _names_meant(wanted, map(_class_name, known_types))
+    matching = {known for known in known_types if _class_name(known) in class_names}
     candidates.keep(lambda app: not matching.isdisjoint(app.error_types))
     if not matching:
-        _warn_if_unknown(candidates, "an error of the type", name, known_types)
+        _warn_of_unknown_name(candidates, "an error of the type", name, known_types)
 
 
 def _class_name(error_type: str) -> str:
-    """Return the name of an error's type in lower case, without its module."""
-    return error_type.casefold().rpartition(".")[2]
+    """Return the name of an error's type without its module."""
+    return error_type.rpartition(".")[2]
 
 
 def _select_by_action(candidates: Candidates, action: str) -> None:
-    candidates.keep(lambda app: action in app.actions)
-    known = (name for app in candidates.all_apps for name in app.actions)
-    _warn_if_unknown(candidates, "run the action", action, known)
+    known = {name for app in candidates.all_apps for name in app.actions}
+    actions = _names_meant(action, known)
+    candidates.keep(lambda app: not actions.isdisjoint(app.actions))
+    if not actions:
+        _warn_of_unknown_name(candidates, "run the action", action, known)
 
 
 def _select_waiting_for(candidates: Candidates, action: str) -> None:
-    candidates.keep(lambda app: app.waiting_for == action)
-    known = (name for app in candidates.all_apps for name in (*app.actions, app.next_action))
-    _warn_if_unknown(candidates, "run or waited for the action", action, known)
+    known = {name for app in candidates.all_apps for name in app.actions}
+    known |= {app.next_action for app in candidates.all_apps if app.next_action}
+    actions = _names_meant(action, known)
+    candidates.keep(lambda app: app.waiting_for in actions)
+    if not actions:
+        _warn_of_unknown_name(candidates, "run or waited for the action", action, known)
 
 
 def _select_by_repeats(candidates: Candidates, minimum: int) -> None:
     candidates.keep(lambda app: app.repeats >= minimum)
 
 
-def _warn_if_unknown(
-    candidates: Candidates, description: str, name: str, known: Iterable[str | None]
+def _names_meant(typed: str, known: Iterable[str]) -> set[str]:
+    """Return the known names that the user means.
+
+    An exact match wins. Without one, surrounding spaces are ignored, and then letter case too.
+    """
+    known_names = set(known)
+    for spelling in (typed, typed.strip()):
+        if spelling in known_names:
+            return {spelling}
+    return {name for name in known_names if name.casefold() == typed.strip().casefold()}
+
+
+def _warn_of_unknown_name(
+    candidates: Candidates, description: str, name: str, known: Iterable[str]
 ) -> None:
-    """Warn of a `name` that is not among the `known` ones, since it is probably misspelled."""
-    known_names = set(filter(None, known))
-    if name not in known_names:
-        hint = did_you_mean(name, known_names)
-        candidates.warnings.append(f"No app has {description} {name!r}.{hint}")
+    hint = did_you_mean(name.strip(), known)
+    candidates.warnings.append(f"No app has {description} {name!r}.{hint}")
 
 
 # Selecting by what an app's values hold
@@ -149,9 +171,12 @@ def _select_by_text(candidates: Candidates, phrase: str) -> None:
 
 def _select_by_tool(candidates: Candidates, tool: str) -> None:
     notes = candidates.archive.notes("tools", None, lambda note: note)
-    _keep_matching(candidates, {key: (tool in tools, gap) for key, (tools, gap) in notes.items()})
-    known = (name for tools, _ in notes.values() for name in tools)
-    _warn_if_unknown(candidates, "called or been asked for the tool", tool, known)
+    known = {name for tools, _ in notes.values() for name in tools}
+    meant = _names_meant(tool, known)
+    results = {key: (not meant.isdisjoint(tools), gap) for key, (tools, gap) in notes.items()}
+    _keep_matching(candidates, results)
+    if not meant:
+        _warn_of_unknown_name(candidates, "called or been asked for the tool", tool, known)
 
 
 def _keep_matching(candidates: Candidates, results: dict[AppKey, tuple[bool, str | None]]) -> None:
@@ -326,7 +351,7 @@ class Filters(TypedDict, total=False):
     since: Annotated[
         Moment | None,
         Filter(
-            select=_select_since,
+            select=_select_by_period,
             stage=Stage.SCOPE,
             parse=_checked_by(to_nanoseconds),
             help="it was active after this time, such as 2h, 7d or a date",
@@ -339,7 +364,7 @@ class Filters(TypedDict, total=False):
     until: Annotated[
         Moment | None,
         Filter(
-            select=_select_until,
+            select=_select_by_period,
             stage=Stage.SCOPE,
             parse=_checked_by(to_nanoseconds),
             help="it was active before this time",

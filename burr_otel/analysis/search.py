@@ -13,7 +13,7 @@ from typing_extensions import Unpack
 
 from burr_otel.analysis.archive import Archive, MemoryArchive
 from burr_otel.analysis.filter_types import Candidates, Stage
-from burr_otel.analysis.filters import FILTERS, Filters
+from burr_otel.analysis.filters import FILTERS, Filters, period_of
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App
 from burr_otel.history.history import History
@@ -41,6 +41,11 @@ class Found:
     warnings: list[str]
     """Signs of a mistake in a filter, such as a key that no state has."""
     archive: Archive = field(compare=False)
+    period: tuple[int, int] | None = None
+    """The first and the last time that `since` and `until` allow, in nanoseconds since 1970.
+
+    It is None without either. With only one, the other end is 0 or the latest possible time.
+    """
 
     def __repr__(self) -> str:
         return f"<Found {len(self.summaries):,} of {self.among:,} apps, {len(self.gaps):,} gaps>"
@@ -85,12 +90,13 @@ def search(
         for name, definition in FILTERS.items()
         for value in definition.values_in(filters.get(name))
     ]
+    period = period_of(filters.get("since"), filters.get("until"))
 
     archive = MemoryArchive(history) if isinstance(history, History) else history
     all_apps = list(archive.notes("summary", None, Summary.from_data).values())
     all_apps.sort(key=lambda app: (min(app.periods)[0], app.key))
 
-    candidates = Candidates(archive, filters, all_apps, remaining=all_apps)
+    candidates = Candidates(archive, period, all_apps, remaining=all_apps)
     for stage in Stage:
         for definition, value in conditions:
             if definition.stage is stage:
@@ -103,4 +109,4 @@ def search(
     if sort is not None:
         matches.sort(key=SORTS[sort], reverse=True)
     gaps = list(dict.fromkeys([*archive.gaps, *candidates.gaps]))
-    return Found(matches, len(all_apps), gaps, candidates.warnings, archive)
+    return Found(matches, len(all_apps), gaps, candidates.warnings, archive, period)

@@ -59,11 +59,12 @@ class History:
     def apps_named(self, app_id: str, partition_key: str | None = None) -> list[App]:
         """Return the apps with this id, in the given partition or else in any."""
         spellings = app_id, clip(app_id, MAX_LABEL_BYTES)  # Spans truncate a very long id.
-        return [
-            app
-            for app in self.apps.values()
-            if app.app_id in spellings and partition_key in (None, app.partition_key)
-        ]
+        apps = [app for app in self.apps.values() if app.app_id in spellings]
+        if partition_key is None:
+            return apps
+        if partition_key.strip() and all(app.partition_key != partition_key for app in apps):
+            partition_key = partition_key.strip()
+        return [app for app in apps if app.partition_key == partition_key]
 
     def app(self, app_id: str, partition_key: str | None = None) -> App:
         """Return the one app with this id.

@@ -26,7 +26,7 @@ SpanKey = tuple[str, str]
 AppKey = tuple[str, str]
 """A partition key and an app id."""
 
-_MAX_TIME = 2**63 - 1  # As nanoseconds since 1970, this is in the year 2262.
+MAX_TIME = 2**63 - 1  # As nanoseconds since 1970, this is in the year 2262.
 _ERROR_STATUS_CODES = (2, "STATUS_CODE_ERROR")  # Protobuf's JSON may give the number or the name.
 
 
@@ -182,7 +182,7 @@ def _parse_span(otlp_span: dict[str, Any], scope: dict[str, Any]) -> Span:
 
     start = int(otlp_span.get("startTimeUnixNano", 0))
     end = int(otlp_span.get("endTimeUnixNano", 0))
-    if not (0 <= start <= _MAX_TIME and 0 <= end <= _MAX_TIME):
+    if not (0 <= start <= MAX_TIME and 0 <= end <= MAX_TIME):
         raise ValueError("a span's time is out of range")
 
     trace_id = otlp_span["traceId"]

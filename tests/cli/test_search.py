@@ -6,6 +6,7 @@ import pytest
 
 from burr_core import Retry, action
 from burr_core.parallelism import map_reduce_action
+from burr_core.visibility import trace
 from burr_otel import OTelHook
 from burr_otel.analysis import blame, chat, compare, lineage, search, state_at, stats
 from burr_otel.history import model_calls
@@ -162,6 +163,47 @@ def test_a_huge_expression_is_an_error_in_one_line(orders, searched, flag, expre
     answer = searched(flag, expression)
     assert (answer.status, answer.out, answer.err.count("\n")) == (1, "", 1)
     assert "cannot build a value" in answer.err
+
+
+def test_names_forgive_spaces_and_letter_case(burr_spans, searched, ask):
+    @trace(external=True)
+    def look_up():
+        return 1
+
+    idle = action([], [])(lambda state: state)
+    looking = action([], ["n"])(lambda state: state.update(n=look_up()))
+    paused = chain(OTelHook(), ask=looking, approve=idle).with_identifiers("paused", "p")
+    paused.build().run(halt_before=["approve"])
+    failing = chain(OTelHook(), Ask=action([], [])(raises(KeyError("x"))))
+    with contextlib.suppress(KeyError):
+        failing.with_identifiers("failed", " q").build().run()
+
+    for filters, expected in [
+        (["--waiting-for", "approve "], ["paused"]),
+        (["--waiting-for", " Approve"], ["paused"]),
+        (["--action", "Ask "], ["failed"]),
+        (["--action", "ASK"], ["paused", "failed"]),
+        (["--tool", " Look_Up "], ["paused"]),
+        (["--error", " keyerror "], ["failed"]),
+        (["--partition", "p "], ["paused"]),
+        (["--partition", " q"], ["failed"]),
+        (["--since", " 1h ", "--until", " today "], ["paused", "failed"]),
+    ]:
+        answer = searched(*filters)
+        assert (answer.apps, answer.err) == (expected, "")
+    assert searched("--partition", "P").status == 1
+    assert ask("state", "paused", "--partition", "p ", "--json").data == {"n": 1}
+
+
+def test_a_search_gives_its_period(orders, burr_spans):
+    history = history_of(burr_spans.finished)
+    assert search(history).period is None
+    day = "2026-03-01"
+    start, end = to_nanoseconds(day), to_nanoseconds(day, is_end=True)
+    assert search(history, since=day, until=day).period == (start, end)
+    assert search(history, until=day).period == (0, end)
+    first, last = search(history, since=day).period
+    assert first == start and last > time.time_ns()
 
 
 def test_text_is_found_as_people_type_it(burr_spans, found):

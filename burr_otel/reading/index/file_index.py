@@ -127,8 +127,10 @@ class Index:
         """
         app_keys = set()
         for partition_key, app_id in wanted:
-            app_keys.add((partition_key, app_id))
-            app_keys.add((partition_key, clip(app_id, MAX_LABEL_BYTES)))  # Spans truncate long ids.
+            # Spans truncate long ids, and `History` forgives spaces around a partition key.
+            for spelling in (app_id, clip(app_id, MAX_LABEL_BYTES)):
+                app_keys.add((partition_key, spelling))
+                app_keys.add((partition_key and partition_key.strip(), spelling))
 
         def load() -> Spans:
             apps = [app for app_key in app_keys for app in self._tables.find_apps(*app_key)]
