@@ -18,9 +18,11 @@ from burr_otel.cli.parsers import MAX_DAYS
 from burr_otel.cli.progress_bar import ProgressBar, ProgressReport
 from burr_otel.history.times import to_nanoseconds
 from burr_otel.reading import Spans, TraceError, jaeger, read_files, read_jaeger
+from burr_otel.reading.bookmarks import may_be_in_use
+from burr_otel.reading.errors import is_half_written
 from burr_otel.reading.files import file_size
 from burr_otel.reading.index import IndexUnavailable
-from burr_otel.reading.paths import STANDARD_INPUT, expand_path, find_trace_files
+from burr_otel.reading.paths import STANDARD_INPUT, TraceFile, expand_path, find_trace_files
 
 _NANOSECONDS_PER_DAY = 86_400e9
 
@@ -43,6 +45,7 @@ class Source:
             warn("--limit is for --jaeger, and does nothing here. For the first rows, use `head`.")
         self._file_versions: dict[str, tuple[int, int]] | None = None
         """The size and the modification time of each file, when it was last read into memory."""
+        self._files_in_use: set[TraceFile] = set()
         self.is_a_stream = not options.jaeger and any(map(_is_stream, options.traces))
         """Whether some spans come from a pipe or a device, which can be read only once."""
         self._indexed: IndexedArchive | None = None
@@ -114,7 +117,15 @@ class Source:
         self._file_versions = {
             file.path: (file_size(file), os.stat(file.path).st_mtime_ns) for file in files
         }
-        return self._file_versions != previous_versions
+        previously_in_use = self._files_in_use
+        self._files_in_use = set(filter(may_be_in_use, files))
+        if self._file_versions != previous_versions:
+            return True
+        # An unfinished last line becomes a gap as time passes, though its file stays the same.
+        has_unfinished_line = hasattr(self, "archive") and any(
+            map(is_half_written, self.archive.warnings)
+        )
+        return has_unfinished_line and self._files_in_use != previously_in_use
 
     def _read_into_memory(self) -> Spans:
         options = self._options

@@ -86,6 +86,7 @@ def _prepare_stream(raw: Any, bookmark: Bookmark) -> Any:
     """Return the decompressed content of the open file `raw`, positioned at `bookmark`."""
     is_gzip = raw.peek(len(_GZIP_HEADER)).startswith(_GZIP_HEADER)
     stream = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if is_gzip else raw
+    bookmark.is_compressed = is_gzip
     bookmark.can_resume = not is_gzip
     bookmark.half_written_line = None
     if bookmark.offset:

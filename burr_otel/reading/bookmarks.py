@@ -6,14 +6,18 @@ A problem is reported in one of three ways. It is an *error* if there can be no 
 
 from __future__ import annotations
 
+import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from burr_otel.reading.documents import Chunk
 from burr_otel.reading.errors import HalfWrittenWarning, TraceError
-from burr_otel.reading.paths import Place, TraceFile
+from burr_otel.reading.paths import STANDARD_INPUT, Place, TraceFile
 
 _MAX_DAMAGED_LINES = 100
+# Writing a line takes milliseconds. The rest is a margin for the clock of a file server.
+_MAX_SECONDS_TO_FINISH_A_LINE = 300
 
 
 @dataclass
@@ -29,6 +33,7 @@ class Bookmark:
     """The number of the line at `offset`."""
     can_resume: bool = True
     """True if text that is later appended to the file can be read from `offset`."""
+    is_compressed: bool = False
     has_traces: bool = False
     mentions_spans: bool = False
     """True if the file's start has OTLP in it, though perhaps among other lines as in a log."""
@@ -99,7 +104,7 @@ def _report_file(file: TraceFile, bookmark: Bookmark, gaps: list[str], warnings:
         message = f"{file.name} is not OTLP JSON in UTF-8: line {line}: {reason}."
         may_hold_spans = bookmark.has_traces or bookmark.mentions_spans
     else:
-        _report_readable_file(file.name, bookmark, gaps, warnings)
+        _report_readable_file(file, bookmark, gaps, warnings)
         return
 
     if file.is_named:
@@ -112,8 +117,9 @@ def _report_file(file: TraceFile, bookmark: Bookmark, gaps: list[str], warnings:
 
 
 def _report_readable_file(
-    name: str, bookmark: Bookmark, gaps: list[str], warnings: list[str]
+    file: TraceFile, bookmark: Bookmark, gaps: list[str], warnings: list[str]
 ) -> None:
+    name = file.name
     for line, reason in bookmark.damaged_lines.items():
         gaps.append(
             f"{name}: line {line} is damaged, and was skipped: {reason}. Fix or delete that line."
@@ -125,7 +131,19 @@ def _report_readable_file(
     if bookmark.half_written_line is not None:
         line = bookmark.half_written_line
         message = f"{name}: line {line}, the last, is half written and was skipped."
-        if bookmark.has_traces:
+        if bookmark.is_compressed or not may_be_in_use(file):
+            gaps.append(
+                f"{name}: line {line}, the last, is cut off and was skipped. Its writer has "
+                "stopped, so its spans are lost. Copy the file again, or delete that line."
+            )
+        elif bookmark.has_traces:
             warnings.append(HalfWrittenWarning(message))
         else:
             gaps.append(message)
+
+
+def may_be_in_use(file: TraceFile) -> bool:
+    """Return whether `file` has changed so recently that its last line may still be finished."""
+    if file.path == STANDARD_INPUT or not os.path.isfile(file.path):  # A pipe was read to its end.
+        return False
+    return time.time() - os.path.getmtime(file.path) < _MAX_SECONDS_TO_FINISH_A_LINE

@@ -2,6 +2,7 @@
 
 import base64
 import bz2
+import contextlib
 import gzip
 import io
 import json
@@ -9,12 +10,15 @@ import lzma
 import os
 import sys
 import tarfile
+import time
 import zipfile
 from types import SimpleNamespace
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
+from burr_otel.cli import arguments
+from burr_otel.cli.source import Source
 from burr_otel.reading import batches, documents, formats
 from tests.cli.family import play
 
@@ -139,12 +143,13 @@ def test_what_else_a_folder_may_hold(requests, traces, ask, monkeypatch):
     assert "an error from Jaeger: trace not found" in answer.err
 
 
+class Pipe(io.BytesIO):
+    def seekable(self):
+        return False
+
+
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_standard_input(requests, ask, traces, monkeypatch, pack):
-    class Pipe(io.BytesIO):
-        def seekable(self):
-            return False
-
     piped = io.BufferedReader(Pipe(pack(traces.read_bytes())))
     monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=piped))
     assert ask("runs", "--json", "--traces", "-").data == ask("runs", "--json").data
@@ -217,3 +222,39 @@ def test_a_damaged_indented_document_costs_only_itself(requests, traces, ask):
 def test_a_bad_last_line_is_half_written_only_if_it_could_go_on(requests, traces, ask, end, cause):
     traces.write_text(lines(requests) + json.dumps(requests[0])[:-1] + end)
     assert cause in ask("runs").err
+
+
+@pytest.fixture(params=[[], ["--no-index"]], ids=["index", "no index"])
+def indexing(request):
+    return request.param
+
+
+def test_a_cut_last_line_is_a_gap_once_its_writer_has_stopped(requests, traces, ask, indexing):
+    last_line = lines(requests[:1])
+    traces.write_text(lines(requests) + last_line[:90])
+    fresh = ask("state", "twig", *indexing)
+    assert fresh.status == 0 and "half written" in fresh.err
+    os.utime(traces, (time.time() - 86_400,) * 2)
+    stale = ask("state", "twig", *indexing)
+    assert (stale.status, stale.out) == (3, fresh.out) and "the last, is cut off" in stale.err
+    with traces.open("a") as file:
+        file.write(last_line[90:])
+    assert ask("state", "twig", *indexing).err == ""
+
+
+def test_a_live_view_notices_that_a_line_stays_cut(requests, traces, monkeypatch, indexing):
+    traces.write_text(lines(requests) + '{"resourceSpans": [')
+    with contextlib.closing(Source(arguments.parse(["runs", *indexing]), print)) as source:
+        assert source.refresh() and not source.refresh() and not source.archive.gaps
+        tomorrow = time.time() + 86_400
+        monkeypatch.setattr(time, "time", lambda: tomorrow)
+        assert source.refresh() and not source.refresh()
+        assert len(source.archive.gaps) == 1 and not source.archive.warnings
+
+
+def test_nobody_finishes_a_cut_line_in_a_gzip_or_a_pipe(requests, traces, ask, monkeypatch):
+    cut = (lines(requests) + '{"resourceSpans": [').encode()
+    traces.write_bytes(gzip.compress(cut))
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=io.BufferedReader(Pipe(cut))))
+    for answer in (ask("runs"), ask("runs", "--no-index"), ask("runs", "--traces", "-")):
+        assert answer.status == 3 and "is cut off" in answer.err

@@ -80,13 +80,13 @@ class Index:
         self.warnings: list[str] = []
 
     def refresh(self) -> bool:
-        """Bring the index up to date with the files, and return whether any of them changed.
+        """Bring the index up to date with the files, and return whether any answer may change.
 
         Raises:
             TraceError: The trace files cannot be read.
             IndexUnavailable: The index cannot be used.
         """
-        previous_files = self._indexed_files
+        previous_files, previous_gaps = self._indexed_files, self.gaps
         self.close()
         try:
             self._files = find_trace_files(self._places)
@@ -99,7 +99,8 @@ class Index:
         self.gaps = []
         self.warnings = []
         report_problems(self._places, self._files, bookmarks, self.gaps, self.warnings)
-        return self._indexed_files != previous_files
+        # An unfinished last line becomes a gap as time passes, though its file stays the same.
+        return self._indexed_files != previous_files or self.gaps != previous_gaps
 
     def close(self) -> None:
         """Close the database, which releases the snapshot."""
