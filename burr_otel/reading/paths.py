@@ -13,6 +13,10 @@ from burr_otel.reading.errors import TraceError
 
 STANDARD_INPUT = "-"
 
+# The start of a date in a file's name: with the year first, the year last, or in Unix seconds.
+_DATE = r"(20\d\d[-_.]?[0-5]\d|[0-3]\d[-_.]?[0-3]\d[-_.]?20\d\d|[12]\d{9})"
+_COMPRESSED = r"(\.(gz|bz2|xz|zst|zip))?"
+
 Place = str | os.PathLike[str]
 """A file, a folder, a glob pattern such as `traces*.json`, or `-` for standard input."""
 
@@ -30,7 +34,9 @@ class TraceFile(NamedTuple):
     @property
     def looks_like_json(self) -> bool:
         """Whether the name has a JSON extension, even before another as in `a.jsonl.1.gz`."""
-        return bool(re.search(r"\.(nd)?jsonl?\b", os.path.basename(self.name), re.IGNORECASE))
+        return bool(
+            re.search(r"\.(nd)?jsonl?(?![a-z])", os.path.basename(self.name), re.IGNORECASE)
+        )
 
 
 def expand_path(place: Place) -> str:
@@ -97,10 +103,22 @@ def _walk(path: str, visited_folders: set[str]) -> Iterator[str]:
 
 def _find_rotated_parts(path: str) -> list[TraceFile]:
     """Return the older parts of a file that a Collector or logrotate left beside it."""
-    stem, suffix = map(glob.escape, os.path.splitext(path))
-    from_collector = glob.glob(f"{stem}-????-??-??T*{suffix}")
-    from_logrotate = glob.glob(f"{stem}{suffix}.[0-9]*")
-    return _as_found_files(from_collector + from_logrotate)
+    stem, suffix = os.path.splitext(path)
+    extension = re.escape(suffix)
+    # After the stem, a part has its number or its date on either side of the extension.
+    endings = (
+        rf"{extension}\.\d.*",
+        rf"{extension}[-_.]?{_DATE}.*",
+        rf"\.\d{{1,3}}{extension}{_COMPRESSED}",
+        rf"[-_.]{_DATE}.*{extension}{_COMPRESSED}",
+    )
+    is_part = re.compile("|".join(endings)).fullmatch
+    neighbours = glob.glob(glob.escape(stem) + "*")
+    return _as_found_files(
+        neighbour
+        for neighbour in neighbours
+        if is_part(os.path.basename(neighbour).removeprefix(os.path.basename(stem)))
+    )
 
 
 def _as_found_files(paths: Iterable[str]) -> list[TraceFile]:

@@ -258,3 +258,34 @@ def test_nobody_finishes_a_cut_line_in_a_gzip_or_a_pipe(requests, traces, ask, m
     monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=io.BufferedReader(Pipe(cut))))
     for answer in (ask("runs"), ask("runs", "--no-index"), ask("runs", "--traces", "-")):
         assert answer.status == 3 and "is cut off" in answer.err
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "burr-traces.jsonl-20260301",
+        "burr-traces.jsonl-20260301.gz",
+        "burr-traces.jsonl-2026030114",
+        "burr-traces.jsonl-2026-03-01",
+        "burr-traces.jsonl_2026_03_01-1772323200.gz",
+        "burr-traces.jsonl-01-03-2026",
+        "burr-traces.jsonl-1772323200",
+        "burr-traces.jsonl.2026-03-01_14",
+        "burr-traces-20260301.jsonl",
+        "burr-traces.2.jsonl.gz",
+        "burr-traces-2026-03-01T10-00-00.000-size.jsonl.gz",
+    ],
+)
+def test_a_file_brings_its_rotated_parts(requests, traces, ask, name, indexing):
+    expected = ask("runs", "--json", *indexing)
+    older = lines(requests[:9]).encode()
+    traces.with_name(name).write_bytes(gzip.compress(older) if name.endswith(".gz") else older)
+    traces.write_text(lines(requests[9:]))
+    assert ask("runs", "--json", *indexing) == expected and expected.status == 0
+
+
+def test_a_file_brings_no_other_neighbours(requests, traces, ask):
+    for ending in ("-2.jsonl", "-old.jsonl", "-123456.jsonl", ".jsonl.bak", "-20260301.csv"):
+        traces.with_name("burr-traces" + ending).write_text(lines(requests))
+    traces.write_text("")
+    assert ask("runs", "--json").data["apps"] == []
