@@ -166,26 +166,39 @@ def archived(kind):
     return data.getvalue()
 
 
+NODE_OUTPUT = b"""{
+  resource: { attributes: { 'service.name': 'shop' } },
+  instrumentationScope: { name: 'shop', version: undefined },
+  traceId: '5b8efff798038103d269b633813fc60c',
+  name: 'checkout',
+  id: 'eee19b7ec3c1b174'
+}
+"""
+PACKED, OTHER_SPANS = "Unpack it first", "another format of spans than OTLP JSON"
 NOT_READ = {
-    "a zip archive": lambda spans: archived("zip"),
-    "a tar archive": lambda spans: archived("tar"),
-    "bzip2": lambda spans: bz2.compress(b"{}"),
-    "xz": lambda spans: lzma.compress(b"{}"),
-    "UTF-16": lambda spans: '{"resourceSpans": []}\n'.encode("utf-16"),
-    "OTLP in protobuf": lambda spans: encode_spans(spans).SerializeToString(),
-    "console exporter": lambda spans: "\n".join(span.to_json() for span in spans).encode(),
-    "Zipkin": lambda spans: b'[{"traceId": "ab", "id": "cd", "name": "x"}]',
-    "snake case": lambda spans: b'{"resource_spans": []}',
-    "an HTML page": lambda spans: b"<!DOCTYPE html>\n<title>Jaeger UI</title>",
+    "zip": (lambda spans: archived("zip"), PACKED),
+    "tar": (lambda spans: archived("tar"), PACKED),
+    "bzip2": (lambda spans: bz2.compress(b"{}"), PACKED),
+    "xz": (lambda spans: lzma.compress(b"{}"), PACKED),
+    "UTF-16": (lambda spans: '{"resourceSpans": []}\n'.encode("utf-16"), "UTF-16"),
+    "protobuf": (lambda spans: encode_spans(spans).SerializeToString(), "OTLP in protobuf"),
+    "Python": (lambda spans: "\n".join(span.to_json() for span in spans).encode(), OTHER_SPANS),
+    "Node": (lambda spans: NODE_OUTPUT * 2, OTHER_SPANS),
+    "Node, as JSON": (lambda spans: b'{"traceId": "ab", "id": "cd", "events": []}', OTHER_SPANS),
+    "Zipkin": (lambda spans: b'[{"traceId": "ab", "id": "cd", "name": "x"}]', OTHER_SPANS),
+    "snake case": (lambda spans: b'{"resource_spans": []}', OTHER_SPANS),
+    "HTML": (lambda spans: b"<!DOCTYPE html>\n<title>Jaeger UI</title>", "an HTML page"),
 }
 
 
-@pytest.mark.parametrize("name", NOT_READ)
-def test_a_format_that_is_not_read_is_named(requests, burr_spans, traces, ask, name):
-    traces.with_name("other.json").write_bytes(NOT_READ[name](burr_spans.finished))
-    refused = ask("runs", "--traces", "other.json")
+@pytest.mark.parametrize("form", NOT_READ)
+def test_a_format_that_is_not_read_is_refused(requests, burr_spans, traces, ask, form, indexing):
+    make_content, name = NOT_READ[form]
+    traces.with_name("other.json").write_bytes(make_content(burr_spans.finished))
+    refused = ask("runs", "--traces", "other.json", *indexing)
     assert (refused.status, refused.err.count("\n")) == (1, 1) and name in refused.err
-    beside = ask("runs", "--traces", ".")
+    assert "Zipkin" not in refused.err
+    beside = ask("runs", "--traces", ".", *indexing)
     assert "twig" in beside.out and name in beside.err
     assert beside.status == (0 if "HTML" in name else 3)
 
