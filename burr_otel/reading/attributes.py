@@ -10,6 +10,7 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.reading import usage
+from burr_otel.reading.formats import partial_traces
 
 # We export these attributes, but no command reads them back.
 _UNUSED = {
@@ -28,7 +29,7 @@ _UNUSED = {
 }
 _OWN_NAMES = {value for constant, value in vars(names).items() if constant.isupper()} - _UNUSED
 
-KEPT_NAMES = {name: name for name in _OWN_NAMES | usage.ATTRIBUTES}
+KEPT_NAMES = {name: name for name in _OWN_NAMES | usage.ATTRIBUTES | partial_traces.ATTRIBUTES}
 """The attributes to keep. Each name maps to itself, so that all spans share one copy of it."""
 
 # An attribute that is in none of the three sets below is always read as text.
@@ -52,6 +53,7 @@ _ARRAYS = {
     names.CONTINUED,
     names.HALT_BEFORE,
     names.HALT_AFTER,
+    partial_traces.JAEGER_WARNINGS,
 }
 
 

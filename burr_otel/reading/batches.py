@@ -20,7 +20,7 @@ from burr_otel.reading.documents import Chunk, ChunkReader
 from burr_otel.reading.errors import TraceError, UnsupportedFormat
 from burr_otel.reading.formats import Resource, unsupported
 from burr_otel.reading.paths import STANDARD_INPUT, TraceFile
-from burr_otel.reading.spans import Span, parse_document
+from burr_otel.reading.spans import Span, parse_document, partial_traces_in
 
 MAX_FILE_BYTES = 64 * 1024**3
 
@@ -147,4 +147,5 @@ def _parse_and_move_past(chunk: Chunk, bookmark: Bookmark) -> Batch | None:
     if not chunk.documents:
         return None
     bookmark.has_traces = True
+    bookmark.partial_traces |= partial_traces_in(batch.spans)
     return batch

@@ -41,6 +41,8 @@ class Bookmark:
     """The reason why each damaged line was skipped, by line number."""
     half_written_line: int | None = None
     """The number of the last line, if the writer may not have finished it yet."""
+    partial_traces: dict[str, str] = field(default_factory=dict)
+    """The reason why the file has only a part of each of these traces, by trace id."""
     gzip_error: str | None = None
     unsupported_format: str | None = None
     """What the file is, if it cannot be read at all. The text follows "The file is"."""
@@ -124,6 +126,8 @@ def _report_readable_file(
         gaps.append(
             f"{name}: line {line} is damaged, and was skipped: {reason}. Fix or delete that line."
         )
+    for trace_id, reason in bookmark.partial_traces.items():
+        gaps.append(f"{name}: trace {trace_id} is not whole. {reason}")
     if bookmark.gzip_error is not None:
         gaps.append(
             f"{name} breaks off at line {bookmark.line}: {bookmark.gzip_error}. Copy it again."

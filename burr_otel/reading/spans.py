@@ -16,7 +16,7 @@ from burr_otel.reading import span_content, usage
 from burr_otel.reading.attributes import KEPT_NAMES, parse_attributes
 from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.errors import TraceError, UnsupportedFormat
-from burr_otel.reading.formats import Resource, convert_to_otlp
+from burr_otel.reading.formats import Resource, convert_to_otlp, partial_traces
 
 MAX_SPANS = 2_000_000
 """The most spans that are held in memory at once."""
@@ -84,6 +84,10 @@ class Spans:
         """
         resources, spans = parse_document(document)
         self.keep(spans, resources)
+        for trace_id, reason in partial_traces_in(spans).items():
+            gap = f"Trace {trace_id} is not whole. {reason}"
+            if gap not in self.gaps:
+                self.gaps.append(gap)
         return {span.key[0] for span in spans}
 
     def keep(self, spans: Iterable[Span], originals: Iterable[Resource] = ()) -> None:
@@ -155,6 +159,17 @@ def parse_document(document: Any) -> tuple[list[Resource], list[Span]]:
         else:
             reason = "its structure is different"
         raise ValueError(f"it is JSON, but not OTLP traces, since {reason}") from error
+
+
+def partial_traces_in(spans: Iterable[Span]) -> dict[str, str]:
+    """Return the ids of the traces of which a backend returned only a part, with the reasons."""
+    reasons = {}
+    for span in spans:
+        if not partial_traces.ATTRIBUTES.isdisjoint(span.attributes):
+            reason = partial_traces.why_partial(span.attributes)
+            if reason is not None:
+                reasons[span.key[0]] = reason
+    return reasons
 
 
 def _parse_resources(resources: list[Resource]) -> Iterator[Span]:

@@ -12,6 +12,7 @@ import sys
 import tarfile
 import time
 import zipfile
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
 import pytest
@@ -21,6 +22,7 @@ from burr_otel.cli import arguments
 from burr_otel.cli.source import Source
 from burr_otel.reading import batches, documents, formats
 from tests.cli.family import play
+from tests.otel.receivers import serving
 
 QUESTIONS = ["runs"], ["show", "root"], ["state", "twig"], ["stats", "--by", "model"]
 
@@ -302,3 +304,73 @@ def test_a_file_brings_no_other_neighbours(requests, traces, ask):
         traces.with_name("burr-traces" + ending).write_text(lines(requests))
     traces.write_text("")
     assert ask("runs", "--json").data["apps"] == []
+
+
+JAEGER_LIMIT = "trace has more than 40 spans, showing first 40 spans only"
+CLOCK_SKEW = "clock skew adjustment disabled; not applying calculated delta of 1.2ms"
+
+
+def from_jaegers_api(requests, *warnings):
+    resources = merged(requests)
+    value = {"arrayValue": {"values": [{"stringValue": warning} for warning in warnings]}}
+    first_span = resources[0]["scopeSpans"][0]["spans"][0]
+    first_span["attributes"].append({"key": "@jaeger@warnings", "value": value})
+    return {"result": {"resourceSpans": resources}}
+
+
+def from_jaegers_ui(requests, *warnings):
+    """Return a download with one span of another library, to read beside our own file."""
+    span = {"traceID": "ab", "spanID": "cd", "operationName": "GET", "processID": "p1"}
+    span |= {"startTime": 1, "duration": 1, "warnings": list(warnings)}
+    trace = {"spans": [span], "processes": {"p1": {"serviceName": "shop"}}, "warnings": None}
+    return {"data": [trace]}
+
+
+def from_tempo(requests, status):
+    return {"trace": {"resourceSpans": merged(requests)}, "status": status}
+
+
+@pytest.mark.parametrize(
+    ("download", "details", "remedy"),
+    [
+        (from_tempo, ["PARTIAL"], "max_bytes_per_trace"),
+        (from_tempo, [1], "max_bytes_per_trace"),
+        (from_tempo, ["COMPLETE"], None),
+        (from_jaegers_api, [CLOCK_SKEW, JAEGER_LIMIT], "max_trace_size"),
+        (from_jaegers_api, [CLOCK_SKEW], None),
+        (from_jaegers_ui, [CLOCK_SKEW, JAEGER_LIMIT], "max_trace_size"),
+        (from_jaegers_ui, [CLOCK_SKEW], None),
+    ],
+)
+def test_a_trace_that_a_backend_cut_is_a_gap(
+    requests, traces, ask, indexing, download, details, remedy
+):
+    expected = ask("runs", "--json").data["apps"]
+    traces.with_name("saved.json").write_text(json.dumps(download(requests, *details)))
+    for _ in range(2):  # The second command reads nothing but the index.
+        answer = ask("runs", "--json", "--traces", ".", *indexing)
+        assert answer.data["apps"] == expected
+        if remedy is None:
+            assert (answer.status, answer.err) == (0, "")
+        else:
+            assert answer.status == 3 and "is not whole" in answer.err and remedy in answer.err
+
+
+@pytest.mark.parametrize(("warning", "status"), [(JAEGER_LIMIT, 3), (CLOCK_SKEW, 0)])
+def test_a_trace_that_a_jaeger_server_cut_is_a_gap(requests, ask, warning, status):
+    found = from_jaegers_api(requests, warning)
+
+    class Jaeger(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            body = found if "/traces" in self.path else {"services": ["shop"]}
+            self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    with serving(Jaeger) as port:
+        answer = ask("state", "twig", "--json", "--jaeger", f"http://127.0.0.1:{port}")
+    assert (answer.status, answer.data["n"]) == (status, 32)
+    assert answer.err.count("max_trace_size") == (status == 3)

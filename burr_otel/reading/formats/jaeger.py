@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from burr_otel.reading.errors import UnsupportedFormat
+from burr_otel.reading.formats import partial_traces
 from burr_otel.reading.formats.otlp import Resource
 
 _VALUE_KEY_BY_TAG_TYPE = {"bool": "boolValue", "int64": "intValue", "float64": "doubleValue"}
@@ -37,16 +38,25 @@ def convert(document: dict[str, Any]) -> list[Resource] | None:
     for trace in traces:
         for process_id, process in trace["processes"].items():
             spans = [span for span in trace["spans"] if span["processID"] == process_id]
-            resources.append(_convert_process(process, spans))
+            resources.append(_convert_process(process, spans, trace.get("warnings") or []))
     return resources
 
 
-def _convert_process(process: dict[str, Any], spans: list[dict[str, Any]]) -> Resource:
+def _convert_process(
+    process: dict[str, Any], spans: list[dict[str, Any]], trace_warnings: list[str]
+) -> Resource:
+    otlp_spans = []
+    for span in spans:
+        otlp_span = _convert_span(span)
+        warnings = [*trace_warnings, *(span.get("warnings") or ())]
+        if warnings:
+            partial_traces.mark(otlp_span, partial_traces.JAEGER_WARNINGS, "; ".join(warnings))
+        otlp_spans.append(otlp_span)
     service_tag = {"key": "service.name", "value": process["serviceName"]}
     other_tags = process.get("tags") or ()
     return {
         "resource": {"attributes": _convert_tags([service_tag, *other_tags])},
-        "scopeSpans": [{"spans": [_convert_span(span) for span in spans]}],
+        "scopeSpans": [{"spans": otlp_spans}],
     }
 
 
