@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from burr_otel import names
-from burr_otel.reading import span_content, usage
+from burr_otel.reading import scopes, span_content, usage
 from burr_otel.reading.attributes import KEPT_NAMES, parse_attributes
 from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.errors import TraceError, UnsupportedFormat
@@ -182,12 +182,13 @@ def _parse_resources(resources: list[Resource]) -> Iterator[Span]:
 
 def _parse_span(otlp_span: dict[str, Any], scope: dict[str, Any]) -> Span:
     attributes = parse_attributes(otlp_span)
+    scope_name = scopes.true_scope_name(attributes, scope)
     # A `Span` has no scope, so a step keeps the version of its span format as an attribute.
-    if names.SEQUENCE_ID in attributes and scope.get("version"):
-        attributes[names.SCOPE_VERSION_ATTRIBUTE] = str(scope["version"])
+    if names.SEQUENCE_ID in attributes:
+        attributes[names.SCOPE_VERSION_ATTRIBUTE] = scopes.format_version(attributes, scope)
     if not usage.MODEL_CALL_ATTRIBUTES.isdisjoint(attributes):
-        attributes[usage.SCOPE_NAME] = str(scope.get("name"))
-    span_content.add_content(attributes, otlp_span, scope.get("name"))
+        attributes[usage.SCOPE_NAME] = scope_name
+    span_content.add_content(attributes, otlp_span, scope_name)
 
     status = otlp_span.get("status") or {}
     error_type = attributes.get(names.ERROR_TYPE)

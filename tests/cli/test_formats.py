@@ -18,11 +18,19 @@ from types import SimpleNamespace
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
+from burr_core import action
+from burr_otel import OTelHook
+from burr_otel.analysis import History
 from burr_otel.cli import arguments
 from burr_otel.cli.source import Source
-from burr_otel.reading import batches, documents, formats
-from tests.cli.family import play
+from burr_otel.reading import batches, documents, formats, read_file
+from burr_otel.reading.span_content import BLOCK_NAME
+from burr_otel.replay import replay
+from tests.cli.family import add, play
+from tests.fixtures import replayed
 from tests.otel.receivers import serving
+from tests.replay.recorded import findings
+from tests.support import ROOT, looping, steps
 
 QUESTIONS = ["runs"], ["show", "root"], ["state", "twig"], ["stats", "--by", "model"]
 
@@ -374,3 +382,53 @@ def test_a_trace_that_a_jaeger_server_cut_is_a_gap(requests, ask, warning, statu
         answer = ask("state", "twig", "--json", "--jaeger", f"http://127.0.0.1:{port}")
     assert (answer.status, answer.data["n"]) == (status, 32)
     assert answer.err.count("max_trace_size") == (status == 3)
+
+
+OTHER_SCOPES = [{"name": "fastapi"}, {"name": "fastapi", "version": "2"}, {}]
+
+
+def from_grafana(text, scope):
+    """Return the spans of a trace file as one download, which files them all under `scope`."""
+    resources = merged(map(json.loads, text.splitlines()))
+    spans = [span for one in resources for group in one["scopeSpans"] for span in group["spans"]]
+    group = {"instrumentationLibrary": scope, "spans": spans}
+    return json.dumps({"batches": [{"instrumentationLibrarySpans": [group]}]})
+
+
+@pytest.mark.parametrize("scope", OTHER_SCOPES)
+def test_spans_under_another_scope_replay(burr_spans, export, traces, ask, scope, indexing):
+    steps(looping(hooks=[OTelHook()]).build(), 2)
+    export()
+    traces.write_text(from_grafana(traces.read_text(), scope))
+    answer = ask("replay", "tests.support:looping", "--run", "work", "--json", *indexing)
+    assert (answer.status, answer.data["same"]) == (0, 2)
+
+
+@pytest.mark.parametrize("scope", OTHER_SCOPES)
+@pytest.mark.parametrize(
+    ("fixture", "graph", "verdict"),
+    [
+        ("traces_v2.jsonl", replayed.graph, "same"),
+        ("traces_v1.jsonl", lambda: looping(add), "skipped"),
+    ],
+)
+def test_another_scope_does_not_hide_a_stored_spans_release(traces, scope, fixture, graph, verdict):
+    path = ROOT / "tests" / "fixtures" / fixture
+    traces.write_text(from_grafana(path.read_text(), scope))
+    review = replay(graph(), History(read_file(traces)), "*")
+    assert {step.verdict for step in review.steps} == {verdict}
+    assert findings(review) == findings(replay(graph(), History(read_file(path)), "*"))
+
+
+@pytest.mark.parametrize("scope", [{"name": "fastapi"}, {"name": "burr_otel"}])
+def test_blocks_are_known_under_any_scope(burr_spans, export, traces, scope):
+    def work(state, __tracer):
+        copied = {"burr.app_id": "app", "burr.action": "work"}
+        with __tracer("ours"), burr_spans.tracer.start_as_current_span("theirs", attributes=copied):
+            return state
+
+    looping(action([], [])(work), hooks=[OTelHook()]).build().step()
+    export()
+    traces.write_text(from_grafana(traces.read_text(), scope))
+    [step] = History(read_file(traces)).app("app").steps
+    assert [span.attributes[BLOCK_NAME] for span in step.inner_spans] == ["ours"]
