@@ -1,7 +1,8 @@
 """This module lists an app's calls for people to read: marked functions, models and requests.
 
 It joins the two records of a step. `burr.calls` has what was sent and what came back, and
-`burr.model_calls` has the model, the tokens and the time of each call to a model.
+`burr.model_calls` has the model, the tokens and the time of each call to a model. A prompt that
+the record lacks may be on an instrumentor's span, or logged on a block.
 """
 
 from __future__ import annotations
@@ -13,21 +14,27 @@ from typing import Any
 
 from burr_core.serde.type_names import UNKNOWN
 from burr_otel import names
-from burr_otel.history import model_messages
+from burr_otel.history import model_bodies
 from burr_otel.history.apps import App, Step
+from burr_otel.history.function_messages import answer_of_function, split_arguments
 from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import Gap, GapCause, GapKind
+from burr_otel.history.messages import Message
 from burr_otel.history.model_calls import ModelCall
 from burr_otel.history.patches import has_truncations
 from burr_otel.history.recorded_calls import CallRecord, calls_by_step
+from burr_otel.history.span_messages import SpanMessages, messages_on
+from burr_otel.notation import markers
 from burr_otel.notation.streams import unpack_stream
 from burr_otel.notation.types import ungrouped
+from burr_otel.reading.span_content import BLOCK_NAME, MESSAGES
+from burr_otel.reading.spans import Span
 
 # The other causes, such as a redacted secret or a private field, hide a part on purpose.
 _CAUSES_OF_LOSS = GapCause.CALL_TOO_LARGE, GapCause.EARLIER_MESSAGES_UNKNOWN, GapCause.KEYS_ONLY
 
 
-@dataclass(repr=False)
+@dataclass(eq=False, repr=False)
 class Call:
     """One call that a step made."""
 
@@ -36,18 +43,27 @@ class Call:
     """The call as `burr.calls` has it. It is empty if only the call's counts are known."""
     model_call: ModelCall | None = None
     """The model, the tokens, the time and the cost, if this is a call to a model."""
+    on_span: SpanMessages | None = None
+    """The prompt and the answer as a span has them, if `entry` lacks them."""
 
     def __repr__(self) -> str:
         return f"<Call of {self.function or 'a model'} at step {self.step.sequence_id}>"
 
     @property
     def kind(self) -> str:
-        """`function` for a marked function, `model`, or `request` for any other HTTP request."""
-        return str(self.entry.get("kind", "function")) if self.entry else "model"
+        """`function` for a marked function, `model`, or `request` for any other HTTP request.
+
+        It is `logged` for a prompt that a span has, if no call to a model is known for it.
+        """
+        if self.entry:
+            return str(self.entry.get("kind", "function"))
+        return "model" if self.model_call else "logged"
 
     @property
     def function(self) -> str | None:
-        """The marked function's name, or one such as `openai.responses` or `http.get`."""
+        """The name of the marked function or the block, or one such as `openai.responses`."""
+        if self.on_span and not self.entry:
+            return self.on_span.span.attributes.get(BLOCK_NAME)
         return self.entry.get("function")
 
     @property
@@ -68,18 +84,44 @@ class Call:
         return response if self.kind == "model" else response | {"events": self._events}
 
     @property
-    def prompt(self) -> list[Any]:
-        """The messages that a model was sent, beginning with the system prompt."""
-        return model_messages.prompt_messages(self.arguments) if self.kind == "model" else []
+    def has_prompt(self) -> bool:
+        """Whether `prompt` has any message. This is quicker than reading them."""
+        if self.kind == "model" and not self.on_span:
+            return bool(model_bodies.prompt_items(self.arguments))
+        return bool(self.prompt)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a model was sent besides the prompt, or a marked function's other arguments."""
+        if self.kind == "function":
+            return split_arguments(self.arguments)[1]
+        return model_bodies.request_settings(self.arguments)
 
     @functools.cached_property
-    def answer(self) -> list[Any]:
+    def prompt(self) -> list[Message]:
+        """The messages that a model was sent, beginning with the system prompt.
+
+        A marked function has those of its arguments that are messages, or are named as a prompt.
+        """
+        if self.on_span:
+            return self.on_span.prompt
+        if self.kind == "function":
+            return split_arguments(self.arguments)[0]
+        items = model_bodies.prompt_items(self.arguments) if self.kind == "model" else []
+        return [message for item in items for message in model_bodies.read_prompt_item(item)]
+
+    @functools.cached_property
+    def answer(self) -> list[Message]:
         """The messages with which a model answered. There is one, unless more were asked for."""
+        if self.on_span:
+            return self.on_span.answer
+        if self.kind == "function" and self.prompt:
+            return answer_of_function(self.returned, self.entry.get("yielded"))
         if self.kind != "model":
             return []
         if "stream" in self._response:
-            return model_messages.streamed_messages([event["data"] for event in self._events])
-        return model_messages.answer_messages(self._response.get("json"))
+            return model_bodies.streamed_messages([event["data"] for event in self._events])
+        return model_bodies.answer_messages(self._response.get("json"))
 
     @functools.cached_property
     def error(self) -> str | None:
@@ -96,8 +138,13 @@ class Call:
         if not failure:
             return None
         bodies = [self._response.get("json"), *(event["data"] for event in self._events)]
-        message = next(filter(None, map(model_messages.error_message, bodies)), None)
+        message = next(filter(None, map(model_bodies.error_message, bodies)), None)
         return f"{failure}: {message}" if message else failure
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether the app stopped reading the response before its end."""
+        return self._response.get("end") == "abandoned"
 
     @property
     def _response(self) -> dict[str, Any]:
@@ -142,8 +189,7 @@ class Calls:
 def calls(app: App) -> Calls:
     """Return the calls that the app's steps made, each with its arguments and its answer.
 
-    A model call that only an instrumentor's span shows has its tokens, but no prompt. The children
-    of a map are apps of their own, and have their own calls.
+    The children of a map are apps of their own, and have their own calls.
     """
     entries_by_step = calls_by_step(app)
     found = Calls(app, {}, {})
@@ -153,12 +199,18 @@ def calls(app: App) -> Calls:
             losses, entries = [entries], []
         else:
             losses = [gap for entry in entries for gap in _losses_in(entry)]
-        if step_calls := _with_counts(step, entries):
+        if step_calls := _with_span_messages(step, _with_counts(step, entries)):
             found.by_step[step] = step_calls
         if losses:
             gaps = [Gap(GapKind.STEP_CALLS_INEXACT, step.ref, inner=loss) for loss in losses]
             found.gaps_by_step[step] = gaps
     return found
+
+
+def may_have_calls(step: Step) -> bool:
+    """Return False if `calls` surely has nothing for `step`. This reads no other step."""
+    has_messages = any(MESSAGES in span.attributes for span in (step.span, *step.inner_spans))
+    return has_messages or bool(step.own_calls) or step[names.CALLS] is not None
 
 
 def _with_counts(step: Step, entries: list[CallRecord]) -> list[Call]:
@@ -172,6 +224,44 @@ def _with_counts(step: Step, entries: list[CallRecord]) -> list[Call]:
         for call, counts in zip(to_models, recorded, strict=True):
             call.model_call = counts
     return step_calls + [Call(step, model_call=counts) for counts in unpaired]
+
+
+def _with_span_messages(step: Step, step_calls: list[Call]) -> list[Call]:
+    """Give a model call that lacks its prompt that of its span, and add any other prompts."""
+    marked_functions = {call.function for call in step_calls if call.kind == "function"}
+    unclaimed = {}
+    for span in (step.span, *step.inner_spans):
+        # The block of a marked function has only the start of what the step's record has whole.
+        if span.attributes.get(BLOCK_NAME) not in marked_functions:
+            unclaimed[span.key] = messages_on(span)
+    for call in step_calls:
+        keys = call.model_call.span_keys if call.model_call else ()
+        found = [unclaimed[key] for key in keys if unclaimed.get(key)]
+        if found and call.arguments is None:
+            call.on_span = max(filter(None, found), key=lambda messages: len(messages.prompt))
+    for messages in unclaimed.values():
+        if messages and messages.prompt and not _repeats_a_call(messages, step_calls):
+            step_calls = [*step_calls, Call(step, on_span=messages)]
+    return step_calls
+
+
+def _repeats_a_call(messages: SpanMessages, step_calls: list[Call]) -> bool:
+    """Return whether the prompt on a span is that of one of these calls."""
+    span = messages.span
+    last_text = markers.TRUNCATED_TEXT.sub("", messages.prompt[-1].text)
+    for call in step_calls:
+        if call.on_span is messages:
+            return True
+        if call.model_call and span.key in call.model_call.span_keys and not _is_logged(span):
+            return True
+        if any(last_text in message.text for message in reversed(call.prompt)):
+            return True
+    return False
+
+
+def _is_logged(span: Span) -> bool:
+    """Return whether `span` is a block or a step, on which the user logged the attributes."""
+    return BLOCK_NAME in span.attributes or names.ACTION in span.attributes
 
 
 def _losses_in(entry: CallRecord) -> list[Gap]:

@@ -14,7 +14,6 @@ from burr_core.visibility import trace
 from burr_otel import OTelHook, names
 from burr_otel.analysis import Call, calls, results, search
 from burr_otel.analysis.notes import NOTES
-from burr_otel.history.messages import text_of
 from burr_otel.notation.streams import pack_stream
 from burr_otel.notation.trees import set_value, transform, walk
 from tests.cli.models import CLAUDE, MODEL, NO_TLS, claude, gpt, run, say
@@ -134,7 +133,7 @@ def test_a_body_of_any_shape_is_read_without_an_error(converse, burr_spans, api)
             if changed["events"] and path[0] == "events" and len(path) > 2:
                 changed["returned"]["stream"] = pack_stream(changed["events"])
             damaged = Call(call.step, changed)
-            assert all(type(text_of(each)) is str for each in damaged.prompt + damaged.answer)
+            assert all(type(each.text) is str for each in damaged.prompt + damaged.answer)
             assert damaged.error is None
 
 

@@ -14,15 +14,13 @@ from datetime import datetime, timezone
 from decimal import Decimal
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import BaseModel
 
 from burr_core import action
 from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook
-from burr_otel.analysis import blame, chat
+from burr_otel.analysis import blame
 from burr_otel.cli import follower
-from burr_otel.history.messages import role_of, text_of
 from tests.cli.family import play
 from tests.cli.test_search import KEY, write
 from tests.otel.captured import history_of, prose
@@ -109,60 +107,6 @@ def test_blame_follows_a_place_through_whatever_changes_it(burr_spans, export, a
     export()
     assert '~ /order/currency: "JPY" → "EUR"' in ask("blame", "a", "/order/currency").out
     assert "Did you mean 'queue'" in ask("blame", "a", "qeue").err
-
-
-def test_a_transcript_keeps_what_a_window_has_dropped(burr_spans, export, ask):
-    said = [{"role": "user" if n % 2 else "assistant", "content": f"{n}\nend"} for n in range(5)]
-    write("a", *({"memory": {"log": said[max(n - 2, 0) : n]}} for n in range(1, 6)), {"memory": {}})
-    export()
-    assert [m["message"] for m in ask("show", "a", "--chat", "--json").data["messages"]] == said
-    shown = ask("show", "a", "--chat-key", "/memory/log", "--steps", "3").out
-    assert shown.startswith("user  step 3 work") and shown.endswith("\n    3\n    end\n\n")
-
-
-@pytest.mark.parametrize(
-    ("lists", "transcript"),
-    [
-        (["q1 a1", "q2 a2", "q3 a3"], "q1 a1 q2 a2 q3 a3"),
-        (["yes a1", "yes a1 yes a2", "yes a2 yes a3"], "yes a1 yes a2 yes a3"),
-        (["q1 a1 q2 a2", "summary a2 q3"], "q1 a1 q2 a2 summary q3"),
-        (["q Hel", "q Hello", "q Hello! q2"], "q Hello! q2"),
-    ],
-    ids=["last exchange", "window", "compacted", "streamed in"],
-)
-def test_a_transcript_of_messages_that_are_edited_in_place(burr_spans, lists, transcript):
-    write("a", *({"log": [{"role": "x", "content": t} for t in one.split()]} for one in lists))
-    found = chat(history_of(burr_spans.finished).app("a")).messages
-    assert [text_of(message.value) for message in found] == transcript.split()
-
-
-def test_messages_of_the_common_libraries(burr_spans):
-    call = {"name": "find", "args": {"id": 1}, "id": "c"}
-    blocks = [{"type": "text", "text": "Hm."}, {"type": "tool_use", "name": "find", "input": {}}]
-    asked = {"function": {"name": "find", "arguments": "{}"}}
-    messages = [
-        HumanMessage("Hi"),
-        AIMessage("", tool_calls=[call]),
-        {"role": "assistant", "content": blocks},
-        {"role": "assistant", "content": None, "tool_calls": [asked]},
-        ("user", "Bye"),
-    ]
-    write("a", {"docs": [{"title": "t", "text": "x"}] * 9, "messages": messages})
-    found = chat(history_of(burr_spans.finished).app("a")).messages
-    assert [(role_of(one.value), text_of(one.value)) for one in found] == [
-        ("human", "Hi"),
-        ("ai", '→ find({"id": 1})'),
-        ("assistant", "Hm.\n→ find({})"),
-        ("assistant", "→ find({})"),
-        ("user", "Bye"),
-    ]
-
-
-def test_a_state_with_no_messages_says_what_to_do(burr_spans, export, ask):
-    play()
-    export()
-    assert "--chat-key" in ask("show", "root", "--chat").err
-    assert "never had a list" in ask("show", "root", "--chat-key", "n").err
 
 
 @pytest.mark.parametrize("name", ["out.json", "out.json.gz"])

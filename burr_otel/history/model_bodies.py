@@ -1,8 +1,8 @@
 """This module finds the messages in the request and the answer of a call to a model.
 
 It knows where OpenAI's, Anthropic's and Gemini's APIs put them, and joins the events of a stream.
-Each message that it returns is one that `messages.py` can read. A body may hold anything, such as a
-marker in place of a redacted list, so a part that has an unexpected shape is passed over.
+The package `messages` then reads each. A body may hold anything, such as a marker in place of a
+redacted list, so a part that has an unexpected shape is passed over.
 """
 
 from __future__ import annotations
@@ -11,30 +11,37 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from burr_otel.history.messages import role_of
+from burr_otel.history.messages import Message, as_messages, chat_in, read_parts
 
 _SYSTEM_PROMPT_KEYS = "system", "instructions", "systemInstruction", "system_instruction"
 _CONVERSATION_KEYS = "messages", "input", "contents", "prompt", "content", "requests"
 _TEXT_KEYS_OF_CHAT = "reasoning_content", "reasoning", "content", "refusal"
 
 
-def prompt_messages(request: Any) -> list[Any]:
-    """Return the messages in the JSON body of a request, beginning with its system prompt."""
+def prompt_items(request: Any) -> list[Any]:
+    """Return the messages in the JSON body of a request as they are, the system prompt first."""
     if type(request) is not dict:
         return []
-    messages = []
+    items = []
     for key in _SYSTEM_PROMPT_KEYS:
         if system := request.get(key):
-            messages.append({"role": "system", "content": _get(system, "parts") or system})
+            items.append({"role": "system", "content": _get(system, "parts") or system})
     conversation: Any = next((request[key] for key in _CONVERSATION_KEYS if key in request), [])
     if type(conversation) is not list or (conversation and type(conversation[0]) is int):
-        conversation = [conversation]  # It is one text, or the ids of one text's tokens.
-    for item in conversation:
-        if role_of(item) is None:  # The texts to embed have no role, and Gemini's user needs none.
-            content = _get(item, "parts") or _get(item, "content", "parts") or item
-            item = {"role": "user", "content": content}
-        messages.append(item)
-    return messages
+        return [*items, {"role": "user", "content": _as_text(conversation)}]
+    return items + conversation
+
+
+def _as_text(prompt: Any) -> Any:
+    """Return a prompt that is not a list of messages: one text, or the ids of a text's tokens."""
+    return json.dumps(prompt) if type(prompt) is list else _get(prompt, "parts") or prompt
+
+
+def read_prompt_item(item: Any) -> list[Message]:
+    """Return the messages in one of `prompt_items`. A text to embed counts as the user's."""
+    if type(item) is list:
+        item = _as_text(item)
+    return as_messages(_get(item, "content") if _get(item, "content", "parts") else item, "user")
 
 
 def request_settings(request: Any) -> dict[str, Any]:
@@ -54,25 +61,35 @@ def tool_names(tools: list[Any]) -> list[Any]:
     return names
 
 
-def answer_messages(body: Any) -> list[Any]:
+def answer_messages(body: Any) -> list[Message]:
     """Return the messages in the JSON body of an answer: one for each of the model's choices."""
     if type(body) is list:  # Gemini streams a JSON list, unless it is asked for events.
         return streamed_messages(body)
-    contents = []
+    messages = []
     for choice in _dicts_at(body, "choices"):
-        contents.append(_chat_parts(_get(choice, "message") or {"content": choice.get("text")}))
-    for candidate in _dicts_at(body, "candidates"):
-        contents.append(_dicts_at(candidate, "content", "parts"))
-    if _get(body, "role") == "assistant":
+        message = choice.get("message")
+        if type(message) is not dict:
+            message = {"content": choice.get("text")}
+        messages += as_messages({"content": None, **message, "role": "assistant"}, "assistant")
+    contents = [_dicts_at(one, "content", "parts") for one in _dicts_at(body, "candidates")]
+    if _get(body, "role") == "assistant" and _get(body, "type") == "message":
         contents.append(_dicts_at(body, "content"))
     output = []
     for item in _dicts_at(body, "output"):
         output += _dicts_at(item, "content") if item.get("type") == "message" else [item]
-    contents.append(output)
-    return [{"role": "assistant", "content": parts} for parts in contents if parts]
+    contents += [output, _dicts_at(body, "output", "message", "content")]  # The last is Bedrock's.
+    messages += [Message("assistant", tuple(read_parts(content))) for content in contents]
+    return [message for message in messages if message.parts]
 
 
-def streamed_messages(events: list[Any]) -> list[Any]:
+def answer_in(value: Any) -> list[Message]:
+    """Return the messages in what a marked function returned, if that is a model's whole reply."""
+    if type(value) is not dict or value.keys().isdisjoint(("usage", "usage_metadata")):
+        return []
+    return answer_messages(value) or chat_in([value])
+
+
+def streamed_messages(events: list[Any]) -> list[Message]:
     """Return the messages that the data of a stream's events add up to, as far as they go."""
     events = [event for event in events if type(event) is dict]
     bodies = (join(events) for join in (_join_chat, _join_responses, _join_anthropic, _join_gemini))
@@ -96,16 +113,6 @@ def error_message(body: Any) -> str | None:
     return message if type(message) is str else json.dumps(message, ensure_ascii=False)
 
 
-def _chat_parts(message: Any) -> list[Any]:
-    """Return the reasoning, the text and the tool calls of a message of OpenAI's chat API."""
-    parts: list[Any] = []
-    if reasoning := _get(message, "reasoning_content") or _get(message, "reasoning"):
-        parts.append({"type": "thinking", "thinking": reasoning})
-    content: Any = _get(message, "content") or _get(message, "refusal") or []
-    parts += content if type(content) is list else [content]
-    return parts + _dicts_at(message, "tool_calls")
-
-
 # Each of these functions turns the events of one API into the body of an answer without a stream.
 
 
@@ -124,7 +131,7 @@ def _join_chat(events: list[dict[str, Any]]) -> Any:
             # Some servers give all the calls one index, and tell them apart by their ids.
             if call is None or (piece.get("id") and piece["id"] != call["id"]):
                 call = tool_calls[place] = {"id": piece.get("id"), "name": "", "arguments": ""}
-                message["tool_calls"].append(call)
+                message["tool_calls"].append({"id": call["id"], "function": call})
             call["name"] = call["name"] or _get(piece, "function", "name") or ""
             _append(call, "arguments", _get(piece, "function", "arguments"))
     return {"choices": [{"message": message} for message in messages.values()]}
@@ -157,7 +164,7 @@ def _join_anthropic(events: list[dict[str, Any]]) -> Any:
             _append(block, "text", _get(event, "delta", "text"))
             _append(block, "thinking", _get(event, "delta", "thinking"))
             _append(block, "input", _get(event, "delta", "partial_json"))
-    return {"role": "assistant", "content": list(blocks.values())}
+    return {"type": "message", "role": "assistant", "content": list(blocks.values())}
 
 
 def _join_gemini(events: list[dict[str, Any]]) -> Any:
