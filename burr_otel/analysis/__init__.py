@@ -15,9 +15,10 @@ from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App, Step, Turn
 from burr_otel.history.calls import Call, Calls, calls
 from burr_otel.history.history import History
-from burr_otel.history.messages import Chat, chat
+from burr_otel.history.messages import Message, Part
 from burr_otel.history.model_calls import ModelCall, Spending
 from burr_otel.history.snapshots import Snapshot, state_at
+from burr_otel.history.transcripts import Chat, ChatMessage, chat
 
 __all__ = [
     "App",
@@ -25,12 +26,15 @@ __all__ = [
     "Call",
     "Calls",
     "Chat",
+    "ChatMessage",
     "Comparison",
     "Family",
     "Filters",
     "Found",
     "History",
+    "Message",
     "ModelCall",
+    "Part",
     "Relative",
     "Row",
     "Side",

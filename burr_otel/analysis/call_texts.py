@@ -10,9 +10,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from burr_otel.history import model_messages
+from burr_otel.history import model_bodies
 from burr_otel.history.calls import Call
-from burr_otel.history.messages import text_of
 from burr_otel.notation.splices import Splice, apply_splices, find_splices
 from burr_otel.notation.trees import walk
 
@@ -30,19 +29,17 @@ def texts_in_calls(calls: list[Call]) -> Iterator[tuple[str, tuple[Hashable, ...
     last_prompts: dict[Hashable, list[Any]] = {}
     for call in calls:
         caller = call.step.action, call.function
-        if call.kind == "model":
-            prompt, last_prompt = call.prompt, last_prompts.get(caller, [])
-            last_prompts[caller] = prompt
-            new_texts = {
-                index: text_of(message, is_whole=True)
-                for index, message in enumerate(prompt)
-                if last_prompt[index : index + 1] != [message]
-            }
-            answer = [text_of(message, is_whole=True) for message in call.answer]
-            parts = [
-                list(new_texts.values()),
-                answer,
-                model_messages.request_settings(call.arguments),
+        if call.kind in ("model", "logged"):
+            items, last_items = model_bodies.prompt_items(call.arguments), last_prompts.get(caller)
+            last_prompts[caller] = items
+            new_messages = call.on_span.prompt.copy() if call.on_span else []
+            for index, item in enumerate(items):
+                if not last_items or last_items[index : index + 1] != [item]:
+                    new_messages += model_bodies.read_prompt_item(item)
+            parts: list[Any] = [
+                [message.text for message in new_messages],
+                [message.text for message in call.answer],
+                model_bodies.request_settings(call.arguments),
             ]
         else:
             parts = [call.arguments, call.returned, _yielded(call)]

@@ -10,12 +10,15 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from burr_core.serde.placeholders import OPAQUE
 from burr_core.state.diff import ChangeTracker
+from burr_otel.analysis.fresh_values import FreshValues
+from burr_otel.analysis.pauses import action_after_pause, steps_as_far_as
 from burr_otel.history.apps import App, Step, gaps_in
 from burr_otel.history.gap_messages import describe_gaps
+from burr_otel.history.gaps import Gap
 from burr_otel.history.patches import Operation, is_exact
 from burr_otel.history.state_builder import StateBuilder, builder_after
 from burr_otel.notation.trees import path_as_pointer
@@ -29,7 +32,10 @@ class Side:
     steps: list[Step]
     """The steps since the lines parted."""
     first_differing_step: Step | None
-    """The first completed step whose action or diff is not the same as on the other side."""
+    """The first completed step whose action or diff is not the same as on the other side.
+
+    Ids that a step made up, and readings of the clock, are no difference.
+    """
     state: dict[str, Any]
 
     def __repr__(self) -> str:
@@ -71,10 +77,24 @@ class Comparison:
     """The keys that `differences` leaves out, because a side does not know them exactly."""
     gaps: list[str]
     """The reasons why the comparison may be incomplete, as sentences."""
+    pause: Pause | None = None
+    """Set if the apps are branches of one family, and one is paused behind the other."""
 
     def __repr__(self) -> str:
         apps = f"{self.a.app.app_id!r} and {self.b.app.app_id!r}"
         return f"<Comparison of {apps}: {len(self.differences):,} differences>"
+
+
+class Pause(NamedTuple):
+    """One side of a `Comparison` is paused, and the other side went further."""
+
+    app: App
+    """The app that is paused."""
+    next_action: str
+    later_steps: list[Step]
+    """The steps of the other app that come after the point which the paused one has reached."""
+    comparison: Comparison
+    """The comparison up to that point."""
 
 
 def compare(a: App, b: App, until: Step | None = None) -> Comparison:
@@ -86,14 +106,46 @@ def compare(a: App, b: App, until: Step | None = None) -> Comparison:
         until: The last step of `a` to take into account. By default all of them count.
     """
     line_a = a.line() if until is None else until.line()
-    line_b = b.line()
+    gaps_at_end = [*(a.gaps_at_end() if until is None else ()), *b.gaps_at_end()]
+    comparison = _compare_lines(a, line_a, b, b.line(), gaps_at_end)
+    if a.root == b.root and comparison.is_parting_known:
+        comparison.pause = _find_pause(comparison, line_a, b.line(), is_a_whole=until is None)
+    return comparison
+
+
+def _find_pause(
+    whole: Comparison, line_a: list[Step], line_b: list[Step], is_a_whole: bool
+) -> Pause | None:
+    """Return how one of the sides is paused behind the other, or None if neither is."""
+    pairs = [(whole.b, whole.a), (whole.a, whole.b)] if is_a_whole else [(whole.b, whole.a)]
+    for paused, other in pairs:
+        next_action = action_after_pause(paused.app)
+        are_alike = whole.is_first_difference_known and paused.first_differing_step is None
+        if next_action is None or (are_alike and other.first_differing_step is None):
+            continue
+        later_steps = other.steps[steps_as_far_as(paused.steps, other.steps, are_alike) :]
+        if not later_steps:
+            continue
+        if other is whole.a:
+            line_a = line_a[: -len(later_steps)]
+        else:
+            line_b = line_b[: -len(later_steps)]
+        gaps = list(paused.app.gaps_at_end())
+        so_far = _compare_lines(whole.a.app, line_a, whole.b.app, line_b, gaps)
+        return Pause(paused.app, next_action, later_steps, so_far)
+    return None
+
+
+def _compare_lines(
+    a: App, line_a: list[Step], b: App, line_b: list[Step], gaps_at_end: list[Gap]
+) -> Comparison:
     shared = _shared_steps(line_a, line_b)
     steps_a, steps_b = line_a[len(shared) :], line_b[len(shared) :]
-    differing_steps = _first_differing_steps(steps_a, steps_b)
-    differing_a, differing_b = differing_steps or (None, None)
-
     # The shared steps are applied once. Each side then continues from a copy of that builder.
     shared_builder = builder_after(shared)
+    differing_steps = _first_differing_steps(steps_a, steps_b, str(shared_builder.state))
+    differing_a, differing_b = differing_steps or (None, None)
+
     builder_a = builder_after(steps_a, shared_builder)
     builder_b = builder_after(steps_b, shared_builder)
     inexact_keys = _inexact_keys(builder_a, builder_b) | _inexact_keys(builder_b, builder_a)
@@ -103,9 +155,7 @@ def compare(a: App, b: App, until: Step | None = None) -> Comparison:
 
     gaps = [*gaps_in(steps_a + steps_b), *builder_a.gaps, *builder_b.gaps]
     gaps += [gap for step in steps_a + steps_b for gap in step.gaps_in_counts]
-    if until is None:
-        gaps += a.gaps_at_end()
-    gaps += b.gaps_at_end()
+    gaps += gaps_at_end
     return Comparison(
         parted_after=shared[-1] if shared else None,
         is_parting_known=not any(steps and steps[0].gap_before for steps in (steps_a, steps_b)),
@@ -154,7 +204,7 @@ def _inexact_keys(builder: StateBuilder, other: StateBuilder) -> set[str]:
 
 
 def _first_differing_steps(
-    steps_a: list[Step], steps_b: list[Step]
+    steps_a: list[Step], steps_b: list[Step], shared_state: str
 ) -> tuple[Step | None, Step | None] | None:
     """Return the first pair of steps that differ in their action or their diff.
 
@@ -166,6 +216,7 @@ def _first_differing_steps(
         # A failed attempt changes nothing. One after a gap is kept, so that the gap is noticed.
         return [step for step in steps if step.status == "completed" or step.gap_before]
 
+    fresh_a, fresh_b = FreshValues(shared_state), FreshValues(shared_state)
     for step_a, step_b in zip_longest(without_failures(steps_a), without_failures(steps_b)):
         if any(step is not None and step.gap_before for step in (step_a, step_b)):
             return None
@@ -173,7 +224,10 @@ def _first_differing_steps(
             return step_a, step_b
         if not (_has_exact_diff(step_a) and _has_exact_diff(step_b)):
             return None
-        if _diff_as_json(step_a) != _diff_as_json(step_b):
+        masked_a = fresh_a.masked(_operations(step_a), step_a)
+        masked_b = fresh_b.masked(_operations(step_b), step_b)
+        # A replayed answer may hold a time, which is masked only in the step that first got it.
+        if not (_is_same(masked_a, masked_b) or _is_same(*map(_operations, (step_a, step_b)))):
             return step_a, step_b
     return None, None
 
@@ -182,7 +236,10 @@ def _has_exact_diff(step: Step) -> bool:
     return not step.has_unrecorded_changes and all(map(is_exact, step.diff or ()))
 
 
-def _diff_as_json(step: Step) -> str:
-    """Return a step's diff as text to compare, since `==` treats 1, 1.0 and True as equal."""
-    operations = [[op["op"], op["path"], op.get("value")] for op in step.diff or ()]
-    return json.dumps(operations, sort_keys=True)
+def _operations(step: Step) -> list[Any]:
+    return [[op["op"], op["path"], op.get("value")] for op in step.diff or ()]
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    """Compare two values by their JSON, since `==` treats 1, 1.0 and True as equal."""
+    return json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True)

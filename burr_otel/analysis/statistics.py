@@ -13,9 +13,11 @@ from burr_otel.analysis.archive import Archive
 from burr_otel.analysis.filters import Filters
 from burr_otel.analysis.notes import CallNote
 from burr_otel.analysis.search import Found, search
+from burr_otel.analysis.summary import Summary
 from burr_otel.history.history import History
 from burr_otel.history.model_calls import Spending
 from burr_otel.history.times import local_time
+from burr_otel.reading.spans import AppKey
 
 GROUPINGS = "action", "model", "day"
 
@@ -38,6 +40,8 @@ class Row(NamedTuple):
     cost: float | None
     """The cost in US dollars of the calls that have a price, or None if no call has one."""
     unpriced_tokens: int
+    max_seconds: float | None
+    total_seconds: float
 
 
 @dataclass(repr=False)
@@ -48,6 +52,8 @@ class Stats:
     rows: list[Row]
     total: Row
     found: Found
+    apps: list[Summary]
+    """The apps that were counted: those in `found`, and the children that ran within them."""
 
     def __repr__(self) -> str:
         return f"<Stats by {self.by}: {len(self.rows):,} rows, {len(self.gaps):,} gaps>"
@@ -55,13 +61,16 @@ class Stats:
     @property
     def gaps(self) -> list[str]:
         """The reasons why apps or steps may be missing from the counts."""
-        return self.found.gaps
+        child_gaps = [gap for app in self.apps[len(self.found) :] for gap in app.gaps]
+        return list(dict.fromkeys([*self.found.gaps, *child_gaps]))
 
 
 def stats(history: History | Archive, by: str = "action", **filters: Unpack[Filters]) -> Stats:
     """Return the statistics of the apps that pass the filters.
 
-    A call to a model counts once, for the innermost step of those apps that contains it.
+    Their children count too, unless `top_level` is set. With `since` or `until`, only the steps
+    that began in that period count. A call to a model counts once, for the innermost counted step
+    that contains it.
 
     Args:
         history: The apps to search.
@@ -73,7 +82,7 @@ def stats(history: History | Archive, by: str = "action", **filters: Unpack[Filt
         ValueError: `by`, or the value of a filter, is not valid.
     """
     check_grouping(by)
-    return stats_of(search(history, **filters), by)
+    return stats_of(search(history, **filters), by, with_children=not filters.get("top_level"))
 
 
 def check_grouping(by: str) -> None:
@@ -82,14 +91,18 @@ def check_grouping(by: str) -> None:
         raise ValueError(f"by must be one of {', '.join(GROUPINGS)}, not {by!r}.")
 
 
-def stats_of(found: Found, by: str) -> Stats:
+def stats_of(found: Found, by: str, with_children: bool = True) -> Stats:
     """Return the statistics of the apps that a search found. `by` is one of `GROUPINGS`."""
-    app_keys = [summary.key for summary in found.summaries]
+    apps = _with_children(found) if with_children else found.summaries
+    first, last = found.period or (0, math.inf)
+    app_keys = [summary.key for summary in apps]
     counted_apps = set(app_keys)
     tallies: defaultdict[str | None, _Tally] = defaultdict(_Tally)
     total = _Tally()
     for steps in found.archive.notes("steps", app_keys, lambda note: note).values():
         for action, start, seconds, has_failed, stored_calls in steps:
+            if not first <= start <= last:
+                continue
             # A call within a child that is counted too belongs to the child's own step.
             all_calls = map(CallNote._make, stored_calls)
             calls = [call for call in all_calls if counted_apps.isdisjoint(call.within)]
@@ -106,7 +119,22 @@ def stats_of(found: Found, by: str) -> Stats:
     rows.sort(key=lambda row: row.key or "")
     if by != "day":
         rows.sort(key=lambda row: row.steps, reverse=True)
-    return Stats(by, rows, total.row(None), found)
+    return Stats(by, rows, total.row(None), found, apps)
+
+
+def _with_children(found: Found) -> list[Summary]:
+    """Return the apps that were found, followed by those that they spawned, directly or not."""
+    if len(found.summaries) == found.among:
+        return found.summaries
+    found_keys = {app.key for app in found.summaries}
+    children: defaultdict[AppKey, list[Summary]] = defaultdict(list)
+    for app in found.archive.notes("summary", None, Summary.from_data).values():
+        if app.spawned_by is not None and app.key not in found_keys:
+            children[app.spawned_by.partition_key, app.spawned_by.app_id].append(app)
+    apps = list(found.summaries)
+    for app in apps:  # The list grows during the loop.
+        apps += children.pop(app.key, ())
+    return apps
 
 
 @dataclass
@@ -142,6 +170,8 @@ class _Tally:
             self.errors,
             p50_seconds=_percentile(durations, 50),
             p95_seconds=_percentile(durations, 95),
+            max_seconds=_percentile(durations, 100),
+            total_seconds=math.fsum(durations),
             calls=len(self.spendings),
             **Spending.total(self.spendings)._asdict(),
         )

@@ -6,19 +6,28 @@ is one call to the app, such as `run()`, with the steps that it ran.
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from burr_otel import names
+from burr_otel.analysis.first_words import first_words
+from burr_otel.analysis.pauses import waiting_for
 from burr_otel.history.apps import App, ParentStep, Turn
 from burr_otel.history.gap_messages import describe_gaps
+from burr_otel.history.gaps import GapKind
 from burr_otel.history.model_calls import Spending
 from burr_otel.history.times import local_time
 from burr_otel.reading.spans import AppKey
 
-_PAUSED_OUTCOMES = "halt_before", "halt_after", "step"
-"""The outcomes of a turn after which the app waits to be called again."""
+_LONGEST_STEP_SECONDS = 600
+"""A turn that has not ended counts as running until it has been silent for this long."""
+_KINDS_OF_OPEN_TURN = (
+    GapKind.RUN_SPAN_MISSING,
+    GapKind.LAST_TURN_MISSING,
+    GapKind.REACHED_STEP_MISSING,
+)
 
 
 class Summary(NamedTuple):
@@ -43,6 +52,10 @@ class Summary(NamedTuple):
     next_action: str | None
     gaps: list[str]
     """The reasons why the app may have more steps or model calls than were counted."""
+    open_turn_gaps: list[str]
+    """Those of `gaps` that a turn has until it ends, since its span is exported only then."""
+    first_words: str
+    """The start of what the user said first, or "" if that is not known."""
 
     def __repr__(self) -> str:
         return f"<Summary of {self.app_id!r}: {self.steps:,} steps, {self.errors:,} errors>"
@@ -72,13 +85,23 @@ class Summary(NamedTuple):
     @property
     def waiting_for(self) -> str | None:
         """The action before which the app is paused, or None if it is not paused."""
-        return self.next_action if self.outcome in _PAUSED_OUTCOMES else None
+        return waiting_for(self.outcome, self.next_action)
+
+    @property
+    def is_running(self) -> bool:
+        """Whether the last turn has not ended and is recent. Its process may also have died."""
+        if not self.open_turn_gaps:
+            return False
+        silence = time.time() - max(end for _, end in self.periods) / 1e9
+        return silence < _LONGEST_STEP_SECONDS
 
     @classmethod
     def of(cls, app: App) -> Summary:
         """Return the summary of `app`."""
         error_types = [error_type for turn in app.turns for error_type in _error_types(turn)]
         step_gaps = [gap for step in app.steps for gap in (step.gap_before, *step.gaps_in_counts)]
+        end_gaps = list(app.gaps_at_end())
+        open_turn_gaps = [gap for gap in end_gaps if gap.kind in _KINDS_OF_OPEN_TURN]
         return cls(
             partition_key=app.partition_key,
             app_id=app.app_id,
@@ -93,7 +116,9 @@ class Summary(NamedTuple):
             repeats=max(map(_most_repeats, app.turns), default=0),
             outcome=app.outcome,
             next_action=app.turns[-1][names.NEXT_ACTION],
-            gaps=describe_gaps([*step_gaps, *app.gaps_at_end()]),
+            gaps=describe_gaps([*step_gaps, *end_gaps]),
+            open_turn_gaps=describe_gaps(open_turn_gaps),
+            first_words=first_words(app),
         )
 
     def as_data(self) -> tuple[Any, ...]:

@@ -57,7 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         SystemExit: The arguments are invalid, or they ask for `--help` or `--version`.
     """
     options = arguments.parse(argv)
-    urls = JaegerUrls(options.jaeger_ui or options.jaeger or parsers.DEFAULT_JAEGER)
+    jaeger_ui = options.jaeger_ui or options.jaeger
+    urls = JaegerUrls(jaeger_ui or parsers.DEFAULT_JAEGER, is_configured=bool(jaeger_ui))
     errors = Terminal(urls, stderr=True)
     try:
         return _run(options, urls, errors)

@@ -35,10 +35,10 @@ _PREFIXES = PROMPT_PREFIXES + ANSWER_PREFIXES
 
 def add_content(attributes: dict[str, Any], otlp_span: dict[str, Any], scope_name: Any) -> None:
     """Add those of `ATTRIBUTES` that `otlp_span` has a value for to its parsed `attributes`."""
-    if names.METHOD in attributes or names.PIECE_OF in attributes:
+    if names.PIECE_OF in attributes:
         return
-    is_step = names.SEQUENCE_ID in attributes and names.ACTION in attributes
-    if scope_name == names.SCOPE and names.APP_ID in attributes and not is_step:
+    is_step_or_run = names.ACTION in attributes or names.METHOD in attributes
+    if scope_name == names.SCOPE and names.APP_ID in attributes and not is_step_or_run:
         attributes[BLOCK_NAME] = str(otlp_span.get("name"))
 
     entries = list(otlp_span.get("attributes") or ())

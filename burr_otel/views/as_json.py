@@ -12,16 +12,19 @@ from burr_otel.analysis import (
     App,
     Blame,
     Call,
+    ChatMessage,
     Comparison,
     Family,
     Found,
+    Message,
     Side,
     Stats,
     Step,
     Summary,
 )
-from burr_otel.history.messages import Message, role_of, text_of
+from burr_otel.analysis.compare import Pause
 from burr_otel.history.times import local_time
+from burr_otel.history.tracebacks import traceback_of
 from burr_otel.views.selection import EVERYTHING, Selection
 from burr_otel.views.step_details import StepDetails
 from burr_otel.views.text import JaegerUrls
@@ -47,6 +50,8 @@ def _summary(app: Summary) -> Json:
         "errors": app.errors,
         "error_types": app.error_types,
         "next_action": app.next_action,
+        "is_running": app.is_running,
+        "first_words": app.first_words or None,
         "tokens": app.spending.tokens,
         **app.spending._asdict(),
     }
@@ -61,7 +66,7 @@ def stats(statistics: Stats) -> Json:
     """Return the statistics of each group, and their total."""
     return {
         "by": statistics.by,
-        "apps": len(statistics.found),
+        "apps": len(statistics.apps),
         "rows": [row._asdict() for row in statistics.rows],
         "total": statistics.total._asdict(),
     }
@@ -106,6 +111,7 @@ def detailed_step(recorded: Step, selection: Selection, details: StepDetails) ->
     return step(recorded, selection) | {
         "calls": list(map(_call, details.calls.by_step.get(recorded, ()))),
         "result": details.results[recorded],
+        "traceback": traceback_of(recorded),
     }
 
 
@@ -115,8 +121,10 @@ def _call(call: Call) -> Json:
     if "returned" in call.entry:
         data["returned"] = call.returned
     data["error"] = call.error
-    if call.kind == "model":
-        data["answer"] = "\n".join(text_of(message, is_whole=True) for message in call.answer)
+    if call.kind in ("model", "logged"):
+        data["answer"] = "\n".join(answer.text for answer in call.answer)
+    if call.on_span:  # Otherwise `arguments` has the prompt.
+        data["prompt"] = list(map(_message, call.prompt))
     if counts := call.model_call:
         data |= {
             "model": counts.usage.model,
@@ -152,17 +160,21 @@ def show(app: App, selection: Selection = EVERYTHING, details: StepDetails | Non
     return _summary(Summary.of(app)) | {"turns": turns}
 
 
-def message(chat_message: Message) -> Json:
+def _message(said: Message) -> Json:
+    parts = [part._asdict() for part in said.parts]
+    return {"role": said.role, "content": said.text, "parts": parts}
+
+
+def message(chat_message: ChatMessage) -> Json:
     """Return one chat message, with the step that added it."""
     return _step_identity(chat_message.step) | {
         "started": chat_message.step.started.isoformat(),
-        "role": role_of(chat_message.value),
-        "content": text_of(chat_message.value),
+        **_message(chat_message.message),
         "message": chat_message.value,
     }
 
 
-def chat(app: App, pointer: str, messages: list[Message]) -> Json:
+def chat(app: App, pointer: str, messages: list[ChatMessage]) -> Json:
     """Return the summary of `app`, with the messages of the list at `pointer` in its state."""
     return _summary(Summary.of(app)) | {"key": pointer, "messages": list(map(message, messages))}
 
@@ -204,6 +216,16 @@ def diff(comparison: Comparison) -> Json:
         "is_first_difference_known": comparison.is_first_difference_known,
         "differences": comparison.differences,
         "not_compared": comparison.not_compared,
+        "pause": comparison.pause and _pause(comparison.pause),
+    }
+
+
+def _pause(pause: Pause) -> Json:
+    return {
+        "app_id": pause.app.app_id,
+        "next_action": pause.next_action,
+        "later_steps": len(pause.later_steps),
+        "so_far": diff(pause.comparison),
     }
 
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 from itertools import groupby
 from typing import Any
 
-from burr_otel.analysis import Call, Calls, Spending, Step
-from burr_otel.history import model_messages
-from burr_otel.history.messages import role_of, text_of
+from burr_otel.analysis import Call, Calls, Message, Spending, Step
+from burr_otel.history import model_bodies
+from burr_otel.history.messages import chat_in
 from burr_otel.notation.splices import find_splices
 from burr_otel.views import text
 from burr_otel.views.terminal import INDENT, Terminal
@@ -35,7 +35,7 @@ class CallPrinter:
         self._out = out
         self._printed_texts: set[str] = set()
         self._long_texts: list[str] = []
-        self._last_prompt: list[Any] = []
+        self._last_prompt: list[Message] = []
         self._last_settings: dict[str, Any] = {}
 
     def print_step(self, calls: Calls, step: Step) -> None:
@@ -45,11 +45,11 @@ class CallPrinter:
 
     def _print_call(self, call: Call) -> None:
         """Print one call: a heading, what was sent, and what came back."""
-        name = call.function or "a model call"
-        self._out.line(INDENT, (f"» {name}", "bold magenta"), "  ", ", ".join(_facts(call)))
-        if call.entry and call.arguments is None:
+        name = call.function or ("a model call" if call.model_call else call.step.action)
+        self._out.line(INDENT, (f"» {name}", "bold magenta"), "  ", ", ".join(call_facts(call)))
+        if call.entry and call.arguments is None and not call.on_span:
             self._note("What was sent is not recorded.")
-        if call.kind == "model":
+        if call.kind in ("model", "logged"):
             self._print_model_call(call)
         else:
             self._print_other_call(call)
@@ -57,29 +57,27 @@ class CallPrinter:
             self._out.line(_PART_INDENT, (f"! {call.error}", "bold red"))
 
     def _print_model_call(self, call: Call) -> None:
-        settings = model_messages.request_settings(call.arguments)
+        settings = call.settings
         settings.pop("model", None)
         if settings and (settings != self._last_settings or not self._out.folds):
             self._print_settings(settings)
         self._last_settings = settings
         self._print_messages(call.prompt)
         for message in call.answer:
-            self._print_text(
-                "answer", text_of(message, is_whole=not self._out.folds), _ANSWER_STYLE
-            )
+            self._print_text("answer", message.text, _ANSWER_STYLE)
 
         response = call.returned if type(call.returned) is dict else {}
         body = response.get("json", response.get("text"))
-        if count := model_messages.count_embeddings(body):
+        if count := model_bodies.count_embeddings(body):
             self._print_text("answer", counted(count, "embedding"), _ANSWER_STYLE)
-        elif body and not call.answer and not model_messages.error_message(body):
+        elif body and not call.answer and not model_bodies.error_message(body):
             self._print_value("answer", body, _ANSWER_STYLE)
-        if response.get("end") == "abandoned":
+        if call.is_abandoned:
             self._note("The app did not read the answer to its end.")
 
     def _print_settings(self, settings: dict[str, Any]) -> None:
         if self._out.folds and type(settings.get("tools")) is list:
-            settings = settings | {"tools": model_messages.tool_names(settings["tools"])}
+            settings = settings | {"tools": model_bodies.tool_names(settings["tools"])}
         self._note(f"with {self._out.value_text(settings)}")
 
     def _print_other_call(self, call: Call) -> None:
@@ -101,21 +99,21 @@ class CallPrinter:
         """Print an argument or an answer: as messages or a text if it is one, or else as JSON."""
         if type(value) is str:
             self._print_text(label, value, style)
-        elif type(value) is list and value and all(_is_chat_message(item) for item in value):
-            self._print_messages(value)
-        elif self._out.folds and (messages := _answer_in(value)):
+        elif messages := chat_in(value):
+            self._print_messages(messages)
+        elif self._out.folds and (messages := model_bodies.answer_in(value)):
             for message in messages:
-                self._print_text(label, text_of(message), style)
+                self._print_text(label, message.text, style)
         else:
             self._out.line(_PART_INDENT, (f"{label}:", style), " ", self._out.value_text(value))
 
-    def _print_messages(self, messages: list[Any]) -> None:
+    def _print_messages(self, messages: list[Message]) -> None:
         folds = self._out.folds
         if folds and messages and messages == self._last_prompt:
             self._note("The prompt is the same as the last one.")
             return
         self._last_prompt = messages
-        texts = [text_of(message, is_whole=not folds) for message in messages]
+        texts = [message.text for message in messages]
 
         def is_folded(index: int) -> bool:
             # The last message is what the call is about, even if it only says "ok" once more.
@@ -127,7 +125,7 @@ class CallPrinter:
                 self._note(f"… {len(indexes):,} messages as above")
                 continue
             for index in indexes:
-                self._print_text(role_of(messages[index]) or "item", texts[index], "bold cyan")
+                self._print_text(messages[index].role, texts[index], "bold cyan")
 
     def _print_text(self, label: str, content: str, style: str) -> None:
         shown = self._without_repeats(content) if self._out.folds else content
@@ -162,7 +160,7 @@ class CallPrinter:
         self._out.line(_PART_INDENT, (note, "dim"))
 
 
-def _facts(call: Call) -> list[str]:
+def call_facts(call: Call) -> list[str]:
     """Return the phrases for a call's heading, such as its model, its tokens and its time."""
     facts: list[str | None] = []
     host = call.entry.get("host")
@@ -178,23 +176,12 @@ def _facts(call: Call) -> list[str]:
         facts.append("replayed" if counts.is_replayed else text.cost(Spending.of([counts])))
         if not counts.is_recorded:
             facts.append("known only from a span")
+    if call.kind == "logged":
+        facts.append("a logged prompt")
     facts.append(host)
     if "inside" in call.entry:
         facts.append(f"inside {call.entry['inside']}()")
     return [str(fact) for fact in facts if fact]
-
-
-def _is_chat_message(value: Any) -> bool:
-    """Return whether `value` is surely a message. A document may have a type and a text too."""
-    if type(value) is dict and "role" not in value:
-        return role_of(value) in ("human", "ai", "system", "tool", "assistant")
-    return role_of(value) is not None
-
-
-def _answer_in(value: Any) -> list[Any]:
-    """Return the messages in what a marked function returned, if that is a model's whole reply."""
-    is_reply = type(value) is dict and ("usage" in value or "usage_metadata" in value)
-    return model_messages.answer_messages(value) if is_reply else []
 
 
 def _edits_only(earlier: str, content: str) -> str:

@@ -25,21 +25,25 @@ _RUNS_COLUMNS: _Columns = {
     ">slowest turn": lambda app: duration(app.slowest_turn),
     ">tokens": lambda app: _count_or_blank(app.spending.tokens),
     ">cost": lambda app: text.cost(app.spending),
-    "last outcome": lambda app: app.outcome,
+    "last outcome": lambda app: "running" if app.is_running else app.outcome,
     "next": lambda app: app.next_action or "",
     "parent": text.parentage,
+    "first words": lambda app: _shortened(app.first_words),
 }
 _STATS_COLUMNS: _Columns = {
     ">steps": lambda row: f"{row.steps:,}",
     ">errors": lambda row: _count_or_blank(row.errors),
     ">p50": lambda row: _duration_or_blank(row.p50_seconds),
     ">p95": lambda row: _duration_or_blank(row.p95_seconds),
+    ">max": lambda row: _duration_or_blank(row.max_seconds),
+    ">total": lambda row: duration(row.total_seconds),
     ">calls": lambda row: _count_or_blank(row.calls),
     ">tokens in": lambda row: _count_or_blank(row.input_tokens),
     ">tokens out": lambda row: _count_or_blank(row.output_tokens),
     ">cost": text.cost,
 }
 _MAX_CHILDREN_WITHOUT_HINT = 20
+_FIRST_WORDS_LENGTH = 40
 
 
 def runs(out: Terminal, found: Found, sort: str | None) -> None:
@@ -72,7 +76,7 @@ def stats(out: Terminal, statistics: Stats) -> None:
         missing = "call to a model" if statistics.by == "model" else "step"
         out.line(f"These apps have no {missing}.")
         return
-    total = statistics.total._replace(key=f"all of {counted(len(statistics.found), 'app')}")
+    total = statistics.total._replace(key=f"all of {counted(len(statistics.apps), 'app')}")
     key_column: _Columns = {statistics.by: lambda row: row.key or "(no model named)"}
     _print_table(out, key_column | _STATS_COLUMNS, [*statistics.rows, total])
     if total.unpriced_tokens:
@@ -95,6 +99,10 @@ def _print_no_match(out: Terminal, found: Found) -> None:
         out.line(f"None of the {counted(found.among, 'app')} matches.")
     else:
         out.line("The traces contain no apps.")
+
+
+def _shortened(words: str) -> str:
+    return words if len(words) <= _FIRST_WORDS_LENGTH else words[:_FIRST_WORDS_LENGTH] + "…"
 
 
 def _count_or_blank(count: int) -> str:

@@ -8,6 +8,7 @@ of contents maps each page's address to its part. `pages/static/page_sources.js`
 from __future__ import annotations
 
 import base64
+import dataclasses
 import hashlib
 import json
 from collections.abc import Hashable
@@ -15,12 +16,12 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from burr_otel.analysis import App, Found, History, Step, compare
+from burr_otel.analysis import App, Found, History, Step, Summary, compare
 from burr_otel.analysis.archive import MemoryArchive
 from burr_otel.analysis.statistics import GROUPINGS
 from burr_otel.history.apps import ParentStep, gaps_in
 from burr_otel.history.gap_messages import describe_gaps
-from burr_otel.history.messages import message_lists
+from burr_otel.history.transcripts import message_lists
 from burr_otel.notation.text import pointer_step
 from burr_otel.reading import TraceError
 from burr_otel.views.pages.addresses import app_name
@@ -85,7 +86,7 @@ def build_report(
     left_out: list[App | ParentStep] = list(scope.left_out)
     if app.spawned_by is not None:
         left_out.append(app.spawned_by)
-    html = site.json_attribute(app.app_id, start, left_out)
+    html = site.document(app.app_id, start, left_out)
 
     gaps = [*describe_gaps(gaps_in(app.line())), *graph_path_of(app).gaps, *subject.family.gaps]
     if pairs:
@@ -115,6 +116,18 @@ def _steps_of_excluded_ancestors(included: list[App]) -> dict[App, list[Step]]:
         if step.app not in included_set:
             steps_by_ancestor.setdefault(step.app, []).append(step)
     return steps_by_ancestor
+
+
+def _with_children(history: History, summaries: list[Summary]) -> list[Summary]:
+    """Return these summaries and those of their apps' children, even if the report lacks some."""
+    apps = [history.apps[summary.key] for summary in summaries]
+    seen = set(apps)
+    for app in apps:  # The list grows during the loop.
+        for child in (child for step in app.steps for child in step.children):
+            if child.spawned_by is not None and child not in seen:
+                seen.add(child)
+                apps.append(child)
+    return summaries + list(map(Summary.of, apps[len(summaries) :]))
 
 
 class _StoredPage(NamedTuple):
@@ -147,7 +160,7 @@ class _ReportSite(Site):
     def add_app(self, conversation: Conversation) -> None:
         """Add every page about one app."""
         app, link = conversation.app, self.link
-        chat_pointers: dict[str, int] = {}
+        chat_pointers: dict[str, object] = {}
         for step in app.steps:
             rebuilt_step = conversation.rebuild_step(step)
             chat_pointers |= message_lists(rebuilt_step.state)
@@ -181,11 +194,13 @@ class _ReportSite(Site):
         gaps = [*subject.history.gaps, *(gap for summary in summaries for gap in summary.gaps)]
         found = Found(summaries, len(summaries), gaps, [], MemoryArchive(subject.history))
         self.add(self.conversations(Query(), lambda: found), self.link.page("/"))
+        all_apps = _with_children(subject.history, summaries)
+        counted = dataclasses.replace(found, summaries=all_apps, among=len(all_apps))
         for by in (None, *GROUPINGS):
-            page = self.statistics(Query([("by", by or "")]), lambda: found)
+            page = self.statistics(Query([("by", by or "")]), lambda: counted)
             self.add(page, self.link.page("/figures", by=by))
 
-    def json_attribute(self, title: str, start: str, left_out: list[App | ParentStep]) -> str:
+    def document(self, title: str, start: str, left_out: list[App | ParentStep]) -> str:
         """Return the whole file.
 
         Args:

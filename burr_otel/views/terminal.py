@@ -130,12 +130,15 @@ class Terminal:
             if member.first_step is not None:
                 self.line(indent, (self._urls.step(member.first_step), "dim"))
 
-    def diff(self, comparison: Comparison) -> None:
+    def diff(self, whole: Comparison) -> None:
         """Print where two apps diverge, their first differing step, and how their states differ."""
+        comparison = whole.pause.comparison if whole.pause else whole
         a, b = comparison.a, comparison.b
         sides = {"A": a, "B": b}
         self.line("A is ", (a.app.app_id, "bold"), ", B is ", (b.app.app_id, "bold"))
         self.line(text.divergence(comparison))
+        if whole.pause:
+            self.line(text.pause(whole))
         for label, side in sides.items():
             if comparison.parted_after and side.overrides:
                 self.line((f"{label} continues with these overrides", "bold"))
@@ -143,24 +146,28 @@ class Terminal:
 
         if a.first_differing_step or b.first_differing_step:
             self._first_differing_steps(sides)
-        elif comparison.is_first_difference_known:
-            self.line("Their steps make the same changes.")
         else:
-            self.line("The traces cannot tell at which step they first differ.")
+            self.line(text.first_difference(comparison))
 
-        if comparison.differences:
-            self.line(("Final state, from A to B", "bold"))
-            self.changes(comparison.differences)
-        else:
-            self.line(("No difference was found in their final states.", "bold"))
-        if comparison.not_compared:
-            self.line(INDENT, (f"? not compared: {', '.join(comparison.not_compared)}", "red"))
+        self._state_differences(comparison, "state at that point" if whole.pause else "final state")
+        if whole.pause:
+            self._state_differences(whole, "final state")
 
         totals = [
             (label, len(side.steps), duration(side.seconds), side.tokens)
             for label, side in sides.items()
         ]
         self.table(("since diverging", "steps", "time", "tokens"), *totals)
+
+    def _state_differences(self, comparison: Comparison, subject: str) -> None:
+        if comparison.differences:
+            self.line((f"{subject.capitalize()}, from A to B", "bold"))
+            self.changes(comparison.differences)
+        else:
+            states = subject.replace("state", "states")
+            self.line((f"No difference was found in their {states}.", "bold"))
+        if comparison.not_compared:
+            self.line(INDENT, (f"? not compared: {', '.join(comparison.not_compared)}", "red"))
 
     def _first_differing_steps(self, sides: dict[str, Side]) -> None:
         self.line(("First step at which they differ", "bold"))

@@ -200,10 +200,35 @@ def divergence(comparison: Comparison) -> str:
     return f"They diverge after {comparison.parted_after}."
 
 
-class JaegerUrls:
-    """Builds links into the Jaeger UI at `base`, without any credentials that `base` contains."""
+def pause(comparison: Comparison) -> str:
+    """Return the sentences that say which side is paused behind the other, or "" if neither is."""
+    if comparison.pause is None:
+        return ""
+    paused, other = "AB" if comparison.pause.app is comparison.a.app else "BA"
+    return (
+        f"{paused} is paused before {comparison.pause.next_action}, and they are compared up to "
+        f"that point. {other} has {counted(len(comparison.pause.later_steps), 'later step')}."
+    )
 
-    def __init__(self, base: str) -> None:
+
+def first_difference(comparison: Comparison) -> str:
+    """Return the sentence for a comparison that has no first differing step to show."""
+    if not comparison.is_first_difference_known:
+        return "The traces cannot tell at which step they first differ."
+    has_overrides = comparison.a.overrides or comparison.b.overrides
+    if comparison.differences and not has_overrides:
+        return "Their steps make the same changes, apart from new ids and times."
+    return "Their steps make the same changes."
+
+
+class JaegerUrls:
+    """Builds links into the Jaeger UI at `base`, without any credentials that `base` contains.
+
+    `is_configured` is False if `base` is only a default, at which no Jaeger may be running.
+    """
+
+    def __init__(self, base: str, is_configured: bool = True) -> None:
+        self.is_configured = is_configured
         self._base = without_credentials(base).rstrip("/")
 
     def trace(self, trace_id: str) -> str:

@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from burr_otel import names
-from burr_otel.analysis import App, Step, Turn
-from burr_otel.history.messages import Message, role_of, text_of
+from burr_otel.analysis import App, ChatMessage, Step, Turn
 from burr_otel.history.times import local_time
+from burr_otel.history.tracebacks import traceback_of
 from burr_otel.views import text
 from burr_otel.views.selection import EVERYTHING, Selection
 from burr_otel.views.terminal import INDENT, Terminal
@@ -158,6 +158,10 @@ def _print_errors(out: Terminal, attempts: list[Step]) -> None:
     for error, count in Counter(errors).items():
         times = f" ({count} times)" if count > 1 else ""
         out.line(INDENT, (f"! {error}{times}", style))
+    if not out.folds:
+        for traceback in dict.fromkeys(filter(None, map(traceback_of, attempts))):
+            for line in traceback.splitlines():
+                out.line(INDENT, "  ", (line, "dim"))
 
 
 def _print_children(out: Terminal, children: list[App]) -> None:
@@ -173,16 +177,15 @@ def _print_children(out: Terminal, children: list[App]) -> None:
         out.line(f"{INDENT}⇒ and {len(children) - len(listed):,} more; --full lists them")
 
 
-def transcript(out: Terminal, messages: list[Message]) -> None:
+def transcript(out: Terminal, messages: list[ChatMessage]) -> None:
     """Print chat messages, each under its role and the step that added it."""
     for message in messages:
         step = message.step
-        role = role_of(message.value) or "item"
         out.line(
-            (role, "bold green" if role in ("user", "human") else "bold cyan"),
+            (message.role, "bold green" if message.role == "user" else "bold cyan"),
             (f"  step {step.sequence_id} {step.action}, {text.timestamp(step.started)}", "dim"),
         )
-        for line in text_of(message.value).splitlines():
+        for line in message.text.splitlines():
             out.line("    ", line.expandtabs(4))
         out.line()
     if not messages:

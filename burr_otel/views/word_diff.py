@@ -18,6 +18,8 @@ _MIN_LENGTH = 40  # Shorter texts are easy to compare by eye.
 _MAX_DIFFLIB_LENGTH = 800  # difflib takes quadratic time.
 _CONTEXT_LENGTH = 120  # This much unchanged text is shown on each side of a change.
 
+_MAX_LINE_PAIRS = 1_000_000
+
 # Chinese, Japanese and Korean characters count as one word each, because a text in those scripts
 # may have no spaces.
 _LETTER = r"[^\W\u2e80-\ud7ff]"
@@ -52,6 +54,31 @@ def diff_words(old: object, new: object) -> list[Segment] | None:
     kept_length = sum(len(segment.text) for segment in segments if segment.kind == "kept")
     if 2 * kept_length < min(len(old), len(new)):
         return None
+    return _without_long_kept_segments(segments)
+
+
+def diff_lines(old: str, new: str) -> list[Segment]:
+    """Return the segments that turn `old` into `new`, however little the two texts share.
+
+    This finds an edited sentence in a prompt even if the documents below it were all replaced.
+    """
+    old_lines, new_lines = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    if len(old_lines) * len(new_lines) > _MAX_LINE_PAIRS:
+        return diff_words(old, new) or [Segment("removed", old), Segment("added", new)]
+    segments = []
+    matcher = difflib.SequenceMatcher(str.isspace, old_lines, new_lines, autojunk=False)
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        old_text = "".join(old_lines[old_start:old_end])
+        new_text = "".join(new_lines[new_start:new_end])
+        if tag == "equal":
+            segments.append(Segment("kept", old_text))
+        else:
+            replaced = [Segment("removed", old_text), Segment("added", new_text)]
+            segments += diff_words(old_text, new_text) or replaced
+    return _without_long_kept_segments(_merge_adjacent(iter(segments)))
+
+
+def _without_long_kept_segments(segments: list[Segment]) -> list[Segment]:
     shortened = []
     for index, segment in enumerate(segments):
         shortened += _skip_middle(segment, is_first=index == 0, is_last=index == len(segments) - 1)
@@ -103,7 +130,7 @@ def _merge_adjacent(segments: Iterator[Segment]) -> list[Segment]:
     """Join neighbouring segments of the same kind, and drop the empty ones."""
     merged: list[Segment] = []
     for segment in segments:
-        if merged and merged[-1].kind == segment.kind:
+        if merged and merged[-1].kind == segment.kind != "skipped":
             merged[-1] = Segment(segment.kind, merged[-1].text + segment.text)
         elif segment.text:
             merged.append(segment)

@@ -83,8 +83,7 @@ class Routes:
         if not watcher.is_ready:
             if watcher.read_error is None:
                 return site.loading(*watcher.source.latest_progress)
-            message = f"{watcher.read_error} This page will update once the traces can be read."
-            return site.problem("Waiting for traces", message, 503)
+            return site.waiting(watcher.read_error)
         try:
             return self._page(site, path, query)
         except TraceError as error:
@@ -108,8 +107,10 @@ class Routes:
         """Return the list of the apps that match the query, or their statistics."""
         if self._partition_key is not None:
             query.fields.setdefault("partition", [self._partition_key])
-        build_page = site.conversations if path == "/" else site.statistics
-        return build_page(query, lambda: query.found(self.watcher.source.archive))
+        archive = self.watcher.source.archive
+        if path == "/":
+            return site.conversations(query, lambda: query.found(archive))
+        return site.statistics(query, lambda: query.found(archive, with_children=True))
 
     def _app_page(self, site: Site, path: str, query: Query, app_name: str) -> Page:
         conversation = self.watcher.conversation(parse_app_name(app_name))

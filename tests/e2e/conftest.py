@@ -7,6 +7,7 @@ import pytest
 
 from tests.e2e.browser import chromium
 from tests.e2e.servers import Collector, Jaeger, Postgres, eventually
+from tests.e2e.viewing import fleet, show, watched  # noqa: F401
 from tests.support import run, spans_in
 
 

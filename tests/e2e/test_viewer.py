@@ -2,26 +2,19 @@
 
 import itertools
 import json
-import random
 import re
-import sys
-import uuid
-from types import SimpleNamespace
-from urllib.parse import urlencode
 
 import pytest
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from playwright.sync_api import expect
 
-from burr_otel.analysis import History, state_at
-from burr_otel.reading import read_file
-from burr_otel.setup.file_exporter import FileExporter, encode
-from burr_otel.views.pages.addresses import app_name
-from tests.e2e.browser import screenshot
-from tests.e2e.conftest import command_line, send_demo
+from burr_otel.analysis import state_at
+from burr_otel.setup.file_exporter import FileExporter
+from tests.e2e.conftest import send_demo
+from tests.e2e.viewing import title_is
 from tests.fleet import finish
 from tests.otel.captured import capturing
-from tests.support import looping, run
+from tests.support import looping
 from tests.viewer import odd_apps
 from tests.viewer.serving import help_desk, talk, viewer
 
@@ -57,67 +50,6 @@ def as_shown(value):
     if type(value) is str:
         return value if len(value) > 80 or "\n" in value else f'"{value}"'
     return json.dumps(value)
-
-
-@pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    """The fleet, two families of six forks with UUID names, and the odd apps."""
-    folder, rng = tmp_path_factory.mktemp("viewer"), random.Random(0)
-    run([sys.executable, "-m", "examples.reference", "--conversations", 24, "--plant"], folder)
-    traces = folder / "fleet" / "traces.jsonl"
-    with help_desk(traces) as desk:
-        for steps in (36, 155):
-            ends = talk(desk, f"steps-{steps}", steps)
-            for at in rng.sample(ends[:-1], 6):
-                name = str(uuid.UUID(int=rng.getrandbits(16), version=4))  # they differ at the end
-                source = {"fork_from_app_id": f"steps-{steps}", "fork_from_sequence_id": at}
-                talk(desk, name, at + 20, **source)
-    odd_apps.play((spans := capturing()).provider)
-    with traces.open("a") as file:
-        print(json.dumps(encode(spans.finished)), file=file)
-    with viewer(folder, "--traces", "fleet/traces.jsonl") as url:
-        yield SimpleNamespace(folder=folder, url=url, history=History(read_file(traces)))
-
-
-@pytest.fixture
-def watched(page):
-    """A page that must raise no error, break no policy and ask no other address."""
-    faults = []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda said: "Failed to load" in said.text or faults.append(said.text))
-    page.on(
-        "request", lambda asked: re.match("file:|http://127", asked.url) or faults.append(asked)
-    )
-    yield page
-    assert not faults
-
-
-@pytest.fixture(params=["served", "report"])
-def show(request, fleet, watched):
-    """Opens one of an app's pages, and returns the app."""
-
-    def open_page(app_id, path="/step", **query):
-        app = fleet.history.app(app_id)
-        address = f"{path}?{urlencode({'app': app_name(app)} | query)}"
-        if request.param == "served":
-            watched.goto(fleet.url.with_token(address))
-        else:
-            file = fleet.folder / f"{uuid.uuid5(uuid.NAMESPACE_URL, app_id)}.html"
-            if not file.exists():
-                command_line(
-                    fleet.folder, "report", app_id, "--traces", "fleet", "-o", file, check=False
-                )
-            watched.goto("about:blank")
-            watched.goto(f"{file.as_uri()}#{address}")
-        expect(watched.locator("#head h1")).to_have_text(app_id, timeout=60_000)
-        return app
-
-    open_page.is_served = request.param == "served"
-    return open_page
-
-
-def title_is(page, step):
-    expect(page.locator("#view h2")).to_have_text(f"{step.sequence_id} {step.action}")
 
 
 def overlap(a, b):
@@ -212,7 +144,7 @@ def test_a_state_at_every_step_by_the_arrow_keys(show, page):
         assert page.locator(".state .value > .entries > .entry").count() == len(state)
         if step.sequence_id % 25 == 0 or step in app.steps[-3:]:
             assert page.evaluate(STATE_AS_SHOWN) == as_shown(state)
-        page.keyboard.press("ArrowDown")
+        page.keyboard.press("ArrowRight")
     expect(page.locator("#rail [aria-current]")).to_be_in_viewport()
     for _ in range(5):  # faster than pages come
         page.keyboard.press("ArrowLeft")
@@ -352,13 +284,6 @@ def test_from_a_search_to_the_command(fleet, watched):
     page.go_back()
     expect(page.get_by_label("Last state")).to_have_value(re.compile("JPY"))
 
-    app = fleet.history.app("c020")
-    failed = next(step for step in app.steps if step.error and step.sequence_id > 20)
-    step = next(s for s in app.steps if s.action == "answer" and s.sort_key > failed.sort_key)
-    page.goto(fleet.url.with_token(f"/step?app=c020&at={step.sequence_id}"))
-    title_is(page, step)
-    screenshot(page, "viewer")
-
 
 def test_new_steps_appear_and_the_reader_keeps_their_place(tmp_path, watched):
     page, traces = watched, tmp_path / "burr-traces.jsonl"
@@ -377,7 +302,7 @@ def test_new_steps_appear_and_the_reader_keeps_their_place(tmp_path, watched):
         expect(page.get_by_label("Text")).to_have_value("half typed")
         expect(page.get_by_label("Text")).to_be_focused()
 
-        page.get_by_role("link", name="first").click()
+        page.get_by_role("link", name="first", exact=True).click()
         expect(page.locator("#rail .row")).to_have_count(last + 1)
         last = turn("first")  # with no step chosen, the page follows the last
         expect(page.locator("#view h2 i")).to_have_text(str(last), timeout=30_000)

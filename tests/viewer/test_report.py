@@ -71,10 +71,8 @@ def test_a_step_has_its_calls_and_no_packed_record(burr_spans, export, ask):
         looping(action(["question"], [])(work), state=state, hooks=[OTelHook()]).build().step()
     export()
     page, [usage] = written(ask, "app")[0], mock.usages
-    assert re.search(
-        rf"<bdi>gpt-4o-mini.*>{usage.input_tokens}<td.*>{usage.output_tokens}<td", page
-    )
-    assert "External calls" in page and "'hit 49" in page
+    assert f"{usage.input_tokens} tokens in" in page and f"{usage.output_tokens} out" in page
+    assert "<code>look_up</code>" in page and "hit 48hit 49" in page and "as /question" not in page
     assert ".templates" not in page and "openai.chat" not in page
 
 
@@ -207,8 +205,8 @@ def test_each_fork_has_its_own_end_of_a_message(burr_spans, export, ask, store):
     export()
     page = written(ask, "root")[0]
     values = json.loads(re.search('id="values">(.*?)</script>', page)[1])["values"]
-    said = re.findall(r'class="message.*?app=(\w+)&.*?data-prose="(\d+)"', page, re.DOTALL)
-    assert {app_id: values[int(number)][1:] for app_id, number in said} == {
+    said = re.findall(r'class="message.*?app=(\w+)&.*?data-parts="(\d+)"', page, re.DOTALL)
+    assert {app_id: values[int(number)][1][1][1:] for app_id, number in said} == {
         "root": "We will",
         "yes": "We will refund you",
         "no": "We will not refund",

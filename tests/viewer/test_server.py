@@ -100,7 +100,7 @@ def test_every_link_leads_to_a_page(url):
     seen, pending = {"/"}, ["/"]
     for path in pending:
         answer = get(url + path)
-        assert answer.status_code == 200 or (path[:5], answer.status_code) == ("/chat", 404), path
+        assert answer.status_code == 200, path
         links = map(html.unescape, re.findall(r'href="(/[^"]*)"', answer.text))
         # Filters combine without end.
         new = {link for link in links if link.count("=") < 2 or "app=" in link} - seen
@@ -147,7 +147,8 @@ def test_the_list_is_that_of_runs(url, folder, query, flags):
         ("/step?app=no-step", 200, "has no traced step"),
         ("/step", 404, "No such page"),
         ("/elsewhere", 404, "No such page"),
-        ("/chat?app=root", 404, "looks like messages"),
+        ("/chat?app=root&key=/n", 404, "never had a list"),
+        ("/chat?app=root", 200, "looks like messages"),
         ("/blame?app=root&key=/lgo", 404, "never had the key"),
         ("/blame?app=root&key=/log/1", 200, "step 1 <bdi>work"),
         ("/compare?app=root&other=root", 200, "the same branch"),

@@ -36,11 +36,13 @@ class Commands(NamedTuple):
         return [word for word in words if isinstance(word, Variable)]
 
     def fork(self, step: Step, turns: int) -> str:
-        """Return the command that forks after `step`, with `--turns` unless `turns` is 0."""
+        """Return the command that forks after `step`, with `--turns` unless `turns` is 0.
+
+        It names no id for the fork, so each run of it gets a free one.
+        """
         options = ["--at", str(step.sequence_id)]
         if turns:
             options += ["--turns", str(turns)]
-        options += option("--as", f"{step.app.app_id}-at-{step.sequence_id}")
         options += self._database_options()
         return self._command_line("fork", step.app, options, agent=self.agent)
 
@@ -55,9 +57,10 @@ class Commands(NamedTuple):
                 options += option("--agent", self.agent)
         return self._command_line("case", step.app, options)
 
-    def show(self, step: Step) -> str:
-        """Return the command that prints all the changes of `step`."""
-        return self._command_line("show", step.app, ["--steps", str(step.sequence_id), "--full"])
+    def show(self, step: Step, *flags: str) -> str:
+        """Return the command that prints all the changes of `step`, and what `flags` add."""
+        options = ["--steps", str(step.sequence_id), "--full", *flags]
+        return self._command_line("show", step.app, options)
 
     def report(self, app: App | ParentStep) -> str:
         """Return the command that writes a report about `app`."""

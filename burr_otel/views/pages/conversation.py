@@ -14,20 +14,10 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from burr_otel import names
-from burr_otel.analysis import (
-    App,
-    Blame,
-    Call,
-    Calls,
-    Family,
-    History,
-    Step,
-    Summary,
-    Turn,
-    calls,
-    lineage,
-)
+from burr_otel.analysis import App, Blame, Family, History, Step, Summary, Turn, lineage
 from burr_otel.analysis.blame import blame, blame_by_key
+from burr_otel.analysis.prompts import Prompts
+from burr_otel.history.calls import may_have_calls
 from burr_otel.history.gap_messages import describe_gap, describe_gaps
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.patches import Operation, has_truncations, inexact_places, is_exact
@@ -35,10 +25,11 @@ from burr_otel.history.state_builder import StateBuilder
 from burr_otel.notation.text import pointer_keys
 from burr_otel.reading import TraceError
 from burr_otel.views.pages.addresses import branch_point
+from burr_otel.views.pages.call_cards import CallCard, call_cards
+from burr_otel.views.pages.timeline import steps_around
+from burr_otel.views.step_details import StepDetails
 
 _STEPS_BETWEEN_COPIES = 100
-_SHOWN_KEYS_OF_CALL = "host", "arguments", "yielded", "returned", "raised"
-_UNKNOWN_STREAM = "<a stream whose record is incomplete>"
 
 
 class RebuiltStep(NamedTuple):
@@ -75,6 +66,8 @@ class Conversation:
         """The HTML of the list of steps, once the site has rendered it."""
         self.visible_steps: set[Step] | None = None
         """The only steps that the list of steps may show, or None if it may show all."""
+        self._prompts = Prompts(app)
+        self._details = StepDetails(app)
         self._builder_copies: dict[Step, StateBuilder] = {}
         self._last_rebuilt: tuple[Step, StateBuilder] | None = None
         self._step_indexes = {step: index for index, step in enumerate(app.steps)}
@@ -105,35 +98,31 @@ class Conversation:
         return blame_by_key(self.app)
 
     @functools.cached_property
-    def _calls(self) -> Calls:
-        return calls(self.app)
+    def unfinished_relatives(self) -> list[Summary]:
+        """The summaries of the app and of its family's other apps, if they lack their end."""
+        others = (member.app for member in self.family.members if member.app is not self.app)
+        return [self.summary, *(Summary.of(app) for app in others if any(app.gaps_at_end()))]
 
-    def external_calls(self, step: Step, record: Any) -> dict[str, Any]:
-        """Return the calls in a step's `burr.calls` by number and function, except model calls.
+    def calls_of(self, step: Step) -> tuple[list[CallCard], int, list[str]]:
+        """Return a step's first calls, the number of all its calls, and the gaps in them."""
+        gaps = list(step.gaps_in_counts)
+        if not may_have_calls(step):  # Reading calls takes a pass through the whole app.
+            return [], 0, describe_gaps(gaps)
+        app_calls = self._prompts.calls(self.app)
+        gaps += app_calls.gaps_by_step.get(step, ())
+        cards = call_cards(self._prompts, step, self.visible_steps)
+        return cards, len(app_calls.by_step.get(step, ())), describe_gaps(gaps)
 
-        References to the state are kept. Filled in, they would repeat a chat's history at every
-        step, and a report would grow with the square of its length.
-        """
-        entries = record.get("calls") if type(record) is dict else None
-        labelled: dict[str, Any] = {}
-        for index, entry in enumerate(entries if type(entries) is list else ()):
-            if type(entry) is not dict or entry.get("kind") == "model":
-                continue
-            shown = {name: entry[name] for name in _SHOWN_KEYS_OF_CALL if name in entry}
-            if type(entry.get("yielded")) is dict:
-                call = self._call_at(step, index)
-                shown["yielded"] = call.entry["yielded"] if call else _UNKNOWN_STREAM
-            response = entry.get("returned") if "kind" in entry else None
-            if type(response) is dict and "stream" in response:
-                call = self._call_at(step, index)
-                shown["returned"] = call.returned if call else _UNKNOWN_STREAM
-            labelled[f"{len(labelled) + 1}. {entry.get('function')}"] = shown
-        return labelled
+    def result_of(self, step: Step) -> Any:
+        """Return what the step's action returned beside the state, or None."""
+        return self._details.results[step] if step[names.RESULT] is not None else None
 
-    def _call_at(self, step: Step, index: int) -> Call | None:
-        """Return a call with its streams unpacked, or None if the step's record is incomplete."""
-        recorded = [call for call in self._calls.by_step.get(step, ()) if call.entry]
-        return recorded[index] if recorded else None
+    def timeline_steps(self, step: Step) -> tuple[Step, ...]:
+        """Return the steps of the timeline on the page of `step`."""
+        steps = self.turn_of(step).turn.steps
+        if self.visible_steps is not None:
+            steps = [other for other in steps if other in self.visible_steps]
+        return steps_around(step, steps)
 
     def blame(self, pointer: str) -> Blame:
         """Return every change to the place in the state that a JSON pointer names."""

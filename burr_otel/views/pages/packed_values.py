@@ -2,32 +2,39 @@
 
 A report shows the state after every step, and most of it is the same each time. So a state is
 stored as a patch on the previous one, a long text is stored once, and an edited text is stored as
-its edit. The size of a page then depends on how much changed, and not on the size of the state.
+its edit. A long list, such as a prompt, refers to the items that an earlier one has too. The size
+of a page then depends on how much changed, and not on the size of the state.
 
     value                    packed as
     dict                     an object with "." before each key, so that JavaScript neither
                              reorders numeric keys nor treats "__proto__" specially
     list                     an array
+    long list outside a state  an object whose key "list" has its index in `lists`
     number, bool or None     its JSON text as a string, because JavaScript would round a number
     short text               a string with "'" before it
     long text                a number: its index in `texts`
 
 An entry of `texts` is a string, or an edit: `[index of the old text, [start, end, new], ...]`.
+An entry of `lists` has runs, each `[item]` or `[index of an earlier list, start, end]`.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import sys
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from markupsafe import Markup
 
 from burr_core.serde.placeholders import OPAQUE
 from burr_core.state.diff import ChangeTracker
+from burr_otel.history.messages import Message
 from burr_otel.notation.splices import Splice, find_splices
 
 _MIN_LONG_TEXT = 48
+_MIN_TEXT_TO_COMPARE = 400
+_MIN_LONG_LIST = 8
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -38,12 +45,27 @@ class PackedValues:
         self._texts: list[Any] = []
         self._text_indexes: dict[str, int] = {}
         self._value_indexes: dict[str, int] = {}  # by the JSON text of the packed value
+        self._last_text_by_place: dict[Hashable, str] = {}
+        self._lists = _SharedLists()
         self._patches: list[list[Any]] = []
         self._tracker = ChangeTracker(lambda value: OPAQUE, exact=True)
 
-    def add(self, value: Any) -> int:
-        """Store a JSON value, and return its index. Equal values share one index."""
-        return self._value_indexes.setdefault(_dumps(self._pack(value)), len(self._value_indexes))
+    def add(self, value: Any, place: Hashable = None) -> int:
+        """Store a JSON value, and return its index. Equal values share one index.
+
+        `place` says what the value is, such as the arguments of one function. A long text is
+        stored as an edit of the last one in the same place, if they are alike.
+        """
+        packed = _dumps(self._pack_shared(value, place))
+        return self._value_indexes.setdefault(packed, len(self._value_indexes))
+
+    def add_parts(self, message: Message, place: Hashable = None) -> int:
+        """Store a message in the form that `static/messages.js` reads, and return its index."""
+        return self.add(_as_list(message), (place, message.role))
+
+    def add_messages(self, messages: Iterable[Message]) -> int:
+        """Store a list of messages, and return its index."""
+        return self.add(list(map(_as_list, messages)))
 
     def add_state(self, state: dict[str, Any]) -> int:
         """Store a state, and return its index. Add states in order, to keep the patches small."""
@@ -58,8 +80,25 @@ class PackedValues:
     def as_script(self) -> Markup:
         """Return everything that was stored, as JSON for a `script` element."""
         texts, patches = _dumps(self._texts), _dumps(self._patches)
-        values = ",".join(self._value_indexes)
-        return escape_for_script(f'{{"texts":{texts},"values":[{values}],"patches":{patches}}}')
+        values, lists = ",".join(self._value_indexes), ",".join(self._lists.entries)
+        return escape_for_script(
+            f'{{"texts":{texts},"values":[{values}],"lists":[{lists}],"patches":{patches}}}'
+        )
+
+    def _pack_shared(self, value: Any, place: Hashable) -> Any:
+        """Pack a value that is not part of a state, so it can refer to earlier lists and texts."""
+        if type(value) is dict:
+            return {f".{key}": self._pack_shared(item, (place, key)) for key, item in value.items()}
+        if type(value) is list:
+            items = [self._pack_shared(item, place) for item in value]
+            if len(items) < _MIN_LONG_LIST:
+                return items
+            return {"list": self._lists.add(tuple(map(_dumps, items)))}
+        if type(value) is not str or len(value) < _MIN_TEXT_TO_COMPARE:
+            return self._pack(value)
+        packed = self._pack(value, self._last_text_by_place.get(place))
+        self._last_text_by_place[place] = value
+        return packed
 
     def _pack(self, value: Any, old_value: Any = None) -> Any:
         if type(value) is dict:
@@ -83,6 +122,47 @@ class PackedValues:
         if not splices:
             return text
         return [self._text_indexes[old_value], *_utf16_splices(old_value, splices)]
+
+
+class _SharedLists:
+    """Stores lists of JSON texts. Each refers to the runs of items that earlier lists have."""
+
+    def __init__(self) -> None:
+        self.entries: list[str] = []
+        """The runs of each list, as JSON."""
+        self._indexes: dict[tuple[str, ...], int] = {}
+        self._lists: list[tuple[str, ...]] = []
+        self._latest_places: dict[str, tuple[int, int]] = {}
+        """The last list that has each item, and the item's first position in it."""
+
+    def add(self, items: tuple[str, ...]) -> int:
+        """Store a list unless it is stored already, and return its index."""
+        if items in self._indexes:
+            return self._indexes[items]
+        items = tuple(map(sys.intern, items))  # All the lists then share one copy of each item.
+        runs = []
+        position = 0
+        while position < len(items):
+            if items[position] not in self._latest_places:
+                runs.append(f"[{items[position]}]")
+                position += 1
+                continue
+            source, start = self._latest_places[items[position]]
+            earlier, end = self._lists[source], start
+            while end < len(earlier) and position < len(items) and earlier[end] == items[position]:
+                end, position = end + 1, position + 1
+            runs.append(f"[{source},{start},{end}]")
+        index = self._indexes[items] = len(self._lists)
+        self._lists.append(items)
+        self.entries.append(f"[{','.join(runs)}]")
+        for position in reversed(range(len(items))):
+            self._latest_places[items[position]] = index, position
+        return index
+
+
+def _as_list(message: Message) -> list[Any]:
+    parts = ([part.kind, part.text, part.tool, part.is_error] for part in message.parts)
+    return [message.role, *parts]
 
 
 def _utf16_splices(old: str, splices: Iterable[Splice]) -> list[tuple[int, int, str]]:

@@ -54,6 +54,12 @@ class Query:
         """Return the parameters of a link to another view of the same apps, at its first page."""
         return {**self.fields, "page": None, **changes}
 
+    def with_action(self, action: str, with_children: bool) -> dict[str, Any]:
+        """Return the parameters of a link to those of the same apps that ran `action`."""
+        actions = list(dict.fromkeys([*self.fields.get("action", []), action]))
+        parameters = self.changed(by=None, action=actions)
+        return parameters | {"children": "yes"} if with_children else parameters
+
     def form_fields(self) -> list[FormField]:
         """Return the fields of the search form, filled in from this query."""
         fields = [FormField("id", "Id", self.fields.get("id", []), placeholder="part of an id")]
@@ -75,13 +81,17 @@ class Query:
             )
         return fields
 
-    def found(self, archive: Archive) -> Found:
+    def found(self, archive: Archive, with_children: bool = False) -> Found:
         """Search `archive` with this query's filters, by default with the last active app first.
+
+        The children of maps are searched if `with_children` is set, or the query asks for them.
 
         Raises:
             ValueError: The sort order, or the value of a filter, is not valid.
         """
         filters = {name: self._argument(name, definition) for name, definition in FILTERS.items()}
+        if with_children:
+            filters["top_level"] = False
         sort = self.get("sort") or "last"
         found = search(archive, sort=None if sort == "oldest" else sort, **filters)
         if sort == "cost" and prices_version() is None:
@@ -99,7 +109,7 @@ class Query:
             return name in self.fields
         values: list[str | bool] = list(self.fields.get(name, []))
         if definition.is_value_optional:
-            values = [True if value == _ANY else value for value in values]
+            values = [True if str(value).strip().casefold() == _ANY else value for value in values]
         if definition.is_repeatable:
             return values
         return values[-1] if values else None

@@ -20,26 +20,35 @@ from markupsafe import Markup, escape
 from burr_otel import names
 from burr_otel.analysis import App, Spending
 from burr_otel.history.attributes import string_list
-from burr_otel.history.gap_messages import describe_gaps, remedy_for
-from burr_otel.history.messages import message_lists, role_of, text_of
-from burr_otel.history.patches import has_truncations
+from burr_otel.history.gap_messages import remedy_for
+from burr_otel.history.messages import STANDARD_ROLES, Message
+from burr_otel.history.patches import Operation, has_truncations, top_level_key
 from burr_otel.history.times import local_time
+from burr_otel.history.tracebacks import traceback_of
+from burr_otel.history.transcripts import message_lists
 from burr_otel.notation.text import pointer_step
 from burr_otel.reading.errors import is_half_written
 from burr_otel.views import text
+from burr_otel.views.calls import call_facts
 from burr_otel.views.pages import graph_layout
 from burr_otel.views.pages.addresses import app_name
 from burr_otel.views.pages.conversation import caveats
+from burr_otel.views.pages.timeline import timeline
 from burr_otel.views.word_diff import diff_words
 
 # The files in `static/` that make up each asset. The scripts share one scope, in this order.
 _ASSET_FILES = {
-    "viewer.css": ["viewer.css"],
+    "viewer.css": ["viewer.css", "calls.css", "charts.css"],
     "viewer.js": [
         "packed_values.js",
         "value_tree.js",
+        "messages.js",
+        "placeholders.js",
+        "tables.js",
         "page_sources.js",
         "step_list.js",
+        "reader_choices.js",
+        "live_updates.js",
         "navigation.js",
     ],
 }
@@ -77,10 +86,14 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {
+        "Message": Message,
+        "STANDARD_ROLES": STANDARD_ROLES,
         "Spending": Spending,
+        "call_facts": call_facts,
+        "timeline": timeline,
+        "traceback_of": traceback_of,
         "attrgetter": attrgetter,
         "caveats": caveats,
-        "describe_gaps": describe_gaps,
         "diff_words": diff_words,
         "graph_layout": graph_layout,
         "groupby": groupby,
@@ -92,15 +105,15 @@ def _environment() -> jinja2.Environment:
         "names": names,
         "pointer_step": pointer_step,
         "remedy_for": remedy_for,
-        "role_of": role_of,
         "text": text,
-        "text_of": text_of,
         "string_list": string_list,
         "zip_longest": zip_longest,
     }
     environment.filters |= {
         "escape_invisible": _escape_invisible,
+        "flattened_set": lambda lists: set().union(*lists),
         "grouped": "{:,}".format,
+        "grouped_by_key": _grouped_by_key,
         "inputs_preview": _inputs_preview,
         "multiline": _multiline,
         "sort_by_id": _sort_by_id,
@@ -130,6 +143,14 @@ def _is_brief(value: Any) -> bool:
     if isinstance(value, dict | list):
         return not value
     return True
+
+
+def _grouped_by_key(operations: list[Operation]) -> list[tuple[str | None, list[Operation]]]:
+    """Return each top-level key with its operations. The key is None for the whole state."""
+    groups: dict[str | None, list[Operation]] = {}
+    for operation in operations:
+        groups.setdefault(top_level_key(operation), []).append(operation)
+    return list(groups.items())
 
 
 def _inputs_preview(inputs: dict[str, Any]) -> str:

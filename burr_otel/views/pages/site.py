@@ -7,12 +7,12 @@ macro: "lists.conversations" is the macro `conversations` in `templates/lists.ht
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from burr_otel.analysis import App, Found, chat, compare
+from burr_otel.analysis import App, Found, Summary, chat, compare
 from burr_otel.analysis.statistics import GROUPINGS, check_grouping, stats_of
 from burr_otel.history.model_calls import INSTALL_PRICES_HINT, prices_version
 from burr_otel.reading import TraceError
@@ -20,6 +20,7 @@ from burr_otel.views.pages import graph_layout
 from burr_otel.views.pages.addresses import Addresses
 from burr_otel.views.pages.commands import Commands
 from burr_otel.views.pages.conversation import Conversation, RebuiltStep
+from burr_otel.views.pages.day_charts import day_charts
 from burr_otel.views.pages.lanes import lanes
 from burr_otel.views.pages.packed_values import PackedValues
 from burr_otel.views.pages.queries import Query
@@ -57,6 +58,23 @@ class Site:
         self.link = Addresses(prefix)
         self.values = PackedValues()
         """The table of the values that the pages show, which they all share."""
+        self._gaps_of_running_turns: set[str] = set()
+
+    def unexplained(self, gaps: list[str]) -> list[str]:
+        """Return the gaps to warn of. A running turn has no end yet, and that is no loss."""
+        return [gap for gap in gaps if gap not in self._gaps_of_running_turns]
+
+    def _note_running_turns(self, apps: Iterable[Summary]) -> None:
+        if self.is_live:  # A report never gets the rest of the turn.
+            running = (app for app in apps if app.is_running)
+            self._gaps_of_running_turns.update(gap for app in running for gap in app.open_turn_gaps)
+
+    def _search(self, find: Callable[[], Found]) -> Found:
+        found = find()
+        if found.gaps:  # They may be those of apps that the filters left out.
+            apps = found.archive.notes("summary", None, Summary.from_data)
+            self._note_running_turns(apps.values())
+        return found
 
     def part(self, macro: str, key: Hashable, *arguments: Any) -> Markup:
         """Render a macro whose result is the same on every page that passes this `key`.
@@ -69,6 +87,10 @@ class Site:
         """Return a page that shows only an error."""
         return Page(title, render("frame.problem", self, title, message), status)
 
+    def waiting(self, reason: str) -> Page:
+        """Return the page for traces that have not been readable yet."""
+        return Page("Waiting for traces", render("frame.waiting", reason), 503)
+
     def loading(self, activity: str, done: int, total: int) -> Page:
         """Return the page that shows progress while the traces are first read."""
         return Page("Loading", render("frame.loading", activity, done, total))
@@ -79,7 +101,7 @@ class Site:
         """Return the list of the apps that `find` returns, below the search form for `query`."""
 
         def table() -> Markup:
-            found = find()
+            found = self._search(find)
             apps, page, last_page = found.summaries, 1, 1
             if self.is_live:
                 last_page = max(math.ceil(len(apps) / APPS_PER_PAGE), 1)
@@ -96,7 +118,11 @@ class Site:
             by = query.get("by") or GROUPINGS[0]
             check_grouping(by)
             advice = None if prices_version() else INSTALL_PRICES_HINT
-            return render("lists.statistics", self, query, stats_of(find(), by), GROUPINGS, advice)
+            found = self._search(find)
+            by_day = stats_of(found, "day")
+            stats = by_day if by == "day" else stats_of(found, by)
+            charts = day_charts(by_day.rows)
+            return render("statistics.view", self, query, stats, GROUPINGS, charts, advice)
 
         return self._search_page("Statistics", "/figures", query, table)
 
@@ -114,9 +140,13 @@ class Site:
 
     def step(self, conversation: Conversation, rebuilt_step: RebuiltStep) -> Page:
         """Return the page of the step in `rebuilt_step`, beside the list of the app's steps."""
-        view = render("step.view", self, conversation, rebuilt_step)
         title = f"{rebuilt_step.step.sequence_id} {rebuilt_step.step.action}"
-        return self._app_page(conversation, title, lambda: self._step_list(conversation) + view)
+
+        def view() -> Markup:
+            step_view = render("step.view", self, conversation, rebuilt_step)
+            return self._step_list(conversation) + step_view
+
+        return self._app_page(conversation, title, view)
 
     def no_step(self, conversation: Conversation, message: str) -> Page:
         """Return the page for a step that the app lacks, or for an app that has no steps."""
@@ -131,9 +161,13 @@ class Site:
         """Return the transcript of the list of messages at `pointer`, or of the longest one."""
 
         def view() -> Markup:
-            return render(
-                "chat_and_blame.chat", self, conversation, chat(conversation.app, pointer)
-            )
+            try:
+                transcript = chat(conversation.app, pointer)
+            except TraceError:
+                if pointer is not None:
+                    raise
+                return render("chat_and_blame.no_chat")  # Every app has this tab.
+            return render("chat_and_blame.chat", self, conversation, transcript)
 
         return self._app_page(conversation, "Chat", view)
 
@@ -179,6 +213,7 @@ class Site:
         self, conversation: Conversation, title: str, render_view: Callable[[], Markup]
     ) -> Page:
         """Return the app's heading, above the view or else the reason why there is none."""
+        self._note_running_turns(conversation.unfinished_relatives)
         try:
             view, status = render_view(), 200
         except TraceError as error:

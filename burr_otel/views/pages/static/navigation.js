@@ -5,11 +5,10 @@
 // that is the same on the next page stays in place, with its scroll position and its focus. An
 // "update" loads the current page again because the traces have changed.
 
-const POLL_INTERVAL_MS = 1000;
 const LOADING_NOTICE_DELAY_MS = 200;
 const PREFETCH_DELAY_MS = 80;
 const COPY_FEEDBACK_MS = 1500;
-const ARROW_DIRECTIONS = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 };
+const ARROW_DIRECTIONS = { ArrowLeft: -1, ArrowRight: 1 };
 
 const main = document.getElementById("page");
 const statusLine = document.getElementById("status");
@@ -47,12 +46,21 @@ function showPage(page, isUpdate) {
   for (const [index, region] of regions.entries()) {
     const old = regionOnScreen(region);
     if (old === region) continue;
-    const scrollPosition = old?.matches("#rail") ? listScrollPosition(old) : null;
-    if (old && isUpdate) keepReaderChoices(old, region);
+    const listPosition = old?.matches("#rail") ? listScrollPosition(old) : null;
+    const isNewVersion = old && isUpdate && old.dataset.step === region.dataset.step;
+    const restoreFocus = rememberFocus(old);
+    const restoreScrolling = isNewVersion ? rememberScrolling(old) : () => {};
+    if (old) keepEditedFields(old, region);
+    if (isNewVersion || (old?.matches("form") && old.querySelector("[open]"))) {
+      keepExpandedSections(old, region);
+    }
+    if (isNewVersion) keepUnchangedValues(old, region);
     old?.remove();
     if (index === 0) main.prepend(region);
     else regions[index - 1].after(region);
-    if (scrollPosition) scrollListTo(region, scrollPosition);
+    if (listPosition) scrollListTo(region, listPosition);
+    restoreScrolling(region);
+    restoreFocus(region);
   }
   for (const region of [...main.children]) {
     if (!regions.includes(region)) region.remove();
@@ -67,38 +75,22 @@ function reuseOrPrepare(region, values, isUpdate) {
   const old = regionOnScreen(region);
   const oldOrigin = regionOrigins.get(old);
   const isUnchanged = oldOrigin?.html === origin.html && oldOrigin.values === origin.values;
-  // What the reader typed into a form survives an update, but not a move to another page.
+  // A form shows the filters of its page, so what was typed before the move must not stay.
   const needsReset = region.matches("form") && !isUpdate;
   if (isUnchanged && !needsReset) return old;
 
   regionOrigins.set(region, origin);
   fillPlaceholders(region, values);
+  sortTables(region);
   for (const select of region.querySelectorAll("select")) select.value = select.dataset.chosen;
   return region;
-}
-
-/** Copy what the reader has expanded and selected in `old` to its updated version, `region`. */
-function keepReaderChoices(old, region) {
-  if (old.dataset.step !== region.dataset.step) return;
-
-  const newSections = region.querySelectorAll("details:not(.entry)");
-  for (const [index, section] of old.querySelectorAll("details:not(.entry)").entries()) {
-    newSections[index]?.toggleAttribute("open", section.open);
-  }
-  for (const { name, value } of old.querySelectorAll("select")) {
-    const select = region.querySelector(`select[name=${name}]`);
-    if (select) select.value = value;
-  }
-  const newValues = region.querySelectorAll(PLACEHOLDERS);
-  for (const [index, oldValue] of old.querySelectorAll(PLACEHOLDERS).entries()) {
-    const newValue = newValues[index];
-    if (newValue && haveSameValue(oldValue, newValue)) newValue.replaceWith(oldValue);
-  }
 }
 
 /** Highlight the current tab, the current step, and the current app in a tree of forks. */
 function highlightCurrentPage(isUpdate) {
   const url = parseAddress(source.address);
+  if (source.isLive) keepFiltersInLinks(url);
+  keepStepInTabs(url);
   for (const link of document.querySelectorAll("#bar nav a, .tabs a")) {
     const paths = [parseAddress(link.getAttribute("href")).pathname, link.dataset.alsoCurrentAt];
     link.ariaCurrent = paths.includes(url.pathname) ? "page" : null;
@@ -106,6 +98,7 @@ function highlightCurrentPage(isUpdate) {
   const view = document.getElementById("view");
   const followsLastStep = !url.searchParams.has("at");
   highlightStep(view.dataset.step, { scroll: !isUpdate || followsLastStep });
+  highlightInTimeline(view, { scroll: !isUpdate });
   for (const lane of view.querySelectorAll(".lane")) {
     lane.classList.toggle("chosen", lane.dataset.app === view.dataset.app);
   }
@@ -136,9 +129,10 @@ async function loadCurrentPage({ isUpdate = false, scrollTop } = {}) {
   }, LOADING_NOTICE_DELAY_MS);
   try {
     const page = await source.load(source.address);
-    if (!isLatest()) return;
+    // The reader may have begun to click while an update was on its way. The next poll retries it.
+    if (!isLatest() || (isUpdate && reasonToWait() !== null)) return;
     showPage(page, isUpdate);
-    setStatus("Live", "live");
+    if (source.isLive) showLiveStatus();
     if (scrollTop !== undefined) scrollTo(0, scrollTop);
     else if (!isUpdate) scrollToStart();
   } catch (error) {
@@ -155,27 +149,8 @@ function navigateTo(href) {
   history.replaceState({ scrollTop: scrollY }, "");
   if (href.replace(/^#/, "") !== source.address) history.pushState(null, "", href);
   highlightStep(href, { scroll: true });
+  editedFields.clear();
   loadCurrentPage();
-}
-
-/** Poll the server, and update the page whenever the traces have changed. */
-async function pollForChanges() {
-  for (;;) {
-    if (!document.hidden) await updateIfChanged();
-    await new Promise((resolve) => setTimeout(resolve, POLL_INTERVAL_MS));
-  }
-}
-
-async function updateIfChanged() {
-  try {
-    const version = await source.fetchText("/version");
-    if (isLoading()) return;
-    const hasSelectedText = !document.getSelection().isCollapsed; // An update would clear it.
-    if (version !== shownVersion && !hasSelectedText) await loadCurrentPage({ isUpdate: true });
-    else setStatus("Live", "live");
-  } catch {
-    setStatus(source.failureMessage, "bad");
-  }
 }
 
 // Handling the reader's input
@@ -210,13 +185,15 @@ document.addEventListener("click", (event) => {
   const href = event.target.closest("a")?.getAttribute("href");
   if (href && source.owns(href) && !hasModifierKey(event)) {
     event.preventDefault();
+    // After a click in the list of steps, the Down key must scroll the page and not that list.
+    if (event.detail && event.target.closest("#rail")) main.focus({ preventScroll: true });
     navigateTo(href);
   }
 });
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();
-  const filledFields = [...new FormData(event.target)].filter(([, value]) => value);
+  const filledFields = [...new FormData(event.target)].filter(([, value]) => value.trim());
   const query = new URLSearchParams(filledFields);
   navigateTo(event.target.getAttribute("action") + (query.size ? `?${query}` : ""));
 });
@@ -249,11 +226,15 @@ document.addEventListener("pointerover", (event) => {
 });
 
 history.scrollRestoration = "manual";
-addEventListener("popstate", (event) => loadCurrentPage({ scrollTop: event.state?.scrollTop }));
+addEventListener("popstate", (event) => {
+  editedFields.clear();
+  loadCurrentPage({ scrollTop: event.state?.scrollTop });
+});
 
 if (source.isLive) {
   showPage(source.readPage(document), false);
   scrollToStart();
+  showLiveStatus();
   pollForChanges();
 } else {
   loadCurrentPage();

@@ -4,11 +4,40 @@
 
 class PackedValues {
   constructor(json) {
-    const { texts, values, patches } = JSON.parse(json);
+    const { texts, values, lists, patches } = JSON.parse(json);
     this.json = json;
     this.texts = texts;
     this.values = values;
+    this.lists = lists;
     this.patches = patches;
+    this.joinedLists = new Map();
+  }
+
+  /** Return the packed value with this index, with each long list in it written out. */
+  value(index) {
+    const expand = (packed) => {
+      if (typeof packed !== "object") return packed;
+      if (Array.isArray(packed)) return packed.map(expand);
+      if ("list" in packed) return this.list(packed.list).map(expand);
+      return Object.fromEntries(Object.entries(packed).map(([key, item]) => [key, expand(item)]));
+    };
+    return expand(this.values[index]);
+  }
+
+  /** Return the items of a long list. The chain of earlier lists may be too long for recursion. */
+  list(index) {
+    const pending = [index];
+    while (pending.length) {
+      const runs = this.lists[pending.at(-1)];
+      const unjoined = runs.find((run) => run.length > 1 && !this.joinedLists.has(run[0]));
+      if (unjoined) {
+        pending.push(unjoined[0]);
+        continue;
+      }
+      const itemsOf = ([list, start, end]) => this.joinedLists.get(list).slice(start, end);
+      this.joinedLists.set(pending.pop(), runs.flatMap((run) => (run.length > 1 ? itemsOf(run) : run)));
+    }
+    return this.joinedLists.get(index);
   }
 
   /** Return the text that `packed` stands for, or null if it is not a text. */

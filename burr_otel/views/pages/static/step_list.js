@@ -46,3 +46,12 @@ function highlightStep(href, { scroll }) {
   const isVisible = top >= 0 && top + row.offsetHeight <= list.clientHeight;
   if (!isVisible) list.scrollTop += top - list.clientHeight / 2;
 }
+
+/** Highlight the page's own step in the timeline of its turn, and optionally scroll to it. */
+function highlightInTimeline(view, { scroll }) {
+  const row = view.querySelector(`.timeline a[href="${CSS.escape(view.dataset.step)}"]`);
+  if (!row) return;
+  row.parentElement.classList.add("chosen");
+  const box = row.closest(".scroll");
+  if (scroll) box.scrollTop += offsetInList(box, row) - box.clientHeight / 2;
+}

@@ -1,8 +1,7 @@
-// Shows users' values as trees that the reader can expand. The templates leave an empty
-// placeholder for each value, and `fillPlaceholders` fills those from the page's `PackedValues`.
-// A user's text reaches the page only as text nodes, never as HTML.
+// Shows users' values as trees that the reader can expand. A user's text reaches the page only as
+// text nodes, never as HTML.
 
-const PLACEHOLDERS = "[data-value], [data-prose], [data-state]";
+const ENTRIES_SHOWN_AT_FIRST = 24;
 const ENTRIES_PER_BATCH = 100;
 const MAX_ENTRIES_TO_AUTO_EXPAND = 24;
 const MAX_INLINE_LENGTH = 80;
@@ -12,7 +11,6 @@ const MIN_LENGTH_TO_HIDE = 60;
 const TEXT_LIMITS = {
   oldValue: { length: 90, lines: 2 },
   value: { length: 280, lines: 4 },
-  message: { length: 1200, lines: 16 },
   stateValue: { length: 6000, lines: 200 },
 };
 // Control characters, marks that reorder text, and lone surrogates.
@@ -90,7 +88,9 @@ class ValueTree {
     if (!keys.length) list.append(element("small", "", "empty"));
     const moreButton = element("button", "more");
     const addBatch = (start) => {
-      const end = start + ENTRIES_PER_BATCH;
+      // The reader did not ask for the entries of a value that starts out open, so it shows few.
+      const isUnasked = start === 0 && !pointer && !this.isState;
+      const end = start + (isUnasked ? ENTRIES_SHOWN_AT_FIRST : ENTRIES_PER_BATCH);
       for (const key of keys.slice(start, end)) {
         const name = isList ? key : key.slice(1); // A packed key starts with a dot.
         const childPointer = `${pointer}/${name.replaceAll("~", "~0").replaceAll("/", "~1")}`;
@@ -191,38 +191,4 @@ class ValueTree {
     }
     return isList ? `[${parts.join(", ")}]` : `{${parts.join(", ")}}`;
   }
-}
-
-// What each filled placeholder shows, so that a live update can keep those that did not change.
-const placeholderContents = new WeakMap();
-
-/** Fill each placeholder below `root` with the state, chat message or value that it refers to. */
-function fillPlaceholders(root, values) {
-  for (const placeholder of root.querySelectorAll(PLACEHOLDERS)) {
-    const data = placeholder.dataset;
-    let packed;
-    if (data.state) {
-      packed = values.state(Number(data.state));
-      const changedKeys = values.values[data.changed].map((key) => values.text(key));
-      placeholder.append(new ValueTree(values, data.blame, changedKeys).render(packed, -1));
-    } else if (data.prose) {
-      packed = values.values[data.prose];
-      placeholder.append(collapsibleText(values.text(packed), TEXT_LIMITS.message));
-    } else {
-      packed = values.values[data.value];
-      placeholder.append(new ValueTree(values).render(packed, Number(data.open)));
-    }
-    placeholderContents.set(placeholder, { values, packed });
-  }
-}
-
-/** Return whether two filled placeholders, perhaps of different pages, show the same value. */
-function haveSameValue(first, second) {
-  const asJson = (placeholder) => {
-    const { values, packed } = placeholderContents.get(placeholder);
-    // A number is the index of a long text, and each page has its own indexes.
-    const resolveText = (_, item) => (typeof item === "number" ? values.text(item) : item);
-    return JSON.stringify(packed, resolveText);
-  };
-  return asJson(first) === asJson(second);
 }
