@@ -35,8 +35,13 @@ class Reply:
     cache_read: int = 0
     cache_write: int = 0
     """Input tokens on top of the prompt's own. Only Anthropic's answers have writes."""
+    usage: dict = field(default_factory=dict)
+    """Keys that replace or add to the answer's usage, in the API's own format.
+
+    `MockModels.usages` does not take them into account.
+    """
     extra: dict = field(default_factory=dict)
-    """Further keys for an OpenAI chat answer, as compatible services add them."""
+    """Further keys for an answer in one of OpenAI's formats, such as its service tier."""
     hold: Hold | None = None
     drops: bool = False
     """Whether the server drops the connection midway. A stream gets its first piece of text."""

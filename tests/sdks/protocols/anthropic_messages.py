@@ -29,6 +29,7 @@ def answer(request, reply):
             "cache_creation_input_tokens": reply.cache_write,
             "cache_read_input_tokens": reply.cache_read,
             "output_tokens": usage.output_tokens,
+            **reply.usage,
         },
     }
     if not body.get("stream"):

@@ -28,6 +28,7 @@ def answer(request, reply):
     if reply.cache_read:
         counts["cachedContentTokenCount"] = reply.cache_read
     counts["totalTokenCount"] = usage.input_tokens + usage.output_tokens
+    counts |= reply.usage
 
     def response(parts, is_last):
         candidate = {"content": {"parts": parts, "role": "model"}, "index": 0}

@@ -36,8 +36,10 @@ def answer(request, reply):
             "output_tokens": usage.output_tokens,
             "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": usage.input_tokens + usage.output_tokens,
+            **reply.usage,
         },
         "metadata": {},
+        **reply.extra,
     }
     if not body.get("stream"):
         return usage, response
