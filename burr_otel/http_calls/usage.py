@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from burr_otel.http_calls.billing import billing_in
+from burr_otel.notation.token_counts import full_counts
+
 # The keys under which a stream's event wraps the answer, in the Responses API and in Anthropic's.
 _ENVELOPES = "response", "message"
 _KEYS_WITH_COUNTS = "usage", "usageMetadata", *_ENVELOPES
@@ -17,6 +20,8 @@ _COUNTS = {
         "input_tokens_details.cached_tokens",
         "cache_read_input_tokens",
         "cachedContentTokenCount",
+        "prompt_cache_hit_tokens",
+        "cached_tokens",
     ),
     "cache_write_tokens": (
         "cache_creation_input_tokens",
@@ -24,6 +29,12 @@ _COUNTS = {
         "input_tokens_details.cache_write_tokens",
     ),
 }
+# These places add nothing to the counts above, so the record does not keep them.
+_KNOWN_PLACES = frozenset().union(
+    *_COUNTS.values(),
+    ["total_tokens", "totalTokenCount", "prompt_cache_miss_tokens", "cost"],
+    ["cache_creation.ephemeral_5m_input_tokens"],
+)
 # The lists and objects that lead from an answer, or from an event, to a request for a tool.
 _CONTAINERS = (
     *_ENVELOPES,
@@ -35,7 +46,7 @@ _TOOL_TYPES = "function_call", "custom_tool_call", "mcp_call", "tool_use", "serv
 
 
 def usage_in(provider: str, documents: list[Any]) -> dict[str, Any]:
-    """Return the `model`, `response_id`, token counts and `tools` that an answer reports.
+    """Return the `model`, `response_id`, token counts and billing details of an answer.
 
     Args:
         provider: The provider that defined the answer's format.
@@ -43,6 +54,7 @@ def usage_in(provider: str, documents: list[Any]) -> dict[str, Any]:
     """
     found: dict[str, Any] = {}
     usage: dict[str, Any] = {}
+    answers = []
     for document in documents:
         if type(document) is not dict:
             continue
@@ -51,6 +63,7 @@ def usage_in(provider: str, documents: list[Any]) -> dict[str, Any]:
         for answer in (document, *map(document.get, _ENVELOPES)):
             if type(answer) is not dict:
                 continue
+            answers.append(answer)
             # A stream reports totals so far, so a later count replaces an earlier one.
             counts = answer.get("usage") or answer.get("usageMetadata")
             if type(counts) is dict:
@@ -59,20 +72,20 @@ def usage_in(provider: str, documents: list[Any]) -> dict[str, Any]:
                 found["model"] = str(model)
             if response_id := answer.get("id") or answer.get("responseId"):
                 found["response_id"] = str(response_id)
-    found |= _token_counts(provider, usage)
-    return found
+    return found | _token_counts(provider, usage) | billing_in(answers, usage, _KNOWN_PLACES)
 
 
 def _token_counts(provider: str, usage: dict[str, Any]) -> dict[str, int]:
     counts = {name: _first_count(usage, *places) for name, places in _COUNTS.items()}
+    cached = counts["cache_read_tokens"] + counts["cache_write_tokens"]
     if provider == "anthropic":  # Its input count leaves out what the cache supplied or stored.
-        counts["input_tokens"] += counts["cache_read_tokens"] + counts["cache_write_tokens"]
+        counts["input_tokens"] += cached
     # Gemini counts these apart from the input and the output, and bills them as such.
     counts["input_tokens"] += _first_count(usage, "toolUsePromptTokenCount")
     counts["output_tokens"] += _first_count(usage, "thoughtsTokenCount")
-    if not counts["input_tokens"] and not counts["output_tokens"]:
-        # Some services give only a total for embeddings.
-        counts["input_tokens"] = _first_count(usage, "total_tokens")
+    counts["input_tokens"], counts["output_tokens"] = full_counts(
+        counts["input_tokens"], counts["output_tokens"], cached, _first_count(usage, "total_tokens")
+    )
     return {name: count for name, count in counts.items() if count}
 
 
