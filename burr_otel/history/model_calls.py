@@ -1,27 +1,21 @@
 """This module defines a call to a language model, and works out what it cost.
 
-`span_calls.py` finds the calls that spans show, and `counted_calls.py` merges them with those that
-the steps recorded. Prices come from the optional package `genai-prices`.
+`counted_calls.py` finds the calls of each step, and `prices.py` looks up their list prices.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib.metadata
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime, timezone
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from burr_otel.history.prices import list_price
 from burr_otel.reading.spans import AppKey, SpanKey
 from burr_otel.reading.usage import Usage
 
 INSTALL_PRICES_HINT = "Costs need the price list: pip install 'burr-otel[prices]'."
-
-# An unknown host may be a gateway to these providers. It may also run a model that anyone can
-# download, so the prices that other providers ask for such a model do not apply.
-_PROVIDERS_BEHIND_GATEWAYS = "openai", "anthropic", "google"
 
 
 class ModelCall(NamedTuple):
@@ -41,7 +35,10 @@ class ModelCall(NamedTuple):
     within: tuple[AppKey, ...] = ()
     """The sub-applications between the call and the step that lists it, the innermost first."""
     span_keys: tuple[SpanKey, ...] = ()
-    """The spans that describe the call. One of them may have its prompt and its answer."""
+    """The spans that describe the call, the innermost first. One may have its prompt and answer.
+
+    A span around several calls, such as an SDK's retries, is listed for each of them.
+    """
 
     def __repr__(self) -> str:
         tokens = f"{self.usage.input_tokens:,} tokens in, {self.usage.output_tokens:,} out"
@@ -53,7 +50,12 @@ class ModelCall(NamedTuple):
 
     @property
     def cost(self) -> float | None:
-        """The cost in US dollars at the prices of the call's day, or None if they are unknown."""
+        """The cost in US dollars, or None if it is unknown.
+
+        It is the cost that the answer or a span states, or else the list price on the call's day.
+        """
+        if self.usage.stated_cost is not None:
+            return self.usage.stated_cost
         return _cost(self.usage, self.start // 10**9)
 
 
@@ -108,51 +110,4 @@ def prices_version() -> str | None:
 def _cost(usage: Usage, unix_time: int) -> float | None:
     if usage.model is None or not usage.tokens or prices_version() is None:
         return None
-    import genai_prices  # It is imported only here, because that is slow.
-
-    counts: dict[str, Any] = {
-        name: count for name, count in usage._asdict().items() if name.endswith("_tokens") and count
-    }
-    called_at = datetime.fromtimestamp(unix_time, timezone.utc)
-    for model, provider in _price_list_entries(usage):
-        # LookupError means an unknown model, and ValueError means counts that do not add up.
-        with contextlib.suppress(LookupError, ValueError):
-            price = genai_prices.calc_price(
-                genai_prices.Usage(**counts),
-                model,
-                provider_id=provider,
-                genai_request_timestamp=called_at,
-            )
-            return float(price.total_price)
-    return None
-
-
-def _price_list_entries(usage: Usage) -> Iterator[tuple[str, str | None]]:
-    """Yield each model and provider under which the price list may have a call, the best first."""
-    providers: Iterable[str | None]
-    if usage.host is None:
-        providers = usage.provider, None
-    elif provider_at_host := _provider_at(usage.host):
-        providers = [provider_at_host]
-    else:
-        providers = _PROVIDERS_BEHIND_GATEWAYS
-    best_provider, *other_providers = providers
-    for model in filter(None, (usage.model, usage.request_model)):
-        yield model, best_provider
-        # A router puts the provider before the model's name, as in `openai/gpt-4o`.
-        prefix, _, bare_model = model.partition("/")
-        if bare_model:
-            yield bare_model, prefix
-        for provider in other_providers:
-            yield model, provider
-
-
-@functools.lru_cache(maxsize=256)
-def _provider_at(host: str) -> str | None:
-    """Return the price list's id for the provider whose API is at `host`, if there is one."""
-    from genai_prices.data_snapshot import get_snapshot
-
-    for provider in get_snapshot().providers:
-        if re.match(provider.api_pattern, f"https://{host}/"):
-            return str(provider.id)
-    return None
+    return list_price(usage, datetime.fromtimestamp(unix_time, timezone.utc))
