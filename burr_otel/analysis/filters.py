@@ -8,7 +8,7 @@ Most filters need only each app's `Summary`. Those on texts and states read the 
 keeps (see `notes.py`), because loading every app from its spans would be slow.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, TypedDict, get_type_hints
 
 from burr_otel.analysis.call_texts import StoredText, restore_texts
@@ -16,6 +16,7 @@ from burr_otel.analysis.expressions import Evaluation, Expression, Truth
 from burr_otel.analysis.filter_types import Candidates, Filter, Stage
 from burr_otel.analysis.notes import normalize_text, own_states
 from burr_otel.analysis.suggestions import did_you_mean
+from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App
 from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import Gap, GapKind, StepRef
@@ -58,7 +59,26 @@ def _select_by_partition(candidates: Candidates, partition_key: str) -> None:
         partition_key = partition_key.strip()
     if partition_key not in known_keys:
         raise TraceError(f"The traces have no app in partition {partition_key!r}.")
-    candidates.keep(lambda app: app.partition_key == partition_key)
+    summaries = {app.key: app for app in candidates.all_apps}
+
+    def is_in_partition(app: Summary) -> bool:
+        # An app that a step has built may have another partition key than its parent, or none.
+        return any(key == partition_key for key, _ in (app.key, *ancestors_of(app, summaries)))
+
+    candidates.keep(is_in_partition)
+
+
+def ancestors_of(app: Summary, summaries: Mapping[AppKey, Summary]) -> list[AppKey]:
+    """Return the parent of `app`, its parent, and so on as far as `summaries` has them."""
+    ancestors: list[AppKey] = []
+    parent = app.spawned_by
+    while parent is not None:
+        key = parent.partition_key, parent.app_id
+        if key in ancestors:  # Damaged spans could form a cycle.
+            break
+        ancestors.append(key)
+        parent = summaries[key].spawned_by if key in summaries else None
+    return ancestors
 
 
 def _select_top_level(candidates: Candidates, _: bool) -> None:
@@ -378,7 +398,7 @@ class Filters(TypedDict, total=False):
         Filter(
             select=_select_by_partition,
             stage=Stage.SCOPE,
-            help="the app has this partition key",
+            help="the app has this partition key, or is the child of one that has",
             metavar="KEY",
             label="Partition",
         ),
@@ -389,7 +409,7 @@ class Filters(TypedDict, total=False):
             select=_select_top_level,
             stage=Stage.SCOPE,
             is_switch=True,
-            help="it is not the child of a map",
+            help="it is not the child of a map or of another app's step",
             label="With the children of maps",
             opposite="children",
         ),

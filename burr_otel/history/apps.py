@@ -337,6 +337,7 @@ class App:
     steps: list[Step] = field(default_factory=list)
     forked_from: ParentStep | None = None
     spawned_by: ParentStep | None = None
+    """The step that this app names as its parent, or else the first step of its only caller."""
     restarts: list[Step] = field(default_factory=list)
     """The steps at which the app id began again, as after a delete or with no persister."""
     highest_referenced_step: int = -1
@@ -350,6 +351,11 @@ class App:
     def is_superseded(self, step: Step) -> bool:
         """Return whether the app id began again after `step`."""
         return bool(self.restarts) and step.sort_key < self.restarts[-1].sort_key
+
+    @property
+    def names_its_parent(self) -> bool:
+        """Whether the app was built with `with_spawning_parent`, as the children of a map are."""
+        return any(turn[names.SPAWN_APP_ID] for turn in self.turns)
 
     @property
     def outcome(self) -> str:

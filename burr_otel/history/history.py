@@ -50,6 +50,8 @@ class History:
                     self._link(step, earlier)
         self._note_signs_of_later_steps()
         self._attach_children()
+        for app in self.apps.values():
+            _note_caller(app)
         self._attach_calls()
         self._attach_inner_spans()
 
@@ -327,3 +329,29 @@ def _note_parents(app: App, run_attributes: dict[str, Any]) -> None:
             run_attributes[names.SPAWN_APP_ID],
             run_attributes.get(names.SPAWN_SEQUENCE_ID),
         )
+
+
+def _note_caller(app: App) -> None:
+    """Make `app` the child of another app, if all of its turns ran within that app's steps.
+
+    An app that also runs by itself, or that several apps call, belongs to none of them. Only its
+    turns do, through `Turn.enclosing_step`. So an index need not load every caller of such an app.
+    """
+    calling_steps = []
+    for turn in app.turns:
+        if turn.span is None:  # Where this turn ran is not known.
+            continue
+        if turn.enclosing_step is None:
+            return
+        if turn.enclosing_step.app is not app:
+            calling_steps.append(turn.enclosing_step)
+    if len({step.app for step in calling_steps}) != 1:
+        return
+    caller = calling_steps[0].app
+    if app.spawned_by is None:
+        sequence_id: int | None = calling_steps[0].sequence_id
+    elif app.spawned_by.app_id == caller.app_id:  # Its spans do not name the parent's partition.
+        sequence_id = app.spawned_by.sequence_id
+    else:
+        return
+    app.spawned_by = ParentStep(caller.partition_key, caller.app_id, sequence_id)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from burr_otel import names
 from burr_otel.reading import scopes, span_content, usage
@@ -44,6 +44,18 @@ class Span(NamedTuple):
 
     def __repr__(self) -> str:
         return f"<Span {self.key[1]} of trace {self.key[0]}>"
+
+    @property
+    def role(self) -> Literal["run", "step"] | None:
+        """Whether this is the span of a run or of a step. For any other span it is None."""
+        attributes = self.attributes
+        if names.APP_ID not in attributes:
+            return None
+        if names.SEQUENCE_ID in attributes and names.ACTION in attributes:
+            return "step"
+        if names.METHOD in attributes:
+            return "run"
+        return None
 
 
 @dataclass(repr=False)
@@ -106,10 +118,10 @@ class Spans:
                 self._keep_model_call(span)
             if attributes.get(names.PIECE_OF) in KEPT_NAMES:
                 self._keep_continuation(span)
-            has_app = names.APP_ID in attributes
-            if has_app and names.SEQUENCE_ID in attributes and names.ACTION in attributes:
+            role = span.role
+            if role == "step":
                 self.steps[span.key] = span
-            elif has_app and names.METHOD in attributes:
+            elif role == "run":
                 self.runs[span.key] = span
             else:
                 self.parents[span.key] = span.parent

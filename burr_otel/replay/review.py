@@ -10,10 +10,11 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from burr_otel.analysis import App, Found, History, Summary, Turn, search
+from burr_otel.analysis.filters import ancestors_of
 from burr_otel.history.apps import Step
 from burr_otel.history.gap_messages import describe_for_replay
 from burr_otel.history.recordings import Recording, inputs_of_turn, recording_of
@@ -142,7 +143,8 @@ def _select_actions(
             summary.spawned_by and selector in summary.actions for summary in summaries
         ):
             raise TraceError(
-                f"{selector!r} is the action of a map's children. Name that map to run it."
+                f"{selector!r} is the action of a map's children, or of an app that runs within a "
+                "step. To run it, name the action that starts them."
             )
         agent.require_action(selector)
         action_names.add(selector)
@@ -181,8 +183,14 @@ def _apps_of_agent(agent: Agent, found: Found, warnings: list[str]) -> Found:
             f"Apps of another graph were left out: {len(other_apps):,}, such as {example.app_id}."
         )
     # A child is checked as part of its parent's step, unless the agent is the children's own graph.
-    top_level_apps = [summary for summary in own_apps if summary.spawned_by is None]
-    return Found(top_level_apps or own_apps, found.among, found.gaps, found.warnings, found.archive)
+    other_keys = {summary.key for summary in other_apps}
+    summaries = {summary.key: summary for summary in found.summaries}
+    outermost_apps = [
+        summary
+        for summary in own_apps
+        if summary.spawned_by is None or ancestors_of(summary, summaries)[-1] in other_keys
+    ]
+    return replace(found, summaries=outermost_apps or own_apps)
 
 
 class _AppChecker:

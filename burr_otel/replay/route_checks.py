@@ -83,7 +83,7 @@ class RouteChecker:
         if step.attempt > 1 or step[names.TRANSITION_ERROR] is not None:
             return self._check_retry_or_fallback(step)
         is_start = step[names.TRANSITION_FROM] is None and step[names.FIRST_STEP]
-        if is_start and step.app.spawned_by is None:
+        if is_start and not step.app.names_its_parent:
             if self._agent.entrypoint in (None, action):
                 return None
             return Difference("route", f"the app starts at {self._agent.entrypoint}")

@@ -30,7 +30,7 @@ BEGIN IMMEDIATE;
 -- `progress` holds the file's fingerprint and bookmark.
 CREATE TABLE files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, progress BLOB);
 -- `offset` is where the span's batch starts in its file. `app` is NULL if the span names no app.
-CREATE TABLE spans (id INTEGER PRIMARY KEY, file, offset, app TEXT, key, parent, body);
+CREATE TABLE spans (id INTEGER PRIMARY KEY, file, offset, app TEXT, key, parent, role, body);
 CREATE INDEX spans_by_file ON spans (file);
 CREATE INDEX spans_by_app ON spans (app, key);
 CREATE INDEX spans_by_key ON spans (key);
@@ -65,6 +65,23 @@ _SELECT_LINKED_APPS = f"""
 SELECT spans.app FROM origins CROSS JOIN spans USING (key) WHERE origins.app IN {_JSON_LIST}
 UNION SELECT origins.app FROM spans CROSS JOIN origins USING (key) WHERE spans.app IN {_JSON_LIST}
 """
+
+# For each listed app whose runs lie within the steps of exactly one other app, finds that app.
+# An app with several callers is the child of none, so its answers do not depend on them.
+_SELECT_ONLY_CALLERS = f"""
+WITH RECURSIVE above (callee, app, role, parent) AS (
+    SELECT app, NULL, NULL, parent FROM spans WHERE app IN {_JSON_LIST} AND role = 'run'
+    UNION SELECT above.callee, spans.app, spans.role, spans.parent
+    FROM above JOIN spans ON spans.key = above.parent WHERE above.role IS NULL)
+SELECT MIN(app) FROM above WHERE role = 'step' AND app != callee
+GROUP BY callee HAVING COUNT(DISTINCT app) = 1"""
+
+# Marks the apps whose runs lie within a file's spans, since they may lose their caller with it.
+_MARK_CALLEES_STALE = """
+WITH RECURSIVE below (app, key) AS (
+    SELECT app, key FROM spans WHERE file = ?
+    UNION SELECT spans.app, spans.key FROM below JOIN spans ON spans.parent = below.key)
+INSERT OR IGNORE INTO stale SELECT app FROM below"""
 
 # Marks the apps of a file's spans after a given row, and the apps of those spans' ancestors.
 _MARK_OWNERS_STALE = """
@@ -162,6 +179,7 @@ class Tables:
     def remove_file(self, file_id: int) -> None:
         """Delete all that came from a trace file, and mark the apps that this affects as stale."""
         self._db.execute(_MARK_OWNERS_STALE, (file_id, 0))
+        self._db.execute(_MARK_CALLEES_STALE, (file_id,))
         self._db.execute(_MARK_RELATIVES_STALE, {"file": file_id})
         for table in ("spans", "origins", "relatives"):
             self._db.execute(f"DELETE FROM {table} WHERE file = ?", (file_id,))
@@ -177,7 +195,8 @@ class Tables:
             app = _app_of(attributes)
             span_id = _encode_span_id(span.key[1])
             parent_id = _encode_span_id(span.parent[1])
-            span_rows.append((file_id, batch.offset, app, span_id, parent_id, _pack(tuple(span))))
+            body = _pack(tuple(span))
+            span_rows.append((file_id, batch.offset, app, span_id, parent_id, span.role, body))
             if app is not None:
                 for ancestor in _ancestor_apps(attributes):
                     if ancestor != app:
@@ -186,7 +205,7 @@ class Tables:
             if attributes.get(names.ORIGIN_KIND) == "fork":
                 origin_id = _encode_span_id(attributes.get(names.ORIGIN_SPAN_ID, ""))
                 self._db.execute("INSERT INTO origins VALUES (?, ?, ?)", (app, origin_id, file_id))
-        self._db.executemany("INSERT INTO spans VALUES (NULL, ?, ?, ?, ?, ?, ?)", span_rows)
+        self._db.executemany("INSERT INTO spans VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", span_rows)
         self._db.executemany("INSERT OR IGNORE INTO relatives VALUES (?, ?, ?)", relative_rows)
         self._db.execute(_MARK_OWNERS_STALE, (file_id, last_old_row))
 
@@ -214,7 +233,7 @@ class Tables:
         return self._first_column("SELECT app FROM stale ORDER BY rowid")
 
     def find_family(self, apps: Iterable[str]) -> Family:
-        """Return `apps` with their relatives and the apps that ran within them, transitively."""
+        """Return `apps` with their relatives, callers and the apps that they ran, transitively."""
         family = Family(apps=set(), span_rows=set())
         new_apps = set(apps)
         while new_apps:
@@ -225,7 +244,9 @@ class Tables:
             sql = f"SELECT other FROM relatives WHERE app IN {_JSON_LIST}"
             relatives = self._first_column(sql, app_list)
             linked_apps = self._first_column(_SELECT_LINKED_APPS, app_list, app_list)
-            new_apps = {*app_by_row.values(), *relatives, *linked_apps} - family.apps - {None}
+            callers = self._first_column(_SELECT_ONLY_CALLERS, app_list)
+            related_apps = {*app_by_row.values(), *relatives, *linked_apps, *callers}
+            new_apps = related_apps - family.apps - {None}
         return family
 
     def load_spans(self, span_rows: set[int]) -> Iterator[Span]:
