@@ -21,6 +21,7 @@ from burr_otel.reading import TraceError
 
 _EARLIER_CALLS_SEARCHED = 50
 _LATER_CALLS_SEARCHED = 10
+_PROMPTS_COMPARED = 4
 
 
 class PromptChanges(NamedTuple):
@@ -60,13 +61,16 @@ class Prompts:
     def changes(self, call: Call) -> PromptChanges | None:
         """Return how the prompt differs from the previous one, or None if there is none like it.
 
-        An agent often has several kinds of prompt, one for each action. So the previous prompt is
-        the action's own last one, unless the call just before has more in common with this one.
+        An agent often has several kinds of prompt. So the previous prompt is the most similar one
+        among the last few of the same action and that of the call just before.
         """
         earlier = islice(self._earlier_calls(call), _EARLIER_CALLS_SEARCHED)
         candidates = [one for one in earlier if one.has_prompt]
-        same_action = [one for one in candidates if one.step.action == call.step.action]
-        options = [_compare(one, call) for one in (*same_action[:1], *candidates[:1])]
+        same_action = [one for one in candidates if _caller(one) == _caller(call)]
+        options = [
+            _compare(one, call)
+            for one in dict.fromkeys(same_action[:_PROMPTS_COMPARED] + candidates[:1])
+        ]
         best = min(options, key=lambda changes: len(changes.new_positions), default=None)
         if best is None or (not same_action and len(best.new_positions) == len(call.prompt)):
             return None
@@ -151,6 +155,10 @@ class Prompts:
             if found or _asks_for(later.answer, asked[0]):
                 return found
         return []
+
+
+def _caller(call: Call) -> tuple[str, str | None]:
+    return call.step.action, call.function
 
 
 def _compare(previous: Call, call: Call) -> PromptChanges:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice, takewhile
 from typing import Literal, NamedTuple
 
 from burr_otel.notation.splices import Splice, find_splices
@@ -19,6 +20,7 @@ _MAX_DIFFLIB_LENGTH = 800  # difflib takes quadratic time.
 _CONTEXT_LENGTH = 120  # This much unchanged text is shown on each side of a change.
 
 _MAX_LINE_PAIRS = 1_000_000
+_MAX_EDITED_LINES = 20
 
 # Chinese, Japanese and Korean characters count as one word each, because a text in those scripts
 # may have no spaces.
@@ -68,14 +70,33 @@ def diff_lines(old: str, new: str) -> list[Segment]:
     segments = []
     matcher = difflib.SequenceMatcher(str.isspace, old_lines, new_lines, autojunk=False)
     for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-        old_text = "".join(old_lines[old_start:old_end])
-        new_text = "".join(new_lines[new_start:new_end])
         if tag == "equal":
-            segments.append(Segment("kept", old_text))
+            segments.append(Segment("kept", "".join(old_lines[old_start:old_end])))
         else:
-            replaced = [Segment("removed", old_text), Segment("added", new_text)]
-            segments += diff_words(old_text, new_text) or replaced
+            segments += _compare_lines(old_lines[old_start:old_end], new_lines[new_start:new_end])
     return _without_long_kept_segments(_merge_adjacent(iter(segments)))
+
+
+def _compare_lines(old: list[str], new: list[str]) -> list[Segment]:
+    """Mark the words in the edited lines at either end of a block, and the rest as a whole."""
+
+    def edits(old_lines: Iterable[str], new_lines: Iterable[str]) -> list[list[Segment]]:
+        pairs = islice(zip(old_lines, new_lines, strict=False), _MAX_EDITED_LINES)
+        return list(takewhile(bool, (_edit_of_line(*pair) for pair in pairs)))
+
+    first = edits(old, new)
+    old, new = old[len(first) :], new[len(first) :]
+    last = edits(reversed(old), reversed(new))[::-1]
+    old, new = old[: len(old) - len(last)], new[: len(new) - len(last)]
+    middle = [Segment("removed", "".join(old)), Segment("added", "".join(new))]
+    return [segment for segments in (*first, middle, *last) for segment in segments]
+
+
+def _edit_of_line(old: str, new: str) -> list[Segment]:
+    """Return the segments of a line that was edited, or none if it was replaced."""
+    segments = list(_segments(old, find_splices(old, new) or [Splice(0, len(old), new)]))
+    kept_length = sum(len(segment.text) for segment in segments if segment.kind == "kept")
+    return segments if 2 * kept_length >= max(len(old), len(new)) else []
 
 
 def _without_long_kept_segments(segments: list[Segment]) -> list[Segment]:
@@ -130,7 +151,7 @@ def _merge_adjacent(segments: Iterator[Segment]) -> list[Segment]:
     """Join neighbouring segments of the same kind, and drop the empty ones."""
     merged: list[Segment] = []
     for segment in segments:
-        if merged and merged[-1].kind == segment.kind != "skipped":
+        if merged and merged[-1].kind == segment.kind:
             merged[-1] = Segment(segment.kind, merged[-1].text + segment.text)
         elif segment.text:
             merged.append(segment)

@@ -17,6 +17,10 @@ def texts(page, selector):
     return page.locator(selector).all_text_contents()
 
 
+def chat_at(app, step):
+    return [entry.value for entry in chat(app).messages if entry.step is step]
+
+
 def answer_with_tools(app):
     """Return a late call that asks for tools, which the next step then calls."""
     return next(
@@ -44,12 +48,14 @@ def test_a_step_leads_with_its_whole_prompt_and_each_tools_result(show, page, fl
     assert system.bounding_box()["height"] > 3 * clipped_height
 
     tool_step = app.steps[call.step.sequence_id + 1]
-    results = [entry.value["content"] for entry in chat(app).messages if entry.step is tool_step]
-    assert texts(card, ".answer .tool_call bdi") == list(call.model_call.tools)
+    results = [message["content"] for message in chat_at(app, tool_step)]
+    asked = chat_at(app, call.step)[0]["tool_calls"]
+    tools = [tool_call["function"]["name"] for tool_call in asked]
+    assert texts(card, ".answer .tool_call bdi") == tools
     assert texts(card, ".answer .tool_result .prose") == results
     card.locator(".tool-use a").first.click()
     title_is(page, tool_step)
-    expect(page.locator(".call h3 code")).to_have_text(list(call.model_call.tools))
+    expect(page.locator(".call h3 code")).to_have_text(tools)
 
     # The next prompt has the same messages, and those results.
     page.keyboard.press("ArrowRight")
@@ -75,11 +81,9 @@ def test_the_prompts_of_a_marked_function_and_of_a_block(show, page):
 
     show("marked", at=39)
     page.locator(".earlier summary").click()
-    expected = [f"{word} {2 * n + at}." for n in range(40) for at, word in enumerate(WORDS)]
+    words = "Question", "Answer"
+    expected = [f"{word} {2 * n + at}." for n in range(40) for at, word in enumerate(words)]
     expect(page.locator(".call").first.locator(".part .prose")).to_have_text([edited, *expected])
-
-
-WORDS = "Question", "Answer"
 
 
 def test_each_message_of_the_chat_links_to_its_step(show, page):
@@ -122,11 +126,11 @@ def test_a_failed_step_has_its_traceback_folded(show, page, fleet, is_map):
 def test_a_fork_that_is_only_paused(show, page, fleet):
     show("long", "/compare", other="paused")
     said = fleet.command("diff", "long", "paused").stdout
-    for sentence in ("B is paused before receive", "Their steps make the same changes"):
+    for sentence in ("B is paused before approve", "Their steps make the same changes"):
         assert sentence in said
         expect(page.locator(".verdict")).to_contain_text(sentence)
     expect(page.locator(".differs")).to_have_count(0)
-    assert texts(page, ".final .place a") == ["/turn_id", "/received_at"]
+    assert texts(page, ".final .place a") == ["/turn_id", "/received_at", "/refund_id"]
     page.locator(".later summary").first.click()
     page.locator(".later > .note a").click()
     title_is(

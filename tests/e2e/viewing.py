@@ -1,5 +1,6 @@
 """The fixtures with which tests open the viewer's pages in Chromium."""
 
+import functools
 import json
 import random
 import re
@@ -29,6 +30,7 @@ def fleet(tmp_path_factory):
     traces = folder / "fleet" / "traces.jsonl"
     database = folder / "fleet" / "checkpoints.db"
 
+    @functools.cache
     def command(*arguments, check=False):
         program = [sys.executable, "-m", "burr_otel"]
         return run([*program, *arguments, "--traces", "fleet/traces.jsonl"], folder, check=check)

@@ -1,1 +1,1 @@
-from tests.cli.conftest import ask, export, traces  # noqa: F401
+from tests.cli.conftest import ask, export, mock, traces  # noqa: F401

@@ -123,7 +123,7 @@ def test_every_link_leads_to_a_page(url):
     ],
 )
 def test_the_list_is_that_of_runs(url, folder, query, flags):
-    command = [sys.executable, "-m", "burr_otel", "runs", "--json", *flags]
+    command = [sys.executable, "-m", "burr_otel", "runs", "--top-level", "--json", *flags]
     apps = json.loads(run(command, folder, check=False).stdout)["apps"]
     assert listed(get(f"{url}/?{query}")) == [app["app_id"] for app in apps] != []
 

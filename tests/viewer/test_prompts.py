@@ -1,0 +1,111 @@
+"""What a step's page says of a call: what changed in its prompt, and what came of each tool."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from burr_core import action
+from burr_otel import OTelHook
+from burr_otel.analysis.prompts import Prompts
+from burr_otel.views.pages.call_cards import call_cards
+from burr_otel.views.pages.packed_values import PackedValues
+from tests.cli.models import run, say
+from tests.cli.test_calls import APIS, FORECAST
+from tests.otel.captured import history_of, prose
+from tests.sdks.replies import Reply
+from tests.support import looping, steps
+
+
+def cards_of(spans, app_id="app", visible_steps=None):
+    app = history_of(spans.finished).app(app_id)
+    prompts = Prompts(app)
+    return [card for step in app.steps for card in call_cards(prompts, step, visible_steps)]
+
+
+def results_in(card):
+    return [result and result.part.text for _, result in card.tools]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", APIS)
+def test_a_tools_result_is_found_in_the_next_prompt(burr_spans, mock, api, stream):
+    mock.script(Reply(tools=[("weather", {"city": "Oslo"})]), Reply("Cold."))
+    run(lambda tracer: api(mock, stream))
+    first, second = cards_of(burr_spans)
+    assert [FORECAST in result for result in results_in(first)] == [True]
+    assert (first.previous, second.previous) == (None, first.call)
+    assert second.changes == "2 new messages" and second.answer[0].text == "Cold."
+    assert results_in(cards_of(burr_spans, visible_steps=set())[0]) == [None]
+
+
+@pytest.mark.parametrize("keeps_a_chat", [False, True])
+@pytest.mark.parametrize("rounds_per_step", [1, 3])
+def test_each_of_several_equal_tool_calls_has_its_own_result(
+    burr_spans, mock, keeps_a_chat, rounds_per_step
+):
+    log, numbers = [{"role": "user", "content": "Roll."}], iter(range(99))
+
+    def work(state):
+        for _ in range(rounds_per_step):
+            mock.script(Reply(tools=[("roll", {}), ("roll", {})]))
+            asked = say(mock, log).choices[0].message
+            log.append(asked.model_dump(exclude_none=True))
+            for call in asked.tool_calls:
+                log.append({"role": "tool", "tool_call_id": call.id, "content": str(next(numbers))})
+        return state.update(log=list(log) if keeps_a_chat else [])
+
+    steps(looping(action([], ["log"])(work), hooks=[OTelHook()]).build(), 3 // rounds_per_step)
+    last = ["4", "5"] if keeps_a_chat else [None, None]
+    assert list(map(results_in, cards_of(burr_spans))) == [["0", "1"], ["2", "3"], last]
+
+
+def test_a_prompt_is_compared_with_the_last_one_of_its_kind(burr_spans, mock):
+    rules = "Answer in French, within forty words.\n"
+
+    def work(tracer):
+        for number, system in enumerate((rules, rules.replace("French", "Frisian"))):
+            documents = "\n".join(prose(200, 50 * number + line) for line in range(20))
+            question = {"role": "user", "content": "Why?"}
+            say(mock, [{"role": "system", "content": system + documents}, question], seed=number)
+            say(mock, [{"role": "user", "content": f"Grade answer {number}."}])
+
+    run(work)
+    first, _, second, _ = cards_of(burr_spans)
+    assert second.previous is first.call
+    assert second.changes == "1 edited message, a change to seed"
+    marked = second.prompt[0].messages[0].marked_words
+    assert [tuple(one) for one in marked if one.kind in ("removed", "added")][:2] == [
+        ("removed", "French"),
+        ("added", "Frisian"),
+    ]
+
+
+def test_a_forks_first_prompt_is_compared_with_its_parents(burr_spans, mock, store):
+    def work(state):
+        say(mock, [{"role": "user", "content": text} for text in state["log"]])
+        return state
+
+    def build(app_id, **fork):
+        state, hooks = {"log": ["a", "b"]}, [OTelHook()]
+        return looping(
+            action(["log"], [])(work), store, state=state, app_id=app_id, hooks=hooks, **fork
+        ).build()
+
+    build("root").step()
+    build("fork", fork_from_app_id="root", override_state_values={"log": ["b", "c"]}).step()
+    [card] = cards_of(burr_spans, "fork")
+    assert card.previous.step.app.app_id == "root"
+    assert card.changes == "1 new message, 1 dropped message"
+
+
+@given(st.lists(st.lists(st.integers(0, 12), min_size=8, max_size=30), max_size=6))
+def test_a_list_that_refers_to_earlier_ones_has_its_own_items(lists):
+    values = PackedValues()
+    indexes = [values.add(items) for items in lists]
+    packed, joined = json.loads(values.as_script()), []
+    for runs in packed["lists"]:
+        parts = [run if len(run) == 1 else joined[run[0]][run[1] : run[2]] for run in runs]
+        joined.append([item for part in parts for item in part])
+    assert [list(map(int, joined[packed["values"][at]["list"]])) for at in indexes] == lists
