@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import bisect
 import enum
+import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
@@ -146,13 +147,16 @@ def _pairs_by_rule(
     Reports and calls are put in groups whose members the rule cannot tell apart, so the time does
     not grow with the square of their number.
     """
+    keyed_reports = [report for report in reports if rule.key(report.call) is not None]
+    if not keyed_reports:
+        return
     groups_by_key: dict[Hashable, dict[Hashable, list[MergedCall]]] = {}
     for call in calls:
         key = rule.key(call.call)
         if key is not None:
             groups_by_key.setdefault(key, {}).setdefault(_traits(call.call), []).append(call)
     report_groups: dict[tuple[Hashable, Hashable], list[Report]] = {}
-    for report in reports:
+    for report in keyed_reports:
         report_groups.setdefault((rule.key(report.call), _traits(report.call)), []).append(report)
 
     taken: set[MergedCall] = set()
@@ -183,27 +187,45 @@ def _pairs_in_time(timing: _Timing, spans: list[ModelCall], calls: list[ModelCal
         until_end = [(0, span.end) for span in spans]
         return _nested_pairs(until_end, [(call.start, call.start) for call in calls])
 
-    outer = [(span.start, span.end) for span in spans]
-    # Among calls at the same time, the ends tell best which span is whose. But a stream may be
-    # closed after its span has ended, so the ends count only if that leaves no span without a call.
-    essential = [_essential_time(call, timing) for call in calls]
-    whole = [(start, call.end) for (start, _), call in zip(essential, calls, strict=True)]
-    pairs = max(_nested_pairs(outer, whole), _nested_pairs(outer, essential), key=len)
+    most_pairs = min(len(spans), len(calls))
+    best: _Pairs = []
+    for pairs in _ways_to_pair(timing, spans, calls):
+        if len(pairs) == most_pairs:
+            return pairs
+        best = max(best, pairs, key=len)
+    if not best:
+        return []
 
-    # A call that only a span shows may also be around the span that describes it.
-    paired_spans = {span_index for span_index, _ in pairs}
-    paired_calls = {call_index for _, call_index in pairs}
-    other_spans = [index for index in range(len(spans)) if index not in paired_spans]
-    other_calls = [
-        index
-        for index, call in enumerate(calls)
-        if index not in paired_calls and not call.is_recorded
-    ]
-    around = [(calls[index].start, calls[index].end) for index in other_calls]
-    within = [_essential_time(spans[index], timing) for index in other_spans]
-    for call_position, span_position in _nested_pairs(around, within):
-        pairs.append((other_spans[span_position], other_calls[call_position]))
-    return pairs
+    # One source may be around some of the calls and within others, so the rest get a second round.
+    other_spans = sorted(set(range(len(spans))) - {span_index for span_index, _ in best})
+    other_calls = sorted(set(range(len(calls))) - {call_index for _, call_index in best})
+    ways = _ways_to_pair(timing, [spans[i] for i in other_spans], [calls[i] for i in other_calls])
+    for span_position, call_position in max(ways, key=len):
+        best.append((other_spans[span_position], other_calls[call_position]))
+    return best
+
+
+def _ways_to_pair(
+    timing: _Timing, spans: list[ModelCall], calls: list[ModelCall]
+) -> Iterator[_Pairs]:
+    """Yield the pairs that each assumption about the times gives, the strictest first.
+
+    Among calls at the same time, the ends tell best which span is whose. But a stream may be closed
+    after its span has ended. And a call that only a span shows may be around the other span.
+    """
+    shown = [index for index, call in enumerate(calls) if not call.is_recorded]
+    for interval_of in (_whole_time, functools.partial(_essential_time, timing=timing)):
+        around = [(span.start, span.end) for span in spans]
+        yield _nested_pairs(around, [interval_of(call) for call in calls])
+        around = [(calls[index].start, calls[index].end) for index in shown]
+        pairs = _nested_pairs(around, [interval_of(span) for span in spans])
+        yield [(span_index, shown[position]) for position, span_index in pairs]
+
+
+def _whole_time(call: ModelCall) -> _Interval:
+    if call.is_recorded:
+        return call.start + _CLOCK_TOLERANCE_NANOSECONDS, call.end
+    return call.start, call.end
 
 
 def _essential_time(call: ModelCall, timing: _Timing) -> _Interval:

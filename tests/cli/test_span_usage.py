@@ -212,6 +212,17 @@ def test_the_inner_sibling_is_trusted_and_listed_first(burr_spans, outer, inner)
     assert [spans[key].attributes["otel.scope.name"] for key in call.span_keys] == [inner, outer]
 
 
+@pytest.mark.parametrize(("outer", "inner"), ["ab", "ba"])
+def test_equal_calls_that_start_one_shortly_after_the_other(burr_spans, outer, inner):
+    siblings = []
+    for start in range(20):
+        siblings += [(outer, start, start + 100, GPT), (inner, start + 5, start + 95, GPT)]
+    calls = shown(burr_spans, *siblings)
+    spans = history_of(burr_spans.finished).spans.calls
+    offsets = [spans[call.span_keys[0]].start - spans[call.span_keys[-1]].start for call in calls]
+    assert offsets == [5 * 10**6] * 20
+
+
 def test_a_total_of_wrappers_whose_counts_are_estimates(burr_spans):
     def work(tracer):
         tracer.log_attributes(**{REQUEST_MODEL: "agent", INPUT: 1010, OUTPUT: 100})
