@@ -40,12 +40,15 @@ class CallMatcher:
     def calls_of_step(self, records: list[Report], spans: list[Report]) -> list[MergedCall]:
         """Return a step's calls: the recorded ones in order, and then those that spans show."""
         calls = [self._new_call(record) for record in records]
+        if not spans:
+            return calls
         spans = sorted(spans, key=lambda span: (_turn(span), span.call.start, span.ancestry[0]))
         for _, same_turn in itertools.groupby(spans, key=_turn):
             own_calls = set(calls)
             left = [span for span in same_turn if not self._join_calls_within(span, own_calls)]
             if left and calls:
                 left = self._join_pairs(left, calls)
+            if left and len(calls) > 1:
                 left = _join_totals(left, calls)
             calls += [self._new_call(span) for span in left]
         shown = sorted(calls[len(records) :], key=lambda call: call.call.start)

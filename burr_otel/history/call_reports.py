@@ -65,6 +65,8 @@ def may_be_same_model(first: Usage, second: Usage) -> bool:
 
     So `openai/gpt-4o` matches `gpt-4o-2024-08-06`.
     """
+    if first.model == second.model:
+        return True
     for one in _model_names(first):
         for other in _model_names(second):
             if one in other or other in one:

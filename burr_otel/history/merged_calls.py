@@ -28,6 +28,8 @@ class MergedCall:
 
     def result(self) -> ModelCall:
         """Return the call, with the keys of all its spans."""
+        if len(self._span_keys) == len(self.call.span_keys):
+            return self.call
         return self.call._replace(span_keys=tuple(self._span_keys))
 
     def add(self, report: Report, is_only_call: bool) -> None:

@@ -90,6 +90,8 @@ _HOST = "server.address"
 _COSTS = "gen_ai.usage.cost", "llm.cost.total", "gen_ai.cost.total_cost"
 _PYDANTIC_AI_COST = "operation.cost"  # This name is too general to show that a span is a call.
 _INPUT_AND_OUTPUT_COSTS = "llm.cost.prompt", "llm.cost.completion"
+_DETAIL_ATTRIBUTES = frozenset().union(*_DETAILS.values())
+_COST_ATTRIBUTES = frozenset([*_COSTS, _PYDANTIC_AI_COST, *_INPUT_AND_OUTPUT_COSTS])
 
 RESPONSE_ID = "gen_ai.response.id"
 SCOPE_NAME = "otel.scope.name"
@@ -107,7 +109,7 @@ ATTRIBUTES = MODEL_CALL_ATTRIBUTES.union(
     _TOTAL_TOKENS,
     _CACHE_READS,
     _CACHE_WRITES,
-    *_DETAILS.values(),
+    _DETAIL_ATTRIBUTES,
     _PROVIDERS,
     _SERVICE_TIERS,
     [_HOST, _PYDANTIC_AI_COST, RESPONSE_ID],
@@ -162,10 +164,6 @@ def parse_usage(attributes: Mapping[str, Any]) -> Usage:
     input_tokens, output_tokens = full_counts(
         input_tokens, output_tokens, cache_reads + cache_writes, total
     )
-    details = []
-    for unit, names in _DETAILS.items():
-        if count := _first_count(attributes, names):
-            details.append((unit, count))
     request_model = _request_model(attributes)
     return Usage(
         model=_first_value(attributes, _MODELS) or request_model,
@@ -176,7 +174,7 @@ def parse_usage(attributes: Mapping[str, Any]) -> Usage:
         cache_write_tokens=cache_writes,
         request_model=request_model,
         host=attributes.get(_HOST) or None,
-        details=tuple(details),
+        details=_details(attributes),
         service_tier=_first_value(attributes, _SERVICE_TIERS),
         stated_cost=_stated_cost(attributes),
     )
@@ -193,6 +191,13 @@ def parse_cost(value: Any) -> float | None:
     if 0 <= cost <= _MAX_COST:
         return cost
     return None
+
+
+def _details(attributes: Mapping[str, Any]) -> tuple[tuple[str, int], ...]:
+    if _DETAIL_ATTRIBUTES.isdisjoint(attributes):
+        return ()
+    counts = [(unit, _first_count(attributes, names)) for unit, names in _DETAILS.items()]
+    return tuple((unit, count) for unit, count in counts if count)
 
 
 def _request_model(attributes: Mapping[str, Any]) -> str | None:
@@ -212,6 +217,8 @@ def _request_model(attributes: Mapping[str, Any]) -> str | None:
 
 
 def _stated_cost(attributes: Mapping[str, Any]) -> float | None:
+    if _COST_ATTRIBUTES.isdisjoint(attributes):
+        return None
     for name in (*_COSTS, _PYDANTIC_AI_COST):
         cost = parse_cost(attributes.get(name))
         if cost is not None:
