@@ -78,6 +78,8 @@ streamed_or_not = pytest.mark.parametrize("way", ["sync", "async-stream"])
     ids=["cache", "one hour", "long prompt", "web search", "fast mode"],
 )
 def test_anthropic(mock, way, model, usage, cost):
+    if "speed" in usage and sys.version_info < (3, 11):
+        pytest.skip("The last price list for Python 3.10 has no rates for fast mode.")
     reply = Reply("Hello.", usage=CACHED | usage)
     call = recorded_call(mock, anthropic_sdk.Messages, model, way, reply)
     assert millionths(call) == pytest.approx(cost)
