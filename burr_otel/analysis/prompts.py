@@ -62,19 +62,17 @@ class Prompts:
         """Return how the prompt differs from the previous one, or None if there is none like it.
 
         An agent often has several kinds of prompt. So the previous prompt is the most similar one
-        among the last few of the same action and that of the call just before.
+        among the action's last few, or that of the call just before if this one continues it.
         """
         earlier = islice(self._earlier_calls(call), _EARLIER_CALLS_SEARCHED)
         candidates = [one for one in earlier if one.has_prompt]
         same_action = [one for one in candidates if _caller(one) == _caller(call)]
-        options = [
-            _compare(one, call)
-            for one in dict.fromkeys(same_action[:_PROMPTS_COMPARED] + candidates[:1])
-        ]
-        best = min(options, key=lambda changes: len(changes.new_positions), default=None)
-        if best is None or (not same_action and len(best.new_positions) == len(call.prompt)):
-            return None
-        return best
+        options = [_compare(one, call) for one in same_action[:_PROMPTS_COMPARED]]
+        if candidates and candidates[0] not in same_action:
+            just_before = _compare(candidates[0], call)
+            if 2 * len(just_before.dropped) < len(candidates[0].prompt):
+                options.append(just_before)
+        return min(options, key=lambda changes: len(changes.new_positions), default=None)
 
     def tool_results(self, call: Call) -> list[tuple[Part, ToolResult | None]]:
         """Return each tool call in the answer with its result, which is None if unknown."""

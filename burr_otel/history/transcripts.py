@@ -20,6 +20,7 @@ from burr_otel.history.messages import (
     as_messages,
     new_positions,
     read_messages,
+    with_tool_names,
 )
 from burr_otel.history.patches import top_level_key
 from burr_otel.history.state_builder import StateBuilder, builder_after
@@ -131,7 +132,12 @@ def chat(app: App, key: str | None = None) -> Chat:
         gaps += [step.gap_before, *builder.gaps_at(keys)]
     if not has_seen_list and not any(gaps):
         raise TraceError(f"The state of {app.app_id!r} never had a list at {pointer}.")
-    return Chat(pointer, transcript.entries, describe_gaps([*gaps, *app.gaps_at_end()]))
+    entries = transcript.entries
+    for entry, named in zip(
+        entries, with_tool_names([one.message for one in entries]), strict=True
+    ):
+        entry.message = named
+    return Chat(pointer, entries, describe_gaps([*gaps, *app.gaps_at_end()]))
 
 
 def _longest_message_list(app: App, steps: list[Step]) -> str:

@@ -179,7 +179,7 @@ def test_a_conversation_reads_the_same_in_every_format(burr_spans, conversation)
     ]
     assert [message.step.sequence_id for message in found] == list(range(len(items)))
     [(call, its_result)] = tool_results(message.message for message in found)
-    assert (call.tool, its_result.text) == ("refund", result)
+    assert (call.tool, its_result.tool, its_result.text) == ("refund", "refund", result)
 
 
 @pytest.mark.parametrize("conversation", FORMATS)

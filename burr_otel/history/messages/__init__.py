@@ -6,7 +6,7 @@ reads messages, such as a transcript or a prompt, goes through `read_messages`.
 To support another library, add a function to `message_formats.py` or `part_formats.py`.
 """
 
-from burr_otel.history.messages.comparison import new_positions, tool_results
+from burr_otel.history.messages.comparison import new_positions, tool_results, with_tool_names
 from burr_otel.history.messages.message_formats import (
     STANDARD_ROLES,
     as_messages,
@@ -26,4 +26,5 @@ __all__ = [
     "read_messages",
     "read_parts",
     "tool_results",
+    "with_tool_names",
 ]

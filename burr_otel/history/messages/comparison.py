@@ -46,8 +46,10 @@ def tool_results(messages: Iterable[Message]) -> list[tuple[Part, Part | None]]:
     """
     pairs: list[tuple[Part, Part | None]] = []
     waiting: list[int] = []
-    for part in (part for message in messages for part in message.parts):
-        if part.kind == "tool_call":
+    for role, part in ((message.role, part) for message in messages for part in message.parts):
+        if role == "user" and part.kind == "text":
+            waiting.clear()  # The chat went on, so a later result belongs to a later call.
+        elif part.kind == "tool_call":
             waiting.append(len(pairs))
             pairs.append((part, None))
         elif part.kind == "tool_result":
@@ -56,6 +58,18 @@ def tool_results(messages: Iterable[Message]) -> list[tuple[Part, Part | None]]:
                 waiting.remove(index)
                 pairs[index] = pairs[index][0], part
     return pairs
+
+
+def with_tool_names(messages: Sequence[Message]) -> list[Message]:
+    """Return `messages` with the name of the tool in each result whose call is among them."""
+    names = {id(result): call.tool for call, result in tool_results(messages) if result}
+    named = []
+    for message in messages:
+        if any(id(part) in names for part in message.parts):
+            parts = (part._replace(tool=names.get(id(part), part.tool)) for part in message.parts)
+            message = Message(message.role, tuple(parts))
+        named.append(message)
+    return named
 
 
 def _is_answer(call: Part, result: Part) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from burr_otel.analysis import Call, Message, Part, Step
 from burr_otel.analysis.prompts import PromptChanges, Prompts, ToolResult
 from burr_otel.history import model_bodies
+from burr_otel.history.messages import with_tool_names
 from burr_otel.views.text import counted
 from burr_otel.views.word_diff import Segment, diff_lines, diff_words
 
@@ -94,13 +95,13 @@ def _prompt_messages(
     prompt: list[Message], changes: PromptChanges | None
 ) -> tuple[list[PromptMessage], int]:
     """Return the messages with their changes, and how many of the previous prompt's are gone."""
-    messages = list(map(PromptMessage, prompt))
+    messages = list(map(PromptMessage, with_tool_names(prompt)))
     if changes is None:
         return messages, 0
     dropped = list(changes.dropped)
     for position in changes.new_positions:
         message = prompt[position]
-        messages[position] = PromptMessage(message, "new")
+        messages[position] = messages[position]._replace(change="new")
         # A new message is an edit if it is like the first dropped message of its role.
         old = next((one for one in dropped if one.role == message.role), None)
         if old is None:
