@@ -67,7 +67,11 @@ class Prompts:
         earlier = islice(self._earlier_calls(call), _EARLIER_CALLS_SEARCHED)
         candidates = [one for one in earlier if one.has_prompt]
         same_action = [one for one in candidates if _caller(one) == _caller(call)]
-        options = [_compare(one, call) for one in same_action[:_PROMPTS_COMPARED]]
+        options = []
+        for previous in same_action[:_PROMPTS_COMPARED]:
+            options.append(_compare(previous, call))
+            if 2 * len(options[-1].dropped) < len(previous.prompt):
+                break  # This prompt continues that one, so no older one is more similar.
         if candidates and candidates[0] not in same_action:
             just_before = _compare(candidates[0], call)
             if 2 * len(just_before.dropped) < len(candidates[0].prompt):

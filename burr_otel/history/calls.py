@@ -45,6 +45,7 @@ class Call:
     """The model, the tokens, the time and the cost, if this is a call to a model."""
     on_span: SpanMessages | None = None
     """The prompt and the answer as a span has them, if `entry` lacks them."""
+    prompt_reader: model_bodies.PromptReader = field(default_factory=model_bodies.PromptReader)
 
     def __repr__(self) -> str:
         return f"<Call of {self.function or 'a model'} at step {self.step.sequence_id}>"
@@ -107,8 +108,7 @@ class Call:
             return self.on_span.prompt
         if self.kind == "function":
             return split_arguments(self.arguments)[0]
-        items = model_bodies.prompt_items(self.arguments) if self.kind == "model" else []
-        return [message for item in items for message in model_bodies.read_prompt_item(item)]
+        return self.prompt_reader.read(self.arguments) if self.kind == "model" else []
 
     @functools.cached_property
     def answer(self) -> list[Message]:
@@ -193,13 +193,15 @@ def calls(app: App) -> Calls:
     """
     entries_by_step = calls_by_step(app)
     found = Calls(app, {}, {})
+    prompt_reader = model_bodies.PromptReader()
     for step in app.steps:
         entries = entries_by_step.get(step, [])
         if isinstance(entries, Gap):
             losses, entries = [entries], []
         else:
             losses = [gap for entry in entries for gap in _losses_in(entry)]
-        if step_calls := _with_span_messages(step, _with_counts(step, entries)):
+        recorded = [Call(step, entry, prompt_reader=prompt_reader) for entry in entries]
+        if step_calls := _with_span_messages(step, _with_counts(step, recorded)):
             found.by_step[step] = step_calls
         if losses:
             gaps = [Gap(GapKind.STEP_CALLS_INEXACT, step.ref, inner=loss) for loss in losses]
@@ -213,8 +215,7 @@ def may_have_calls(step: Step) -> bool:
     return has_messages or bool(step.own_calls) or step[names.CALLS] is not None
 
 
-def _with_counts(step: Step, entries: list[CallRecord]) -> list[Call]:
-    step_calls = [Call(step, entry) for entry in entries]
+def _with_counts(step: Step, step_calls: list[Call]) -> list[Call]:
     to_models = [call for call in step_calls if call.kind == "model"]
     recorded = [counts for counts in step.own_calls if counts.is_recorded]
     unpaired = step.own_calls
@@ -229,17 +230,17 @@ def _with_counts(step: Step, entries: list[CallRecord]) -> list[Call]:
 def _with_span_messages(step: Step, step_calls: list[Call]) -> list[Call]:
     """Give a model call that lacks its prompt that of its span, and add any other prompts."""
     marked_functions = {call.function for call in step_calls if call.kind == "function"}
-    unclaimed = {}
+    on_spans = {}
     for span in (step.span, *step.inner_spans):
         # The block of a marked function has only the start of what the step's record has whole.
         if span.attributes.get(BLOCK_NAME) not in marked_functions:
-            unclaimed[span.key] = messages_on(span)
+            on_spans[span.key] = messages_on(span)
     for call in step_calls:
         keys = call.model_call.span_keys if call.model_call else ()
-        found = [unclaimed[key] for key in keys if unclaimed.get(key)]
+        found = list(filter(None, map(on_spans.get, keys)))  # The innermost span comes first.
         if found and call.arguments is None:
-            call.on_span = max(filter(None, found), key=lambda messages: len(messages.prompt))
-    for messages in unclaimed.values():
+            call.on_span = next((one for one in found if one.prompt), found[0])
+    for messages in on_spans.values():
         if messages and messages.prompt and not _repeats_a_call(messages, step_calls):
             step_calls = [*step_calls, Call(step, on_span=messages)]
     return step_calls

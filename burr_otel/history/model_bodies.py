@@ -44,6 +44,23 @@ def read_prompt_item(item: Any) -> list[Message]:
     return as_messages(_get(item, "content") if _get(item, "content", "parts") else item, "user")
 
 
+class PromptReader:
+    """Reads prompts, and each message only once, however many of an app's prompts repeat it."""
+
+    def __init__(self) -> None:
+        self._messages_by_item: dict[str, list[Message]] = {}
+
+    def read(self, request: Any) -> list[Message]:
+        """Return the messages in the JSON body of a request, the system prompt first."""
+        messages = []
+        for item in prompt_items(request):
+            key = repr(item)
+            if key not in self._messages_by_item:
+                self._messages_by_item[key] = read_prompt_item(item)
+            messages += self._messages_by_item[key]
+        return messages
+
+
 def request_settings(request: Any) -> dict[str, Any]:
     """Return what a request has besides its messages, such as the model and the tools."""
     if type(request) is not dict:

@@ -46,6 +46,7 @@ class PackedValues:
         self._text_indexes: dict[str, int] = {}
         self._value_indexes: dict[str, int] = {}  # by the JSON text of the packed value
         self._last_text_by_place: dict[Hashable, str] = {}
+        self._packed_messages: dict[Message, str] = {}
         self._lists = _SharedLists()
         self._patches: list[list[Any]] = []
         self._tracker = ChangeTracker(lambda value: OPAQUE, exact=True)
@@ -56,8 +57,7 @@ class PackedValues:
         `place` says what the value is, such as the arguments of one function. A long text is
         stored as an edit of the last one in the same place, if they are alike.
         """
-        packed = _dumps(self._pack_shared(value, place))
-        return self._value_indexes.setdefault(packed, len(self._value_indexes))
+        return self._add_packed(self._pack_shared(value, place))
 
     def add_parts(self, message: Message, place: Hashable = None) -> int:
         """Store a message in the form that `static/messages.js` reads, and return its index."""
@@ -65,7 +65,12 @@ class PackedValues:
 
     def add_messages(self, messages: Iterable[Message]) -> int:
         """Store a list of messages, and return its index."""
-        return self.add(list(map(_as_list, messages)))
+        items = []
+        for message in messages:
+            if message not in self._packed_messages:
+                self._packed_messages[message] = _dumps(self._pack_shared(_as_list(message), None))
+            items.append(self._packed_messages[message])
+        return self._add_packed({"list": self._lists.add(tuple(items))})
 
     def add_state(self, state: dict[str, Any]) -> int:
         """Store a state, and return its index. Add states in order, to keep the patches small."""
@@ -84,6 +89,9 @@ class PackedValues:
         return escape_for_script(
             f'{{"texts":{texts},"values":[{values}],"lists":[{lists}],"patches":{patches}}}'
         )
+
+    def _add_packed(self, packed: Any) -> int:
+        return self._value_indexes.setdefault(_dumps(packed), len(self._value_indexes))
 
     def _pack_shared(self, value: Any, place: Hashable) -> Any:
         """Pack a value that is not part of a state, so it can refer to earlier lists and texts."""
