@@ -27,6 +27,12 @@ if TYPE_CHECKING:
 Storage = dict[Any, Any]
 """A dict in which hooks keep their own data. All hooks share it, so use your hook as the key."""
 
+REMOTE_RUNS = "burr_core.remote_runs"
+"""The key in `step_storage` of the number of children that a map has run in other processes.
+
+Those children have copies of the hooks, so the parent's hooks do not see them start.
+"""
+
 StepStatus = Literal["completed", "failed", "unsaved"]
 """The outcome of a step. "unsaved" means that its checkpoint failed, so the step was undone."""
 

@@ -31,11 +31,23 @@ def survives_pickling(error: Exception) -> bool:
 
 
 class SerializedError(Exception):
-    """A wrapper that can always be pickled, and that unpickles as the exception which it wraps."""
+    """A wrapper that can always be pickled, and that unpickles as the exception which it wraps.
 
-    def __init__(self, error: Exception) -> None:
+    Args:
+        error: The exception to wrap.
+        attributes: More attributes for the unpickled exception.
+    """
+
+    def __init__(self, error: Exception, attributes: dict[str, Any]) -> None:
         super().__init__(str(stand_in_for(error)))
         self._serialized = serialize(error)
+        self._attributes = attributes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return deserialize, (self._serialized,)
+        return _restore, (self._serialized, self._attributes)
+
+
+def _restore(serialized: Any, attributes: dict[str, Any]) -> Any:
+    error = deserialize(serialized)
+    vars(error).update(attributes)
+    return error

@@ -9,7 +9,7 @@ import contextvars
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from burr_core.action import Action
 from burr_core.application import Application, ApplicationBuilder, ApplicationContext
@@ -17,9 +17,11 @@ from burr_core.engine.context import default_executor
 from burr_core.engine.recovery import stop_waiting_event
 from burr_core.graph import Graph, GraphBuilder
 from burr_core.lifecycle import LifecycleAdapter
+from burr_core.lifecycle.events import REMOTE_RUNS
 from burr_core.parallelism.child_errors import SerializedError, survives_pickling
 from burr_core.persistence.base import Loader, Saver
 from burr_core.state import PRIOR_STEP, State, is_reserved
+from burr_core.visibility.blocks import running_step
 from burr_core.visibility.external import is_dry_run
 
 
@@ -79,6 +81,8 @@ class SubGraphTask:
     state_persister: Saver | LifecycleAdapter | None = None
     state_initializer: Loader | None = None
     inherits_hooks: bool = True
+    _has_run = False
+    """Whether the child's app was called. One that is loaded as finished is not."""
 
     def __post_init__(self) -> None:
         self.inputs = {name: value for name, value in self.inputs.items() if not is_reserved(name)}
@@ -100,6 +104,7 @@ class SubGraphTask:
         with self._context_to_inherit(parent_context):
             app = self._create_builder(parent_context).build()
         if not self._is_finished(app):
+            self._has_run = True
             app.run(halt_after=self.graph.halt_after, inputs=self.inputs)
         return app.state
 
@@ -112,6 +117,7 @@ class SubGraphTask:
             else:
                 app = builder.build()
         if not self._is_finished(app):
+            self._has_run = True
             await app.arun(halt_after=self.graph.halt_after, inputs=self.inputs)
         return app.state
 
@@ -154,6 +160,20 @@ class SubGraphTask:
         )
 
 
+class _RemoteResult(NamedTuple):
+    """What a child that succeeded in another process sends back."""
+
+    state: State[Any]
+    has_run: bool
+
+
+_HAS_RUN = "_burr_child_has_run"
+"""The attribute that says the same as `_RemoteResult.has_run`, on the error of a failed child."""
+
+
+_ChildFuture = concurrent.futures.Future[State[Any] | _RemoteResult]
+
+
 class _ExecutorJob:
     """A callable that runs one child on an executor, in a thread or in another process.
 
@@ -174,16 +194,18 @@ class _ExecutorJob:
         parent = replace(self._parent, state_persister=None, state_initializer=None)
         return vars(self) | {"_parent": parent, "_variables": None}
 
-    def __call__(self) -> State[Any]:
+    def __call__(self) -> State[Any] | _RemoteResult:
         if self._variables is not None:
             return self._variables.run(self._task.run, self._parent)
         try:
             # A forked worker still has the context variables of an earlier step, so start empty.
-            return contextvars.Context().run(self._task.run, self._parent)
+            state = contextvars.Context().run(self._task.run, self._parent)
+            return _RemoteResult(state, self._task._has_run)
         except Exception as error:
-            if survives_pickling(error):
-                raise
-            raise SerializedError(error) from error
+            if not survives_pickling(error):
+                raise SerializedError(error, {_HAS_RUN: self._task._has_run}) from error
+            vars(error)[_HAS_RUN] = self._task._has_run
+            raise
         finally:
             # Each job unpickles its own copies of the stores, so it closes their connections.
             for store in self._task._stores():
@@ -204,11 +226,11 @@ def run_children(tasks: Iterable[SubGraphTask], parent: ApplicationContext) -> l
     is_class = isinstance(getattr(factory, "func", factory), type)
     owns_executor = is_class or factory is default_executor
     with factory() if owns_executor else contextlib.nullcontext(factory()) as executor:
-        futures = []
+        futures: dict[_ChildFuture, SubGraphTask] = {}
         interrupted = stop_waiting_event.get() or threading.Event()  # Nested maps share one event.
         try:
             for task in tasks:
-                futures.append(executor.submit(_ExecutorJob(task, parent, interrupted)))
+                futures[executor.submit(_ExecutorJob(task, parent, interrupted))] = task
             concurrent.futures.wait(futures)
         except BaseException as error:
             if not isinstance(error, Exception):  # It is an interrupt, such as Ctrl-C.
@@ -216,7 +238,31 @@ def run_children(tasks: Iterable[SubGraphTask], parent: ApplicationContext) -> l
             already_started = [future for future in futures if not future.cancel()]
             concurrent.futures.wait(already_started)
             raise
-    return [future.result() for future in futures]
+    _report_remote_runs(futures)
+    results = [future.result() for future in futures]
+    return [result.state if isinstance(result, _RemoteResult) else result for result in results]
+
+
+def _report_remote_runs(futures: dict[_ChildFuture, SubGraphTask]) -> None:
+    """Tell the step's hooks how many children with those hooks have run in other processes."""
+    count = sum(
+        _has_run_remotely(future) and task.inherits_hooks for future, task in futures.items()
+    )
+    step = running_step.get()
+    if count and step is not None and step.tracer is not None:
+        storage = step.tracer.tracing.step_storage
+        storage[REMOTE_RUNS] = storage.get(REMOTE_RUNS, 0) + count
+
+
+def _has_run_remotely(future: _ChildFuture) -> bool:
+    if future.cancelled():
+        return False
+    error = future.exception()
+    if error is None:
+        result = future.result()
+        return isinstance(result, _RemoteResult) and result.has_run
+    # A worker that was killed cannot say whether its child had begun, so it may have.
+    return bool(vars(error).pop(_HAS_RUN, isinstance(error, concurrent.futures.BrokenExecutor)))
 
 
 async def run_children_async(

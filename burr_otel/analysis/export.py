@@ -43,7 +43,10 @@ def family_spans(history: History, app: App) -> Export:
         other for other in history.apps.values() if other not in apps and _has_turn(other, wanted)
     ]
     resources, span_count = _keep_spans(history.spans.originals or (), wanted)
-    missing_steps = describe_gaps(step.gap_before for one in apps for step in one.steps)
+    steps = [step for one in apps for step in one.steps if step.span.key in wanted]
+    missing_steps = describe_gaps(
+        gap for step in steps for gap in (step.gap_before, *step.gaps_in_children)
+    )
     return Export(resources, list(dict.fromkeys(apps)), span_count, [*family.gaps, *missing_steps])
 
 

@@ -44,6 +44,8 @@ class Step:
     tokens: int = 0
     children: tuple[App, ...] = ()
     """The sub-applications that ran within this step."""
+    gaps_in_children: tuple[Gap, ...] = ()
+    """The reasons why `children` may lack some apps or steps. They are in `gaps_in_counts` too."""
     pieces: Mapping[str, Pieces] | None = None
     """The pieces of attributes that were too long for the span, by attribute name."""
     _completed_patches: list[list[Operation] | None] | None = None

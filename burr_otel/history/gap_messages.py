@@ -54,6 +54,12 @@ SENTENCES: dict[GapKind, str] = {
     GapKind.PARENT_MISSING: (
         "{app} is a fork of {name}, which is not in the traces. " + FIND_MISSING_SPANS
     ),
+    GapKind.CHILD_RUNS_MISSING: (
+        "The traces lack {detail} runs of sub-applications within {step}. " + FIND_MISSING_SPANS
+    ),
+    GapKind.CHILD_STEPS_MISSING: (
+        "The traces lack steps that {name} ran within {step}. " + FIND_MISSING_SPANS
+    ),
     GapKind.CHANGES_MISSING: "Some changes of {step} were dropped. {remedy}",
     GapKind.CHANGES_INEXACT: "Values in {step} are {inexact}. {remedy}",
     GapKind.STEP_INPUTS_TRUNCATED: "The inputs of {step} are truncated. {remedy}",

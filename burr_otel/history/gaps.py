@@ -28,6 +28,8 @@ class GapKind(Enum):
     LAST_TURN_MISSING = auto()
     REACHED_STEP_MISSING = auto()
     PARENT_MISSING = auto()
+    CHILD_RUNS_MISSING = auto()
+    CHILD_STEPS_MISSING = auto()
 
     # Parts of a step or a turn that its spans do not give exactly.
     CHANGES_MISSING = auto()

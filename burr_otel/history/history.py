@@ -13,6 +13,7 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.history.apps import App, ParentStep, Step, Turn
+from burr_otel.history.children import gaps_in_children, note_caller
 from burr_otel.history.counted_calls import counted_calls
 from burr_otel.history.gaps import Gap, GapKind, StepRef
 from burr_otel.history.model_calls import ModelCall
@@ -50,8 +51,6 @@ class History:
                     self._link(step, earlier)
         self._note_signs_of_later_steps()
         self._attach_children()
-        for app in self.apps.values():
-            _note_caller(app)
         self._attach_calls()
         self._attach_inner_spans()
 
@@ -244,15 +243,22 @@ class History:
                     owner.last_continuation_start = max(owner.last_continuation_start, pieces.start)
 
     def _attach_children(self) -> None:
-        """Give each step the sub-applications that ran within it."""
-        children: dict[Step, dict[App, None]] = {}
+        """Give each step the sub-applications that ran within it, and note those that are lost."""
+        inner_turns: dict[Step, dict[Turn, App]] = {}
         for app in self.apps.values():
             for turn in app.turns:
                 if turn.span and (step := self._enclosing_step(turn.span.parent)):
-                    children.setdefault(step, {})[app] = None
+                    inner_turns.setdefault(step, {})[turn] = app
                     turn.enclosing_step = step
-        for step, apps in children.items():
-            step.children = tuple(apps)
+            note_caller(app)
+        for step in self._steps.values():
+            turns = inner_turns.get(step, {})
+            if not turns and not step[names.CHILD_RUNS]:
+                continue
+            step.children = tuple(dict.fromkeys(turns.values()))
+            step.gaps_in_children = tuple(gaps_in_children(step, turns))
+            for outer_step in self._steps_around(step):
+                outer_step.gaps_in_counts += step.gaps_in_children
 
     def _enclosing_step(self, key: SpanKey) -> Step | None:
         """Return the step whose span is `key` or is the nearest one above it."""
@@ -329,29 +335,3 @@ def _note_parents(app: App, run_attributes: dict[str, Any]) -> None:
             run_attributes[names.SPAWN_APP_ID],
             run_attributes.get(names.SPAWN_SEQUENCE_ID),
         )
-
-
-def _note_caller(app: App) -> None:
-    """Make `app` the child of another app, if all of its turns ran within that app's steps.
-
-    An app that also runs by itself, or that several apps call, belongs to none of them. Only its
-    turns do, through `Turn.enclosing_step`. So an index need not load every caller of such an app.
-    """
-    calling_steps = []
-    for turn in app.turns:
-        if turn.span is None:  # Where this turn ran is not known.
-            continue
-        if turn.enclosing_step is None:
-            return
-        if turn.enclosing_step.app is not app:
-            calling_steps.append(turn.enclosing_step)
-    if len({step.app for step in calling_steps}) != 1:
-        return
-    caller = calling_steps[0].app
-    if app.spawned_by is None:
-        sequence_id: int | None = calling_steps[0].sequence_id
-    elif app.spawned_by.app_id == caller.app_id:  # Its spans do not name the parent's partition.
-        sequence_id = app.spawned_by.sequence_id
-    else:
-        return
-    app.spawned_by = ParentStep(caller.partition_key, caller.app_id, sequence_id)

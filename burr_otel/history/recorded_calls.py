@@ -102,6 +102,8 @@ def _child_steps(step: Step, states: StateReader) -> Iterator[StepStates]:
             if gap:
                 raise CannotRebuildError(gap)
         yield from states.around_steps(child, set(child_steps).__contains__)
+    if step.gaps_in_children:
+        raise CannotRebuildError(step.gaps_in_children[0])
 
 
 def _calls_within(

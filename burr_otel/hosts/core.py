@@ -143,7 +143,9 @@ class TracingHook(
         if _TRACED_APP_KEY in storage:
             storage[_TRACED_APP_KEY].tighten(self.settings)
         else:
-            app = TracedApp(self._tracer, self._instruments, self.settings, self.name, created)
+            app = TracedApp(
+                self._tracer, self._provider, self._instruments, self.settings, self.name, created
+            )
             storage[_TRACED_APP_KEY] = storage[self] = app
             if self.settings.record_calls != "none":
                 http_calls.install()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from opentelemetry.trace import Tracer
+from opentelemetry.trace import Tracer, TracerProvider
 
 from burr_core.graph import Choice
 from burr_core.lifecycle import AppCreated
@@ -24,6 +24,9 @@ from burr_otel.recorder.identity import Identity
 from burr_otel.recorder.links import PreviousStep
 from burr_otel.recorder.metrics import Instruments
 
+if TYPE_CHECKING:
+    from burr_otel.recorder.open_span import OpenSpan
+
 # A run span's name and its `burr.method` are not measured. This many bytes are reserved instead.
 _RUN_RESERVED_BYTES = 200
 _MAX_PREVIEW_BYTES = 512
@@ -39,12 +42,15 @@ class TracedApp:
     def __init__(
         self,
         tracer: Tracer,
+        get_provider: Callable[[], TracerProvider],
         instruments: Instruments,
         settings: Settings,
         workflow: str,
         created: AppCreated,
     ) -> None:
         self.tracer = tracer
+        self.get_provider = get_provider
+        """Returns the provider of `tracer`. The global one may be set after the app is built."""
         self.instruments = instruments
         self._workflow = workflow
         self._info = created.app
@@ -66,6 +72,8 @@ class TracedApp:
         self._use_settings(settings)
         self.spawning_span = links.read_span(created.spawn_annotations)
         """The span of the step that started this app, if this app is a sub-application."""
+        self.spawning_step: OpenSpan | None = None
+        """That step's `StepSpan`, on a host whose maps do not pass their context to threads."""
 
         self.previous_step: PreviousStep | None = None
         """The step whose state the next step starts from. None until a new app takes a step."""

@@ -86,6 +86,10 @@ class BlockSpan(OpenSpan):
     def shared_attributes(self) -> Attributes:
         return self._step.shared_attributes
 
+    def count_child_run(self, run: OpenSpan) -> None:
+        if self.outer is not None:
+            self.outer.count_child_run(run)
+
     def log(self, logged: AttributesLogged) -> None:
         """Keep the logged attributes until the span ends, and record any external call.
 

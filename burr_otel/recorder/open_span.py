@@ -73,6 +73,9 @@ class OpenSpan:
         """The attributes that `StepAttributesProcessor` copies to other libraries' spans inside."""
         return {}
 
+    def count_child_run(self, run: OpenSpan) -> None:
+        """Note that another app's run has started within this span. Only a step keeps count."""
+
     def enter(self, span: Span, parent: Context, current: Context) -> None:
         """Make `span` the current span.
 

@@ -66,6 +66,9 @@ class RunSpan(OpenSpan):
         else:
             span = app.tracer.start_span(name, parent, attributes=attributes)
         self.enter(span, parent, current)
+        enclosing = self.outer or app.spawning_step
+        if enclosing is not None and not is_suppressed(current):
+            enclosing.count_child_run(self)
 
         self.annotations: dict[str, str] = {}
         """The run's ids, if it is not recording. Its steps have no spans, and store these ids."""

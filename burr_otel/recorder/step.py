@@ -15,6 +15,7 @@ from opentelemetry import context
 from opentelemetry.trace import SpanContext
 
 from burr_core.lifecycle import AttributesLogged, BlockEnded, BlockStarted, StepEnded, StepStarted
+from burr_core.lifecycle.events import REMOTE_RUNS
 from burr_core.visibility import ActionSpan
 from burr_otel import faults, names
 from burr_otel.payload.fit.budget import Attributes, otlp_size
@@ -60,6 +61,8 @@ class StepSpan(OpenSpan):
         self._run = run
         self.app = run.app
         self._started_at = perf_counter()
+        self._child_runs: list[None] = []
+        """An item for each run within this step. Appending is safe from a map's threads."""
 
     @property
     def shared_attributes(self) -> Attributes:
@@ -79,6 +82,13 @@ class StepSpan(OpenSpan):
         mode = self.app.settings.record_calls
         is_wanted = mode == "http" or (mode == "models" and is_model_call)
         return is_wanted and self.is_recording and not self.has_ended
+
+    def count_child_run(self, run: OpenSpan) -> None:
+        """Count a run of another app, if a reader should find its span below this one."""
+        if self._span_ids is None or run.app.get_provider() is not self.app.get_provider():
+            return
+        if run.span.get_span_context().trace_id == self._span_ids.trace_id:
+            self._child_runs.append(None)
 
     def start(self, started: StepStarted) -> None:
         """Start the span, make it current, and collect the step's edits and inputs.
@@ -205,6 +215,10 @@ class StepSpan(OpenSpan):
     def _write_outcome(self, ended: StepEnded, error: BaseException | None) -> None:
         """Write the step's error, diff, external calls, result and stream statistics."""
         app, content, bytes_left = self.app, self.content, self._bytes_left
+        child_runs = len(self._child_runs) + ended.step.step_storage.get(REMOTE_RUNS, 0)
+        if child_runs:
+            self.span.set_attribute(names.CHILD_RUNS, child_runs)
+            bytes_left -= otlp_size({names.CHILD_RUNS: child_runs})
         if error is not None:
             self.span.set_attribute(names.STEP_STATUS, ended.status)
             fallback = _fallback_action(ended)

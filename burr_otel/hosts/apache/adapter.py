@@ -200,6 +200,8 @@ class Adapter:
                 traced_app.tighten(spawning_app.settings)
                 # A map's threads lack the context in which a run would find its outer app.
                 traced_app.secrets.inherit(spawning_app.secrets)
+                if spawner._step is not None:
+                    traced_app.spawning_step = find_step_span(spawner.hook, spawner._step.started)
 
     def tighten(self, settings: Settings) -> None:
         """Hide in this app's spans, from now on, everything that `settings` hide as well."""
