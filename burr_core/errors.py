@@ -47,23 +47,32 @@ class ResumeError(BurrError):
 class CheckpointConflictError(BurrError):
     """Another writer has already saved this step of this app, or has deleted the app."""
 
+    app_id: str | None = None
+    """The app whose step was refused, if that is known. It may be a child of the caller's app."""
+    newest_sequence_id: int | None = None
+    """The newest step that the store holds: -1 after a deletion, or None if it is not known."""
+
     @classmethod
     def after_deletion(cls, app_id: str, sequence_id: int) -> "CheckpointConflictError":
         """Return the error for a step whose previous checkpoint has been deleted."""
-        return cls(
+        error = cls(
             f"Step {sequence_id} of app {app_id!r} was not saved: the checkpoint that it continues "
             "from has been deleted, and saving would bring the deleted state back. Build the app "
             "again to start it from the beginning."
         )
+        error.app_id, error.newest_sequence_id = app_id, -1
+        return error
 
     @classmethod
     def at(cls, app_id: str, sequence_id: int, newest: int) -> "CheckpointConflictError":
         """Return the error for saving step `sequence_id` when step `newest` is already stored."""
-        return cls(
+        error = cls(
             f"Step {sequence_id} of app {app_id!r} was not saved: the store already holds its "
             f"step {newest}. Build the app again with initialize_from() to continue from there, "
             "or use a new app id."
         )
+        error.app_id, error.newest_sequence_id = app_id, newest
+        return error
 
 
 class CorruptCheckpointError(BurrError):

@@ -19,6 +19,7 @@ PARTITION_KEY = "burr.partition_key"
 SESSION_ID = "session.id"
 LINEAGE_ROOT = "burr.lineage.root"
 ERROR_TYPE = "error.type"
+CONFLICT_SEQUENCE_ID = "burr.conflict.sequence_id"
 
 # These attributes come from the GenAI and OpenInference conventions, which tracing backends read.
 OPERATION = "gen_ai.operation.name"

@@ -28,6 +28,10 @@ from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.errors import TraceError
 from burr_otel.reading.spans import Span
 
+_CONFLICT = "CheckpointConflictError"
+# Apache Burr's persisters let the database's own error through when a step is there already.
+_DUPLICATE_ROW_ERRORS = "IntegrityError", "UniqueViolation", "UniqueViolationError"
+
 
 @dataclass(eq=False, repr=False, slots=True)
 class Step:
@@ -58,6 +62,8 @@ class Step:
     """The reasons why `calls` may lack some calls."""
     inner_spans: tuple[Span, ...] = ()
     """The blocks within this step, and other spans with a traceback or messages, by their start."""
+    has_lost_race: bool = False
+    """Whether the store refused this step, because another worker had saved the app first."""
     clock_lag: int = 0
     """The nanoseconds by which this worker's clock must have been behind the previous worker's."""
 
@@ -285,6 +291,17 @@ class Turn:
             return None
         return self.span.error
 
+    def ends_in_conflict(self) -> bool:
+        """Return whether the store refused the last of `steps`, since another worker was first."""
+        if not self.steps:
+            return False
+        step = self.steps[-1]
+        if step.status == "unsaved":
+            # If the action failed too, the step has the action's error and the run has the store's.
+            return _CONFLICT in (step.error_type, self[names.ERROR_TYPE])
+        # Apache Burr does not undo a step whose save fails.
+        return step.status == "completed" and step.error_type in _DUPLICATE_ROW_ERRORS
+
     def attempts(self) -> list[list[Step]]:
         """Return the turn's steps in groups, each with the consecutive attempts at one action."""
         groups: list[list[Step]] = []
@@ -373,11 +390,10 @@ class App:
         """
         if not self.steps:
             raise TraceError(f"App {self.app_id!r} has no traced step.")
-        followed = {step.previous for step in self.steps}
+        followed = {step.previous for step in self.steps if not step.has_lost_race}
 
         def rank(step: Step) -> tuple[bool, bool, int]:
-            lost_a_race = step[names.ERROR_TYPE] == "CheckpointConflictError"
-            return not lost_a_race, step not in followed, step.sort_key
+            return not step.has_lost_race, step not in followed, step.sort_key
 
         return max(self.steps, key=rank)
 
@@ -399,7 +415,10 @@ class App:
 
     def gaps_at_end(self) -> Iterator[Gap]:
         """Yield a gap if the app may have run more steps after its last one in the traces."""
-        last_turn, app = self.turns[-1], StepRef(self.app_id)
+        yield from self._gaps_after_races()
+        # A turn that took no step, or that lost a race, does not show how far the app got.
+        last_turn = next(filter(_may_have_advanced, reversed(self.turns)), self.turns[-1])
+        app = StepRef(self.app_id)
         last_sequence_id = last_turn.steps[-1].sequence_id if last_turn.steps else None
         referenced = self.highest_referenced_step
         if last_turn.span is None:
@@ -414,6 +433,37 @@ class App:
             and all(step.sequence_id < referenced for step in self.steps)
         ):
             yield Gap(GapKind.REACHED_STEP_MISSING, StepRef(self.app_id, referenced))
+
+    def _gaps_after_races(self) -> Iterator[Gap]:
+        """Yield a gap if a refused step shows that the store has a later step than the traces."""
+        newest_stored = -1
+        for turn in self.turns:
+            if turn.steps and self.is_superseded(turn.steps[-1]):
+                continue
+            stated = turn[names.CONFLICT_SEQUENCE_ID]
+            if turn.ends_in_conflict():
+                loser = turn.steps[-1]
+                if stated is None:
+                    stated = loser[names.CONFLICT_SEQUENCE_ID]
+                if stated is None:  # An older release or another store does not say more.
+                    stated = loser.sequence_id
+            if stated is not None:
+                newest_stored = max(newest_stored, stated)
+        if newest_stored < 0:
+            return
+        for step in self.steps:
+            is_saved = step.status != "unsaved" and not step.has_lost_race
+            if is_saved and step.sequence_id >= newest_stored and not self.is_superseded(step):
+                return
+        yield Gap(GapKind.RACE_WINNER_MISSING, StepRef(self.app_id, newest_stored))
+
+
+def _may_have_advanced(turn: Turn) -> bool:
+    """Return False if `turn` took no step, or if another turn is known to have got further."""
+    if turn.span is not None and turn[names.LAST_SEQUENCE_ID] is None and not turn.steps:
+        return False
+    # After a deletion there is no winner, so the turn's own earlier steps are the newest.
+    return not turn.ends_in_conflict() or turn[names.CONFLICT_SEQUENCE_ID] == -1
 
 
 def _needs_completing(step: Step) -> bool:

@@ -51,6 +51,10 @@ SENTENCES: dict[GapKind, str] = {
     GapKind.REACHED_STEP_MISSING: (
         "{app} reached step {number}, which is missing from the traces. " + FIND_MISSING_SPANS
     ),
+    GapKind.RACE_WINNER_MISSING: (
+        "A step of {app} was refused because another worker had saved step {number}, which is "
+        "missing from the traces. " + FIND_MISSING_SPANS
+    ),
     GapKind.PARENT_MISSING: (
         "{app} is a fork of {name}, which is not in the traces. " + FIND_MISSING_SPANS
     ),

@@ -27,6 +27,7 @@ class GapKind(Enum):
     LAST_STEP_MISSING = auto()
     LAST_TURN_MISSING = auto()
     REACHED_STEP_MISSING = auto()
+    RACE_WINNER_MISSING = auto()
     PARENT_MISSING = auto()
     CHILD_RUNS_MISSING = auto()
     CHILD_STEPS_MISSING = auto()

@@ -150,6 +150,8 @@ class History:
         ready: deque[Turn] = deque()  # The turns whose own lag is settled.
         for turn in app.turns:
             turn.steps.sort(key=_sequence_id)
+            if turn.ends_in_conflict():
+                turn.steps[-1].has_lost_race = True
             origin = self._origin(turn.steps[0]) if turn.steps else None
             if origin is not None and origin in turn_of:
                 followers.setdefault(turn_of[origin], []).append((turn, origin))
@@ -171,7 +173,7 @@ class History:
         """
         highest_sequence_id = -1
         for step in app.steps:
-            if step.status == "unsaved":
+            if step.status == "unsaved" or step.has_lost_race:
                 continue
             if step[names.FIRST_STEP] or step[names.ORIGIN_KIND] == "fork":
                 is_restart = highest_sequence_id >= 0

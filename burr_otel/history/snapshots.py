@@ -54,9 +54,11 @@ def state_at(app: App, sequence_id: int | None = None) -> Snapshot:
     steps = app.line()
     if sequence_id is not None:
         steps = steps[: _position(sequence_id, steps, app) + 1]
-    builder = builder_after(steps)
+    # If the traces have only the loser of a race, its state is not even a part of the answer.
+    has_only_loser = steps[-1].has_lost_race and steps[-1] is app.head
+    builder = builder_after(steps[:-1] if has_only_loser else steps)
     gaps = builder.gaps
-    if sequence_id is None:
+    if sequence_id is None or has_only_loser:
         gaps += app.gaps_at_end()
     # An unsaved step was undone, and left no checkpoint to fork from.
     saved = [step for step in steps if step.status != "unsaved"]

@@ -9,6 +9,7 @@ from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, StatusCode, Tracer
 
+from burr_core.errors import CheckpointConflictError
 from burr_core.visibility.external import is_dry_run
 from burr_otel import names
 from burr_otel.notation.markers import HIDDEN
@@ -195,6 +196,11 @@ class OpenSpan:
             bytes_left: The bytes that the span has left, of which the error takes a share.
         """
         attributes: Attributes = {names.ERROR_TYPE: clip(type(error).__qualname__, 64)}
+        if isinstance(error, CheckpointConflictError):
+            # A child's conflict passes through its parent's spans too, but is not about the parent.
+            is_own = self.app.identity.clip(error.app_id) == self.app.identity.app_id
+            if is_own and error.newest_sequence_id is not None:
+                attributes[names.CONFLICT_SEQUENCE_ID] = error.newest_sequence_id
         self.span.set_attributes(attributes)
         redacted_values = self.content.secrets() if self.content else []
         secrets = self._inner_secrets | known_secrets(settings, secret_sources, redacted_values)

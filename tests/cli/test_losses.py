@@ -1,25 +1,28 @@
 """With spans lost, repeated, reordered or damaged, an answer is right or says that it is not."""
 
+import contextvars
 import json
 import random
 import re
 import shutil
+import sqlite3
+from itertools import combinations
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from burr_core import action
-from burr_core.persistence import InMemoryPersister
+from burr_core.persistence import CheckpointConflictError, InMemoryPersister
 from burr_otel import OTelHook
 from burr_otel.analysis import blame, compare, state_at
 from burr_otel.history import gap_messages
 from burr_otel.history.gaps import GapCause
 from burr_otel.reading import TraceError
-from tests.hosts import CORE
+from tests.hosts import ANY_THREAD, APACHE, CORE
 from tests.otel.captured import history_of, prose
 from tests.strategies import edit_in_place, trees
-from tests.support import ROOT, exact, looping, steps, visible
+from tests.support import ROOT, chain, count, exact, looping, steps, visible
 
 REMEDIES = [gap_messages.FIND_MISSING_SPANS, *gap_messages.REMEDIES.values()]
 LONG = st.integers(0, 3).map(lambda seed: prose(2500, seed))
@@ -188,3 +191,86 @@ def test_the_stored_continuations_still_open(traces, ask):
     text = " ".join(f"第{n}句" for n in range(600))
     vector = "<excluded: 3 items, crc32 f5b23b59>"
     assert (answer.status, answer.data) == (0, {"text": f"{text} and an end", "vector": vector})
+
+
+def subsets(items):
+    return (lost for size in range(len(items) + 1) for lost in combinations(items, size))
+
+
+@pytest.mark.parametrize("steps_before", [0, 1])
+@pytest.mark.parametrize("loser_fails", [False, True])
+@pytest.mark.parametrize("loser_starts_first", [False, True])
+def test_a_race_gives_the_winners_state_or_a_gap(
+    burr_spans, store, export, ask, steps_before, loser_fails, loser_starts_first
+):
+    def build(work, who):
+        app = looping(work, store, state={"n": 0, "who": ""}, hooks=[OTelHook()]).build()
+        app.update_state(app.state.update(who=who))
+        return app
+
+    def lose(state):
+        if loser_starts_first:  # The winner is another worker, so its spans are not below ours.
+            contextvars.Context().run(steps, winner, 2)
+        if loser_fails:
+            raise KeyError("no")
+        return state.update(n=100)
+
+    steps(build(count, "nobody"), steps_before)
+    winner, loser = build(count, "winner"), build(action([], ["n"])(lose), "loser")
+    if not loser_starts_first:
+        steps(winner, 2)
+    with pytest.raises(CheckpointConflictError):
+        loser.step()
+
+    sent = burr_spans.finished
+    of_winner = [span for span in sent[2 * steps_before :] if span.status.is_ok]
+    assert len(of_winner) == 4
+    for lost in subsets(of_winner):
+        export([span for span in sent if span not in lost])
+        answer = ask("state", "app", "--json")
+        assert answer == ask("state", "app", "--json", "--no-index")
+        assert "loser" not in answer.out and answer.data.get("n") != 100
+        assert answer.status == 3 or answer.data == visible(winner.state)
+        assert ask("runs").status == 3 or answer.status == 0
+        assert lost or answer.status == 0
+
+
+def test_a_race_on_apache_burr(burr_spans, tmp_path, export, ask):
+    store = APACHE.SQLitePersister(str(tmp_path / "db"), connect_kwargs=ANY_THREAD)
+    store.initialize()
+
+    def build(n):
+        work = APACHE.action([], ["n"])(lambda state: state.update(n=n))
+        return looping(work, store, hooks=[OTelHook()], host=APACHE).build()
+
+    build(1).step()
+    winner, loser = build(2), build(100)
+    winner.step()
+    with pytest.raises(sqlite3.IntegrityError):
+        loser.step()
+    export()
+    answer = ask("state", "app", "--json")
+    assert (answer.status, answer.data) == (0, {"n": 2})
+    export(burr_spans.finished[:2] + burr_spans.finished[4:])
+    answer = ask("state", "app", "--json")
+    assert (answer.status, answer.data) == (3, {"n": 1}) and "another worker" in answer.err
+
+
+def test_a_step_refused_after_a_deletion_has_no_winner(burr_spans, store, export, ask):
+    app = steps(looping(store=store, hooks=[OTelHook()]).build(), 1)
+    store.delete(None, "app")
+    with pytest.raises(CheckpointConflictError):
+        app.step()
+    export()
+    answer = ask("state", "app", "--json")
+    assert (answer.status, answer.data) == (0, {"n": 1})
+
+
+def test_a_turn_without_steps_does_not_hide_a_lost_step(burr_spans, export, ask):
+    app = chain(OTelHook(), first=count, last=count).build()
+    app.run(halt_after=["last"])
+    app.step()
+    export()
+    assert len(burr_spans.runs) == 2 and ask("state", app.uid).status == 0
+    export([span for span in burr_spans.finished if span is not burr_spans.steps[1]])
+    assert "The last step" in ask("state", app.uid).err
