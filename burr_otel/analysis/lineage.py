@@ -9,7 +9,8 @@ from burr_otel.history.apps import App, Step
 from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import Gap, GapKind, StepRef
 from burr_otel.history.history import History
-from burr_otel.history.patches import Operation, inexact_places
+from burr_otel.history.patches import Operation
+from burr_otel.history.state_builder import inexact_places_in
 
 
 @dataclass
@@ -108,6 +109,6 @@ def _gaps_of(member: Relative) -> list[Gap]:
     if step is not None:
         for operation in member.overrides:
             edits, _ = step.recorded_patches()
-            for flaw in inexact_places(operation, edits.loss):
+            for flaw in inexact_places_in(step, operation, edits.loss):
                 gaps.append(Gap(GapKind.OVERRIDES_INEXACT, place, cause=flaw.cause))
     return gaps

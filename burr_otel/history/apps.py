@@ -21,8 +21,8 @@ from burr_otel.history.attributes import parse_json, string_list, whole_text
 from burr_otel.history.gap_messages import describe_gap
 from burr_otel.history.gaps import Gap, GapCause, GapKind, StepRef
 from burr_otel.history.model_calls import ModelCall, Spending
-from burr_otel.history.patches import Operation, RecordedPatch, inexact_places, is_exact, read_patch
-from burr_otel.history.state_builder import StateBuilder
+from burr_otel.history.patches import Operation, RecordedPatch, is_exact, read_patch
+from burr_otel.history.state_builder import StateBuilder, inexact_places_in
 from burr_otel.history.times import local_time
 from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.errors import TraceError
@@ -252,7 +252,8 @@ class Step:
         for operations, patch in zip((self.edits, self.diff), patches, strict=True):
             for operation in operations or ():
                 if not is_exact(operation) and (matters is None or matters(operation)):
-                    causes += [flaw.cause for flaw in inexact_places(operation, patch.loss)]
+                    flaws = inexact_places_in(self, operation, patch.loss)
+                    causes += [flaw.cause for flaw in flaws]
         for cause in dict.fromkeys(causes):
             yield Gap(GapKind.CHANGES_INEXACT, self.ref, cause=cause)
 

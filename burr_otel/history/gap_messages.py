@@ -154,12 +154,9 @@ SENTENCES: dict[GapKind, str] = {
         "Let the function return the new data instead."
     ),
     GapKind.STEP_UNDONE: (
-        "The step was undone, since it could not be saved, so its outcome is not known. "
-        "Replay its next attempt."
+        "The step was undone, since it could not be saved, so its outcome is not known. {remedy}"
     ),
-    GapKind.STEP_CANCELLED: (
-        "The step was interrupted, so its outcome is not known. Replay its next attempt."
-    ),
+    GapKind.STEP_CANCELLED: ("The step was interrupted, so its outcome is not known. {remedy}"),
     GapKind.SIDE_EFFECT_STOPPED: "The guard stopped an attempt to {detail}. {remedy}",
     GapKind.ERROR_MESSAGE_PARTIAL: (
         "The step fails with the same error, but its message could not be compared in full. "
@@ -259,6 +256,12 @@ REMEDIES: dict[GapCause, str] = {
     GapCause.REWRITTEN: (
         "Your redact function changed the value. Return it unchanged, or name it in exclude."
     ),
+    GapCause.HIDDEN_BY_FORK: (
+        "The fork hid the value, because it did not know all the rules of the app's hook. "
+        "Fork again with a builder that has the app's OTelHook, or load the checkpoint."
+    ),
+    GapCause.HAS_NEXT_ATTEMPT: "Replay its next attempt.",
+    GapCause.HAS_NO_NEXT_ATTEMPT: "Replay a step of this action that ran to its end.",
     GapCause.KEYS_ONLY: 'Trace with capture="values", or load the checkpoint.',
     GapCause.NOT_MARKED_EXTERNAL: (
         "Move that code into a function marked @trace(external=True), and record the step again. "

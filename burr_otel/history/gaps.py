@@ -131,6 +131,7 @@ class GapCause(Enum):
     REDACTED = auto()
     REDACTED_KEY = auto()
     REWRITTEN = auto()  # The user's `redact` function changed the value.
+    HIDDEN_BY_FORK = auto()  # A fork hid the value, for lack of the app's own rules.
     KEYS_ONLY = auto()  # The hook has `capture="keys"`.
     EXCLUDED = auto()
     PROMPTS_HIDDEN = auto()  # OpenTelemetry's variable says not to capture messages.
@@ -146,6 +147,10 @@ class GapCause(Enum):
     OLDER_RECORD = auto()  # The release that recorded a call left out plain objects and `self`.
     STORED_BY_APACHE_BURR = auto()
 
+    # A step has no outcome to compare with.
+    HAS_NEXT_ATTEMPT = auto()
+    HAS_NO_NEXT_ATTEMPT = auto()
+
     # The guard stopped a side effect.
     NOT_MARKED_EXTERNAL = auto()
     APACHE_BURR_ACTION = auto()
@@ -154,7 +159,7 @@ class GapCause(Enum):
 SECRET_CAUSES = frozenset({GapCause.REDACTED, GapCause.REDACTED_KEY})
 """The causes that put the marker `[REDACTED]` in the place of a secret."""
 
-REDACTION_CAUSES = SECRET_CAUSES | {GapCause.REWRITTEN, GapCause.KEYS_ONLY}
+REDACTION_CAUSES = SECRET_CAUSES | {GapCause.REWRITTEN, GapCause.HIDDEN_BY_FORK, GapCause.KEYS_ONLY}
 """The causes for which a change is called redacted. For any other, it is called truncated."""
 
 

@@ -20,6 +20,7 @@ from burr_otel.history.attributes import string_list
 from burr_otel.history.gaps import Gap, GapCause, GapKind, StepRef
 from burr_otel.history.patches import (
     UNKNOWN_EDIT,
+    InexactPlace,
     Operation,
     RecordedPatch,
     inexact_key_depth,
@@ -288,7 +289,7 @@ class StateBuilder:
     ) -> None:
         """Add a gap for each place in `operation` that is not exact."""
         inexact_depth = inexact_key_depth(operation)
-        for flaw in inexact_places(operation, loss):
+        for flaw in inexact_places_in(step, operation, loss):
             place = (*path, *flaw.below)
             if inexact_depth is not None:
                 # Truncated or redacted keys may collide, so the gap is about their container.
@@ -306,6 +307,17 @@ class StateBuilder:
         is_forgotten = keys[0] not in self.state and self.keys_gap is not None
         if not (is_within_gap or is_forgotten):
             self._leave_out(keys[0], Gap(GapKind.KEY_CHANGE_DOES_NOT_APPLY, step.ref))
+
+
+def inexact_places_in(
+    step: RecordedStep, operation: Operation, loss: GapCause | None
+) -> Iterator[InexactPlace]:
+    """Yield the `inexact_places` of an operation, with any closer cause that its step gives."""
+    for flaw in inexact_places(operation, loss):
+        if flaw.cause is GapCause.REWRITTEN and step[names.HIDES_NEW_VALUES]:
+            yield InexactPlace(flaw.below, GapCause.HIDDEN_BY_FORK)
+        else:
+            yield flaw
 
 
 def builder_after(steps: Iterable[RecordedStep], start: StateBuilder | None = None) -> StateBuilder:

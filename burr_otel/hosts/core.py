@@ -54,6 +54,8 @@ class TracingHook(
 
     _process_settings: ClassVar[Settings | None] = None
     """The settings that `BurrInstrumentor` sets here. Every hook obeys their redaction rules."""
+    _hides_new_values = False
+    """A fork sets this if it hides more than the app's own hook, whose rules it does not know."""
     _sender_pid: int | None = None
     """The id of the process that pickled this hook. `workers.py` sets it when it unpickles one."""
 
@@ -149,6 +151,8 @@ class TracingHook(
             storage[_TRACED_APP_KEY] = storage[self] = app
             if self.settings.record_calls != "none":
                 http_calls.install()
+        if self._hides_new_values:
+            storage[_TRACED_APP_KEY].hides_new_values = True
 
     @takes_event(lifecycle.CallStarted)
     @faults.contained_method

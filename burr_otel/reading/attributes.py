@@ -39,6 +39,7 @@ _NUMBERS_AND_FLAGS = _INTEGERS | {
     names.FIRST_STEP,
     names.TRUNCATED,
     names.REDACTED,
+    names.HIDES_NEW_VALUES,
     names.OMITTED_CHANGES,
     names.OMITTED_KEYS,
     names.OMITTED_ATTRIBUTES,

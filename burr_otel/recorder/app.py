@@ -57,6 +57,8 @@ class TracedApp:
         self._graph = created.application_graph
         self._metric_labels: dict[str, Attributes] = {}
 
+        self.hides_new_values = False
+        """True in a fork that hides each value which the original app's spans do not show."""
         self.annotations: dict[str, str] = {}
         """The entries that each step adds to its checkpoint and gives to its sub-applications."""
         self._session_id = created.app.app_id
@@ -141,6 +143,8 @@ class TracedApp:
         if cached is None:
             attributes = self.identity.step_attributes(choice)
             attributes[names.RECORD_CALLS] = self.base_settings.record_calls
+            if self.hides_new_values:
+                attributes[names.HIDES_NEW_VALUES] = True
             size = otlp_size(attributes) + len(attributes[names.ACTION].encode())
             cached = self._step_attributes[key] = attributes, size
         return cached

@@ -124,6 +124,7 @@ def fork(
         # If an app has several `OTelHook`s, the first one traces and obeys the rules of them all.
         privacy_hook = OTelHook(recorded_turns[0].recorded[names.WORKFLOW])
         privacy_hook.settings = settings
+        privacy_hook._hides_new_values = not privacy.are_rules_known
         fork_hooks.append(privacy_hook)
     get_settings = privacy.settings_for_step(
         recorded.last_state, loaded_agent.classes, secrets=states.secrets

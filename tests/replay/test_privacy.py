@@ -1,5 +1,6 @@
 """No command exports more than the app's own hook would."""
 
+import itertools
 import json
 import shutil
 import sys
@@ -11,7 +12,10 @@ from burr_core import ApplicationBuilder, GraphBuilder, action
 from burr_core.integrations.pydantic import PydanticTypingSystem
 from burr_core.persistence import SQLitePersister
 from burr_otel import OTelHook
+from burr_otel.analysis import compare, lineage, state_at
 from burr_otel.export_rules import combined_rules
+from burr_otel.history.apps import gaps_in
+from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.replay import fork, replay, save_case
 from burr_otel.shown_values import stored_secrets
 from tests.fixtures import customer
@@ -79,6 +83,17 @@ def test_a_fork_of_a_bare_graph(recorded, store, burr_spans, kind):
     are_rules_stored = kind not in ("function", "an older checkpoint")
     assert ("Goodbye 1" in exported(burr_spans)) == are_rules_stored == (done.notes == [])
     assert burr_spans.steps[0].attributes["burr.state.value.n"] == 2
+
+
+def test_a_fork_that_hides_values_says_that_it_did(recorded, store, burr_spans, kind):
+    fork(graph("Goodbye"), app_in(*recorded), 0, "twig", store, {"ssn": "1" + SSN}, turns=1)
+    history = history_of([*itertools.chain(*recorded), *burr_spans.finished])
+    twig = history.app("twig")
+    [said] = [gap for gap in state_at(twig).gaps if "'said'" in gap] or [""]
+    assert ("The fork hid the value" in said) == (kind in ("function", "an older checkpoint"))
+    gaps = [*compare(history.app("app"), twig).gaps, *lineage(history, twig).gaps]
+    gaps += describe_gaps(gaps_in(twig.steps))
+    assert kind == "function" or "redact function" not in str(gaps)
 
 
 def test_a_fork_of_a_builder_with_the_hook(recorded, store, burr_spans, kind):
