@@ -85,9 +85,9 @@ def recording_of(step_states: StepStates, states: StateReader, classes: ClassLoo
     """
     step = step_states.step
     if step.status == "unsaved":
-        raise CannotRebuildError(Gap(GapKind.STEP_UNDONE, step.ref))
+        raise CannotRebuildError(_gap_for_no_outcome(GapKind.STEP_UNDONE, step))
     if step.error_type in _CANCELLATIONS:
-        raise CannotRebuildError(Gap(GapKind.STEP_CANCELLED, step.ref))
+        raise CannotRebuildError(_gap_for_no_outcome(GapKind.STEP_CANCELLED, step))
     earlier_attempts = list(earlier_attempts_of(step))
     first_attempt = earlier_attempts[-1] if earlier_attempts else step
     inputs = inputs_of(step)
@@ -113,6 +113,14 @@ def recording_of(step_states: StepStates, states: StateReader, classes: ClassLoo
     except CannotRebuildError as error:
         recording.calls_gap = error.gap
     return recording
+
+
+def _gap_for_no_outcome(kind: GapKind, step: Step) -> Gap:
+    """Return a gap whose cause says whether the traces have a later attempt at `step`."""
+    for later in step.app.steps:
+        if later.previous is step and later.action == step.action and not later.gap_before:
+            return Gap(kind, step.ref, cause=GapCause.HAS_NEXT_ATTEMPT)
+    return Gap(kind, step.ref, cause=GapCause.HAS_NO_NEXT_ATTEMPT)
 
 
 def earlier_attempts_of(step: Step) -> Iterator[Step]:
