@@ -129,6 +129,8 @@ def totals(review: Review, names_actions: bool) -> str:
     if not review.steps:
         return "There is no step to replay."
     runs_per_action = Counter(step.action for step in review.steps if step.was_run)
+    if not runs_per_action and names_actions and review.skipped:
+        return f"{counts(review)} No action ran."
     if not runs_per_action:
         summary = f"Only the routing was checked, and no action ran. {counts(review)}"
         if names_actions:

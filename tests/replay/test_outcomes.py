@@ -13,6 +13,7 @@ from burr_otel import OTelHook
 from burr_otel.analysis import History
 from burr_otel.reading import read_file
 from burr_otel.replay import replay
+from burr_otel.views.review import totals
 from tests.otel.captured import history_of, prose
 from tests.replay.recorded import again, findings, record
 from tests.support import ROOT, count, looping, raises, steps
@@ -272,3 +273,17 @@ def test_on_either_runtime(host, mode):
     assert again(mode.action(raises(KeyError(1)), host=host), history, host)[0] == (
         "now fails with KeyError: 1"
     )
+
+
+def test_only_a_step_with_a_next_attempt_points_to_it():
+    work = action([], [])(raises(KeyboardInterrupt()))
+    history = record(work, times=2, fails=KeyboardInterrupt)
+    first, last = again(work, history)
+    assert first.endswith("Replay its next attempt.")
+    assert "was interrupted" in last and "next attempt" not in last
+
+
+def test_the_summary_of_a_replay_that_skipped_every_step():
+    work = action([], [])(raises(KeyboardInterrupt()))
+    review = replay(looping(work), record(work, fails=KeyboardInterrupt), "work")
+    assert totals(review, True) == "1 step: 0 same, 0 changed, 1 skipped. No action ran."
