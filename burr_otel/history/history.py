@@ -221,7 +221,8 @@ class History:
         while app is not None and app not in seen:
             seen.add(app)
             if app not in self._steps_by_sequence_id:
-                self._steps_by_sequence_id[app] = sorted(app.steps, key=_sequence_id)
+                winners = [step for step in app.steps if not step.has_lost_race]
+                self._steps_by_sequence_id[app] = sorted(winners, key=_sequence_id)
             steps = self._steps_by_sequence_id[app]
             position = bisect.bisect_right(steps, sequence_id, key=_sequence_id)
             if position > 0:

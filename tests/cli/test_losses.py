@@ -235,6 +235,18 @@ def test_a_race_gives_the_winners_state_or_a_gap(
         assert lost or answer.status == 0
 
 
+def test_a_gap_is_not_bridged_to_the_loser_of_a_race(burr_spans, store, export, ask):
+    steps(looping(store=store, hooks=[OTelHook()]).build(), 1)
+    winner, loser = (looping(store=store, hooks=[OTelHook()]).build() for _ in range(2))
+    steps(winner, 3)
+    loser.update_state(loser.state.update(n=100))
+    with pytest.raises(CheckpointConflictError):
+        loser.step()
+    export([span for span in burr_spans.finished if span is not burr_spans.steps[2]])
+    answer = ask("state", "app", "--at", 1, "--json")
+    assert (answer.status, answer.data) == (0, {"n": 2})
+
+
 def test_a_race_on_apache_burr(burr_spans, tmp_path, export, ask):
     store = APACHE.SQLitePersister(str(tmp_path / "db"), connect_kwargs=ANY_THREAD)
     store.initialize()
