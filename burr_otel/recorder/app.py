@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from opentelemetry.trace import Tracer
+from opentelemetry.trace import Tracer, TracerProvider
 
 from burr_core.graph import Choice
 from burr_core.lifecycle import AppCreated
@@ -24,6 +24,9 @@ from burr_otel.recorder.identity import Identity
 from burr_otel.recorder.links import PreviousStep
 from burr_otel.recorder.metrics import Instruments
 
+if TYPE_CHECKING:
+    from burr_otel.recorder.open_span import OpenSpan
+
 # A run span's name and its `burr.method` are not measured. This many bytes are reserved instead.
 _RUN_RESERVED_BYTES = 200
 _MAX_PREVIEW_BYTES = 512
@@ -39,18 +42,23 @@ class TracedApp:
     def __init__(
         self,
         tracer: Tracer,
+        get_provider: Callable[[], TracerProvider],
         instruments: Instruments,
         settings: Settings,
         workflow: str,
         created: AppCreated,
     ) -> None:
         self.tracer = tracer
+        self.get_provider = get_provider
+        """Returns the provider of `tracer`. The global one may be set after the app is built."""
         self.instruments = instruments
         self._workflow = workflow
         self._info = created.app
         self._graph = created.application_graph
         self._metric_labels: dict[str, Attributes] = {}
 
+        self.hides_new_values = False
+        """True in a fork that hides each value which the original app's spans do not show."""
         self.annotations: dict[str, str] = {}
         """The entries that each step adds to its checkpoint and gives to its sub-applications."""
         self._session_id = created.app.app_id
@@ -66,6 +74,8 @@ class TracedApp:
         self._use_settings(settings)
         self.spawning_span = links.read_span(created.spawn_annotations)
         """The span of the step that started this app, if this app is a sub-application."""
+        self.spawning_step: OpenSpan | None = None
+        """That step's `StepSpan`, on a host whose maps do not pass their context to threads."""
 
         self.previous_step: PreviousStep | None = None
         """The step whose state the next step starts from. None until a new app takes a step."""
@@ -133,6 +143,8 @@ class TracedApp:
         if cached is None:
             attributes = self.identity.step_attributes(choice)
             attributes[names.RECORD_CALLS] = self.base_settings.record_calls
+            if self.hides_new_values:
+                attributes[names.HIDES_NEW_VALUES] = True
             size = otlp_size(attributes) + len(attributes[names.ACTION].encode())
             cached = self._step_attributes[key] = attributes, size
         return cached
