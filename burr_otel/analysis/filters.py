@@ -410,7 +410,7 @@ class Filters(TypedDict, total=False):
             stage=Stage.SCOPE,
             is_switch=True,
             help="it is not the child of a map or of another app's step",
-            label="With the children of maps",
+            label="With children, such as those of maps",
             opposite="children",
         ),
     ]

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from itertools import groupby
 
-from burr_otel import names
 from burr_otel.history.apps import App, Step
 
 _PAUSED_OUTCOMES = "halt_before", "halt_after", "step"
@@ -22,7 +21,7 @@ def waiting_for(outcome: str, next_action: str | None) -> str | None:
 
 def action_after_pause(app: App) -> str | None:
     """Return the action before which `app` is paused, or None if it is not paused."""
-    return waiting_for(app.outcome, app.turns[-1][names.NEXT_ACTION])
+    return waiting_for(app.outcome, app.next_action)
 
 
 def steps_as_far_as(paused: list[Step], other: list[Step], are_alike: bool) -> int:

@@ -115,7 +115,7 @@ class Summary(NamedTuple):
             actions=sorted({step.action for step in app.steps}),
             repeats=max(map(_most_repeats, app.turns), default=0),
             outcome=app.outcome,
-            next_action=app.turns[-1][names.NEXT_ACTION],
+            next_action=app.next_action,
             gaps=describe_gaps([*step_gaps, *end_gaps]),
             open_turn_gaps=describe_gaps(open_turn_gaps),
             first_words=first_words(app),

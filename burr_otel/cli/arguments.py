@@ -214,7 +214,12 @@ def _add_fork_options(command: ArgumentParser) -> None:
     add_start = command.add_mutually_exclusive_group(required=True).add_argument
     add_start("--at", metavar="N", type=int, help="start from the state after this step")
     add_start("--before", metavar="N", type=int, help="start with this step, which may be 0")
-    add("--as", metavar="NEW_ID", dest="new_id", required=True, help="the fork's app id")
+    add(
+        "--as",
+        metavar="NEW_ID",
+        dest="new_id",
+        help="the fork's app id (default: a free one, such as APP-at-N)",
+    )
     add(
         "--set",
         metavar="KEY=JSON",

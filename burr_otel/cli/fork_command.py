@@ -61,7 +61,7 @@ def fork(invocation: Invocation) -> Answer:
             agent,
             app,
             options.before if options.at is None else options.at,
-            options.new_id,
+            _free_id(invocation, app, store) if options.new_id is None else options.new_id,
             store,
             _parse_assignments(options.set, store, app),
             before=options.at is None,
@@ -89,6 +89,23 @@ def fork(invocation: Invocation) -> Answer:
     if result.error is not None:
         raise TraceError(f"The fork failed with {type(result.error).__name__}, and left no span.")
     raise TraceError(f"{result.app_id} ran, but left no span to compare. Is sampling on?")
+
+
+def _free_id(invocation: Invocation, app: App, store: Store) -> str:
+    """Return an id for the fork that neither the database nor the traces have."""
+    options = invocation.options
+    place = f"before-{options.before}" if options.at is None else f"at-{options.at}"
+    new_id = first_choice = f"{app.app_id}-{place}"
+    number = 1
+    while store.peek(app.partition_key, new_id) is not None or _is_traced(invocation, app, new_id):
+        number += 1
+        new_id = f"{first_choice}-{number}"
+    return new_id
+
+
+def _is_traced(invocation: Invocation, app: App, app_id: str) -> bool:
+    history = invocation.source.archive.history((app.partition_key, app_id))
+    return bool(history.apps_named(app_id, app.partition_key))
 
 
 def _outcome(result: Fork, error: str | None = None) -> dict[str, Any]:
@@ -123,7 +140,7 @@ def _comparison_answer(original: App, forked: App, result: Fork) -> Answer:
             out.line((result.stopped, "bold yellow"))
         elif error:
             out.line((f"{forked.app_id} failed with {error}", "bold red"))
-        elif result.next_action:
+        elif result.next_action and comparison.pause is None:  # Otherwise `diff` has said so.
             out.line(f"{forked.app_id} is paused before {result.next_action}.")
 
     outcome = _outcome(result, error)

@@ -44,7 +44,9 @@ class Source:
         if options.limit and not options.jaeger:
             warn("--limit is for --jaeger, and does nothing here. For the first rows, use `head`.")
         self._file_versions: dict[str, tuple[int, int]] | None = None
-        """The size and the modification time of each file, when it was last read into memory."""
+        """The size and the time of last change of each file, when it was last read into memory."""
+        self._read_error: str | None = None
+        """Why that read failed. It holds until a file or its permissions change."""
         self._files_in_use: set[TraceFile] = set()
         self.is_a_stream = not options.jaeger and any(map(_is_stream, options.traces))
         """Whether some spans come from a pipe or a device, which can be read only once."""
@@ -70,8 +72,15 @@ class Source:
                     self._warn(f"{error}. Reading without it; BURR_OTEL_CACHE_DIR moves it.")
                     self._indexed = None
             if not self._options.jaeger and not self._have_files_changed():
+                if self._read_error is not None:
+                    raise TraceError(self._read_error)
                 return False
-            self.archive = MemoryArchive(History(self._read_into_memory()))
+            try:
+                self.archive = MemoryArchive(History(self._read_into_memory()))
+            except TraceError as error:
+                self._read_error = str(error)
+                raise
+            self._read_error = None
             return True
         finally:
             self._bar.hide()
@@ -115,7 +124,7 @@ class Source:
         files = () if self.is_a_stream else find_trace_files(self._options.traces)
         previous_versions = self._file_versions
         self._file_versions = {
-            file.path: (file_size(file), os.stat(file.path).st_mtime_ns) for file in files
+            file.path: (file_size(file), _last_change(file.path)) for file in files
         }
         previously_in_use = self._files_in_use
         self._files_in_use = set(filter(may_be_in_use, files))
@@ -144,6 +153,11 @@ class Source:
             headers=dict(options.header),
             into=spans,
         )
+
+
+def _last_change(path: str) -> int:
+    status = os.stat(path)
+    return max(status.st_mtime_ns, status.st_ctime_ns)  # On Windows, ctime is the time of creation.
 
 
 def _is_stream(place: str) -> bool:

@@ -378,9 +378,27 @@ class App:
         return any(turn[names.SPAWN_APP_ID] for turn in self.turns)
 
     @property
+    def last_turn(self) -> Turn:
+        """The turn that says where the app stands. One that another worker beat does not."""
+        for turn in reversed(self.turns):
+            if not turn.ends_in_conflict():
+                return turn
+            contested = turn.steps[-1].sequence_id
+            rivals = (step for step in self.steps if step.sequence_id == contested)
+            if all(step.has_lost_race for step in rivals):
+                return turn
+        return self.turns[-1]
+
+    @property
     def outcome(self) -> str:
         """The reason why the app's last turn stopped."""
-        return str(self.turns[-1][names.STOP_REASON] or "unknown")
+        return str(self.last_turn[names.STOP_REASON] or "unknown")
+
+    @property
+    def next_action(self) -> str | None:
+        """The action that would run next, if the last turn's span says so."""
+        name = self.last_turn[names.NEXT_ACTION]
+        return None if name is None else str(name)
 
     @property
     def head(self) -> Step:

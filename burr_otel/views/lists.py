@@ -62,7 +62,7 @@ def runs(out: Terminal, found: Found, sort: str | None) -> None:
         notes.append(f"{len(apps):,} of {counted(found.among, 'app')}.")
     child_count = sum(app.spawned_by is not None for app in apps)
     if child_count > _MAX_CHILDREN_WITHOUT_HINT:
-        notes.append(f"--top-level leaves out the {child_count:,} that are children of a map.")
+        notes.append(f"--top-level leaves out the {child_count:,} that ran within another app.")
     if notes:
         out.line((" ".join(notes), "dim"))
 

@@ -89,6 +89,7 @@ def build_report(
     html = site.document(app.app_id, start, left_out)
 
     gaps = [*describe_gaps(gaps_in(app.line())), *graph_path_of(app).gaps, *subject.family.gaps]
+    gaps += describe_gaps(gap for step in app.steps for gap in step.gaps_in_children)
     if pairs:
         gaps += compare(*pairs[0]).gaps
     return Report(html, scope.included, list(dict.fromkeys(gaps)))

@@ -17,6 +17,7 @@ from burr_otel.views.word_diff import diff_words
 from examples.reference.corpus import ENGLISH
 from tests.cli.family import play
 from tests.cli.models import say
+from tests.cli.test_calls import chat_of
 from tests.fleet import finish
 from tests.sdks.server import MockModels
 from tests.support import looping, run, steps
@@ -74,6 +75,16 @@ def test_a_step_has_its_calls_and_no_packed_record(burr_spans, export, ask):
     assert f"{usage.input_tokens} tokens in" in page and f"{usage.output_tokens} out" in page
     assert "<code>look_up</code>" in page and "hit 48hit 49" in page and "as /question" not in page
     assert ".templates" not in page and "openai.chat" not in page
+
+
+def test_the_prompts_of_a_long_chat_take_linear_room(burr_spans, mock, export, ask):
+    sizes = {}
+    for as_one_text in (False, True):
+        for count in (1, 30, 60):
+            chat_of(count, mock, f"{count}-{as_one_text}", as_one_text)
+            export()
+            sizes[count] = len(written(ask, f"{count}-{as_one_text}")[0])
+        assert sizes[60] - sizes[30] < 1.1 * (sizes[30] - sizes[1])
 
 
 def test_without_graphviz_the_graph_is_a_table(burr_spans, export, ask, monkeypatch):
@@ -142,9 +153,15 @@ def test_the_commands_run_as_they_are_copied(traces, ask, app_id):
     assert commands_in(page, "again") == forks  # each is that of the step before
     program = f'burr-otel() {{ {shlex.quote(sys.executable)} -m burr_otel "$@"; }}; set -e'
     variables = {"AGENT": "examples.reference.releases:current", "DB": "my.db"}
-    run(["bash", "-c", f"{program}; {forks[3]}; {forks[0]}; {cases[3]}"], folder, **variables)
+    run(
+        ["bash", "-c", f"{program}; {forks[3]}; {forks[0]}; {forks[0]}; {cases[3]}"],
+        folder,
+        **variables,
+    )
     apps = ask("runs", "--traces", "my traces.jsonl", "--json").data["apps"]
-    assert [app["app_id"] for app in apps] == [app_id, f"{app_id}-at-3", f"{app_id}-at-0"]
+    assert [app["app_id"] for app in apps] == [
+        app_id + end for end in ("", "-at-3", "-at-0", "-at-0-2")
+    ]
     assert apps[-1]["errors"] == 0 and apps[-1]["next_action"] == "approve"
     [case] = folder.glob("*-3.json")
     assert "quote" in json.dumps(json.loads(case.read_text()))

@@ -180,6 +180,20 @@ def test_it_waits_for_a_file_follows_it_and_outlives_it(tmp_path, options):
         assert answer.status_code == 200
 
 
+@pytest.mark.parametrize("options", [[], ["--no-index"]])
+def test_a_file_that_cannot_be_read_gives_a_clear_page_each_time(tmp_path, options):
+    traces = tmp_path / "burr-traces.jsonl"
+    traces.write_bytes(b"PK\x03\x04")
+    with viewer(tmp_path, *options) as url:
+        once(url.printed, "zip archive")
+        for path in ("/", "/figures", "/step?app=a") * 3:
+            time.sleep(0.2)  # The viewer looks at the file again between requests.
+            answer = get(url + path)
+            assert answer.status_code == 503 and "zip archive" in answer.text
+        traces.write_text("")
+        once(url, "No conversations yet")
+
+
 def test_a_change_of_type_names_both_types(tmp_path):
     through(spans := capturing(), {"price": "1.10"}, state={"price": Decimal("1.10")})
     (tmp_path / "burr-traces.jsonl").write_text(json.dumps(encode(spans.finished)) + "\n")

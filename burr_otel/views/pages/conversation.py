@@ -21,7 +21,7 @@ from burr_otel.history.calls import may_have_calls
 from burr_otel.history.gap_messages import describe_gap, describe_gaps
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.patches import Operation, has_truncations, inexact_places, is_exact
-from burr_otel.history.state_builder import StateBuilder
+from burr_otel.history.state_builder import StateBuilder, inexact_places_in
 from burr_otel.notation.text import pointer_keys
 from burr_otel.reading import TraceError
 from burr_otel.views.pages.addresses import branch_point
@@ -217,7 +217,6 @@ def caveats(step: Step | None, operation: Operation) -> Iterator[str]:
     if truncated_step:
         edits, diff = truncated_step.recorded_patches()
         loss = edits.loss or diff.loss
-    gaps = (
-        Gap(GapKind.VALUE_INEXACT, cause=flaw.cause) for flaw in inexact_places(operation, loss)
-    )
+    flaws = inexact_places_in(step, operation, loss) if step else inexact_places(operation, loss)
+    gaps = (Gap(GapKind.VALUE_INEXACT, cause=flaw.cause) for flaw in flaws)
     yield from describe_gaps(gaps)
