@@ -185,11 +185,11 @@ def test_a_file_that_cannot_be_read_gives_a_clear_page_each_time(tmp_path, optio
     traces = tmp_path / "burr-traces.jsonl"
     traces.write_bytes(b"PK\x03\x04")
     with viewer(tmp_path, *options) as url:
-        once(url.printed, "zip archive")
+        once(url.printed, "is an archive")
         for path in ("/", "/figures", "/step?app=a") * 3:
             time.sleep(0.2)  # The viewer looks at the file again between requests.
             answer = get(url + path)
-            assert answer.status_code == 503 and "zip archive" in answer.text
+            assert answer.status_code == 503 and "is an archive" in answer.text
         traces.write_text("")
         once(url, "No conversations yet")
 
