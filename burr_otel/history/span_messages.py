@@ -10,7 +10,7 @@ import json
 from typing import Any, NamedTuple
 
 from burr_otel.history import model_bodies
-from burr_otel.history.messages import Message, as_messages
+from burr_otel.history.messages import Message, as_messages, chat_in, read_parts
 from burr_otel.notation import markers
 from burr_otel.reading import span_content
 from burr_otel.reading.spans import Span
@@ -42,13 +42,15 @@ def messages_on(span: Span) -> SpanMessages | None:
     attributes = span.attributes.get(span_content.MESSAGES)
     if not attributes:
         return None
-    system = _first_value(attributes, span_content.SYSTEM_PROMPT_NAMES, ())
-    prompt = _first_value(attributes, span_content.PROMPT_NAMES, span_content.PROMPT_PREFIXES)
-    answer = _first_value(attributes, span_content.ANSWER_NAMES, span_content.ANSWER_PREFIXES)
-    prompt_messages = _messages_in(prompt, "user")
+    system = _first_value(attributes, span_content.SYSTEM_PROMPT_NAMES)
+    prompt = _first_value(attributes, span_content.PROMPT_NAMES)
+    answer = _first_value(attributes, span_content.ANSWER_NAMES)
+    prompt_messages = _flat_messages(attributes, span_content.PROMPT_PREFIXES, "user")
+    prompt_messages = prompt_messages or _messages_in(prompt, "user")
     if system and all(message.role != "system" for message in prompt_messages):
         prompt_messages[:0] = as_messages({"role": "system", "content": system}, "system")
-    answer_messages = model_bodies.answer_messages(answer) if type(answer) is dict else []
+    answer_messages = _flat_messages(attributes, span_content.ANSWER_PREFIXES, "assistant")
+    answer_messages = answer_messages or model_bodies.answer_in(answer)
     answer_messages = answer_messages or _messages_in(answer, "assistant")
     if not prompt_messages and not answer_messages:
         return None
@@ -58,22 +60,37 @@ def messages_on(span: Span) -> SpanMessages | None:
 def _messages_in(value: Any, role: str) -> list[Message]:
     if value is None:
         return []
-    items = value if type(value) is list else [value]
-    return [message for item in items for message in as_messages(item, role)]
+    if messages := chat_in(value) or chat_in([value]):
+        return messages
+    if type(value) is list and value and all(_is_text_part(item) for item in value):
+        return [Message(role, tuple(read_parts(value)))]
+    # Anything else is the app's own data, such as a structured answer, and is shown whole.
+    text = value if type(value) is str else json.dumps(value, ensure_ascii=False)
+    return [Message(role, tuple(read_parts(text)))]
 
 
-def _first_value(
-    attributes: dict[str, Any], names: tuple[str, ...], prefixes: tuple[str, ...]
-) -> Any:
-    """Return the data under the first of `prefixes`, or else of `names`, that the span has."""
+def _is_text_part(item: Any) -> bool:
+    return type(item) is dict and item.get("type") == "text"
+
+
+def _flat_messages(
+    attributes: dict[str, Any], prefixes: tuple[str, ...], role: str
+) -> list[Message]:
+    """Return the messages under the first of `prefixes` that has any. `role` is their default."""
     for prefix in prefixes:
         fields = {
             name.removeprefix(prefix): value
             for name, value in attributes.items()
             if name.startswith(prefix) and name.removeprefix(prefix)[:1].isdecimal()
         }
-        if fields:
-            return _unflatten(fields)
+        items = _unflatten(fields)
+        if fields and type(items) is list:
+            items = [{"role": role} | item if type(item) is dict else item for item in items]
+            return [message for item in items for message in as_messages(item, role)]
+    return []
+
+
+def _first_value(attributes: dict[str, Any], names: tuple[str, ...]) -> Any:
     for name in names:
         if name in attributes:
             return _parse_container(attributes[name])

@@ -173,12 +173,19 @@ class StateBuilder:
         container, path = self._locate(keys)
         return _item(container, path)
 
-    def gaps_at(self, keys: list[str]) -> list[Gap]:
-        """Return the gaps at, above and below the place that the keys of a JSON pointer lead to."""
+    def gaps_at(self, keys: list[str], ignored_keys: frozenset[str] = frozenset()) -> list[Gap]:
+        """Return the gaps at, above and below the place that the keys of a JSON pointer lead to.
+
+        A gap is left out if it is further down, under one of `ignored_keys`.
+        """
         if self.keys_gap and keys[0] not in self.state:
             return [self.keys_gap]
         places = self._gaps.get(keys[0], {})
-        return [gap for place, gap in places.items() if _overlap(_as_keys(place), keys)]
+        return [
+            gap
+            for place, gap in places.items()
+            if _overlap(_as_keys(place), keys) and ignored_keys.isdisjoint(place[len(keys) :])
+        ]
 
     def _read_patches(self, step: RecordedStep) -> tuple[RecordedPatch, RecordedPatch]:
         """Return the edits and the diff to apply. A subclass may add notes to the operations."""

@@ -7,17 +7,23 @@ dropped later, and knows which step added each.
 from __future__ import annotations
 
 import copy
+import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from burr_otel import names
 from burr_otel.history.apps import App, Step
+from burr_otel.history.attributes import string_list
 from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import Gap
 from burr_otel.history.messages import (
+    OPAQUE_KEYS,
     STANDARD_ROLES,
     Message,
     Part,
     as_messages,
+    is_extension,
     new_positions,
     read_messages,
     with_tool_names,
@@ -29,6 +35,8 @@ from burr_otel.reading.errors import TraceError
 
 _LEVELS_SEARCHED = 3
 _ITEMS_SAMPLED = 20
+_UNSHOWN_KEYS = OPAQUE_KEYS | {"inline_data", "inlineData", "bytes"}
+"""A transcript shows neither signatures nor the bytes of media, so it does not miss them."""
 
 
 @dataclass(repr=False)
@@ -122,14 +130,19 @@ def chat(app: App, key: str | None = None) -> Chat:
     has_seen_list = False
     gaps: list[Gap | None] = []
     for step in steps:
-        for operations in builder.advance_in_stages(step):
-            if not any(top_level_key(op) in (keys[0], None) for op in operations or ()):
-                continue
-            items = builder.value_at(keys)
-            if type(items) is list:
-                transcript.update(step, items)
-                has_seen_list = True
-        gaps += [step.gap_before, *builder.gaps_at(keys)]
+        # A window over a chat that repeats itself may be written again without any change.
+        may_have_rewritten = step.status == "completed" and keys[0] in string_list(
+            step[names.WRITES]
+        )
+        stages = zip(builder.advance_in_stages(step), (False, True), strict=True)
+        for operations, is_by_action in stages:
+            is_written = is_by_action and may_have_rewritten
+            if is_written or any(top_level_key(op) in (keys[0], None) for op in operations or ()):
+                items = builder.value_at(keys)
+                if type(items) is list:
+                    transcript.update(step, items, is_by_action)
+                    has_seen_list = True
+        gaps += [step.gap_before, *builder.gaps_at(keys, _UNSHOWN_KEYS)]
     if not has_seen_list and not any(gaps):
         raise TraceError(f"The state of {app.app_id!r} never had a list at {pointer}.")
     entries = transcript.entries
@@ -167,8 +180,8 @@ class _Transcript:
         self._current: list[ChatMessage] = []
         """The messages in those items."""
 
-    def update(self, step: Step, items: list[Any]) -> None:
-        """Add what `step` said by changing the list to `items`."""
+    def update(self, step: Step, items: list[Any], is_by_action: bool) -> None:
+        """Add what was said by changing the list to `items`, in `step` or just before it."""
         # Only the items after the unchanged start are read, which keeps a long chat quick.
         kept = len(self._items)
         if items[:kept] != self._items:
@@ -183,29 +196,22 @@ class _Transcript:
             self._message_counts.append(len(self._current))
 
         after = self._current[unchanged:]
-        if not before:
+        if after and not before:
             self.entries += after
             return
-        old, new = [entry.message for entry in before], [entry.message for entry in after]
-        if self._was_extended(old, new):
-            self._replace_last_entry(after[len(old) - 1])
-            old[-1] = new[len(old) - 1]
-        positions = set(new_positions(old, new))
-        if new[: len(old)] != old:
-            positions.update(self._positions_since_repeated_input(step, unchanged, positions))
-        self.entries += [self._current[unchanged + position] for position in sorted(positions)]
-
-    def _was_extended(self, old: list[Message], new: list[Message]) -> bool:
-        """Return whether the latest message is still in its place, with the same text or more.
-
-        A message gains text when a reply is streamed into it.
-        """
-        position = len(old) - 1
-        if len(new) < len(old) or old[-1] != self.entries[-1].message:
-            return False
-        extended = new[position]
-        has_same_start = extended.role == old[-1].role and extended.text.startswith(old[-1].text)
-        return has_same_start and new[:position] == old[:position]
+        old = [_without_extras(entry.message) for entry in before]
+        new = [_without_extras(entry.message) for entry in after]
+        positions = {unchanged + position for position in new_positions(old, new)}
+        positions -= {unchanged + position for position in _shortened_in_place(old, new)}
+        new_turn = self._positions_from_input_on(step) if is_by_action else range(0)
+        place = _place_of_latest(old, new) if before else None
+        if place is not None and unchanged + place not in new_turn:
+            latest, position = before[-1].message, unchanged + place
+            if latest == self.entries[-1].message and is_extension(latest, after[place].message):
+                self._replace_last_entry(after[place])
+                positions = set(range(position + 1, len(self._current)))
+        for position in sorted({*positions, *new_turn}):
+            self.entries.append(dataclasses.replace(self._current[position], step=step))
 
     def _replace_last_entry(self, extended: ChatMessage) -> None:
         last = self.entries[-1]
@@ -214,18 +220,46 @@ class _Transcript:
             step = extended.step  # A fork extended its parent's message, so the parent never did.
         self.entries[-1] = ChatMessage(step, extended.value, extended.message)
 
-    def _positions_since_repeated_input(self, step: Step, unchanged: int, new: set[int]) -> range:
+    def _positions_from_input_on(self, step: Step) -> range:
         """Return the positions from the user's last message on, if the step got it as an input.
 
         When a list is rewritten, it cannot show whether an "ok" was kept or said again. The inputs
-        of a new turn can. Positions count from the end of the `unchanged` messages.
+        of a new turn can.
         """
         inputs = step.inputs
-        if type(inputs) is not dict or self.entries[-1].step.span.parent == step.span.parent:
-            return range(0)
-        for index in reversed(range(len(self._current))):
-            if self._current[index].role == "user":
-                if self._current[index].text in inputs.values() and index - unchanged not in new:
-                    return range(index - unchanged, len(self._current) - unchanged)
-                break
+        is_new_turn = self.entries and self.entries[-1].step.span.parent != step.span.parent
+        positions = [at for at, entry in enumerate(self._current) if entry.role == "user"]
+        if is_new_turn and positions and type(inputs) is dict:
+            # An action may trim its input, or put a label before it.
+            said = " " + " ".join(self._current[positions[-1]].text.split())
+            texts = (" ".join(value.split()) for value in inputs.values() if type(value) is str)
+            if any(text and said.endswith(f" {text}") for text in texts):
+                return range(positions[-1], len(self._current))
         return range(0)
+
+
+def _without_extras(message: Message) -> Message:
+    """Return a message without the parts that apps strip from earlier turns to save tokens."""
+    parts = tuple(part for part in message.parts if part.kind not in ("reasoning", "media"))
+    return Message(message.role, parts) if parts else message
+
+
+def _shortened_in_place(old: list[Message], new: list[Message]) -> Iterator[int]:
+    """Yield the positions of earlier messages that the app cut, such as an old tool's result."""
+    for position, (was, now) in enumerate(zip(old[:-1], new[:-1], strict=False)):
+        if was.role != now.role or now.role == "system" or new[position + 1] != old[position + 1]:
+            continue
+        call_ids = [part.call_id for part in now.parts]
+        is_same_result = now.role == "tool" and call_ids == [part.call_id for part in was.parts]
+        if (is_same_result and any(call_ids)) or was.text.startswith(now.text):
+            yield position
+
+
+def _place_of_latest(old: list[Message], new: list[Message]) -> int | None:
+    """Return where the last of `old` would be in `new`, which may have lost some at its start."""
+    earlier = old[:-1]
+    for dropped_count in range(max(len(earlier), 1)):
+        place = len(earlier) - dropped_count
+        if place < len(new) and new[:place] == earlier[dropped_count:]:
+            return place
+    return None

@@ -1,5 +1,6 @@
 """The messages of each library, as its own objects, in a transcript and in a prompt."""
 
+import json
 import random
 
 import pytest
@@ -296,6 +297,95 @@ def test_a_cache_marker_that_moves_repeats_no_message(burr_spans):
 def test_a_transcript_of_a_list_that_is_rewritten(burr_spans, lists, transcript):
     versions = ([{"role": "x", "content": text} for text in one.split()] for one in lists)
     assert [message.text for message in transcript_of(burr_spans, *versions)] == transcript.split()
+
+
+def spoken(versions):
+    """Turn texts such as "u:Hi a:Hello" into lists of messages."""
+    roles = {"s": "system", "u": "user", "a": "assistant"}
+    return [
+        [{"role": roles[word[0]], "content": word[2:]} for word in one.split()] for one in versions
+    ]
+
+
+@pytest.mark.parametrize(
+    ("lists", "transcript"),
+    [
+        (["u:a a:Done u:b a:Done", "s:sum u:c a:Done"], "a Done b Done sum c Done"),
+        (["u:a a:Done u:b a:Fine", "u:sum a:Fine"], "a Done b Fine sum"),
+        (["u:a a:Sorry", "u:b a:Sorry"], "a Sorry b Sorry"),
+        (["u:a+documents a:b", "u:a a:b u:c"], "a+documents b c"),
+        (["u:no", "u:nothing"], "no nothing"),
+        (["u:a a:b u:c a:He", "a:b u:c a:Hello"], "a b c Hello"),
+    ],
+)
+def test_the_roles_help_to_tell_what_is_new(burr_spans, lists, transcript):
+    found = transcript_of(burr_spans, *spoken(lists))
+    assert [message.text for message in found] == transcript.split()
+
+
+def test_a_tool_call_that_is_streamed_in_and_thinking_that_is_stripped_show_once(burr_spans):
+    def reply(arguments, **thoughts):
+        asked = {"id": "c", "function": {"name": "refund", "arguments": arguments}}
+        return {"role": "assistant", "tool_calls": [asked], **thoughts}
+
+    streamed = [[reply(AS_JSON[:end], reasoning="Hm.")] for end in (0, 5, 99)]
+    found = transcript_of(
+        burr_spans, *streamed, [reply(AS_JSON), PROMPT[3]], [*PROMPT[2:], PROMPT[1]]
+    )
+    assert [message.role for message in found] == ["assistant", "tool", "user"]
+    assert found[0].parts[-1].text == '{"order": "A-1"}'
+
+
+@pytest.mark.parametrize("label", ["", "Customer: "])
+def test_a_window_over_a_chat_that_repeats_itself(burr_spans, label):
+    @action(["log"], ["log"])
+    def work(state, message):
+        said = [("user", label + message.strip()), ("assistant", "Noted.")]
+        return state.update(log=[*state["log"], *said][-4:])
+
+    app = looping(work, state={"log": []}, hooks=[OTelHook()]).build()
+    for _ in range(5):
+        app.step({"message": "ok\n"})
+    found = chat(history_of(burr_spans.finished).app("app")).messages
+    assert [message.text for message in found] == [f"{label}ok", "Noted."] * 5
+    assert [message.step.sequence_id for message in found[::2]] == list(range(5))
+
+
+def test_a_tools_result_that_is_cleared_later_shows_once(burr_spans):
+    said = [*PROMPT[1:], {"role": "assistant", "content": ANSWER}]
+    cleared = [*said[:2], said[2] | {"content": "[cleared]"}, said[3], PROMPT[1]]
+    found = transcript_of(burr_spans, said, cleared)
+    assert [message.value for message in found] == [*said, PROMPT[1]]
+
+
+def test_signatures_and_media_that_spans_lack_are_no_gap(burr_spans):
+    picture = gemini.Part.from_bytes(data=b"x" * 900, mime_type="image/png")
+    signed = [gemini.Part(text=ANSWER), gemini.Part(thought_signature=b"x" * 900)]
+    write("a", {"log": [gemini.Content(parts=[picture]), gemini.ModelContent(signed)]})
+    found = chat(history_of(burr_spans.finished).app("a"))
+    assert [message.text for message in found.messages] == ["[file: image/png]", ANSWER]
+    assert not found.gaps
+
+
+STRUCTURED_ANSWERS = [
+    {"type": "refund", "id": 7, "status": "denied"},
+    {"type": "refund", "text": "why", "amount": 100},
+    {"type": "phone_call", "to": "Ada"},
+    {"type": "file", "path": "a.txt"},
+    {"name": "Ada", "args": 1, "age": 3},
+    ["tea", "milk"],
+    [3],
+]
+
+
+@pytest.mark.parametrize("answer", STRUCTURED_ANSWERS, ids=str)
+def test_a_structured_answer_is_shown_whole(burr_spans, answer):
+    run(lambda tracer: tracer.log_attributes(prompt="Decide.", response=answer))
+    [call] = calls(history_of(burr_spans.finished).app("app")).calls
+    assert [json.loads(message.text) for message in call.answer] == [answer]
+    if type(answer) is dict:
+        [message] = transcript_of(burr_spans, [{"role": "assistant", "content": answer}])
+        assert json.loads(message.text) == answer
 
 
 def test_a_turns_input_shows_that_a_message_was_said_again(burr_spans):

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from burr_otel.history.messages.types import Message, Part
 
 
-def new_positions(before: Sequence[Hashable], after: Sequence[Hashable]) -> list[int]:
-    """Return the positions of the items in `after` that were not carried over from `before`.
+def new_positions(before: Sequence[Message], after: Sequence[Message]) -> list[int]:
+    """Return the positions of the messages in `after` that were not carried over from `before`.
 
-    An app may append to its list, drop items from it, or replace its start with a summary. People
-    also repeat themselves, so an item may be new although an equal one is in `before`.
+    An app may append to its list, drop messages from it, or replace its start with a summary.
+    People and models repeat themselves, so a message may be new although `before` has its equal.
     """
-    positions_before: dict[Hashable, list[int]] = {}
-    for position, item in enumerate(before):
-        positions_before.setdefault(item, []).append(position)
+    positions_before: dict[Message, list[int]] = {}
+    for position, message in enumerate(before):
+        positions_before.setdefault(message, []).append(position)
 
     new = []
     search_from = 0
-    for position, item in enumerate(after):
-        candidates = positions_before.get(item, [])
+    for position, message in enumerate(after):
+        candidates = positions_before.get(message, [])
         index = bisect.bisect_left(candidates, search_from)
         if index < len(candidates):
             search_from = candidates[index] + 1
@@ -30,13 +30,32 @@ def new_positions(before: Sequence[Hashable], after: Sequence[Hashable]) -> list
     if not new or not before:
         return new
 
-    # What follows a new item, such as a summary, is carried over only if it is the recent end of
-    # the old list or most of that list. Otherwise it is equal to an old item by chance.
-    later_items = after[new[0] :]
-    carried_count = len(later_items) - len(new)
-    if before[-1] in later_items or 2 * carried_count > len(before):
-        return new
-    return list(range(new[0], len(after)))
+    # What follows a new message, such as a summary, is carried over only if it is the recent end
+    # of the old list or most of that list. Otherwise it is equal to an old message by chance.
+    later = after[new[0] :]
+    carried_count = len(later) - len(new)
+    if before[-1] not in later and 2 * carried_count <= len(before):
+        return list(range(new[0], len(after)))
+
+    # The reply to a new question is new. But a summary may be in the name of the user too.
+    question = len(after) - 2
+    may_be_summary = new[0] == question and len(after) < len(before)
+    if new[-1] == question and after[question].role == "user" and not may_be_summary:
+        new.append(question + 1)
+    return new
+
+
+def is_extension(old: Message, new: Message) -> bool:
+    """Return whether `new` may be a later version of a reply that is being streamed into `old`."""
+    if old.role != new.role or old.role == "user" or len(new.parts) < len(old.parts):
+        return False
+    for old_part, part in zip(old.parts, new.parts, strict=False):
+        is_same_call = (
+            part.kind == "tool_call" and part.call_id and part.call_id == old_part.call_id
+        )
+        if part.kind != old_part.kind or not (is_same_call or part.text.startswith(old_part.text)):
+            return False
+    return True
 
 
 def tool_results(messages: Iterable[Message]) -> list[tuple[Part, Part | None]]:

@@ -10,7 +10,13 @@ from collections.abc import Callable
 from itertools import groupby
 from typing import Any
 
-from burr_otel.history.messages.part_formats import Fields, read_parts, tool_call, tool_result
+from burr_otel.history.messages.part_formats import (
+    Fields,
+    is_call_of_responses_api,
+    read_parts,
+    tool_call,
+    tool_result,
+)
 from burr_otel.history.messages.types import Message, Part
 
 STANDARD_ROLES = "system", "user", "assistant", "tool"
@@ -49,8 +55,6 @@ def as_messages(value: Any, role: str) -> list[Message]:
     messages = read_messages(value)
     if messages:
         return messages
-    if type(value) is dict and "parts" in value:  # Gemini needs no role for the user.
-        value = value["parts"]
     return [_message(role, read_parts(value))]
 
 
@@ -152,10 +156,16 @@ def _openai_responses(item: Fields) -> list[Message] | None:
         return None
     if kind.endswith("_call_output"):
         return [_message("tool", read_parts(item))]
-    has_an_id = "call_id" in item or {"id", "status"} <= item.keys() or "arguments" in item
-    if (kind.endswith("_call") and has_an_id) or (kind == "reasoning" and "summary" in item):
+    if is_call_of_responses_api(item) or (kind == "reasoning" and "summary" in item):
         return [_message("assistant", read_parts(item))]
     return None
+
+
+def _gemini(message: Fields) -> list[Message] | None:
+    """Read a message without a role, which Gemini takes to be the user's."""
+    if message.keys() - {"role"} != {"parts"} or message.get("role") is not None:
+        return None
+    return [_message("user", read_parts(message["parts"]))]
 
 
 def _role_and_content(message: Fields) -> list[Message] | None:
@@ -186,5 +196,6 @@ _FORMATS: list[Callable[[Fields], list[Message] | None]] = [
     _pydantic_ai,
     _langchain,
     _openai_responses,
+    _gemini,
     _role_and_content,
 ]

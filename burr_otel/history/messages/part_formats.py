@@ -18,17 +18,28 @@ Fields = dict[str, Any]
 
 _MEDIA_TYPES = re.compile(r"(?:input_|output_)?(image|audio|video|file|document)(?:[_-]url)?")
 _MEDIA_TYPE_KEYS = "media_type", "mime_type", "mimeType", "format"
-_MEDIA_NAME_KEYS = (
-    *("title", "name", "filename", "display_name"),
-    *("url", "uri", "image_url", "file_url", "file_uri", "fileUri", "file_id"),
-)
+_MEDIA_ADDRESS_KEYS = "url", "uri", "image_url", "file_url", "file_uri", "fileUri", "file_id"
+_MEDIA_NAME_KEYS = "title", "name", "filename", "display_name", *_MEDIA_ADDRESS_KEYS
 _DATA_URL = re.compile(r"data:([\w/.+-]*)")
-# These fields of an item identify it or are opaque, so they tell a reader nothing.
-_BOOKKEEPING_KEYS = frozenset(
-    {"type", "block_type", "id", "call_id", "index", "status", "cache_control", "thought"}
-    | {"signature", "thought_signature", "thoughtSignature", "encrypted_content"}
-    | {"citations", "annotations"}
+# These fields are opaque or only steer the API, so they tell a reader nothing.
+OPAQUE_KEYS = frozenset(
+    {"signature", "thought_signature", "thoughtSignature", "encrypted_content", "cache_control"}
 )
+# A part of a known kind may have these fields too, beside what it says.
+_BOOKKEEPING_KEYS = OPAQUE_KEYS.union(
+    [
+        "type",
+        "block_type",
+        "id",
+        "call_id",
+        "index",
+        "status",
+        "thought",
+        "citations",
+        "annotations",
+    ]
+)
+_MEDIA_DATA_KEYS = frozenset({"source", "data", "base64", "file_data", *_MEDIA_ADDRESS_KEYS})
 
 
 def read_parts(content: Any) -> list[Part]:
@@ -47,8 +58,8 @@ def read_parts(content: Any) -> list[Part]:
             parts = read(content)
             if parts is not None:
                 return parts
-        if "type" in content:  # It is a part of a kind that we do not know, and not the app's data.
-            content = {"type": content["type"], **_contents_of(content)}
+        if "type" in content:
+            content = {key: value for key, value in content.items() if key not in OPAQUE_KEYS}
     return _text(_as_json(content))
 
 
@@ -74,14 +85,28 @@ def tool_result(content: Any, call_id: Any, name: Any = None, is_error: bool = F
     return Part("tool_result", text, _optional_text(name), _optional_text(call_id), is_error)
 
 
+def is_call_of_responses_api(item: Fields) -> bool:
+    """Return whether an item is a `function_call` or the like, and not an app's `phone_call`."""
+    has_its_fields = "call_id" in item or "arguments" in item or {"id", "status"} <= item.keys()
+    return str(item.get("type")).endswith("_call") and has_its_fields
+
+
 def _is_content_part(item: Any) -> bool:
     """Return whether an item of a tool's result is a part, and not the tool's own data."""
     if type(item) is not dict:
         return False
-    if _MEDIA_TYPES.fullmatch(str(item.get("type"))):
-        return not {"source", "image_url", "file_id", "base64", "url"}.isdisjoint(item)
+    if _media_kind(item):
+        return True
     keys = _contents_of(item).keys()
     return keys in ({"text"}, {"json"}) or (keys == {"image"} and type(item["image"]) is dict)
+
+
+def _media_kind(part: Fields) -> str | None:
+    """Return `image`, `file` or the like if the part has such a type, and data or an address."""
+    media_type = _MEDIA_TYPES.fullmatch(str(part.get("type")))
+    if media_type and (part["type"] in part or not _MEDIA_DATA_KEYS.isdisjoint(part)):
+        return media_type[1]
+    return None
 
 
 def _text(text: Any) -> list[Part]:
@@ -180,9 +205,10 @@ def _opentelemetry(part: Fields) -> list[Part] | None:
 
 def _langchain(part: Fields) -> list[Part] | None:
     match part.get("type"):
-        case "tool_call" | "invalid_tool_call" | "tool_call_chunk" | "server_tool_call" | None:
-            if "name" in part and ("args" in part or part.get("type")):
-                return [tool_call(part["name"], part.get("args"), part.get("id"))]
+        case "tool_call" | "invalid_tool_call" | "tool_call_chunk" | "server_tool_call":
+            return [tool_call(part.get("name"), part.get("args"), part.get("id"))]
+        case None if part.keys() - {"id"} == {"name", "args"}:
+            return [tool_call(part["name"], part["args"], part.get("id"))]
         case "server_tool_result":
             has_failed = part.get("status") == "error"
             return [tool_result(part.get("output"), part.get("tool_call_id"), None, has_failed)]
@@ -208,10 +234,10 @@ def _anthropic(block: Fields) -> list[Part] | None:
 
 def _openai_chat(part: Fields) -> list[Part] | None:
     function = _field(part, "function", "custom")
-    if type(function) is dict:
+    if type(function) is dict and "name" in function:
         arguments = _field(function, "arguments", "input")
         return [tool_call(function.get("name"), arguments, part.get("id"))]
-    if part.get("type") == "refusal":
+    if part.get("type") == "refusal" and "refusal" in part:
         return _text(part.get("refusal"))
     return None
 
@@ -223,7 +249,7 @@ def _openai_responses(item: Fields) -> list[Part] | None:
         return _reasoning(next(filter(None, map(item.get, _REASONING_KEYS)), None))
     if kind.endswith("_call_output"):
         return [tool_result(item.get("output"), call_id, item.get("name"))]
-    if not kind.endswith("_call"):
+    if not is_call_of_responses_api(item):
         return None
     details = _contents_of(item)
     outcomes = {key: details.pop(key) for key in _OUTCOME_KEYS if key in details}
@@ -255,6 +281,8 @@ def _gemini(part: Fields) -> list[Part] | None:
         return _reasoning(part.get("text"))
     if "thought" in part and type(part.get("text")) is str:  # The SDK's part has every field.
         return _text(part["text"])
+    if not _contents_of(part) and _field(part, "thought_signature", "thoughtSignature"):
+        return []
     return None
 
 
@@ -272,6 +300,8 @@ def _bedrock(block: Fields) -> list[Part] | None:
             return _reasoning(reasoning.get("text"))
         case {"guardContent": dict(guarded)}:
             return read_parts(_field(guarded.get("text"), "text"))
+        case {"citationsContent": dict(cited)}:
+            return read_parts(cited.get("content"))
         case {"cachePoint": _}:
             return []
     if len(block) == 1:
@@ -285,9 +315,9 @@ def _bedrock(block: Fields) -> list[Part] | None:
 
 def _text_or_media(part: Fields) -> list[Part] | None:
     """Read the parts that most formats share, such as `{"type": "text", "text": "Hello"}`."""
-    if media_type := _MEDIA_TYPES.fullmatch(str(part.get("type"))):
-        return _media(media_type[1], part)
-    is_part = "type" in part or _contents_of(part).keys() == {"text"}
+    if media_kind := _media_kind(part):
+        return _media(media_kind, part)
+    is_part = str(part.get("type")).endswith("text") or _contents_of(part).keys() == {"text"}
     if is_part and type(part.get("text")) is str:
         return _text(part["text"])
     return None
