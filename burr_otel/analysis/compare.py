@@ -19,8 +19,9 @@ from burr_otel.analysis.pauses import action_after_pause, steps_as_far_as
 from burr_otel.history.apps import App, Step, gaps_in
 from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import Gap
-from burr_otel.history.patches import Operation, is_exact
+from burr_otel.history.patches import Operation, is_exact, top_level_key
 from burr_otel.history.state_builder import StateBuilder, builder_after
+from burr_otel.notation.text import pointer_step
 from burr_otel.notation.trees import path_as_pointer
 
 
@@ -123,7 +124,9 @@ def _find_pause(
         are_alike = whole.is_first_difference_known and paused.first_differing_step is None
         if next_action is None or (are_alike and other.first_differing_step is None):
             continue
-        later_steps = other.steps[steps_as_far_as(paused.steps, other.steps, are_alike) :]
+        later_steps = other.steps[
+            steps_as_far_as(paused.steps, next_action, other.steps, are_alike) :
+        ]
         if not later_steps:
             continue
         if other is whole.a:
@@ -162,7 +165,7 @@ def _compare_lines(
         is_first_difference_known=differing_steps is not None,
         a=Side(a, steps_a, differing_a, builder_a.state),
         b=Side(b, steps_b, differing_b, builder_b.state),
-        differences=differences(exact_part(builder_a.state), exact_part(builder_b.state)),
+        differences=_state_differences(exact_part(builder_a.state), exact_part(builder_b.state)),
         not_compared=sorted(inexact_keys),
         gaps=describe_gaps(gaps),
     )
@@ -183,6 +186,17 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Operation]:
         if change.op != "add":
             operation["old"] = change.old
         operations.append(operation)
+    return operations
+
+
+def _state_differences(old: dict[str, Any], new: dict[str, Any]) -> list[Operation]:
+    """Return the patch between two states. A value that is only reordered is replaced."""
+    operations = differences(old, new)
+    changed_keys = set(map(top_level_key, operations))
+    for key, value in new.items():
+        if key not in changed_keys and json.dumps(value) != json.dumps(old[key]):
+            path = pointer_step(key)
+            operations.append({"op": "replace", "path": path, "value": value, "old": old[key]})
     return operations
 
 
@@ -224,10 +238,10 @@ def _first_differing_steps(
             return step_a, step_b
         if not (_has_exact_diff(step_a) and _has_exact_diff(step_b)):
             return None
-        masked_a = fresh_a.masked(_operations(step_a), step_a)
-        masked_b = fresh_b.masked(_operations(step_b), step_b)
+        diff_a, diff_b = _diff_as_json(step_a), _diff_as_json(step_b)
+        are_alike = fresh_a.masked(diff_a, step_a) == fresh_b.masked(diff_b, step_b)
         # A replayed answer may hold a time, which is masked only in the step that first got it.
-        if not (_is_same(masked_a, masked_b) or _is_same(*map(_operations, (step_a, step_b)))):
+        if not are_alike and diff_a != diff_b:
             return step_a, step_b
     return None, None
 
@@ -236,10 +250,7 @@ def _has_exact_diff(step: Step) -> bool:
     return not step.has_unrecorded_changes and all(map(is_exact, step.diff or ()))
 
 
-def _operations(step: Step) -> list[Any]:
-    return [[op["op"], op["path"], op.get("value")] for op in step.diff or ()]
-
-
-def _is_same(first: Any, second: Any) -> bool:
-    """Compare two values by their JSON, since `==` treats 1, 1.0 and True as equal."""
-    return json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True)
+def _diff_as_json(step: Step) -> str:
+    """Return a step's diff as text to compare, since `==` treats 1, 1.0 and True as equal."""
+    operations = [[op["op"], op["path"], op.get("value")] for op in step.diff or ()]
+    return json.dumps(operations, ensure_ascii=False)

@@ -16,8 +16,8 @@ _STEPS_SEARCHED = 10
 def first_words(app: App) -> str:
     """Return the start of what the user said first, on one line, or "" if that is not known.
 
-    That is the first user's message that a step added, or else the longest text among the first
-    inputs. The initial state comes last, since its messages may be examples that all apps share.
+    That is the first user's message that a step added, or else the first inputs' text with the
+    most words. The initial state comes last, since all apps may share its messages.
     """
     steps = app.line()[:_STEPS_SEARCHED] if app.steps else []
     texts: list[str] = []
@@ -25,7 +25,7 @@ def first_words(app: App) -> str:
         texts = _user_texts(step.recorded_patches()[1].operations)
         inputs = step.inputs
         if not texts and type(inputs) is dict:
-            texts = sorted(filter(_is_text, inputs.values()), key=len, reverse=True)
+            texts = sorted(filter(_is_text, inputs.values()), key=_word_count, reverse=True)
         if texts:
             break
     if steps and not texts:
@@ -45,6 +45,11 @@ def _user_texts(operations: list[Operation] | None) -> list[str]:
             if message.role == "user" and _is_text(said):
                 texts.append(said)
     return texts
+
+
+def _word_count(text: str) -> tuple[int, int]:
+    """Return a key that puts a message above an id. Of two single words, it has fewer digits."""
+    return len(text.split()), -sum(map(str.isdigit, text))
 
 
 def _is_text(value: Any) -> bool:

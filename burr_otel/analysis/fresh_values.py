@@ -6,15 +6,22 @@ Without that, two branches would always seem to differ first where one of them c
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from datetime import datetime, timezone
-from typing import Any
 
-from burr_otel import names
-from burr_otel.history.apps import Step
-from burr_otel.notation.trees import transform
+from burr_otel.history.apps import App, Step
+from burr_otel.history.calls import Calls, calls, may_have_calls
 
-_RANDOM_UUID = re.compile(r"\b(?:lc_)?[0-9a-f]{8}-[0-9a-f]{4}-[47][0-9a-f]{3}(?:-[0-9a-f]+){2}\b")
-_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{6})?(?:[+-]\d\d:\d\d)?")
+_RANDOM_UUID = re.compile(
+    r"(?<![0-9a-f])[0-9a-f]{8}-?[0-9a-f]{4}-?[47][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}"
+    r"(?![0-9a-f])",
+    re.IGNORECASE,
+)
+_ISO_TIME = re.compile(
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{6}|\.\d{3})?(?:[+-]\d\d:\d\d)?", re.ASCII
+)
+# The seconds since 1970, perhaps with a fraction, or as milli-, micro- or nanoseconds.
+_UNIX_TIME = re.compile(r"(?<![\w.-])(\d{10})(?:\d{3}){0,3}(?:\.\d+)?(?![\w-])", re.ASCII)
 _TOLERANCE_SECONDS = 1
 
 
@@ -26,43 +33,57 @@ class FreshValues:
     """
 
     def __init__(self, known_text: str) -> None:
-        self._masks: dict[str, str] = {known: known for known in _RANDOM_UUID.findall(known_text)}
+        self._masks: dict[str, str] = {}
         self._count = 0
+        self._calls_by_app: dict[App, Calls] = {}
+        self._note_known_ids(known_text)
 
-    def masked(self, value: Any, step: Step) -> Any:
-        """Return a copy of a value that `step` wrote, with a mask for each new id and each time."""
+    def masked(self, changes: str, step: Step) -> str:
+        """Return the JSON of what `step` wrote, with a mask for each new id and each time."""
         # An id that the step was given, or that a call returned, is data and not chance.
-        given = [step.inputs, step.edits, _answers_of(step)]
-        for known in _RANDOM_UUID.findall(str(given)):
-            self._masks.setdefault(known, known)
+        self._note_known_ids(str([step.inputs, step.edits]))
+        if any(_canonical(found) not in self._masks for found in _RANDOM_UUID.findall(changes)):
+            self._note_known_ids(" ".join(self._answers_within(step)))
         start, end = step.span.start / 1e9, step.span.end / 1e9
 
-        def is_now(seconds: float) -> bool:
-            return start - _TOLERANCE_SECONDS <= seconds <= end + _TOLERANCE_SECONDS
+        def mask_if_now(text: str, moments: list[float]) -> str:
+            is_now = any(
+                start - _TOLERANCE_SECONDS <= at <= end + _TOLERANCE_SECONDS for at in moments
+            )
+            return "<now>" if is_now else text
 
-        def mask_time(match: re.Match[str]) -> str:
-            return "<now>" if any(map(is_now, _as_unix_times(match[0]))) else match[0]
+        changes = _RANDOM_UUID.sub(self._mask_id, changes)
+        changes = _ISO_TIME.sub(lambda time: mask_if_now(time[0], _as_unix_times(time[0])), changes)
+        return _UNIX_TIME.sub(lambda time: mask_if_now(time[0], [int(time[1])]), changes)
 
-        def mask(leaf: Any) -> Any:
-            if type(leaf) is str:
-                return _ISO_TIME.sub(mask_time, _RANDOM_UUID.sub(self._mask_id, leaf))
-            return "<now>" if type(leaf) in (int, float) and is_now(leaf) else leaf
-
-        return transform(value, mask)
+    def _note_known_ids(self, text: str) -> None:
+        for known in map(_canonical, _RANDOM_UUID.findall(text)):
+            self._masks.setdefault(known, known)
 
     def _mask_id(self, match: re.Match[str]) -> str:
-        if match[0] not in self._masks:
+        found = _canonical(match[0])
+        if found not in self._masks:
             self._count += 1
-            self._masks[match[0]] = f"<new id {self._count}>"
-        return self._masks[match[0]]
+            self._masks[found] = f"<new id {self._count}>"
+        return match[0] if self._masks[found] == found else self._masks[found]
+
+    def _answers_within(self, step: Step) -> Iterator[str]:
+        """Yield the answers of the step's calls and of its children's calls, as text."""
+        steps = [step]
+        for one in steps:  # The list grows during the loop.
+            for turn in (turn for child in one.children for turn in child.turns):
+                if turn.enclosing_step is one:
+                    steps += [inner for inner in turn.steps if inner is not step]
+            if not may_have_calls(one):
+                continue
+            if one.app not in self._calls_by_app:
+                self._calls_by_app[one.app] = calls(one.app)
+            for call in self._calls_by_app[one.app].by_step.get(one, ()):
+                yield str([call.returned, call.entry.get("yielded"), call.answer])
 
 
-def _answers_of(step: Step) -> list[Any]:
-    record, _ = step.json_attribute(names.CALLS)
-    entries = record.get("calls") if type(record) is dict else None
-    if type(entries) is not list:
-        return []
-    return [entry.get("returned") for entry in entries if type(entry) is dict]
+def _canonical(uuid: str) -> str:
+    return uuid.replace("-", "").lower()
 
 
 def _as_unix_times(text: str) -> list[float]:

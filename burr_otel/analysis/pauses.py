@@ -6,9 +6,8 @@ is no difference between them, because the fork has not got there yet.
 
 from __future__ import annotations
 
-from itertools import groupby
-
 from burr_otel.history.apps import App, Step
+from burr_otel.reading.spans import SpanKey
 
 _PAUSED_OUTCOMES = "halt_before", "halt_after", "step"
 """The outcomes of a turn after which the app waits to be called again."""
@@ -24,11 +23,14 @@ def action_after_pause(app: App) -> str | None:
     return waiting_for(app.outcome, app.next_action)
 
 
-def steps_as_far_as(paused: list[Step], other: list[Step], are_alike: bool) -> int:
+def steps_as_far_as(
+    paused: list[Step], next_action: str, other: list[Step], are_alike: bool
+) -> int:
     """Return how many of the `other` steps correspond to those of a paused branch.
 
     Args:
         paused: The steps of the paused branch since the two parted.
+        next_action: The action before which it is paused.
         other: The steps of the other branch since then.
         are_alike: Whether each paused step made the same changes as its counterpart.
     """
@@ -36,16 +38,21 @@ def steps_as_far_as(paused: list[Step], other: list[Step], are_alike: bool) -> i
         completed = [index for index, step in enumerate(other) if step.status == "completed"]
         count = sum(step.status == "completed" for step in paused)
         return completed[count - 1] + 1 if count else 0
-    # Once they differ, only whole turns correspond, because each begins with the same inputs.
-    paused_turns, other_turns = _turns(paused), _turns(other)
-    if _is_run_step_by_step(paused) != _is_run_step_by_step(other):
-        return len(other)
-    return sum(map(len, other_turns[: len(paused_turns)]))
+    # Once they differ, the other has gone as far when it comes to the same action once more than
+    # the paused branch did, or when it takes one more set of inputs.
+    further_runs = _runs_of(next_action, other)[len(_runs_of(next_action, paused)) :]
+    further_inputs = _first_inputs_of_turns(other)[len(_first_inputs_of_turns(paused)) :]
+    return min([len(other), *further_runs, *further_inputs])
 
 
-def _turns(steps: list[Step]) -> list[list[Step]]:
-    return [list(turn) for _, turn in groupby(steps, key=lambda step: step.span.parent)]
+def _runs_of(action: str, steps: list[Step]) -> list[int]:
+    return [at for at, step in enumerate(steps) if step.action == action and step.attempt == 1]
 
 
-def _is_run_step_by_step(steps: list[Step]) -> bool:
-    return bool(steps) and steps[-1].app.outcome == "step"
+def _first_inputs_of_turns(steps: list[Step]) -> list[int]:
+    """Return the position of the first step in each turn that took an input."""
+    positions: dict[SpanKey, int] = {}
+    for position, step in enumerate(steps):
+        if step.inputs:
+            positions.setdefault(step.span.parent, position)
+    return list(positions.values())

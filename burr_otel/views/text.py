@@ -217,7 +217,7 @@ def first_difference(comparison: Comparison) -> str:
         return "The traces cannot tell at which step they first differ."
     has_overrides = comparison.a.overrides or comparison.b.overrides
     if comparison.differences and not has_overrides:
-        return "Their steps make the same changes, apart from new ids and times."
+        return "Their steps make the same changes, apart from what look like new ids and times."
     return "Their steps make the same changes."
 
 

@@ -66,6 +66,13 @@ def test_a_paused_fork_is_compared_at_the_end_of_the_same_turn(chat_app, export,
     assert so_far["a"]["steps"] == so_far["b"]["steps"] == 2
 
 
+def test_a_fork_that_differs_and_pauses_within_a_turn(chat_app, export, ask):
+    chat_app("x", "reply")
+    export()
+    so_far = ask("diff", "root", "fork", "--json").data["pause"]["so_far"]
+    assert [change["path"] for change in so_far["differences"]] == ["/heard"]
+
+
 def test_branches_that_went_equally_far_have_no_pause(chat_app, export, ask):
     chat_app("bcx")
     export()
@@ -80,12 +87,25 @@ def look_up():
     return str(uuid.uuid4())
 
 
+@trace(external=True)
+def look_up_all():
+    yield str(uuid.uuid4())
+
+
 @pytest.mark.parametrize(
     ("make_value", "differs"),
     [
         (lambda is_fork: uuid.uuid4(), False),
         (lambda is_fork: f"Order {uuid.uuid4()} of {datetime.now()}", False),
         (lambda is_fork: [datetime.now(timezone.utc), time.time()], False),
+        (lambda is_fork: {uuid.uuid4().hex: f"ticket_{str(uuid.uuid4()).upper()}"}, False),
+        (
+            lambda is_fork: [datetime.now().isoformat(timespec="milliseconds"), time.time_ns()],
+            False,
+        ),
+        (lambda is_fork: dict.fromkeys("ab" if is_fork else "ba"), True),
+        (lambda is_fork: list(look_up_all()), True),
+        (lambda is_fork: f"{'Found ' * 30}{look_up()}", True),
         (lambda is_fork: KNOWN[is_fork], True),
         (lambda is_fork: look_up(), True),
         (lambda is_fork: datetime.now() + timedelta(days=is_fork), True),

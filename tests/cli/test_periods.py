@@ -99,7 +99,7 @@ def test_first_words(burr_spans, export, ask):
     work = action([], [])(lambda state, user, question, api_key: state)
     example = {"log": [{"role": "user", "content": "An example."}]}
     app = looping(work, state=example, app_id="input", hooks=[OTelHook()]).build()
-    app.step({"user": "u1", "question": "Why?", "api_key": KEY})
+    app.step({"user": "6f1c2a9e-3b7d-4e58-9a41-0c5d8e7f2b63", "question": "Why?", "api_key": KEY})
     looping(state={"n": 0} | example, app_id="state", hooks=[OTelHook()]).build().step()
     export()
     assert {app["app_id"]: app["first_words"] for app in ask("runs", "--json").data["apps"]} == {
