@@ -16,7 +16,8 @@ MAX_TEXT_LENGTH = 20_000_000
 """The limit on a text from `str` or `%`. It is higher, because a whole history may be converted."""
 
 # The width and the precision of a conversion such as `%-10.2f` or `%(name)*d`.
-_WIDTH_AND_PRECISION = re.compile(r"[%)][-+ #0]*(\*|\d*)(?:\.(\*|\d*))?")
+_WIDTH_AND_PRECISION = re.compile(r"%(?:\([^()]*\))?[-+ #0]*(\*|\d*)(?:\.(\*|\d*))?")
+_NESTED_BRACKETS = re.compile(r"%\([^()]*\(")
 
 
 class ValueTooLargeError(ValueError):
@@ -46,6 +47,8 @@ def remainder(left: Any, right: Any) -> Any:
     if not isinstance(left, str):
         return left % right
     template = left.replace("%%", "")
+    if _NESTED_BRACKETS.search(template):  # Any closing bracket may then be the end of a name.
+        template = template.replace(")", "%")
     arguments = right if isinstance(right, tuple) else (right,)
     padding = 0.0
     for match in _WIDTH_AND_PRECISION.finditer(template):

@@ -62,6 +62,7 @@ def test_safe_expr_refuses_huge_results(source):
         "n % 4 == 3 and '%05.1f%%9999999' % n == '007.0%9999999'",
         "'%*d|%s' % (3, n, 'a') == '  7|a' and '%(a)s' % {'a': n} == '7'",
         "sum([[1], [2]], [0]) == [0, 1, 2] and sum([(1,)], ()) == (1,) and sum([1, 2], n) == 10",
+        "'%s (ref)20260101' % n == '7 (ref)20260101'",
         "len(sum([[0]] * 400000, [])) == 400000",
         "'y' in str([long]) and len(long * 1) > 0 and str() == '' and 2 ** -1 == 0.5",
     ],
