@@ -94,7 +94,7 @@ def _prepare_stream(raw: Any, bookmark: Bookmark) -> Any:
     else:
         start = stream.peek(unsupported.HEADER_BYTES)  # `peek` may return more than was asked for.
         unsupported.check_header(start[: unsupported.HEADER_BYTES])
-        bookmark.mentions_spans = b'{"resourceSpans":' in start
+        bookmark.mentions_spans = b'{"resourceSpans":' in start or b'"stringValue":' in start
     return stream
 
 

@@ -68,7 +68,10 @@ class RunSpan(OpenSpan):
         self.enter(span, parent, current)
         enclosing = self.outer or app.spawning_step
         if enclosing is not None and not is_suppressed(current):
-            enclosing.count_child_run(self)
+            # Another library's span between the two may be exported elsewhere, or not at all.
+            parent_ids = trace.get_current_span(parent).get_span_context()
+            if parent_ids.span_id == enclosing.span.get_span_context().span_id:
+                enclosing.count_child_run(self)
 
         self.annotations: dict[str, str] = {}
         """The run's ids, if it is not recording. Its steps have no spans, and store these ids."""

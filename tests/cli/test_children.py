@@ -89,6 +89,17 @@ def test_the_index_follows_a_caller_that_comes_and_goes(nested, burr_spans, trac
     assert ever_top_level >= {"inner", "innermost"}
 
 
+def test_an_app_below_a_span_that_is_exported_elsewhere_is_not_missed(burr_spans, export, both):
+    def work(state):
+        with capturing().tracer.start_as_current_span("another provider's"):
+            build("inner").build().step()
+        return state
+
+    build("outer", None, action([], [])(work)).build().step()
+    export()
+    assert both("runs").status == 0
+
+
 def test_a_named_parent_may_be_in_another_partition(burr_spans, export, both):
     child = build("child").with_spawning_parent("ada", 0, "a")
     build("ada", "a", calling(child)).build().step()

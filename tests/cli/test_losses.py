@@ -223,6 +223,9 @@ def test_a_race_gives_the_winners_state_or_a_gap(
         loser.step()
 
     sent = burr_spans.finished
+    export()
+    [listed] = ask("runs", "--json").data["apps"]
+    assert (listed["outcome"], listed["next_action"]) == ("step", "work")
     of_winner = [span for span in sent[2 * steps_before :] if span.status.is_ok]
     assert len(of_winner) == 4
     for lost in subsets(of_winner):

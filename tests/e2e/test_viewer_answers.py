@@ -173,7 +173,8 @@ def test_the_terminal_json_and_the_pages_agree_on_the_fleets_forks(show, page, f
 
 
 def test_a_key_that_only_one_branch_has_links_to_that_branch(show, page):
-    for app_id, other in (("settings", "settings-fork"), ("settings-fork", "settings")):
+    pairs = [("settings", "settings-fork"), ("settings-fork", "settings")]
+    for app_id, other in pairs if show.is_served else pairs[:1]:  # A report has one order.
         show(app_id, "/compare", other=other)
         page.locator(".final > summary").click()
         page.locator(".final").get_by_role("link", name="/only_here").click()
