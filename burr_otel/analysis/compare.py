@@ -252,5 +252,7 @@ def _has_exact_diff(step: Step) -> bool:
 
 def _diff_as_json(step: Step) -> str:
     """Return a step's diff as text to compare, since `==` treats 1, 1.0 and True as equal."""
-    operations = [[op["op"], op["path"], op.get("value")] for op in step.diff or ()]
+    # The order of the state's own keys means nothing, and a fork may have another.
+    diff = sorted(step.diff or (), key=lambda operation: top_level_key(operation) or "")
+    operations = [[op["op"], op["path"], op.get("value")] for op in diff]
     return json.dumps(operations, ensure_ascii=False)

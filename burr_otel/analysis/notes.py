@@ -33,6 +33,7 @@ class CallNote(NamedTuple):
     """The sub-applications between the call and the step that lists it."""
     spending: tuple[int, int, float | None]
     """The input tokens, the output tokens and the cost."""
+    request_model: str | None
 
 
 def normalize_text(text: str) -> bytes:
@@ -84,7 +85,10 @@ def _steps_note(app: App) -> list[tuple[Any, ...]]:
 
 def _call_note(call: ModelCall) -> CallNote:
     spending = call.usage.input_tokens, call.usage.output_tokens, call.cost
-    return CallNote(call.usage.model, call.seconds, bool(call.error), call.within, spending)
+    usage, has_failed = call.usage, bool(call.error)
+    return CallNote(
+        usage.model, call.seconds, has_failed, call.within, spending, usage.request_model
+    )
 
 
 def _tools_note(app: App) -> tuple[list[str], str | None]:

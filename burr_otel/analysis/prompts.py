@@ -21,7 +21,7 @@ from burr_otel.reading import TraceError
 
 _EARLIER_CALLS_SEARCHED = 50
 _LATER_CALLS_SEARCHED = 10
-_PROMPTS_COMPARED = 4
+_PROMPTS_COMPARED = 10
 
 
 class PromptChanges(NamedTuple):
@@ -35,6 +35,10 @@ class PromptChanges(NamedTuple):
     changed_settings: list[str]
     """The names of the request's other fields that differ, such as `temperature`."""
 
+    @property
+    def size(self) -> int:
+        return len(self.new_positions) + len(self.dropped)
+
 
 class ToolResult(NamedTuple):
     """The result of a tool that a model asked for."""
@@ -45,10 +49,16 @@ class ToolResult(NamedTuple):
 
 
 class Prompts:
-    """Answers questions about the calls of one app, and reads each app's calls only once."""
+    """Answers questions about the calls of one app, and reads each app's calls only once.
 
-    def __init__(self, app: App) -> None:
+    Args:
+        app: The app.
+        parent: The app that it was forked from, if its prompts may be compared with that one's.
+    """
+
+    def __init__(self, app: App, parent: App | None = None) -> None:
         self._app = app
+        self._parent = parent
         self._calls_by_app: dict[App, Calls] = {}
         self._step_indexes = {step: index for index, step in enumerate(app.steps)}
 
@@ -58,15 +68,34 @@ class Prompts:
             self._calls_by_app[app] = calls(app)
         return self._calls_by_app[app]
 
+    def is_wrapper(self, call: Call) -> bool:
+        """Return whether `call` is a marked function around a model call that has its prompt."""
+        if call.kind != "function" or not call.prompt:
+            return False
+        for other in self.calls(call.step.app).by_step[call.step]:
+            if other.kind != "model" or not other.has_prompt:
+                continue
+            if other.entry.get("inside") == call.function:
+                return True
+            if other.on_span and call.prompt[-1].text in other.prompt[-1].text:
+                return True
+        return False
+
     def changes(self, call: Call) -> PromptChanges | None:
         """Return how the prompt differs from the previous one, or None if there is none like it.
 
         An agent often has several kinds of prompt. So the previous prompt is the most similar one
-        among the action's last few, or that of the call just before if this one continues it.
+        among the action's last few, or that of the call just before if this one continues it. For
+        an action's first call in a fork, it is the prompt that the parent sent in its place.
         """
+        if call.continues_on_server:
+            return None
         earlier = islice(self._earlier_calls(call), _EARLIER_CALLS_SEARCHED)
-        candidates = [one for one in earlier if one.has_prompt]
+        candidates = [one for one in earlier if one.has_prompt and one.kind == call.kind]
         same_action = [one for one in candidates if _caller(one) == _caller(call)]
+        is_first_in_app = all(one.step.app is not self._app for one in same_action)
+        if is_first_in_app and (counterpart := self._counterpart_in_parent(call)):
+            return _compare(counterpart, call)
         options = []
         for previous in same_action[:_PROMPTS_COMPARED]:
             options.append(_compare(previous, call))
@@ -76,7 +105,19 @@ class Prompts:
             just_before = _compare(candidates[0], call)
             if 2 * len(just_before.dropped) < len(candidates[0].prompt):
                 options.append(just_before)
-        return min(options, key=lambda changes: len(changes.new_positions), default=None)
+        return min(options, key=lambda one: one.size, default=None)
+
+    def _counterpart_in_parent(self, call: Call) -> Call | None:
+        """Return the parent's first call of the same kind after the point at which they parted."""
+        if self._parent is None or not self._parent.steps:
+            return None
+        inherited = set(call.step.line())
+        for step in self._parent.line():
+            if step not in inherited and step.action == call.step.action:
+                step_calls = self.calls(step.app).by_step.get(step, ())
+                alike = (one for one in step_calls if _caller(one) == _caller(call))
+                return next((one for one in alike if one.has_prompt), None)
+        return None
 
     def tool_results(self, call: Call) -> list[tuple[Part, ToolResult | None]]:
         """Return each tool call in the answer with its result, which is None if unknown."""
@@ -94,7 +135,11 @@ class Prompts:
         results: list[tuple[Part, ToolResult | None]] = []
         for part in asked:
             index = next((i for i, (other, _) in enumerate(found) if _is_same(part, other)), None)
-            results.append((part, None if index is None else found.pop(index)[1]))
+            if index is None:
+                results.append((part, None))
+            else:
+                _, (result, step) = found.pop(index)
+                results.append((part, ToolResult(result._replace(tool=part.tool), step)))
         return results
 
     def _earlier_calls(self, call: Call) -> Iterator[Call]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from typing_extensions import Unpack
 
@@ -99,7 +100,9 @@ def stats_of(found: Found, by: str, with_children: bool = True) -> Stats:
     counted_apps = set(app_keys)
     tallies: defaultdict[str | None, _Tally] = defaultdict(_Tally)
     total = _Tally()
-    for steps in found.archive.notes("steps", app_keys, lambda note: note).values():
+    notes = found.archive.notes("steps", app_keys, lambda note: note).values()
+    versions = _model_versions(notes) if by == "model" else {}
+    for steps in notes:
         for action, start, seconds, has_failed, stored_calls in steps:
             if not first <= start <= last:
                 continue
@@ -111,6 +114,9 @@ def stats_of(found: Found, by: str, with_children: bool = True) -> Stats:
                 tallies[key].add_step(seconds, has_failed, calls)
                 total.add_step(seconds, has_failed, calls)
             elif calls:
+                calls = [
+                    call._replace(model=versions.get(call.model, call.model)) for call in calls
+                ]
                 total.add_calls_of_step(calls)
                 for model in {call.model for call in calls}:
                     model_calls = [call for call in calls if call.model == model]
@@ -120,6 +126,19 @@ def stats_of(found: Found, by: str, with_children: bool = True) -> Stats:
     if by != "day":
         rows.sort(key=lambda row: row.steps, reverse=True)
     return Stats(by, rows, total.row(None), found, apps)
+
+
+def _model_versions(notes: Iterable[list[tuple[Any, ...]]]) -> dict[str | None, str | None]:
+    """Return the version that answers to each requested name, if only one version does.
+
+    A call that is refused names no version, and would otherwise get a row of its own.
+    """
+    versions: defaultdict[str | None, set[str | None]] = defaultdict(set)
+    for *_, stored_calls in (step for steps in notes for step in steps):
+        for call in map(CallNote._make, stored_calls):
+            if call.request_model and not call.has_failed:
+                versions[call.request_model].add(call.model)
+    return {name: models.pop() for name, models in versions.items() if len(models) == 1}
 
 
 def _with_children(found: Found) -> list[Summary]:

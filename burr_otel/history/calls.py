@@ -32,6 +32,7 @@ from burr_otel.reading.spans import Span
 
 # The other causes, such as a redacted secret or a private field, hide a part on purpose.
 _CAUSES_OF_LOSS = GapCause.CALL_TOO_LARGE, GapCause.EARLIER_MESSAGES_UNKNOWN, GapCause.KEYS_ONLY
+_MAX_ERROR_PAGE_LENGTH = 300
 
 
 @dataclass(eq=False, repr=False)
@@ -137,14 +138,36 @@ class Call:
             failure = str(status)
         if not failure:
             return None
-        bodies = [self._response.get("json"), *(event["data"] for event in self._events)]
-        message = next(filter(None, map(model_bodies.error_message, bodies)), None)
+        message = next(filter(None, map(model_bodies.error_message, self._bodies)), None)
+        if message is None and type(self._response.get("text")) is str:  # A gateway may send HTML.
+            message = " ".join(self._response["text"].split())[:_MAX_ERROR_PAGE_LENGTH]
         return f"{failure}: {message}" if message else failure
 
     @property
-    def is_abandoned(self) -> bool:
-        """Whether the app stopped reading the response before its end."""
-        return self._response.get("end") == "abandoned"
+    def is_embedding(self) -> bool:
+        """Whether the model was asked for vectors. `prompt` then has the texts to embed."""
+        return self.kind == "model" and bool(self.entry) and "embed" in str(self.function).lower()
+
+    @property
+    def continues_on_server(self) -> bool:
+        """Whether the provider holds earlier messages of the prompt, which the request omits."""
+        settings = self.settings if self.kind == "model" else {}
+        return bool(settings.get("previous_response_id") or settings.get("conversation"))
+
+    @property
+    def ending(self) -> str | None:
+        """A sentence that says why the answer is not whole, or None if it ended as usual."""
+        if self._response.get("end") == "abandoned":
+            return "The app did not read the answer to its end."
+        if self.kind != "model":
+            return None
+        return next(filter(None, map(model_bodies.unusual_ending, self._bodies)), None)
+
+    @property
+    def _bodies(self) -> list[Any]:
+        """The JSON of the response, or of each of its events."""
+        body = self._response.get("json")
+        return [*(body if type(body) is list else [body]), *(one["data"] for one in self._events)]
 
     @property
     def _response(self) -> dict[str, Any]:

@@ -16,6 +16,15 @@ from burr_otel.history.messages import Message, as_messages, chat_in, read_parts
 _SYSTEM_PROMPT_KEYS = "system", "instructions", "systemInstruction", "system_instruction"
 _CONVERSATION_KEYS = "messages", "input", "contents", "prompt", "content", "requests"
 _TEXT_KEYS_OF_CHAT = "reasoning_content", "reasoning", "content", "refusal"
+_UNUSUAL_ENDINGS = {
+    ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"): (
+        "The answer was cut off at the limit on tokens."
+    ),
+    ("content_filter", "safety", "recitation", "prohibited_content", "blocklist", "spii"): (
+        "The provider's content filter stopped the answer."
+    ),
+    ("refusal",): "The model refused to answer.",
+}
 
 
 def prompt_items(request: Any) -> list[Any]:
@@ -117,6 +126,24 @@ def count_embeddings(body: Any) -> int:
     """Return the number of vectors in the JSON body of an answer."""
     vectors = [item for item in _dicts_at(body, "data") if "embedding" in item]
     return len(vectors) + len(_dicts_at(body, "embeddings")) + bool(_get(body, "embedding"))
+
+
+def unusual_ending(body: Any) -> str | None:
+    """Return a sentence if a body or an event says that the answer was cut or refused."""
+    reasons = [_get(body, "stop_reason"), _get(body, "delta", "stop_reason")]
+    for response in (body, _get(body, "response")):
+        reasons.append(_get(response, "incomplete_details", "reason"))
+        for item in _dicts_at(response, "output"):
+            reasons += [part.get("type") for part in _dicts_at(item, "content")]
+    for choice in _dicts_at(body, "choices") + _dicts_at(body, "candidates"):
+        reasons += [choice.get("finish_reason"), choice.get("finishReason")]
+        if _get(choice, "message", "refusal") or _get(choice, "delta", "refusal"):
+            reasons.append("refusal")
+    for reason in reasons:
+        for names, sentence in _UNUSUAL_ENDINGS.items():
+            if str(reason).lower() in names:
+                return sentence
+    return None
 
 
 def error_message(body: Any) -> str | None:

@@ -247,7 +247,8 @@ def _without_extras(message: Message) -> Message:
 def _shortened_in_place(old: list[Message], new: list[Message]) -> Iterator[int]:
     """Yield the positions of earlier messages that the app cut, such as an old tool's result."""
     for position, (was, now) in enumerate(zip(old[:-1], new[:-1], strict=False)):
-        if was.role != now.role or now.role == "system" or new[position + 1] != old[position + 1]:
+        is_edited = was != now and was.role == now.role != "system"
+        if not is_edited or new[position + 1] != old[position + 1]:
             continue
         call_ids = [part.call_id for part in now.parts]
         is_same_result = now.role == "tool" and call_ids == [part.call_id for part in was.parts]

@@ -123,6 +123,7 @@ def _call(call: Call) -> Json:
     data["error"] = call.error
     if call.kind in ("model", "logged"):
         data["answer"] = "\n".join(answer.text for answer in call.answer)
+        data["ending"] = call.ending
     if call.on_span:  # Otherwise `arguments` has the prompt.
         data["prompt"] = list(map(_message, call.prompt))
     if counts := call.model_call:

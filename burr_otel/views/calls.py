@@ -70,10 +70,10 @@ class CallPrinter:
         body = response.get("json", response.get("text"))
         if count := model_bodies.count_embeddings(body):
             self._print_text("answer", counted(count, "embedding"), _ANSWER_STYLE)
-        elif body and not call.answer and not model_bodies.error_message(body):
+        elif body and not call.answer and not call.error:
             self._print_value("answer", body, _ANSWER_STYLE)
-        if call.is_abandoned:
-            self._note("The app did not read the answer to its end.")
+        if call.ending:
+            self._note(call.ending)
 
     def _print_settings(self, settings: dict[str, Any]) -> None:
         if self._out.folds and type(settings.get("tools")) is list:

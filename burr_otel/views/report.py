@@ -183,7 +183,7 @@ class _ReportSite(Site):
 
     def add_inherited_steps(self, ancestor: Conversation, steps: list[Step]) -> None:
         """Add the pages of `steps`, and reveal none of the ancestor's other steps."""
-        ancestor.visible_steps = set(steps)
+        ancestor.limit_to(steps)
         for step in steps:
             self.add(self.step(ancestor, ancestor.rebuild_step(step)), self.link.step(step))
 

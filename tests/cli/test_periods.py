@@ -10,9 +10,10 @@ from burr_core.parallelism import map_reduce_action
 from burr_otel import OTelHook
 from burr_otel.analysis import search, stats
 from burr_otel.views.pages.day_charts import MAX_DAYS, day_charts
-from tests.cli.models import say
+from tests.cli.models import run, say
 from tests.cli.test_search import KEY, write
 from tests.otel.captured import history_of
+from tests.sdks.replies import Failure, Reply
 from tests.support import looping
 
 NOON = datetime(2026, 3, 1, 12).astimezone()
@@ -55,6 +56,13 @@ def test_the_longest_and_the_total_time(three_days, burr_spans):
     seconds = [step.seconds for step in history.app("app").steps]
     [row] = stats(history).rows
     assert (row.max_seconds, row.total_seconds) == (max(seconds), pytest.approx(sum(seconds)))
+
+
+def test_a_refused_call_counts_for_the_version_that_answered_the_others(burr_spans, mock):
+    mock.script(Failure(429, retry_after=0.001), Reply(extra={"model": "gpt-4o-mini-2024-07-18"}))
+    run(lambda tracer: say(mock))
+    [row] = stats(history_of(burr_spans.finished), "model").rows
+    assert (row.key, row.calls, row.errors) == ("gpt-4o-mini-2024-07-18", 2, 1)
 
 
 def test_the_charts_have_a_bar_in_proportion_for_each_day(three_days, burr_spans):

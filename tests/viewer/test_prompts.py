@@ -7,14 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from burr_core import action
+from burr_core.visibility import trace
 from burr_otel import OTelHook
 from burr_otel.analysis.prompts import Prompts
 from burr_otel.views.pages.call_cards import call_cards
+from burr_otel.views.pages.conversation import Conversation
 from burr_otel.views.pages.packed_values import PackedValues
-from tests.cli.models import run, say
+from tests.cli.models import MODEL, gpt, run, say
 from tests.cli.test_calls import APIS, FORECAST
 from tests.otel.captured import history_of, prose
-from tests.sdks.replies import Reply
+from tests.sdks.replies import Raw, Reply
 from tests.support import looping, steps
 
 
@@ -80,6 +82,79 @@ def test_a_prompt_is_compared_with_the_last_one_of_its_kind(burr_spans, mock):
         ("removed", "French"),
         ("added", "Frisian"),
     ]
+
+
+def test_a_marked_function_around_a_model_call_is_not_its_previous_call(burr_spans, mock):
+    ask = trace(external=True)(lambda messages: say(mock, messages).choices[0].message.content)
+    styles = iter(("short", "thorough"))
+    question = {"role": "user", "content": "Why?"}
+    run(lambda tracer: ask([{"role": "system", "content": next(styles)}, question]), 2)
+    first, wrapper, second, _ = cards_of(burr_spans)
+    assert (first.previous, wrapper.prompt, second.previous) == (None, [], first.call)
+    assert second.changes == "1 edited message"
+
+
+def test_a_loop_that_starts_afresh_is_compared_with_its_last_start(burr_spans, mock):
+    def work(tracer):
+        log = [("system", "Be kind."), ("user", f"Question {len(mock.requests)}.")]
+        for number in range(3):
+            say(mock, [{"role": role, "content": content} for role, content in log])
+            log += [("assistant", f"Try {number}."), ("user", "Again.")]
+
+    run(work, 2)
+    cards = cards_of(burr_spans)
+    assert cards[3].previous is cards[0].call
+
+
+def test_a_prompt_whose_start_the_provider_holds_has_dropped_nothing(burr_spans, mock):
+    def work(tracer):
+        first = gpt(mock).responses.create(model=MODEL, input="Hi.")
+        gpt(mock).responses.create(model=MODEL, input="More.", previous_response_id=first.id)
+
+    run(work)
+    _, second = cards_of(burr_spans)
+    assert second.call.continues_on_server and not second.changes
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ({"choices": [{"finish_reason": "length"}]}, "cut off"),
+        ({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}}, "cut off"),
+        ({"response": {"incomplete_details": {"reason": "max_output_tokens"}}}, "cut off"),
+        ({"candidates": [{"finishReason": "SAFETY"}]}, "content filter"),
+        ({"choices": [{"message": {"refusal": "No."}, "finish_reason": "stop"}]}, "refused"),
+    ],
+)
+def test_an_answer_that_is_not_whole_says_so(burr_spans, mock, export, ask, body, words):
+    run(lambda tracer: say(mock))
+    mock.script(Raw.json(body))
+    run(lambda tracer: say(mock), app_id="cut")
+    export()
+    assert cards_of(burr_spans)[0].call.ending is None
+    assert words in ask("show", "cut", "--calls").out
+
+
+def test_a_forks_prompt_is_compared_with_the_one_that_its_parent_sent_instead(
+    burr_spans, mock, store
+):
+    def work(state):
+        say(mock, [{"role": "system", "content": f"Be {state['tone']}. Step {state['n']}."}])
+        return state.increment(n=1)
+
+    def build(app_id, **fork):
+        state, hooks = {"tone": "kind", "n": 0}, [OTelHook()]
+        reply = action(["tone", "n"], ["n"])(work)
+        return looping(reply, store, state=state, app_id=app_id, hooks=hooks, **fork).build()
+
+    steps(build("root"), 3)
+    source = {"fork_from_app_id": "root", "fork_from_sequence_id": 0}
+    steps(build("fork", **source, override_state_values={"tone": "curt"}), 2)
+    history = history_of(burr_spans.finished)
+    root, fork = history.app("root"), history.app("fork")
+    conversation = Conversation(history, fork)
+    [first], [second] = (conversation.calls_of(step)[0] for step in fork.steps)
+    assert (first.previous.step, second.previous.step) == (root.steps[1], fork.steps[0])
 
 
 def test_a_forks_first_prompt_is_compared_with_its_parents(burr_spans, mock, store):

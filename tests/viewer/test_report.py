@@ -150,19 +150,23 @@ def test_the_commands_run_as_they_are_copied(traces, ask, app_id):
     page = written(ask, "--traces", "my traces.jsonl", "--", app_id)[0]
     forks, cases = commands_in(page, "fork"), commands_in(page, "case")
     assert (len(forks), len(cases)) == (5, 6) and "--turns 1" in forks[3]
-    assert commands_in(page, "again") == forks  # each is that of the step before
+    from_start, *others = commands_in(page, "again")
+    assert others == forks  # each is that of the step before
     program = f'burr-otel() {{ {shlex.quote(sys.executable)} -m burr_otel "$@"; }}; set -e'
     variables = {"AGENT": "examples.reference.releases:current", "DB": "my.db"}
     run(
-        ["bash", "-c", f"{program}; {forks[3]}; {forks[0]}; {forks[0]}; {cases[3]}"],
+        ["bash", "-c", f"{program}; {forks[3]}; {forks[0]}; {forks[0]}; {from_start}; {cases[3]}"],
         folder,
         **variables,
     )
     apps = ask("runs", "--traces", "my traces.jsonl", "--json").data["apps"]
     assert [app["app_id"] for app in apps] == [
-        app_id + end for end in ("", "-at-3", "-at-0", "-at-0-2")
+        app_id + end for end in ("", "-at-3", "-at-0", "-at-0-2", "-before-0")
     ]
     assert apps[-1]["errors"] == 0 and apps[-1]["next_action"] == "approve"
+    last_fork = apps[-1]["app_id"]
+    compared = ask("diff", "--traces", "my traces.jsonl", "--json", "--", app_id, last_fork).data
+    assert compared["pause"]["so_far"]["b"]["first_differing_step"] is None
     [case] = folder.glob("*-3.json")
     assert "quote" in json.dumps(json.loads(case.read_text()))
 

@@ -63,11 +63,10 @@ def call_cards(prompts: Prompts, step: Step, visible_steps: set[Step] | None) ->
     A result that comes from outside `visible_steps` is left out, unless that is None.
     """
     step_calls = prompts.calls(step.app).by_step.get(step, [])
-    # A marked function around a recorded model call would show the same prompt a second time.
-    wrappers = {call.entry.get("inside") for call in step_calls if call.has_prompt}
     cards = []
-    for call in step_calls[:MAX_CALLS]:
-        if not call.prompt or (call.kind == "function" and call.function in wrappers):
+    # A marked function around a model call comes last, so that the page leads with the prompt.
+    for call in sorted(step_calls[:MAX_CALLS], key=prompts.is_wrapper):
+        if not call.prompt or call.is_embedding or prompts.is_wrapper(call):
             answer = call.answer if call.kind != "function" else []
             cards.append(CallCard(call, [], None, "", answer, [], _values(call, bool(answer))))
             continue
@@ -80,7 +79,7 @@ def call_cards(prompts: Prompts, step: Step, visible_steps: set[Step] | None) ->
         cards.append(
             CallCard(
                 call,
-                _runs(messages),
+                _runs(messages, is_compared=changes is not None),
                 changes and changes.previous,
                 _summary(messages, dropped_count, changes) if changes else "",
                 _without_tools(call.answer),
@@ -130,15 +129,13 @@ def _shortened(segments: list[Segment]) -> list[Segment]:
     return shortened
 
 
-def _runs(messages: list[PromptMessage]) -> list[Run]:
-    has_changes = any(one.change for one in messages)
-
+def _runs(messages: list[PromptMessage], is_compared: bool) -> list[Run]:
     def may_fold(position: int) -> bool:
         message, change, _ = messages[position]
         from_end = len(messages) - position
         if change == "edited" or from_end == 1 or (message.role == "system" and position < 2):
             return False
-        return from_end > _NEW_MESSAGES_UNFOLDED or (has_changes and not change)
+        return from_end > _NEW_MESSAGES_UNFOLDED or (is_compared and not change)
 
     runs = []
     for is_foldable, positions in groupby(range(len(messages)), may_fold):

@@ -46,6 +46,11 @@ class Commands(NamedTuple):
         options += self._database_options()
         return self._command_line("fork", step.app, options, agent=self.agent)
 
+    def fork_before(self, step: Step) -> str:
+        """Return the command that forks an app at its first step, and runs that again."""
+        options = ["--before", str(step.sequence_id), *self._database_options()]
+        return self._command_line("fork", step.app, options, agent=self.agent)
+
     def case(self, step: Step) -> str:
         """Return the command that saves `step` as a regression test."""
         file_stem = re.sub(r"[^\w.]+", "-", step.app.app_id)[:48].strip(".-") or "case"

@@ -66,7 +66,10 @@ class Conversation:
         """The HTML of the list of steps, once the site has rendered it."""
         self.visible_steps: set[Step] | None = None
         """The only steps that the list of steps may show, or None if it may show all."""
-        self._prompts = Prompts(app)
+        # Another partition may be another customer's, whose prompts a report must not show.
+        parent = history.parent_of(app)
+        is_same_partition = parent is not None and parent.partition_key == app.partition_key
+        self._prompts = Prompts(app, parent if is_same_partition else None)
         self._details = StepDetails(app)
         self._builder_copies: dict[Step, StateBuilder] = {}
         self._last_rebuilt: tuple[Step, StateBuilder] | None = None
@@ -75,6 +78,11 @@ class Conversation:
         for number, turn in enumerate(app.turns, 1):
             self._turns |= dict.fromkeys(turn.steps, NumberedTurn(number, turn))
 
+    def limit_to(self, steps: list[Step]) -> None:
+        """Let the pages show nothing of any other step, be it of this app or of its parent."""
+        self.visible_steps = set(steps)
+        self._prompts = Prompts(self.app)
+
     @functools.cached_property
     def family(self) -> Family:
         """The tree of forks that the app belongs to."""
@@ -82,13 +90,13 @@ class Conversation:
 
     @functools.cached_property
     def forks(self) -> dict[Step | None, list[App]]:
-        """The app's direct forks, by the step that they were forked from."""
+        """The app's direct forks, by the step that they were forked from, or None for its start."""
         forks: dict[Step | None, list[App]] = {}
-        steps_by_id = {step.sequence_id: step for step in self.app.steps}
+        steps_by_id: dict[int | None, Step] = {step.sequence_id: step for step in self.app.steps}
         for member in self.family.members:
             fork = member.app
             if fork.forked_from and self.history.parent_of(fork) is self.app:
-                step = branch_point(fork) or steps_by_id.get(fork.forked_from.sequence_id or 0)
+                step = branch_point(fork) or steps_by_id.get(fork.forked_from.sequence_id)
                 forks.setdefault(step, []).append(fork)
         return forks
 
