@@ -13,7 +13,8 @@ from burr_otel.analysis.search import Found, search
 from burr_otel.analysis.statistics import Row, Stats, stats
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App, Step, Turn
-from burr_otel.history.calls import Call, Calls, calls
+from burr_otel.history.call_contents import Call
+from burr_otel.history.calls import Calls, calls
 from burr_otel.history.history import History
 from burr_otel.history.messages import Message, Part
 from burr_otel.history.model_calls import ModelCall, Spending

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from burr_otel.history import model_bodies
-from burr_otel.history.calls import Call
+from burr_otel.history.call_contents import Call
 from burr_otel.notation.splices import Splice, apply_splices, find_splices
 from burr_otel.notation.trees import walk
 

@@ -14,7 +14,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from burr_otel.history.apps import App, Step
-from burr_otel.history.calls import Call, Calls, calls
+from burr_otel.history.call_contents import Call
+from burr_otel.history.calls import Calls, calls
 from burr_otel.history.messages import Message, Part, new_positions, tool_results
 from burr_otel.history.transcripts import ChatMessage, chat
 from burr_otel.reading import TraceError

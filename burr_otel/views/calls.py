@@ -174,7 +174,7 @@ def call_facts(call: Call) -> list[str]:
             facts.append(f"{usage.output_tokens:,} out")
         facts.append(text.duration(counts.seconds))
         facts.append("replayed" if counts.is_replayed else text.cost(Spending.of([counts])))
-        if not counts.is_recorded:
+        if not counts.is_recorded and not call.entry:
             facts.append("known only from a span")
     if call.kind == "logged":
         facts.append("a logged prompt")

@@ -94,6 +94,22 @@ def test_a_marked_function_around_a_model_call_is_not_its_previous_call(burr_spa
     assert second.changes == "1 edited message"
 
 
+@pytest.mark.parametrize("first_length", [5, 500])
+def test_a_marked_function_that_logs_its_tokens_is_one_whole_call(burr_spans, first_length):
+    @trace(external=True, span_name="chat ours", input_filterlist=["tracer"])
+    def ask(tracer, task, messages, model="ours"):
+        tracer.log_attributes(**{"gen_ai.request.model": model, "gen_ai.usage.input_tokens": 7})
+        return prose(400)
+
+    texts = [prose(first_length), *(prose(300, seed) for seed in range(9))]
+    messages = [{"role": "user", "content": text} for text in texts]
+    run(lambda tracer: [ask(tracer, "Be kind.", messages[:count]) for count in (9, 10)])
+    first, second = cards_of(burr_spans)
+    assert [message.text for message in second.call.prompt] == ["Be kind.", *texts]
+    assert second.answer[0].text == prose(400) and second.changes == "1 new message"
+    assert [card.call.model_call.usage.tokens for card in (first, second)] == [7, 7]
+
+
 def test_a_loop_that_starts_afresh_is_compared_with_its_last_start(burr_spans, mock):
     def work(tracer):
         log = [("system", "Be kind."), ("user", f"Question {len(mock.requests)}.")]

@@ -133,7 +133,8 @@ def _runs(messages: list[PromptMessage], is_compared: bool) -> list[Run]:
     def may_fold(position: int) -> bool:
         message, change, _ = messages[position]
         from_end = len(messages) - position
-        if change == "edited" or from_end == 1 or (message.role == "system" and position < 2):
+        is_instruction = position < 2 and message.role not in ("user", "assistant", "tool")
+        if change == "edited" or from_end == 1 or is_instruction:
             return False
         return from_end > _NEW_MESSAGES_UNFOLDED or (is_compared and not change)
 
