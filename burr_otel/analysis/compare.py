@@ -85,6 +85,18 @@ class Comparison:
         apps = f"{self.a.app.app_id!r} and {self.b.app.app_id!r}"
         return f"<Comparison of {apps}: {len(self.differences):,} differences>"
 
+    @property
+    def differs_only_by_chance(self) -> bool:
+        """Whether the states differ, though only in new ids and in readings of the clock."""
+        sides = self.a, self.b
+        if not self.differences or not self.is_first_difference_known:
+            return False
+        if any(side.first_differing_step for side in sides):
+            return False
+        # A caller's edits between steps may be what differs.
+        edits_a, edits_b = (_edits_as_json(side.steps) for side in sides)
+        return edits_a == edits_b
+
 
 class Pause(NamedTuple):
     """One side of a `Comparison` is paused, and the other side went further."""
@@ -248,6 +260,11 @@ def _first_differing_steps(
 
 def _has_exact_diff(step: Step) -> bool:
     return not step.has_unrecorded_changes and all(map(is_exact, step.diff or ()))
+
+
+def _edits_as_json(steps: list[Step]) -> list[str]:
+    edits = (operation for step in steps for operation in step.edits or ())
+    return sorted(json.dumps([op["op"], op["path"], op.get("value")]) for op in edits)
 
 
 def _diff_as_json(step: Step) -> str:

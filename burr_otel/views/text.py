@@ -215,8 +215,7 @@ def first_difference(comparison: Comparison) -> str:
     """Return the sentence for a comparison that has no first differing step to show."""
     if not comparison.is_first_difference_known:
         return "The traces cannot tell at which step they first differ."
-    has_overrides = comparison.a.overrides or comparison.b.overrides
-    if comparison.differences and not has_overrides:
+    if comparison.differs_only_by_chance:
         return "Their steps make the same changes, apart from what look like new ids and times."
     return "Their steps make the same changes."
 

@@ -257,6 +257,9 @@ def test_no_page_is_wider_than_the_screen(show, page, fleet, width, scheme):
     for path in ("/step", "/chat", "/graph", "/family"):
         show(fork.app_id, path)
         check()
+    for step in {step.action: step for step in fleet.history.app("steps-155").steps}.values():
+        show("steps-155", at=step.sequence_id)
+        check()
     show("steps-36", "/compare", other=fork.app_id)
     check()
     for name, heading in (("Conversations", "conversations"), ("Statistics", "Statistics of")):
