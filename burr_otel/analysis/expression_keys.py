@@ -35,7 +35,7 @@ class KeyChecker:
         self._unseen = {path for path in paths if path and path[-1] is not None}
         """The paths that no state has had so far."""
         self._neighbours: dict[KeyPath, set[str]] = {}
-        """For each path that some state is known to lack, the keys that were there instead."""
+        """The keys that were there instead, for each path that some state is known to lack."""
 
     @property
     def has_seen_all(self) -> bool:

@@ -53,7 +53,7 @@ class Summary(NamedTuple):
     gaps: list[str]
     """The reasons why the app may have more steps or model calls than were counted."""
     open_turn_gaps: list[str]
-    """Those of `gaps` that a turn has until it ends, since its span is exported only then."""
+    """The `gaps` that a turn has until it ends, since its span is exported only then."""
     first_words: str
     """The start of what the user said first, or "" if that is not known."""
 

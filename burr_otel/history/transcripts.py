@@ -176,7 +176,7 @@ class _Transcript:
         self._items: list[Any] = []
         """A copy of the list's latest version."""
         self._message_counts: list[int] = []
-        """For each of the items, the number of messages up to its end."""
+        """The number of messages up to the end of each item."""
         self._current: list[ChatMessage] = []
         """The messages in those items."""
 

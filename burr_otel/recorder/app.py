@@ -75,7 +75,7 @@ class TracedApp:
         self.spawning_span = links.read_span(created.spawn_annotations)
         """The span of the step that started this app, if this app is a sub-application."""
         self.spawning_step: OpenSpan | None = None
-        """That step's `StepSpan`, on a host whose maps do not pass their context to threads."""
+        """The spawning `StepSpan`, on a host whose maps do not pass their context to threads."""
 
         self.previous_step: PreviousStep | None = None
         """The step whose state the next step starts from. None until a new app takes a step."""
