@@ -10,7 +10,10 @@ from tests.e2e.conftest import command_line, send_demo, wait_for
 from tests.e2e.servers import Collector
 from tests.support import run, spans_in
 
-TIMED = ("started", "last_active", "seconds", "slowest_turn_seconds", "p50_seconds", "p95_seconds")
+TIMED = (
+    *("started", "last_active", "seconds", "slowest_turn_seconds"),
+    *("p50_seconds", "p95_seconds", "max_seconds", "total_seconds"),
+)
 
 
 def exporting(folder, jaeger, **exporters):
