@@ -17,7 +17,7 @@ from burr_otel.payload.redact.copied_secrets import stored_secrets as stored_sec
 from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.hidden_texts import settings_for_calls
 from burr_otel.payload.redact.known_secrets import known_secrets
-from burr_otel.payload.redact.redactor import NoRedactor
+from burr_otel.payload.redact.redactor import NoRedactor, Redactor
 from burr_otel.payload.redact.renderer import Renderer, as_plain_json
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.redact.state_follower import in_stored_form
@@ -28,6 +28,7 @@ from burr_otel.payload.view.arguments import (
     with_receiver_described,
 )
 
+_DEFAULT_REDACTOR = Redactor()
 _NO_REDACTOR = NoRedactor()
 _MAX_ERROR_BYTES = 512
 
@@ -96,6 +97,11 @@ def describe_error(
 def redacted(settings: Settings, values: dict[str, Any]) -> dict[str, Any]:
     """Return `values` as JSON data, without the secrets that these settings would redact."""
     return dict(as_plain_json(Renderer(settings.redactor).render(values)))
+
+
+def has_secret(text: str) -> bool:
+    """Return whether a hook with the default settings would hide a part of `text`."""
+    return _DEFAULT_REDACTOR.scrub(text) != text
 
 
 def exported(settings: Settings, key: str, value: Any) -> Shown:

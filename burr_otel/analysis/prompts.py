@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -55,9 +55,13 @@ class Prompts:
     Args:
         app: The app.
         parent: The app that it was forked from, if its prompts may be compared with that one's.
+        read_calls: Returns the calls of an app that may be shown.
     """
 
-    def __init__(self, app: App, parent: App | None = None) -> None:
+    def __init__(
+        self, app: App, parent: App | None = None, read_calls: Callable[[App], Calls] = calls
+    ) -> None:
+        self._read_calls = read_calls
         self._app = app
         self._parent = parent
         self._calls_by_app: dict[App, Calls] = {}
@@ -66,7 +70,7 @@ class Prompts:
     def calls(self, app: App) -> Calls:
         """Return the calls of the app, or of one that it was forked from."""
         if app not in self._calls_by_app:
-            self._calls_by_app[app] = calls(app)
+            self._calls_by_app[app] = self._read_calls(app)
         return self._calls_by_app[app]
 
     def is_wrapper(self, call: Call) -> bool:

@@ -22,8 +22,7 @@ from burr_otel.history.recorded_calls import CallRecord, calls_by_step
 from burr_otel.history.span_messages import SpanMessages, messages_on
 from burr_otel.notation import markers
 from burr_otel.notation.types import ungrouped
-from burr_otel.reading.span_content import BLOCK_NAME, MESSAGES
-from burr_otel.reading.spans import Span
+from burr_otel.reading.span_content import MESSAGES
 
 # The other causes, such as a redacted secret or a private field, hide a part on purpose.
 _CAUSES_OF_LOSS = GapCause.CALL_TOO_LARGE, GapCause.EARLIER_MESSAGES_UNKNOWN, GapCause.KEYS_ONLY
@@ -133,16 +132,11 @@ def _repeats_a_call(messages: SpanMessages, step_calls: list[Call]) -> bool:
     for call in step_calls:
         if call.on_span is messages:
             return True
-        if call.model_call and span.key in call.model_call.span_keys and not _is_logged(span):
+        if call.model_call and span.key in call.model_call.span_keys and not messages.is_logged:
             return True
         if any(last_text in message.text for message in reversed(call.prompt)):
             return True
     return False
-
-
-def _is_logged(span: Span) -> bool:
-    """Return whether `span` is a block or a step, on which the user logged the attributes."""
-    return BLOCK_NAME in span.attributes or names.ACTION in span.attributes
 
 
 def _losses_in(entry: CallRecord) -> list[Gap]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
+from burr_otel import names
 from burr_otel.history import model_bodies
 from burr_otel.history.messages import Message, as_messages, chat_in, read_parts
 from burr_otel.notation import markers
@@ -26,6 +27,12 @@ class SpanMessages(NamedTuple):
     span: Span
     prompt: list[Message]
     answer: list[Message]
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether the span is a block or a step, so that the hook has redacted the messages."""
+        attributes = self.span.attributes
+        return span_content.BLOCK_NAME in attributes or names.ACTION in attributes
 
     @property
     def is_truncated(self) -> bool:
@@ -90,8 +97,8 @@ def _flat_messages(
     return []
 
 
-def _first_value(attributes: dict[str, Any], names: tuple[str, ...]) -> Any:
-    for name in names:
+def _first_value(attributes: dict[str, Any], candidates: tuple[str, ...]) -> Any:
+    for name in candidates:
         if name in attributes:
             return _parse_container(attributes[name])
     return None

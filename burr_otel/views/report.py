@@ -32,6 +32,7 @@ from burr_otel.views.pages.queries import Query
 from burr_otel.views.pages.renderer import asset, render
 from burr_otel.views.pages.site import Page, Site
 from burr_otel.views.pages.transitions import graph_path_of
+from burr_otel.views.report_calls import calls_for_report
 from burr_otel.views.report_scope import choose_apps, choose_comparisons
 from burr_otel.views.text import JaegerUrls
 
@@ -64,19 +65,21 @@ def build_report(
     Raises:
         TraceError: The app has no step, or too many steps or forks.
     """
-    subject = Conversation(history, app)
+    subject = Conversation(history, app, read_calls=calls_for_report)
     _check_size(subject, against)
     scope = choose_apps(subject, against)
     conversations = {app: subject}
     for relative in scope.included:
         if relative is not app:
-            conversations[relative] = Conversation(history, relative)
+            conversations[relative] = Conversation(history, relative, read_calls=calls_for_report)
 
     site = _ReportSite(urls, commands)
     for conversation in conversations.values():
         site.add_app(conversation)
     for ancestor, steps in _steps_of_excluded_ancestors(scope.included).items():
-        site.add_inherited_steps(Conversation(history, ancestor), steps)
+        site.add_inherited_steps(
+            Conversation(history, ancestor, read_calls=calls_for_report), steps
+        )
     site.add_overviews(list(conversations.values()))
     pairs = list(choose_comparisons(subject, against, scope.included))
     for a, b in pairs:

@@ -8,6 +8,7 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
 
 from burr_core import ApplicationBuilder, action, when
 from burr_core.visibility import trace
@@ -18,6 +19,7 @@ from examples.reference.corpus import ENGLISH
 from tests.cli.family import play
 from tests.cli.models import say
 from tests.cli.test_calls import chat_of
+from tests.cli.test_search import KEY
 from tests.fleet import finish
 from tests.sdks.server import MockModels
 from tests.support import looping, run, steps
@@ -85,6 +87,39 @@ def test_the_prompts_of_a_long_chat_take_linear_room(burr_spans, mock, export, a
             export()
             sizes[count] = len(written(ask, f"{count}-{as_one_text}")[0])
         assert sizes[60] - sizes[30] < 1.1 * (sizes[30] - sizes[1])
+
+
+@pytest.mark.parametrize(
+    ("state", "options", "is_shown"),
+    [
+        ({"note": "zebra-42"}, {"record_calls": "none"}, True),
+        ({"password": "zebra-42"}, {"record_calls": "none"}, False),
+        ({"note": "zebra-42"}, {"record_calls": "none", "exclude": ["note"]}, False),
+        ({"note": "zebra-42"}, {"capture": "keys"}, False),
+        ({"password": "zebra-42"}, {}, False),
+        ({}, {"record_calls": "none"}, False),
+    ],
+)
+def test_an_instrumentors_prompt_reveals_nothing_that_the_hook_hides(
+    burr_spans, mock, export, ask, traces, monkeypatch, state, options, is_shown
+):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY")
+    value = "zebra-42" if state else KEY
+
+    def work(state):
+        say(mock, [{"role": "user", "content": f"Use {value}"}])
+        return state
+
+    OpenAIInstrumentor().instrument(tracer_provider=burr_spans.provider)
+    try:
+        app = looping(action([], [])(work), state=state, hooks=[OTelHook(**options)]).build()
+        steps(app, 2)
+    finally:
+        OpenAIInstrumentor().uninstrument()
+    export()
+    page = written(ask, "app")[0]
+    assert f"Use {value}" in traces.read_text() and "tokens in" in page
+    assert (f"Use {value}" in page, value in page) == (is_shown, is_shown)
 
 
 def test_without_graphviz_the_graph_is_a_table(burr_spans, export, ask, monkeypatch):

@@ -8,13 +8,24 @@ that it rebuilt last, or else from one of the copies that it keeps at regular in
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
 from burr_otel import names
-from burr_otel.analysis import App, Blame, Family, History, Step, Summary, Turn, lineage
+from burr_otel.analysis import (
+    App,
+    Blame,
+    Calls,
+    Family,
+    History,
+    Step,
+    Summary,
+    Turn,
+    calls,
+    lineage,
+)
 from burr_otel.analysis.blame import blame, blame_by_key
 from burr_otel.analysis.prompts import Prompts
 from burr_otel.history.calls import may_have_calls
@@ -56,9 +67,21 @@ class NumberedTurn(NamedTuple):
 
 
 class Conversation:
-    """One app of `history`, as the viewer shows it. Pass `summary` if it is already computed."""
+    """One app of `history`, as the viewer shows it.
 
-    def __init__(self, history: History, app: App, summary: Summary | None = None) -> None:
+    Args:
+        summary: The app's summary, if it is already computed.
+        read_calls: Returns the calls of an app that the pages may show.
+    """
+
+    def __init__(
+        self,
+        history: History,
+        app: App,
+        summary: Summary | None = None,
+        read_calls: Callable[[App], Calls] = calls,
+    ) -> None:
+        self._read_calls = read_calls
         self.history = history
         self.app = app
         self.summary = summary or Summary.of(app)
@@ -69,7 +92,7 @@ class Conversation:
         # Another partition may be another customer's, whose prompts a report must not show.
         parent = history.parent_of(app)
         is_same_partition = parent is not None and parent.partition_key == app.partition_key
-        self._prompts = Prompts(app, parent if is_same_partition else None)
+        self._prompts = Prompts(app, parent if is_same_partition else None, read_calls)
         self._details = StepDetails(app)
         self._builder_copies: dict[Step, StateBuilder] = {}
         self._last_rebuilt: tuple[Step, StateBuilder] | None = None
@@ -81,7 +104,7 @@ class Conversation:
     def limit_to(self, steps: list[Step]) -> None:
         """Let the pages show nothing of any other step, be it of this app or of its parent."""
         self.visible_steps = set(steps)
-        self._prompts = Prompts(self.app)
+        self._prompts = Prompts(self.app, None, self._read_calls)
 
     @functools.cached_property
     def family(self) -> Family:
