@@ -78,6 +78,11 @@ class Comparison:
     """The keys that `differences` leaves out, because a side does not know them exactly."""
     gaps: list[str]
     """The reasons why the comparison may be incomplete, as sentences."""
+    first_other_ids: Step | None = None
+    """The first step of `b` that differs only in random ids or times, before any other difference.
+
+    Spans cannot tell an id that the step made up from one that it looked up without a record.
+    """
     pause: Pause | None = None
     """Set if the apps are branches of one family, and one is paused behind the other."""
 
@@ -158,8 +163,7 @@ def _compare_lines(
     steps_a, steps_b = line_a[len(shared) :], line_b[len(shared) :]
     # The shared steps are applied once. Each side then continues from a copy of that builder.
     shared_builder = builder_after(shared)
-    differing_steps = _first_differing_steps(steps_a, steps_b, str(shared_builder.state))
-    differing_a, differing_b = differing_steps or (None, None)
+    first = _first_difference(steps_a, steps_b, str(shared_builder.state))
 
     builder_a = builder_after(steps_a, shared_builder)
     builder_b = builder_after(steps_b, shared_builder)
@@ -174,9 +178,10 @@ def _compare_lines(
     return Comparison(
         parted_after=shared[-1] if shared else None,
         is_parting_known=not any(steps and steps[0].gap_before for steps in (steps_a, steps_b)),
-        is_first_difference_known=differing_steps is not None,
-        a=Side(a, steps_a, differing_a, builder_a.state),
-        b=Side(b, steps_b, differing_b, builder_b.state),
+        is_first_difference_known=first.is_known,
+        first_other_ids=first.other_ids,
+        a=Side(a, steps_a, first.a, builder_a.state),
+        b=Side(b, steps_b, first.b, builder_b.state),
         differences=_state_differences(exact_part(builder_a.state), exact_part(builder_b.state)),
         not_compared=sorted(inexact_keys),
         gaps=describe_gaps(gaps),
@@ -229,13 +234,20 @@ def _inexact_keys(builder: StateBuilder, other: StateBuilder) -> set[str]:
     return builder.inexact_keys
 
 
-def _first_differing_steps(
+class _FirstDifference(NamedTuple):
+    is_known: bool
+    """False if a missing or inexact step comes first."""
+    other_ids: Step | None
+    a: Step | None = None
+    b: Step | None = None
+
+
+def _first_difference(
     steps_a: list[Step], steps_b: list[Step], shared_state: str
-) -> tuple[Step | None, Step | None] | None:
+) -> _FirstDifference:
     """Return the first pair of steps that differ in their action or their diff.
 
-    A side that has run out of steps gives None, so `(None, None)` means that no steps differ. The
-    result itself is None if a missing or inexact step comes first, which makes the answer unknown.
+    A side that has run out of steps gives None, so two Nones mean that no steps differ.
     """
 
     def without_failures(steps: list[Step]) -> list[Step]:
@@ -243,19 +255,23 @@ def _first_differing_steps(
         return [step for step in steps if step.status == "completed" or step.gap_before]
 
     fresh_a, fresh_b = FreshValues(shared_state), FreshValues(shared_state)
+    other_ids = None
     for step_a, step_b in zip_longest(without_failures(steps_a), without_failures(steps_b)):
         if any(step is not None and step.gap_before for step in (step_a, step_b)):
-            return None
+            return _FirstDifference(False, other_ids)
         if step_a is None or step_b is None or step_a.action != step_b.action:
-            return step_a, step_b
+            return _FirstDifference(True, other_ids, step_a, step_b)
         if not (_has_exact_diff(step_a) and _has_exact_diff(step_b)):
-            return None
+            return _FirstDifference(False, other_ids)
         diff_a, diff_b = _diff_as_json(step_a), _diff_as_json(step_b)
         are_alike = fresh_a.masked(diff_a, step_a) == fresh_b.masked(diff_b, step_b)
         # A replayed answer may hold a time, which is masked only in the step that first got it.
-        if not are_alike and diff_a != diff_b:
-            return step_a, step_b
-    return None, None
+        if diff_a == diff_b:
+            continue
+        if not are_alike:
+            return _FirstDifference(True, other_ids, step_a, step_b)
+        other_ids = other_ids or step_b
+    return _FirstDifference(True, other_ids)
 
 
 def _has_exact_diff(step: Step) -> bool:

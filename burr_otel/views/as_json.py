@@ -215,6 +215,8 @@ def diff(comparison: Comparison) -> Json:
         "b": _side(comparison.b),
         "is_parting_known": comparison.is_parting_known,
         "is_first_difference_known": comparison.is_first_difference_known,
+        "first_other_ids": comparison.first_other_ids
+        and _step_identity(comparison.first_other_ids),
         "differences": comparison.differences,
         "not_compared": comparison.not_compared,
         "pause": comparison.pause and _pause(comparison.pause),

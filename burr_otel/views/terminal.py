@@ -148,6 +148,8 @@ class Terminal:
             self._first_differing_steps(sides)
         else:
             self.line(text.first_difference(comparison))
+        if comparison.first_other_ids:
+            self.line(text.other_ids(comparison))
 
         self._state_differences(comparison, "state at that point" if whole.pause else "final state")
         if whole.pause:

@@ -215,9 +215,17 @@ def first_difference(comparison: Comparison) -> str:
     """Return the sentence for a comparison that has no first differing step to show."""
     if not comparison.is_first_difference_known:
         return "The traces cannot tell at which step they first differ."
-    if comparison.differs_only_by_chance:
-        return "Their steps make the same changes, apart from what look like new ids and times."
+    if comparison.first_other_ids:
+        return "Their steps make the same changes, apart from ids and times."
     return "Their steps make the same changes."
+
+
+def other_ids(comparison: Comparison) -> str:
+    """Return the sentence that names the first step with other random ids or times, or ""."""
+    step = comparison.first_other_ids
+    if step is None:
+        return ""
+    return f"Random ids or times first differ at step {step.sequence_id} ({step.action}) of B."
 
 
 class JaegerUrls:

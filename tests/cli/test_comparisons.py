@@ -128,3 +128,13 @@ def test_new_ids_and_the_clock_are_no_difference(burr_spans, store, make_value, 
     history = history_of(burr_spans.finished)
     comparison = compare(history.app("root"), history.app("fork"))
     assert comparison.differences and (comparison.b.first_differing_step is not None) == differs
+    assert comparison.first_other_ids is (None if differs else comparison.b.steps[0])
+
+
+def test_an_id_that_was_looked_up_without_a_record_still_names_its_step(burr_spans, export, ask):
+    for app_id, customer in zip("ab", KNOWN, strict=True):
+        work = action([], ["customer"])(lambda state, found=customer: state.update(customer=found))
+        looping(work, app_id=app_id, hooks=[OTelHook()]).build().step()
+    export()
+    assert "Random ids or times first differ at step 0 (work) of B." in ask("diff", "a", "b").out
+    assert ask("diff", "a", "b", "--json").data["first_other_ids"]["app_id"] == "b"

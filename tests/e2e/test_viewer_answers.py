@@ -130,7 +130,7 @@ def test_a_fork_that_is_only_paused(show, page, fleet):
         assert sentence in said
         expect(page.locator(".verdict")).to_contain_text(sentence)
     expect(page.locator(".differs")).to_have_count(0)
-    expect(page.locator(".final > summary")).to_contain_text("the same, apart from new ids")
+    expect(page.locator(".final > summary")).to_contain_text("the same, apart from ids and times")
     assert texts(page, ".final .place a") == ["/turn_id", "/received_at", "/refund_id"]
     page.locator(".later summary").first.click()
     page.locator(".later > .note a").click()
