@@ -11,6 +11,7 @@ from datetime import datetime, timezone
 
 from burr_otel.history.apps import App, Step
 from burr_otel.history.calls import Calls, calls, may_have_calls
+from burr_otel.history.children import turns_within
 
 _RANDOM_UUID = re.compile(
     r"(?<![0-9a-f])[0-9a-f]{8}-?[0-9a-f]{4}-?[47][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}"
@@ -69,11 +70,7 @@ class FreshValues:
 
     def _answers_within(self, step: Step) -> Iterator[str]:
         """Yield the answers of the step's calls and of its children's calls, as text."""
-        steps = [step]
-        for one in steps:  # The list grows during the loop.
-            for turn in (turn for child in one.children for turn in child.turns):
-                if turn.enclosing_step is one:
-                    steps += [inner for inner in turn.steps if inner is not step]
+        for one in (step, *(inner for turn in turns_within(step) for inner in turn.steps)):
             if not may_have_calls(one):
                 continue
             if one.app not in self._calls_by_app:

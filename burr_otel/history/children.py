@@ -35,6 +35,17 @@ def note_caller(app: App) -> None:
     app.spawned_by = ParentStep(caller.partition_key, caller.app_id, sequence_id)
 
 
+def turns_within(step: Step) -> Iterator[Turn]:
+    """Yield the turns of other apps that ran within `step`, directly or not."""
+    steps, seen = [step], {step}  # Damaged links could form a cycle.
+    for outer in steps:  # The list grows during the loop.
+        for turn in (turn for child in outer.children for turn in child.turns):
+            if turn.enclosing_step is outer:
+                yield turn
+                steps += [inner for inner in turn.steps if inner not in seen]
+                seen.update(turn.steps)
+
+
 def gaps_in_children(step: Step, turns: Mapping[Turn, App]) -> Iterator[Gap]:
     """Yield a gap for the runs within `step` that are lost, and for each that has lost steps.
 

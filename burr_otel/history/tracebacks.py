@@ -7,6 +7,7 @@ step, or a step of an app that ran within it.
 from __future__ import annotations
 
 from burr_otel.history.apps import Step, Turn
+from burr_otel.history.children import turns_within
 from burr_otel.reading.span_content import TRACEBACK
 
 
@@ -19,14 +20,10 @@ def traceback_of(failed: Step | Turn) -> str | None:
     if isinstance(failed, Turn):
         return None
     spans = list(failed.inner_spans)
-    steps = [failed]
-    for outer in steps:  # The list grows during the loop.
-        for turn in (turn for child in outer.children for turn in child.turns):
-            if turn.enclosing_step is outer and turn.span is not None:
-                inner_steps = [step for step in turn.steps if step.error and step not in steps]
-                steps += inner_steps
-                spans.append(turn.span)
-                spans += [span for step in inner_steps for span in (step.span, *step.inner_spans)]
+    for turn in turns_within(failed):
+        spans += [span for step in turn.steps for span in (step.span, *step.inner_spans)]
+        if turn.span is not None:
+            spans.append(turn.span)
     # The step may have caught other errors before, so only a span with its own error counts.
     matching = [
         span for span in spans if TRACEBACK in span.attributes and _is_same(span.error, failed)
