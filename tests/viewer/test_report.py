@@ -94,7 +94,7 @@ def test_the_prompts_of_a_long_chat_take_linear_room(burr_spans, mock, export, a
     [
         ({"note": "zebra-42"}, {"record_calls": "none"}, True),
         ({"password": "zebra-42"}, {"record_calls": "none"}, False),
-        ({"note": "zebra-42"}, {"record_calls": "none", "exclude": ["note"]}, False),
+        ({"note": "zebra-42"}, {"record_calls": "none", "exclude": ["/note"]}, False),
         ({"note": "zebra-42"}, {"capture": "keys"}, False),
         ({"password": "zebra-42"}, {}, False),
         ({}, {"record_calls": "none"}, False),
