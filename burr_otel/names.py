@@ -45,6 +45,7 @@ SEARCH_APP = "burr.search.app"
 SEARCH_PARENT = "burr.search.parent"
 SEARCH_FAMILY = "burr.search.family"
 GRAPH = "burr.graph"
+DEFAULT_RULES = "burr.default_rules"
 FORK_APP_ID = "burr.fork.app_id"
 FORK_SEQUENCE_ID = "burr.fork.sequence_id"
 FORK_PARTITION_KEY = "burr.fork.partition_key"
@@ -105,6 +106,10 @@ ORIGIN_APP_ID = "burr.origin.app_id"
 ORIGIN_SEQUENCE_ID = "burr.origin.sequence_id"
 ORIGIN_TRACE_ID = "burr.origin.trace_id"
 ORIGIN_SPAN_ID = "burr.origin.span_id"
+
+# These attributes are in the file of an experiment. The result is on a span of the same name.
+EXPERIMENT_ID = "burr.experiment.id"
+EXPERIMENT_RESULT = "burr.experiment.result"
 
 # This attribute is on the span of a `__tracer` block.
 DEPENDENCIES = "burr.span_dependencies"

@@ -152,7 +152,7 @@ def as_json(review: Review) -> dict[str, Any]:
             "action": step.action,
             "verdict": step.verdict,
             "was_run": step.was_run,
-            "differences": list(map(_difference_as_json, step.differences)),
+            "differences": list(map(difference_as_json, step.differences)),
             "reasons": step.reasons,
         }
         for step in review.steps
@@ -160,7 +160,8 @@ def as_json(review: Review) -> dict[str, Any]:
     return {**review.counts, "steps": steps}
 
 
-def _difference_as_json(difference: Difference) -> dict[str, Any]:
+def difference_as_json(difference: Difference) -> dict[str, Any]:
+    """Return a difference as JSON data, with its description in `text`."""
     return {
         "kind": difference.kind,
         "subject": difference.subject,
