@@ -1,4 +1,4 @@
-"""A release with two bugs, and four conversations that someone will have to find."""
+"""A release with three bugs, and four conversations that someone will have to find."""
 
 import contextlib
 import functools
@@ -29,7 +29,13 @@ async def quote(state: Desk) -> Desk:
 
 
 # This is the second bug: the model may ask for tools for ever, and does if they find nothing.
-build_graph = functools.partial(agent.build_graph, quote=quote, max_tool_rounds=math.inf)
+MAX_TOOL_ROUNDS = math.inf
+# This is the third bug: a line that was left in the prompt overrides the student's language.
+INSTRUCTIONS = agent.ANSWER_INSTRUCTIONS + " Always answer in English."
+
+build_graph = functools.partial(
+    agent.build_graph, quote=quote, instructions=INSTRUCTIONS, max_tool_rounds=MAX_TOOL_ROUNDS
+)
 
 
 def refundable_order(currency):

@@ -1,7 +1,7 @@
-"""Versions of the help desk, to name as the AGENT of `burr-otel replay` and `burr-otel fork`.
+"""Versions of the help desk, to name as the AGENT of `burr-otel replay`, `fork` and `experiment`.
 
 For example, `examples.reference.releases:current`. Each function starts the mock model, because a
-fork may ask it. A replay never does, and works just as well without it.
+fork or an experiment may ask it. A replay never does, and works just as well without it.
 """
 
 from burr_core import ApplicationBuilder
@@ -36,5 +36,10 @@ def buggy():
 
 
 def yen_fixed():
-    """Return the buggy release with the first of its two bugs fixed."""
+    """Return the buggy release with the first of its three bugs fixed."""
     return _release(planted.build_graph(quote=agent.quote))
+
+
+def prompt_fixed():
+    """Return the buggy release with the bug in its prompt fixed."""
+    return _release(planted.build_graph(instructions=agent.ANSWER_INSTRUCTIONS))

@@ -6,6 +6,8 @@ import re
 
 from examples.reference.corpus import ENGLISH, language_of, passage
 
+ONLY_ENGLISH = " Always answer in English."
+"""The one instruction that the mock obeys. It changes nothing but the language of the reply."""
 CHANCE_OF_TOOLS = 0.25
 CHANCE_OF_LONG_ANSWER = 0.01
 
@@ -16,7 +18,8 @@ def reply_to(request):
     system_prompt = messages[0]["content"]
     question = [message["content"] for message in messages if message["role"] == "user"][-1]
     # The prompt has today's date in it, and the reply must be the same on any day.
-    rng = random.Random(re.sub(r"\d{4}-\d\d-\d\d", "", json.dumps(messages)))
+    seed = re.sub(r"\d{4}-\d\d-\d\d", "", json.dumps(messages))
+    rng = random.Random(seed.replace(ONLY_ENGLISH, ""))
 
     if system_prompt.startswith("Classify"):
         return _say(_intent_of(question))
@@ -31,7 +34,8 @@ def reply_to(request):
     size = rng.randint(150, 500)
     if rng.random() < CHANCE_OF_LONG_ANSWER:
         size = 8000
-    return _say(passage(rng, language_of(question), size))
+    language = "en" if ONLY_ENGLISH in system_prompt else language_of(question)
+    return _say(passage(rng, language, size))
 
 
 def _say(text):
