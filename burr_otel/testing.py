@@ -3,8 +3,8 @@
 The `burr_spans` fixture captures the spans of one test. To use it, put
 `pytest_plugins = ["burr_otel.testing"]` in `conftest.py`.
 
-`assert_case` checks the current code against a case, which is one recorded step that
-`burr-otel case` saved in a file.
+`assert_case` checks the current code against a case, which is a recorded step or conversation that
+`burr-otel case` saved in a file. `cases_in` lists the cases in a folder.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from burr_otel import OTelHook, faults, names
 
-__all__ = ["CapturedSpans", "assert_case", "burr_spans"]
+__all__ = ["CapturedSpans", "assert_case", "burr_spans", "cases_in"]
 
 _JSON_ATTRIBUTES = (
     names.CALLS,
@@ -39,6 +39,7 @@ _OMITTED_ATTRIBUTES = (
     names.SEARCH_APP,
     names.SEARCH_PARENT,
     names.SEARCH_FAMILY,
+    names.DEFAULT_RULES,
     names.WAITED,
     names.TYPES,
     names.FILE,
@@ -165,6 +166,17 @@ def _shown_attributes(span: Any, wanted: set[str] | None) -> dict[str, Any]:
     return shown
 
 
+def cases_in(folder: str | os.PathLike[str]) -> list[str]:
+    """Return the paths of the cases in `folder`, for `pytest.mark.parametrize`.
+
+    Raises:
+        ValueError: The folder has no `.json` file.
+    """
+    from burr_otel.replay import cases_in as find_cases  # Most tests never need this import.
+
+    return find_cases(folder)
+
+
 def assert_case(
     graph: Any,
     path: str | os.PathLike[str],
@@ -172,11 +184,11 @@ def assert_case(
     guard: bool = True,
     ignore: str | Iterable[str] = (),
 ) -> None:
-    """Run the action of a saved case, and assert that it does what the case expects.
+    """Run a saved case, and assert that the code does what the case expects.
 
     Args:
         graph: The agent's graph, an unbuilt builder, or a function that returns either.
-        path: The file that `burr-otel case` wrote.
+        path: The file that `burr-otel case` wrote, or a folder of such files.
         guard: Whether to stop side effects, such as network traffic and writing to files.
         ignore: Keys or JSON pointers in the state and the result, whose differences do not count.
 
@@ -189,16 +201,21 @@ def assert_case(
     from burr_otel.replay import replay_case
     from burr_otel.views.review import describe_difference
 
-    result = replay_case(graph, path, guard=guard, ignore=ignore)
-    if result.verdict == "same":
-        return
-    if result.differences:
-        heading = f"{result.action} has changed in {os.fspath(path)}:"
-        details = [describe_difference(difference) for difference in result.differences]
-    else:
-        heading = f"{result.action} cannot be checked in {os.fspath(path)}:"
-        details = result.reasons
-    raise AssertionError("\n  ".join([heading, *details]))
+    failures = []
+    for file in cases_in(path):
+        result = replay_case(graph, file, guard=guard, ignore=ignore)
+        subject = result.action
+        if result.conversation_file is not None:
+            subject = f"Turn {result.turn}" if result.turn else "The conversation"
+        if result.differences:
+            details = [describe_difference(difference) for difference in result.differences]
+            failures.append("\n  ".join([f"{subject} has changed in {file}:", *details]))
+        elif result.verdict == "skipped":
+            failures.append(
+                "\n  ".join([f"{subject} cannot be checked in {file}:", *result.reasons])
+            )
+    if failures:
+        raise AssertionError("\n".join(failures))
 
 
 class _Relay(SpanProcessor):

@@ -16,6 +16,7 @@ from burr_core.graph import Graph
 from burr_core.lifecycle.events import StepStatus
 from burr_core.lifecycle.internal import is_from_a_hook
 from burr_core.types import Attempt, Cause
+from burr_core.visibility.external import skips_waits
 
 stop_waiting_event: ContextVar[Any] = ContextVar("burr_interruption", default=None)
 """Holds a `threading.Event` that ends the wait before a retry, or None.
@@ -59,7 +60,7 @@ class RecoveryPlanner:
         Raises:
             CallClosed: The `stop_waiting_event` event was set.
         """
-        if self._retry is None or self._current.number == 1:
+        if self._retry is None or self._current.number == 1 or skips_waits():
             return
         seconds = max(
             self._retry.wait_after(self._current.number - 1),

@@ -93,6 +93,11 @@ def is_dry_run() -> bool:
     return stub is not None and stub is not _stub_that_keeps_output
 
 
+def skips_waits() -> bool:
+    """Return whether a retry need not wait. A stub says so while it has answered every call."""
+    return bool(getattr(current_stub(), "skips_waits", False))
+
+
 def refuse_until_exit() -> None:
     """Make every external function raise `ExternalCallRefused` for the rest of this process.
 

@@ -50,6 +50,14 @@ def family_spans(history: History, app: App) -> Export:
     return Export(resources, list(dict.fromkeys(apps)), span_count, [*family.gaps, *missing_steps])
 
 
+def conversation_spans(history: History, apps: list[App]) -> list[Resource]:
+    """Return the spans of `apps`, their ancestors and their children, but not of other forks."""
+    owners = dict.fromkeys(step.app for app in apps for step in app.line())
+    wanted = _span_keys_of(history.spans, _with_children(history, list(owners)))
+    resources, _ = _keep_spans(history.spans.originals or (), wanted)
+    return resources
+
+
 def _with_children(history: History, parents: list[App]) -> list[App]:
     """Return `parents`, followed by the apps that they spawned, directly or not."""
     children = defaultdict(list)

@@ -185,12 +185,16 @@ def _add_replay_options(command: ArgumentParser) -> None:
         metavar="FILE",
         nargs="+",
         action="extend",
-        help="run saved cases, and read no spans",
+        help="run saved cases or folders of them, and read no spans",
     )
     add("--accept", action="store_true", help="make each case expect the current code's outcome")
-    help_text = "a key or a JSON pointer whose differences do not count; may be repeated"
-    add("--ignore", metavar="POINTER", action="append", default=[], help=help_text)
+    _add_ignore(command)
     _add_no_guard(command)
+
+
+def _add_ignore(command: ArgumentParser) -> None:
+    help_text = "a key or a JSON pointer whose differences do not count; may be repeated"
+    command.add_argument("--ignore", metavar="POINTER", action="append", default=[], help=help_text)
 
 
 def _add_no_guard(command: ArgumentParser) -> None:
@@ -199,11 +203,20 @@ def _add_no_guard(command: ArgumentParser) -> None:
 
 
 def _add_case_options(command: ArgumentParser) -> None:
-    command.add_argument("--at", metavar="N", type=int, required=True, help="a sequence id")
+    command.add_argument(
+        "--at", metavar="N", type=int, help="the step to save (default: the whole conversation)"
+    )
+    command.add_argument(
+        "--check",
+        metavar="KEY",
+        action="append",
+        default=[],
+        help="a state key that a conversation's case checks after each turn; may be repeated",
+    )
     command.add_argument(
         "--full",
         action="store_true",
-        help="keep the long values of keys that the action did not declare",
+        help="with --at: keep the long values of keys that the action did not declare",
     )
     help_text = "the agent, for the classes in the state, the rules of its hook and its runtime"
     command.add_argument("--agent", help=help_text)
@@ -220,15 +233,7 @@ def _add_fork_options(command: ArgumentParser) -> None:
         dest="new_id",
         help="the fork's app id (default: a free one, such as APP-at-N)",
     )
-    add(
-        "--set",
-        metavar="KEY=JSON",
-        type=parsers.assignment,
-        nargs="+",
-        action="extend",
-        default=[],
-        help="override a value in the fork's state",
-    )
+    _add_set(command, "override a value in the fork's state")
     add(
         "--halt-before",
         metavar="ACTION",
@@ -247,9 +252,26 @@ def _add_fork_options(command: ArgumentParser) -> None:
         "--max-steps",
         metavar="N",
         type=parsers.count,
-        default=100,
-        help="the most steps per turn (default: %(default)s)",
+        help="the most steps per turn (default: 100 more than the recorded turn took)",
     )
+    _add_call_options(command)
+    _add_database_options(command, required=True)
+
+
+def _add_set(command: ArgumentParser, help_text: str) -> None:
+    command.add_argument(
+        "--set",
+        metavar="KEY=JSON",
+        type=parsers.assignment,
+        nargs="+",
+        action="extend",
+        default=[],
+        help=help_text,
+    )
+
+
+def _add_call_options(command: ArgumentParser) -> None:
+    add = command.add_argument
     add(
         "--live",
         metavar="NAME",
@@ -267,7 +289,37 @@ def _add_fork_options(command: ArgumentParser) -> None:
         help="what a marked function returns when the record has no answer; may be repeated",
     )
     _add_no_guard(command)
-    _add_database_options(command, required=True)
+
+
+def _add_experiment_options(command: ArgumentParser) -> None:
+    add = command.add_argument
+    help_text = "the conversations to run (default: all that pass the filters)"
+    add("apps", metavar="APP", nargs="*", help=help_text)
+    add(
+        "--score",
+        metavar="MODULE:FUNCTION",
+        action="append",
+        default=[],
+        help="a function that takes a conversation and returns a bool or a number; may be repeated",
+    )
+    add(
+        "--max-calls",
+        metavar="N",
+        type=parsers.count,
+        default=500,
+        help="the most live model calls, over all jobs (default: %(default)s)",
+    )
+    add(
+        "--jobs",
+        metavar="N",
+        type=parsers.positive_up_to(256, int),
+        default=4,
+        help="how many processes run conversations (default: %(default)s)",
+    )
+    add("-o", "--output", metavar="FILE", help="save the results and both runs, for the viewer")
+    _add_set(command, "override a value in the first state of each conversation")
+    _add_ignore(command)
+    _add_call_options(command)
 
 
 class _Command(NamedTuple):
@@ -342,13 +394,18 @@ _COMMANDS = [
     ),
     _Command(
         "case APP",
-        "save one step as a test",
+        "save a conversation, or one step, as a test",
         [_add_case_options, _add_output, _add_source_options, _add_database_options],
     ),
     _Command(
         "fork AGENT APP",
         "fork an app with other values, and run the fork live",
         [_add_fork_options, _add_source_options],
+    ),
+    _Command(
+        "experiment AGENT",
+        "run conversations again with the current code, and compare their scores",
+        [_add_experiment_options, _add_filters, _add_source_options, _add_database_options],
     ),
 ]
 
@@ -369,7 +426,7 @@ def _build_parser() -> ArgumentParser:
         prog="burr-otel",
         description="See what a stateful agent did, and why, from its traces.",
         epilog="Exit status: 0 answered, 1 error, 2 bad usage, 3 answered but incomplete, "
-        "4 a replay found a change.",
+        "4 a replay found a change, or an experiment found the agent worse.",
     )
     parser.add_argument("--version", action="version", version=version("burr-otel"))
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -397,15 +454,18 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     """
     parser = _build_parser()
     options, leftovers = parser.parse_known_args(argv)
-    if options.command == "replay":
+    if options.command in ("replay", "experiment"):
         # App ids may follow the options, but argparse takes a positional list only in one piece.
         apps = [word for word in leftovers if not (word.startswith("-") or os.path.isfile(word))]
         options.apps = [*options.apps, *apps]
         leftovers = [word for word in leftovers if word not in apps]
+    if options.command == "replay":
         if options.accept and not options.case:
             parser.error("--accept is for --case")
         if options.case and options.apps:
-            parser.error("--case takes no app: a case holds its own step")
+            parser.error("--case takes no app: a case holds its own recording")
+    if options.command == "case" and options.check and options.at is not None:
+        parser.error("--check is for a whole conversation: the case of a step checks every key")
     if options.command == "show" and options.calls and (options.chat or options.chat_key):
         parser.error("--calls shows steps, so it cannot be used with --chat")
     # A shell expands `--traces *.json` to several paths, and all but the first are left over.

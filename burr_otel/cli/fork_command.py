@@ -158,10 +158,10 @@ def _parse_assignments(
     """Return the state values that the `--set KEY=JSON` options give."""
     last_checkpoint = store.peek(app.partition_key, app.app_id)
     stored_state = {} if last_checkpoint is None else last_checkpoint["state"]
-    return {key: _parse_value(key, text, stored_state.get(key)) for key, text in assignments}
+    return {key: parse_state_value(key, text, stored_state.get(key)) for key, text in assignments}
 
 
-def _parse_value(key: str, text: str, stored_value: Any) -> Any:
+def parse_state_value(key: str, text: str, stored_value: Any) -> Any:
     """Parse `text` as JSON, or take it as a plain string if the key may hold one.
 
     A shell removes the quotes from `--set name="Ada"`, so a string must work without them.

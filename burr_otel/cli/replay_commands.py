@@ -1,31 +1,30 @@
 """Implements `replay` and `case`, and lists all the commands that may import the user's agent.
 
 `replay` runs recorded steps with the current code, and compares the outcomes with the recorded
-ones. `case` saves one recorded step in a file, which `replay --case` runs as a test. The library
-in `burr_otel.replay` does the work. This module passes it the options, and presents its results.
+ones. `case` saves a step or a conversation in a file, which `replay --case` runs as a test. The
+library in `burr_otel.replay` does the work. This module passes it the options, and prints results.
 """
 
 from __future__ import annotations
 
-import contextlib
+import os
 import shlex
 from argparse import Namespace
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from burr_otel import replay as library
 from burr_otel.analysis import App, search
 from burr_otel.cli.answer import CHANGED, INCOMPLETE, SUCCESS, Answer
+from burr_otel.cli.experiment_command import experiment
 from burr_otel.cli.fork_command import fork
 from burr_otel.cli.invocation import Invocation
-from burr_otel.cli.user_code import running_user_code
-from burr_otel.reading import checkpoints
+from burr_otel.cli.user_code import optional_store, running_user_code
 from burr_otel.replay import Review
+from burr_otel.replay.cases.commands import read_case
+from burr_otel.replay.recorded_turns import RecordedConversation
 from burr_otel.views import review as review_view
 from burr_otel.views.terminal import Terminal
-
-if TYPE_CHECKING:
-    from burr_otel.reading.checkpoints import Store
 
 
 def replay(invocation: Invocation) -> Answer:
@@ -36,7 +35,7 @@ def replay(invocation: Invocation) -> Answer:
         apps = _named_apps(invocation)
     else:
         apps = search(invocation.source.archive, **invocation.filters())
-    with _optional_store(options) as store, running_user_code(disable_telemetry=True):
+    with optional_store(options) as store, running_user_code(disable_telemetry=True):
         progress = invocation.source.progress_callback("Replaying apps")
         review = library.replay(
             options.agent,
@@ -65,17 +64,20 @@ def _named_apps(invocation: Invocation) -> list[App]:
 def replay_cases(options: Namespace) -> Answer:
     """Replay the files of `--case`. With `--accept`, make each expect its current outcome."""
     run_case = library.accept_case if options.accept else library.replay_case
+    paths = library.cases_in(*options.case)
+    for path in paths:  # A damaged case must be found before any other is run or rewritten.
+        read_case(path)
     with running_user_code(disable_telemetry=True):
         results = [
             run_case(options.agent, path, guard=options.guard, ignore=options.ignore)
-            for path in options.case
+            for path in paths
         ]
     review = Review(results)
     if not options.accept:
         return _review_answer(review, review_view.counts(review))
 
     updated_paths = [
-        path for path, result in zip(options.case, results, strict=True) if result.verdict != "same"
+        path for path, result in zip(paths, results, strict=True) if result.verdict != "same"
     ]
     summary = "Every case already expects the current outcome."
     if updated_paths:
@@ -100,15 +102,28 @@ def _review_answer(review: Review, summary: str) -> Answer:
 
 
 def case(invocation: Invocation) -> Answer:
-    """Save one step of an app as a case file."""
+    """Save an app, or one of its steps, as a case file."""
     options = invocation.options
     app = invocation.load_apps().app
     path = options.output
     invocation.source.refuse_as_output(path, "case")
-    with _optional_store(options) as store, running_user_code(disable_telemetry=True):
+    with optional_store(options) as store, running_user_code(disable_telemetry=True):
         gaps = library.save_case(
-            app, options.at, path, store=store, full=options.full, agent=options.agent
+            app,
+            options.at,
+            path,
+            store=store,
+            full=options.full,
+            agent=options.agent,
+            check=options.check,
         )
+    if options.at is None and os.path.isfile(path) and not options.check:
+        saved = read_case(path)
+        if isinstance(saved, RecordedConversation) and saved.chat_pointer is None:
+            invocation.warn(
+                "The state has no list of messages, so the case checks no reply. "
+                "To check a key of the state, pass --check KEY."
+            )
 
     def print_text(out: Terminal) -> None:
         out.line(f"Wrote {path}. Secrets are redacted, but check it for personal data.")
@@ -117,11 +132,9 @@ def case(invocation: Invocation) -> Answer:
     return Answer(print_text, lambda: {"file": path}, gaps)
 
 
-def _optional_store(options: Namespace) -> contextlib.AbstractContextManager[Store | None]:
-    """Open the checkpoints in `--db`. Without that option, the `with` statement gives None."""
-    if options.db is None:
-        return contextlib.nullcontext()
-    return checkpoints.open_store(options.db, options.table)
-
-
-COMMANDS: dict[str, Callable[[Invocation], Answer]] = {"replay": replay, "case": case, "fork": fork}
+COMMANDS: dict[str, Callable[[Invocation], Answer]] = {
+    "replay": replay,
+    "case": case,
+    "fork": fork,
+    "experiment": experiment,
+}

@@ -90,6 +90,11 @@ class Source:
         return functools.partial(self._bar.show, activity)
 
     @property
+    def bar(self) -> ProgressBar:
+        """The progress bar, which `close` hides."""
+        return self._bar
+
+    @property
     def latest_progress(self) -> ProgressReport:
         """The last progress that `refresh` reported."""
         return self._bar.latest
@@ -138,8 +143,9 @@ class Source:
 
     def _read_into_memory(self) -> Spans:
         options = self._options
-        # Only `export` needs the spans as they came.
-        spans = Spans(originals=[] if options.command == "export" else None)
+        # Only a command that writes spans to a file needs them as they came.
+        writes_spans = options.command in ("export", "experiment") and options.output is not None
+        spans = Spans(originals=[] if writes_spans else None)
         if not options.jaeger:
             activity = "Reading until the pipe is closed" if self.is_a_stream else "Reading spans"
             self._bar.latest = ProgressReport(activity)

@@ -1,13 +1,19 @@
-"""Keeps the user's agent from disturbing a command that imports and runs it."""
+"""Has what the commands share that import and run the user's agent."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-_SDK_DISABLED = "OTEL_SDK_DISABLED"
+from burr_otel.reading import checkpoints
+from burr_otel.replay.experiments.new_spans import SDK_DISABLED
+
+if TYPE_CHECKING:
+    from burr_otel.reading.checkpoints import Store
 
 
 @contextlib.contextmanager
@@ -18,14 +24,21 @@ def running_user_code(*, disable_telemetry: bool) -> Iterator[None]:
         disable_telemetry: Also turn off any OpenTelemetry SDK that the agent's module sets up when
             it is imported, so that replayed steps export no spans.
     """
-    previous_value = os.environ.get(_SDK_DISABLED)
+    previous_value = os.environ.get(SDK_DISABLED)
     if disable_telemetry:
-        os.environ[_SDK_DISABLED] = "true"
+        os.environ[SDK_DISABLED] = "true"
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
     finally:
         if previous_value is None:
-            os.environ.pop(_SDK_DISABLED, None)
+            os.environ.pop(SDK_DISABLED, None)
         else:
-            os.environ[_SDK_DISABLED] = previous_value
+            os.environ[SDK_DISABLED] = previous_value
+
+
+def optional_store(options: Namespace) -> contextlib.AbstractContextManager[Store | None]:
+    """Open the checkpoints in `--db`. Without that option, the `with` statement gives None."""
+    if options.db is None:
+        return contextlib.nullcontext()
+    return checkpoints.open_store(options.db, options.table)

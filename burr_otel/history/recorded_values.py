@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from burr_core.serde.plain import as_plain
@@ -22,7 +23,12 @@ from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import Types
 from burr_otel.shown_values import Shown, shown
 
-WHOLLY_UNKNOWN: Any = object()
+
+class _Sentinel(Enum):  # Unlike a plain object, a member of an enum survives pickling.
+    WHOLLY_UNKNOWN = auto()
+
+
+WHOLLY_UNKNOWN: Any = _Sentinel.WHOLLY_UNKNOWN
 """The `plain` of a key whose value is not known at all."""
 
 
@@ -42,6 +48,10 @@ class RecordedValue:
     """The gap at each place that is not known, by JSON pointer within the value."""
     _cached_live: Any = WHOLLY_UNKNOWN
     _cached_view: Shown | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only the data, since the cached live value may be of any class."""
+        return RecordedValue, (self.key, self.plain, self.types, self.gaps)
 
     @classmethod
     def from_checkpoint(cls, key: str, data: Any) -> RecordedValue:

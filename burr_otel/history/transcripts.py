@@ -75,6 +75,8 @@ class Chat:
     messages: list[ChatMessage]
     """Every message that was ever in the list, including those that were dropped later."""
     gaps: list[str]
+    gap_records: list[Gap]
+    """The `gaps` as data."""
 
     def __repr__(self) -> str:
         return f"<Chat in {self.pointer!r}: {len(self.messages):,} messages>"
@@ -150,7 +152,8 @@ def chat(app: App, key: str | None = None) -> Chat:
         entries, with_tool_names([one.message for one in entries]), strict=True
     ):
         entry.message = named
-    return Chat(pointer, entries, describe_gaps([*gaps, *app.gaps_at_end()]))
+    gap_records = list(dict.fromkeys(filter(None, [*gaps, *app.gaps_at_end()])))
+    return Chat(pointer, entries, describe_gaps(gap_records), gap_records)
 
 
 def _longest_message_list(app: App, steps: list[Step]) -> str:

@@ -19,6 +19,7 @@ from burr_otel.payload.redact.settings import Settings, read_settings
 from burr_otel.payload.redact.state_follower import user_values
 from burr_otel.recorder import metrics
 from burr_otel.recorder.app import TracedApp
+from burr_otel.recorder.open_span import tracer_of_experiment
 from burr_otel.recorder.run import RunSpan
 from burr_otel.recorder.step import StepSpan
 from burr_otel.setup.delivery import routine_flush
@@ -145,8 +146,9 @@ class TracingHook(
         if _TRACED_APP_KEY in storage:
             storage[_TRACED_APP_KEY].tighten(self.settings)
         else:
+            tracer = tracer_of_experiment() or self._tracer
             app = TracedApp(
-                self._tracer, self._provider, self._instruments, self.settings, self.name, created
+                tracer, self._provider, self._instruments, self.settings, self.name, created
             )
             storage[_TRACED_APP_KEY] = storage[self] = app
             if self.settings.record_calls != "none":

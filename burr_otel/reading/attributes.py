@@ -37,6 +37,7 @@ _SEQUENCE_IDS = {name for name in _OWN_NAMES if name.endswith("sequence_id")}
 _INTEGERS = _SEQUENCE_IDS | {names.STEPS, names.ATTEMPT, names.CHILD_RUNS}
 _NUMBERS_AND_FLAGS = _INTEGERS | {
     names.FIRST_STEP,
+    names.DEFAULT_RULES,
     names.TRUNCATED,
     names.REDACTED,
     names.HIDES_NEW_VALUES,

@@ -24,13 +24,33 @@ def write_output(path: str | os.PathLike[str], data: bytes, what: str) -> None:
         what: A noun for the file in error messages, such as "report".
 
     Raises:
-        TraceError: The path is a folder, its folder is missing, or it is a SQLite database's file.
+        TraceError: `check_output` raises it.
+    """
+    check_output(path, what)
+    expanded_path = Path(path).expanduser()
+    if _is_pipe_or_device(expanded_path):
+        expanded_path.write_bytes(data)
+        return
+    target = expanded_path.resolve()
+    # The draft is on the target's file system, so that the rename is atomic.
+    with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
+        draft = Path(folder, "draft")
+        draft.touch(0o600)
+        draft.write_bytes(data)
+        draft.replace(target)
+
+
+def check_output(path: str | os.PathLike[str], what: str) -> None:
+    """Check that `write_output` could write to `path`, before any costly work is done.
+
+    Raises:
+        TraceError: The path is a folder or a SQLite database's file, or its folder is missing or
+            cannot be written to.
     """
     expanded_path = Path(path).expanduser()
     if expanded_path.is_dir():
         raise TraceError(f"{os.fspath(path)} is a folder. Name a file for the {what}.")
-    if expanded_path.exists() and not expanded_path.is_file():  # It is a pipe or a device.
-        expanded_path.write_bytes(data)
+    if _is_pipe_or_device(expanded_path):
         return
     target = expanded_path.resolve()
     # SQLite keeps part of a database in files beside it, which have these suffixes.
@@ -41,12 +61,12 @@ def write_output(path: str | os.PathLike[str], data: bytes, what: str) -> None:
         )
     if not target.parent.is_dir():
         raise TraceError(f"Cannot write {os.fspath(path)}: its folder does not exist.")
-    # The draft is on the target's file system, so that the rename is atomic.
-    with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
-        draft = Path(folder, "draft")
-        draft.touch(0o600)
-        draft.write_bytes(data)
-        draft.replace(target)
+    if not os.access(target.parent, os.W_OK):
+        raise TraceError(f"Cannot write {os.fspath(path)}: its folder is read-only.")
+
+
+def _is_pipe_or_device(path: Path) -> bool:
+    return path.exists() and not path.is_file()
 
 
 def _is_sqlite_database(path: Path) -> bool:

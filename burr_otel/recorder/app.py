@@ -18,7 +18,7 @@ from burr_otel.payload.fit.repeats import EarlierRequests
 from burr_otel.payload.redact.copied_secrets import CopiedSecrets, stored_secrets
 from burr_otel.payload.redact.settings import Settings
 from burr_otel.payload.redact.state_follower import StateFollower, private_keys
-from burr_otel.payload.redact.stored_rules import ANNOTATION, as_annotation
+from burr_otel.payload.redact.stored_rules import ANNOTATION, as_annotation, hides_only_defaults
 from burr_otel.recorder import links
 from burr_otel.recorder.identity import Identity
 from burr_otel.recorder.links import PreviousStep
@@ -108,6 +108,8 @@ class TracedApp:
         self.identity = Identity(settings, self._workflow, self._info, self._session_id)
         self._step_attributes: dict[tuple[str, int], tuple[Attributes, int]] = {}
         self.run_attributes = self.identity.run_attributes()
+        if hides_only_defaults(self.annotations[ANNOTATION]):
+            self.run_attributes[names.DEFAULT_RULES] = True
         run_bytes_used = otlp_size(self.run_attributes) + _RUN_RESERVED_BYTES
         self.run_bytes_left = settings.max_bytes - run_bytes_used
 

@@ -10,7 +10,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, StatusCode, Tracer
 
 from burr_core.errors import CheckpointConflictError
-from burr_core.visibility.external import is_dry_run
+from burr_core.visibility.external import current_stub, is_dry_run
 from burr_otel import names
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.text import clip, size
@@ -42,7 +42,14 @@ def innermost_open_span(within: Context | None = None) -> OpenSpan | None:
 
 def is_suppressed(current: Context) -> bool:
     """Return whether tracing is turned off, by `suppress_instrumentation()` or by a replay."""
-    return bool(current.get("suppress_instrumentation") or is_dry_run())
+    if current.get("suppress_instrumentation"):
+        return True
+    return is_dry_run() and tracer_of_experiment() is None
+
+
+def tracer_of_experiment() -> Tracer | None:
+    """Return the tracer that keeps a running experiment's spans away from the app's exporters."""
+    return getattr(current_stub(), "tracer", None)
 
 
 class OpenSpan:

@@ -14,7 +14,7 @@ import sys
 from typing import Any
 
 from burr_core.application.upgrade import Upgrade
-from burr_core.state import SEQUENCE_ID
+from burr_core.state import SEQUENCE_ID, is_reserved
 from burr_otel import OTelHook
 from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.export_rules import Settings
@@ -53,7 +53,7 @@ class Agent:
         label = "The agent"
         if isinstance(source, str):
             label = source
-            source = _import_by_name(source)
+            source = import_by_name(source, "The agent", "my_agent:graph")
         try:
             if callable(source) and not inspect.isclass(source):
                 source = source()
@@ -87,6 +87,22 @@ class Agent:
             return True
         find_former_keys = getattr(self.typing_system, "former_keys", dict)
         return bool(find_former_keys())
+
+    @property
+    def first_values(self) -> dict[str, Any]:
+        """The state with which the builder starts a new app. A bare graph has none."""
+        resume_options = getattr(self._builder, "_resume", None)
+        state = getattr(self._builder, "state", None) or {}
+        values = resume_options.default_state if resume_options else state
+        return {key: value for key, value in values.items() if not is_reserved(key)}
+
+    def require_whole_turns(self, command: str) -> None:
+        """Raise `TraceError` unless `command`, which feeds whole turns, can run this agent."""
+        if not self.host.can_feed_turns:
+            raise TraceError(
+                f"{command} runs graphs of burr_core. Apache Burr can neither mark a tool as "
+                "external nor limit a turn's steps. `replay --run` checks its steps one by one."
+            )
 
     def current_name(self, recorded_name: str) -> str:
         """Return today's name of a recorded action, which differs if it has been `renamed`."""
@@ -180,12 +196,15 @@ def _typing_system_of(builder: Any) -> Any:
     return getattr(builder, "typing_system", None) or getattr(initial_state, "typing_system", None)
 
 
-def _import_by_name(name: str) -> Any:
-    """Return the object that `module:name` refers to, with the working directory on the path."""
+def import_by_name(name: str, subject: str, example: str) -> Any:
+    """Return the object that `module:name` refers to, with the working directory on the path.
+
+    `subject` and `example` go into the error for a name of another form.
+    """
     module_name, _, attribute_path = name.rpartition(":")
     if not module_name or not attribute_path:
         raise TraceError(
-            f"The agent must be given as module:name, such as my_agent:graph, not {name!r}."
+            f"{subject} must be given as module:name, such as {example}, not {name!r}."
         )
     # The module may also be given as a file, such as `agents/shop.py`.
     module_name = os.path.normpath(module_name.removesuffix(".py")).replace(os.sep, ".")

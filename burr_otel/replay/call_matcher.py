@@ -11,14 +11,20 @@ import threading
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
+from burr_core.serde.type_names import UNKNOWN
 from burr_core.visibility.external import ExternalCall
-from burr_otel.history.call_answers import CallAnswer, CallRecord
+from burr_otel.history.call_answers import CallAnswer, CallRecord, has_excluded_value
 from burr_otel.history.gaps import Gap, GapCause, GapKind
 from burr_otel.history.live_values import ClassLookup
-from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
+from burr_otel.history.unknown_values import (
+    CannotRebuildError,
+    UnknownValueUsed,
+    shows_unknown_value,
+)
 from burr_otel.notation import markers
 from burr_otel.notation.text import dumps, pointer_keys
-from burr_otel.notation.types import Types, ungrouped
+from burr_otel.notation.types import Types, grouped, ungrouped
+from burr_otel.replay.call_order import must_be_made
 from burr_otel.replay.matchers import ValueMatcher, reordered_dicts
 from burr_otel.replay.privacy import LazySettings
 from burr_otel.replay.verdicts import Difference, without_indexes
@@ -67,6 +73,27 @@ class Claim(NamedTuple):
                 raise self.unknown(inexact.gap) from None
             if (yield item) is not None:
                 raise self.unknown(Gap(GapKind.VALUE_SENT_TO_GENERATOR))
+
+    def record_for_case(self) -> CallRecord:
+        """Return the record with the call's arguments, their types and its host, not redacted."""
+        call, record = self.call, self.record
+        arguments = shown_arguments_with_types(call.arguments or {})
+        plain = arguments.plain
+        if type(plain.get("self")) is dict:
+            varying = record.get("varying", ())
+            plain["self"] = {key: item for key, item in plain["self"].items() if key not in varying}
+        types = {
+            pointer: name
+            for pointer, name in ungrouped(record.get("types", {})).items()
+            if not pointer.startswith("/arguments")
+        }
+        types |= {"/arguments" + pointer: name for pointer, name in arguments.types.items()}
+        record = record | {"arguments": plain, "types": grouped(types)}
+        if not types:
+            del record["types"]
+        if call.host is not None:
+            record["host"] = call.host
+        return record
 
     def unknown(self, gap: Gap) -> UnknownValueUsed:
         """Return the error to raise for a gap in this record."""
@@ -158,7 +185,54 @@ class CallMatcher:
                 return self._unseen_differences(record, call, current, arguments.types)
         return [Difference("call", change["path"], change, call.name) for change in operations]
 
-    def hides_as_recorded(self, record: CallRecord, call: ExternalCall) -> bool:
+    def most_similar(self, call: ExternalCall) -> tuple[int | None, list[Difference]]:
+        """Return the index of the unused record that is most like `call`, and how they differ."""
+        changes = {
+            position: self.differences(record, call)
+            for position, record in self.candidates(call).items()
+        }
+        if not changes:
+            subject = f"makes a call of {call.name}() that was not recorded"
+            return None, [Difference("call", subject, function=call.name)]
+        position = min(changes, key=lambda candidate: len(changes[candidate]))
+        subject = f"{call.name}() is called with other arguments"
+        return position, changes[position] or [Difference("call", subject, function=call.name)]
+
+    def missing_calls(self) -> list[Difference]:
+        """Return a difference for each function that has a record which should have been used."""
+        unused = filter(must_be_made, self.unused.values())
+        return [
+            Difference("call", f"makes fewer calls of {name}()", function=name)
+            for name in dict.fromkeys(record["function"] for record in unused)
+        ]
+
+    def reason_not_to_compare(
+        self, call: ExternalCall, record_calls: str, calls_gap: Gap | None
+    ) -> Gap | None:
+        """Return why it proves nothing that `call` matches no record, if that is so.
+
+        Args:
+            call: The call that matches no record.
+            record_calls: Which HTTP calls the hook recorded.
+            calls_gap: Why some records may be missing.
+        """
+        name = call.name
+        if call.kind == "model" and record_calls == "none":
+            return Gap(GapKind.MODEL_CALLS_NOT_RECORDED, name=name)
+        if calls_gap:
+            return calls_gap
+        for record in self.candidates(call).values():
+            if has_excluded_value(record["arguments"]):
+                return Gap(GapKind.ARGUMENT_UNKNOWN, cause=GapCause.EXCLUDED, name=name)
+            if gap := unknown_argument(record):
+                return gap
+            if record.get("has_hidden_text") and not self._hides_as_recorded(record, call):
+                return Gap(GapKind.PROMPT_HAS_HIDDEN_TEXT, name=name)
+        if shows_unknown_value(shown_arguments(call.arguments or {})):
+            return Gap(GapKind.CALL_GIVEN_UNKNOWN_VALUE, name=name)
+        return None
+
+    def _hides_as_recorded(self, record: CallRecord, call: ExternalCall) -> bool:
         """Return whether today's rules hide as many texts in `call` as `record` has hidden.
 
         Otherwise a difference may be only in what is hidden, and showing it might reveal that.
@@ -259,6 +333,16 @@ def unknown_argument(record: CallRecord) -> Gap | None:
             gap = Gap(GapKind.ARGUMENT_UNKNOWN, name=record["function"])
             return gap.for_unknown_type(type_name)
     return None
+
+
+def gaps_in_record(record: CallRecord) -> list[Gap]:
+    """Return why the record could not answer a call, as far as that shows without today's code."""
+    gaps = [unknown_argument(record)]
+    for pointer, type_name in ungrouped(record.get("types", {})).items():
+        if type_name.startswith(UNKNOWN) and pointer.startswith(("/returned", "/yielded")):
+            gap = Gap(GapKind.ANSWER_UNKNOWN, name=record["function"])
+            gaps.append(gap.for_unknown_type(type_name))
+    return list(filter(None, gaps))
 
 
 def _older_record_gap(name: str) -> Gap:

@@ -1,10 +1,11 @@
-"""Holds and validates `--live`, `--answer` and `--no-guard`, which say what a fork may do."""
+"""Holds the options that say what a conversation may do when it is run again, such as `--live`."""
 
 from __future__ import annotations
 
 import dataclasses
 import inspect
 import ipaddress
+import multiprocessing
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
@@ -24,6 +25,22 @@ _DOMAIN_NAME = re.compile(r"localhost|[a-z0-9_-]+(\.[a-z0-9_-]+)+")
 _IMPORT_ADVICE = " A function is known once the agent's module has imported it."
 
 
+class CallLimit:
+    """A limit on live model calls. The processes that are started with it share its count."""
+
+    def __init__(self, maximum: int) -> None:
+        self.maximum = maximum
+        self._count = multiprocessing.get_context("spawn").Value("q", 0)
+
+    def take_one(self) -> bool:
+        """Count one call and return True, or return False if the limit has been reached."""
+        with self._count.get_lock():
+            if self._count.value >= self.maximum:
+                return False
+            self._count.value += 1
+        return True
+
+
 class CallOptions:
     """Which calls are made for real, and which get an answer from the user.
 
@@ -33,6 +50,10 @@ class CallOptions:
         guard: Whether side effects outside marked functions are stopped.
         records: The recorded calls. Their names are valid even if today's code is yet to define
             them.
+        limit: The limit on live model calls, if there is one.
+        asks_models: If False, as in a case, a model call that the record lacks is not made either.
+        accepts_new_arguments: If True, a call with other arguments gets the most similar record's
+            answer.
 
     Raises:
         TraceError: A name is unknown, or is both live and given an answer.
@@ -44,10 +65,17 @@ class CallOptions:
         answers: Mapping[str, Any],
         guard: bool,
         records: Collection[CallRecord],
+        *,
+        limit: CallLimit | None = None,
+        asks_models: bool = True,
+        accepts_new_arguments: bool = False,
     ) -> None:
         live_names = [live] if isinstance(live, str) else list(live)
-        self.is_guarded = guard
+        self.limit = limit
+        self.asks_models = asks_models
+        self.accepts_new_arguments = accepts_new_arguments
         self.is_all_live = _ALL in live_names
+        self.is_guarded = guard and not self.is_all_live
         self._are_models_live = _MODELS in live_names
         self._live_functions: set[str] = set()
         self._live_hosts: set[str] = set()
@@ -69,6 +97,8 @@ class CallOptions:
 
     def is_live(self, kind: str, name: str, host: str | None) -> bool:
         """Return whether the user asked for a call to be made for real, whatever is recorded."""
+        if self.is_all_live:
+            return True
         if kind == "function":
             return name in self._live_functions
         return host in self._live_hosts or (kind == "model" and self._are_models_live)

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 
 from burr_otel.history.call_answers import CallRecord
 from burr_otel.replay.branches import Branch, current_branch, next_moment
+from burr_otel.replay.verdicts import Difference
 
 # A call waits by polling. It first only lets other code run, and then sleeps between polls. The
 # number of polls is limited, because the current code may no longer make the calls that it awaits.
@@ -167,6 +168,14 @@ def must_be_made(record: CallRecord) -> bool:
     was made inside a marked function.
     """
     return _has_answer(record) and not record.get("spare") and "inside" not in record
+
+
+def order_difference(first: str, second: str) -> Difference:
+    """Return the difference for a call of the function `first` that has overtaken `second`."""
+    subject = f"calls {first}() before {second}(), where it called it afterwards"
+    if first == second:
+        subject = f"makes its calls of {first}() in another order"
+    return Difference("call", subject, function=first)
 
 
 def _has_answer(record: CallRecord) -> bool:

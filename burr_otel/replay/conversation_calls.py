@@ -7,7 +7,8 @@
 | another marked call or recorded request  | the recorded answer | the conversation stops     |
 | any other request                        |                     | it is left to the guard    |
 
-Calls are matched within one turn, and each recorded answer is used once.
+In a case, any call that the record lacks stops the conversation. Calls are matched within one turn,
+and each recorded answer is used once.
 """
 
 from __future__ import annotations
@@ -17,7 +18,9 @@ import inspect
 import threading
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
+
+from opentelemetry.trace import Tracer
 
 from burr_core import ApplicationContext
 from burr_core.visibility.external import ExternalCall
@@ -28,8 +31,17 @@ from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUse
 from burr_otel.replay.call_matcher import Claim
 from burr_otel.replay.call_options import CallOptions, is_generator, live_option_for_host
 from burr_otel.replay.guard import Permit, current_permit, is_exempt, make_call
-from burr_otel.replay.recorded_turns import TurnToFeed
+from burr_otel.replay.recorded_turns import RecordedTurn
 from burr_otel.replay.turn_records import TurnRecords
+
+
+class AnsweredCall(NamedTuple):
+    """A call that got a recorded answer, with the step that made it and the place of its record."""
+
+    app_id: str
+    sequence_id: int | None
+    turn_index: int
+    position: int
 
 
 class ConversationCalls:
@@ -44,17 +56,24 @@ class ConversationCalls:
         check_running: Raises an exception if the conversation has stopped.
     """
 
+    tracer: Tracer | None = None
+    """If this is set, every `OTelHook` traces a dry run with it, and not with its own tracer."""
+
     def __init__(
         self,
         agent_packages: Collection[str],
         options: CallOptions,
         all_records: Collection[CallRecord],
         records: TurnRecords,
-        stop: Callable[[str], NoReturn],
+        stop: Callable[[str, Gap | None], NoReturn],
         check_running: Callable[[], None],
     ) -> None:
         self.counts = Counter[str]()
         """How many calls were `answered` without being made, and how many were `live`."""
+        self.live_model_calls = 0
+        """How many model calls were made, including those inside a live function."""
+        self.answered_calls: list[AnsweredCall] = []
+        self._turn_index = -1
         self._agent_packages = agent_packages
         self._options = options
         self._records = records
@@ -67,9 +86,15 @@ class ConversationCalls:
             if record.get("kind") == "model" and record.get("inside"):
                 self._model_hosts_by_wrapper.setdefault(record["inside"], set()).add(record["host"])
 
-    def begin_turn(self, turn: TurnToFeed) -> None:
-        """Answer calls from the record of `turn` from now on."""
-        self._records.begin_turn(turn)
+    @property
+    def skips_waits(self) -> bool:
+        """Whether a retry need not wait, since no call has reached the outside so far."""
+        return self._options.is_guarded and not self.counts["live"]
+
+    def begin_turn(self, turn: RecordedTurn) -> RecordedTurn:
+        """Answer calls from the record of `turn` from now on, and return the turn to feed."""
+        self._turn_index += 1
+        turn = self._records.begin_turn(turn)
         for record in turn.calls:
             # A live call may give another id than the recorded one did, and they must not match.
             kind = record.get("kind", "function")
@@ -77,6 +102,7 @@ class ConversationCalls:
                 kind, record["function"], record.get("host")
             ):
                 self._records.add_given([record.get("returned"), record.get("yielded")])
+        return turn
 
     def end_step(self, app_id: str, sequence_id: int) -> None:
         """Note that a step has ended, so that nothing waits for its calls any more."""
@@ -88,28 +114,33 @@ class ConversationCalls:
             return call.make()  # An exporter or a log handler is sending this.
         self._check_running()
         if current_permit().allows_everything:  # A live function makes its own calls for real.
+            self._count_model_call(call)
             return call.make()
+        is_inside_wrapper = current_permit().allows_everything is False
         if self._options.is_live(call.kind, call.name, call.host):
+            self._records.compare_live_call(call, is_inside_wrapper)
             return self._make_live(call)
         model_hosts = self._model_hosts_by_wrapper.get(call.name, ())
         if any(self._options.is_live("model", call.name, host) for host in model_hosts):
+            self._records.compare_live_call(call, is_inside_wrapper)
             return self._run_wrapper(call)
 
         gap = None
-        is_inside_wrapper = current_permit().allows_everything is False
         claim = self._records.claim(call, is_inside_wrapper)
+        if claim is None and self._options.accepts_new_arguments:
+            claim = self._records.claim_most_similar(call)
         if claim is not None:
             gap = _gap_in_answer(claim)
             if gap is None:
                 return self._recorded_answer(claim)
 
-        if call.kind == "model":
+        if call.kind == "model" and self._options.asks_models:
             return self._make_live(call)
         if self._options.has_answer(call):
             return self._given_answer(call)
-        if model_hosts:
+        if model_hosts and self._options.asks_models:
             return self._run_wrapper(call)
-        if call.kind == "request" and (is_inside_wrapper or not self._records_requests()):
+        if call.kind == "request" and (is_inside_wrapper or not self._records.records_requests()):
             return make_call(
                 call, current_permit()._replace(call_name=call.host, allows_network=False)
             )
@@ -118,16 +149,23 @@ class ConversationCalls:
             return self._stop_unless_given_up(claim, gap)
         return self._stop_without_answer(call, gap or self._records.reason_for_no_match(call))
 
-    def _records_requests(self) -> bool:
-        """Return whether the app's hook would have recorded a request of the current code."""
-        turn = self._records.turn
-        return turn is not None and turn.has_all_requests and ApplicationContext.get() is not None
-
     def _count(self, outcome: str) -> None:
         with self._lock:
             self.counts[outcome] += 1
 
+    def _count_model_call(self, call: ExternalCall) -> None:
+        """Count a live call if it is to a model, or stop the conversation at the limit."""
+        if call.kind != "model":
+            return
+        limit = self._options.limit
+        if limit is not None and not limit.take_one():
+            reason = f"The limit of {limit.maximum:,} live model calls was reached."
+            self._stop(f"{reason} To allow more, pass --max-calls.", None)
+        with self._lock:
+            self.live_model_calls += 1
+
     def _make_live(self, call: ExternalCall) -> Any:
+        self._count_model_call(call)
         self._count("live")
         if call.kind == "function":
             return make_call(call, Permit(call.name, allows_everything=True))
@@ -141,6 +179,9 @@ class ConversationCalls:
         """Return a recorded answer in the form in which the call's function gives one."""
         call = claim.call
         self._count("answered")
+        if context := ApplicationContext.get():
+            step = context.app_id, context.sequence_id
+            self.answered_calls.append(AnsweredCall(*step, self._turn_index, claim.position))
 
         def read_on() -> None:
             self._stop_without_answer(call, Gap(GapKind.CALL_UNFINISHED, name=call.name))
@@ -173,7 +214,7 @@ class ConversationCalls:
         try:
             value = self._options.answer(call)
         except ValueError as error:
-            self._stop(f"The --answer for {call.name}() does not fit it: {error}.")
+            self._stop(f"The --answer for {call.name}() does not fit it: {error}.", None)
         self._count("answered")
         self._records.add_given(value)
         if is_generator(call.function):
@@ -192,11 +233,12 @@ class ConversationCalls:
             if call.kind == "request":
                 option = live_option_for_host(call.host or "")
             remedy = f"To send it, pass {option}."
+        gap = None
         if isinstance(reason, Gap):
-            reason = describe_gap(reason)
+            gap, reason = reason, describe_gap(reason)
         if reason:
             remedy = f"{reason} {remedy}"
-        self._stop(f"The recorded turn has no answer for {subject}. {remedy}")
+        self._stop(f"The recorded turn has no answer for {subject}. {remedy}", gap)
 
 
 def _gap_in_answer(claim: Claim) -> Gap | None:

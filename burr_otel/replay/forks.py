@@ -12,24 +12,32 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from burr_core import State
+from burr_core import Application, State
+from burr_core.errors import StepLimitError
 from burr_otel import OTelHook, names
 from burr_otel.history.apps import App, Step
+from burr_otel.history.gap_messages import describe_gap, describe_gaps
 from burr_otel.history.step_states import StateReader
+from burr_otel.history.unknown_values import CannotRebuildError
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.call_options import CallOptions
 from burr_otel.replay.conversations import ConversationRunner
 from burr_otel.replay.fork_store import ForkStore
 from burr_otel.replay.privacy import UNKNOWN_RULES_WARNING, Privacy
-from burr_otel.replay.recorded_turns import RecordedConversation
-from burr_otel.replay.starting_points import ForkParts, build_app, find_starting_point
+from burr_otel.replay.recorded_turns import RecordedTurn
+from burr_otel.replay.starting_points import (
+    ForkParts,
+    StartingPoint,
+    build_app,
+    find_starting_point,
+)
+from burr_otel.replay.turn_feeding import current_halts, entrypoint_for, gap_in_inputs
+from burr_otel.replay.turn_reader import TurnReader
 from burr_otel.shown_values import settings_hiding_copies
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
-
-DEFAULT_MAX_STEPS = 100
 
 
 @dataclass(repr=False)
@@ -68,7 +76,7 @@ def fork(
     before: bool = False,
     halt_before: Iterable[str] = (),
     turns: int = 0,
-    max_steps: int = DEFAULT_MAX_STEPS,
+    max_steps: int | None = None,
     hooks: Iterable[Any] | None = None,
     live: str | Iterable[str] = (),
     answers: Mapping[str, Any] | None = None,
@@ -90,7 +98,8 @@ def fork(
         before: If True, the fork starts before step `at`, which may be the app's first.
         halt_before: The fork stops for good before any of these actions.
         turns: How many more recorded turns to run.
-        max_steps: The most steps for one turn, since other values may lead into a loop.
+        max_steps: The most steps for one turn, since other values may lead into a loop. By default
+            it is the limit that the recorded turn met, or else 100 more than that turn took.
         hooks: The fork's hooks, by default an `OTelHook`. Any `OTelHook` also hides what the app's
             own hook hid.
         live: What to call for real, and never answer from the record: marked functions, hosts,
@@ -103,7 +112,7 @@ def fork(
             id is taken, the inputs of a turn are not known exactly, or nothing would run.
     """
     loaded_agent = agent if isinstance(agent, Agent) else Agent(agent)
-    if not loaded_agent.host.can_fork:
+    if not loaded_agent.host.can_feed_turns:
         raise TraceError("fork runs graphs of burr_core. On Apache Burr, use initialize_from().")
     if not new_id.strip():
         raise TraceError("The fork's id is empty.")
@@ -112,9 +121,8 @@ def fork(
         raise TraceError(f"The database has an app {new_id!r} already. Give the fork another id.")
     states = StateReader(store)
     start = find_starting_point(app, at, before, states)
-    recorded = RecordedConversation(loaded_agent, app, start, turns, states)
-    recorded_turns = recorded.turns
-    options = CallOptions(live, answers or {}, guard, recorded.calls)
+    recorded = _read_turns(loaded_agent, app, start, turns, states)
+    options = CallOptions(live, answers or {}, guard, recorded.all_calls)
 
     fork_hooks = [] if hooks is None else list(hooks)
     tracing_hooks = [hook for hook in fork_hooks if isinstance(hook, OTelHook)]
@@ -122,43 +130,59 @@ def fork(
     settings = privacy.settings_for_any_values
     if hooks is None or tracing_hooks:
         # If an app has several `OTelHook`s, the first one traces and obeys the rules of them all.
-        privacy_hook = OTelHook(recorded_turns[0].recorded[names.WORKFLOW])
+        privacy_hook = OTelHook(app.last_turn[names.WORKFLOW])
         privacy_hook.settings = settings
         privacy_hook._hides_new_values = not privacy.are_rules_known
         fork_hooks.append(privacy_hook)
     get_settings = privacy.settings_for_step(
-        recorded.last_state, loaded_agent.classes, secrets=states.secrets
+        recorded.turns[-1].state, loaded_agent.classes, secrets=states.secrets
     )
     runner = ConversationRunner(
-        loaded_agent, options, recorded.calls, final_halts, max_steps, get_settings
+        loaded_agent,
+        options,
+        recorded.all_calls,
+        get_settings,
+        is_dry_run=False,
+        final_halts=final_halts,
+        max_steps=max_steps,
     )
-    entrypoints = (turn.restarts_at for turn in recorded_turns if turn.restarts_at)
     parts = ForkParts(
         new_id,
         app.partition_key or None,
-        next(entrypoints, loaded_agent.graph.actions[0].name),  # Only a restart uses it.
+        entrypoint_for(loaded_agent, recorded.turns),
         ForkStore(store, new_id, runner.check_running),
         [runner, *fork_hooks],
         overridden_keys=set(values or ()),
     )
     build = functools.partial(build_app, loaded_agent, start, parts)
-    outcome = runner.run(start, build, values or {}, recorded_turns)
+    is_over = functools.partial(_is_turn_over, loaded_agent, start, recorded.turns[0])
+    outcome = runner.run(build, values or {}, recorded.turns, is_over)
 
-    notes = outcome.notes
-    if len(recorded_turns) <= turns:
-        notes.insert(0, f"{app.app_id} has only {len(recorded_turns) - 1} more turns.")
+    notes = []
+    turn_count = len({turn.number for turn in recorded.turns})
+    if turn_count <= turns:
+        notes.append(f"{app.app_id} has only {turn_count - 1} more turns.")
+    if isinstance(outcome.error, StepLimitError):
+        notes.append("To allow more steps per turn, pass --max-steps.")
+    if outcome.misfit is not None:
+        notes.append(f"The fork {outcome.misfit}")
+    for reason in describe_gaps(runner.records.gaps):
+        notes.append(f"A recorded answer was used, though it may not fit. {reason}")
     if not (outcome.has_run_a_step or outcome.error or outcome.stopped):
         reason = notes[-1] if notes else f"Step {at} ends its turn. Pass --turns 1."
         raise TraceError(f"Nothing would run, so no fork was made. {reason}")
     if hooks is None and not privacy.are_rules_known:
         notes.append(UNKNOWN_RULES_WARNING)
-    stopped = outcome.stopped
-    if stopped is not None:  # A file may be named after a secret.
-        stopped = settings_hiding_copies(settings, outcome.state).redactor.scrub(stopped)
+    stopped = None
+    if outcome.stopped is not None:
+        place = f" in {outcome.stopped.step}" if outcome.stopped.step else ""
+        # A file may be named after a secret.
+        redactor = settings_hiding_copies(settings, outcome.state).redactor
+        stopped = redactor.scrub(f"The fork stopped{place}. {outcome.stopped.reason}")
     return Fork(
         new_id,
         app.partition_key,
-        outcome.until,
+        recorded.last_steps[outcome.last_turn],
         outcome.state,
         outcome.next_action,
         outcome.error,
@@ -167,3 +191,34 @@ def fork(
         answered_calls=runner.calls.counts["answered"],
         live_calls=runner.calls.counts["live"],
     )
+
+
+def _read_turns(
+    agent: Agent, app: App, start: StartingPoint, extra_turns: int, states: StateReader
+) -> TurnReader:
+    """Read the turns that a fork is fed, or raise `TraceError` if their inputs are not known."""
+    try:
+        recorded = TurnReader(app, states, agent.classes, start, extra_turns)
+    except CannotRebuildError as lost:
+        after = f"after step {start.step.sequence_id}"
+        raise TraceError(f"The inputs {after} are not known. {lost}") from None
+    for turn in recorded.turns:
+        if gap := gap_in_inputs(agent, turn):
+            raise TraceError(f"Turn {turn.number} cannot be fed to a fork. {describe_gap(gap)}")
+    return recorded
+
+
+def _is_turn_over(
+    agent: Agent, start: StartingPoint, turn: RecordedTurn, app: Application[Any]
+) -> bool:
+    """Return whether the recorded call would return at the starting point, with no more steps."""
+    if start.is_before:
+        return False
+    halt_before, halt_after = current_halts(agent, turn)
+    next_action = app.get_next_action()
+    if next_action is None or next_action.name in halt_before:
+        return True
+    if start.step.status != "completed":
+        return False
+    is_halt = agent.current_name(start.step.action) in halt_after
+    return is_halt or (turn.is_single_step and not turn.steps)

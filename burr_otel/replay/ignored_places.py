@@ -65,6 +65,17 @@ class IgnoredPlaces:
             recorded_result = recording.result.plain
         outcome.result = self._aligned([], recorded_result, shown(outcome.result or {}).plain)
 
+    def align_key(
+        self, key: str, value: RecordedValue | None, current: Shown | None, classes: ClassLookup
+    ) -> tuple[RecordedValue | None, Shown | None] | None:
+        """Return a key's two values, equal where they are ignored, or None if the key is."""
+        if self._is_ignored([key]):
+            return None
+        if value is None or current is None or not self._has_ignored_part([key]):
+            return value, current
+        value = self._without_ignored_gaps(value, [key])
+        return value, self._aligned_value(key, value.as_shown_now(classes), current)
+
     def _is_ignored(self, keys: list[str]) -> bool:
         return any(len(one) <= len(keys) and _agree(one, keys) for one in self._patterns)
 

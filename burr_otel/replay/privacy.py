@@ -2,14 +2,15 @@
 
 A checkpoint holds the state with nothing hidden, and so does whatever the current code computes
 from it. Such values must be shown only as the app's own `OTelHook` would have exported them. The
-hook's rules are taken from the agent's hooks and from a copy that each checkpoint carries. If they
-are not known in full, every value is hidden that the app's spans do not already show.
+hook's rules are taken from the agent's hooks and from a copy that each checkpoint carries. The
+spans say whether they are simply the default ones. If they are not known in full, every value is
+hidden that the app's spans do not already show.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from burr_core.lifecycle import CHECKPOINT_METADATA_KEY
@@ -107,13 +108,18 @@ class Privacy:
         return functools.cache(get_settings)
 
     @functools.cached_property
-    def _rules(self) -> _HookRules:
-        annotations = [
+    def annotations(self) -> list[Mapping[str, str]]:
+        """The annotations of the checkpoints that are consulted, which have the hook's rules."""
+        return [
             row["state"].get(CHECKPOINT_METADATA_KEY, {}).get("annotations", {})
             for row in self._read_checkpoints()
             if row is not None
         ]
-        return _HookRules(*combined_rules(self._hooks, annotations))
+
+    @functools.cached_property
+    def _rules(self) -> _HookRules:
+        settings, are_complete = combined_rules(self._hooks, self.annotations)
+        return _HookRules(settings, are_complete or _has_default_rules(self._app))
 
     def _read_checkpoints(self) -> list[Any]:
         store, app, step = self._store, self._app, self._step
@@ -124,6 +130,15 @@ class Privacy:
             if step is not None:  # In a fork, the step may belong to the original app.
                 rows.append(store.peek(step.app.partition_key, step.app.app_id, step.sequence_id))
         return rows
+
+
+def _has_default_rules(app: App | None) -> bool:
+    """Return whether the spans say that the hook of every turn had only the default rules."""
+    if app is None or not app.steps:
+        return False
+    owners = {step.app for step in app.line()}
+    turns = [turn for owner in owners for turn in owner.turns if turn.span is not None]
+    return bool(turns) and all(turn[names.DEFAULT_RULES] for turn in turns)
 
 
 def _values_in_spans(app: App) -> Iterator[tuple[str, Any]]:

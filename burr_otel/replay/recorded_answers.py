@@ -15,21 +15,19 @@ from typing import Any
 
 from burr_core import ApplicationContext
 from burr_core.visibility.external import ExternalCall, stub_external_calls
-from burr_otel.history.call_answers import CallRecord, has_excluded_value
-from burr_otel.history.gaps import Gap, GapCause, GapKind
+from burr_otel.history.call_answers import CallRecord
+from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.live_values import ClassLookup
 from burr_otel.history.recordings import Recording
-from burr_otel.history.unknown_values import UnknownValueUsed, shows_unknown_value
-from burr_otel.notation.types import grouped, ungrouped
+from burr_otel.history.unknown_values import UnknownValueUsed
 from burr_otel.replay.argument_edits import repeat_edits
 from burr_otel.replay.branches import current_branch
-from burr_otel.replay.call_matcher import CallMatcher, Claim, unknown_argument
-from burr_otel.replay.call_order import CallOrder, must_be_made, renumbered
+from burr_otel.replay.call_matcher import CallMatcher, Claim
+from burr_otel.replay.call_order import CallOrder, order_difference, renumbered
 from burr_otel.replay.guard.stops import current_owner
 from burr_otel.replay.matchers import ValueMatcher
 from burr_otel.replay.privacy import LazySettings
 from burr_otel.replay.verdicts import Difference
-from burr_otel.shown_values import shown_arguments, shown_arguments_with_types
 
 # The recorder finds a call's step through the context, so a call without it was never recorded.
 _answers_of_context: ContextVar[RecordedAnswers | None] = ContextVar(
@@ -116,11 +114,7 @@ class RecordedAnswers:
 
     def missing_calls(self) -> list[Difference]:
         """Return a difference for each function that was called less often than in the record."""
-        unused = filter(must_be_made, self._matcher.unused.values())
-        return [
-            Difference("call", f"makes fewer calls of {name}()", function=name)
-            for name in dict.fromkeys(record["function"] for record in unused)
-        ]
+        return self._matcher.missing_calls()
 
     def __call__(self, call: ExternalCall) -> Any:
         """Answer one call, with a coroutine or a generator if its function would give one.
@@ -172,48 +166,21 @@ class RecordedAnswers:
         claim = self._matcher.claim(call) or self._claim_for_unmatched_call(call)
         self._has_guessed |= has_choice and not self._order.is_alone()
         if self._accepts_new_arguments:
-            self._accepted_records[claim.position] = _with_arguments_of(call, claim.record)
+            self._accepted_records[claim.position] = claim.record_for_case()
         return claim
 
     def _claim_for_unmatched_call(self, call: ExternalCall) -> Claim:
         """Take the most similar record if new arguments are accepted. Otherwise raise."""
-        candidates = self._matcher.candidates(call)
-        if gap := self._reason_not_to_compare(call, list(candidates.values())):
+        recording = self._recording
+        # After an earlier gap, the action has gone on without the answer of that call.
+        calls_gap = self.gaps[0] if self.gaps else recording.calls_gap
+        if gap := self._matcher.reason_not_to_compare(call, recording.record_calls, calls_gap):
             raise UnknownValueUsed(gap)
-        if not candidates:
-            subject = f"makes a call of {call.name}() that was not recorded"
-            self.differences.append(Difference("call", subject, function=call.name))
-            raise NoRecordedAnswer
-        changes = {
-            position: self._matcher.differences(record, call)
-            for position, record in candidates.items()
-        }
-        most_similar = min(changes, key=lambda position: len(changes[position]))
-        if self._accepts_new_arguments:
-            return self._matcher.take(most_similar, call)
-        subject = f"{call.name}() is called with other arguments"
-        self.differences += changes[most_similar] or [Difference("call", subject, None, call.name)]
+        position, differences = self._matcher.most_similar(call)
+        if self._accepts_new_arguments and position is not None:
+            return self._matcher.take(position, call)
+        self.differences += differences
         raise NoRecordedAnswer
-
-    def _reason_not_to_compare(self, call: ExternalCall, records: list[CallRecord]) -> Gap | None:
-        """Return why it proves nothing that `call` matches none of `records`, if that is so."""
-        name = call.name
-        if call.kind == "model" and self._recording.record_calls == "none":
-            return Gap(GapKind.MODEL_CALLS_NOT_RECORDED, name=name)
-        if self.gaps:  # The action went on without the answer of an earlier call.
-            return self.gaps[0]
-        if self._recording.calls_gap:
-            return self._recording.calls_gap
-        for record in records:
-            if has_excluded_value(record["arguments"]):
-                return Gap(GapKind.ARGUMENT_UNKNOWN, cause=GapCause.EXCLUDED, name=name)
-            if gap := unknown_argument(record):
-                return gap
-            if record.get("has_hidden_text") and not self._matcher.hides_as_recorded(record, call):
-                return Gap(GapKind.PROMPT_HAS_HIDDEN_TEXT, name=name)
-        if shows_unknown_value(shown_arguments(call.arguments or {})):
-            return Gap(GapKind.CALL_GIVEN_UNKNOWN_VALUE, name=name)
-        return None
 
     def _check_order(self, claim: Claim) -> None:
         overtaker = self._order.begin(claim.position)
@@ -226,10 +193,7 @@ class RecordedAnswers:
         if "began" not in claim.record:
             self._values.gaps.append(Gap(GapKind.CALL_ORDER_NOT_RECORDED, name=second))
             return
-        subject = f"calls {first}() before {second}(), where it called it afterwards"
-        if first == second:
-            subject = f"makes its calls of {first}() in another order"
-        self.differences.append(Difference("call", subject, function=first))
+        self.differences.append(order_difference(first, second))
         raise NoRecordedAnswer
 
     def _finish(self, claim: Claim, may_edit: bool) -> Any:
@@ -277,24 +241,3 @@ class RecordedAnswers:
             self._finish(claim, may_edit=False)
         finally:
             self._order.finish(claim.position)
-
-
-def _with_arguments_of(call: ExternalCall, record: CallRecord) -> CallRecord:
-    """Return `record` with the arguments of `call`, their types and its host, but not redacted."""
-    arguments = shown_arguments_with_types(call.arguments or {})
-    plain = arguments.plain
-    if type(plain.get("self")) is dict:
-        varying = record.get("varying", ())
-        plain["self"] = {key: item for key, item in plain["self"].items() if key not in varying}
-    types = {
-        pointer: name
-        for pointer, name in ungrouped(record.get("types", {})).items()
-        if not pointer.startswith("/arguments")
-    }
-    types |= {"/arguments" + pointer: name for pointer, name in arguments.types.items()}
-    record = record | {"arguments": plain, "types": grouped(types)}
-    if not types:
-        del record["types"]
-    if call.host is not None:
-        record["host"] = call.host
-    return record

@@ -1,7 +1,7 @@
-"""Repeats in a fork what the app's caller did to the state between two turns.
+"""Repeats what the app's caller did to the state between two turns.
 
 A caller may give an approval with `update_state` or `override_state_values`, and not as an input.
-The fork's state may differ from the recorded one by then, so only the change is carried over.
+The new run's state may differ from the recorded one by then, so only the change is carried over.
 """
 
 from __future__ import annotations
@@ -26,6 +26,23 @@ class RecordedEdits(NamedTuple):
 
     old: RecordedValues
     new: RecordedValues
+
+    def changes(self) -> RecordedEdits:
+        """Return only the edited keys, and only the new items of a list that was appended to."""
+        old, new = dict(self.old.values), dict(self.new.values)
+        for key in old.keys() & new.keys():
+            if _is_unchanged(old[key], new[key]):
+                del old[key], new[key]
+            elif _is_plain_extension(old[key], new[key]):
+                new[key] = RecordedValue(key, new[key].plain[len(old[key].plain) :])
+                old[key] = RecordedValue(key, [])
+        return RecordedEdits(RecordedValues(old), RecordedValues(new))
+
+    def within(self, state: RecordedValues) -> RecordedEdits:
+        """Return these `changes` with the other keys of `state`, since `migrate` may need them."""
+        edited_keys = self.old.values.keys() | self.new.values.keys()
+        others = {key: value for key, value in state.values.items() if key not in edited_keys}
+        return RecordedEdits(*(RecordedValues(others | side.values) for side in self))
 
     def apply(self, agent: Agent, state: State[Any], except_keys: Collection[str]) -> State[Any]:
         """Return `state` with the same edits. This runs the user's `migrate`.
@@ -53,6 +70,13 @@ def _is_unchanged(old: RecordedValue, new: RecordedValue) -> bool:
     if old is new or old.plain is WHOLLY_UNKNOWN or new.plain is WHOLLY_UNKNOWN:
         return old.plain is new.plain
     return dumps([old.plain, old.types]) == dumps([new.plain, new.types])
+
+
+def _is_plain_extension(old: RecordedValue, new: RecordedValue) -> bool:
+    if old.types or old.gaps or new.types or new.gaps:
+        return False
+    are_lists = type(old.plain) is type(new.plain) is list
+    return are_lists and dumps(new.plain[: len(old.plain)]) == dumps(old.plain)
 
 
 def _merged(old: Any, new: Any, current: Any) -> Any:

@@ -10,11 +10,10 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from burr_otel.analysis import App, Found, History, Summary, Turn, search
-from burr_otel.analysis.filters import ancestors_of
+from burr_otel.analysis import App, Found, History, Turn, search
 from burr_otel.history.apps import Step
 from burr_otel.history.gap_messages import describe_for_replay
 from burr_otel.history.recordings import Recording, inputs_of_turn, recording_of
@@ -22,6 +21,7 @@ from burr_otel.history.step_states import StateReader, StepStates
 from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent
+from burr_otel.replay.app_selection import select_apps
 from burr_otel.replay.clock import clock_set_to
 from burr_otel.replay.guard import Guard, unguarded
 from burr_otel.replay.ignored_places import IgnoredPlaces
@@ -103,7 +103,7 @@ def replay(
         loaded_agent = Agent(agent)
         candidates = search(apps) if isinstance(apps, History) else apps
         actions_to_run = _select_actions(loaded_agent, selectors, candidates)
-        selected_apps = _select_apps(loaded_agent, candidates, review)
+        selected_apps = select_apps(loaded_agent, candidates, review.gaps, review.warnings)
         states = StateReader(
             store, loaded_agent.host.types_kept_on_resume, reading_context=unguarded
         )
@@ -149,48 +149,6 @@ def _select_actions(
         agent.require_action(selector)
         action_names.add(selector)
     return action_names
-
-
-def _select_apps(
-    agent: Agent, apps: Found | App | Iterable[App], review: Review
-) -> Found | list[App]:
-    """Return the apps to check, and add their gaps and warnings to `review`."""
-    if isinstance(apps, Found):
-        review.gaps += apps.gaps
-        review.warnings += apps.warnings
-        return _apps_of_agent(agent, apps, review.warnings)
-    selected = [apps] if isinstance(apps, App) else list(apps)
-    review.gaps += [gap for app in selected for gap in Summary.of(app).gaps]
-    return selected
-
-
-def _apps_of_agent(agent: Agent, found: Found, warnings: list[str]) -> Found:
-    """Return the apps that ran an action of this agent, since traces may hold several agents."""
-    own_apps, other_apps = [], []
-    for summary in found.summaries:
-        if not agent.actions.keys().isdisjoint(map(agent.current_name, summary.actions)):
-            own_apps.append(summary)
-        elif summary.steps and not summary.spawned_by:
-            other_apps.append(summary)
-    if other_apps:
-        example = other_apps[0]
-        if not own_apps:
-            raise TraceError(
-                f"No app ran any action of this graph. {example.app_id} ran "
-                f"{', '.join(example.actions)}."
-            )
-        warnings.append(
-            f"Apps of another graph were left out: {len(other_apps):,}, such as {example.app_id}."
-        )
-    # A child is checked as part of its parent's step, unless the agent is the children's own graph.
-    other_keys = {summary.key for summary in other_apps}
-    summaries = {summary.key: summary for summary in found.summaries}
-    outermost_apps = [
-        summary
-        for summary in own_apps
-        if summary.spawned_by is None or ancestors_of(summary, summaries)[-1] in other_keys
-    ]
-    return replace(found, summaries=outermost_apps or own_apps)
 
 
 class _AppChecker:

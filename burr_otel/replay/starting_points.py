@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from burr_core import Application, ApplicationBuilder
+from burr_core import Application, ApplicationBuilder, State
 from burr_core.application import StartingHistory
 from burr_core.lifecycle.internal import LifecycleAdapterSet
 from burr_core.persistence import PersisterHook
@@ -14,9 +14,11 @@ from burr_core.state.copies import own_copy
 from burr_core.types import Lineage, ParentPointer
 from burr_otel.history.apps import App, Step
 from burr_otel.history.gap_messages import describe_gap
+from burr_otel.history.gaps import Gap
 from burr_otel.history.recorded_values import RecordedValues
 from burr_otel.history.snapshots import step_at
 from burr_otel.history.step_states import StateReader
+from burr_otel.history.unknown_values import UnknownValue
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.upgrades import upgraded_state
@@ -116,22 +118,17 @@ def _from_first_state(
     """Return an app that starts afresh, and that is a fork of the app of `step` all the same."""
     if recorded.keys_gap:
         raise TraceError(f"The first state is not known. {describe_gap(recorded.keys_gap)}")
-    values: dict[str, Any] = {}
-    for key, value in upgraded_state(agent, recorded).values.items():
-        gap = value.first_gap(agent.classes)
-        if gap and key not in parts.overridden_keys:
+    state, gaps = first_state(agent, recorded, step.sequence_id)
+    for key, gap in gaps.items():
+        if key not in parts.overridden_keys:
             raise TraceError(
                 f"No checkpoint has the first state, so give {key!r} with --set. "
                 + describe_gap(gap)
             )
-        values[key] = None if gap else value.live(agent.classes)
-    values = own_copy(values, stored=True)
-    if step.sequence_id:
-        values[SEQUENCE_ID] = step.sequence_id - 1
     parent = ParentPointer(step.app.app_id, step.app.partition_key or None, None)
     return Application(
         agent.graph,
-        agent.make_state(values),
+        state.update(**dict.fromkeys(gaps)),
         parts.partition_key,
         parts.app_id,
         parts.entrypoint,
@@ -140,3 +137,26 @@ def _from_first_state(
         contract=agent.contract,
         history=StartingHistory(Lineage(step.app.root, parent)),
     )
+
+
+def first_state(
+    agent: Agent, recorded: RecordedValues, sequence_id: int
+) -> tuple[State[Any], dict[str, Gap]]:
+    """Return the state before an app's first step, and the gap of each key that is not known.
+
+    Such a key has an `UnknownValue`. A key that only the builder's own first state has is added.
+    This runs the user's `migrate`, so call it under the guard.
+    """
+    values: dict[str, Any] = {}
+    gaps = {}
+    for key, value in upgraded_state(agent, recorded).values.items():
+        if gap := value.first_gap(agent.classes):
+            gaps[key] = gap
+        else:
+            values[key] = value.live(agent.classes)
+    for key, default in agent.first_values.items():
+        values.setdefault(key, default)
+    values = own_copy(values, stored=True) | {key: UnknownValue(gap) for key, gap in gaps.items()}
+    if sequence_id:
+        values[SEQUENCE_ID] = sequence_id - 1
+    return agent.make_state(values), gaps

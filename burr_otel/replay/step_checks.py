@@ -1,21 +1,14 @@
 """Runs one recorded step again, and compares what its action does with what it did.
 
-The error, the state, the result and the external calls are compared. Values are compared as spans
-show them, together with their types and the order of their keys. `matchers.py` says what may differ
-and still match. A mismatch is a `Difference`. Something that the record holds too incompletely
-to be compared is a `Gap`, for which the step counts as skipped.
+The error, the state, the result and the external calls are compared. A mismatch is a `Difference`.
+Something that the record holds too incompletely to be compared is a `Gap`, for which the step
+counts as skipped.
 """
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Collection, Iterator
-from typing import Literal
+from collections.abc import Callable, Iterator
 
-from burr_core import serde
-from burr_core.errors import SerdeError
-from burr_core.serde.type_names import UNKNOWN, TypeName
-from burr_otel.analysis.compare import differences
 from burr_otel.history.gaps import Gap, GapCause, GapKind
 from burr_otel.history.recorded_values import RecordedValue
 from burr_otel.history.recordings import Recording
@@ -24,16 +17,14 @@ from burr_otel.history.unknown_values import (
     UnknownValueUsed,
     shows_unknown_value,
 )
-from burr_otel.notation.text import dumps, pointer_step
+from burr_otel.notation.text import dumps
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.guard import Guard, find_stop_in_causes
-from burr_otel.replay.matchers import is_identical, reordered_dicts
+from burr_otel.replay.key_checks import KeyComparison
 from burr_otel.replay.privacy import LazySettings, without_secrets
 from burr_otel.replay.step_runner import ActionOutcome, run_action
-from burr_otel.replay.verdicts import Difference, Verdict, without_indexes
+from burr_otel.replay.verdicts import Difference, Verdict
 from burr_otel.shown_values import Shown, shown
-
-_RECORD_KINDS = "record", "model", "error"
 
 
 def check_step(
@@ -92,6 +83,7 @@ class _OutcomeComparison:
         self._is_case = is_case
         self._values = outcome.values
         self._gaps: list[Gap] = []
+        self._keys = KeyComparison(agent.classes, outcome.values, outcome.live_state, self._gaps)
         if is_case and recording.calls_gap:
             self._gaps.append(recording.calls_gap)
 
@@ -133,24 +125,13 @@ class _OutcomeComparison:
     def _compare_errors(self) -> Iterator[Difference]:
         recorded_text, error = self._recording.error, self._outcome.error
         if recorded_text is not None and error is not None:
-            is_match = self._values.errors_match(recorded_text, _unredacted_text(error))
+            is_match = self._values.errors_match(recorded_text, unredacted_text(error))
             is_recorded_answer = error in self._outcome.answers.raised_errors
             if is_match is None and not is_recorded_answer and not self._is_case:
                 self._gaps.append(Gap(GapKind.ERROR_MESSAGE_PARTIAL))
             if is_match is not False:
                 return
-        # Steps are grouped by the class of the new error, or else of the one that is gone.
-        current_text = self._outcome.error_text
-        if not current_text:
-            recorded_class = (recorded_text or "").partition(": ")[0]
-            subject = f"no longer fails with {recorded_text}"
-            yield Difference("error", subject, pattern=f"cured {recorded_class}")
-            return
-        if recorded_text:
-            subject = f"fails with {current_text}, where it failed with {recorded_text}"
-        else:
-            subject = f"now fails with {current_text}"
-        yield Difference("error", subject, pattern=f"fails {type(error).__name__}")
+        yield error_difference(recorded_text, error, self._outcome.error_text)
 
     def _compare_state_and_result(self) -> Iterator[Difference]:
         recording, outcome = self._recording, self._outcome
@@ -165,116 +146,40 @@ class _OutcomeComparison:
                 current = outcome.written[key]
             else:
                 current = self._as_shown(before.get(key))
-            yield from self._compare_key("state", key, after.get(key), current)
+            yield from self._keys.compare("state", key, after.get(key), current)
 
         has_new_result = outcome.result and self._agent.host.records_every_result
         if recording.result is not None or has_new_result:
             recorded_result = recording.result or RecordedValue("result", {})
             result = {} if outcome.result is None else outcome.result
             current = shown(result)._replace(types={})  # The types in a result are not recorded.
-            yield from self._compare_key("result", "result", recorded_result, current)
+            yield from self._keys.compare("result", "result", recorded_result, current)
 
     def _as_shown(self, value: RecordedValue | None) -> Shown | None:
         return value.as_shown_now(self._agent.classes) if value else None
-
-    def _compare_key(
-        self,
-        kind: Literal["state", "result"],
-        key: str,
-        value: RecordedValue | None,
-        current: Shown | None,
-    ) -> Iterator[Difference]:
-        """Compare a key's recorded `value` with its `current` one. None means that it is absent."""
-        if value and current and _is_exactly_as_recorded(value, current):
-            self._gaps += value.incomparable_places().values()
-            return
-        recorded = self._as_shown(value)
-        gaps = value.incomparable_places() if value else {}
-        self._gaps += gaps.values()
-        if "" in gaps:  # The whole value is unknown.
-            return
-        key_pointer = pointer_step(key)
-        gap_pointers = [key_pointer + pointer for pointer in gaps]
-        old = {} if recorded is None else {key: recorded.plain}
-        new = self._values.aligned(old, {} if current is None else {key: current.plain})
-        operations = [
-            operation
-            for operation in differences(old, new)
-            if not _overlaps_any(operation["path"], gap_pointers)
-        ]
-        for operation in operations:
-            path = operation["path"]
-            if kind == "result":
-                path = path.removeprefix(key_pointer)
-            yield Difference(kind, path, operation | {"path": path})
-        if operations or gaps or value is None or recorded is None or current is None:
-            return
-        # The two look the same, so compare what their JSON does not show.
-        current_types = self._values.aligned(recorded.types, current.types)
-        yield from _compare_types(key_pointer, recorded, current._replace(types=current_types))
-        for pointer in reordered_dicts(old[key], new[key]):
-            # The result's own keys are like the state's, and an object's fields have no order.
-            is_record = TypeName.parse(current_types.get(pointer, "dict")).kind in _RECORD_KINDS
-            if not is_record and (kind == "state" or pointer):
-                place = (key_pointer if kind == "state" else "result") + pointer
-                subject = f"{place} has its keys in another order"
-                yield Difference(kind, subject, pattern=f"{without_indexes(place)} order")
-        if value.is_from_checkpoint and (_is_shown_in_part(recorded) or _is_shown_in_part(current)):
-            yield from self._compare_stored_forms(key, value)
-
-    def _compare_stored_forms(self, key: str, value: RecordedValue) -> Iterator[Difference]:
-        """Compare a key as checkpoints hold it, which includes a private field, for example."""
-        recorded = value.live(self._agent.classes)
-        current = self._outcome.live_state.get(key)
-        try:
-            recorded_json = dumps(serde.serialize_field(key, recorded))
-            current_json = dumps(serde.serialize_field(key, current))
-        except SerdeError as error:
-            self._gaps.append(Gap.of_key(GapKind.KEY_NOT_COMPARABLE, key, detail=str(error)))
-            return
-        if not self._values.matches(json.loads(recorded_json), json.loads(current_json)):
-            yield Difference("state", f"{pointer_step(key)} differs where spans do not show it")
 
 
 def _is_from_older_release(gap: Gap) -> bool:
     return gap.kind is GapKind.CALL_ORDER_NOT_RECORDED or gap.cause is GapCause.OLDER_RECORD
 
 
-def _unredacted_text(error: BaseException) -> str:
+def unredacted_text(error: BaseException) -> str:
+    """Return an error as `Type: message`, to compare with a recorded one."""
     text = shown(error).plain
     return text if type(text) is str else type(error).__qualname__
 
 
-def _is_exactly_as_recorded(value: RecordedValue, current: Shown) -> bool:
-    # The second test is needed because `==` takes 1 for 1.0, and ignores the order of keys.
-    return current == value.as_recorded and is_identical(value.plain, current.plain)
-
-
-def _overlaps_any(path: str, pointers: Collection[str]) -> bool:
-    """Return whether an operation's `path` is at, inside or around one of the JSON `pointers`."""
-    place = path.removesuffix("/-") + "/"  # An append counts as a change of the whole list.
-    return any(
-        place.startswith(pointer + "/") or (pointer + "/").startswith(place) for pointer in pointers
-    )
-
-
-def _is_shown_in_part(value: Shown) -> bool:
-    return not value.is_whole or any(name.startswith(UNKNOWN) for name in value.types.values())
-
-
-def _compare_types(key_pointer: str, recorded: Shown, current: Shown) -> Iterator[Difference]:
-    """Yield a difference for the first place at which two values have different types."""
-    for pointer in {**recorded.types, **current.types}:
-        old_type = _describe_type(recorded, pointer)
-        new_type = _describe_type(current, pointer)
-        if old_type != new_type:
-            subject = f"{key_pointer}{pointer} is {new_type}, where it was {old_type}"
-            pattern = f"{without_indexes(key_pointer + pointer)} {new_type} {old_type}"
-            yield Difference("type", subject, pattern=pattern)
-            return
-
-
-def _describe_type(value: Shown, pointer: str) -> str:
-    if pointer not in value.types:
-        return "plain"
-    return f"a {TypeName.parse(value.types[pointer]).short}"
+def error_difference(
+    recorded_text: str | None, error: BaseException | None, current_text: str | None
+) -> Difference:
+    """Return the difference between a recorded error and the current one. Either may be None."""
+    # Steps are grouped by the class of the new error, or else of the one that is gone.
+    if not current_text:
+        recorded_class = (recorded_text or "").partition(": ")[0]
+        subject = f"no longer fails with {recorded_text}"
+        return Difference("error", subject, pattern=f"cured {recorded_class}")
+    if recorded_text:
+        subject = f"fails with {current_text}, where it failed with {recorded_text}"
+    else:
+        subject = f"now fails with {current_text}"
+    return Difference("error", subject, pattern=f"fails {type(error).__name__}")

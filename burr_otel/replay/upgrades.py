@@ -75,7 +75,7 @@ def upgraded_state(agent: Agent, state: RecordedValues) -> RecordedValues:
         if key in old_values and _is_unchanged(state.values[key], old_values[key], value):
             values[key] = state.values[key]
         else:
-            values[key] = _as_recorded(key, value, state)
+            values[key] = as_stored(key, value, state)
     return RecordedValues(values)
 
 
@@ -89,7 +89,7 @@ def _uncached(value: RecordedValue) -> RecordedValue:
 def _is_unchanged(recorded: RecordedValue, old_value: Any, new_value: Any) -> bool:
     key = recorded.key
     if recorded.is_from_checkpoint:
-        return _is_same_stored_value(recorded, _as_recorded(key, new_value, RecordedValues({})))
+        return _is_same_stored_value(recorded, as_stored(key, new_value))
     # The JSON texts are compared because `==` takes 1 for 1.0.
     return old_value is new_value or dumps(shown(old_value, key)) == dumps(shown(new_value, key))
 
@@ -98,8 +98,11 @@ def _is_same_stored_value(a: RecordedValue, b: RecordedValue) -> bool:
     return a.is_from_checkpoint and b.is_from_checkpoint and dumps(a.plain) == dumps(b.plain)
 
 
-def _as_recorded(key: str, value: Any, old_state: RecordedValues) -> RecordedValue:
-    """Return a value that the upgrade made, in the exact form that a checkpoint would have."""
+def as_stored(key: str, value: Any, old_state: RecordedValues | None = None) -> RecordedValue:
+    """Return a live value in the exact form that a checkpoint would have, or else with a gap.
+
+    `old_state` is the state that the value was made from, whose gap it may have inherited.
+    """
     try:
         return RecordedValue.from_checkpoint(key, serde.serialize_field(key, value))
     except UnknownValueUsed as unknown:
@@ -107,7 +110,7 @@ def _as_recorded(key: str, value: Any, old_state: RecordedValues) -> RecordedVal
     except SerdeError as error:
         gap = Gap.of_key(GapKind.KEY_NOT_COMPARABLE, key, detail=str(error))
         if shows_unknown_value(str(error)):
-            gap = _first_gap(old_state)
+            gap = _first_gap(old_state or RecordedValues({}))
     return RecordedValue(key, WHOLLY_UNKNOWN, gaps={"": gap})
 
 

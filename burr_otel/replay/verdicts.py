@@ -11,7 +11,7 @@ from burr_otel.history.gaps import Gap
 class Difference(NamedTuple):
     """One way in which the current code differs from the recording. Its secrets are redacted."""
 
-    kind: Literal["route", "state", "result", "type", "error", "call"]
+    kind: Literal["route", "state", "result", "type", "error", "call", "reply"]
     subject: str
     """A JSON pointer into the state, the result or the arguments, or the difference in words."""
     change: dict[str, Any] | None = None
@@ -24,7 +24,7 @@ class Difference(NamedTuple):
 
 @dataclass(repr=False)
 class Verdict:
-    """The findings about one recorded step."""
+    """The findings about one recorded step, or about the case of a whole conversation."""
 
     app_id: str
     partition_key: str
@@ -37,8 +37,14 @@ class Verdict:
     """What could not be checked, each with its remedy."""
     gap_records: list[Gap] = field(default_factory=list)
     """The `reasons` as data. The verdict follows from these, and never from their words."""
+    conversation_file: str | None = None
+    """The path of the case, if it holds a whole conversation."""
+    turn: int | None = None
+    """The number of that conversation's first turn that differs, or in which it was stopped."""
 
     def __repr__(self) -> str:
+        if self.conversation_file is not None:
+            return f"<Conversation {self.app_id!r}: {self.verdict}>"
         return f"<Step {self.sequence_id} {self.action!r} of {self.app_id!r}: {self.verdict}>"
 
     @property

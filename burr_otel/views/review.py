@@ -30,7 +30,10 @@ def describe_difference(difference: Difference) -> str:
         return difference.subject
 
     place = difference.subject.removesuffix("/-")  # "/-" means the end of a list.
-    if prompt_part := rewordings.place_in_prompt(difference.function, difference.subject):
+    prompt_part = rewordings.place_in_prompt(difference.function, difference.subject)
+    if difference.kind == "reply":
+        return _describe_reply(change)
+    if prompt_part:
         place = f"in {difference.function}(), {prompt_part}"
     elif difference.kind == "call":
         place = f"{difference.function}() is called with {place[1:]}"
@@ -47,8 +50,22 @@ def describe_difference(difference: Difference) -> str:
     return f"{place} {verb} {values}"
 
 
+def _describe_reply(change: dict[str, Any]) -> str:
+    if change["op"] == "add":
+        return f"the assistant also says {text.changed_values_text(change)}"
+    if change["op"] == "remove":
+        return f"the assistant no longer says {text.changed_values_text(change)}"
+    if rewording := rewordings.find_rewording(change):
+        return f"the reply {rewordings.describe_rewording(rewording)}"
+    return f"the reply {text.changed_values_text(change)}"
+
+
 def lines(review: Review) -> Iterator[Line]:
     """Yield the lines for each group of similar steps: changed before skipped, largest first."""
+    for verdict in [*review.changed, *review.skipped]:
+        if verdict.conversation_file is not None:
+            yield from _conversation_lines(verdict)
+    review = Review([step for step in review.steps if step.conversation_file is None])
     steps_per_action = Counter(step.action for step in review.steps)
     groups_per_action = Counter[str]()
     for group in sorted(_groups(review), key=lambda group: (group[0].verdict, -len(group))):
@@ -60,6 +77,16 @@ def lines(review: Review) -> Iterator[Line]:
         omitted = count - _MAX_GROUPS_PER_ACTION
         if omitted > 0:
             yield f"{action}: {counted(omitted, 'more group')} of steps; --json lists all", "dim"
+
+
+def _conversation_lines(verdict: Verdict) -> Iterator[Line]:
+    where = f" in turn {verdict.turn}" if verdict.turn else ""
+    if not verdict.differences:
+        yield f"{verdict.conversation_file}: skipped{where}. {verdict.reasons[0]}", "yellow"
+        return
+    first = describe_difference(verdict.differences[0])
+    yield f"{verdict.conversation_file}: changed{where}, {first}", "red"
+    yield from _lines_of_other_differences(verdict)
 
 
 def _groups(review: Review) -> Iterable[list[Verdict]]:
@@ -108,6 +135,10 @@ def _group_lines(group: list[Verdict], steps_of_action: int) -> Iterator[Line]:
         yield f"{share} skipped, {where}. {example.reasons[0]}", "yellow"
         return
     yield f"{share} changed, {describe_difference(example.differences[0])}, {where}", "red"
+    yield from _lines_of_other_differences(example)
+
+
+def _lines_of_other_differences(example: Verdict) -> Iterator[Line]:
     for difference in example.differences[1:_MAX_DIFFERENCES_PER_GROUP]:
         yield f"    {describe_difference(difference)}", "none"
     omitted = len(example.differences) - _MAX_DIFFERENCES_PER_GROUP
@@ -118,7 +149,8 @@ def _group_lines(group: list[Verdict], steps_of_action: int) -> Iterator[Line]:
 def counts(review: Review) -> str:
     """Return a sentence that says how many steps got each verdict."""
     verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in review.counts.items())
-    return f"{counted(len(review.steps), 'step')}: {verdicts}."
+    noun = "case" if any(step.conversation_file for step in review.steps) else "step"
+    return f"{counted(len(review.steps), noun)}: {verdicts}."
 
 
 def totals(review: Review, names_actions: bool) -> str:
@@ -155,6 +187,7 @@ def as_json(review: Review) -> dict[str, Any]:
             "differences": list(map(difference_as_json, step.differences)),
             "reasons": step.reasons,
         }
+        | ({"file": step.conversation_file, "turn": step.turn} if step.conversation_file else {})
         for step in review.steps
     ]
     return {**review.counts, "steps": steps}

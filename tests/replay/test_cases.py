@@ -12,7 +12,8 @@ from burr_core import action
 from burr_core.visibility import trace
 from burr_otel import OTelHook
 from burr_otel.reading import TraceError
-from burr_otel.replay import accept_case, case_file, replay_case, save_case
+from burr_otel.replay import accept_case, replay_case, save_case
+from burr_otel.replay.cases.files import MAX_BYTES
 from burr_otel.testing import assert_case
 from tests.fixtures.replayed import graph
 from tests.otel.captured import prose
@@ -177,7 +178,7 @@ def test_a_damaged_case(case, damage, words):
 
 def test_a_file_past_the_limit_is_not_read(case):
     with case.open("ab") as file:
-        file.truncate(case_file.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(TraceError, match="over 64 MiB"):
         replay_case(looping(), case)
 

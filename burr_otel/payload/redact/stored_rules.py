@@ -31,6 +31,7 @@ _DEFAULTS = {
     "max_bytes": DEFAULT_MAX_BYTES,
     "max_step_bytes": DEFAULT_MAX_STEP_BYTES,
 }
+_RULES_THAT_HIDE_NOTHING = {"allow_paths", "redact", "record_calls", "max_bytes", "max_step_bytes"}
 
 
 class StoredRules(NamedTuple):
@@ -57,6 +58,12 @@ def as_annotation(settings: Settings, private_keys: frozenset[str]) -> str:
     }
     changed = {name: value for name, value in rules.items() if value != _DEFAULTS[name]}
     return json.dumps(changed, separators=(",", ":"))
+
+
+@functools.lru_cache(maxsize=64)
+def hides_only_defaults(annotation: str) -> bool:
+    """Return whether the rules in an annotation hide no more than the default rules do."""
+    return set(json.loads(annotation)) <= _RULES_THAT_HIDE_NOTHING
 
 
 def rules_in(annotations: Mapping[str, str]) -> StoredRules | None:

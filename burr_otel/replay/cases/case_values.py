@@ -1,8 +1,7 @@
-"""Chooses the values of a case's state, when both the spans and a checkpoint have them.
+"""Prepares values for a case, so that it has no secret which the app's hook would have hidden.
 
-A case is one recorded step, saved as a JSON file to serve as a test. A checkpoint supplies what the
-spans lost, such as a truncated text. But a checkpoint hides nothing, and a case may be committed or
-shared, so it gets only as much as the app's hook would have exported.
+A checkpoint supplies what the spans lost, such as a truncated text. But a checkpoint hides nothing,
+and a case may be committed or shared, so it gets only as much as that hook would have exported.
 """
 
 from __future__ import annotations
@@ -14,7 +13,8 @@ from burr_core import serde
 from burr_core.serde.plain import as_plain
 from burr_core.serde.type_names import DEFAULT, UNKNOWN
 from burr_otel.export_rules import Settings
-from burr_otel.history.gaps import REDACTION_CAUSES, Gap, GapCause, GapKind
+from burr_otel.history.call_answers import CallRecord
+from burr_otel.history.gaps import REDACTION_CAUSES, SECRET_CAUSES, Gap, GapCause, GapKind
 from burr_otel.history.live_values import ClassLookup
 from burr_otel.history.patches import is_exclusion_marker
 from burr_otel.history.recorded_values import (
@@ -24,8 +24,9 @@ from burr_otel.history.recorded_values import (
     texts_in,
 )
 from burr_otel.notation.text import dumps
+from burr_otel.replay.agent import Agent
 from burr_otel.replay.privacy import Privacy
-from burr_otel.shown_values import exported, redacted, settings_hiding_copies, shown
+from burr_otel.shown_values import Shown, exported, redacted, settings_hiding_copies, shown
 
 _DELIBERATE_CAUSES = REDACTION_CAUSES | {GapCause.PRIVATE_FIELD}
 """The causes for which a value is hidden on purpose, so that a case must not show it either."""
@@ -123,3 +124,40 @@ def _is_better_from_spans(value: RecordedValue) -> bool:
     return any(
         text == "<not shown>" or is_exclusion_marker(text) for _, text in texts_in(value.plain)
     )
+
+
+def as_expected(value: RecordedValue) -> RecordedValue:
+    """Return `value` without its gaps for secrets, since an expected secret matches any secret."""
+    gaps = {pointer: gap for pointer, gap in value.gaps.items() if gap.cause not in SECRET_CAUSES}
+    return RecordedValue(value.key, value.plain, value.types, gaps)
+
+
+def as_saved(key: str, current: Shown, settings: Settings) -> RecordedValue:
+    """Return a value of the current code as a case holds it, redacted."""
+    value = RecordedValue(key, redacted(settings, {key: current.plain})[key], current.types)
+    return value.with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
+
+
+def with_upgrades(
+    saved: RecordedValues,
+    original: RecordedValues,
+    upgraded: RecordedValues,
+    agent: Agent,
+    settings: Settings,
+) -> RecordedValues:
+    """Return the state `saved` with the changes that the upgrade made to its copy `original`."""
+    values = {}
+    for key, value in upgraded.values.items():
+        if value is original.values.get(key):
+            values[key] = saved.values[key]
+        elif value.plain is WHOLLY_UNKNOWN:
+            values[key] = value
+        else:
+            values[key] = as_saved(key, value.as_shown_now(agent.classes), settings)
+    return saved._replace(values=values)
+
+
+def call_for_case(record: CallRecord) -> CallRecord:
+    """Return a call's record without its answer from the checkpoint, which has the secrets."""
+    dropped_fields = "stored", "returned_at", "hidden_at"
+    return {name: part for name, part in record.items() if name not in dropped_fields}

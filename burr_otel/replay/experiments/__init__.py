@@ -1,7 +1,8 @@
 """Implements `experiment`, which runs recorded conversations again and scores both runs.
 
 - `running.py` has `experiment`, which chooses the conversations and collects their results.
-- `jobs.py` runs each conversation, in this process or in several others.
+- `trials.py` reads one recording, and compares its new run with it.
+- `jobs.py` runs one conversation, and `workers.py` has several processes do that.
 - `new_spans.py` traces a new run in memory, and `experiment_file.py` saves those spans.
 - `scoring.py` calls the user's scorers, and `scored_runs.py` defines what they are given.
 - `results.py` has the results and their statistics.

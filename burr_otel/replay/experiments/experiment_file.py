@@ -1,4 +1,4 @@
-"""Makes the lines of an experiment's file, which is an ordinary file of traces.
+"""Writes an experiment's file, which is an ordinary file of traces.
 
 The file has the spans of the recorded conversations, the spans of their new runs, and one more span
 for each conversation that holds its result. docs/spans.md describes the format.
@@ -6,31 +6,70 @@ for each conversation that holds its result. docs/spans.md describes the format.
 
 from __future__ import annotations
 
+import gzip
 import json
 import os
 import time
 from collections.abc import Iterable
 
 from burr_otel import names
+from burr_otel.analysis.archive import Archive
+from burr_otel.analysis.export import conversation_spans
 from burr_otel.reading.formats import Resource
-from burr_otel.reading.spans import SpanKey
+from burr_otel.reading.output import check_output, write_output
+from burr_otel.reading.spans import AppKey, SpanKey
+from burr_otel.replay.experiments.new_spans import new_app_id
 from burr_otel.replay.experiments.results import ConversationResult
 
 
-def as_lines(resources: Iterable[Resource]) -> bytes:
-    """Return OTLP's `resourceSpans` as lines of a traces file."""
-    requests = ({"resourceSpans": [resource]} for resource in resources)
-    return "".join(json.dumps(one, separators=(",", ":")) + "\n" for one in requests).encode()
+class ExperimentFile:
+    """Collects the content of an experiment's file, and writes it at the end.
 
-
-def result_span(experiment_id: str, result: ConversationResult, links: list[SpanKey]) -> Resource:
-    """Return the span that holds one conversation's result, as OTLP.
-
-    Args:
-        experiment_id: The id that all the results of one experiment share.
-        result: The result.
-        links: The first span of the recording, and that of the new run if the file has it.
+    Raises:
+        TraceError: The file could not be written at `path`.
     """
+
+    def __init__(self, path: str | os.PathLike[str], experiment_id: str) -> None:
+        check_output(path, "experiment")
+        self._path = path
+        self._experiment_id = experiment_id
+        self._lines: list[bytes] = []
+
+    def add_recordings(self, archive: Archive, apps: list[AppKey]) -> None:
+        """Add the spans of the recorded conversations, if `archive` has them as they came."""
+        history = archive.history(*apps, with_originals=True)
+        self._add(conversation_spans(history, [history.apps[key] for key in apps]))
+
+    def add_result(
+        self, result: ConversationResult, new_spans: list[Resource], first_spans: list[SpanKey]
+    ) -> None:
+        """Add a conversation's result and its new run, and set the result's `new_app_id`.
+
+        Args:
+            result: The result.
+            new_spans: The spans of the new run, or none if the file must not have them.
+            first_spans: The first span of the recording, and that of the new run if it has one.
+        """
+        if new_spans and len(first_spans) > 1:
+            result.new_app_id = new_app_id(result.app_id, self._experiment_id)
+            self._add(new_spans)
+        links = first_spans if result.new_app_id else first_spans[:1]
+        self._add([_result_span(self._experiment_id, result, links)])
+
+    def _add(self, resources: Iterable[Resource]) -> None:
+        for resource in resources:
+            line = json.dumps({"resourceSpans": [resource]}, separators=(",", ":"))
+            self._lines.append(f"{line}\n".encode())
+
+    def write(self) -> None:
+        """Write the file. It is compressed if its name ends in `.gz`."""
+        content = b"".join(self._lines)
+        if os.fspath(self._path).endswith(".gz"):
+            content = gzip.compress(content)
+        write_output(self._path, content, "experiment")
+
+
+def _result_span(experiment_id: str, result: ConversationResult, links: list[SpanKey]) -> Resource:
     attributes = {
         names.APP_ID: result.app_id,
         names.PARTITION_KEY: result.partition_key,

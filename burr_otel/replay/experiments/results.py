@@ -73,11 +73,11 @@ class ConversationResult:
     """Why the conversation stopped, or the error with which it failed."""
     scores: dict[str, Score] = field(default_factory=dict)
     """The scores, by the name of the scorer. A stopped conversation has none for its new run."""
-    before: Totals = Totals()
-    after: Totals = Totals()
+    before: Totals = field(default_factory=Totals)
+    after: Totals = field(default_factory=Totals)
     live_calls: int = 0
     """How many model calls were really made."""
-    live_spending: Spending = Spending()
+    live_spending: Spending = field(default_factory=Spending)
     """The tokens and the cost of those calls."""
     new_app_id: str | None = None
     """The app id of the new run in the experiment's file, or None if the file does not have it."""
@@ -108,7 +108,7 @@ class ConversationResult:
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> ConversationResult:
         """Return the result for which `as_data` gave `data`."""
-        rebuilt = {
+        rebuilt: dict[str, Any] = {
             "difference": data["difference"] and Difference(**data["difference"]),
             "scores": {name: Score(**score) for name, score in data["scores"].items()},
             "before": _totals_from_data(**data["before"]),

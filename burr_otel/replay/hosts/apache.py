@@ -27,7 +27,7 @@ class ApacheHost(Host):
     records_every_result = False
     records_every_transition = False
     has_retries = False
-    can_fork = False
+    can_feed_turns = False
     types_kept_on_resume = ("model",)  # These are pydantic models.
     side_effect_cause = GapCause.APACHE_BURR_ACTION
 

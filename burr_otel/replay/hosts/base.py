@@ -24,8 +24,8 @@ class Host(ABC):
     """Whether the span of each step that a transition led to names the action before it."""
     has_retries: bool
     """Whether a graph can follow a failed action with a retry or an `on_error` fallback."""
-    can_fork: bool
-    """Whether `fork` can run this host's graphs."""
+    can_feed_turns: bool
+    """Whether a fork, an experiment or the case of a conversation can run this host's graphs."""
     types_kept_on_resume: tuple[str, ...] | None
     """The kinds of type that survive in this host's checkpoints, or None if all of them do."""
     side_effect_cause: GapCause

@@ -37,7 +37,7 @@ class CoreHost(Host):
     records_every_result = True
     records_every_transition = True
     has_retries = True
-    can_fork = True
+    can_feed_turns = True
     types_kept_on_resume = None
     side_effect_cause = GapCause.NOT_MARKED_EXTERNAL
 
