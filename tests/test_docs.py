@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -39,26 +40,64 @@ def refunding_model():
         yield mock
 
 
-def test_the_story_of_a_fix(tmp_path, refunding_model):
-    """Its files are written, its diffs made, and its commands print what it says they do."""
-    story = (ROOT / "docs" / "replay.md").read_text()
+def follow_story(page, folder, edited_file, match=re.escape, **variables):
+    """Write a page's files, make its diffs, and check that its commands print what it says.
+
+    Return the exit statuses. `match` turns expected output into a regular expression.
+    """
+    story = (ROOT / "docs" / page).read_text()
     blocks = re.findall(r"^```(py|diff|console)\n(.*?)^```", story, re.DOTALL | re.MULTILINE)
     assert {kind for kind, _ in blocks} == {"py", "diff", "console"}
-    variables = {"PATH": Path(sys.executable).parent, "PYTHONDONTWRITEBYTECODE": 1}
-    variables |= {"OPENAI_BASE_URL": f"{refunding_model.url}/v1", "OPENAI_API_KEY": "unused"}
+    variables |= {"PATH": Path(sys.executable).parent, "PYTHONDONTWRITEBYTECODE": 1}
+    statuses = []
     for kind, text in blocks:
         if kind == "py":
-            (tmp_path / text.split()[1]).write_text(text)
+            (folder / text.split()[1]).write_text(text)
         elif kind == "diff":
             old, new = (line[1:] for line in text.splitlines())
-            (shop := tmp_path / "shop.py").write_text(shop.read_text().replace(old, new))
-        for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
-            done = run(shlex.split(command), tmp_path, check=False, **variables)
-            pattern = ".*".join(map(re.escape, re.split(r"\.\.\.\n", expected)))
+            source = (folder / edited_file).read_text()
+            assert old in source
+            (folder / edited_file).write_text(source.replace(old, new))
+        for command, expected in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.M):
+            done = run(shlex.split(command.replace("\\\n", "")), folder, check=False, **variables)
+            pattern = ".*".join(map(match, re.split(r"\.\.\.\n", expected)))
             assert re.fullmatch(pattern, done.stdout, re.DOTALL), done.stdout + done.stderr
-            assert done.returncode in ((3,) if "fork" in command else (0, 4)), done.stderr
+            statuses.append(done.returncode)
+    return statuses
+
+
+def test_the_story_of_a_fix(tmp_path, refunding_model):
+    variables = {"OPENAI_BASE_URL": f"{refunding_model.url}/v1", "OPENAI_API_KEY": "unused"}
+    assert follow_story("replay.md", tmp_path, "shop.py", **variables) == [0, 0, 0, 4, 3, 0, 0, 4]
     assert len(refunding_model.requests) == 4  # Three conversations asked, and then the fork.
 
+
+def with_any_numbers(expected):
+    """The fleet's prose comes from Python's own documentation, so its counts vary by version."""
+    parts = re.split(r"(?<![c\d])\d[\d,.]*", expected)
+    return r"\d[\d,.]*".join(re.sub(r"(\\ )+", " +", re.escape(part)) for part in parts)
+
+
+def test_the_story_of_an_experiment(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path / "conftest.py").write_text(COUNTING_THE_CALLS_OF_CASES)
+    edited_file = "examples/reference/planted.py"
+    statuses = follow_story("experiments.md", tmp_path, edited_file, with_any_numbers)
+    assert statuses == [0, 0, 0, 0, 0, 0, 0, 0, 1]
+    assert len(list((tmp_path / "cases").iterdir())) == 20
+    assert (tmp_path / "counts").read_text().splitlines() == ["0 calls, 0 payments"] * 3
+    agent = (tmp_path / "examples/reference/agent.py").read_text()
+    assert "def route(" in agent and "state.topic" in agent and "intent" not in agent
+
+
+COUNTING_THE_CALLS_OF_CASES = """
+from examples.reference import mock_model, tools
+
+def pytest_sessionfinish():
+    calls, payments = mock_model.usage()["calls"], len(tools.bank.payments)
+    with open("counts", "a") as file:
+        print(f"{calls} calls, {payments} payments", file=file)
+"""
 
 KILLED_WHILE_PAYING = """
 import os, signal, sys

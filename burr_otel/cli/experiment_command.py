@@ -45,14 +45,14 @@ def experiment(invocation: Invocation) -> Answer:
 
     def print_text(out: Terminal) -> None:
         view.print_experiment(out, result)
-        if options.output is not None and result.conversations:
+        if result.file is not None:
             out.line(
-                f"Wrote {options.output}, which may hold personal data. "
-                f"To view it: burr-otel ui --traces {shlex.quote(options.output)}"
+                f"Wrote {result.file}, which may hold personal data. "
+                f"To view it: burr-otel ui --traces {shlex.quote(result.file)}"
             )
 
     status = SUCCESS
-    if result.unfinished:
+    if result.is_interrupted:
         status = INTERRUPTED
     elif result.has_regression:
         status = CHANGED

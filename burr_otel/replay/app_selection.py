@@ -19,7 +19,7 @@ def select_apps(
         gaps += apps.gaps
         warnings += apps.warnings
         return _apps_of_agent(agent, apps, warnings)
-    selected = [apps] if isinstance(apps, App) else list(apps)
+    selected = [apps] if isinstance(apps, App) else list(dict.fromkeys(apps))
     gaps += [gap for app in selected for gap in Summary.of(app).gaps]
     return selected
 

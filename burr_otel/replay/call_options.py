@@ -32,6 +32,11 @@ class CallLimit:
         self.maximum = maximum
         self._count = multiprocessing.get_context("spawn").Value("q", 0)
 
+    @property
+    def count(self) -> int:
+        """How many calls have been made. This takes no lock, which a killed process may hold."""
+        return int(self._count.get_obj().value)
+
     def take_one(self) -> bool:
         """Count one call and return True, or return False if the limit has been reached."""
         with self._count.get_lock():

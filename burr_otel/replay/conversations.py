@@ -7,6 +7,7 @@ and the stub hold for the whole process, so a process runs one conversation at a
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -54,7 +55,7 @@ class TurnOutcome(NamedTuple):
     turn: RecordedTurn
     """The turn, with the current ids and times in its inputs and its edits."""
     state: State[Any]
-    error: Exception | None
+    error: BaseException | None
     pause: Pause | None
 
 
@@ -78,7 +79,7 @@ class ConversationOutcome:
     """The index of the last turn that was begun."""
     has_run_a_step: bool = False
     next_action: str | None = None
-    error: Exception | None = None
+    error: BaseException | None = None
     """The error that the last turn raised."""
     stopped: Stopped | None = None
     misfit: str | None = None
@@ -296,7 +297,7 @@ class ConversationRunner(PostRunStepHook, PostApplicationExecuteCallHook):
                 outcome.last_turn, outcome.error, self._pause = index, None, None
                 try:
                     feed_turn(self._agent, app, turn, self._final_halts, self._max_steps)
-                except Exception as error:
+                except (Exception, SystemExit, asyncio.CancelledError) as error:
                     outcome.error = error
                 self.check_running()
                 self.records.end_turn()

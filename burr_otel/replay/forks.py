@@ -50,7 +50,7 @@ class Fork:
     """The original's last step in the turns that the fork ran."""
     state: State[Any]
     next_action: str | None = None
-    error: Exception | None = None
+    error: BaseException | None = None
     """The error that the fork's last turn raised."""
     notes: list[str] = field(default_factory=list)
     """Why the fork ran less than was asked for, or why its spans hide more than usual."""

@@ -21,7 +21,7 @@ from burr_otel.views.review import describe_difference, difference_as_json
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import counted
 
-HEADINGS = "", ">before", ">after", ">better", ">worse", "more than chance"
+HEADINGS = "", ">before", ">after", ">better", ">worse", ">out of", "more than chance"
 """The headings of the table. A leading `>` aligns a column to the right."""
 
 _MAX_WORSE_LISTED = 20
@@ -47,8 +47,9 @@ def table_rows(experiment: Experiment) -> list[list[str]]:
     """Return the rows under `HEADINGS`: the mean of each score, and then the totals."""
     rows = []
     for name, summary in experiment.scores.items():
-        counts = [f"{summary.better:,}", f"{summary.worse:,}", _significance(summary)]
-        rows.append([name, number(summary.before), number(summary.after), *counts])
+        means = map(number, (summary.before, summary.after))
+        counts = (f"{count:,}" for count in (summary.better, summary.worse, summary.conversations))
+        rows.append([name, *means, *counts, _significance(summary)])
     before, after = experiment.before, experiment.after
     totals = {
         "errors": (f"{before.errors:,}", f"{after.errors:,}"),
@@ -56,12 +57,12 @@ def table_rows(experiment: Experiment) -> list[list[str]]:
         "tokens": (f"{before.spending.tokens:,}", f"{after.spending.tokens:,}"),
         "cost": (text.cost(before.spending), text.cost(after.spending)),
     }
-    return rows + [[name, *cells, "", "", ""] for name, cells in totals.items() if any(cells)]
+    return rows + [[name, *cells, "", "", "", ""] for name, cells in totals.items() if any(cells)]
 
 
 def _significance(summary: ScoreSummary) -> str:
     if not summary.conversations:
-        return "no conversation has both scores"
+        return ""
     answer = "yes" if summary.is_significant else "no"
     if summary.p_value < 0.001:
         return f"{answer}, p < 0.001"
@@ -96,7 +97,7 @@ def summary(experiment: Experiment) -> str:
     outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in experiment.counts.items())
     live = counted(experiment.live_calls, "live model call")
     if cost := text.cost(experiment.live_spending):
-        live += f", for {cost}"
+        live += f", for {cost}{' and more' if experiment.calls_without_result else ''}"
     return f"{counted(len(experiment.conversations), 'conversation')}: {outcomes}. {live}."
 
 
@@ -111,7 +112,7 @@ def print_experiment(out: Terminal, experiment: Experiment) -> None:
         out.line(sentences)
     if experiment.unfinished:
         left_out = counted(experiment.unfinished, "unfinished conversation")
-        out.line((f"The experiment was interrupted. The counts leave out {left_out}.", "yellow"))
+        out.line((f"The experiment ended early. The counts leave out {left_out}.", "yellow"))
     out.line((summary(experiment), "bold"))
 
 

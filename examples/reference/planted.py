@@ -53,6 +53,8 @@ async def play_conversations(fleet, first_number):
         await fleet.request(loop, {"message": f"How does {MockIndex.UNKNOWN_TOPIC} work?"})
 
     await fleet.request(slow, {"message": MockIndex.SLOW_QUERY})
+    # Without the bug in the prompt, the model takes this student for a speaker of Chinese.
+    await fleet.request(slow, {"message": "What does the word 列表 in my notes mean?"})
 
     await fleet.request(wrong, {"message": f"Please refund order {refundable_order('JPY')}."})
     await fleet.request(wrong, {"approved": True})

@@ -31,7 +31,7 @@ class ExperimentFile:
 
     def __init__(self, path: str | os.PathLike[str], experiment_id: str) -> None:
         check_output(path, "experiment")
-        self._path = path
+        self.path = os.fspath(path)
         self._experiment_id = experiment_id
         self._lines: list[bytes] = []
 
@@ -64,9 +64,9 @@ class ExperimentFile:
     def write(self) -> None:
         """Write the file. It is compressed if its name ends in `.gz`."""
         content = b"".join(self._lines)
-        if os.fspath(self._path).endswith(".gz"):
+        if self.path.endswith(".gz"):
             content = gzip.compress(content)
-        write_output(self._path, content, "experiment")
+        write_output(self.path, content, "experiment")
 
 
 def _result_span(experiment_id: str, result: ConversationResult, links: list[SpanKey]) -> Resource:

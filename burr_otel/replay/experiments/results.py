@@ -182,9 +182,15 @@ class Experiment:
     conversations: list[ConversationResult] = field(default_factory=list)
     """The conversations that have finished, in the order in which they were chosen."""
     unfinished: int = 0
-    """How many of the chosen conversations are missing, because Ctrl-C ended the experiment."""
+    """How many of the chosen conversations are missing, because the experiment ended early."""
+    is_interrupted: bool = False
+    """Whether Ctrl-C ended it. Any other cause is among the `gaps`."""
+    calls_without_result: int = 0
+    """The live model calls of unfinished conversations, and of those whose process ended."""
+    file: str | None = None
+    """The path of the file in which the experiment was saved."""
     gaps: list[str] = field(default_factory=list)
-    """Why the recordings may have had more steps, such as spans that were lost."""
+    """Why the result may be incomplete, such as spans of a recording that were lost."""
     warnings: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
@@ -235,11 +241,11 @@ class Experiment:
     @property
     def live_calls(self) -> int:
         """How many model calls were really made, also in conversations that stopped."""
-        return sum(result.live_calls for result in self.conversations)
+        return self.calls_without_result + sum(result.live_calls for result in self.conversations)
 
     @property
     def live_spending(self) -> Spending:
-        """The tokens and the cost of those calls."""
+        """The tokens and the cost of those calls, apart from the `calls_without_result`."""
         return _total_spending([result.live_spending for result in self.conversations])
 
     @property

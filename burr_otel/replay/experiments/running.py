@@ -173,7 +173,7 @@ class _Run:
     def prepare(self) -> None:
         """Check the options against the recordings, and score those."""
         known_calls: dict[Any, dict[str, Any]] = {}
-        unknown_rules = []
+        unknown_rules, restarted = [], []
         for done_count, (key, trial) in enumerate(self._trials(), 1):
             self._progress("Reading conversations", done_count, len(self._apps))
             self._scores_before[key] = dict.fromkeys(self._scorers.names, Score())
@@ -183,6 +183,8 @@ class _Run:
             entrypoint_for(self._agent, trial.job.conversation.turns)
             if not trial.privacy.are_rules_known:
                 unknown_rules.append(key[1])
+            if trial.app.restarts:
+                restarted.append(key[1])
             for call in trial.job.conversation.calls:
                 label: dict[str, Any] = {
                     name: call[name] for name in ("function", "kind", "host") if name in call
@@ -200,6 +202,11 @@ class _Run:
                 f"conversations, such as {unknown_rules[0]}. Their new values are hidden, and -o "
                 "leaves out their new runs. Pass --db, or let AGENT be a builder that has the "
                 "app's OTelHook."
+            )
+        if restarted:
+            self._warn(
+                f"{len(restarted):,} of the app ids were started more than once, such as "
+                f"{restarted[0]}. Only the last start is run."
             )
         if self._file is not None and isinstance(self._apps, Found):
             self._file.add_recordings(self._apps.archive, list(self._scores_before))
@@ -223,11 +230,21 @@ class _Run:
                     trial.finish(done, result.id, self._scorers)
                     self._add(trial, done)
         except KeyboardInterrupt:
-            result.unfinished = len(chosen) - len(self._finished)
-        finally:  # What has been paid for is kept, whatever has gone wrong.
-            if self._file is not None and self._finished:
-                self._file.write()
+            result.is_interrupted = True
+        except Exception as error:  # What has been paid for is kept, whatever has gone wrong.
+            if not self._finished:
+                raise
+            result.gaps.append(f"The experiment ended early, with {type(error).__name__}: {error}")
         result.conversations = [self._finished[key] for key in chosen if key in self._finished]
+        result.unfinished = len(chosen) - len(self._finished)
+        result.calls_without_result = self._shared.limit.count - result.live_calls
+        if self._file is not None and self._finished:
+            try:
+                self._file.write()
+            except (OSError, TraceError) as error:
+                result.gaps.append(f"The experiment's file could not be written. {error}")
+            else:
+                result.file = self._file.path
         for warning in [*self._scorers.warnings, *self._warnings_about_sameness()]:
             self._warn(warning)
 

@@ -1,6 +1,7 @@
 """Loads the user's scorers, and calls them.
 
 A scorer takes a `Conversation`, and returns a bool or a number. Higher is better.
+It returns None for a conversation to which it does not apply.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ class Scorers:
     def __init__(self, sources: ScorerSources) -> None:
         self._scorers: dict[str, Scorer] = {}
         self._missing_counts = Counter[str]()
+        self._has_scored: set[str] = set()
         self._first_problems: dict[str, str] = {}
         if isinstance(sources, Mapping):
             self._scorers = {name: _load(source) for name, source in sources.items()}
@@ -88,19 +90,21 @@ class Scorers:
             except (Exception, SystemExit) as error:
                 problem = f"raised {describe_error(get_settings(), error)}"
             else:
-                problem = "returned None or a number that is not finite."
-            if scores[name] is None:
-                run = "recording" if is_recording else "new run"
-                self._missing_counts[name] += 1
-                self._first_problems.setdefault(
-                    name, f"For the {run} of {conversation.app_id}, it {problem}"
-                )
+                if scores[name] is not None:
+                    self._has_scored.add(name)
+                continue
+            run = "recording" if is_recording else "new run"
+            self._missing_counts[name] += 1
+            self._first_problems.setdefault(
+                name, f"For the {run} of {conversation.app_id}, it {problem}"
+            )
         return scores
 
     @property
     def warnings(self) -> list[str]:
-        """A message for each scorer that has missing scores."""
-        return [
+        """A message for each scorer that has failed, or that never gave a score."""
+        silent = self._scorers.keys() - self._has_scored - self._missing_counts.keys()
+        return [f"{name}() returned no number for any run." for name in sorted(silent)] + [
             f"{name}() gave no score for {count:,} of the runs. {self._first_problems[name]}"
             for name, count in self._missing_counts.items()
         ]

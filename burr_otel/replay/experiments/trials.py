@@ -38,6 +38,7 @@ class Trial:
     """One conversation of an experiment, as the process that runs the scorers sees it.
 
     Attributes:
+        app: The recorded app.
         job: What to run, or None if the conversation cannot be run.
         result: The result, which `finish` completes if there is a job.
         privacy: The rules for hiding the app's values.
@@ -50,7 +51,7 @@ class Trial:
         self.privacy = Privacy(agent.hooks, app, store)
         self.first_spans: list[SpanKey] = [app.steps[0].span.key]
         self._agent = agent
-        self._app = app
+        self.app = app
         states = StateReader(store)
         try:
             self._reader = TurnReader(app, states, agent.classes)
@@ -69,7 +70,7 @@ class Trial:
 
     @functools.cached_property
     def _recording(self) -> RunOfConversation:
-        return RunOfConversation(self._app, self._reader.steps, self._upgraded_last_state)
+        return RunOfConversation(self.app, self._reader.steps, self._upgraded_last_state)
 
     def _upgraded_last_state(self) -> RecordedValues:
         state = self._conversation.turns[-1].state
@@ -84,7 +85,7 @@ class Trial:
         return self._score(scorers, self._recording)
 
     def _score(self, scorers: Scorers, run: RunOfConversation) -> dict[str, float | None]:
-        app, classes = self._app, self._agent.classes
+        app, classes = self.app, self._agent.classes
 
         def get_settings() -> Settings:
             state = self._conversation.turns[-1].state.searchable_values(classes)
@@ -133,7 +134,7 @@ class Trial:
         """Return the new run from its spans, or None if it took no step. Note what it spent."""
         spans = Spans()
         spans.add(done.spans)
-        key = self._app.partition_key, new_app_id(self._app.app_id, experiment_id)
+        key = self.app.partition_key, new_app_id(self.app.app_id, experiment_id)
         history = History(spans)
         app = history.apps.get(key)
         if app is None or not app.steps:
