@@ -12,10 +12,10 @@ from benchmarks.harness import report
 from burr_core.persistence import SQLitePersister
 from burr_otel.analysis import History, search
 from burr_otel.reading import read_file
-from burr_otel.replay import replay
+from burr_otel.replay import cases_in, experiment, replay, replay_case, save_case
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.recorded_answers import RecordedAnswers
-from examples.reference import releases
+from examples.reference import releases, scores
 
 ROUNDS = 3
 
@@ -61,3 +61,19 @@ def replaying():
                 in_all, beyond = map(statistics.median, zip(*rounds, strict=True))
                 report(f"{label}: in all", in_all, "/s")
                 report(f"{label}: beyond the actions", beyond, "/s")
+        _whole_conversations(apps, Path(name))
+
+
+def _whole_conversations(apps, folder):
+    start = time.perf_counter()
+    result = experiment(releases.buggy, apps, scores.in_their_language)
+    assert result.counts["same"] == len(result.compared) and not result.live_calls
+    report("an experiment in one process", result.after.steps / (time.perf_counter() - start), "/s")
+
+    for conversation in result.compared:
+        app = apps.archive.history().app(conversation.app_id)
+        save_case(app, None, folder / "cases" / f"{app.app_id}.json")
+    start = time.perf_counter()
+    verdicts = [replay_case(releases.buggy, path) for path in cases_in(folder / "cases")]
+    assert {verdict.verdict for verdict in verdicts} == {"same"}
+    report("the same as cases", result.after.steps / (time.perf_counter() - start), "/s")

@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 import shutil
@@ -48,7 +49,8 @@ def follow_story(page, folder, edited_file, match=re.escape, **variables):
     story = (ROOT / "docs" / page).read_text()
     blocks = re.findall(r"^```(py|diff|console)\n(.*?)^```", story, re.DOTALL | re.MULTILINE)
     assert {kind for kind, _ in blocks} == {"py", "diff", "console"}
-    variables |= {"PATH": Path(sys.executable).parent, "PYTHONDONTWRITEBYTECODE": 1}
+    programs = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables |= {"PATH": programs, "PYTHONDONTWRITEBYTECODE": 1}
     statuses = []
     for kind, text in blocks:
         if kind == "py":
@@ -83,7 +85,7 @@ def test_the_story_of_an_experiment(tmp_path):
     (tmp_path / "conftest.py").write_text(COUNTING_THE_CALLS_OF_CASES)
     edited_file = "examples/reference/planted.py"
     statuses = follow_story("experiments.md", tmp_path, edited_file, with_any_numbers)
-    assert statuses == [0, 0, 0, 0, 0, 0, 0, 0, 1]
+    assert statuses == [0, 3, 0, 0, 0, 0, 0, 1]
     assert len(list((tmp_path / "cases").iterdir())) == 20
     assert (tmp_path / "counts").read_text().splitlines() == ["0 calls, 0 payments"] * 3
     agent = (tmp_path / "examples/reference/agent.py").read_text()

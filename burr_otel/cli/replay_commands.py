@@ -15,16 +15,19 @@ from typing import Any
 
 from burr_otel import replay as library
 from burr_otel.analysis import App, search
-from burr_otel.cli.answer import CHANGED, INCOMPLETE, SUCCESS, Answer
+from burr_otel.cli.answer import CHANGED, FAILED, INCOMPLETE, SUCCESS, Answer
 from burr_otel.cli.experiment_command import experiment
 from burr_otel.cli.fork_command import fork
 from burr_otel.cli.invocation import Invocation
 from burr_otel.cli.user_code import optional_store, running_user_code
+from burr_otel.reading import TraceError
 from burr_otel.replay import Review
 from burr_otel.replay.cases.commands import read_case
 from burr_otel.replay.recorded_turns import RecordedConversation
 from burr_otel.views import review as review_view
 from burr_otel.views.terminal import Terminal
+
+_MAX_PATHS_LISTED = 5
 
 
 def replay(invocation: Invocation) -> Answer:
@@ -63,26 +66,45 @@ def _named_apps(invocation: Invocation) -> list[App]:
 
 def replay_cases(options: Namespace) -> Answer:
     """Replay the files of `--case`. With `--accept`, make each expect its current outcome."""
-    run_case = library.accept_case if options.accept else library.replay_case
     paths = library.cases_in(*options.case)
     for path in paths:  # A damaged case must be found before any other is run or rewritten.
         read_case(path)
     with running_user_code(disable_telemetry=True):
-        results = [
-            run_case(options.agent, path, guard=options.guard, ignore=options.ignore)
-            for path in paths
-        ]
-    review = Review(results)
-    if not options.accept:
-        return _review_answer(review, review_view.counts(review))
+        if options.accept:
+            return _accept_cases(options, paths)
+        keywords = {"guard": options.guard, "ignore": options.ignore}
+        review = Review([library.replay_case(options.agent, path, **keywords) for path in paths])
+    return _review_answer(review, review_view.counts(review))
 
-    updated_paths = [
-        path for path, result in zip(paths, results, strict=True) if result.verdict != "same"
-    ]
-    summary = "Every case already expects the current outcome."
-    if updated_paths:
+
+def _accept_cases(options: Namespace, paths: list[str]) -> Answer:
+    """Accept each case that can be accepted. The others are left as they are, and are listed."""
+    review = Review()
+    updated_paths = []
+    for path in paths:
+        try:
+            verdict = library.accept_case(
+                options.agent, path, guard=options.guard, ignore=options.ignore
+            )
+        except TraceError as error:
+            review.gaps.append(str(error))
+            continue
+        review.steps.append(verdict)
+        if verdict.verdict != "same":
+            updated_paths.append(path)
+    if not review.steps:
+        raise TraceError(review.gaps[0])
+
+    summary = (
+        "No case was rewritten."
+        if review.gaps
+        else "Every case already expects the current outcome."
+    )
+    if len(updated_paths) > _MAX_PATHS_LISTED:
+        summary = f"The current outcome is now expected in {len(updated_paths):,} cases."
+    elif updated_paths:
         summary = f"The current outcome is now expected in {', '.join(updated_paths)}."
-    return _review_answer(review, summary)._replace(status=SUCCESS)
+    return _review_answer(review, summary)._replace(status=FAILED if review.gaps else SUCCESS)
 
 
 def _review_answer(review: Review, summary: str) -> Answer:

@@ -219,6 +219,9 @@ SENTENCES: dict[GapKind, str] = {
         "Key {key!r} was not taken from the database, since the rules of the app's hook are not "
         "all known. " + _NAME_THE_AGENT
     ),
+    GapKind.DIFFERS_AFTER_DUMMY: (
+        "The turn differs ({detail}), but the cause may be a secret that the case lacks. {inner}"
+    ),
     GapKind.LISTED_IN_CASE: (
         '{detail} In the case, put a value there and delete its entry under "unknown".'
     ),

@@ -108,6 +108,7 @@ class GapKind(Enum):
     KEY_NEEDS_ITS_CLASS = auto()
     KEY_NEEDS_HOOK_RULES = auto()
     LISTED_IN_CASE = auto()
+    DIFFERS_AFTER_DUMMY = auto()
 
 
 class GapCause(Enum):

@@ -8,7 +8,7 @@ from burr_core import action
 from burr_core.errors import StepLimitError
 from examples.reference import agent
 from examples.reference.agent import Desk
-from examples.reference.tools import MockIndex, make_up_order
+from examples.reference.tools import MockIndex, index, make_up_order
 
 COMMANDS = {
     "a loop": "runs --repeats 10",
@@ -48,6 +48,7 @@ async def play_conversations(fleet, first_number):
     """Play the four conversations, and return their ids under the keys of `COMMANDS`."""
     app_ids = [f"c{first_number + offset:03}" for offset in range(len(COMMANDS))]
     loop, slow, wrong, pending = app_ids
+    index.is_reliable = True  # An outage would hide what was planted.
 
     with contextlib.suppress(StepLimitError):
         await fleet.request(loop, {"message": f"How does {MockIndex.UNKNOWN_TOPIC} work?"})

@@ -49,10 +49,11 @@ class MockIndex:
         """Bring the index up. The seed decides which of the following searches fail."""
         self._outages = random.Random(seed)
         self._is_down = False
+        self.is_reliable = False
 
     async def search(self, query):
         chance_to_fail = self.chance_to_stay_down if self._is_down else self.chance_to_go_down
-        self._is_down = self._outages.random() < chance_to_fail
+        self._is_down = self._outages.random() < chance_to_fail and not self.is_reliable
         if self._is_down:
             raise ConnectionError("the search index did not answer")
 

@@ -161,7 +161,7 @@ def test_as_an_editor_saves_it(case, saved):
         (lambda text: "", "is damaged"),
         (lambda text: "[" * 100_000, "is damaged"),
         (lambda text: "[]", "is not a case"),
-        (lambda text: text.replace('_case": 1', '_case": 2'), "Upgrade burr-otel"),
+        (lambda text: text.replace('_case": 1', '_case": 3'), "Upgrade burr-otel"),
         (lambda text: text.replace('"set"', '"sets"'), "has 'sets'"),
         (lambda text: text.replace('"action": "work",', ""), "has no 'action'"),
         (lambda text: re.sub(r'(?<="arguments": ){[^}]*}', "null", text), "a call needs"),

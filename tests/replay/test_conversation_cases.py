@@ -199,15 +199,37 @@ def test_accept_keeps_the_answers_of_a_reworded_prompt(case):
 @pytest.mark.parametrize("has_store", [False, True])
 def test_a_secret_stays_out_and_a_dummy_can_take_its_place(shop, path, has_store):
     app = shop.record(turns=["Hello", f"Please refund, with the key {KEY} A-5", True])
-    reasons = save_case(app, None, path, store=shop.store if has_store else None, check="text")
-    assert "Input 'text' is redacted" in reasons[0] and KEY not in path.read_text()
-    assert finding(builder, path).startswith("skipped Input 'text' is redacted")
+    assert save_case(app, None, path, store=shop.store if has_store else None, check="text") == []
+    assert KEY not in path.read_text() and finding(builder, path) == "same"
+    assert finding(refunds.rude, path).startswith("1: in openai.chat")
+    assert finding(builder(fee=1), path).startswith("skipped The turn differs (pay() at /amount)")
     data = json.loads(path.read_text())
     turn = data["turns"][1]
     turn["inputs"]["text"] = turn["inputs"]["text"].replace("[REDACTED]", "dummy")
     del turn["unknown"]
     path.write_text(json.dumps(data))
-    assert finding(builder, path) == "same"
+    assert finding(builder, path) == "same" and finding(builder(fee=1), path).startswith("3: pay")
+
+
+@pytest.mark.parametrize("has_store", [False, True])
+def test_a_secret_in_the_first_state_or_in_an_answer_stays_out_too(desk, path, has_store):
+    @trace(external=True)
+    def log_in(api_key):
+        return {"access_token": KEY[::-1], "user": "ada"}
+
+    def graph(is_strict=False):
+        @action(["api_key"], ["session"])
+        def work(state):
+            assert not is_strict or state["api_key"].startswith("sk-")
+            return state.update(session=log_in(state["api_key"]))
+
+        return ring(work=work)
+
+    desk.record(graph(), {"api_key": KEY})
+    save_case(desk.app(), None, path, store=desk.store if has_store else None, check="session")
+    assert KEY not in path.read_text() and KEY[::-1] not in path.read_text()
+    assert finding(graph(), path) == "same"
+    assert "may be a secret that the case lacks" in finding(graph(is_strict=True), path)
 
 
 def test_what_cannot_be_compared_is_skipped(shop, desk, path, tmp_path):
@@ -273,7 +295,13 @@ def test_the_commands_take_folders_with_both_kinds_of_case(shop, export, ask):
     assert answer.status == 1 and answer.err.count("\n") == 1 and "z.json is damaged" in answer.err
     assert Path("cases/c1.json").read_bytes() == saved
     Path("cases/z.json").unlink()
-    assert "now expected in cases/c1.json." in ask(*command, "--accept").out
+    hopeless = json.loads(saved)
+    del hopeless["turns"][0]["calls"]
+    Path("cases/a.json").write_text(json.dumps(hopeless))
+    answer = ask(*command, "--accept")
+    assert "now expected in cases/c1.json." in answer.out
+    assert answer.status == 1 and "cases/a.json cannot be accepted" in answer.err
+    Path("cases/a.json").unlink()
     assert ask(*command).status == 0 and shop.mock.requests == []
 
     Path("empty").mkdir()

@@ -4,5 +4,5 @@
 - `step_cases.py` and `conversation_cases.py` implement them.
 - `step_file.py` and `conversation_file.py` define the two formats.
 - `files.py` reads and writes them, and has their common parts.
-- `case_values.py` keeps the app's secrets out of a case.
+- `case_values.py` keeps the app's secrets out of a case, and `dummy_secrets.py` does without them.
 """

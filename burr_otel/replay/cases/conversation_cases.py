@@ -31,6 +31,7 @@ from burr_otel.replay.call_options import CallOptions
 from burr_otel.replay.call_order import renumbered
 from burr_otel.replay.cases import conversation_file, files
 from burr_otel.replay.cases.case_values import as_expected, as_saved, call_for_case, with_upgrades
+from burr_otel.replay.cases.dummy_secrets import use_markers_as_dummies
 from burr_otel.replay.conversations import TurnOutcome
 from burr_otel.replay.ignored_places import IgnoredPlaces
 from burr_otel.replay.privacy import Privacy
@@ -74,6 +75,7 @@ def save(
         outer = [index for index, call in enumerate(turn.calls) if "inside" not in call]
         turn.calls = list(map(call_for_case, renumbered(turn.calls, outer, is_reordered=False)))
     files.write(path, conversation_file.to_json(case))
+    use_markers_as_dummies(case)
     return describe_gaps([*_gaps_in(case), *app.gaps_at_end()])
 
 
@@ -139,6 +141,7 @@ def replay(
     agent: Agent, case: RecordedConversation, guard: bool, ignored: IgnoredPlaces
 ) -> Verdict:
     """Run the conversation until a turn differs, and return the verdict on it."""
+    dummies = use_markers_as_dummies(case)
     rerun = _rerun(agent, case, guard, ignored, accepts=False)
 
     def stop_at_a_difference(outcome: TurnOutcome) -> None:
@@ -155,6 +158,15 @@ def replay(
         gap = stopped.gap or Gap(GapKind.LISTED_IN_CASE, detail=stopped.reason)
         verdict.gap_records.insert(0, gap)
         verdict.turn = rerun.runner.records.turn.number or None
+    if verdict.differences and dummies and min(dummies) <= (verdict.turn or 0):
+        first = verdict.differences[0]
+        place = (
+            f"{first.function}() at {first.subject}"
+            if first.function and first.change
+            else first.subject
+        )
+        gap = Gap(GapKind.DIFFERS_AFTER_DUMMY, detail=place, inner=dummies[min(dummies)])
+        verdict.differences, verdict.gap_records = [], [gap]
     return verdict
 
 
@@ -166,6 +178,7 @@ def accepted(
     Raises:
         TraceError: The conversation cannot be run to its end.
     """
+    use_markers_as_dummies(case)
     rerun = _rerun(agent, case, guard, IgnoredPlaces(), accepts=True)
     updated = replace(saved, turns=[])
     checked_keys: dict[str, None] = {}
