@@ -18,7 +18,7 @@ from burr_otel.history.apps import App
 from burr_otel.history.history import History
 from burr_otel.history.model_calls import prices_version
 from burr_otel.reading.paths import Place
-from burr_otel.reading.spans import AppKey, Spans
+from burr_otel.reading.spans import AppKey, EvaluationRole, Span, Spans
 
 _Result = TypeVar("_Result")
 
@@ -56,6 +56,14 @@ class Archive(abc.ABC):
     def apps(self, keys: Sequence[AppKey]) -> Iterator[App]:
         """Yield the apps that have these keys, in the same order."""
 
+    @abc.abstractmethod
+    def evaluations(self, role: EvaluationRole) -> list[Span]:
+        """Return the evaluations of one kind, in any order, even if their apps are missing."""
+
+    @abc.abstractmethod
+    def has_evaluations(self, role: EvaluationRole) -> bool:
+        """Return whether there is any evaluation of this kind, without loading them."""
+
     def close(self) -> None:  # noqa: B027
         """Close any open files."""
 
@@ -90,6 +98,12 @@ class MemoryArchive(Archive):
 
     def apps(self, keys: Sequence[AppKey]) -> Iterator[App]:
         return (self._history.apps[key] for key in keys)
+
+    def evaluations(self, role: EvaluationRole) -> list[Span]:
+        return [span for span in self._history.spans.evaluations.values() if span.role == role]
+
+    def has_evaluations(self, role: EvaluationRole) -> bool:
+        return any(span.role == role for span in self._history.spans.evaluations.values())
 
 
 class IndexedArchive(Archive):
@@ -138,6 +152,12 @@ class IndexedArchive(Archive):
         for portion, spans in self._index.load_apps_in_portions(keys):
             yield from map(History(spans).apps.__getitem__, portion)
             _free_previous_history()
+
+    def evaluations(self, role: EvaluationRole) -> list[Span]:
+        return self._index.load_evaluations(role)
+
+    def has_evaluations(self, role: EvaluationRole) -> bool:
+        return self._index.has_evaluations(role)
 
     def close(self) -> None:
         self._index.close()

@@ -28,6 +28,8 @@ class History:
 
     Attributes:
         apps: The apps, by partition key and app id.
+        evaluations: The spans that judge an app, oldest first, by that app's key. They add no
+            turn and no app, so a key may be missing from `apps`.
         spans: The spans that the history was built from.
         gaps: The reasons why spans may be missing, as messages.
         warnings: Other problems that came up while the spans were read, as messages.
@@ -38,6 +40,7 @@ class History:
         self.gaps = spans.gaps
         self.warnings = spans.warnings
         self.apps: dict[AppKey, App] = {}
+        self.evaluations: dict[AppKey, list[Span]] = {}
         self._steps: dict[SpanKey, Step] = {}
         self._steps_by_sequence_id: dict[App, list[Step]] = {}
 
@@ -53,6 +56,8 @@ class History:
         self._attach_children()
         self._attach_calls()
         self._attach_inner_spans()
+        for span in sorted(spans.evaluations.values(), key=_by_time):
+            self.evaluations.setdefault(span.app_key, []).append(span)
 
     def __repr__(self) -> str:
         return f"<History: {len(self.apps):,} apps, {len(self._steps):,} steps>"

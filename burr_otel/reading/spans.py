@@ -1,8 +1,9 @@
 """Parses OTLP into the compact `Span` that the commands use, and collects spans in a `Spans`.
 
 Our plugin makes a *run* span for each call such as `app.run()`, and a *step* span for each action.
-Those are kept nearly whole. Any other span matters only for its parent, which ties it to a step,
-and for what it says of a model call or an error.
+Those are kept nearly whole. So is an *evaluation*: a span that judges an app afterwards and names
+it by its ids, such as the result of an experiment. Any other span matters only for its parent,
+which ties it to a step, and for what it says of a model call or an error.
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ SpanKey = tuple[str, str]
 """A trace id and a span id."""
 AppKey = tuple[str, str]
 """A partition key and an app id."""
+EvaluationRole = Literal["result"]
+"""The kinds of evaluation. A `result` says what an experiment found for one conversation."""
 
 MAX_TIME = 2**63 - 1  # As nanoseconds since 1970, this is in the year 2262.
 _ERROR_STATUS_CODES = (2, "STATUS_CODE_ERROR")  # Protobuf's JSON may give the number or the name.
@@ -46,8 +49,8 @@ class Span(NamedTuple):
         return f"<Span {self.key[1]} of trace {self.key[0]}>"
 
     @property
-    def role(self) -> Literal["run", "step"] | None:
-        """Whether this is the span of a run or of a step. For any other span it is None."""
+    def role(self) -> Literal["run", "step"] | EvaluationRole | None:
+        """Whether this is a run, a step or a kind of evaluation. For any other span it is None."""
         attributes = self.attributes
         if names.APP_ID not in attributes:
             return None
@@ -55,7 +58,14 @@ class Span(NamedTuple):
             return "step"
         if names.METHOD in attributes:
             return "run"
+        if names.EXPERIMENT_ID in attributes or names.EXPERIMENT_RESULT in attributes:
+            return "result"
         return None
+
+    @property
+    def app_key(self) -> AppKey:
+        """The app that the span names. Every span that has a `role` names one."""
+        return self.attributes.get(names.PARTITION_KEY, ""), self.attributes[names.APP_ID]
 
 
 @dataclass(repr=False)
@@ -78,6 +88,8 @@ class Spans:
     """The spans that name a model or count tokens."""
     with_content: dict[SpanKey, Span] = field(default_factory=dict)
     """The spans, other than runs and steps, that are blocks or have a traceback or messages."""
+    evaluations: dict[SpanKey, Span] = field(default_factory=dict)
+    """The spans that judge an app. That app's own spans may be missing."""
     originals: list[Resource] | None = None
     """Set this to a list to collect the spans as complete OTLP too."""
 
@@ -125,7 +137,9 @@ class Spans:
                 self.runs[span.key] = span
             else:
                 self.parents[span.key] = span.parent
-                if not span_content.ATTRIBUTES.isdisjoint(attributes):
+                if role is not None:
+                    self.evaluations[span.key] = span
+                elif not span_content.ATTRIBUTES.isdisjoint(attributes):
                     self.with_content[span.key] = span
         if self.originals is not None:
             self.originals += originals

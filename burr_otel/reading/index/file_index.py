@@ -25,7 +25,7 @@ from burr_otel.reading.index.fingerprint import FileChange
 from burr_otel.reading.index.indexing import SPANS_PER_PORTION, Stage, index_files, update_notes
 from burr_otel.reading.index.tables import DamagedIndex, IndexedFile, Tables, encode_app
 from burr_otel.reading.paths import Place, TraceFile, find_trace_files
-from burr_otel.reading.spans import AppKey, Spans
+from burr_otel.reading.spans import AppKey, EvaluationRole, Span, Spans
 
 _Result = TypeVar("_Result")
 
@@ -155,6 +155,15 @@ class Index:
             del pending_names[: len(names)]
             portion = [apps_by_name[name] for name in names]
             yield portion, self.load_apps(portion)
+
+    def has_evaluations(self, role: EvaluationRole) -> bool:
+        """Return whether any span has this role."""
+        return self._run_with_repair(lambda: bool(self._tables.find_evaluations(role, limit=1)))
+
+    def load_evaluations(self, role: EvaluationRole) -> list[Span]:
+        """Return each span that has this role once, without loading any app."""
+        spans = self._run_with_repair(lambda: self._load_spans(self._tables.find_evaluations(role)))
+        return list(spans.evaluations.values())
 
     def notes(
         self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Result]

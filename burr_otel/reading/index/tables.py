@@ -23,7 +23,7 @@ from burr_otel import names
 from burr_otel.reading.batches import Batch
 from burr_otel.reading.bookmarks import Bookmark
 from burr_otel.reading.index.fingerprint import Fingerprint
-from burr_otel.reading.spans import AppKey, Span
+from burr_otel.reading.spans import AppKey, EvaluationRole, Span
 
 _SCHEMA = """
 BEGIN IMMEDIATE;
@@ -35,6 +35,7 @@ CREATE INDEX spans_by_file ON spans (file);
 CREATE INDEX spans_by_app ON spans (app, key);
 CREATE INDEX spans_by_key ON spans (key);
 CREATE INDEX spans_by_parent ON spans (parent);
+CREATE INDEX evaluations ON spans (role) WHERE role NOT IN ('run', 'step');
 -- Two apps are relatives if one is a fork or a child of the other. They must be read together.
 -- Each pair is stored in both orders.
 CREATE TABLE relatives (app TEXT, other TEXT, file, PRIMARY KEY (app, other, file)) WITHOUT ROWID;
@@ -58,6 +59,11 @@ WITH RECURSIVE below (id, key, app) AS (
     SELECT id, key, app FROM spans WHERE app IN {_JSON_LIST}
     UNION SELECT spans.id, spans.key, spans.app FROM below JOIN spans ON spans.parent = below.key)
 SELECT id, app FROM below"""
+
+# SQLite uses the partial index `evaluations` only if the query repeats that index's condition.
+_SELECT_EVALUATIONS = """
+SELECT id FROM spans WHERE role NOT IN ('run', 'step') AND role = ? LIMIT ?"""
+_NO_LIMIT = -1
 
 # Finds the parents and the forks of the listed apps, through the spans that forks link to.
 # In SQLite, CROSS JOIN is a plain join that always scans the left table first.
@@ -217,6 +223,10 @@ class Tables:
         prefix = json.dumps([app_id]).removesuffix("]")
         sql = "SELECT DISTINCT app FROM spans WHERE app > ? AND app < ?"
         return self._first_column(sql, prefix + ",", prefix + "-")
+
+    def find_evaluations(self, role: EvaluationRole, limit: int = _NO_LIMIT) -> set[int]:
+        """Return the row ids of the spans that have this role, whichever apps they belong to."""
+        return set(self._first_column(_SELECT_EVALUATIONS, role, limit))
 
     def take_apps(self, apps: Iterator[str], span_count: int) -> list[str]:
         """Take apps from the iterator until they have `span_count` spans of their own in total."""
