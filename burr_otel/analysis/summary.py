@@ -56,6 +56,8 @@ class Summary(NamedTuple):
     """The `gaps` that a turn has until it ends, since its span is exported only then."""
     first_words: str
     """The start of what the user said first, or "" if that is not known."""
+    experiment_id: str | None
+    """The id of the experiment that ran the app, or None if the app is a recording."""
 
     def __repr__(self) -> str:
         return f"<Summary of {self.app_id!r}: {self.steps:,} steps, {self.errors:,} errors>"
@@ -119,6 +121,7 @@ class Summary(NamedTuple):
             gaps=describe_gaps([*step_gaps, *end_gaps]),
             open_turn_gaps=describe_gaps(open_turn_gaps),
             first_words=first_words(app),
+            experiment_id=app.experiment_id,
         )
 
     def as_data(self) -> tuple[Any, ...]:

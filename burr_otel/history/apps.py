@@ -378,6 +378,11 @@ class App:
         return any(turn[names.SPAWN_APP_ID] for turn in self.turns)
 
     @property
+    def experiment_id(self) -> str | None:
+        """The id of the experiment that ran this app, or None if the app is a recording."""
+        return next(filter(None, (turn[names.EXPERIMENT_ID] for turn in self.turns)), None)
+
+    @property
     def last_turn(self) -> Turn:
         """The turn that says where the app stands. One that another worker beat does not."""
         for turn in reversed(self.turns):

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from burr_otel import names
 from burr_otel.analysis import Comparison, Row, Spending, Summary
-from burr_otel.history.apps import App, Step
+from burr_otel.history.apps import App, ParentStep, Step
 from burr_otel.history.patches import Operation
 from burr_otel.notation import markers
 from burr_otel.notation.splices import describe_splices, find_splices
@@ -182,6 +182,8 @@ def counted(count: int, noun: str) -> str:
 
 def parentage(app: App | Summary) -> str:
     """Return the step that `app` was forked from or spawned by, or "" if it has no parent."""
+    if app.forked_from is not None and app.experiment_id is not None:
+        return f"new run of {app.forked_from.app_id}"
     if app.forked_from is not None and app.forked_from.sequence_id is None:
         return f"fork of {app.forked_from.app_id} at its start"
     if app.forked_from is not None:
@@ -195,9 +197,21 @@ def divergence(comparison: Comparison) -> str:
     """Return a sentence that names the last step that two compared apps share."""
     if not comparison.is_parting_known:
         return "Steps are missing, so the traces cannot tell where they diverge."
-    if comparison.parted_after is None:
-        return "They share no step."
-    return f"They diverge after {comparison.parted_after}."
+    if comparison.parted_after is not None:
+        return f"They diverge after {comparison.parted_after}."
+    a, b = comparison.a.app, comparison.b.app
+    if _starts_again(b, a):
+        return "B runs the conversation of A again from its start."
+    if _starts_again(a, b):
+        return "A runs the conversation of B again from its start."
+    if a.experiment_id and b.experiment_id and a.forked_from and a.forked_from == b.forked_from:
+        return f"Both run the conversation {a.forked_from.app_id} again from its start."
+    return "They share no step."
+
+
+def _starts_again(fork: App, original: App) -> bool:
+    """Return whether `fork` was forked from `original` before any step."""
+    return fork.forked_from == ParentStep(original.partition_key, original.app_id, None)
 
 
 def pause(comparison: Comparison) -> str:
