@@ -303,6 +303,12 @@ class Turn:
         # Apache Burr does not undo a step whose save fails.
         return step.status == "completed" and step.error_type in _DUPLICATE_ROW_ERRORS
 
+    def was_left_after(self, step: Step) -> bool:
+        """Return whether a conversation that leaves this turn after `step` leaves it unfinished."""
+        if self[names.LAST_SEQUENCE_ID] != step.sequence_id or step.status == "unsaved":
+            return True
+        return bool(self[names.STOP_REASON] == "cancelled")
+
     def attempts(self) -> list[list[Step]]:
         """Return the turn's steps in groups, each with the consecutive attempts at one action."""
         groups: list[list[Step]] = []
@@ -492,6 +498,17 @@ def _may_have_advanced(turn: Turn) -> bool:
 
 def _needs_completing(step: Step) -> bool:
     return bool(step[names.TRUNCATED]) and step._completed_patches is None
+
+
+def numbered_turns(line: list[Step]) -> Iterator[tuple[int, Turn]]:
+    """Yield the turns along `line`. A fork's turns are counted on from those of its original."""
+    steps_in_line = set(line)
+    last_number = 0
+    for owner in dict.fromkeys(step.app for step in line):
+        for number, turn in enumerate(owner.turns, last_number + 1):
+            if not steps_in_line.isdisjoint(turn.steps):
+                last_number = number
+                yield number, turn
 
 
 def gaps_in(steps: Iterable[Step]) -> list[Gap]:
