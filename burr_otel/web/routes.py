@@ -1,15 +1,17 @@
 """Maps the path and query of a viewer URL to a page, and turns errors into pages too.
 
 `Site` builds the pages, and a `Watcher` reads the traces in a background thread. Two pages list
-many apps. Each of the others shows the one app that the query parameter `app` names. A
-`Conversation` is such an app, together with what has been computed for its pages.
+many apps, and `experiment_routes.py` has those of an experiment. Each of the others shows the one
+app that the query parameter `app` names. A `Conversation` is such an app, together with what has
+been computed for its pages.
 """
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from burr_otel.notation.text import as_pointer
 from burr_otel.reading import TraceError
@@ -22,6 +24,9 @@ from burr_otel.views.pages.renderer import render
 from burr_otel.views.pages.site import Page, Site
 from burr_otel.views.text import JaegerUrls
 from burr_otel.web.watcher import Watcher
+
+if TYPE_CHECKING:
+    from burr_otel.web.experiment_routes import ExperimentRoutes
 
 _LIST_PATHS = ("/", "/figures")
 _APP_PATHS = ("/step", "/chat", "/blame", "/graph", "/family", "/compare")
@@ -85,6 +90,7 @@ class Routes:
                 return site.loading(*watcher.source.latest_progress)
             return site.waiting(watcher.read_error)
         try:
+            site.has_experiment = watcher.source.archive.has_evaluations("result")
             return self._page(site, path, query)
         except TraceError as error:
             return site.problem("Not in the traces", str(error), 404)
@@ -98,10 +104,19 @@ class Routes:
     def _page(self, site: Site, path: str, query: Query) -> Page:
         if path in _LIST_PATHS:
             return self._list_page(site, path, query)
+        if path == "/experiment":
+            return self._experiment_routes.page(site, query)
         app_name = query.get("app")
         if path in _APP_PATHS and app_name is not None:
             return self._app_page(site, path, query, app_name)
         return site.problem("No such page", "Follow the Conversations link above.", 404)
+
+    @functools.cached_property
+    def _experiment_routes(self) -> ExperimentRoutes:
+        # This imports all of `replay`, which would slow the start of every viewer.
+        from burr_otel.web.experiment_routes import ExperimentRoutes
+
+        return ExperimentRoutes(self.watcher)
 
     def _list_page(self, site: Site, path: str, query: Query) -> Page:
         """Return the list of the apps that match the query, or their statistics."""

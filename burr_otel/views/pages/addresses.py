@@ -6,16 +6,23 @@ slashes and dots that it may contain.
 
 from __future__ import annotations
 
+from typing import Protocol
 from urllib.parse import urlencode
 
 from burr_otel import names
 from burr_otel.analysis import App, Step, Summary
-from burr_otel.history.apps import ParentStep
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.reading.spans import AppKey
 
-AppLike = App | Summary | ParentStep
-"""Anything that has an `app_id` and a `partition_key`."""
+
+class AppLike(Protocol):
+    """Anything that names an app, such as an `App`, a `Summary` or a `ParentStep`."""
+
+    @property
+    def app_id(self) -> str: ...
+
+    @property
+    def partition_key(self) -> str: ...
 
 
 def app_name(app: AppLike) -> str:
@@ -94,3 +101,11 @@ class Addresses:
     def comparison(self, a: App, b: App) -> str:
         """Return the address of the page that shows `a` and `b` side by side."""
         return self.about(a, "/compare", other=app_name(b))
+
+    def experiment(self, experiment_id: str | None = None, page: int = 1) -> str:
+        """Return the address of an experiment's page. By default that shows the latest one."""
+        return self.page("/experiment", id=experiment_id, page=page if page > 1 else None)
+
+    def side_by_side(self, experiment_id: str, original: AppLike) -> str:
+        """Return the address of the page that shows `original` beside its run in an experiment."""
+        return self.page("/experiment", id=experiment_id, app=app_name(original))

@@ -35,7 +35,7 @@ from burr_otel.history.patches import Operation, has_truncations, inexact_places
 from burr_otel.history.state_builder import StateBuilder, inexact_places_in
 from burr_otel.notation.text import pointer_keys
 from burr_otel.reading import TraceError
-from burr_otel.views.pages.addresses import branch_point
+from burr_otel.views.pages.addresses import AppLike, branch_point
 from burr_otel.views.pages.call_cards import CallCard, call_cards
 from burr_otel.views.pages.timeline import steps_around
 from burr_otel.views.step_details import StepDetails
@@ -122,6 +122,20 @@ class Conversation:
                 step = branch_point(fork) or steps_by_id.get(fork.forked_from.sequence_id)
                 forks.setdefault(step, []).append(fork)
         return forks
+
+    @functools.cached_property
+    def experiments(self) -> list[tuple[str, AppLike]]:
+        """The experiments that have a result for the app, each as its id and the original.
+
+        The app is either that original, or the new run that the experiment made of it.
+        """
+        app, own_id = self.app, self.app.experiment_id
+        original: AppLike | None = app if own_id is None else app.forked_from
+        if original is None:
+            return []
+        spans = self.history.evaluations.get((original.partition_key, original.app_id), ())
+        ids = dict.fromkeys(span.attributes.get(names.EXPERIMENT_ID) for span in spans)
+        return [(one, original) for one in ids if one and own_id in (None, one)]
 
     @functools.cached_property
     def blames(self) -> dict[str, Blame]:

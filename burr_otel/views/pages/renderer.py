@@ -38,7 +38,7 @@ from burr_otel.views.word_diff import diff_words
 
 # The files in `static/` that make up each asset. The scripts share one scope, in this order.
 _ASSET_FILES = {
-    "viewer.css": ["viewer.css", "calls.css", "charts.css"],
+    "viewer.css": ["viewer.css", "calls.css", "charts.css", "experiments.css"],
     "viewer.js": [
         "packed_values.js",
         "value_tree.js",

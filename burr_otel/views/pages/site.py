@@ -58,6 +58,8 @@ class Site:
         self.link = Addresses(prefix)
         self.values = PackedValues()
         """The table of the values that the pages show, which they all share."""
+        self.has_experiment = False
+        """Whether the pages link to an experiment's page. A report never has that page."""
         self._gaps_of_running_turns: set[str] = set()
 
     def unexplained(self, gaps: list[str]) -> list[str]:
@@ -134,7 +136,9 @@ class Site:
             view, status = render_table(), 200
         except ValueError as error:
             _, view, status = self.problem("Check the filters", str(error), 400)
-        return Page(title, render("lists.search_form", self, path, query) + view, status)
+        invitation = render("lists.invitation", self, path)
+        form = render("lists.search_form", self, path, query)
+        return Page(title, invitation + form + view, status)
 
     # The pages about one app
 

@@ -42,6 +42,11 @@ function regionOnScreen(region) {
 function showPage(page, isUpdate) {
   document.title = page.title;
   shownVersion = page.version;
+  // The top bar gains or loses a link when an experiment enters or leaves the traces.
+  const navigation = document.querySelector("#bar nav");
+  if (page.navigation && page.navigation.childElementCount !== navigation.childElementCount) {
+    navigation.replaceWith(page.navigation);
+  }
   const regions = page.regions.map((region) => reuseOrPrepare(region, page.values, isUpdate));
   for (const [index, region] of regions.entries()) {
     const old = regionOnScreen(region);

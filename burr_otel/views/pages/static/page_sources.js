@@ -38,6 +38,7 @@ class Server {
   readPage(htmlDocument) {
     return {
       title: htmlDocument.title,
+      navigation: htmlDocument.querySelector("#bar nav"),
       regions: [...htmlDocument.getElementById("page").children],
       values: new PackedValues(htmlDocument.getElementById("values").textContent),
       version: htmlDocument.querySelector("meta[name=traces-version]").content,

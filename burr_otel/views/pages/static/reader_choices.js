@@ -105,6 +105,7 @@ function keepFiltersInLinks(url) {
   }
   for (const link of document.querySelectorAll("#bar nav a")) {
     const path = link.getAttribute("href").split("?")[0];
+    if (!(path in OWN_PARAMETERS)) continue;
     const query = [remembered("filters"), remembered(path)].filter(Boolean).join("&");
     link.setAttribute("href", query ? `${path}?${query}` : path);
   }
