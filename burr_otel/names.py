@@ -109,6 +109,8 @@ ORIGIN_SPAN_ID = "burr.origin.span_id"
 
 # These attributes are in the file of an experiment. The result is on a span of the same name.
 EXPERIMENT_ID = "burr.experiment.id"
+EXPERIMENT_AGENT = "burr.experiment.agent"
+EXPERIMENT_SIZE = "burr.experiment.size"
 EXPERIMENT_RESULT = "burr.experiment.result"
 
 # This attribute is on the span of a `__tracer` block.

@@ -9,6 +9,9 @@ import pytest
 
 from burr_core import action
 from burr_otel import OTelHook, names
+from burr_otel.analysis import History
+from burr_otel.reading import read_file
+from burr_otel.replay import load_experiments
 from tests.sdks.replies import Reply
 from tests.sdks.server import MockModels
 from tests.support import ROOT, looping, run, run_python
@@ -90,6 +93,11 @@ def test_the_story_of_an_experiment(tmp_path):
     assert (tmp_path / "counts").read_text().splitlines() == ["0 calls, 0 payments"] * 3
     agent = (tmp_path / "examples/reference/agent.py").read_text()
     assert "def route(" in agent and "state.topic" in agent and "intent" not in agent
+
+    [experiment] = load_experiments(History(read_file(tmp_path / "fix.jsonl")))
+    score = experiment.scores["in_their_language"]
+    assert score.after > score.before and score.is_significant
+    assert [one.app_id for one in experiment.worse] == ["c081"]
 
 
 COUNTING_THE_CALLS_OF_CASES = """

@@ -15,6 +15,7 @@ The recorded states and values are rebuilt by `burr_otel.history`, never here.
 
 from burr_otel.replay.cases.commands import accept_case, replay_case, save_case
 from burr_otel.replay.cases.files import cases_in
+from burr_otel.replay.experiments.loading import load_experiments
 from burr_otel.replay.experiments.results import ConversationResult, Experiment
 from burr_otel.replay.experiments.running import experiment
 from burr_otel.replay.experiments.scored_runs import Conversation
@@ -34,6 +35,7 @@ __all__ = [
     "cases_in",
     "experiment",
     "fork",
+    "load_experiments",
     "replay",
     "replay_case",
     "save_case",

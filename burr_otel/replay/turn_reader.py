@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from burr_otel import names
-from burr_otel.history.apps import App, Step, Turn
+from burr_otel.history.apps import App, Step, Turn, numbered_turns
 from burr_otel.history.attributes import string_list
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.live_values import ClassLookup
@@ -136,7 +136,7 @@ class TurnReader:
         steps = [step for step in steps if not self._is_repeated_after_timeout(step, steps)]
         recorded.steps = len(steps)
         stop_reason = turn[names.STOP_REASON]
-        if _was_ended_by_caller(turn, last_step):
+        if turn.was_left_after(last_step):
             if not must_finish:
                 while steps and steps[-1].status != "completed":
                     steps.pop()
@@ -197,9 +197,7 @@ class TurnReader:
 def _parts_to_feed(
     line: list[Step], fork_start: StartingPoint | None, extra_turns: int
 ) -> list[_TurnPart]:
-    turn_of = {
-        step: (number, turn) for number, turn in _numbered_turns(line) for step in turn.steps
-    }
+    turn_of = {step: (number, turn) for number, turn in numbered_turns(line) for step in turn.steps}
     parts: list[_TurnPart] = []
     steps = line
     if fork_start is not None:
@@ -219,24 +217,6 @@ def _parts_to_feed(
             raise CannotRebuildError(step.gap_before)
         parts[-1].steps.append(step)
     return parts
-
-
-def _numbered_turns(line: list[Step]) -> Iterator[tuple[int, Turn]]:
-    """Yield the turns along `line`. A fork's turns are counted on from those of its original."""
-    steps_in_line = set(line)
-    last_number = 0
-    for owner in dict.fromkeys(step.app for step in line):
-        for number, turn in enumerate(owner.turns, last_number + 1):
-            if not steps_in_line.isdisjoint(turn.steps):
-                last_number = number
-                yield number, turn
-
-
-def _was_ended_by_caller(turn: Turn, last_step: Step) -> bool:
-    """Return whether the conversation left `turn` after `last_step`, before the call had ended."""
-    if turn[names.LAST_SEQUENCE_ID] != last_step.sequence_id or last_step.status == "unsaved":
-        return True
-    return bool(turn[names.STOP_REASON] == "cancelled")
 
 
 def _starts_at_entrypoint(step: Step) -> bool:

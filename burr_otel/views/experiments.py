@@ -98,7 +98,10 @@ def summary(experiment: Experiment) -> str:
     live = counted(experiment.live_calls, "live model call")
     if cost := text.cost(experiment.live_spending):
         live += f", for {cost}{' and more' if experiment.calls_without_result else ''}"
-    return f"{counted(len(experiment.conversations), 'conversation')}: {outcomes}. {live}."
+    sentences = f"{counted(len(experiment.conversations), 'conversation')}: {outcomes}. {live}."
+    if experiment.unfinished:
+        sentences += f" The experiment has no result for {experiment.unfinished:,} more."
+    return sentences
 
 
 def print_experiment(out: Terminal, experiment: Experiment) -> None:
@@ -110,9 +113,6 @@ def print_experiment(out: Terminal, experiment: Experiment) -> None:
     _print_stopped(out, experiment.stopped)
     if sentences := drift(experiment):
         out.line(sentences)
-    if experiment.unfinished:
-        left_out = counted(experiment.unfinished, "unfinished conversation")
-        out.line((f"The experiment ended early. The counts leave out {left_out}.", "yellow"))
     out.line((summary(experiment), "bold"))
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from burr_otel.analysis import History
 from burr_otel.reading import read_file
+from burr_otel.replay import load_experiments
 from tests.replay.refunding import answer
 from tests.support import environment
 
@@ -141,4 +142,6 @@ def test_after_ctrl_c_or_a_kill_nothing_more_is_spent(shop, export, is_killed):
         assert finished in (["first"], ["first", "second"]) and b"Traceback" not in err
         assert (command.returncode, data["unfinished"]) == (130, 4 - len(finished))
         assert data["live_calls"] == 5
+        [saved] = load_experiments(History(read_file("out.jsonl")))
+        assert (saved.agent, saved.unfinished) == (f"{AGENTS}:rude", data["unfinished"])
         assert "A rude. answer to first" in Path("out.jsonl").read_text()

@@ -6,4 +6,5 @@
 - `new_spans.py` traces a new run in memory, and `experiment_file.py` saves those spans.
 - `scoring.py` calls the user's scorers, and `scored_runs.py` defines what they are given.
 - `results.py` has the results and their statistics.
+- `loading.py` reads results back from a file, and `side_by_side.py` pairs the turns of both runs.
 """

@@ -19,7 +19,7 @@ from burr_otel.reading.formats import Resource
 from burr_otel.reading.output import check_output, write_output
 from burr_otel.reading.spans import AppKey, SpanKey
 from burr_otel.replay.experiments.new_spans import new_app_id
-from burr_otel.replay.experiments.results import ConversationResult
+from burr_otel.replay.experiments.results import ConversationResult, Experiment
 
 
 class ExperimentFile:
@@ -29,10 +29,12 @@ class ExperimentFile:
         TraceError: The file could not be written at `path`.
     """
 
-    def __init__(self, path: str | os.PathLike[str], experiment_id: str) -> None:
+    def __init__(self, path: str | os.PathLike[str], experiment: Experiment) -> None:
         check_output(path, "experiment")
         self.path = os.fspath(path)
-        self._experiment_id = experiment_id
+        self.size = 0
+        """How many conversations were chosen, so that a reader can tell if some are missing."""
+        self._experiment = experiment
         self._lines: list[bytes] = []
 
     def add_recordings(self, archive: Archive, apps: list[AppKey]) -> None:
@@ -51,10 +53,10 @@ class ExperimentFile:
             first_spans: The first span of the recording, and that of the new run if it has one.
         """
         if new_spans and len(first_spans) > 1:
-            result.new_app_id = new_app_id(result.app_id, self._experiment_id)
+            result.new_app_id = new_app_id(result.app_id, self._experiment.id)
             self._add(new_spans)
         links = first_spans if result.new_app_id else first_spans[:1]
-        self._add([_result_span(self._experiment_id, result, links)])
+        self._add([_result_span(self._experiment, self.size, result, links)])
 
     def _add(self, resources: Iterable[Resource]) -> None:
         for resource in resources:
@@ -69,12 +71,15 @@ class ExperimentFile:
         write_output(self.path, content, "experiment")
 
 
-def _result_span(experiment_id: str, result: ConversationResult, links: list[SpanKey]) -> Resource:
+def _result_span(
+    experiment: Experiment, size: int, result: ConversationResult, links: list[SpanKey]
+) -> Resource:
     attributes = {
         names.APP_ID: result.app_id,
         names.PARTITION_KEY: result.partition_key,
-        names.EXPERIMENT_ID: experiment_id,
-        names.EXPERIMENT_RESULT: json.dumps(result.as_data()),
+        names.EXPERIMENT_ID: experiment.id,
+        names.EXPERIMENT_AGENT: experiment.agent,
+        names.EXPERIMENT_RESULT: json.dumps(result.as_data(), ensure_ascii=False),
     }
     now = str(time.time_ns())
     span = {
@@ -85,7 +90,12 @@ def _result_span(experiment_id: str, result: ConversationResult, links: list[Spa
         "startTimeUnixNano": now,
         "endTimeUnixNano": now,
         "attributes": [
-            {"key": key, "value": {"stringValue": text}} for key, text in attributes.items() if text
+            *(
+                {"key": key, "value": {"stringValue": text}}
+                for key, text in attributes.items()
+                if text
+            ),
+            {"key": names.EXPERIMENT_SIZE, "value": {"intValue": str(size)}},
         ],
         "links": [{"traceId": trace_id, "spanId": span_id} for trace_id, span_id in links],
     }

@@ -28,7 +28,7 @@ def load_experiments(history: History | Archive) -> list[Experiment]:
     """Return the experiments whose results are in the traces, with the oldest first.
 
     The conversations of each are sorted by their ids. A result that cannot be read is left out,
-    and the experiment's `gaps` say so. A file does not store `unfinished` or `warnings`.
+    and the experiment's `gaps` say so. A file does not store `warnings`.
 
     Args:
         history: The traces, which include the files that `experiment` wrote.
@@ -42,7 +42,9 @@ def load_experiments(history: History | Archive) -> list[Experiment]:
 
 
 def _experiment_from(experiment_id: str, spans: dict[AppKey, Span]) -> Experiment:
-    experiment = Experiment(experiment_id)
+    attributes = next(iter(spans.values())).attributes
+    experiment = Experiment(experiment_id, attributes.get(names.EXPERIMENT_AGENT, ""))
+    experiment.unfinished = max(attributes.get(names.EXPERIMENT_SIZE, 0) - len(spans), 0)
     for partition_key, app_id in sorted(spans, key=lambda key: key[::-1]):
         try:
             experiment.conversations.append(_read_result(spans[partition_key, app_id]))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from statistics import fmean
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -115,7 +115,8 @@ class ConversationResult:
             "after": _totals_from_data(**data["after"]),
             "live_spending": Spending(**data["live_spending"]),
         }
-        return cls(**data | rebuilt)
+        known = {one.name: data[one.name] for one in fields(cls)}  # A later release may add keys.
+        return cls(**known | rebuilt)
 
 
 def totals_as_data(totals: Totals) -> dict[str, Any]:
@@ -179,6 +180,8 @@ class Experiment:
     """The result of an experiment."""
 
     id: str
+    agent: str = ""
+    """The `module:name` of the agent, if it was given by name."""
     conversations: list[ConversationResult] = field(default_factory=list)
     """The conversations that have finished, in the order in which they were chosen."""
     unfinished: int = 0

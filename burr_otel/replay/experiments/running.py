@@ -12,7 +12,6 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from burr_otel import names
 from burr_otel.analysis import App, Found, History, search
 from burr_otel.reading import TraceError
 from burr_otel.reading.spans import AppKey
@@ -87,7 +86,7 @@ def experiment(
     with isolated():
         loaded_agent = Agent(agent)
     loaded_agent.require_whole_turns("An experiment")
-    result = Experiment(f"exp-{os.urandom(3).hex()}")
+    result = Experiment(f"exp-{os.urandom(3).hex()}", agent if isinstance(agent, str) else "")
     shared = SharedOptions(
         experiment_id=result.id,
         live=[live] if isinstance(live, str) else list(live),
@@ -163,11 +162,11 @@ class _Run:
         for warning in warnings:
             self._warn(warning)
         if output is not None:
-            self._file = ExperimentFile(output, self._result.id)
+            self._file = ExperimentFile(output, self._result)
 
     def _trials(self) -> Iterator[tuple[AppKey, Trial]]:
         for app in self._apps:
-            if app.steps and not app.last_turn[names.EXPERIMENT_ID]:
+            if app.steps and app.experiment_id is None:
                 yield (app.partition_key, app.app_id), Trial(self._agent, app, self._store)
 
     def prepare(self) -> None:
@@ -208,8 +207,10 @@ class _Run:
                 f"{len(restarted):,} of the app ids were started more than once, such as "
                 f"{restarted[0]}. Only the last start is run."
             )
-        if self._file is not None and isinstance(self._apps, Found):
-            self._file.add_recordings(self._apps.archive, list(self._scores_before))
+        if self._file is not None:
+            self._file.size = len(self._scores_before)
+            if isinstance(self._apps, Found):
+                self._file.add_recordings(self._apps.archive, list(self._scores_before))
         if self._scorers.names:
             self._score_recordings()
 
