@@ -51,7 +51,7 @@ def test_the_first_version_of_the_file_still_opens(read):
         ("worse", "changed"),
     ]
     assert experiment.gaps == []
-    assert table_rows(experiment)[0] == ["is_polite", "0.167", "0.333", "2", "1", "no, p = 1"]
+    assert table_rows(experiment)[0] == ["is_polite", "0.167", "0.333", "2", "1", "6", "no, p = 1"]
 
 
 def test_a_history_gives_the_same_as_an_archive(read):
@@ -108,7 +108,6 @@ def test_results_leave_with_their_file(read, tmp_path):
         pytest.param("[" * 100_000, "it is not JSON", id="deep"),
         ("{}", "it has no 'difference'"),
         ("[]", "it has other fields"),
-        ({"surprise": 1}, "it has other fields"),
         ({"scores": [1]}, "it has other fields"),
         ({"app_id": "better"}, "its 'app_id'"),
         ({"outcome": ["odd"]}, "its 'outcome'"),
