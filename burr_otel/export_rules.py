@@ -6,6 +6,7 @@ redaction rules come from the hooks of the agent's code, and from the checkpoint
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,12 @@ from burr_otel.hook import OTelHook
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.payload.redact.redactor import Redactor
 from burr_otel.payload.redact.settings import Settings as Settings
-from burr_otel.payload.redact.stored_rules import rules_in
+from burr_otel.payload.redact.stored_rules import (
+    ANNOTATION,
+    RULES_THAT_HIDE_NOTHING,
+    as_annotation,
+    rules_in,
+)
 
 
 def combined_rules(
@@ -38,6 +44,29 @@ def combined_rules(
     # A checkpoint cannot store a `redact` function, so only the agent's hooks can supply it.
     lacks_function = any(rules.has_function for rules in stored) and not settings.redactor.functions
     return settings, not lacks_function
+
+
+def rules_for_file(settings: Settings) -> dict[str, Any] | None:
+    """Return the rules beyond the defaults as JSON data, or None if a shared file cannot hold them.
+
+    A function cannot be stored, and a pattern may spell out the very secret that it hides.
+    """
+    rules: dict[str, Any] = json.loads(as_annotation(settings, frozenset()))
+    if rules.keys() & {"patterns", "has_function"}:
+        return None
+    return {name: rule for name, rule in rules.items() if name not in RULES_THAT_HIDE_NOTHING}
+
+
+def annotations_for(rules: dict[str, Any]) -> dict[str, str]:
+    """Return the annotations of a checkpoint that has the rules which `rules_for_file` gave.
+
+    Raises:
+        ValueError: `rules` are damaged.
+    """
+    annotations = {ANNOTATION: json.dumps(rules)}
+    if rules_in(annotations) is None:
+        raise ValueError("its 'rules' are not those of a hook")
+    return annotations
 
 
 def settings_hiding_all_but(settings: Settings, shown: Iterable[tuple[str, Any]]) -> Settings:

@@ -99,6 +99,13 @@ def redacted(settings: Settings, values: dict[str, Any]) -> dict[str, Any]:
     return dict(as_plain_json(Renderer(settings.redactor).render(values)))
 
 
+def redacted_key(settings: Settings, key: str, plain: Any) -> Any:
+    """Return the JSON data of a state key without what these settings would redact or exclude."""
+    if settings.keys_only or key in settings.private_keys:
+        return HIDDEN
+    return redacted(settings, without_excluded(settings, {key: plain}))[key]
+
+
 def has_secret(text: str) -> bool:
     """Return whether a hook with the default settings would hide a part of `text`."""
     return _DEFAULT_REDACTOR.scrub(text) != text

@@ -213,6 +213,8 @@ def _add_case_options(command: ArgumentParser) -> None:
         default=[],
         help="a state key that a conversation's case checks after each turn; may be repeated",
     )
+    help_text = "the key or pointer of the list with the replies (default: the most likely one)"
+    command.add_argument("--chat-key", metavar="KEY", help=help_text)
     command.add_argument(
         "--full",
         action="store_true",
@@ -464,8 +466,8 @@ def parse(argv: Sequence[str] | None) -> Namespace:
             parser.error("--accept is for --case")
         if options.case and options.apps:
             parser.error("--case takes no app: a case holds its own recording")
-    if options.command == "case" and options.check and options.at is not None:
-        parser.error("--check is for a whole conversation: the case of a step checks every key")
+    if options.command == "case" and options.at is not None and (options.check or options.chat_key):
+        parser.error("--check and --chat-key are for a whole conversation, so leave out --at")
     if options.command == "show" and options.calls and (options.chat or options.chat_key):
         parser.error("--calls shows steps, so it cannot be used with --chat")
     # A shell expands `--traces *.json` to several paths, and all but the first are left over.

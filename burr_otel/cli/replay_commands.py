@@ -138,17 +138,23 @@ def case(invocation: Invocation) -> Answer:
             full=options.full,
             agent=options.agent,
             check=options.check,
+            chat_key=options.chat_key,
         )
-    if options.at is None and os.path.isfile(path) and not options.check:
-        saved = read_case(path)
-        if isinstance(saved, RecordedConversation) and saved.chat_pointer is None:
+    saved = read_case(path).content if os.path.isfile(path) else None
+    chat_pointer = None
+    if isinstance(saved, RecordedConversation):
+        if any(turn.replies for turn in saved.turns):
+            chat_pointer = saved.chat_pointer
+        elif not options.check:
             invocation.warn(
-                "The state has no list of messages, so the case checks no reply. "
-                "To check a key of the state, pass --check KEY."
+                "No reply of the assistant was found, so the case checks none. Name the list of "
+                "messages with --chat-key, or the key that has the reply with --check."
             )
 
     def print_text(out: Terminal) -> None:
         out.line(f"Wrote {path}. Secrets are redacted, but check it for personal data.")
+        if chat_pointer is not None:
+            out.line(f"It checks the replies in {chat_pointer}. --chat-key names another list.")
         out.line(f"To run it: burr-otel replay AGENT --case {shlex.quote(path)}")
 
     return Answer(print_text, lambda: {"file": path}, gaps)

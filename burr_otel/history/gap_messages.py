@@ -135,7 +135,7 @@ SENTENCES: dict[GapKind, str] = {
     ),
     GapKind.CALL_UNFINISHED: (
         "The answer of {name}() was not recorded. The call was cancelled or left early, or has "
-        "capture_outputs=False. Replay a step in which the call ended."
+        "capture_outputs=False. Use a recording in which the call ended."
     ),
     GapKind.VALUE_SENT_TO_GENERATOR: (
         "A value that is sent to a generator is not recorded. Pass it as an argument."

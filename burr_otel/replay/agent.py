@@ -96,6 +96,11 @@ class Agent:
         values = resume_options.default_state if resume_options else state
         return {key: value for key, value in values.items() if not is_reserved(key)}
 
+    @property
+    def read_keys(self) -> set[str]:
+        """The keys of the state that any action declares as its reads."""
+        return {key for action in self.actions.values() for key in action.reads}
+
     def require_whole_turns(self, command: str) -> None:
         """Raise `TraceError` unless `command`, which feeds whole turns, can run this agent."""
         if not self.host.can_feed_turns:

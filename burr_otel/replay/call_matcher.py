@@ -7,7 +7,9 @@ HTTP request. This module gives no verdict. `recorded_answers.py` does that for 
 from __future__ import annotations
 
 import inspect
+import re
 import threading
+from collections import Counter
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
@@ -186,17 +188,29 @@ class CallMatcher:
         return [Difference("call", change["path"], change, call.name) for change in operations]
 
     def most_similar(self, call: ExternalCall) -> tuple[int | None, list[Difference]]:
-        """Return the index of the unused record that is most like `call`, and how they differ."""
-        changes = {
-            position: self.differences(record, call)
-            for position, record in self.candidates(call).items()
-        }
-        if not changes:
+        """Return the index of the unused record that is most like `call`, and how they differ.
+
+        The index is None if there is no such record, or if calls that ran at the same time fit
+        equally well. Of calls that ran one after another, the first is taken.
+        """
+        candidates = self.candidates(call)
+        if not candidates:
             subject = f"makes a call of {call.name}() that was not recorded"
             return None, [Difference("call", subject, function=call.name)]
-        position = min(changes, key=lambda candidate: len(changes[candidate]))
+        words = _words_in(shown_arguments(call.arguments or {}))
+        distances = {}
+        for position, record in candidates.items():
+            recorded_words = _words_in(record["arguments"])
+            distances[position] = ((words - recorded_words) + (recorded_words - words)).total()
+        least = min(distances.values())
+        nearest, *rivals = (position for position in candidates if distances[position] == least)
+        record = candidates[nearest]
         subject = f"{call.name}() is called with other arguments"
-        return position, changes[position] or [Difference("call", subject, function=call.name)]
+        differences = self.differences(record, call)
+        differences = differences or [Difference("call", subject, function=call.name)]
+        if any(_could_be_mistaken(record, candidates[rival]) for rival in rivals):
+            return None, differences
+        return nearest, differences
 
     def missing_calls(self) -> list[Difference]:
         """Return a difference for each function that has a record which should have been used."""
@@ -324,6 +338,17 @@ class CallMatcher:
             if _is_order_significant(call, pointer, old_types):
                 return [_argument_difference(name, pointer, "in another order")]
         return []
+
+
+def _words_in(arguments: Any) -> Counter[str]:
+    return Counter(re.findall(r"\w+", dumps(arguments)))
+
+
+def _could_be_mistaken(one: CallRecord, other: CallRecord) -> bool:
+    """Return whether two records have other arguments, and their order was only chance."""
+    is_same_step = one.get("sequence_id") == other.get("sequence_id")
+    is_other_branch = any(one.get(name) != other.get(name) for name in ("step", "task"))
+    return is_same_step and is_other_branch and one["arguments"] != other["arguments"]
 
 
 def unknown_argument(record: CallRecord) -> Gap | None:

@@ -159,7 +159,7 @@ class ConversationCalls:
             return
         limit = self._options.limit
         if limit is not None and not limit.take_one():
-            reason = f"The limit of {limit.maximum:,} live model calls was reached."
+            reason = f"The limit on live model calls, {limit.maximum:,}, was reached."
             self._stop(f"{reason} To allow more, pass --max-calls.", None)
         with self._lock:
             self.live_model_calls += 1

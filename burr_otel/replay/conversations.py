@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -37,7 +38,7 @@ from burr_otel.replay.guard import Guard, Stop, find_stop_in_causes, lasts_until
 from burr_otel.replay.overrides import validate_overrides
 from burr_otel.replay.privacy import LazySettings
 from burr_otel.replay.recorded_turns import Pause, RecordedTurn
-from burr_otel.replay.turn_feeding import feed_turn
+from burr_otel.replay.turn_feeding import entrypoint_for, feed_turn, missing_inputs
 from burr_otel.replay.turn_records import TurnRecords
 from burr_otel.shown_values import describe_error
 
@@ -82,7 +83,7 @@ class ConversationOutcome:
     error: BaseException | None = None
     """The error that the last turn raised."""
     stopped: Stopped | None = None
-    misfit: str | None = None
+    obstacle: str | None = None
     """Why the app could not take the turn after `last_turn`, as the rest of a sentence about it."""
 
 
@@ -176,6 +177,7 @@ class ConversationRunner(PostRunStepHook, PostApplicationExecuteCallHook):
         turns: list[RecordedTurn],
         is_first_turn_over: Callable[[Application[Any]], bool] = lambda app: False,
         after_turn: Callable[[TurnOutcome], None] = lambda outcome: None,
+        before_turns: Callable[[State[Any]], None] = lambda state: None,
     ) -> ConversationOutcome:
         """Build the app, set `values` in its state, and feed it `turns`.
 
@@ -185,6 +187,7 @@ class ConversationRunner(PostRunStepHook, PostApplicationExecuteCallHook):
             turns: The turns to feed.
             is_first_turn_over: Returns whether the new app stands where the first turn would end.
             after_turn: Is called after each turn that did not stop. It may call `stop`.
+            before_turns: Is called with the first state, once `values` are in it.
 
         Raises:
             TraceError: The state cannot be loaded, lacks a key of `values`, or rejects a value. No
@@ -194,6 +197,7 @@ class ConversationRunner(PostRunStepHook, PostApplicationExecuteCallHook):
         with self._guarded():
             with self._clock_for(turns[0]):
                 app = self._start_app(build_app, values)
+                before_turns(app.state)
             try:
                 self._run_turns(app, turns, values.keys(), outcome, is_first_turn_over, after_turn)
                 next_action = None if outcome.error else app.get_next_action()
@@ -228,6 +232,7 @@ class ConversationRunner(PostRunStepHook, PostApplicationExecuteCallHook):
         """Run the user's code under the stub and the guard. After a stop, drop its exception."""
         options = self._options
         with contextlib.ExitStack() as stack:
+            stack.enter_context(self._without_needless_logs())
             if self._is_dry_run or not options.is_all_live:
                 http_calls.install()
                 if lasts_until_exit():  # A thread that an action starts may outlive this block.
@@ -243,6 +248,23 @@ class ConversationRunner(PostRunStepHook, PostApplicationExecuteCallHook):
                 self._add_own_stop(str(unknown), unknown.gap)
             except ConversationStopped:
                 pass
+
+    @contextlib.contextmanager
+    def _without_needless_logs(self) -> Iterator[None]:
+        """Keep the runtime from logging what only comes of running a conversation again.
+
+        A turn that starts halfway may leave inputs unused, and a stop causes other errors.
+        """
+
+        def keeps(record: logging.LogRecord) -> bool:
+            return not (self._stops or hasattr(record, "is_about_unused_inputs"))
+
+        logger = logging.getLogger("burr_core")
+        logger.addFilter(keeps)
+        try:
+            yield
+        finally:
+            logger.removeFilter(keeps)
 
     @contextlib.contextmanager
     def _clock_for(self, turn: RecordedTurn) -> Iterator[None]:
@@ -286,13 +308,14 @@ class ConversationRunner(PostRunStepHook, PostApplicationExecuteCallHook):
                 continue
             with self._clock_for(recorded):
                 turn = self.calls.begin_turn(recorded)
-                if turn.restarts_at is not None:
+                if entrypoint := entrypoint_for(self._agent, turn, turns):
+                    app._machine.entrypoint = entrypoint  # An app may be built with several.
                     app.reset_to_entrypoint()
                 if turn.edits is not None:
                     kept_keys = overridden_keys if self._last_action is None else ()
                     app.update_state(turn.edits.apply(self._agent, app.state, kept_keys))
-                outcome.misfit = self._misfit(app, turn)
-                if outcome.misfit is not None:
+                outcome.obstacle = self._obstacle(app, turn)
+                if outcome.obstacle is not None:
                     return
                 outcome.last_turn, outcome.error, self._pause = index, None, None
                 try:
@@ -306,7 +329,7 @@ class ConversationRunner(PostRunStepHook, PostApplicationExecuteCallHook):
             if outcome.error is not None and turn.error is None:
                 return
 
-    def _misfit(self, app: Application[Any], turn: RecordedTurn) -> str | None:
+    def _obstacle(self, app: Application[Any], turn: RecordedTurn) -> str | None:
         """Return why the app cannot start `turn`, or None if it can."""
         if turn.ended_by == "caller" and not turn.steps:
             return None
@@ -315,13 +338,10 @@ class ConversationRunner(PostRunStepHook, PostApplicationExecuteCallHook):
             return "has no next action, so it takes no more turns."
         if next_action.name in self._final_halts:
             return f"stopped before {next_action.name}."
-        given_names = turn.inputs.values.keys()
-        required_inputs, _ = next_action.optional_and_required_inputs
-        # The app itself supplies an input with `__` in its name, such as `__context`.
-        missing = sorted(name for name in required_inputs - given_names if "__" not in name)
-        if missing:
+        if missing := missing_inputs(next_action, turn):
+            given = ", ".join(map(repr, turn.inputs.values)) or "no input"
             return (
-                f"stopped before {next_action.name}, which needs {', '.join(missing)}. "
-                f"The recorded turn has {', '.join(given_names) or 'no input'}."
+                f"stopped before {next_action.name}, which needs the input {missing[0]!r}. "
+                f"The recorded turn has {given}."
             )
         return None

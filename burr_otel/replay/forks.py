@@ -149,7 +149,7 @@ def fork(
     parts = ForkParts(
         new_id,
         app.partition_key or None,
-        entrypoint_for(loaded_agent, recorded.turns),
+        loaded_agent.graph.actions[0].name,  # A turn that needs an entrypoint sets its own.
         ForkStore(store, new_id, runner.check_running),
         [runner, *fork_hooks],
         overridden_keys=set(values or ()),
@@ -164,8 +164,8 @@ def fork(
         notes.append(f"{app.app_id} has only {turn_count - 1} more turns.")
     if isinstance(outcome.error, StepLimitError):
         notes.append("To allow more steps per turn, pass --max-steps.")
-    if outcome.misfit is not None:
-        notes.append(f"The fork {outcome.misfit}")
+    if outcome.obstacle is not None:
+        notes.append(f"The fork {outcome.obstacle}")
     for reason in describe_gaps(runner.records.gaps):
         notes.append(f"A recorded answer was used, though it may not fit. {reason}")
     if not (outcome.has_run_a_step or outcome.error or outcome.stopped):
@@ -203,6 +203,8 @@ def _read_turns(
         after = f"after step {start.step.sequence_id}"
         raise TraceError(f"The inputs {after} are not known. {lost}") from None
     for turn in recorded.turns:
+        if entrypoint := entrypoint_for(agent, turn, recorded.turns):
+            agent.require_action(entrypoint)
         if gap := gap_in_inputs(agent, turn):
             raise TraceError(f"Turn {turn.number} cannot be fed to a fork. {describe_gap(gap)}")
     return recorded

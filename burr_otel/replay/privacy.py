@@ -51,6 +51,7 @@ class Privacy:
         app: The recorded app, or None for a case, which has neither spans nor checkpoints.
         store: The store with the app's checkpoints. The latest checkpoint is consulted.
         step: A step whose checkpoint is consulted too.
+        annotations: More rules, in the form in which a checkpoint has them.
     """
 
     def __init__(
@@ -59,7 +60,9 @@ class Privacy:
         app: App | None = None,
         store: Store | None = None,
         step: Step | None = None,
+        annotations: Iterable[Mapping[str, str]] = (),
     ) -> None:
+        self._given_annotations = list(annotations)
         self._hooks = hooks
         self._app = app
         self._store = store
@@ -110,7 +113,7 @@ class Privacy:
     @functools.cached_property
     def annotations(self) -> list[Mapping[str, str]]:
         """The annotations of the checkpoints that are consulted, which have the hook's rules."""
-        return [
+        return self._given_annotations + [
             row["state"].get(CHECKPOINT_METADATA_KEY, {}).get("annotations", {})
             for row in self._read_checkpoints()
             if row is not None

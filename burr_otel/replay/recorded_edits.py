@@ -7,6 +7,7 @@ The new run's state may differ from the recorded one by then, so only the change
 from __future__ import annotations
 
 from collections.abc import Collection
+from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 from burr_core import State
@@ -88,12 +89,37 @@ def _merged(old: Any, new: Any, current: Any) -> Any:
     types = {type(old), type(new), type(current)}
     if types == {list} and _are_equal(old, new[: len(old)]):
         return current + new[len(old) :]
+    if types == {list}:
+        return _merged_list(old, new, current)
     if types != {dict}:
         return new
     merged = {key: item for key, item in current.items() if key in new or key not in old}
     for key, item in new.items():
         if key not in old or not _are_equal(old[key], item):
             merged[key] = _merged(old.get(key, _ABSENT), item, current.get(key, _ABSENT))
+    return merged
+
+
+def _merged_list(old: list[Any], new: list[Any], current: list[Any]) -> list[Any]:
+    """Return `new`, with the items of `current` in the place of those that it kept from `old`.
+
+    A caller may keep the start of a history and its latest messages. So kept items are counted from
+    the start of the list if they were its first ones, and otherwise from its end.
+    """
+    old_items, new_items = ([dumps(shown(item)) for item in items] for items in (old, new))
+    merged: list[Any] = []
+    shift, used = len(current) - len(old), 0
+    edits = SequenceMatcher(None, old_items, new_items, autojunk=False).get_opcodes()
+    for kind, start, end, new_start, new_end in edits:
+        if kind != "equal":
+            merged += new[new_start:new_end]
+            continue
+        if start > 0:
+            start, end = start + shift, end + shift
+        elif end == len(old):
+            end = len(current)
+        merged += current[max(start, used) : max(end, used)]
+        used = max(end, used)
     return merged
 
 

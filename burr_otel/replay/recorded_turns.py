@@ -59,8 +59,11 @@ class RecordedTurn:
     steps: int = 0
     """How many steps the turn ran after the place at which the conversation is started again."""
     ended_by: Literal["caller", "max_steps"] | None = None
-    """What ended the turn after `steps` completed steps, or after that many attempts. The caller
-    does so if it stops iterating, is cancelled or is killed."""
+    """What ended the turn early. The caller does so if it stops iterating or is killed."""
+    last_action: str | None = None
+    """The last action that completed, if the caller ended the turn."""
+    last_action_runs: int = 1
+    """How often that action had completed by then."""
 
     calls: list[CallRecord] = field(default_factory=list)
     """The external calls. Each has the `sequence_id` of the turn's own step that led to it."""

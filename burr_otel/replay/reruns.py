@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from burr_core import Application
+from burr_core import Application, State
 from burr_core.lifecycle.internal import LifecycleAdapterSet
 from burr_otel.export_rules import Settings
 from burr_otel.history.gap_messages import describe_gap
@@ -28,9 +28,9 @@ from burr_otel.replay.privacy import LazySettings, without_secrets
 from burr_otel.replay.recorded_turns import RecordedConversation
 from burr_otel.replay.starting_points import first_state
 from burr_otel.replay.turn_checks import TurnChecker
-from burr_otel.replay.turn_feeding import entrypoint_for, gap_in_inputs
+from burr_otel.replay.turn_feeding import gap_in_inputs, missing_action
 from burr_otel.replay.verdicts import Difference
-from burr_otel.shown_values import describe_error, settings_hiding_copies
+from burr_otel.shown_values import describe_error, settings_hiding_as_in_calls
 
 
 def gap_before_running(agent: Agent, conversation: RecordedConversation) -> Gap | None:
@@ -85,8 +85,18 @@ class Rerun:
 
     @property
     def settings(self) -> Settings:
-        """The rules of the app's hook, extended to hide the secrets of the new state."""
-        return settings_hiding_copies(self._get_settings(), self.outcome.state)
+        """The rules of the app's hook, extended to hide the secrets of the last state."""
+        return self.settings_for(self.outcome.state)
+
+    def settings_for(self, state: State[Any]) -> Settings:
+        """Return those rules, extended to hide the secrets of `state` and of the turn's inputs."""
+        settings = self._get_settings()
+        for values in (
+            self.runner.records.turn.inputs.searchable_values(self._agent.classes),
+            state,
+        ):
+            settings = settings_hiding_as_in_calls(settings, values)
+        return settings
 
     def run(
         self,
@@ -102,10 +112,14 @@ class Rerun:
             after_turn: Is called after each turn has been checked, still under the guard.
 
         Raises:
-            TraceError: The entrypoint is gone, or the first state cannot be loaded.
+            TraceError: The first state cannot be loaded, or does not take `values`.
         """
         if gap := gap_before_running(self._agent, self._conversation):
             self.outcome.stopped = Stopped(describe_gap(gap), gap, None)
+            return
+        if missing := missing_action(self._agent, self._conversation.turns):
+            self.first_differing_turn, self.outcome.obstacle = missing
+            self.differences = [Difference("route", f"the graph {missing[1].removesuffix('.')}")]
             return
 
         def check_turn(outcome: TurnOutcome) -> None:
@@ -118,6 +132,7 @@ class Rerun:
             values,
             self._conversation.turns,
             after_turn=check_turn,
+            before_turns=lambda state: self.checker.begin(state.get_all(), values.keys()),
         )
         self._note_how_it_ended()
         settings = self.settings
@@ -126,17 +141,15 @@ class Rerun:
     def _build_app(self, values: Mapping[str, Any], hooks: Iterable[Any]) -> Application[Any]:
         agent, conversation = self._agent, self._conversation
         state, gaps = first_state(agent, conversation.first_state, conversation.first_sequence_id)
-        read_keys = {key for action in agent.actions.values() for key in action.reads}
         for key, gap in gaps.items():
-            if key in read_keys and key not in values:
+            if key in agent.read_keys and key not in values:
                 raise UnknownValueUsed(gap)  # It is cheaper to stop now than after some turns.
-        self.checker.begin(state.get_all())
         return Application(
             agent.graph,
             state,
             conversation.partition_key or None,
             conversation.app_id,
-            entrypoint_for(agent, conversation.turns),
+            agent.graph.actions[0].name,  # The first turn sets its own entrypoint.
             adapter_set=LifecycleAdapterSet(self.runner, *hooks),
             contract=agent.contract,
         )
@@ -145,7 +158,10 @@ class Rerun:
         if outcome.error is not None and shows_unknown_value(repr(outcome.error)):
             raise UnknownValueUsed(Gap(GapKind.OUTCOME_HAS_UNKNOWN_VALUE))
         if self.first_differing_turn is None or self._checks_every_turn:
-            self._note_differences(self.checker.check(outcome))
+            differences = self.checker.check(outcome)
+            if differences:  # A later turn may drop a secret from the state.
+                settings = self.settings_for(outcome.state)
+                self._note_differences([without_secrets(one, settings) for one in differences])
         self._last_checked = outcome
 
     def _note_differences(self, differences: list[Difference]) -> None:
@@ -158,8 +174,8 @@ class Rerun:
         outcome, checked = self.outcome, self._last_checked
         if outcome.stopped is not None:
             self._note_differences(self.runner.records.differences)
-        elif outcome.misfit is not None:
-            self._note_differences([Difference("route", outcome.misfit.removesuffix("."))])
+        elif outcome.obstacle is not None:
+            self._note_differences([Difference("route", outcome.obstacle.removesuffix("."))])
         elif outcome.error is not None:
             if checked and checked.error is outcome.error and checked.turn.error is not None:
                 return

@@ -6,7 +6,7 @@ whole state. A case compares the assistant's replies, and only the keys that it 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from burr_core.errors import StepLimitError
@@ -61,9 +61,11 @@ class TurnChecker:
         self._ignored = ignored
         self._get_settings = get_settings
         self._previous_state: dict[str, Any] = {}
+        self._set_values: dict[str, Shown] = {}
 
-    def begin(self, first_state: dict[str, Any]) -> None:
-        """Note the state before the first turn, whose messages are nobody's replies."""
+    def begin(self, first_state: dict[str, Any], set_keys: Collection[str]) -> None:
+        """Note the state before the first turn, in which the user has set `set_keys`."""
+        self._set_values = _as_shown({key: first_state[key] for key in set_keys})
         if self.chat_pointer is not None:
             self._previous_state = _plain(_as_shown(first_state))
 
@@ -93,6 +95,8 @@ class TurnChecker:
         if error is not None:
             if turn.error is not None:
                 is_match = self._records.values.errors_match(turn.error, unredacted_text(error))
+                if is_match is None and self._conversation.checked_keys is None:
+                    self.gaps.append(Gap(GapKind.ERROR_MESSAGE_PARTIAL))
                 if is_match is not False:
                     return
             current_text = describe_error(self._get_settings(), error, outcome.state.get_all())
@@ -108,13 +112,12 @@ class TurnChecker:
             return
         subject = f"{_pause_in_words(current, 'pauses', 'ends')}, where it "
         subject += _pause_in_words(recorded, "paused", "ended")
-        if recorded.action and recorded.action not in self._agent.actions:
-            subject += ". If that action has a new name, give it in the builder's `renamed`"
         yield Difference("route", subject)
 
     def _compare_replies(self, turn: RecordedTurn, state: dict[str, Any]) -> Iterator[Difference]:
         if list_at(state, self.chat_pointer) is None:  # The key may have been renamed.
-            self.chat_pointer = find_chat([state]) or self.chat_pointer
+            inputs = (value.plain for value in turn.inputs.values.values())
+            self.chat_pointer = find_chat([state], inputs) or self.chat_pointer
         self.replies = new_replies(self._previous_state, state, self.chat_pointer)
         self._previous_state = state
         if turn.replies_gap is not None:
@@ -135,6 +138,8 @@ class TurnChecker:
         comparison = KeyComparison(classes, self._records.values, live_state, self.gaps)
         for key in keys:
             value, current = expected.get(key), state.get(key)
+            if key in self._set_values and current == self._set_values[key]:
+                continue  # The user has asked for this difference.
             recorded = turn.state.values.get(key)
             # Today's code may write exactly what it wrote then, and leave the rest to `migrate`.
             if recorded and recorded is not value and current == recorded.as_shown_now(classes):

@@ -141,7 +141,11 @@ class TurnReader:
                 while steps and steps[-1].status != "completed":
                     steps.pop()
                 recorded.ended_by = "caller"
-                recorded.steps = sum(step.status == "completed" for step in steps)
+                completed = [step.action for step in steps if step.status == "completed"]
+                recorded.steps = len(completed)
+                if completed:
+                    recorded.last_action = completed[-1]
+                    recorded.last_action_runs = completed.count(completed[-1])
             elif steps and turn.span is None:  # Only that span says where the call was to halt.
                 recorded.inputs = recorded.inputs._replace(keys_gap=Gap(GapKind.HALT_UNKNOWN))
         elif stop_reason in ("error", "max_steps"):

@@ -107,6 +107,7 @@ class TurnRecords:
         self.claims: list[Claim] = []
         """The records that the turn's calls have taken, apart from those inside a function."""
         self.is_reordered = False
+        self.functions_with_new_arguments: set[str] = set()
         self._records = records
         self._latest_record: CallRecord | None = None
         self._branches[:] = [branch for branch in self._branches if not branch.is_done()]
@@ -143,6 +144,7 @@ class TurnRecords:
             if position is None or self._gap_for_no_match(self._outer, call):
                 return None
             claim = self._outer.take(position, call)
+            self.functions_with_new_arguments.add(call.name)
             self._begin(claim, is_inside_function=False)
         return claim
 

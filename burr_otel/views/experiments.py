@@ -179,5 +179,6 @@ def as_json(experiment: Experiment) -> dict[str, Any]:
 def _conversation_as_json(result: ConversationResult) -> dict[str, Any]:
     return result.as_data() | {
         "partition_key": result.partition_key or None,
+        "is_worse": result.is_worse,
         "difference": result.difference and difference_as_json(result.difference),
     }

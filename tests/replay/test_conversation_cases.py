@@ -1,5 +1,6 @@
 """A whole conversation is saved as a case, and checks what the outside world sees."""
 
+import asyncio
 import datetime
 import json
 from pathlib import Path
@@ -9,6 +10,7 @@ import time_machine
 
 from burr_core import action
 from burr_core.visibility import trace
+from burr_otel import OTelHook
 from burr_otel.reading import TraceError
 from burr_otel.replay import accept_case, replay_case, save_case
 from burr_otel.testing import assert_case, cases_in
@@ -131,11 +133,10 @@ def fail():
     ],
 )
 def test_what_the_outside_world_sees_is_checked_and_can_be_accepted(desk, path, today, expected):
-    turn_count = 1 if fail in today.get("second", ()) else 2
-    desk.record(two_steps(), {"chat": []}, [{}] * turn_count)
+    desk.record(two_steps(), {"chat": []}, [{}, {}])
     save_case(desk.app(), None, path)
     assert finding(two_steps(**today), path).startswith(expected)
-    if "not recorded" in expected:
+    if "not recorded" in expected or "fails" in expected:
         before = path.read_bytes()
         with pytest.raises(TraceError, match=r"c1\.json cannot be accepted. In turn 1, today's"):
             accept_case(two_steps(**today), path)
@@ -152,11 +153,8 @@ def test_a_renamed_pause_or_entrypoint_needs_renamed(desk, path):
 
     desk.record(graph(), {"chat": []}, halt_before=["first", "last"])
     save_case(desk.app(), None, path)
-    assert "where it paused before last. If that action has a new name" in finding(
-        graph(last="end"), path
-    )
-    with pytest.raises(TraceError, match="no action 'first'"):
-        replay_case(graph(first="begin"), path)
+    assert "no action 'last', at which turn 1 paused" in finding(graph(last="end"), path)
+    assert "no action 'first', at which turn 1 began" in finding(graph(first="begin"), path)
     today = refunds.ApplicationBuilder().with_graph(graph("begin", "end"))
     today.initialize_from(None, True, {}, "begin", renamed={"first": "begin", "last": "end"})
     assert finding(today, path) == "same"
@@ -202,7 +200,8 @@ def test_a_secret_stays_out_and_a_dummy_can_take_its_place(shop, path, has_store
     assert save_case(app, None, path, store=shop.store if has_store else None, check="text") == []
     assert KEY not in path.read_text() and finding(builder, path) == "same"
     assert finding(refunds.rude, path).startswith("1: in openai.chat")
-    assert finding(builder(fee=1), path).startswith("skipped The turn differs (pay() at /amount)")
+    skipped = finding(builder(fee=1), path)
+    assert skipped.startswith("skipped The turn differs (pay() at /amount, 50 → 49)")
     data = json.loads(path.read_text())
     turn = data["turns"][1]
     turn["inputs"]["text"] = turn["inputs"]["text"].replace("[REDACTED]", "dummy")
@@ -232,6 +231,92 @@ def test_a_secret_in_the_first_state_or_in_an_answer_stays_out_too(desk, path, h
     assert "may be a secret that the case lacks" in finding(graph(is_strict=True), path)
 
 
+def test_a_secret_that_nothing_reads_makes_no_difference_uncertain(desk, path):
+    desk.record(two_steps(), {"chat": [], "api_key": KEY})
+    save_case(desk.app(), None, path)
+    assert finding(two_steps(text="Hi"), path).startswith("1: the reply")
+
+
+@pytest.mark.parametrize("step", [None, 0])
+@pytest.mark.parametrize("has_store", [False, True])
+@pytest.mark.parametrize(
+    "rules",
+    [{"redact_names": ["ssn"]}, {"redact_patterns": [r"Zebra-\w+"]}, {"exclude": ["/ssn"]}],
+    ids=str,
+)
+def test_accept_writes_nothing_that_the_hook_hides(desk, path, rules, has_store, step):
+    def graph(level, ssn):
+        return ring(work=action([], ["ssn", "level"])(lambda s: s.update(ssn=ssn, level=level)))
+
+    desk.record(graph(1, None), {}, **rules)
+    options = {"check": ["ssn", "level"]} if step is None else {}
+    save_case(desk.app(), step, path, store=desk.store if has_store else None, **options)
+    today = graph(2, "Zebra-Quartz7731")
+    if not has_store or "redact_patterns" in rules:
+        with pytest.raises(TraceError, match="rules that the case lacks"):
+            accept_case(today, path)
+        today = refunds.ApplicationBuilder().with_graph(today).with_hooks(OTelHook(**rules))
+    accept_case(today, path)
+    assert "Zebra" not in path.read_text() and '"level": 2' in path.read_text()
+    assert replay_case(today, path).verdict == ("skipped" if "exclude" in rules else "same")
+
+
+@trace(external=True)
+async def ask_about(prompt):
+    return f"An answer about {prompt.split()[-1]}"
+
+
+def asking(*prompts, together=False):
+    @action(["chat"], ["chat"])
+    async def work(state):
+        if together:
+            answers = await asyncio.gather(*map(ask_about, prompts))
+        else:
+            answers = [await ask_about(prompt) for prompt in prompts]
+        return state.append(chat=refunds.said("assistant", "; ".join(answers)))
+
+    return ring(work=work)
+
+
+def test_accept_keeps_each_answer_with_its_own_call_or_refuses(desk, path):
+    desk.record(asking("Tell me about cats", "Tell me about dogs", together=True), {"chat": []})
+    save_case(desk.app(), None, path)
+    for today, problem in [
+        (asking("Describe fish", "Describe birds", together=True), "several that fit equally"),
+        (asking("Describe dogs"), "less often, and with other arguments"),
+    ]:
+        with pytest.raises(TraceError, match=problem):
+            accept_case(today, path)
+    accept_case(asking("Describe dogs", "Describe cats", together=True), path)
+    [reply] = json.loads(path.read_text())["turns"][0]["expected"]["replies"]
+    assert reply == "An answer about dogs; An answer about cats"
+
+
+@pytest.mark.parametrize("role", ["assistant", "bot"])
+@pytest.mark.parametrize("key, chat_key", [("messages", None), ("seen", "seen")])
+def test_the_replies_are_not_taken_from_a_scratchpad(desk, path, role, key, chat_key):
+    def graph(reply):
+        @action([], [key, "scratch"])
+        def work(state, text):
+            notes = [refunds.said("user", text), *[refunds.said("assistant", "Hmm")] * 3]
+            return state.update(**{key: [notes[0], refunds.said(role, reply)]}, scratch=notes)
+
+        return ring(work=work)
+
+    desk.record(graph("Hello"), {}, [{"text": "Hi"}])
+    save_case(desk.app(), None, path, chat_key=chat_key)
+    assert finding(graph("Hello"), path) == "same"
+    assert finding(graph("Go away"), path) == '1: the reply "Hello" → "Go away"'
+
+
+def test_the_command_says_which_replies_it_checks(shop, desk, export, ask):
+    shop.record(), desk.record(two_steps(text=None), {"chat": []})
+    export()
+    assert "It checks the replies in /messages." in ask("case", "c1", "-o", "c1.json").out
+    assert "the case checks none" in ask("case", "app", "-o", "app.json").err
+    assert "never had a list at /text" in ask("case", "c1", "-o", "c", "--chat-key", "text").err
+
+
 def test_what_cannot_be_compared_is_skipped(shop, desk, path, tmp_path):
     save_case(shop.record(record_calls="none"), None, path)
     assert finding(builder, path).startswith("skipped") and shop.mock.requests == []
@@ -252,6 +337,7 @@ def test_apache_burr_is_refused_with_the_reason(case):
     "damage, message",
     [
         (lambda data: data.update(burr_otel_case=3), "version 3. Upgrade"),
+        (lambda data: data.update(rules={"names": 1}), "'rules' are not those of a hook"),
         (lambda data: data.update(turns=[]), "it has no turn"),
         (lambda data: data.pop("state"), "it has no 'state'"),
         (lambda data: data.pop("chat"), "expects replies, and the case has no 'chat'"),

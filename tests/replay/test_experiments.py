@@ -19,6 +19,7 @@ from burr_otel.analysis import History, chat
 from burr_otel.reading import TraceError, read_file
 from burr_otel.replay import experiment
 from burr_otel.replay.experiments.results import Score, ScoreSummary
+from burr_otel.replay.recorded_edits import _merged
 from burr_otel.views.review import describe_difference
 from tests.fixtures import refunds
 from tests.fixtures.refunds import builder, is_kind
@@ -139,7 +140,7 @@ def test_a_turn_that_no_longer_fits_stops_the_conversation(shop):
     today.graph_builder.transitions.pop(0)
     [one] = experiment(today, app).conversations
     assert (one.outcome, one.first_differing_turn) == ("stopped", 2)
-    assert one.reason.startswith("Turn 3 no longer fits.") and "needs text" in one.reason
+    assert one.reason.startswith("Turn 3 no longer fits.") and "the input 'text'" in one.reason
 
 
 def test_only_a_new_error_is_a_failure(desk):
@@ -191,7 +192,7 @@ def test_ignored_places_and_new_first_values(desk):
         ({"ignore": "/out/note"}, "same"),
         ({"ignore": "out"}, "same"),
         ({"ignore": ["/out/note", "rate"], "values": {"rate": 2}}, "changed"),
-        ({"values": {"raet": 2}}, "stopped"),
+        ({"ignore": "out", "values": {"rate": 2}}, "same"),
     ]:
         assert experiment(writing("new"), desk.app(), **options).counts[outcome] == 1, options
 
@@ -234,11 +235,94 @@ def test_a_new_value_is_hidden_as_the_hook_of_the_app_would_hide_it(desk, tmp_pa
     assert bool(one.new_app_id) == has_store != any("--db" in one for one in result.warnings)
 
 
+def test_without_the_rules_nothing_hidden_is_scored_or_named(shop, desk, tmp_path):
+    app = shop.record(turns=["Hello"], redact_patterns=["kind"])
+    scorers = {"said": lambda one: len(one.messages[1].text), "asked": lambda one: len(one.calls)}
+    [one] = experiment(builder, app, scorers, live="models").conversations
+    assert [score.change for score in one.scores.values()] == [None, None]
+
+    def writing(write):
+        return ring(work=action([], [])(lambda state: write() and state))
+
+    desk.record(writing(lambda: True), {}, redact_names=["ssn"])
+    [one] = experiment(writing((tmp_path / "078-05-1120").mkdir), desk.app()).stopped
+    assert "guard" in one.reason and "078" not in one.reason
+
+
+def test_a_caller_that_trims_the_history_keeps_the_new_replies(shop, burr_spans):
+    app = builder(store=shop.store).with_identifiers("c1").with_hooks(OTelHook()).build()
+    for text in ("One", "Two", "Three"):
+        app.update_state(app.state.update(messages=app.state["messages"][-3:]))
+        app.run(halt_before=["listen"], inputs={"text": text})
+    shop.mock.requests.clear()
+    assert experiment(builder, shop.history).counts["same"] == 1
+    experiment(refunds.rude, shop.history)
+    assert [one["content"] for one in shop.mock.requests[2].json["messages"][1:]] == [
+        "A rude. answer to One",
+        "Two",
+        "A rude. answer to Two",
+        "Three",
+    ]
+
+
+@pytest.mark.parametrize(
+    "old, new, current, merged",
+    [
+        ("sabc", "sbcX", "SABC", "SBCX"),
+        ("sabc", "sbcX", "SAZZBC", "SBCX"),
+        ("sabc", "sbcX", "SC", "SCX"),
+        ("abcd", "Ycd", "ABCD", "YCD"),
+        ("abc", "Yabc", "ABCD", "YABCD"),
+        ("abc", "ab", "ABC", "AB"),
+        ("abc", "XY", "ABC", "XY"),
+    ],
+)
+def test_an_edit_of_a_list_is_carried_over_to_another_list(old, new, current, merged):
+    assert _merged(list(old), list(new), list(current)) == list(merged)
+
+
+def test_what_may_mislead_gets_a_warning_before_anything_is_spent(shop, desk):
+    def greeting(prompt):
+        work = action(["prompt"], ["said"])(lambda state: state.update(said=state["prompt"]))
+        return ApplicationBuilder().with_graph(ring(work=work)).with_state(prompt=prompt)
+
+    desk.record(greeting("Old").graph_builder.build(), {"prompt": "Old"})
+    assert experiment(greeting("Old"), desk.app()).warnings == []
+    assert "--set prompt=JSON" in experiment(greeting("New"), desk.app()).warnings[0]
+
+    early = []
+
+    def note(warning):
+        early.extend([warning] * (shop.model_calls == 0))
+
+    app = shop.record(record_calls="none")
+    result = experiment(builder, app, lambda one: one.mesages, warn=note)
+    assert "not recorded for c1" in early[0] and "AttributeError" in early[1]
+    assert result.before == result.after and result.live_spending.tokens > 0
+
+
+def test_a_stop_that_a_library_turns_into_another_error_logs_nothing(shop, desk, caplog):
+    def paying(amount):
+        @action([], [])
+        def work(state):
+            try:
+                refunds.pay(amount, "reference")
+            except BaseException as error:
+                raise AttributeError("generations") from error
+            return state
+
+        return ring(work=work)
+
+    desk.record(paying(1), {})
+    assert experiment(paying(2), desk.app()).counts["stopped"] == 1 and not caplog.records
+
+
 def test_the_file_has_each_new_run_as_a_fork_of_its_original(shop, tmp_path):
     file = tmp_path / "out.jsonl.gz"
     result = experiment(refunds.rude, shop.record(), output=file)
     new_run = History(read_file(file)).app(result.conversations[0].new_app_id)
     assert (new_run.forked_from.app_id, new_run.root, len(new_run.turns)) == ("c1", "c1", 4)
+    assert "will lack the recordings" in result.warnings[0]
     transcript = chat(new_run)
     assert transcript.messages[1].text == "A rude. answer to Hello" and not transcript.gaps
     assert file.stat().st_mode & 0o777 == 0o600
@@ -292,6 +376,7 @@ def test_a_scorer_sees_exact_values_under_todays_keys_and_may_call_a_model(shop,
         (lambda one: np.bool_(is_kind(one)), (1, 0)),
         (lambda one: 1 / is_kind(one), (1, None)),
         (lambda one: is_kind(one) or "text for a run that is paid for", (1, None)),
+        (lambda one: is_kind(one) or pytest.fail("It is rude."), (1, None)),
         (lambda one: math.nan, (None, None)),
         (lambda one: None, (None, None)),
         (lambda one: one.state["absent"], (None, None)),
@@ -301,7 +386,8 @@ def test_a_scorer_sees_exact_values_under_todays_keys_and_may_call_a_model(shop,
 def test_a_score_that_cannot_be_had_is_missing_and_not_zero(shop, scorer, score):
     result = experiment(refunds.rude, shop.record(), {"score": scorer})
     assert result.conversations[0].scores == {"score": score}
-    assert result.scores["score"].conversations == (None not in score) != len(result.warnings)
+    assert result.scores["score"].conversations == (None not in score)
+    assert len(result.warnings) == score.count(None)
     assert result.has_regression == (score == (1, 0))
 
 
@@ -315,6 +401,8 @@ def test_a_score_that_cannot_be_had_is_missing_and_not_zero(shop, scorer, score)
         ({"scorers": [lambda one: 1, lambda one: 2]}, "Two scorers"),
         ({"scorers": lambda one: one.app_id == "c1" or "0.5"}, "For c2, <lambda>.. returned text"),
         ({"scorers": lambda one: [1]}, "returned a list"),
+        ({"values": {"mesages": []}}, "Did you mean 'messages'"),
+        ({"agent": ring(listen=action([], [])(lambda s: s))}, "no action 'approve'.*`renamed`"),
         ({"live": "pya"}, "Did you mean 'pay'"),
         ({"output": "absent/out.jsonl"}, "folder does not exist"),
         ({"jobs": 2}, "module:name"),

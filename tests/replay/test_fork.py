@@ -90,7 +90,7 @@ def test_it_stops_where_it_is_told_and_where_it_lacks_an_input(talk, store):
     done = fork(chat(), app, 1, "told", store, halt_before=["answer"], turns=1)
     assert sent == [] and done.next_action == "answer"
     done = fork(chat(), app, 0, "lacking", store, {"careful": True}, turns=1)
-    assert done.next_action == "check" and "which needs approved" in done.notes[0]
+    assert done.next_action == "check" and "needs the input 'approved'" in done.notes[0]
 
 
 def test_a_loop_and_a_failure_are_its_outcome(talk, store):

@@ -192,6 +192,41 @@ def test_a_caller_that_stops_iterating_or_abandons_a_stream(build, assert_same):
     assert assert_same(graph).turns == 3
 
 
+def test_a_caller_that_leaves_after_an_action_does_so_after_a_new_one_too(build, burr_spans):
+    for action_, _, _ in build(ring(one=fetching("one"), two=fetching("two"))).iterate(
+        halt_after=[]
+    ):
+        if action_.name == "two":
+            break
+    idle = action([], [])(lambda state: state)
+    today = ring(one=fetching("one"), idle=idle, two=fetching("two"))
+    assert experiment(today, history_of(burr_spans.finished)).counts["same"] == 1
+
+
+@pytest.mark.parametrize("method", ["stream_result", "stream_iterate"])
+def test_a_stream_that_fails_and_commits_its_state(build, assert_same, method):
+    @streaming_action(["got"], ["got"])
+    def work(state):
+        try:
+            yield {"piece": fetch("flaky")}, None
+        finally:
+            yield {}, state.append(got="so far")
+
+    failures.append("flaky")
+    streams = getattr(build(ring(work=work)), method)(halt_after=["work"])
+    for _, stream in [streams] if method == "stream_result" else streams:
+        list(stream)
+    assert_same(ring(work=work))
+
+
+def test_turns_that_begin_at_different_actions(build, assert_same):
+    actions = {"chat": fetching("chat"), "rate": fetching("rate")}
+    for first in ("chat", "rate", "chat"):
+        build(GraphBuilder().with_actions(**{first: actions[first]}).build(), resumes=False).run()
+    assert_same(GraphBuilder().with_actions(**actions).build())
+    assert_same(ApplicationBuilder().with_actions(**actions).with_entrypoint("rate"))
+
+
 def test_a_process_that_was_killed_within_a_turn(build, assert_same, burr_spans):
     graph = ring(one=fetching("one"), two=fetching("two"))
     steps = build(graph).iterate(halt_after=["two"])

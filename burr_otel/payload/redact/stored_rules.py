@@ -31,7 +31,7 @@ _DEFAULTS = {
     "max_bytes": DEFAULT_MAX_BYTES,
     "max_step_bytes": DEFAULT_MAX_STEP_BYTES,
 }
-_RULES_THAT_HIDE_NOTHING = {"allow_paths", "redact", "record_calls", "max_bytes", "max_step_bytes"}
+RULES_THAT_HIDE_NOTHING = {"allow_paths", "redact", "record_calls", "max_bytes", "max_step_bytes"}
 
 
 class StoredRules(NamedTuple):
@@ -63,7 +63,7 @@ def as_annotation(settings: Settings, private_keys: frozenset[str]) -> str:
 @functools.lru_cache(maxsize=64)
 def hides_only_defaults(annotation: str) -> bool:
     """Return whether the rules in an annotation hide no more than the default rules do."""
-    return set(json.loads(annotation)) <= _RULES_THAT_HIDE_NOTHING
+    return set(json.loads(annotation)) <= RULES_THAT_HIDE_NOTHING
 
 
 def rules_in(annotations: Mapping[str, str]) -> StoredRules | None:

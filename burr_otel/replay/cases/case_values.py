@@ -26,7 +26,14 @@ from burr_otel.history.recorded_values import (
 from burr_otel.notation.text import dumps
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.privacy import Privacy
-from burr_otel.shown_values import Shown, exported, redacted, settings_hiding_copies, shown
+from burr_otel.shown_values import (
+    Shown,
+    exported,
+    redacted,
+    redacted_key,
+    settings_hiding_copies,
+    shown,
+)
 
 _DELIBERATE_CAUSES = REDACTION_CAUSES | {GapCause.PRIVATE_FIELD}
 """The causes for which a value is hidden on purpose, so that a case must not show it either."""
@@ -134,7 +141,10 @@ def as_expected(value: RecordedValue) -> RecordedValue:
 
 def as_saved(key: str, current: Shown, settings: Settings) -> RecordedValue:
     """Return a value of the current code as a case holds it, redacted."""
-    value = RecordedValue(key, redacted(settings, {key: current.plain})[key], current.types)
+    value = RecordedValue(key, redacted_key(settings, key, current.plain), current.types)
+    for pointer, text in texts_in(value.plain):
+        if is_exclusion_marker(text):
+            value.gaps[pointer] = Gap.of_key(GapKind.KEY_UNKNOWN, key, cause=GapCause.EXCLUDED)
     return value.with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
 
 

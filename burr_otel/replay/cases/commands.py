@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from burr_otel.history.apps import App
+from burr_otel import names
+from burr_otel.export_rules import annotations_for, rules_for_file
+from burr_otel.history.apps import App, Step
 from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.recordings import Recording
 from burr_otel.history.snapshots import step_at
@@ -16,6 +19,7 @@ from burr_otel.replay.agent import CLASSES_WITHOUT_AGENT, Agent
 from burr_otel.replay.cases import (
     conversation_cases,
     conversation_file,
+    conversation_updates,
     files,
     step_cases,
     step_file,
@@ -31,10 +35,28 @@ from burr_otel.replay.verdicts import Verdict
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
 
-_READERS_BY_VERSION: dict[int, Callable[[dict[str, Any]], Recording | RecordedConversation]] = {
-    step_file.VERSION: step_file.from_json,
-    conversation_file.VERSION: conversation_file.from_json,
-}
+_UNKNOWN_RULES = "unknown"
+
+
+class Case(NamedTuple):
+    """What the file of a case holds."""
+
+    content: Recording | RecordedConversation
+    rules: dict[str, Any] | str
+    """The hook's rules beyond the defaults, or `unknown` if the file cannot have them."""
+
+    def privacy(self, agent: Agent) -> Privacy:
+        """Return the rules by which to hide what the current code makes of this case."""
+        annotations = [annotations_for(self.rules)] if isinstance(self.rules, dict) else []
+        return Privacy(agent.hooks, annotations=annotations)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write the file."""
+        if isinstance(self.content, Recording):
+            data = step_file.to_json(self.content)
+        else:
+            data = conversation_file.to_json(self.content)
+        files.write(path, data | {"rules": self.rules} if self.rules else data)
 
 
 def save_case(
@@ -46,6 +68,7 @@ def save_case(
     full: bool = False,
     agent: Any = None,
     check: str | Iterable[str] = (),
+    chat_key: str | None = None,
 ) -> list[str]:
     """Write a step or a conversation as a case, and return why replaying it would be skipped.
 
@@ -58,16 +81,16 @@ def save_case(
         agent: The agent, in any form that `replay` takes. It supplies the classes in the state,
             the rules of the app's hook, and the runtime that the app ran on.
         check: For a conversation, the keys of the state to compare after each turn.
+        chat_key: For a conversation, the key or the pointer of the list that has the replies. By
+            default it is the list that is most likely the chat.
 
     Raises:
         TraceError: The app has no such step or key, a step is lost, cancelled or undone, the agent
             cannot be loaded, or the file cannot be written.
     """
     checked_keys = [check] if isinstance(check, str) else list(dict.fromkeys(check))
-    if checked_keys and sequence_id is not None:
-        raise TraceError(
-            "`check` is for a whole conversation. The case of a step checks every key."
-        )
+    if (checked_keys or chat_key) and sequence_id is not None:
+        raise TraceError("`check` and `chat_key` are for a conversation, and not for one step.")
     loaded_agent = None
     if agent is not None:
         with isolated():
@@ -75,23 +98,48 @@ def save_case(
     step = app.head if sequence_id is None else step_at(app, sequence_id)
     hooks = loaded_agent.hooks if loaded_agent else []
     classes = loaded_agent.classes if loaded_agent else CLASSES_WITHOUT_AGENT
-    chooser = CaseValueChooser(Privacy(hooks, app, store, step), classes)
+    privacy = Privacy(hooks, app, store, step)
+    chooser = CaseValueChooser(privacy, classes)
     types_kept_on_resume = loaded_agent.host.types_kept_on_resume if loaded_agent else None
     states = StateReader(store, types_kept_on_resume, chooser.choose, reading_context=unguarded)
+    rules = _rules_to_save(privacy, step)
     if sequence_id is not None:
-        return step_cases.save(step, states, path, full)
+        recording, reasons = step_cases.make(step, states, full)
+        Case(recording, rules).write(path)
+        return reasons
     if loaded_agent is not None:
         loaded_agent.require_whole_turns("The case of a conversation")
-    return conversation_cases.save(app, states, path, checked_keys, classes)
+    conversation = conversation_cases.make(app, states, checked_keys, chat_key, classes)
+    Case(conversation, rules).write(path)
+    return describe_gaps(
+        [*conversation_cases.reasons_for_skipping(conversation), *app.gaps_at_end()]
+    )
 
 
-def read_case(path: str | os.PathLike[str]) -> Recording | RecordedConversation:
+def _rules_to_save(privacy: Privacy, step: Step) -> dict[str, Any] | str:
+    if not privacy.are_rules_known and step[names.RECORD_CALLS] is None:
+        return {}  # The spans of an older release do not say whether there were any.
+    rules = rules_for_file(privacy.settings_for_span_values) if privacy.are_rules_known else None
+    return _UNKNOWN_RULES if rules is None else rules
+
+
+def read_case(path: str | os.PathLike[str]) -> Case:
     """Return what the case at `path` holds.
 
     Raises:
         TraceError: The file is missing, too large, not a case, of a later version, or damaged.
     """
-    return files.read(path, _READERS_BY_VERSION)
+    formats = step_file, conversation_file
+    return files.read(
+        path, {one.VERSION: functools.partial(_parse, one.from_json) for one in formats}
+    )
+
+
+def _parse(from_json: Callable[[dict[str, Any]], Any], data: dict[str, Any]) -> Case:
+    rules = data.pop("rules", {})
+    if rules != _UNKNOWN_RULES:
+        annotations_for(rules)  # This checks them.
+    return Case(from_json(data), rules)
 
 
 def replay_case(
@@ -115,10 +163,12 @@ def replay_case(
     ignored = IgnoredPlaces(ignore)
     case = read_case(path)
     with isolated():
-        if isinstance(case, Recording):
-            verdict = step_cases.replay(Agent(agent), case, guard, ignored)
+        loaded_agent = Agent(agent)
+        privacy = case.privacy(loaded_agent)
+        if isinstance(case.content, Recording):
+            verdict = step_cases.replay(loaded_agent, privacy, case.content, guard, ignored)
         else:
-            verdict = conversation_cases.replay(Agent(agent), case, guard, ignored)
+            verdict = conversation_cases.replay(loaded_agent, privacy, case.content, guard, ignored)
             verdict.conversation_file = os.fspath(path)
     verdict.reasons = describe_gaps(verdict.gap_records)
     return verdict
@@ -144,17 +194,20 @@ def accept_case(
     if verdict.verdict == "same":
         return verdict
     # A run may add gaps to the case, which must not be saved. So a second copy is kept for saving.
-    case, saved = read_case(path), read_case(path)
+    case, saved = read_case(path), read_case(path).content
+    accept: Callable[..., Any] = conversation_updates.accepted
+    if isinstance(saved, Recording):
+        accept = step_cases.accepted
     with isolated():
-        if isinstance(case, Recording):
-            assert isinstance(saved, Recording)
-            content = step_file.to_json(step_cases.accepted(Agent(agent), case, saved, guard))
-        else:
-            assert isinstance(saved, RecordedConversation)
-            try:
-                accepted = conversation_cases.accepted(Agent(agent), case, saved, guard)
-            except TraceError as error:
-                raise TraceError(f"{os.fspath(path)} cannot be accepted. {error}") from None
-            content = conversation_file.to_json(accepted)
-    files.write(path, content)
+        loaded_agent = Agent(agent)
+        try:
+            if case.rules == _UNKNOWN_RULES and not loaded_agent.hooks:
+                raise TraceError(
+                    "The app's hook has rules that the case lacks, so a new value may be a secret. "
+                    "Let AGENT be a builder that has the app's OTelHook."
+                )
+            content = accept(loaded_agent, case.privacy(loaded_agent), case.content, saved, guard)
+        except TraceError as error:
+            raise TraceError(f"{os.fspath(path)} cannot be accepted. {error}") from None
+    Case(content, case.rules).write(path)
     return verdict

@@ -7,6 +7,8 @@ difference from that turn on proves nothing.
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from burr_core.serde.type_names import UNKNOWN
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.recorded_values import RecordedValues, texts_in
@@ -17,12 +19,17 @@ from burr_otel.replay.recorded_turns import RecordedConversation, RecordedTurn
 _REDACTED_TYPE = f"{UNKNOWN} redacted"
 
 
-def use_markers_as_dummies(case: RecordedConversation) -> dict[int, Gap]:
+def use_markers_as_dummies(
+    case: RecordedConversation, read_keys: Collection[str] = ()
+) -> dict[int, Gap]:
     """Remove the gaps of redacted texts from `case`. Return one for each turn, by its number.
 
-    The first state counts as turn 0.
+    The first state counts as turn 0. Its gap is returned only if it is in one of `read_keys`.
     """
-    removed = {0: _remove_from_values(case.first_state)}
+    first_values = case.first_state.values
+    read_values = {key: first_values[key] for key in first_values if key in read_keys}
+    removed = {0: _remove_from_values(RecordedValues(read_values))}
+    _remove_from_values(case.first_state)
     for turn in case.turns:
         gaps = _remove_from_values(turn.inputs) + _remove_from_answers(turn)
         if turn.edits is not None:

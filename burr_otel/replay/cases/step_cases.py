@@ -5,7 +5,6 @@ The case has the step's state, its inputs, the answers to its external calls, an
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 
 from burr_otel import names
@@ -21,7 +20,6 @@ from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUse
 from burr_otel.notation.text import dumps
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import CLASSES_WITHOUT_AGENT, Agent
-from burr_otel.replay.cases import files, step_file
 from burr_otel.replay.cases.case_values import as_expected, as_saved, call_for_case, with_upgrades
 from burr_otel.replay.guard import Guard
 from burr_otel.replay.ignored_places import IgnoredPlaces
@@ -36,8 +34,8 @@ _MAX_UNDECLARED_LENGTH = 1024
 """How many characters of JSON a case keeps of a key that the action did not declare."""
 
 
-def save(step: Step, states: StateReader, path: str | os.PathLike[str], full: bool) -> list[str]:
-    """Write `step` as a case, and return the reasons why replaying it would be skipped."""
+def make(step: Step, states: StateReader, full: bool) -> tuple[Recording, list[str]]:
+    """Return `step` as a case, and the reasons why replaying that would be skipped."""
     [step_states] = states.around_steps(step.app, wanted=lambda candidate: candidate is step)
     try:
         recording = recording_of(step_states, states, CLASSES_WITHOUT_AGENT)
@@ -59,8 +57,7 @@ def save(step: Step, states: StateReader, path: str | os.PathLike[str], full: bo
     if len({record["step"] for record in recording.calls}) == 1:
         for record in recording.calls:  # The step only says which calls have an order.
             del record["step"]
-    files.write(path, step_file.to_json(recording))
-    return _reasons_for_skipping(recording, declared_keys)
+    return recording, _reasons_for_skipping(recording, declared_keys)
 
 
 def _without_long_values(state: RecordedValues, except_keys: set[str]) -> RecordedValues:
@@ -96,25 +93,29 @@ def _reasons_for_skipping(recording: Recording, declared_keys: set[str]) -> list
     return describe_gaps([*value_gaps, before.keys_gap, inputs.keys_gap, recording.calls_gap])
 
 
-def replay(agent: Agent, recording: Recording, guard: bool, ignored: IgnoredPlaces) -> Verdict:
+def replay(
+    agent: Agent, privacy: Privacy, recording: Recording, guard: bool, ignored: IgnoredPlaces
+) -> Verdict:
     """Run the step's action as `replay` would, and return the verdict on it."""
     verdict = Verdict(
         recording.app_id, recording.partition_key, recording.sequence_id, recording.action
     )
     agent.require_action(agent.current_name(recording.action))
-    get_settings = Privacy(agent.hooks).settings_for_step(recording.before, agent.classes)
+    get_settings = privacy.settings_for_step(recording.before, agent.classes)
     with Guard(agent.packages, guard) as active_guard:
         replay_step(agent, active_guard, recording, get_settings, verdict, ignored, is_case=True)
     return verdict
 
 
-def accepted(agent: Agent, recording: Recording, saved: Recording, guard: bool) -> Recording:
+def accepted(
+    agent: Agent, privacy: Privacy, recording: Recording, saved: Recording, guard: bool
+) -> Recording:
     """Run `recording`, and return its copy `saved` with the outcome of the current code.
 
     Raises:
         TraceError: The action cannot run, is stopped by the guard, or makes a call with no answer.
     """
-    get_settings = Privacy(agent.hooks).settings_for_step(recording.before, agent.classes)
+    get_settings = privacy.settings_for_step(recording.before, agent.classes)
     with Guard(agent.packages, guard) as active_guard, active_guard.step() as stops:
         upgraded = _upgraded_case(agent, recording, get_settings())
         try:

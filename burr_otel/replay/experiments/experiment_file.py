@@ -37,6 +37,11 @@ class ExperimentFile:
         self._experiment = experiment
         self._lines: list[bytes] = []
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether no span has been added."""
+        return not self._lines
+
     def add_recordings(self, archive: Archive, apps: list[AppKey]) -> None:
         """Add the spans of the recorded conversations, if `archive` has them as they came."""
         history = archive.history(*apps, with_originals=True)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from burr_core.state import is_reserved
 from burr_otel.export_rules import combined_rules
 from burr_otel.history.gap_messages import describe_for_replay, describe_gaps
+from burr_otel.history.gaps import GapKind
 from burr_otel.history.recorded_values import RecordedValues
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent
@@ -58,6 +59,7 @@ class JobResult:
     """What came of a job. Its texts obey the rules of the app's hook, as far as they are known."""
 
     stopped: str | None = None
+    was_stopped_by_guard: bool = False
     new_error: str | None = None
     first_differing_turn: int | None = None
     difference: Difference | None = None
@@ -87,8 +89,10 @@ def run_job(agent: Agent, shared: SharedOptions, job: Job) -> JobResult:
         return JobResult(stopped=str(error))
 
     state = rerun.outcome.state.get_all()
+    stop_gap = rerun.outcome.stopped.gap if rerun.outcome.stopped else None
     return JobResult(
         stopped=_reason_for_stopping(rerun, shared.has_store),
+        was_stopped_by_guard=bool(stop_gap and stop_gap.kind is GapKind.SIDE_EFFECT_STOPPED),
         new_error=rerun.new_error,
         first_differing_turn=rerun.first_differing_turn,
         difference=next(iter(rerun.differences), None),
@@ -103,14 +107,15 @@ def run_job(agent: Agent, shared: SharedOptions, job: Job) -> JobResult:
 
 
 def _reason_for_stopping(rerun: Rerun, has_store: bool) -> str | None:
-    stopped, misfit = rerun.outcome.stopped, rerun.outcome.misfit
+    stopped, obstacle = rerun.outcome.stopped, rerun.outcome.obstacle
     turn_number = rerun.runner.records.turn.number
-    if misfit is not None:
-        return f"Turn {turn_number} no longer fits. The conversation {misfit}"
+    if obstacle is not None:
+        return f"Turn {turn_number} no longer fits. The conversation {obstacle}"
     if stopped is None:
         return None
     if not turn_number and stopped.gap is not None:
-        return f"It cannot be started. {describe_for_replay(stopped.gap, has_store)}"
+        reason = describe_for_replay(stopped.gap, has_store)
+        return f"It cannot be started. {reason} Or give that key a value with --set."
     place = f", in {stopped.step}" if stopped.step else ""
     # A file may be named after a secret.
     return rerun.settings.redactor.scrub(

@@ -18,6 +18,7 @@ from burr_otel.reading.spans import AppKey
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.app_selection import select_apps
 from burr_otel.replay.call_options import CallLimit
+from burr_otel.replay.experiments.advance_checks import AdvanceChecks, name_some
 from burr_otel.replay.experiments.experiment_file import ExperimentFile
 from burr_otel.replay.experiments.jobs import Job, JobResult, SharedOptions, run_job
 from burr_otel.replay.experiments.results import ConversationResult, Experiment, Score
@@ -26,7 +27,6 @@ from burr_otel.replay.experiments.trials import Trial
 from burr_otel.replay.experiments.workers import run_in_processes
 from burr_otel.replay.ignored_places import IgnoredPlaces
 from burr_otel.replay.isolation import isolated
-from burr_otel.replay.turn_feeding import entrypoint_for
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
@@ -104,7 +104,7 @@ def experiment(
     if jobs is None:
         run.run_all(functools.partial(_run_in_this_process, loaded_agent, shared))
     else:
-        process_count = max(min(jobs, run.job_count), 1)
+        process_count = max(min(jobs, run.checks.job_count), 1)
         run.run_all(lambda tagged: run_in_processes(agent, shared, tagged, process_count))
     return result
 
@@ -132,7 +132,7 @@ class _Run:
         progress: Callable[[str, int, int], None],
         warn: Callable[[str], None],
     ) -> None:
-        self.job_count = 0
+        self.checks = AdvanceChecks(agent, shared.values.keys())
         self._agent = agent
         self._scorers = scorers
         self._shared = shared
@@ -145,9 +145,9 @@ class _Run:
         self._scores_before: dict[AppKey, dict[str, Score]] = {}
         """The scores of the recordings. Its keys are the chosen conversations, in order."""
         self._finished: dict[AppKey, ConversationResult] = {}
-        self._wrappers: set[str] = set()
-        """The marked functions that have a recorded model call inside."""
-        self._partly_compared: list[str] = []
+        self._partly_compared: dict[str, str] = {}
+        """The first reason why each conversation that is the same was not compared in full."""
+        self._uncounted_calls = 0
 
     def _warn(self, warning: str) -> None:
         self._result.warnings.append(warning)
@@ -171,48 +171,29 @@ class _Run:
 
     def prepare(self) -> None:
         """Check the options against the recordings, and score those."""
-        known_calls: dict[Any, dict[str, Any]] = {}
-        unknown_rules, restarted = [], []
         for done_count, (key, trial) in enumerate(self._trials(), 1):
             self._progress("Reading conversations", done_count, len(self._apps))
             self._scores_before[key] = dict.fromkeys(self._scorers.names, Score())
-            if trial.job is None:
-                continue
-            self.job_count += 1
-            entrypoint_for(self._agent, trial.job.conversation.turns)
-            if not trial.privacy.are_rules_known:
-                unknown_rules.append(key[1])
-            if trial.app.restarts:
-                restarted.append(key[1])
-            for call in trial.job.conversation.calls:
-                label: dict[str, Any] = {
-                    name: call[name] for name in ("function", "kind", "host") if name in call
-                }
-                known_calls[tuple(label.values())] = label
-                if call.get("kind") == "model" and "inside" in call:
-                    self._wrappers.add(call["inside"])
+            self.checks.add(trial)
         if not self._scores_before:
             raise TraceError("No conversation was chosen. `burr-otel runs` takes the same filters.")
-        self._shared.known_calls.extend(known_calls.values())
+        self._shared.known_calls.extend(self.checks.known_calls.values())
         self._shared.for_calls()
-        if unknown_rules:
-            self._warn(
-                f"The rules of the app's hook are not all known for {len(unknown_rules):,} of the "
-                f"conversations, such as {unknown_rules[0]}. Their new values are hidden, and -o "
-                "leaves out their new runs. Pass --db, or let AGENT be a builder that has the "
-                "app's OTelHook."
-            )
-        if restarted:
-            self._warn(
-                f"{len(restarted):,} of the app ids were started more than once, such as "
-                f"{restarted[0]}. Only the last start is run."
-            )
+        for warning in self.checks.finish():
+            self._warn(warning)
         if self._file is not None:
             self._file.size = len(self._scores_before)
             if isinstance(self._apps, Found):
                 self._file.add_recordings(self._apps.archive, list(self._scores_before))
+            if self._file.is_empty:
+                self._warn(
+                    "The file will lack the recordings, so view it together with their traces. To "
+                    "include them, pass a History that was read into `Spans(originals=[])`."
+                )
         if self._scorers.names:
             self._score_recordings()
+            for warning in self._scorers.take_warnings("recordings"):
+                self._warn(warning)
 
     def _score_recordings(self) -> None:
         for done_count, (key, trial) in enumerate(self._trials(), 1):
@@ -246,7 +227,7 @@ class _Run:
                 result.gaps.append(f"The experiment's file could not be written. {error}")
             else:
                 result.file = self._file.path
-        for warning in [*self._scorers.warnings, *self._warnings_about_sameness()]:
+        for warning in [*self._scorers.take_warnings("new runs"), *self._closing_warnings()]:
             self._warn(warning)
 
     def _jobs(self) -> Iterator[tuple[Trial, Job]]:
@@ -263,19 +244,26 @@ class _Run:
             new_spans = done.spans["resourceSpans"] if trial.privacy.are_rules_known else []
             self._file.add_result(result, new_spans, trial.first_spans)
         if result.outcome == "same" and done.gaps:
-            self._partly_compared.append(f"{result.app_id}. {done.gaps[0]}")
+            self._partly_compared[result.app_id] = done.gaps[0]
+        self._uncounted_calls += trial.uncounted_calls
         self._finished[result.partition_key, result.app_id] = result
         self._progress("Running conversations", len(self._finished), len(self._scores_before))
 
-    def _warnings_about_sameness(self) -> Iterator[str]:
-        """Yield the reasons why conversations that count as the same may not be."""
+    def _closing_warnings(self) -> Iterator[str]:
         if self._partly_compared:
-            yield (
-                f"{len(self._partly_compared):,} of the conversations count as the same, but could "
-                f"not be compared in full, such as {self._partly_compared[0]}"
+            which, reason = (
+                name_some(list(self._partly_compared)),
+                next(iter(self._partly_compared.values())),
             )
-        if self._wrappers and not self._result.live_calls and self._result.counts["same"]:
+            yield f"No difference was found for {which}, but not all could be compared. {reason}"
+        wrappers = self.checks.wrappers
+        if wrappers and not self._result.live_calls and self._result.counts["same"]:
             yield (
-                f"{min(self._wrappers)}() calls a model, and got its recorded answer. To try a "
-                "change inside that function, pass --live models."
+                f"{min(wrappers)}() calls a model, and got its recorded answer. To try a change "
+                "inside that function, pass --live models."
+            )
+        if self._uncounted_calls:
+            yield (
+                f"The tokens and the cost leave out {self._uncounted_calls:,} of the live calls, "
+                "which ran in a thread without the step's context."
             )

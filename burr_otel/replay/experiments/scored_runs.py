@@ -13,18 +13,23 @@ from typing import Any
 
 from burr_core.state.copies import own_copy
 from burr_otel.history.apps import App, Step
+from burr_otel.history.call_answers import has_excluded_value
 from burr_otel.history.call_contents import Call
 from burr_otel.history.calls import Calls, calls
-from burr_otel.history.gaps import SECRET_CAUSES, Gap
+from burr_otel.history.gaps import SECRET_CAUSES, Gap, GapCause, GapKind
 from burr_otel.history.live_values import ClassLookup
 from burr_otel.history.model_calls import Spending
 from burr_otel.history.recorded_values import RecordedValues
+from burr_otel.history.snapshots import state_at
 from burr_otel.history.transcripts import ChatMessage, chat
 from burr_otel.history.unknown_values import UnknownValueUsed
+from burr_otel.notation import markers
+from burr_otel.notation.text import dumps
 from burr_otel.reading import TraceError
 from burr_otel.replay.conversation_calls import AnsweredCall
 from burr_otel.replay.experiments.results import Totals
 from burr_otel.replay.recorded_turns import RecordedConversation
+from burr_otel.replay.replies import find_chat
 
 
 class RunOfConversation:
@@ -42,7 +47,9 @@ class RunOfConversation:
         self.app = app
         self.get_state = functools.cache(get_state)
         self.gaps_in_calls: list[Gap] = []
-        self._steps = steps
+        self.is_redacted_alike = True
+        """False for a recording whose hook hid things that its new run will show."""
+        self.steps = steps
         self._calls_of_apps: dict[App, Calls] = {}
         self.calls_by_step = {step: self._own_calls(step) for step in _with_children(steps)}
 
@@ -62,14 +69,19 @@ class RunOfConversation:
     @property
     def totals(self) -> Totals:
         """The counts of the run. Errors are failed steps, and turns that failed outside a step."""
-        steps = set(self._steps)
-        owners = dict.fromkeys(step.app for step in self._steps)
+        steps = set(self.steps)
+        owners = dict.fromkeys(step.app for step in self.steps)
         turns = (
             turn for app in owners for turn in app.turns if turn.steps and turn.steps[-1] in steps
         )
-        errors = sum(bool(one.error) for one in self._steps) + sum(bool(one.error) for one in turns)
+        errors = sum(bool(one.error) for one in self.steps) + sum(bool(one.error) for one in turns)
         spending = Spending.of(call.model_call for call in self.calls if call.model_call)
         return Totals(errors, len(steps), spending)
+
+    def leave_out_model_calls(self) -> None:
+        """Drop the model calls, as for the new run of a recording that has none of its own."""
+        for step, step_calls in self.calls_by_step.items():
+            self.calls_by_step[step] = [call for call in step_calls if call.kind != "model"]
 
     def take_over_inner_calls(
         self,
@@ -84,7 +96,7 @@ class RunOfConversation:
         steps = {(step.app.app_id, step.sequence_id): step for step in self.calls_by_step}
         recorded_steps = {step.span_id: step for step in recording.calls_by_step}
         ordinals = [_ordinals_of_functions(turn.calls) for turn in conversation.turns]
-        families = functools.cache(lambda step: _families(recording.calls_by_step[step]))
+        groups = functools.cache(lambda step: _grouped_by_function(recording.calls_by_step[step]))
         inner_calls: dict[Step, list[list[Call]]] = {}
         for app_id, sequence_id, turn_index, position in answered_calls:
             record = conversation.turns[turn_index].calls[position]
@@ -99,11 +111,11 @@ class RunOfConversation:
             elif position in ordinals[turn_index]:
                 ordinal = ordinals[turn_index][position]
                 inner_calls.setdefault(step, []).extend(
-                    families(recorded_step)[ordinal : ordinal + 1]
+                    groups(recorded_step)[ordinal : ordinal + 1]
                 )
-        for step, step_families in inner_calls.items():
+        for step, step_groups in inner_calls.items():
             self.calls_by_step[step] = list(
-                _with_inner_calls(self.calls_by_step[step], step_families)
+                _with_inner_calls(self.calls_by_step[step], step_groups)
             )
 
 
@@ -131,29 +143,29 @@ def _ordinals_of_functions(records: list[dict[str, Any]]) -> dict[int, int]:
     return ordinals
 
 
-def _families(step_calls: list[Call]) -> list[list[Call]]:
+def _grouped_by_function(step_calls: list[Call]) -> list[list[Call]]:
     """Return each marked call of a step, followed by the calls that were made inside it."""
-    families: list[list[Call]] = []
+    groups: list[list[Call]] = []
     for call in step_calls:
         if _is_outer_function(call.entry):
-            families.append([call])
-        elif families and (not call.entry or "inside" in call.entry):
+            groups.append([call])
+        elif groups and (not call.entry or "inside" in call.entry):
             task = call.entry.get("task")
-            in_same_task = [family for family in families if family[0].entry.get("task") == task]
-            (in_same_task or families)[-1].append(call)
-    return families
+            in_same_task = [group for group in groups if group[0].entry.get("task") == task]
+            (in_same_task or groups)[-1].append(call)
+    return groups
 
 
-def _with_inner_calls(step_calls: list[Call], families: list[list[Call]]) -> Iterator[Call]:
+def _with_inner_calls(step_calls: list[Call], groups: list[list[Call]]) -> Iterator[Call]:
     for call in step_calls:
         yield call
         if not _is_outer_function(call.entry):
             continue
-        family = next((one for one in families if one[0].function == call.function), None)
-        if family is not None:
-            families.remove(family)
-            call.model_call = call.model_call or family[0].model_call
-            yield from family[1:]
+        group = next((one for one in groups if one[0].function == call.function), None)
+        if group is not None:
+            groups.remove(group)
+            call.model_call = call.model_call or group[0].model_call
+            yield from group[1:]
 
 
 class Conversation:
@@ -189,16 +201,24 @@ class Conversation:
 
     @functools.cached_property
     def messages(self) -> list[ChatMessage]:
-        """Every message of the chat, as `show --chat` has them.
+        """Every message of the chat, also those that the app dropped later.
 
         Each has `role`, `text` and `parts`. The list is empty if the state has no list of messages.
         """
+        run = self._run
+        state = state_at(run.app).state
+        inputs = (value for step in run.steps for value in (step.inputs or {}).values())
         try:
-            transcript = chat(self._run.app)
+            transcript = chat(run.app, find_chat([state], inputs))
         except TraceError:
+            for key, value in state.items():
+                if type(value) is str and has_excluded_value(value):  # This may be the chat.
+                    raise UnknownValueUsed(
+                        Gap.of_key(GapKind.KEY_UNKNOWN, key, cause=GapCause.EXCLUDED)
+                    ) from None
             return []
         for gap in transcript.gap_records:
-            if gap.cause not in SECRET_CAUSES:
+            if gap.cause not in SECRET_CAUSES or not run.is_redacted_alike:
                 raise UnknownValueUsed(gap)
         return transcript.messages
 
@@ -207,4 +227,10 @@ class Conversation:
         """The calls of models and tools, as `show --calls` has them, also a map's children's."""
         if self._run.gaps_in_calls:
             raise UnknownValueUsed(self._run.gaps_in_calls[0])
+        for call in () if self._run.is_redacted_alike else self._run.calls:
+            if markers.HIDDEN in dumps(call.entry):
+                name = call.function or "a model"
+                raise UnknownValueUsed(
+                    Gap(GapKind.ANSWER_UNKNOWN, cause=GapCause.REDACTED, name=name)
+                )
         return self._run.calls

@@ -6,6 +6,7 @@ It returns None for a conversation to which it does not apply.
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
 from collections import Counter
@@ -38,6 +39,8 @@ class Scorers:
         self._scorers: dict[str, Scorer] = {}
         self._missing_counts = Counter[str]()
         self._has_scored: set[str] = set()
+        self._silent: set[str] = set()
+        """The scorers that have only returned None, or numbers that are not finite."""
         self._first_problems: dict[str, str] = {}
         if isinstance(sources, Mapping):
             self._scorers = {name: _load(source) for name, source in sources.items()}
@@ -87,27 +90,34 @@ class Scorers:
                     raise TraceError(f"For {conversation.app_id}, {name}() {problem}") from None
             except UnknownValueUsed as unknown:
                 problem = f"needs a value that is not known. {unknown}"
-            except (Exception, SystemExit) as error:
-                problem = f"raised {describe_error(get_settings(), error)}"
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:  # That of `pytest.fail` is no `Exception`.
+                problem = f"raised {type(error).__name__}"
+                with contextlib.suppress(UnknownValueUsed):  # The message may hold such a value.
+                    problem = f"raised {describe_error(get_settings(), error)}"
             else:
                 if scores[name] is not None:
                     self._has_scored.add(name)
+                    self._silent.discard(name)
+                elif name not in self._has_scored:
+                    self._silent.add(name)
                 continue
-            run = "recording" if is_recording else "new run"
             self._missing_counts[name] += 1
-            self._first_problems.setdefault(
-                name, f"For the {run} of {conversation.app_id}, it {problem}"
-            )
+            self._first_problems.setdefault(name, f"For {conversation.app_id}, it {problem}")
         return scores
 
-    @property
-    def warnings(self) -> list[str]:
-        """A message for each scorer that has failed, or that never gave a score."""
-        silent = self._scorers.keys() - self._has_scored - self._missing_counts.keys()
-        return [f"{name}() returned no number for any run." for name in sorted(silent)] + [
-            f"{name}() gave no score for {count:,} of the runs. {self._first_problems[name]}"
+    def take_warnings(self, runs: str) -> list[str]:
+        """Return what went wrong with the scorers since the last call, for the named `runs`."""
+        warnings = [
+            f"{name}() gave no score for {count:,} of the {runs}. {self._first_problems[name]}"
             for name, count in self._missing_counts.items()
         ]
+        warnings += [f"{name}() returned no number for any of the {runs}." for name in self._silent]
+        self._missing_counts.clear()
+        self._first_problems.clear()
+        self._silent.clear()
+        return warnings
 
 
 class _NotANumber(Exception):

@@ -26,6 +26,7 @@ from burr_otel.replay.guard import Guard
 from burr_otel.replay.isolation import isolated
 from burr_otel.replay.privacy import Privacy, without_secrets
 from burr_otel.replay.reruns import gap_before_running
+from burr_otel.replay.turn_feeding import missing_action
 from burr_otel.replay.turn_reader import TurnReader
 from burr_otel.replay.upgrades import upgraded_state
 from burr_otel.shown_values import settings_hiding_as_in_calls
@@ -37,12 +38,17 @@ if TYPE_CHECKING:
 class Trial:
     """One conversation of an experiment, as the process that runs the scorers sees it.
 
+    It reads the recording into a `Job`, which another process may run, and makes a result of what
+    that process sends back.
+
     Attributes:
         app: The recorded app.
         job: What to run, or None if the conversation cannot be run.
         result: The result, which `finish` completes if there is a job.
         privacy: The rules for hiding the app's values.
         first_spans: The first span of the recording, and later that of the new run too.
+        missing_action: The reason why there is no job, if it is that the graph lacks an action.
+        uncounted_calls: How many live model calls the spans lack, so that their tokens are unknown.
     """
 
     def __init__(self, agent: Agent, app: App, store: Store | None) -> None:
@@ -50,6 +56,8 @@ class Trial:
         self.result = ConversationResult(app.app_id, app.partition_key, "stopped", len(app.turns))
         self.privacy = Privacy(agent.hooks, app, store)
         self.first_spans: list[SpanKey] = [app.steps[0].span.key]
+        self.missing_action: str | None = None
+        self.uncounted_calls = 0
         self._agent = agent
         self.app = app
         states = StateReader(store)
@@ -64,13 +72,23 @@ class Trial:
             self.result.reason = f"It cannot be started. {reason}"
             return
         self.result.turns = self._conversation.turns[-1].number
+        if missing := missing_action(agent, self._conversation.turns):
+            self.result.reason = self.missing_action = f"The graph {missing[1]}"
+            return
         self.job = Job(
             self._conversation, _original(app), self.privacy.annotations, list(states.secrets)
         )
 
+    @property
+    def lacks_model_calls(self) -> bool:
+        """Whether the app's hook did not record model calls."""
+        return self.app.head[names.RECORD_CALLS] in (None, "none")
+
     @functools.cached_property
     def _recording(self) -> RunOfConversation:
-        return RunOfConversation(self.app, self._reader.steps, self._upgraded_last_state)
+        run = RunOfConversation(self.app, self._reader.steps, self._upgraded_last_state)
+        run.is_redacted_alike = self.privacy.are_rules_known
+        return run
 
     def _upgraded_last_state(self) -> RecordedValues:
         state = self._conversation.turns[-1].state
@@ -121,6 +139,8 @@ class Trial:
         result = self.result
         if done.new_error is not None:
             result.reason = done.new_error.partition(": ")[0]
+        if done.was_stopped_by_guard:  # The name of a file or a host may hold a value.
+            result.reason = "The guard stopped a side effect. To let it happen, pass --no-guard."
         if done.difference is not None and done.difference.kind == "error":
             result.difference = done.difference._replace(
                 subject=done.difference.subject.partition(": ")[0]
@@ -143,13 +163,17 @@ class Trial:
         own_calls = (
             call for one in history.apps.values() for step in one.steps for call in step.own_calls
         )
-        self.result.live_spending = Spending.of(call for call in own_calls if not call.is_replayed)
+        live_calls = [call for call in own_calls if not call.is_replayed]
+        self.result.live_spending = Spending.of(live_calls)
+        self.uncounted_calls = max(done.live_calls - len(live_calls), 0)
         run = RunOfConversation(app, app.steps, lambda: done.state)
         answered_calls = (
             call._replace(app_id=new_app_id(call.app_id, experiment_id))
             for call in done.answered_calls
         )
         run.take_over_inner_calls(self._recording, self._conversation, answered_calls)
+        if self.lacks_model_calls and not self._recording.totals.spending.tokens:
+            run.leave_out_model_calls()
         return run
 
 
