@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from typing import Any
 
+from burr_otel.notation import markers
 from burr_otel.replay.experiments.results import (
     ConversationResult,
     Experiment,
@@ -74,6 +75,10 @@ def first_difference(result: ConversationResult) -> str:
     if result.difference is None:
         return ""
     turn = f"turn {result.first_differing_turn} of {result.turns}"
+    change = result.difference.change or {}
+    if change.get("old") == change.get("value") == markers.HIDDEN:
+        place = describe_difference(result.difference).partition(f' "{markers.HIDDEN}"')[0]
+        return f"It first differed in {turn}, in a hidden value: {place.removesuffix(':')}"
     return f"It first differed in {turn}: {describe_difference(result.difference)}"
 
 

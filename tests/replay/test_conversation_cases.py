@@ -347,6 +347,7 @@ def test_apache_burr_is_refused_with_the_reason(case):
         (lambda data: data["turns"][0]["expected"].update(replies=[1]), "'replies' is not text"),
         (lambda data: data["turns"][0]["expected"].update(state={"a": 1}), "not in the case's"),
         (lambda data: data["turns"][2]["calls"][0].pop("arguments"), "a call needs"),
+        (lambda data: data["turns"][0]["calls"][0].update(returned=None), "a call needs"),
     ],
 )
 def test_a_damaged_case_gets_one_line(case, damage, message):

@@ -20,6 +20,7 @@ from burr_otel.reading import TraceError, read_file
 from burr_otel.replay import experiment
 from burr_otel.replay.experiments.results import Score, ScoreSummary
 from burr_otel.replay.recorded_edits import _merged
+from burr_otel.views.experiments import first_difference
 from burr_otel.views.review import describe_difference
 from tests.fixtures import refunds
 from tests.fixtures.refunds import builder, is_kind
@@ -240,6 +241,8 @@ def test_without_the_rules_nothing_hidden_is_scored_or_named(shop, desk, tmp_pat
     scorers = {"said": lambda one: len(one.messages[1].text), "asked": lambda one: len(one.calls)}
     [one] = experiment(builder, app, scorers, live="models").conversations
     assert [score.change for score in one.scores.values()] == [None, None]
+    [one] = experiment(refunds.rude, app).conversations
+    assert first_difference(one).endswith("hidden value: in openai.chat.completions(), message 1")
 
     def writing(write):
         return ring(work=action([], [])(lambda state: write() and state))

@@ -214,4 +214,5 @@ def _is_valid_call(call: Any) -> bool:
         and type(call.get("step", "")) is str
         and type(call.get("edited", {})) is dict
         and type(call.get("raised", {})) is dict
+        and ("kind" not in call or type(call.get("returned", {})) is dict)
     )

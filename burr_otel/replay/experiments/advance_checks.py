@@ -96,10 +96,10 @@ class AdvanceChecks:
             yield warning.format(which=name_some(app_ids))
         for key, texts in sorted(self._first_values.items()):
             # If all the recordings began with one value, it probably came from the builder.
-            is_edited = (
-                len(texts) == 1 and dumps(shown(agent.first_values[key], key).plain) not in texts
-            )
-            if is_edited and key in agent.read_keys and key not in self._set_keys:
+            current = shown(agent.first_values[key], key).plain
+            is_edited = len(texts) == 1 and dumps(current) not in texts
+            is_only_empty = current in (None, "", [], {})  # The caller may fill it in.
+            if is_edited and not is_only_empty and key in agent.read_keys - set(self._set_keys):
                 yield (
                     f"The builder starts with another value of {key!r} than the recordings did. "
                     f"Theirs is used. To try another, pass --set {key}=JSON."
