@@ -237,7 +237,7 @@ def test_a_new_value_is_hidden_as_the_hook_of_the_app_would_hide_it(desk, tmp_pa
 
 
 def test_without_the_rules_nothing_hidden_is_scored_or_named(shop, desk, tmp_path):
-    app = shop.record(turns=["Hello"], redact_patterns=["kind"])
+    app = shop.record(turns=["Hello"], redact_patterns=["Hello"])
     scorers = {"said": lambda one: len(one.messages[1].text), "asked": lambda one: len(one.calls)}
     [one] = experiment(builder, app, scorers, live="models").conversations
     assert [score.change for score in one.scores.values()] == [None, None]
