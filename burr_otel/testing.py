@@ -40,6 +40,7 @@ _OMITTED_ATTRIBUTES = (
     names.SEARCH_PARENT,
     names.SEARCH_FAMILY,
     names.DEFAULT_RULES,
+    names.UTC_OFFSET,
     names.WAITED,
     names.TYPES,
     names.FILE,

@@ -64,6 +64,8 @@ class Step:
     """The blocks within this step, and other spans with a traceback or messages, by their start."""
     has_lost_race: bool = False
     """Whether the store refused this step, because another worker had saved the app first."""
+    utc_offset: int | None = None
+    """The seconds by which the worker's time zone was ahead of UTC, if its turn's span says so."""
     clock_lag: int = 0
     """The nanoseconds by which this worker's clock must have been behind the previous worker's."""
 

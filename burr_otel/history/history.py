@@ -130,6 +130,7 @@ class History:
                 app.turns.append(turns[span.parent])
             step = Step(app, span, attributes[names.SEQUENCE_ID], str(attributes[names.ACTION]))
             step.pieces = self.spans.continued.get(span.key)
+            step.utc_offset = turns[span.parent][names.UTC_OFFSET]
             self._steps[span.key] = step
             turns[span.parent].steps.append(step)
             app.steps.append(step)

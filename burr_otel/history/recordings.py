@@ -35,10 +35,17 @@ class Period(NamedTuple):
 
     start: float
     end: float
+    utc_offset: int | None = None
+    """The seconds by which the code's time zone was ahead of UTC, if that is known."""
 
     @property
     def seconds(self) -> float:
         return self.end - self.start
+
+    @classmethod
+    def of(cls, first: Step, last: Step) -> Period:
+        """Return the time from the start of the step `first` to the end of `last`."""
+        return cls(first.span.start / 1e9, last.span.end / 1e9, first.utc_offset)
 
 
 @dataclass
@@ -105,7 +112,7 @@ def recording_of(step_states: StepStates, states: StateReader, classes: ClassLoo
         previous_action=step[names.TRANSITION_FROM],
         first_attempt=first_attempt.sequence_id if earlier_attempts else None,
         caught=_caught_error(first_attempt),
-        period=Period(step.span.start / 1e9, step.span.end / 1e9),
+        period=Period.of(step, step),
         record_calls=str(step[names.RECORD_CALLS] or "none"),
     )
     try:

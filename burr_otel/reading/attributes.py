@@ -34,7 +34,13 @@ KEPT_NAMES = {name: name for name in _OWN_NAMES | usage.ATTRIBUTES | partial_tra
 
 # An attribute that is in none of the three sets below is always read as text.
 _SEQUENCE_IDS = {name for name in _OWN_NAMES if name.endswith("sequence_id")}
-_INTEGERS = _SEQUENCE_IDS | {names.STEPS, names.ATTEMPT, names.CHILD_RUNS, names.EXPERIMENT_SIZE}
+_INTEGERS = _SEQUENCE_IDS | {
+    names.STEPS,
+    names.ATTEMPT,
+    names.CHILD_RUNS,
+    names.EXPERIMENT_SIZE,
+    names.UTC_OFFSET,
+}
 _NUMBERS_AND_FLAGS = _INTEGERS | {
     names.FIRST_STEP,
     names.DEFAULT_RULES,

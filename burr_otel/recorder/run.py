@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from time import perf_counter
+from time import localtime, perf_counter
 from typing import Any
 
 from opentelemetry import context, trace
@@ -125,7 +125,7 @@ class RunSpan(OpenSpan):
 
     def _write_outcome(self, ended: CallEnded) -> None:
         app = self.app
-        attributes: Attributes = {names.STEPS: ended.steps}
+        attributes: Attributes = {names.STEPS: ended.steps, names.UTC_OFFSET: localtime().tm_gmtoff}
         if ended.stop_reason is not None:
             attributes[names.STOP_REASON] = ended.stop_reason
         if self.last_step is not None:

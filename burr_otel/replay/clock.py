@@ -13,6 +13,7 @@ import contextlib
 import datetime
 import enum
 import math
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -50,10 +51,11 @@ _ROUNDING = 1e-5  # A float holds a time to less than a microsecond, and a case 
 
 
 @contextlib.contextmanager
-def clock_set_to(start: float | None) -> Iterator[None]:
+def clock_set_to(start: float | None, utc_offset: int | None = None) -> Iterator[None]:
     """Let the whole process's clock run from `start`, in seconds since 1970, during the block.
 
-    Monotonic clocks are not affected, and so neither are time-outs and `asyncio.sleep`.
+    Monotonic clocks are not affected, and so neither are time-outs and `asyncio.sleep`. If
+    `utc_offset` is given, the local time is that many seconds ahead of UTC.
     """
     # The library imports pytest if that is installed, which would slow down every command.
     import time_machine
@@ -62,8 +64,28 @@ def clock_set_to(start: float | None) -> Iterator[None]:
     if start is None or datetime.datetime.__name__ == "FakeDatetime":
         yield
         return
-    with time_machine.travel(start):
+    with time_machine.travel(start), _time_zone_set_to(utc_offset):
         yield
+
+
+@contextlib.contextmanager
+def _time_zone_set_to(utc_offset: int | None) -> Iterator[None]:
+    """Change the process's time zone during the block. Windows has no way to do so."""
+    if utc_offset is None or utc_offset == time.localtime().tm_gmtoff or not hasattr(time, "tzset"):
+        yield
+        return
+    own_zone = os.environ.get("TZ")
+    hours, minutes = divmod(abs(utc_offset) // 60, 60)
+    # POSIX counts the hours west of Greenwich, so its sign is the opposite of the usual one.
+    os.environ["TZ"] = f"UTC{'-' if utc_offset > 0 else '+'}{hours}:{minutes:02}"
+    time.tzset()
+    try:
+        yield
+    finally:
+        del os.environ["TZ"]
+        if own_zone is not None:
+            os.environ["TZ"] = own_zone
+        time.tzset()
 
 
 class _Reading(NamedTuple):

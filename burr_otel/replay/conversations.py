@@ -273,7 +273,7 @@ class ConversationRunner(PostRunStepHook, PostApplicationExecuteCallHook):
             yield
             return
         # The previous turn may have taken longer than it did then, and time must not run backwards.
-        with clock_set_to(max(turn.period.start, self._end_of_last_turn)):
+        with clock_set_to(max(turn.period.start, self._end_of_last_turn), turn.period.utc_offset):
             yield
             self._end_of_last_turn = time.time()
 

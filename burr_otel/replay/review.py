@@ -191,7 +191,7 @@ class _AppChecker:
             verdict = Verdict(app.app_id, app.partition_key, step.sequence_id, step.action)
 
             way_in = functools.partial(self._routes.check_way_in, step_states)
-            self._check_route(way_in, step.span.start, get_settings, verdict)
+            self._check_route(way_in, step, step.span.start, get_settings, verdict)
             if self._will_run(step):
                 self._run_again(step_states, turn, get_settings, verdict)
             if step is turn.steps[-1]:
@@ -199,7 +199,7 @@ class _AppChecker:
                 way_out = functools.partial(
                     self._routes.check_way_out, step_states, turn, next_step
                 )
-                self._check_route(way_out, step.span.end, get_settings, verdict)
+                self._check_route(way_out, step, step.span.end, get_settings, verdict)
 
             verdict.differences.sort(key=lambda difference: difference.kind != "route")
             reasons = (describe_for_replay(gap, has_store) for gap in verdict.gap_records)
@@ -218,13 +218,14 @@ class _AppChecker:
     def _check_route(
         self,
         check: Callable[[LazySettings], Difference | None],
+        step: Step,
         nanoseconds: int,
         get_settings: LazySettings,
         verdict: Verdict,
     ) -> None:
         """Check one routing decision at its recorded time. The user's conditions are guarded."""
         difference = gap = None
-        with self._guard.step() as stops, clock_set_to(nanoseconds / 1e9):
+        with self._guard.step() as stops, clock_set_to(nanoseconds / 1e9, step.utc_offset):
             try:
                 difference = check(get_settings)
             except UnknownValueUsed as unknown:

@@ -96,8 +96,9 @@ def _run_once(
     inputs = own_copy(arguments.inputs, stored=True)
     app = agent.build_one_step_app(recording, given_state)
     given_values = [*recording.before.values.values(), *recording.inputs.values.values()]
+    period = recording.period
     try:
-        with clock_set_to(recording.period.start if recording.period else None):
+        with clock_set_to(period.start if period else None, period.utc_offset if period else None):
             values = ValueMatcher(lambda: [one.plain for one in given_values], recording.period)
             answers = RecordedAnswers(
                 recording, agent.classes, values, order, get_settings, accepts_new_arguments

@@ -164,7 +164,7 @@ class TurnReader:
 
     def _add_beginning(self, recorded: RecordedTurn, steps: list[Step]) -> None:
         first, previous = steps[0], steps[0].previous
-        recorded.period = Period(first.span.start / 1e9, steps[-1].span.end / 1e9)
+        recorded.period = Period.of(first, steps[-1])
         if _starts_at_entrypoint(first):
             recorded.restarts_at = first.action
         if previous is not None and first[names.EDITS] is not None:

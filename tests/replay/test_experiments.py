@@ -4,7 +4,9 @@ import asyncio
 import datetime
 import json
 import math
+import time
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import openai
@@ -17,7 +19,7 @@ from burr_core.visibility import trace
 from burr_otel import OTelHook
 from burr_otel.analysis import History, chat
 from burr_otel.reading import TraceError, read_file
-from burr_otel.replay import experiment
+from burr_otel.replay import experiment, replay, replay_case, save_case
 from burr_otel.replay.experiments.results import Score, ScoreSummary
 from burr_otel.replay.recorded_edits import _merged
 from burr_otel.views.experiments import first_difference
@@ -43,6 +45,21 @@ def test_unchanged_code_makes_no_live_call_even_on_another_day(shop):
     assert shop.mock.requests == [] and result.live_calls == 0
     assert rows(shop.store, "c1") == stored and len(shop.store.list_apps()) == 1
     assert len(shop.spans.finished) == span_count
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="This needs POSIX time zones.")
+@pytest.mark.parametrize("zone", ["Asia/Kolkata", "America/St_Johns"])
+def test_a_date_in_a_prompt_is_that_of_the_recorded_time_zone(shop, tmp_path, zone):
+    hour = 1 if zone.startswith("Asia") else 23  # It is another day in UTC.
+    with time_machine.travel(datetime.datetime(2024, 3, 1, hour, tzinfo=ZoneInfo(zone))):
+        app = shop.record()
+    own_zone = time.tzname
+    save_case(app, None, tmp_path / "case.json")
+    assert replay_case(builder, tmp_path / "case.json").verdict == "same"
+    assert experiment(builder, app).counts["same"] == 1 and shop.mock.requests == []
+    assert not replay(builder, app, "reply").changed and time.tzname == own_zone
+    save_case(app, 1, tmp_path / "case.json")
+    assert replay_case(builder, tmp_path / "case.json").verdict == "same"
 
 
 def test_a_late_change_pays_only_from_there_on_and_the_payment_is_not_made_again(shop):
@@ -237,7 +254,7 @@ def test_a_new_value_is_hidden_as_the_hook_of_the_app_would_hide_it(desk, tmp_pa
 
 
 def test_without_the_rules_nothing_hidden_is_scored_or_named(shop, desk, tmp_path):
-    app = shop.record(turns=["Hello"], redact_patterns=["Hello"])
+    app = shop.record(turns=["Hello"], redact_patterns=["answer"])
     scorers = {"said": lambda one: len(one.messages[1].text), "asked": lambda one: len(one.calls)}
     [one] = experiment(builder, app, scorers, live="models").conversations
     assert [score.change for score in one.scores.values()] == [None, None]

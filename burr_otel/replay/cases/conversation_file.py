@@ -38,6 +38,7 @@ _TURN_FIELDS: dict[str, type] = {
     "restarts_at": str,
     "started": str,
     "seconds": object,
+    "utc_offset": int,
     "steps": int,
     "ended_by": str,
     "last_action": str,
@@ -113,7 +114,8 @@ def _turn_to_json(turn: RecordedTurn) -> dict[str, Any]:
 
 
 def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: content for name, content in fields.items() if content}
+    """Return the fields that have something to say. An offset of 0 from UTC does."""
+    return {name: content for name, content in fields.items() if content or content == 0}
 
 
 def _calls_to_json(calls: list[CallRecord]) -> list[CallRecord]:

@@ -63,7 +63,8 @@ def accepted(
         turn.error = None if outcome.error is None else describe_error(settings, outcome.error)
         turn.calls = _calls_as_made(rerun.runner.records, settings)
         if turn.period is not None:  # The times in the new outcome must lie within the case's run.
-            turn.period = rerun.runner.records.current_period
+            current = rerun.runner.records.current_period
+            turn.period = current._replace(utc_offset=turn.period.utc_offset)
         updated.turns.append(turn)
 
     rerun.run({}, after_turn=add_turn)

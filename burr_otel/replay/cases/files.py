@@ -103,7 +103,11 @@ def period_to_json(period: Period | None) -> dict[str, Any]:
     if period is None:
         return {}
     started = datetime.fromtimestamp(period.start, timezone.utc)
-    return {"started": started.isoformat(), "seconds": round(period.seconds, 6)}
+    return {
+        "started": started.isoformat(),
+        "seconds": round(period.seconds, 6),
+        "utc_offset": period.utc_offset,
+    }
 
 
 def plain_values(values: dict[str, RecordedValue]) -> dict[str, Any]:
@@ -186,7 +190,10 @@ def period_from_json(data: dict[str, Any]) -> Period | None:
     seconds = data.get("seconds", 0)
     if type(seconds) not in (int, float) or not 0 <= seconds < math.inf:
         raise ValueError("its 'seconds' is not a number of 0 or more")
-    return Period(started.timestamp(), started.timestamp() + seconds)
+    utc_offset = data.get("utc_offset")
+    if utc_offset is not None and abs(utc_offset) >= 24 * 3600:
+        raise ValueError("its 'utc_offset' is not a number of seconds within a day")
+    return Period(started.timestamp(), started.timestamp() + seconds, utc_offset)
 
 
 def calls_from_json(data: dict[str, Any]) -> list[CallRecord]:

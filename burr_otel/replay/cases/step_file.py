@@ -30,6 +30,7 @@ _CASE_FIELDS: dict[str, type] = {
     "caught": str,
     "started": str,
     "seconds": object,
+    "utc_offset": int,
     "record_calls": str,
     "burr_otel_case": int,
     "note": str,
