@@ -15,6 +15,7 @@ from burr_otel.replay.coroutines import run_coroutine
 from burr_otel.replay.recorded_turns import RecordedTurn
 
 _MAX_EXTRA_STEPS = 100
+_MAX_EXTRA_STEPS_IF_LEFT_EARLY = 5
 
 
 def gap_in_inputs(agent: Agent, turn: RecordedTurn) -> Gap | None:
@@ -155,9 +156,11 @@ def _last_step_finder(agent: Agent, turn: RecordedTurn) -> Callable[[str], bool]
 
     def is_last(action_name: str) -> bool:
         completed[action_name] += 1
-        if last_action in agent.actions:
-            return completed[last_action] >= turn.last_action_runs
-        return completed.total() >= turn.steps
+        if last_action not in agent.actions:
+            return completed.total() >= turn.steps
+        # The current code may never get to that action, and a killed turn's halts are not known.
+        has_gone_too_far = completed.total() >= turn.steps + _MAX_EXTRA_STEPS_IF_LEFT_EARLY
+        return has_gone_too_far or completed[last_action] >= turn.last_action_runs
 
     return is_last
 

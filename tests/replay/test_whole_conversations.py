@@ -201,6 +201,9 @@ def test_a_caller_that_leaves_after_an_action_does_so_after_a_new_one_too(build,
     idle = action([], [])(lambda state: state)
     today = ring(one=fetching("one"), idle=idle, two=fetching("two"))
     assert experiment(today, history_of(burr_spans.finished)).counts["same"] == 1
+    astray = GraphBuilder().with_actions(idle=idle, one=fetching("one"), two=idle)
+    astray.with_transitions((["one", "idle"], "idle"))
+    assert experiment(astray, history_of(burr_spans.finished)).after[:2] == (0, 7)
 
 
 @pytest.mark.parametrize("method", ["stream_result", "stream_iterate"])
