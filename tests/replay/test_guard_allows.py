@@ -1,5 +1,6 @@
 """Code that has no side effects does not trip the guard."""
 
+import _thread
 import asyncio
 import functools
 import logging
@@ -20,11 +21,13 @@ from pathlib import Path
 import httpx
 import langsmith
 import pytest
+from execnet.gateway_base import WorkerPool, get_execmodel
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as OverGrpc
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as OverHttp
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from burr_otel import OTelHook
+from burr_otel.replay.guard import Guard
 from tests.e2e.servers import eventually
 from tests.otel.captured import capturing
 from tests.otel.receivers import receiver
@@ -206,3 +209,22 @@ def test_lazy_imports_and_a_clients_first_request(burr_spans, export, tmp_path):
     assert os.listdir(temporary) == []
     assert "1 same" in done.stdout and done.stderr == ""
     assert not list(tmp_path.glob("__pycache__/helper*"))
+
+
+def test_the_thread_of_pytest_xdist_may_write_while_a_case_runs(tmp_path):
+    def append():
+        with (tmp_path / "out").open("a") as file:
+            file.write("written")
+
+    def attempt(outcomes):
+        try:
+            outcomes.put(append())
+        except PermissionError as error:
+            outcomes.put(error)
+
+    outcomes = queue.SimpleQueue()
+    with Guard([]):
+        _thread.start_new_thread(attempt, (outcomes,))
+        assert isinstance(outcomes.get(timeout=60), PermissionError)
+        WorkerPool(get_execmodel("thread")).spawn(append).get(timeout=60)
+    assert (tmp_path / "out").read_text() == "written"

@@ -12,6 +12,8 @@ import logging
 import os
 import sys
 import sysconfig
+import threading
+import traceback
 from collections.abc import Collection, Iterable, Iterator
 from types import FrameType
 from typing import Any
@@ -151,7 +153,11 @@ def is_unrelated_thread(thread: Any) -> bool:
     function = thread_function(thread)
     if isinstance(getattr(function, "__self__", thread), logging.Handler):
         return True
-    module_names = getattr(function, "__module__", None), type(thread).__module__
+    module_names = [getattr(function, "__module__", None), type(thread).__module__]
+    # A thread that `_thread` started, as under pytest-xdist, shows its function only on its stack.
+    if isinstance(thread, threading._DummyThread) and thread is threading.current_thread():
+        *_, (outermost_frame, _) = traceback.walk_stack(sys._getframe())
+        module_names.append(outermost_frame.f_globals.get("__name__"))
     return any(
         is_telemetry_module(name) or _top_level_package(name) in _INFRASTRUCTURE_PACKAGES
         for name in module_names
