@@ -98,17 +98,17 @@ def test_each_message_of_the_chat_links_to_its_step(show, page):
 
 
 def test_the_timeline_has_the_turns_steps_and_calls_in_proportion(show, page, fleet):
-    app = show("c025", at=2)  # Its search takes three seconds.
-    expect(page.locator(".timed.step bdi")).to_have_text([step.action for step in app.steps])
-    expect(page.locator(".timed.model")).to_have_count(sum(len(step.calls) for step in app.steps))
+    steps = show("c025", at=2).turns[0].steps  # Its search takes three seconds.
+    expect(page.locator(".timed.step bdi")).to_have_text([step.action for step in steps])
+    expect(page.locator(".timed.model")).to_have_count(sum(len(step.calls) for step in steps))
     expect(page.locator(".timed-step.chosen .timed.block")).to_contain_text("search_documents")
     bars = [bar.bounding_box() for bar in page.locator(".timed.step rect").all()]
     whole = page.locator(".timed.step svg").first.bounding_box()["width"]
-    seconds = (app.head.span.end - app.steps[0].span.start) / 1e9
-    assert bars[2]["width"] / whole == pytest.approx(app.steps[2].seconds / seconds, abs=0.01)
+    seconds = (steps[-1].span.end - steps[0].span.start) / 1e9
+    assert bars[2]["width"] / whole == pytest.approx(steps[2].seconds / seconds, abs=0.01)
     assert bars[3]["x"] >= bars[2]["x"] + bars[2]["width"] - 1
     page.locator(".timed.step").last.click()
-    title_is(page, app.head)
+    title_is(page, steps[-1])
 
 
 @pytest.mark.parametrize("is_map", [False, True])
