@@ -215,12 +215,20 @@ def _parts_to_feed(
                 break
             extra_turns -= 1
             parts.append(_TurnPart(number, turn, []))
-        elif parts[-1].steps and step[names.EDITS] is not None:
-            parts.append(_TurnPart(number, turn, []))
         if step.gap_before:
             raise CannotRebuildError(step.gap_before)
         parts[-1].steps.append(step)
-    return parts
+    return [part._replace(steps=piece) for part in parts for piece in split_at_edits(part.steps)]
+
+
+def split_at_edits(steps: list[Step]) -> list[list[Step]]:
+    """Divide a turn's steps wherever the caller edited the state. Each piece is fed as one call."""
+    pieces: list[list[Step]] = [[]]
+    for step in steps:
+        if pieces[-1] and step[names.EDITS] is not None:
+            pieces.append([])
+        pieces[-1].append(step)
+    return pieces
 
 
 def _starts_at_entrypoint(step: Step) -> bool:

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from typing import Any, Literal, NamedTuple
 
-from burr_otel import names
 from burr_otel.history.apps import App, Step, Turn, numbered_turns
 from burr_otel.history.messages import Message
 from burr_otel.history.transcripts import Chat, chat
 from burr_otel.reading import TraceError
+from burr_otel.replay.turn_reader import split_at_edits
 
 _ROLES_THAT_ASK = "system", "user"
 _TOOL_PARTS = "tool_call", "tool_result"
@@ -146,16 +146,10 @@ def _match_turns(
 def _count_repeating_turns(turn: Turn, steps: list[Step]) -> int:
     """Return how many calls of the app an experiment makes to repeat `steps`. It is usually one.
 
-    This follows `TurnReader`, which begins another call wherever the caller edited the state, and
-    makes no call for steps that the caller left before any had completed.
+    It makes no call for steps that the caller left before any had completed.
     """
-    parts: list[list[Step]] = []
-    for step in steps:
-        if not parts or step[names.EDITS] is not None:
-            parts.append([])
-        parts[-1].append(step)
     count = 0
-    for part in parts:
+    for part in split_at_edits(steps):
         has_completed_step = any(step.status == "completed" for step in part)
         if has_completed_step or not turn.was_left_after(part[-1]):
             count += 1
