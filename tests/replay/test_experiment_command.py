@@ -1,5 +1,6 @@
 """The `experiment` command runs its conversations in other processes."""
 
+import contextlib
 import json
 import os
 import signal
@@ -100,6 +101,23 @@ def test_a_process_that_ends_loses_only_its_own_conversation(shop, export):
     assert [one["outcome"] for one in conversations] == ["same", "stopped", "same"]
     assert "status 7" in conversations[1]["reason"] and command.returncode == 3
     assert not Path("exported.jsonl").exists() or not Path("exported.jsonl").read_text()
+
+
+def test_a_terminal_gets_a_progress_bar(shop, export):
+    shop.record()
+    export()
+    reading_end, terminal = os.openpty()
+    command = [sys.executable, "-m", "burr_otel", "experiment", f"{AGENTS}:builder", "--json"]
+    variables = environment(TERM="xterm")
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=terminal) as done:
+        os.close(terminal)
+        drawn = b""
+        with contextlib.suppress(OSError):  # Linux reports the end of a terminal as an error.
+            while chunk := os.read(reading_end, 65536):
+                drawn += chunk
+        os.close(reading_end)
+        assert json.load(done.stdout)["same"] == 1
+    assert b"Running conversations" in drawn
 
 
 def start(*arguments):
