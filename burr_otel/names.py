@@ -12,6 +12,8 @@ SCOPE_VERSION_ATTRIBUTE = "otel.scope.version"
 """The attribute in which our readers, like Jaeger, keep the `SCOPE_VERSION` of a step's span."""
 CONTINUATION = "burr.continuation"
 """The name of a child span that carries a piece of a value too large for its parent."""
+FEEDBACK = "burr.feedback"
+"""The name of the span that `feedback()` makes."""
 
 # These attributes say which app a span belongs to, and whether it failed.
 APP_ID = "burr.app_id"
@@ -113,6 +115,17 @@ EXPERIMENT_ID = "burr.experiment.id"
 EXPERIMENT_AGENT = "burr.experiment.agent"
 EXPERIMENT_SIZE = "burr.experiment.size"
 EXPERIMENT_RESULT = "burr.experiment.result"
+
+# These attributes are on the span that `feedback()` makes. Its event has the value and the comment.
+FEEDBACK_NAME = "burr.feedback.name"
+FEEDBACK_SEQUENCE_ID = "burr.feedback.sequence_id"
+
+# This event and its attributes come from the GenAI conventions. Other libraries write them too.
+EVALUATION_EVENT = "gen_ai.evaluation.result"
+EVALUATION_NAME = "gen_ai.evaluation.name"
+EVALUATION_VALUE = "gen_ai.evaluation.score.value"
+EVALUATION_LABEL = "gen_ai.evaluation.score.label"
+EVALUATION_EXPLANATION = "gen_ai.evaluation.explanation"
 
 # This attribute is on the span of a `__tracer` block.
 DEPENDENCIES = "burr.span_dependencies"

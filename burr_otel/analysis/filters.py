@@ -81,6 +81,15 @@ def ancestors_of(app: Summary, summaries: Mapping[AppKey, Summary]) -> list[AppK
     return ancestors
 
 
+def _select_by_service(candidates: Candidates, service: str) -> None:
+    known = {name for app in candidates.all_apps for name in app.services}
+    services = _names_meant(service, known)
+    if not services:
+        listed = ", ".join(sorted(known)) or "none"
+        raise TraceError(f"The traces have no app of the service {service!r}. They have: {listed}.")
+    candidates.keep(lambda app: not services.isdisjoint(app.services))
+
+
 def _select_top_level(candidates: Candidates, _: bool) -> None:
     candidates.keep(lambda app: app.spawned_by is None)
 
@@ -391,6 +400,16 @@ class Filters(TypedDict, total=False):
             metavar="TIME",
             label="Until",
             placeholder="yesterday",
+        ),
+    ]
+    service: Annotated[
+        str | None,
+        Filter(
+            select=_select_by_service,
+            stage=Stage.SCOPE,
+            help="the app has a turn that this service ran",
+            metavar="NAME",
+            label="Service",
         ),
     ]
     partition: Annotated[

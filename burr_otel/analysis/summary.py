@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -58,6 +59,10 @@ class Summary(NamedTuple):
     """The start of what the user said first, or "" if that is not known."""
     experiment_id: str | None
     """The id of the experiment that ran the app, or None if the app is a recording."""
+    services: list[str]
+    """The services that ran the app's turns, each once."""
+    releases: list[str]
+    """The releases that ran the app's turns, each once, with that of the latest turn last."""
 
     def __repr__(self) -> str:
         return f"<Summary of {self.app_id!r}: {self.steps:,} steps, {self.errors:,} errors>"
@@ -122,6 +127,8 @@ class Summary(NamedTuple):
             open_turn_gaps=describe_gaps(open_turn_gaps),
             first_words=first_words(app),
             experiment_id=app.experiment_id,
+            services=_distinct(turn.service for turn in app.turns),
+            releases=_distinct(turn.release for turn in app.turns),
         )
 
     def as_data(self) -> tuple[Any, ...]:
@@ -142,6 +149,12 @@ class Summary(NamedTuple):
             Spending(*spending),
             *plain_fields,
         )
+
+
+def _distinct(labels: Iterable[str | None]) -> list[str]:
+    """Return each label once, in the order of their last appearances."""
+    newest_first = dict.fromkeys(reversed([label for label in labels if label is not None]))
+    return list(reversed(newest_first))
 
 
 def _branch_as_data(branch: ParentStep | None) -> tuple[Any, ...] | None:

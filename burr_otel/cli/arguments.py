@@ -7,97 +7,27 @@ which groups each command has.
 from __future__ import annotations
 
 import os
-from argparse import ArgumentParser, Namespace, _ArgumentGroup
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from burr_otel.analysis.filters import FILTERS
 from burr_otel.analysis.search import SORTS
 from burr_otel.analysis.statistics import GROUPINGS
 from burr_otel.cli import parsers
-from burr_otel.reading import jaeger
-from burr_otel.reading.checkpoints import DEFAULT_TABLE
+from burr_otel.cli.filter_options import add_filters
+from burr_otel.cli.source_options import (
+    add_database_options,
+    add_source_options,
+    default_traces_for_help,
+)
 from burr_otel.setup.configure import default_traces_file
 
 _AGENT_HELP = "module:name of a Graph, or of a function that returns one or an unbuilt builder"
 
 
-def _add_source_options(command: ArgumentParser) -> None:
-    group = command.add_argument_group("where the spans are")
-    files_or_jaeger = group.add_mutually_exclusive_group()
-    add = group.add_argument
-    files_or_jaeger.add_argument(
-        "--traces",
-        metavar="PATH",
-        action="append",
-        help=f"a file, a folder or -; may be repeated (default: {_default_traces_for_help()})",
-    )
-    add("--no-index", action="store_true", help="read the files into memory, and keep no index")
-    files_or_jaeger.add_argument(
-        "--jaeger", metavar="URL", type=parsers.url, help="read from Jaeger"
-    )
-    add("--service", help="with --jaeger: search only this service")
-    add(
-        "--header",
-        metavar="'NAME: VALUE'",
-        type=parsers.header,
-        action="append",
-        default=[],
-        help="with --jaeger: send this header; may be repeated",
-    )
-    add(
-        "--days",
-        type=parsers.positive_up_to(parsers.MAX_DAYS, float),
-        help=f"with --jaeger: days to search (default: {jaeger.DEFAULT_DAYS:g}, or to --since)",
-    )
-    add(
-        "--limit",
-        type=parsers.positive_up_to(100_000, int),
-        help=f"with --jaeger: traces per search (default: {jaeger.DEFAULT_LIMIT})",
-    )
-    _add_filter(group, "partition")
-
-
-def _default_traces_for_help() -> str:
-    return default_traces_file().replace("%", "%%")  # argparse formats a help text with `%`.
-
-
-def _add_filters(command: ArgumentParser) -> None:
-    group = command.add_argument_group("filters", "An app is kept if all of these hold.")
-    for name in FILTERS:
-        if name != "partition":  # Every command that reads spans has it, as a source option.
-            _add_filter(group, name)
-
-
-def _add_filter(group: _ArgumentGroup, name: str) -> None:
-    """Add the flag of the filter that `analysis/filters.py` defines under `name`."""
-    definition = FILTERS[name]
-    flag = "--" + name.replace("_", "-")
-    if definition.is_switch:
-        group.add_argument(flag, action="store_true", help=definition.help)
-        return
-    settings: dict[str, Any] = {}
-    if definition.is_repeatable:
-        settings.update(action="append")
-    if definition.is_value_optional:
-        settings.update(nargs="?", const=True)
-    if definition.choices:
-        settings.update(choices=definition.choices)
-    parse_value = parsers.argument_type(definition.parse)
-    group.add_argument(
-        flag, metavar=definition.metavar, type=parse_value, help=definition.help, **settings
-    )
-
-
-def _add_database_options(command: ArgumentParser, required: bool = False) -> None:
-    add = command.add_argument_group("where the checkpoints are").add_argument
-    add("--db", metavar="PATH_OR_URL", required=required, help="a SQLite file, or postgresql://...")
-    add("--table", default=DEFAULT_TABLE, help="the persister's table_name (default: %(default)s)")
-
-
 def _add_demo_options(command: ArgumentParser) -> None:
-    help_text = f"the file to write its spans to (default: {_default_traces_for_help()})"
+    help_text = f"the file to write its spans to (default: {default_traces_for_help()})"
     command.add_argument("--traces", metavar="FILE", action="append", help=help_text)
 
 
@@ -257,7 +187,7 @@ def _add_fork_options(command: ArgumentParser) -> None:
         help="the most steps per turn (default: 100 more than the recorded turn took)",
     )
     _add_call_options(command)
-    _add_database_options(command, required=True)
+    add_database_options(command, required=True)
 
 
 def _add_set(command: ArgumentParser, help_text: str) -> None:
@@ -340,38 +270,38 @@ _COMMANDS = [
     _Command(
         "runs",
         "list the apps in the traces, or find some",
-        [_add_runs_options, _add_filters, _add_source_options],
+        [_add_runs_options, add_filters, add_source_options],
     ),
     _Command(
         "stats",
         "count steps, errors, times, tokens and cost",
-        [_add_stats_options, _add_filters, _add_source_options],
+        [_add_stats_options, add_filters, add_source_options],
     ),
     _Command(
         "show APP",
         "show an app's turns: steps, why each ran, diffs, errors",
-        [_add_show_options, _add_full, _add_source_options],
+        [_add_show_options, _add_full, add_source_options],
     ),
     _Command(
-        "lineage APP", "show the fork tree that an app belongs to", [_add_full, _add_source_options]
+        "lineage APP", "show the fork tree that an app belongs to", [_add_full, add_source_options]
     ),
     _Command(
         "diff APP OTHER",
         "show where two apps parted, and how they differ",
-        [_add_other_partition, _add_full, _add_source_options],
+        [_add_other_partition, _add_full, add_source_options],
     ),
     _Command(
         "blame APP KEY",
         "list every step that changed a key or a JSON pointer",
-        [_add_full, _add_source_options],
+        [_add_full, add_source_options],
     ),
     _Command(
         "state APP",
         "show the state after a step, from spans or from checkpoints",
-        [_add_state_options, _add_full, _add_source_options, _add_database_options],
+        [_add_state_options, _add_full, add_source_options, add_database_options],
     ),
     _Command(
-        "export APP", "write the spans of an app and its family", [_add_output, _add_source_options]
+        "export APP", "write the spans of an app and its family", [_add_output, add_source_options]
     ),
     _Command(
         "report APP",
@@ -380,34 +310,34 @@ _COMMANDS = [
             _add_output,
             _add_against,
             _add_other_partition,
-            _add_source_options,
+            add_source_options,
             _add_page_command_options,
         ],
     ),
     _Command(
         "ui",
         "serve the viewer on loopback, until Ctrl-C",
-        [_add_port, _add_source_options, _add_page_command_options],
+        [_add_port, add_source_options, _add_page_command_options],
     ),
     _Command(
         "replay AGENT",
         "check recorded steps against the current code, with no external call",
-        [_add_replay_options, _add_filters, _add_source_options, _add_database_options],
+        [_add_replay_options, add_filters, add_source_options, add_database_options],
     ),
     _Command(
         "case APP",
         "save a conversation, or one step, as a test",
-        [_add_case_options, _add_output, _add_source_options, _add_database_options],
+        [_add_case_options, _add_output, add_source_options, add_database_options],
     ),
     _Command(
         "fork AGENT APP",
         "fork an app with other values, and run the fork live",
-        [_add_fork_options, _add_source_options],
+        [_add_fork_options, add_source_options],
     ),
     _Command(
         "experiment AGENT",
         "run conversations again with the current code, and compare their scores",
-        [_add_experiment_options, _add_filters, _add_source_options, _add_database_options],
+        [_add_experiment_options, add_filters, add_source_options, add_database_options],
     ),
 ]
 

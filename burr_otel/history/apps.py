@@ -24,6 +24,7 @@ from burr_otel.history.model_calls import ModelCall, Spending
 from burr_otel.history.patches import Operation, RecordedPatch, is_exact, read_patch
 from burr_otel.history.state_builder import StateBuilder, inexact_places_in
 from burr_otel.history.times import local_time
+from burr_otel.reading import resources
 from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.errors import TraceError
 from burr_otel.reading.spans import Span
@@ -293,6 +294,20 @@ class Turn:
         if self.steps and self.steps[-1].error_type == self[names.ERROR_TYPE]:
             return None
         return self.span.error
+
+    @property
+    def service(self) -> str | None:
+        """The `service.name` of the process that ran this turn."""
+        return self._any_span.attributes.get(resources.SERVICE)
+
+    @property
+    def release(self) -> str | None:
+        """The `service.version` of the process that ran this turn, or else its commit, or None."""
+        return self._any_span.attributes.get(resources.RELEASE)
+
+    @property
+    def _any_span(self) -> Span:
+        return self.span or self.steps[0].span
 
     def ends_in_conflict(self) -> bool:
         """Return whether the store refused the last of `steps`, since another worker was first."""

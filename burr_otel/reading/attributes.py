@@ -12,7 +12,7 @@ from burr_otel import names
 from burr_otel.reading import usage
 from burr_otel.reading.formats import partial_traces
 
-# We export these attributes, but no command reads them back.
+# We export these attributes, but no command reads them back from a span's own attributes.
 _UNUSED = {
     names.SESSION_ID,
     names.FILE,
@@ -26,6 +26,10 @@ _UNUSED = {
     names.OUTPUT_TYPE,
     names.SEARCH_APP,
     names.SEARCH_FAMILY,
+    names.EVALUATION_NAME,
+    names.EVALUATION_VALUE,
+    names.EVALUATION_LABEL,
+    names.EVALUATION_EXPLANATION,
 }
 _OWN_NAMES = {value for constant, value in vars(names).items() if constant.isupper()} - _UNUSED
 

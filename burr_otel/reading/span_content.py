@@ -1,4 +1,4 @@
-"""Keeps what a reader wants to see of any span: a block's name, a traceback, a prompt, an answer.
+"""Keeps what a reader wants to see of any span: a block's name, a traceback, messages, scores.
 
 Our own record of a model call has its prompt. But the call may be known only from an
 instrumentor's span, or from what the user logged on a `__tracer` block. This module keeps those
@@ -16,8 +16,10 @@ BLOCK_NAME = "burr.block.name"
 TRACEBACK = "exception.stacktrace"
 MESSAGES = "burr.messages"
 """A dict of the attributes that hold a prompt or an answer, by their own names."""
+SCORES = "burr.scores"
+"""A list with the time and the attributes of each `gen_ai.evaluation.result` event."""
 
-ATTRIBUTES = frozenset({BLOCK_NAME, TRACEBACK, MESSAGES})
+ATTRIBUTES = frozenset({BLOCK_NAME, TRACEBACK, MESSAGES, SCORES})
 
 SYSTEM_PROMPT_NAMES = "gen_ai.system_instructions", "system_prompt", "system"
 PROMPT_NAMES = "gen_ai.input.messages", "gen_ai.prompt", "messages", "prompt"
@@ -29,6 +31,7 @@ ANSWER_NAMES = (
 PROMPT_PREFIXES = "llm.input_messages.", "llm.prompts.", "gen_ai.prompt."
 ANSWER_PREFIXES = "llm.output_messages.", "llm.choices.", "gen_ai.completion."
 
+_NOT_ON_BLOCKS = frozenset({names.ACTION, names.METHOD, names.FEEDBACK_NAME})
 _NAMES = frozenset(SYSTEM_PROMPT_NAMES + PROMPT_NAMES + ANSWER_NAMES)
 _PREFIXES = PROMPT_PREFIXES + ANSWER_PREFIXES
 
@@ -37,13 +40,18 @@ def add_content(attributes: dict[str, Any], otlp_span: dict[str, Any], scope_nam
     """Add those of `ATTRIBUTES` that `otlp_span` has a value for to its parsed `attributes`."""
     if names.PIECE_OF in attributes:
         return
-    is_step_or_run = names.ACTION in attributes or names.METHOD in attributes
-    if scope_name == names.SCOPE and names.APP_ID in attributes and not is_step_or_run:
+    is_ours = scope_name == names.SCOPE and names.APP_ID in attributes
+    if is_ours and _NOT_ON_BLOCKS.isdisjoint(attributes):
         attributes[BLOCK_NAME] = str(otlp_span.get("name"))
 
     entries = list(otlp_span.get("attributes") or ())
     for event in otlp_span.get("events") or ():
-        entries += event.get("attributes") or ()
+        if event.get("name") == names.EVALUATION_EVENT:
+            time = int(event.get("timeUnixNano") or otlp_span.get("endTimeUnixNano") or 0)
+            fields = _plain_value({"kvlistValue": {"values": event.get("attributes") or ()}})
+            attributes.setdefault(SCORES, []).append((time, fields))
+        else:
+            entries += event.get("attributes") or ()
     messages = {}
     for entry in entries:
         name = entry["key"]

@@ -2,8 +2,8 @@
 
 Our plugin makes a *run* span for each call such as `app.run()`, and a *step* span for each action.
 Those are kept nearly whole. So is an *evaluation*: a span that judges an app afterwards and names
-it by its ids, such as the result of an experiment. Any other span matters only for its parent,
-which ties it to a step, and for what it says of a model call or an error.
+it by its ids, such as feedback or the result of an experiment. Any other span matters only for its
+parent, which ties it to a step, and for what it says of a model call, an error or a score.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from burr_otel.reading.attributes import KEPT_NAMES, parse_attributes
 from burr_otel.reading.continuations import Pieces
 from burr_otel.reading.errors import TraceError, UnsupportedFormat
 from burr_otel.reading.formats import Resource, convert_to_otlp, partial_traces
+from burr_otel.reading.resources import service_and_release
 
 MAX_SPANS = 2_000_000
 """The most spans that are held in memory at once."""
@@ -26,7 +27,7 @@ SpanKey = tuple[str, str]
 """A trace id and a span id."""
 AppKey = tuple[str, str]
 """A partition key and an app id."""
-EvaluationRole = Literal["result"]
+EvaluationRole = Literal["feedback", "result"]
 """The kinds of evaluation. A `result` says what an experiment found for one conversation."""
 
 MAX_TIME = 2**63 - 1  # As nanoseconds since 1970, this is in the year 2262.
@@ -60,6 +61,8 @@ class Span(NamedTuple):
             return "run"
         if names.EXPERIMENT_ID in attributes or names.EXPERIMENT_RESULT in attributes:
             return "result"
+        if names.FEEDBACK_NAME in attributes:
+            return "feedback"
         return None
 
     @property
@@ -87,7 +90,7 @@ class Spans:
     calls: dict[SpanKey, Span] = field(default_factory=dict)
     """The spans that name a model or count tokens."""
     with_content: dict[SpanKey, Span] = field(default_factory=dict)
-    """The spans, other than runs and steps, that are blocks or have a traceback or messages."""
+    """The other spans that are blocks, or that have a traceback, messages or scores."""
     evaluations: dict[SpanKey, Span] = field(default_factory=dict)
     """The spans that judge an app. That app's own spans may be missing."""
     originals: list[Resource] | None = None
@@ -200,18 +203,21 @@ def partial_traces_in(spans: Iterable[Span]) -> dict[str, str]:
 
 def _parse_resources(resources: list[Resource]) -> Iterator[Span]:
     for resource in resources:
+        process = service_and_release(resource)
         for scope_spans in resource.get("scopeSpans") or ():
             scope = scope_spans.get("scope") or {}
             for otlp_span in scope_spans.get("spans") or ():
-                yield _parse_span(otlp_span, scope)
+                yield _parse_span(otlp_span, scope, process)
 
 
-def _parse_span(otlp_span: dict[str, Any], scope: dict[str, Any]) -> Span:
+def _parse_span(otlp_span: dict[str, Any], scope: dict[str, Any], process: dict[str, str]) -> Span:
     attributes = parse_attributes(otlp_span)
     scope_name = scopes.true_scope_name(attributes, scope)
     # A `Span` has no scope, so a step keeps the version of its span format as an attribute.
     if names.SEQUENCE_ID in attributes:
         attributes[names.SCOPE_VERSION_ATTRIBUTE] = scopes.format_version(attributes, scope)
+    if names.SEQUENCE_ID in attributes or names.METHOD in attributes:
+        attributes.update(process)
     if not usage.MODEL_CALL_ATTRIBUTES.isdisjoint(attributes):
         attributes[usage.SCOPE_NAME] = scope_name
     span_content.add_content(attributes, otlp_span, scope_name)

@@ -135,7 +135,8 @@ class Index:
 
         def load() -> Spans:
             apps = [app for app_key in app_keys for app in self._tables.find_apps(*app_key)]
-            span_rows = self._tables.find_family(apps).span_rows
+            family = self._tables.find_family(apps)
+            span_rows = family.span_rows | self._tables.find_feedback_without_partition(family.apps)
             spans = self._load_spans(span_rows)
             if with_originals:
                 spans.originals = self._read_originals(span_rows)

@@ -219,14 +219,28 @@ class Tables:
         """Return the apps with `app_id` in one partition, or in any if `partition_key` is None."""
         if partition_key is not None:
             return [encode_app((partition_key, app_id))]
-        # The names of these apps all start with `["<app id>",` and "-" is the character after ",".
-        prefix = json.dumps([app_id]).removesuffix("]")
         sql = "SELECT DISTINCT app FROM spans WHERE app > ? AND app < ?"
-        return self._first_column(sql, prefix + ",", prefix + "-")
+        return self._first_column(sql, *_names_around(app_id))
 
     def find_evaluations(self, role: EvaluationRole, limit: int = _NO_LIMIT) -> set[int]:
         """Return the row ids of the spans that have this role, whichever apps they belong to."""
         return set(self._first_column(_SELECT_EVALUATIONS, role, limit))
+
+    def find_feedback_without_partition(self, apps: Iterable[str]) -> set[int]:
+        """Return the row ids of the feedback that names one of `apps` by its id alone.
+
+        Such feedback is about an app only if no other partition has an app with that id.
+        """
+        rows: set[int] = set()
+        for app_id in {json.loads(app)[0] for app in apps}:
+            sql = "SELECT id FROM spans WHERE app = ? AND role = 'feedback'"
+            feedback_rows = self._first_column(sql, encode_app(("", app_id)))
+            if feedback_rows:
+                sql = "SELECT DISTINCT app FROM spans WHERE app > ? AND app < ? "
+                sql += "AND role IN ('run', 'step') LIMIT 2"
+                if len(self._first_column(sql, *_names_around(app_id))) == 1:
+                    rows.update(feedback_rows)
+        return rows
 
     def take_apps(self, apps: Iterator[str], span_count: int) -> list[str]:
         """Take apps from the iterator until they have `span_count` spans of their own in total."""
@@ -311,6 +325,13 @@ def encode_app(app: AppKey) -> str:
     """Return an app's name in the tables. The id is first, so apps with one id sort together."""
     partition_key, app_id = app
     return json.dumps([app_id, partition_key])
+
+
+def _names_around(app_id: str) -> tuple[str, str]:
+    """Return the two texts between which the names of all the apps with this id sort."""
+    # Those names all start with `["<app id>",` and "-" is the character after ",".
+    prefix = json.dumps([app_id]).removesuffix("]")
+    return prefix + ",", prefix + "-"
 
 
 def _app_of(attributes: dict[str, Any]) -> str | None:
