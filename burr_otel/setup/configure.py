@@ -10,7 +10,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from opentelemetry import metrics, trace
-from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.resources import (
+    SERVICE_NAME,
+    SERVICE_VERSION,
+    OTELResourceDetector,
+    Resource,
+)
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased, Sampler
 
@@ -33,6 +38,7 @@ class WorkerSetup(NamedTuple):
     """The parent's `OTEL_*` environment variables."""
 
 
+_REVISION = "vcs.ref.head.revision"
 _DEFAULT_FILE_NAME = "burr-traces.jsonl"
 _FILE_BATCH_DELAY_MS = 400  # A short delay lets `burr-otel show --follow` show steps promptly.
 
@@ -44,6 +50,7 @@ _configured_arguments: dict[str, Any] | None = None
 def configure(
     service_name: str | None = None,
     *,
+    service_version: str | None = None,
     traces_file: str | os.PathLike[str] | None = None,
     sampler: Sampler | None = None,
 ) -> trace.TracerProvider:
@@ -57,6 +64,8 @@ def configure(
 
     Args:
         service_name: The `service.name` of the spans. `OTEL_SERVICE_NAME` overrides it.
+        service_version: The release that this process runs, such as a version or a commit. It is
+            the `service.version` of the spans. `OTEL_RESOURCE_ATTRIBUTES` overrides it.
         traces_file: A file that gets the spans, in addition to any endpoint. If it is a folder,
             the spans go to `burr-traces.jsonl` inside it.
         sampler: The sampler to use. It overrides `OTEL_TRACES_SAMPLER`.
@@ -74,6 +83,7 @@ def configure(
         traces_path = None if traces_file is None else _resolve_traces_path(traces_file)
         if is_sdk_installed():
             _log_ignored_call(sampler, traces_path)
+            _warn_of_unused_version(service_version)
             return trace.get_tracer_provider()
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
             disabled_provider = TracerProvider(sampler)  # It reads the variable too.
@@ -82,12 +92,17 @@ def configure(
 
         if components.config_file():
             _install_from_config_file(sampler, traces_path)
+            _warn_of_unused_version(service_version)
         else:
-            _install_from_variables(service_name, sampler, traces_path)
+            _install_from_variables(service_name, service_version, sampler, traces_path)
             # Workers must use the same default file, even if their working directory differs.
             if not (traces_path or otlp_endpoint() or os.environ.get("OTEL_TRACES_EXPORTER")):
                 traces_path = _resolve_traces_path(default_traces_file())
-        _configured_arguments = {"service_name": service_name, "traces_file": traces_path}
+        _configured_arguments = {
+            "service_name": service_name,
+            "service_version": service_version,
+            "traces_file": traces_path,
+        }
         flush_before_termination(_flush_providers)
         return trace.get_tracer_provider()
 
@@ -129,11 +144,25 @@ def _log_ignored_call(sampler: Sampler | None, traces_path: str | None) -> None:
         logger.info(message)
 
 
+def _warn_of_unused_version(service_version: str | None) -> None:
+    """Warn if the provider was set up without `service_version`, and has no version of its own."""
+    resource = getattr(trace.get_tracer_provider(), "resource", None)
+    if service_version and resource is not None and SERVICE_VERSION not in resource.attributes:
+        logger.warning(
+            "The service_version that was passed to configure() is ignored, because the tracer "
+            "provider was set up elsewhere. Give that provider's resource a service.version."
+        )
+
+
 def _install_from_variables(
-    service_name: str | None, sampler: Sampler | None, traces_path: str | None
+    service_name: str | None,
+    service_version: str | None,
+    sampler: Sampler | None,
+    traces_path: str | None,
 ) -> None:
     """Install the providers that the arguments and the `OTEL_*` variables describe."""
-    resource = Resource.create({"service.name": service_name} if service_name else {})
+    given = {SERVICE_NAME: service_name, SERVICE_VERSION: service_version}
+    resource = Resource.create({name: str(value) for name, value in given.items() if value})
     resource = resource.merge(OTELResourceDetector().detect())  # This lets the variables win.
     sampler = sampler or components.load_sampler()
     id_generator = components.load_id_generator()
@@ -238,7 +267,11 @@ def describe_setup(provider: Any) -> WorkerSetup | None:
     arguments = _configured_arguments
     environment_has_destination = otlp_endpoint() or components.config_file()
     if arguments is None and environment_has_destination and hasattr(provider, "resource"):
-        arguments = {"service_name": provider.resource.attributes.get("service.name")}
+        attributes = provider.resource.attributes
+        arguments = {
+            "service_name": attributes.get(SERVICE_NAME),
+            "service_version": attributes.get(SERVICE_VERSION) or attributes.get(_REVISION),
+        }
     if arguments is None:
         return None
     environment = {name: value for name, value in os.environ.items() if name.startswith("OTEL_")}
