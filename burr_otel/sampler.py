@@ -27,6 +27,7 @@ class LineageSampler(Sampler):
 
     The decision is made for each run's span, and it overrides the decision for any request span
     above it. A run inside a step, and every other span that has a parent, follows its parent.
+    Feedback is always kept, because it does not say which root app its conversation has.
 
     Args:
         ratio: The fraction of conversations to keep, from 0 to 1.
@@ -59,6 +60,8 @@ class LineageSampler(Sampler):
         trace_state: Any = None,
     ) -> SamplingResult:
         """Decide whether to keep a span. The SDK calls this method when a span starts."""
+        if names.FEEDBACK_NAME in (attributes or ()):
+            return SamplingResult(Decision.RECORD_AND_SAMPLE, attributes)
         is_run = names.METHOD in (attributes or ())
         if not is_run or innermost_open_span(parent_context) is not None:
             return self._others.should_sample(

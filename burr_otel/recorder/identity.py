@@ -32,6 +32,11 @@ _ACTION_METHODS = (
 )
 
 
+def max_label_bytes(settings: Settings) -> int:
+    """Return the size to which a name or an id on a span is truncated."""
+    return min(MAX_LABEL_BYTES, settings.max_bytes // 28)
+
+
 def _search_key(partition_key: str | None, app_id: str) -> str:
     """Return a digest of a partition key and an app id, for search links in Jaeger.
 
@@ -71,7 +76,7 @@ class Identity:
     def __init__(self, settings: Settings, workflow: str, app: AppInfo, session_id: str) -> None:
         self._settings = settings
         self._app = app
-        self._max_text_bytes = min(MAX_LABEL_BYTES, settings.max_bytes // 28)
+        self._max_text_bytes = max_label_bytes(settings)
         self.workflow = self.clip(workflow)
         self.app_id = self.clip(app.app_id)
         self.app_attributes: Attributes = {

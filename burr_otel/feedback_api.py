@@ -1,0 +1,111 @@
+"""Defines `feedback()`, which attaches a rating to a conversation that has already been traced."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import SupportsFloat
+
+from opentelemetry import context, trace
+
+from burr_core.visibility.external import is_dry_run
+from burr_otel import faults, names
+from burr_otel.hook import OTelHook
+from burr_otel.recorder.feedback import Rating, write_feedback
+from burr_otel.recorder.open_span import innermost_open_span, is_suppressed
+
+_MAX_SEQUENCE_ID = 2**63 - 1
+
+
+def feedback(
+    app_id: object,
+    name: str,
+    value: bool | float | str,
+    *,
+    partition_key: object = None,
+    sequence_id: int | None = None,
+    comment: str | None = None,
+    hook: OTelHook | None = None,
+) -> None:
+    """Record feedback on a conversation, such as a user's rating or a reviewer's label.
+
+    Call this from any process that has called `configure()`, at any time after the conversation.
+    A later value replaces an earlier one of the same name. In a replay, nothing is recorded.
+
+    Args:
+        app_id: The conversation's app id.
+        name: What the value measures, such as "stars" or "helpful".
+        value: A number, a bool, or a short label such as "wrong amount".
+        partition_key: The app's partition key. It may be left out if only one app has that id.
+        sequence_id: Any step of the turn that the feedback is about. By default it is about the
+            turn that was the latest when the feedback was given.
+        comment: The user's own words. They are redacted like any other text.
+        hook: The hook whose provider and redaction rules to use. By default the global provider
+            is used, and the feedback hides whatever any hook of that provider hides.
+
+    Raises:
+        ValueError: An argument is invalid. The message names it.
+    """
+    if app_id is None or not str(app_id):
+        raise ValueError(f"app_id must be the id of a conversation, not {app_id!r}.")
+    if not isinstance(name, str) or not name.strip():
+        raise ValueError(
+            f"name must say what the feedback measures, as 'stars' does, not {name!r}."
+        )
+    if not isinstance(comment, str | None):
+        raise ValueError(f"comment must be a text, not a {type(comment).__name__}.")
+    if not isinstance(hook, OTelHook | None):
+        raise ValueError(f"hook must be an OTelHook, not a {type(hook).__name__}.")
+    rating = Rating(
+        partition_key=str(partition_key) if partition_key else None,
+        app_id=str(app_id),
+        sequence_id=_checked_sequence_id(sequence_id),
+        name=name.strip(),
+        value=_checked_value(value),
+        comment=comment,
+    )
+    if is_dry_run() or is_suppressed(context.get_current()):
+        return
+    with faults.contained():
+        _send(rating, hook)
+
+
+def _checked_value(value: object) -> bool | float | str:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)  # The member of a string enum becomes its value.
+    if isinstance(value, SupportsFloat) and math.isfinite(float(value)):
+        return float(value)
+    raise ValueError(f"value must be a finite number, a bool or a text, not {value!r}.")
+
+
+def _checked_sequence_id(sequence_id: int | None) -> int | None:
+    if sequence_id is None:
+        return None
+    is_integer = hasattr(sequence_id, "__index__") and not isinstance(sequence_id, bool)
+    if is_integer and 0 <= sequence_id <= _MAX_SEQUENCE_ID:
+        return operator.index(sequence_id)
+    raise ValueError(f"sequence_id must be a whole number from 0 up, not {sequence_id!r}.")
+
+
+def _send(rating: Rating, hook: OTelHook | None) -> None:
+    """Write the feedback with the provider and the rules of `hook`, of the step, or of all."""
+    open_span = innermost_open_span()
+    if hook is not None:
+        provider = hook.tracer_provider or trace.get_tracer_provider()
+        settings = hook.settings
+    elif open_span is not None:
+        provider = open_span.app.get_provider()
+        settings = open_span.app.settings
+    else:
+        provider = trace.get_tracer_provider()
+        settings = OTelHook._strictest_settings()
+    if OTelHook._process_settings is not None:
+        settings = settings.tightened_by(OTelHook._process_settings)
+    if isinstance(provider, trace.ProxyTracerProvider):
+        faults.warn_once(
+            "Feedback is not recorded, because this process has no tracer provider. Call "
+            "burr_otel.configure() first, or pass the app's hook to feedback()."
+        )
+    write_feedback(provider.get_tracer(names.SCOPE, names.SCOPE_VERSION), settings, rating)
