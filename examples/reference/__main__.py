@@ -14,7 +14,7 @@ from burr_core.persistence import AsyncSQLitePersister
 from examples.reference import mock_model, planted, tools
 from examples.reference.fleet import run_fleet
 
-COMMANDS = ["runs --top-level", "show c001", "diff c001 c001-fork", "stats", "show c001 --chat"]
+COMMANDS = ["runs --top-level", "show {0}", "diff {0} {0}-fork", "stats", "show {0} --chat"]
 
 
 def parse_options():
@@ -26,9 +26,16 @@ def parse_options():
     parser.add_argument("--conversations", type=int, default=200, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     parser.add_argument("--plant", action="store_true", help="run a release that has bugs to find")
+    parser.add_argument("--release", metavar="VERSION", help="the service.version of the spans")
+    parser.add_argument("--feedback", action="store_true", help="let the students give stars")
+    parser.add_argument(
+        "--first", type=int, default=0, help="the first conversation's number, for a second fleet"
+    )
     options = parser.parse_args()
     if options.conversations < 2:
         parser.error("--conversations must be 2 or more, since the second is forked.")
+    if options.first < 0 or options.first % 20:
+        parser.error("--first must be a multiple of 20, such as 1000.")
     return options
 
 
@@ -46,6 +53,8 @@ async def play(options, database):
                 seed=options.seed,
                 on_each=lambda: bar.advance(task),
                 plant=options.plant,
+                first=options.first,
+                is_rated=options.feedback,
             )
 
 
@@ -58,7 +67,7 @@ def print_counts():
     )
 
 
-def print_commands(traces, database, planted_ids):
+def print_commands(traces, database, planted_ids, forked_id):
     program = Path(sys.executable).with_name("burr-otel")
     if program.is_relative_to(Path.cwd()):
         program = program.relative_to(Path.cwd())
@@ -70,7 +79,7 @@ def print_commands(traces, database, planted_ids):
         ]
     else:
         release = "current"
-        commands = COMMANDS
+        commands = [command.format(forked_id) for command in COMMANDS]
     ui = f"ui --agent examples.reference.releases:{release} --db {shlex.quote(str(database))}"
 
     print(f"The traces are in {traces}, and the checkpoints in {database}. Try:\n")
@@ -89,12 +98,12 @@ def main():
         )
     options.folder.mkdir(parents=True, exist_ok=True)
 
-    provider = burr_otel.configure("help-desk", traces_file=traces)
+    provider = burr_otel.configure("help-desk", service_version=options.release, traces_file=traces)
     planted_ids = asyncio.run(play(options, database))
     provider.force_flush()
 
     print_counts()
-    print_commands(traces, database, planted_ids)
+    print_commands(traces, database, planted_ids, forked_id=f"c{options.first + 1:03}")
 
 
 if __name__ == "__main__":

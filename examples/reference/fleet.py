@@ -6,7 +6,7 @@ their times differ.
 
 import random
 
-from examples.reference import agent, mock_model, planted, tools
+from examples.reference import agent, mock_model, planted, ratings, tools
 from examples.reference.corpus import ENGLISH, QUESTIONS, SYSTEM_PROMPT
 
 RETRY_WAIT = 0.01  # The mock index needs no time to come back.
@@ -21,9 +21,11 @@ class Fleet:
         hooks: The hooks of every app.
         seed: The seed of what the students say, and of the outages of the search index.
         build_graph: The function that builds the graph of the release to run.
+        is_rated: Whether the students rate the last of the turns that they play in one go.
     """
 
-    def __init__(self, store, hooks, seed=0, build_graph=agent.build_graph):
+    def __init__(self, store, hooks, seed=0, build_graph=agent.build_graph, is_rated=False):
+        self._is_rated = is_rated
         self._graph = build_graph(retry_wait=RETRY_WAIT)
         self._store = store
         self._hooks = hooks
@@ -45,6 +47,8 @@ class Fleet:
             if app.get_next_action().name == "approve":
                 app = await self.request(app_id, {"approved": self._rng.random() < 0.8}, **fork)
             turn_ends.append(app.sequence_id)
+        if self._is_rated:
+            ratings.rate(app)
         return turn_ends
 
     async def play_conversation(self, number):
@@ -95,19 +99,23 @@ class Fleet:
         return message
 
 
-async def run_fleet(store, hooks, conversations=200, seed=0, on_each=None, plant=False):
+async def run_fleet(
+    store, hooks, conversations=200, seed=0, on_each=None, plant=False, first=0, is_rated=False
+):
     """Play the conversations `c000`, `c001` and so on, and call `on_each` after each of them.
+
+    `first` is the number of the first conversation, and `is_rated` makes the students give stars.
 
     With `plant`, the release has bugs, and four more conversations follow that someone has to find.
 
     Returns:
         The id of each planted conversation, by what is wrong with it.
     """
-    fleet = Fleet(store, hooks, seed, planted.build_graph if plant else agent.build_graph)
-    for number in range(conversations):
+    fleet = Fleet(store, hooks, seed, planted.build_graph if plant else agent.build_graph, is_rated)
+    for number in range(first, first + conversations):
         await fleet.play_conversation(number)
         if on_each is not None:
             on_each()
     if not plant:
         return {}
-    return await planted.play_conversations(fleet, first_number=conversations)
+    return await planted.play_conversations(fleet, first_number=first + conversations)
