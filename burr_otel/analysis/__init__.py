@@ -10,11 +10,13 @@ from burr_otel.analysis.filters import Filters
 from burr_otel.analysis.lineage import Family, Relative, lineage
 from burr_otel.analysis.results import results
 from burr_otel.analysis.search import Found, search
-from burr_otel.analysis.statistics import Row, Stats, stats
+from burr_otel.analysis.statistics import Stats, stats
 from burr_otel.analysis.summary import Summary
+from burr_otel.analysis.tallies import Row
 from burr_otel.history.apps import App, Step, Turn
 from burr_otel.history.call_contents import Call
 from burr_otel.history.calls import Calls, calls
+from burr_otel.history.feedback import Feedback
 from burr_otel.history.history import History
 from burr_otel.history.messages import Message, Part
 from burr_otel.history.model_calls import ModelCall, Spending
@@ -30,6 +32,7 @@ __all__ = [
     "ChatMessage",
     "Comparison",
     "Family",
+    "Feedback",
     "Filters",
     "Found",
     "History",

@@ -16,7 +16,7 @@ from burr_otel.history.apps import App
 from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.history import History
 from burr_otel.reading.formats import Resource
-from burr_otel.reading.spans import SpanKey, Spans
+from burr_otel.reading.spans import SpanKey
 
 
 class Export(NamedTuple):
@@ -37,7 +37,7 @@ def family_spans(history: History, app: App) -> Export:
     """
     family = lineage(history, app)
     apps = _with_children(history, [member.app for member in family.members])
-    wanted = _span_keys_of(history.spans, apps)
+    wanted = _span_keys_of(history, apps)
     # An app that several conversations call is exported with only the turns that this family ran.
     apps += [
         other for other in history.apps.values() if other not in apps and _has_turn(other, wanted)
@@ -53,7 +53,7 @@ def family_spans(history: History, app: App) -> Export:
 def conversation_spans(history: History, apps: list[App]) -> list[Resource]:
     """Return the spans of `apps`, their ancestors and their children, but not of other forks."""
     owners = dict.fromkeys(step.app for app in apps for step in app.line())
-    wanted = _span_keys_of(history.spans, _with_children(history, list(owners)))
+    wanted = _span_keys_of(history, _with_children(history, list(owners)))
     resources, _ = _keep_spans(history.spans.originals or (), wanted)
     return resources
 
@@ -74,13 +74,14 @@ def _has_turn(app: App, keys: set[SpanKey]) -> bool:
     return any(turn.span and turn.span.key in keys for turn in app.turns)
 
 
-def _span_keys_of(spans: Spans, apps: list[App]) -> set[SpanKey]:
-    """Return the keys of the apps' run and step spans, and of all the spans below those."""
+def _span_keys_of(history: History, apps: list[App]) -> set[SpanKey]:
+    """Return the keys of the apps' runs, steps and feedback, and of all the spans below those."""
+    spans = history.spans
     app_keys = {(app.partition_key, app.app_id) for app in apps}
     children = defaultdict(list)
     for key, parent in spans.parents.items():
         children[parent].append(key)
-    keys = []
+    keys = [span.key for app in app_keys for span in history.feedback_spans.get(app, ())]
     for key, span in (spans.runs | spans.steps).items():
         children[span.parent].append(key)
         if (

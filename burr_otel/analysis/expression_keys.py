@@ -55,14 +55,18 @@ class KeyChecker:
                     if type(container) is dict:
                         neighbours.update(container)
 
-    def missing_keys(self) -> list[str]:
-        """Return a sentence for each key that no state had, with a suggestion if there is one."""
+    def missing_keys(self, subject: str) -> list[str]:
+        """Return a sentence for each key that no state had, with a suggestion if there is one.
+
+        Args:
+            subject: What the sentences call a state.
+        """
         sentences = []
         for path in self._unseen & self._neighbours.keys():
             hint = did_you_mean(str(path[-1]), self._neighbours[path])
             place = f" under {_as_text(path[:-1])}" if len(path) > 1 else ""
             sentences.append(
-                f"there is no key {path[-1]!r}{place} in any state that was searched.{hint}"
+                f"there is no key {path[-1]!r}{place} in any {subject} that was searched.{hint}"
             )
         return sorted(sentences)
 

@@ -52,12 +52,17 @@ class Expression:
 
     It remembers what went wrong on the states that it was evaluated on, for `warnings`.
 
+    Args:
+        source: The expression's text.
+        subject: What warnings call the values that the expression reads.
+
     Raises:
         ValueError: `source` is not an expression, or uses something that `safe_expr` forbids.
     """
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, subject: str = "state") -> None:
         self.source = source
+        self._subject = subject
         try:
             safe_expr(source.strip())
             self._tree = ast.parse(source.strip(), mode="eval").body
@@ -92,11 +97,13 @@ class Expression:
 
     def warnings(self) -> list[str]:
         """Return the signs of a mistake that the states so far have given."""
-        problems = self.key_checker.missing_keys()
+        problems = self.key_checker.missing_keys(self._subject)
         if not problems:  # A missing key is the better explanation of an operand that fails.
             for operand in self._operands.values():
                 if operand.error is not None and not operand.has_worked:
-                    problems.append(f"{operand.source} failed on every state: {operand.error}.")
+                    problems.append(
+                        f"{operand.source} failed on every {self._subject}: {operand.error}."
+                    )
         return [f"In the expression {self.source}, {problem}" for problem in problems]
 
     def _evaluate(self, node: ast.expr, state: RebuiltState) -> Evaluation:

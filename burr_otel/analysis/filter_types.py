@@ -7,12 +7,13 @@ function narrows down the `Candidates`, which are the apps that have passed ever
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from burr_otel.analysis.archive import Archive
-from burr_otel.analysis.summary import Summary
+from burr_otel.analysis.summary import Summary, TurnSummary
 from burr_otel.history.apps import App
 from burr_otel.reading.spans import AppKey
 
@@ -39,6 +40,10 @@ class Candidates:
     """The first and the last nanosecond that `since` and `until` allow, if either is given."""
     all_apps: list[Summary]
     remaining: list[Summary]
+    feedback_warnings: list[str]
+    """Signs that feedback is missing from the summaries. They matter only if it is looked at."""
+    turn_tests: list[Callable[[TurnSummary], bool]] = field(default_factory=list)
+    """The tests that the filters on services and releases have made of each app's turns."""
     gaps: list[str] = field(default_factory=list)
     """The reasons why an app that was ruled out may match after all."""
     warnings: list[str] = field(default_factory=list)
@@ -48,6 +53,11 @@ class Candidates:
         """Rule out the apps for which `matches` returns False."""
         self.remaining = list(filter(matches, self.remaining))
 
+    def keep_with_turn(self, matches: Callable[[TurnSummary], bool]) -> None:
+        """Rule out the apps with no turn that passes this test, the earlier ones and the period."""
+        self.turn_tests.append(matches)
+        self.keep(lambda app: bool(turns_in_scope(app, self.period, self.turn_tests)))
+
     def read_notes(self, kind: str, read: Callable[[Any], _Result]) -> dict[AppKey, _Result]:
         """Return `read(note)` for each remaining app. `kind` is a key of `notes.NOTES`."""
         return self.archive.notes(kind, [app.key for app in self.remaining], read)
@@ -55,6 +65,18 @@ class Candidates:
     def load_apps(self) -> Iterator[App]:
         """Yield the remaining apps with all their steps. That is far slower than reading notes."""
         return self.archive.apps([app.key for app in self.remaining])
+
+
+def turns_in_scope(
+    app: Summary, period: tuple[int, int] | None, tests: Sequence[Callable[[TurnSummary], bool]]
+) -> list[int]:
+    """Return the indexes of the app's turns that overlap `period` and pass all the tests."""
+    first, last = period or (0, math.inf)
+    return [
+        index
+        for index, ((start, end), turn) in enumerate(zip(app.periods, app.turns, strict=True))
+        if start <= last and end >= first and all(test(turn) for test in tests)
+    ]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,9 +13,11 @@ from typing import Annotated, TypedDict, get_type_hints
 
 from burr_otel.analysis.call_texts import StoredText, restore_texts
 from burr_otel.analysis.expressions import Evaluation, Expression, Truth
-from burr_otel.analysis.filter_types import Candidates, Filter, Stage
+from burr_otel.analysis.feedback_search import feedback_as_state
+from burr_otel.analysis.filter_types import Candidates, Filter, Stage, turns_in_scope
 from burr_otel.analysis.notes import normalize_text, own_states
-from burr_otel.analysis.suggestions import did_you_mean
+from burr_otel.analysis.statuses import STATUSES
+from burr_otel.analysis.suggestions import did_you_mean, names_meant
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App
 from burr_otel.history.gap_messages import describe_gaps
@@ -25,9 +27,12 @@ from burr_otel.history.state_builder import RebuiltState
 from burr_otel.history.times import Moment, to_nanoseconds
 from burr_otel.history.typed_state_builder import TypeTrackingBuilder
 from burr_otel.reading import TraceError
+from burr_otel.reading.resources import is_commit_hash
 from burr_otel.reading.spans import MAX_TIME, AppKey
 
 Texts = str | Sequence[str] | None
+
+_SHORTEST_COMMIT_PREFIX = 4
 
 
 # Parsing the text of a filter
@@ -83,11 +88,24 @@ def ancestors_of(app: Summary, summaries: Mapping[AppKey, Summary]) -> list[AppK
 
 def _select_by_service(candidates: Candidates, service: str) -> None:
     known = {name for app in candidates.all_apps for name in app.services}
-    services = _names_meant(service, known)
+    services = names_meant(service, known)
     if not services:
         listed = ", ".join(sorted(known)) or "none"
         raise TraceError(f"The traces have no app of the service {service!r}. They have: {listed}.")
-    candidates.keep(lambda app: not services.isdisjoint(app.services))
+    candidates.keep_with_turn(lambda turn: turn.service in services)
+
+
+def _select_by_release(candidates: Candidates, release: str) -> None:
+    known = {name for app in candidates.all_apps for name in app.releases}
+    releases = names_meant(release, known)
+    if not releases and len(release.strip()) >= _SHORTEST_COMMIT_PREFIX:
+        commits = filter(is_commit_hash, known)
+        releases = {commit for commit in commits if commit.startswith(release.strip().lower())}
+    if len(releases) > 1:
+        raise ValueError(f"{release!r} could be any of {', '.join(sorted(releases))}.")
+    candidates.keep_with_turn(lambda turn: turn.release in releases)
+    if not releases:
+        _warn_of_unknown_name(candidates, "a turn of the release", release, known)
 
 
 def _select_top_level(candidates: Candidates, _: bool) -> None:
@@ -96,9 +114,7 @@ def _select_top_level(candidates: Candidates, _: bool) -> None:
 
 def _select_by_period(candidates: Candidates, _: Moment) -> None:
     # One and the same turn must satisfy `since` and `until`, so each of them applies both.
-    assert candidates.period is not None
-    first, last = candidates.period
-    candidates.keep(lambda app: any(start <= last and end >= first for start, end in app.periods))
+    candidates.keep(lambda app: bool(turns_in_scope(app, candidates.period, tests=())))
 
 
 def period_of(since: Moment | None, until: Moment | None) -> tuple[int, int] | None:
@@ -126,7 +142,7 @@ def _select_by_error(candidates: Candidates, error: str | type[BaseException] | 
     name = error.__name__ if isinstance(error, type) else error
     known_types = {known for app in candidates.all_apps for known in app.error_types}
     wanted = _class_name(name)
-    class_names = _names_meant(wanted, map(_class_name, known_types))
+    class_names = names_meant(wanted, map(_class_name, known_types))
     matching = {known for known in known_types if _class_name(known) in class_names}
     candidates.keep(lambda app: not matching.isdisjoint(app.error_types))
     if not matching:
@@ -140,7 +156,7 @@ def _class_name(error_type: str) -> str:
 
 def _select_by_action(candidates: Candidates, action: str) -> None:
     known = {name for app in candidates.all_apps for name in app.actions}
-    actions = _names_meant(action, known)
+    actions = names_meant(action, known)
     candidates.keep(lambda app: not actions.isdisjoint(app.actions))
     if not actions:
         _warn_of_unknown_name(candidates, "run the action", action, known)
@@ -149,26 +165,30 @@ def _select_by_action(candidates: Candidates, action: str) -> None:
 def _select_waiting_for(candidates: Candidates, action: str) -> None:
     known = {name for app in candidates.all_apps for name in app.actions}
     known |= {app.next_action for app in candidates.all_apps if app.next_action}
-    actions = _names_meant(action, known)
+    actions = names_meant(action, known)
     candidates.keep(lambda app: app.waiting_for in actions)
     if not actions:
         _warn_of_unknown_name(candidates, "run or waited for the action", action, known)
 
 
+def _select_by_status(candidates: Candidates, status: str) -> None:
+    candidates.keep(lambda app: app.status == status)
+
+
+def _select_by_feedback(candidates: Candidates, source: str | bool) -> None:
+    candidates.warnings += candidates.feedback_warnings
+    if isinstance(source, bool):
+        candidates.keep(lambda app: bool(app.feedback))
+        return
+    expression = Expression(source, subject="feedback")
+    evaluations = {
+        app.key: expression.evaluate(feedback_as_state(app)) for app in candidates.remaining
+    }
+    _keep_satisfying(candidates, expression, evaluations)
+
+
 def _select_by_repeats(candidates: Candidates, minimum: int) -> None:
     candidates.keep(lambda app: app.repeats >= minimum)
-
-
-def _names_meant(typed: str, known: Iterable[str]) -> set[str]:
-    """Return the known names that the user means.
-
-    An exact match wins. Without one, surrounding spaces are ignored, and then letter case too.
-    """
-    known_names = set(known)
-    for spelling in (typed, typed.strip()):
-        if spelling in known_names:
-            return {spelling}
-    return {name for name in known_names if name.casefold() == typed.strip().casefold()}
 
 
 def _warn_of_unknown_name(
@@ -195,13 +215,18 @@ def _select_by_text(candidates: Candidates, phrase: str) -> None:
         )
         return has_phrase, gap
 
-    _keep_matching(candidates, candidates.read_notes("words", look_in))
+    results = candidates.read_notes("words", look_in)
+    for app in candidates.remaining:
+        texts = (text for one in app.feedback for text in (one.value, one.comment))
+        if any(isinstance(text, str) and wanted in normalize_text(text) for text in texts):
+            results[app.key] = True, None
+    _keep_matching(candidates, results)
 
 
 def _select_by_tool(candidates: Candidates, tool: str) -> None:
     notes = candidates.archive.notes("tools", None, lambda note: note)
     known = {name for tools, _ in notes.values() for name in tools}
-    meant = _names_meant(tool, known)
+    meant = names_meant(tool, known)
     results = {key: (not meant.isdisjoint(tools), gap) for key, (tools, gap) in notes.items()}
     _keep_matching(candidates, results)
     if not meant:
@@ -284,7 +309,7 @@ class Filters(TypedDict, total=False):
             select=_select_by_text,
             stage=Stage.CONTENTS,
             is_repeatable=True,
-            help="a value, an input, an error or a call contains this phrase, ignoring case",
+            help="a value, an input, an error, a call or feedback has this phrase, ignoring case",
             metavar="WORDS",
             label="Text",
             placeholder="a phrase",
@@ -332,6 +357,21 @@ class Filters(TypedDict, total=False):
             is_common=True,
         ),
     ]
+    feedback: Annotated[
+        Texts | bool,
+        Filter(
+            select=_select_by_feedback,
+            stage=Stage.SUMMARY,
+            parse=_checked_by(Expression),
+            is_repeatable=True,
+            is_value_optional=True,
+            help="it has feedback, whose latest values satisfy an expression such as 'stars < 3'",
+            metavar="EXPR",
+            label="Feedback",
+            placeholder="any, or stars < 3",
+            is_common=True,
+        ),
+    ]
     action: Annotated[
         Texts,
         Filter(
@@ -352,6 +392,17 @@ class Filters(TypedDict, total=False):
             help="it called this marked function, or a model in it asked for this tool",
             metavar="NAME",
             label="Used the tool",
+        ),
+    ]
+    status: Annotated[
+        str | None,
+        Filter(
+            select=_select_by_status,
+            stage=Stage.SUMMARY,
+            choices=STATUSES,
+            help="its last turn left it in this status",
+            label="Status",
+            placeholder="such as failed",
         ),
     ]
     waiting_for: Annotated[
@@ -400,6 +451,17 @@ class Filters(TypedDict, total=False):
             metavar="TIME",
             label="Until",
             placeholder="yesterday",
+        ),
+    ]
+    release: Annotated[
+        str | None,
+        Filter(
+            select=_select_by_release,
+            stage=Stage.SCOPE,
+            help="it has a turn that this release ran",
+            metavar="VERSION",
+            label="Release",
+            placeholder="a version or a commit",
         ),
     ]
     service: Annotated[

@@ -36,6 +36,20 @@ class CallNote(NamedTuple):
     request_model: str | None
 
 
+class StepNote(NamedTuple):
+    """One step. The "steps" note is a list of these, as plain tuples."""
+
+    turn: int
+    """The index of the step's turn in the app."""
+    sequence_id: int
+    action: str
+    start: int
+    seconds: float
+    has_failed: bool
+    calls: list[tuple[Any, ...]]
+    """The `CallNote` of each model call, as a plain tuple."""
+
+
 def normalize_text(text: str) -> bytes:
     """Return `text` in a form that ignores case, spacing, and different spellings of one letter."""
     words = unicodedata.normalize("NFKC", text).casefold().split()
@@ -75,11 +89,14 @@ def _last_state_note(app: App) -> tuple[Any, ...]:
 
 
 def _steps_note(app: App) -> list[tuple[Any, ...]]:
-    """Return each step's action, start, seconds, whether it failed, and its calls."""
     note = []
-    for step in app.steps:
-        call_notes = [tuple(_call_note(call)) for call in step.calls]
-        note.append((step.action, step.span.start, step.seconds, bool(step.error), call_notes))
+    for index, turn in enumerate(app.turns):
+        for step in turn.steps:
+            call_notes = [tuple(_call_note(call)) for call in step.calls]
+            timing = step.span.start, step.seconds
+            note.append(
+                (index, step.sequence_id, step.action, *timing, bool(step.error), call_notes)
+            )
     return note
 
 

@@ -12,9 +12,10 @@ from typing import Any
 from typing_extensions import Unpack
 
 from burr_otel.analysis.archive import Archive, MemoryArchive
+from burr_otel.analysis.feedback_search import load_summaries
 from burr_otel.analysis.filter_types import Candidates, Stage
 from burr_otel.analysis.filters import FILTERS, Filters, period_of
-from burr_otel.analysis.summary import Summary
+from burr_otel.analysis.summary import Summary, TurnSummary
 from burr_otel.history.apps import App
 from burr_otel.history.history import History
 
@@ -46,6 +47,12 @@ class Found:
 
     It is None without either. With only one, the other end is 0 or the latest possible time.
     """
+    turn_tests: list[Callable[[TurnSummary], bool]] = field(default_factory=list, compare=False)
+    """What `service` and `release` ask of a turn."""
+    all_apps: list[Summary] = field(default_factory=list, compare=False)
+    """The apps that were searched, among which statistics look for children."""
+    feedback_warnings: list[str] = field(default_factory=list)
+    """Signs that feedback is missing from the summaries. They matter only if it is looked at."""
 
     def __repr__(self) -> str:
         return f"<Found {len(self.summaries):,} of {self.among:,} apps, {len(self.gaps):,} gaps>"
@@ -93,10 +100,10 @@ def search(
     period = period_of(filters.get("since"), filters.get("until"))
 
     archive = MemoryArchive(history) if isinstance(history, History) else history
-    all_apps = list(archive.notes("summary", None, Summary.from_data).values())
+    all_apps, feedback_warnings = load_summaries(archive)
     all_apps.sort(key=lambda app: (min(app.periods)[0], app.key))
 
-    candidates = Candidates(archive, period, all_apps, remaining=all_apps)
+    candidates = Candidates(archive, period, all_apps, all_apps, feedback_warnings)
     for stage in Stage:
         for definition, value in conditions:
             if definition.stage is stage:
@@ -109,4 +116,15 @@ def search(
     if sort is not None:
         matches.sort(key=SORTS[sort], reverse=True)
     gaps = list(dict.fromkeys([*archive.gaps, *candidates.gaps]))
-    return Found(matches, len(all_apps), gaps, candidates.warnings, archive, period)
+    warnings = list(dict.fromkeys(candidates.warnings))
+    return Found(
+        matches,
+        len(all_apps),
+        gaps,
+        warnings,
+        archive,
+        period,
+        candidates.turn_tests,
+        all_apps,
+        feedback_warnings,
+    )

@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 from burr_otel import names
 from burr_otel.analysis.first_words import first_words
 from burr_otel.analysis.pauses import waiting_for
+from burr_otel.analysis.statuses import FAILED_OUTCOMES, status_after_last_turn
 from burr_otel.history.apps import App, ParentStep, Turn
+from burr_otel.history.feedback import Feedback, FeedbackValue, TurnExtent, latest_values
 from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import GapKind
 from burr_otel.history.model_calls import Spending
@@ -29,6 +31,25 @@ _KINDS_OF_OPEN_TURN = (
     GapKind.LAST_TURN_MISSING,
     GapKind.REACHED_STEP_MISSING,
 )
+
+
+class TurnSummary(NamedTuple):
+    """What searches and statistics need to know about one turn, besides its times."""
+
+    service: str | None
+    release: str | None
+    has_failed: bool
+    """Whether the turn ended with an error."""
+    first_sequence_id: int
+    next_sequence_id: int
+    """The sequence id after the turn's last. It equals the first if the turn has no step."""
+
+    @classmethod
+    def of(cls, turn: Turn) -> TurnSummary:
+        """Return the summary of `turn`."""
+        has_failed = turn[names.STOP_REASON] in FAILED_OUTCOMES
+        sequence_ids = turn.extent.sequence_ids
+        return cls(turn.service, turn.release, has_failed, sequence_ids.start, sequence_ids.stop)
 
 
 class Summary(NamedTuple):
@@ -59,10 +80,12 @@ class Summary(NamedTuple):
     """The start of what the user said first, or "" if that is not known."""
     experiment_id: str | None
     """The id of the experiment that ran the app, or None if the app is a recording."""
-    services: list[str]
-    """The services that ran the app's turns, each once."""
-    releases: list[str]
-    """The releases that ran the app's turns, each once, with that of the latest turn last."""
+    status_when_ended: str
+    """The `status`, provided that the last turn is not running."""
+    turns: list[TurnSummary]
+    """More about each turn in `periods`."""
+    feedback: list[Feedback]
+    """The feedback on the app, oldest first."""
 
     def __repr__(self) -> str:
         return f"<Summary of {self.app_id!r}: {self.steps:,} steps, {self.errors:,} errors>"
@@ -102,6 +125,34 @@ class Summary(NamedTuple):
         silence = time.time() - max(end for _, end in self.periods) / 1e9
         return silence < _LONGEST_STEP_SECONDS
 
+    @property
+    def status(self) -> str:
+        """Where the last turn left the app: `running`, `waiting`, `finished` or `failed`."""
+        return "running" if self.is_running else self.status_when_ended
+
+    @property
+    def services(self) -> list[str]:
+        """The services that ran the app's turns, each once."""
+        return _distinct(turn.service for turn in self.turns)
+
+    @property
+    def releases(self) -> list[str]:
+        """The releases that ran the app's turns, each once, with that of the latest turn last."""
+        return _distinct(turn.release for turn in self.turns)
+
+    @property
+    def latest_feedback(self) -> dict[str, FeedbackValue]:
+        """The latest value of each name of feedback."""
+        return latest_values(self.feedback)
+
+    @property
+    def turn_extents(self) -> list[TurnExtent]:
+        """The `extent` of each turn."""
+        return [
+            TurnExtent(start, range(turn.first_sequence_id, turn.next_sequence_id))
+            for (start, _), turn in zip(self.periods, self.turns, strict=True)
+        ]
+
     @classmethod
     def of(cls, app: App) -> Summary:
         """Return the summary of `app`."""
@@ -127,27 +178,37 @@ class Summary(NamedTuple):
             open_turn_gaps=describe_gaps(open_turn_gaps),
             first_words=first_words(app),
             experiment_id=app.experiment_id,
-            services=_distinct(turn.service for turn in app.turns),
-            releases=_distinct(turn.release for turn in app.turns),
+            status_when_ended=status_after_last_turn(app),
+            turns=list(map(TurnSummary.of, app.turns)),
+            feedback=app.feedback,
         )
 
     def as_data(self) -> tuple[Any, ...]:
-        """Return this summary as built-in types, which the index can store."""
-        partition_key, app_id, forked_from, spawned_by, spending, *plain_fields = self
+        """Return this summary as built-in types, which the index can store.
+
+        Sent feedback is left out. `feedback_search.load_summaries` adds it again.
+        """
+        partition_key, app_id, forked_from, spawned_by, spending, *plain_fields, _, _ = self
         branches = _branch_as_data(forked_from), _branch_as_data(spawned_by)
-        return partition_key, app_id, *branches, tuple(spending), *plain_fields
+        turns = list(map(tuple, self.turns))
+        feedback = [tuple(one) for one in self.feedback if not one.is_sent]
+        return partition_key, app_id, *branches, tuple(spending), plain_fields, turns, feedback
 
     @classmethod
     def from_data(cls, data: tuple[Any, ...]) -> Summary:
         """Return the summary for which `as_data` gave `data`."""
-        partition_key, app_id, forked_from, spawned_by, spending, *plain_fields = data
-        return cls(
-            partition_key,
-            app_id,
-            ParentStep(*forked_from) if forked_from else None,
-            ParentStep(*spawned_by) if spawned_by else None,
-            Spending(*spending),
-            *plain_fields,
+        partition_key, app_id, forked_from, spawned_by, spending, plain, turns, feedback = data
+        return cls._make(
+            (
+                partition_key,
+                app_id,
+                ParentStep(*forked_from) if forked_from else None,
+                ParentStep(*spawned_by) if spawned_by else None,
+                Spending(*spending),
+                *plain,
+                list(map(TurnSummary._make, turns)),
+                list(map(Feedback._make, feedback)),
+            )
         )
 
 

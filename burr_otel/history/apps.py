@@ -18,6 +18,7 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.history.attributes import parse_json, string_list, whole_text
+from burr_otel.history.feedback import Feedback, TurnExtent
 from burr_otel.history.gap_messages import describe_gap
 from burr_otel.history.gaps import Gap, GapCause, GapKind, StepRef
 from burr_otel.history.model_calls import ModelCall, Spending
@@ -62,7 +63,7 @@ class Step:
     gaps_in_counts: tuple[Gap, ...] = ()
     """The reasons why `calls` may lack some calls."""
     inner_spans: tuple[Span, ...] = ()
-    """The blocks within this step, and other spans with a traceback or messages, by their start."""
+    """The blocks within this step, and other spans with content to show, by their start."""
     has_lost_race: bool = False
     """Whether the store refused this step, because another worker had saved the app first."""
     utc_offset: int | None = None
@@ -279,6 +280,8 @@ class Turn:
     """The pieces of attributes that were too long for the span, by attribute name."""
     enclosing_step: Step | None = None
     """The step of another app in which this turn ran, such as a map."""
+    feedback: tuple[Feedback, ...] = ()
+    """The feedback on this turn, oldest first."""
 
     def __getitem__(self, attribute: str) -> Any:
         return self.span and self.span.attributes.get(attribute)
@@ -304,6 +307,14 @@ class Turn:
     def release(self) -> str | None:
         """The `service.version` of the process that ran this turn, or else its commit, or None."""
         return self._any_span.attributes.get(resources.RELEASE)
+
+    @property
+    def extent(self) -> TurnExtent:
+        """The start and the sequence ids, by which feedback finds this turn."""
+        if not self.steps:
+            return TurnExtent(self.start, range(0))
+        last = self.steps[-1].sequence_id
+        return TurnExtent(self.start, range(self.steps[0].sequence_id, last + 1))
 
     @property
     def _any_span(self) -> Span:
@@ -387,6 +398,8 @@ class App:
     """The highest sequence id of this app that a fork or a sub-application names, or -1."""
     last_continuation_start: int = 0
     """When the app's latest continuation began, even if the span that it continues is missing."""
+    feedback: list[Feedback] = field(default_factory=list)
+    """The feedback on the app, oldest first, including any that was replaced later."""
 
     def __repr__(self) -> str:
         return f"<App {self.app_id!r}: {len(self.turns):,} turns, {len(self.steps):,} steps>"

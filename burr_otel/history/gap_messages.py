@@ -89,6 +89,7 @@ SENTENCES: dict[GapKind, str] = {
     GapKind.KEY_EXCLUDED: (
         "Key {key!r} is not exported whole, because it is named in exclude. Load the checkpoint."
     ),
+    GapKind.FEEDBACK_REDACTED: "Its feedback {key!r} is a text that was redacted.",
     GapKind.FILTER_UNDECIDED: "Whether {app} has {detail} is not known. {inner}",
     GapKind.KEY_UNKNOWN: "Key {key!r} {problem}",
     GapKind.INPUT_UNKNOWN: "Input {key!r} {problem}",

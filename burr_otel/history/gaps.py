@@ -51,6 +51,7 @@ class GapKind(Enum):
     KEY_CHANGES_MISSING = auto()
     KEY_CHANGE_DOES_NOT_APPLY = auto()
     KEY_EXCLUDED = auto()
+    FEEDBACK_REDACTED = auto()
     FILTER_UNDECIDED = auto()
 
     # Values that a replay needs and cannot rebuild.

@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import bisect
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from burr_otel import names
 from burr_otel.history.apps import App, ParentStep, Step, Turn
 from burr_otel.history.children import gaps_in_children, note_caller
 from burr_otel.history.counted_calls import counted_calls
+from burr_otel.history.feedback import Feedback, feedback_on, placed_feedback, sent_feedback_by_app
 from burr_otel.history.gaps import Gap, GapKind, StepRef
 from burr_otel.history.model_calls import ModelCall
 from burr_otel.history.span_calls import MAX_NESTING, ancestry_of
@@ -28,8 +30,9 @@ class History:
 
     Attributes:
         apps: The apps, by partition key and app id.
-        evaluations: The spans that judge an app, oldest first, by that app's key. They add no
-            turn and no app, so a key may be missing from `apps`.
+        evaluations: The results of experiments, oldest first, by the key of the app that each
+            judges. They add no turn and no app, so a key may be missing from `apps`.
+        feedback_spans: The spans of sent feedback, by the key of the app that each is about.
         spans: The spans that the history was built from.
         gaps: The reasons why spans may be missing, as messages.
         warnings: Other problems that came up while the spans were read, as messages.
@@ -41,6 +44,7 @@ class History:
         self.warnings = spans.warnings
         self.apps: dict[AppKey, App] = {}
         self.evaluations: dict[AppKey, list[Span]] = {}
+        self.feedback_spans: dict[AppKey, list[Span]] = {}
         self._steps: dict[SpanKey, Step] = {}
         self._steps_by_sequence_id: dict[App, list[Step]] = {}
 
@@ -56,8 +60,7 @@ class History:
         self._attach_children()
         self._attach_calls()
         self._attach_inner_spans()
-        for span in sorted(spans.evaluations.values(), key=_by_time):
-            self.evaluations.setdefault(span.app_key, []).append(span)
+        self._attach_evaluations()
 
     def __repr__(self) -> str:
         return f"<History: {len(self.apps):,} apps, {len(self._steps):,} steps>"
@@ -307,11 +310,40 @@ class History:
         for step, spans in inner_spans.items():
             step.inner_spans = tuple(spans)
 
+    def _attach_evaluations(self) -> None:
+        """Sort out the results of experiments, and give each app and each turn its feedback."""
+        sent_spans = []
+        for span in sorted(self.spans.evaluations.values(), key=_by_time):
+            if span.role == "feedback":
+                sent_spans.append(span)
+            else:
+                self.evaluations.setdefault(span.app_key, []).append(span)
+        self.feedback_spans = sent_feedback_by_app(sent_spans, self.apps)
+        for key, app in self.apps.items():
+            extents = [turn.extent for turn in app.turns]
+            sent = self.feedback_spans.get(key, ())
+            app.feedback = placed_feedback(_feedback_in_turns(app), sent, extents)
+            for feedback in app.feedback:
+                if feedback.turn is not None:
+                    app.turns[feedback.turn].feedback += (feedback,)
+
     def _steps_around(self, step: Step) -> list[Step]:
         """Return `step` and the steps that it runs within, the innermost first."""
         return [
             self._steps[key] for key in ancestry_of(self.spans, step.span.key) if key in self._steps
         ]
+
+
+def _feedback_in_turns(app: App) -> Iterator[Feedback]:
+    """Yield the feedback that other libraries put on the app's runs and steps, or inside them."""
+    for index, turn in enumerate(app.turns):
+        for step in turn.steps:
+            for span in (step.span, *step.inner_spans):
+                for feedback in feedback_on(span):
+                    yield feedback._replace(turn=index, sequence_id=step.sequence_id)
+        if turn.span is not None:
+            for feedback in feedback_on(turn.span):
+                yield feedback._replace(turn=index)
 
 
 def _missing_steps(app_id: str, first: int, last: int, was_traced: bool) -> Gap:

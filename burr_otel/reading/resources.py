@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from burr_otel.reading.formats import Resource
 
 # A `Span` has no resource, so a run or a step keeps what this module finds under these attributes.
@@ -21,3 +23,8 @@ def service_and_release(resource: Resource) -> dict[str, str]:
             texts[entry["key"]] = str(value).strip()
     found = {SERVICE: texts.get(SERVICE), RELEASE: texts.get(RELEASE) or texts.get(_REVISION)}
     return {name: text for name, text in found.items() if text}
+
+
+def is_commit_hash(release: str) -> bool:
+    """Return whether a release is named by the whole hash of a commit, which people shorten."""
+    return re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", release) is not None
