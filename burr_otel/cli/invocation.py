@@ -11,7 +11,9 @@ from collections.abc import Callable
 from typing import NamedTuple, cast
 
 from burr_otel.analysis import App, Filters, History
+from burr_otel.analysis.suggestions import names_meant
 from burr_otel.cli.source import Source
+from burr_otel.reading import TraceError
 from burr_otel.views.selection import Selection
 from burr_otel.views.text import JaegerUrls
 
@@ -71,6 +73,8 @@ class Invocation(NamedTuple):
             wanted.append((options.other_partition, options.other))
         history = self.source.archive.history(*wanted, with_originals=with_originals)
         app = history.app(options.app, options.partition)
+        if options.service is not None:
+            _check_service(app, options.service)
         other = self._find_other_app(history) if options.other else None
         self._warn_if_restarted(app)
         if other is not None:
@@ -91,3 +95,13 @@ class Invocation(NamedTuple):
                 f"The app id {app.app_id} was started {len(app.restarts) + 1} times. `show` and "
                 "the counts cover every start. All other answers cover only the last one."
             )
+
+
+def _check_service(app: App, service: str) -> None:
+    """Raise TraceError unless `service` ran a turn of `app`."""
+    services = {turn.service for turn in app.turns if turn.service}
+    if not names_meant(service, services):
+        raise TraceError(
+            f"The service {service!r} ran no turn of {app.app_id!r}. "
+            f"Its services are: {', '.join(sorted(services)) or 'none'}."
+        )

@@ -97,7 +97,7 @@ def _show_chat(app: App, chat_key: str | None, selection: Selection) -> Answer:
     chat = analysis.chat(app, chat_key)
     messages = [message for message in chat.messages if selection.includes(message.step)]
     return Answer(
-        lambda out: turns.transcript(out, messages),
+        lambda out: turns.transcript_with_feedback(out, app, chat.messages, selection),
         lambda: as_json.chat(app, chat.pointer, messages),
         chat.gaps,
     )

@@ -69,7 +69,9 @@ def serve(invocation: Invocation) -> None:
     options = invocation.options
     invocation.source.stop_showing_progress()
     watcher = Watcher(invocation.source, is_remote=bool(options.jaeger), warn=invocation.warn)
-    routes = Routes(watcher, invocation.urls, _commands_for_pages(invocation), options.partition)
+    given = {"partition": options.partition, "service": options.service}
+    default_filters = {name: value for name, value in given.items() if value is not None}
+    routes = Routes(watcher, invocation.urls, _commands_for_pages(invocation), default_filters)
     with server.listen(options.port, parsers.DEFAULT_PORT) as listener, watcher:
         port = listener.getsockname()[1]
         token = access.new_token()

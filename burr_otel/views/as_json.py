@@ -15,6 +15,7 @@ from burr_otel.analysis import (
     ChatMessage,
     Comparison,
     Family,
+    Feedback,
     Found,
     Message,
     Side,
@@ -51,6 +52,11 @@ def _summary(app: Summary) -> Json:
         "error_types": app.error_types,
         "next_action": app.next_action,
         "is_running": app.is_running,
+        "status": app.status,
+        "services": app.services,
+        "release": app.turns[-1].release,
+        "releases": app.releases,
+        "feedback": app.latest_feedback,
         "first_words": app.first_words or None,
         "tokens": app.spending.tokens,
         **app.spending._asdict(),
@@ -154,11 +160,27 @@ def show(app: App, selection: Selection = EVERYTHING, details: StepDetails | Non
             "stop_reason": turn[names.STOP_REASON],
             "next_action": turn[names.NEXT_ACTION],
             "error": turn.error,
+            "service": turn.service,
+            "release": turn.release,
+            "feedback": list(map(feedback, turn.feedback)),
             "steps": [detailed_step(recorded, selection, details) for recorded in steps],
         }
         for number, turn, steps in selection.turns(app)
     ]
-    return _summary(Summary.of(app)) | {"turns": turns}
+    without_turn = [feedback(one) for one in app.feedback if one.turn is None]
+    return _summary(Summary.of(app)) | {"turns": turns, "feedback_without_turn": without_turn}
+
+
+def feedback(entry: Feedback) -> Json:
+    """Return one piece of feedback."""
+    return {
+        "name": entry.name,
+        "value": entry.value,
+        "label": entry.label,
+        "comment": entry.comment,
+        "sequence_id": entry.sequence_id,
+        "given": entry.given.isoformat(),
+    }
 
 
 def _message(said: Message) -> Json:

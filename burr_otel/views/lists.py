@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from burr_otel.analysis import Found, Row, Stats, Summary
 from burr_otel.history.model_calls import INSTALL_PRICES_HINT, prices_version
-from burr_otel.views import text
+from burr_otel.views import feedback, text
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import counted, duration
 
@@ -27,6 +28,8 @@ _RUNS_COLUMNS: _Columns = {
     ">cost": lambda app: text.cost(app.spending),
     "last outcome": lambda app: "running" if app.is_running else app.outcome,
     "next": lambda app: app.next_action or "",
+    "release": feedback.releases_text,
+    "feedback": feedback.latest_feedback_text,
     "parent": text.parentage,
     "first words": lambda app: _shortened(app.first_words),
 }
@@ -41,6 +44,12 @@ _STATS_COLUMNS: _Columns = {
     ">tokens in": lambda row: _count_or_blank(row.input_tokens),
     ">tokens out": lambda row: _count_or_blank(row.output_tokens),
     ">cost": text.cost,
+}
+_TURN_COLUMNS: _Columns = {
+    ">turns": lambda row: f"{row.turns:,}",
+    ">failed turns": text.failed_turns,
+    ">steps/turn": text.steps_per_turn,
+    ">cost/turn": text.cost_per_turn,
 }
 _MAX_CHILDREN_WITHOUT_HINT = 20
 _FIRST_WORDS_LENGTH = 40
@@ -77,8 +86,14 @@ def stats(out: Terminal, statistics: Stats) -> None:
         out.line(f"These apps have no {missing}.")
         return
     total = statistics.total._replace(key=f"all of {counted(len(statistics.apps), 'app')}")
-    key_column: _Columns = {statistics.by: lambda row: row.key or "(no model named)"}
-    _print_table(out, key_column | _STATS_COLUMNS, [*statistics.rows, total])
+    by = statistics.by
+    columns: _Columns = {by: lambda row: feedback.row_heading(row, by)}
+    if by == "release":  # Releases get different amounts of traffic, so they need rates.
+        columns |= _TURN_COLUMNS
+    columns |= _STATS_COLUMNS
+    for name in total.feedback:
+        columns[f">mean {name}"] = functools.partial(feedback.mean_text, name=name)
+    _print_table(out, columns, [*statistics.rows, total])
     if total.unpriced_tokens:
         reason = f"{counted(total.unpriced_tokens, 'token')} are of models with no known price."
         out.line((reason if prices_version() else INSTALL_PRICES_HINT, "dim"))

@@ -175,6 +175,27 @@ def cost(spending: Spending | Row) -> str:
     return f"${amount}"
 
 
+def failed_turns(row: Row) -> str:
+    """Return how many of a row's turns failed, and their share, such as `3 (1.5%)`, or ""."""
+    if not row.turns or not row.failed_turns:
+        return ""
+    return f"{row.failed_turns:,} ({row.failed_turns / row.turns:.1%})"
+
+
+def steps_per_turn(row: Row) -> str:
+    """Return the mean number of steps in a row's turns, or "" if it has no turn."""
+    return f"{row.steps / row.turns:,.1f}" if row.turns else ""
+
+
+def cost_per_turn(row: Row) -> str:
+    """Return the mean cost of a row's turns, or "" if it has no turn or no price."""
+    if not row.turns or row.cost is None:
+        return ""
+    mean = row.cost / row.turns
+    digits = 6 if mean < 0.01 else 4  # A turn often costs a small fraction of a cent.
+    return f"{'≥ ' if row.unpriced_tokens else ''}${mean:,.{digits}f}"
+
+
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, such as "1 step" or "1,200 steps"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -7,13 +7,20 @@ as their steps arrive, so the heading, the steps and the ending each have their 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
+from itertools import groupby
 
 from burr_otel import names
-from burr_otel.analysis import App, ChatMessage, Step, Turn
+from burr_otel.analysis import App, ChatMessage, Feedback, Step, Turn
 from burr_otel.history.times import local_time
 from burr_otel.history.tracebacks import traceback_of
 from burr_otel.views import text
+from burr_otel.views.feedback import (
+    feedback_after_messages,
+    feedback_text,
+    release_text,
+    replaced_feedback,
+)
 from burr_otel.views.selection import EVERYTHING, Selection
 from burr_otel.views.terminal import INDENT, Terminal
 from burr_otel.views.text import counted, duration
@@ -34,10 +41,13 @@ def show(
     """Print the selected steps of `app`, turn by turn."""
     out.line((app.app_id, "bold"), "  ", (text.parentage(app), "magenta"))
     selected_turns = list(selection.turns(app))
+    replaced = replaced_feedback(app)
     for number, turn, selected_steps in selected_turns:
         heading(out, number, turn)
         steps(out, turn, selected_steps, selection, print_calls)
         ending(out, turn)
+        feedback(out, turn.feedback, replaced)
+    feedback(out, [one for one in app.feedback if one.turn is None], replaced)
     if not selected_turns:
         out.line("None of these steps failed.")
 
@@ -48,6 +58,8 @@ def heading(out: Terminal, number: int, turn: Turn, with_outcome: bool = True) -
     if with_outcome:
         seconds = (turn.end - turn.start) / 1e9
         details = f"{_outcome(turn)}  {duration(seconds)}  {details}"
+    if turn.release is not None:
+        details += f"  release {release_text(turn.release)}"
     out.line((f"turn {number}", "bold"), f"  {details}  ", (f"trace {turn.trace_id}", "dim"))
 
 
@@ -57,6 +69,22 @@ def ending(out: Terminal, turn: Turn, with_outcome: bool = False) -> None:
         out.line("  ", (f"! {turn.error}", "bold red"))
     if with_outcome:
         out.line("  ", (_outcome(turn), "bold"))
+
+
+def feedback(out: Terminal, entries: Iterable[Feedback], replaced: Container[Feedback]) -> None:
+    """Print each piece of feedback with its comment, and mark those that were `replaced`."""
+    for entry in entries:
+        details = "feedback"
+        if entry.sequence_id is not None:
+            details += f" on step {entry.sequence_id}"
+        if entry.turn is None:
+            details += ", which this app's traces lack"
+        details += f", {text.timestamp(entry.given)}"
+        if entry in replaced:
+            details += ", replaced later"
+        out.line("  ", (f"★ {feedback_text(entry)}", "bold yellow"), "  ", (details, "dim"))
+        for line in (entry.comment or "").splitlines():
+            out.line(INDENT, line.expandtabs(4))
 
 
 def _outcome(turn: Turn) -> str:
@@ -190,3 +218,19 @@ def transcript(out: Terminal, messages: list[ChatMessage]) -> None:
         out.line()
     if not messages:
         out.line("These steps added no message.")
+
+
+def transcript_with_feedback(
+    out: Terminal, app: App, all_messages: list[ChatMessage], selection: Selection
+) -> None:
+    """Print the messages of the selected steps, and each turn's feedback after its last message."""
+    feedback_by_step = feedback_after_messages(app, all_messages)
+    replaced = replaced_feedback(app)
+    messages = [message for message in all_messages if selection.includes(message.step)]
+    if not messages:
+        transcript(out, [])
+    for step, of_step in groupby(messages, lambda message: message.step):
+        transcript(out, list(of_step))
+        if step in feedback_by_step:
+            feedback(out, feedback_by_step.pop(step), replaced)
+            out.line()

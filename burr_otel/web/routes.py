@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from burr_otel.notation.text import as_pointer
@@ -50,16 +50,20 @@ class Routes:
         watcher: Supplies the traces.
         jaeger: Builds the pages' links to Jaeger.
         commands: Builds the command lines that the pages offer for copying.
-        partition_key: The partition that the lists show, unless the query names another.
+        default_filters: The filters that the lists apply, unless the query has another value.
     """
 
     def __init__(
-        self, watcher: Watcher, jaeger: JaegerUrls, commands: Commands, partition_key: str | None
+        self,
+        watcher: Watcher,
+        jaeger: JaegerUrls,
+        commands: Commands,
+        default_filters: Mapping[str, str],
     ) -> None:
         self.watcher = watcher
         self._jaeger = jaeger
         self._commands = commands
-        self._partition_key = partition_key
+        self._default_filters = default_filters
 
     def render_document(self, path: str, parameters: Iterable[tuple[str, str]]) -> Document:
         """Render the page at `path`, given the names and values in the URL's query."""
@@ -120,8 +124,8 @@ class Routes:
 
     def _list_page(self, site: Site, path: str, query: Query) -> Page:
         """Return the list of the apps that match the query, or their statistics."""
-        if self._partition_key is not None:
-            query.fields.setdefault("partition", [self._partition_key])
+        for name, value in self._default_filters.items():
+            query.fields.setdefault(name, [value])
         archive = self.watcher.source.archive
         if path == "/":
             return site.conversations(query, lambda: query.found(archive))

@@ -41,7 +41,7 @@ class Viewer:
         watcher = Watcher(SimpleNamespace(archive=MemoryArchive(history)), False, print)
         watcher.is_ready = True
         self.experiments = load_experiments(history)
-        self._routes = Routes(watcher, JaegerUrls("http://127.0.0.1:1", False), Commands(), None)
+        self._routes = Routes(watcher, JaegerUrls("http://127.0.0.1:1", False), Commands(), {})
 
     def get(self, address, status=200):
         url = urlsplit(address)

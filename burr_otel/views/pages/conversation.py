@@ -19,6 +19,7 @@ from burr_otel.analysis import (
     Blame,
     Calls,
     Family,
+    Feedback,
     History,
     Step,
     Summary,
@@ -35,6 +36,7 @@ from burr_otel.history.patches import Operation, has_truncations, inexact_places
 from burr_otel.history.state_builder import StateBuilder, inexact_places_in
 from burr_otel.notation.text import pointer_keys
 from burr_otel.reading import TraceError
+from burr_otel.views.feedback import replaced_feedback
 from burr_otel.views.pages.addresses import AppLike, branch_point
 from burr_otel.views.pages.call_cards import CallCard, call_cards
 from burr_otel.views.pages.timeline import steps_around
@@ -136,6 +138,22 @@ class Conversation:
         spans = self.history.evaluations.get((original.partition_key, original.app_id), ())
         ids = dict.fromkeys(span.attributes.get(names.EXPERIMENT_ID) for span in spans)
         return [(one, original) for one in ids if one and own_id in (None, one)]
+
+    @functools.cached_property
+    def replaced_feedback(self) -> set[Feedback]:
+        """The feedback that was sent again later."""
+        return replaced_feedback(self.app)
+
+    def feedback_on(self, turn: Turn | None) -> list[Feedback]:
+        """Return the feedback on a turn, or with None the feedback whose turn is missing.
+
+        A report shows none of an ancestor in another partition, which may be another customer.
+        """
+        if self.visible_steps is not None:
+            return []
+        if turn is None:
+            return [entry for entry in self.app.feedback if entry.turn is None]
+        return list(turn.feedback)
 
     @functools.cached_property
     def blames(self) -> dict[str, Blame]:

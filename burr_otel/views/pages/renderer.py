@@ -28,7 +28,7 @@ from burr_otel.history.tracebacks import traceback_of
 from burr_otel.history.transcripts import message_lists
 from burr_otel.notation.text import pointer_step
 from burr_otel.reading.errors import is_half_written
-from burr_otel.views import text
+from burr_otel.views import feedback, text
 from burr_otel.views.calls import call_facts
 from burr_otel.views.pages import graph_layout
 from burr_otel.views.pages.addresses import app_name
@@ -95,6 +95,7 @@ def _environment() -> jinja2.Environment:
         "attrgetter": attrgetter,
         "caveats": caveats,
         "diff_words": diff_words,
+        "feedback_view": feedback,
         "graph_layout": graph_layout,
         "groupby": groupby,
         "has_truncations": has_truncations,
