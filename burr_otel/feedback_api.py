@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import math
 import operator
 from typing import SupportsFloat
@@ -57,7 +59,7 @@ def feedback(
     if not isinstance(hook, OTelHook | None):
         raise ValueError(f"hook must be an OTelHook, not a {type(hook).__name__}.")
     rating = Rating(
-        partition_key=str(partition_key) if partition_key else None,
+        partition_key="" if partition_key is None else str(partition_key),
         app_id=str(app_id),
         sequence_id=_checked_sequence_id(sequence_id),
         name=name.strip(),
@@ -75,8 +77,9 @@ def _checked_value(value: object) -> bool | float | str:
         return value
     if isinstance(value, str):
         return str.__str__(value)  # The member of a string enum becomes its value.
-    if isinstance(value, SupportsFloat) and math.isfinite(float(value)):
-        return float(value)
+    with contextlib.suppress(OverflowError, TypeError):
+        if isinstance(value, SupportsFloat) and math.isfinite(float(value)):
+            return float(value)
     raise ValueError(f"value must be a finite number, a bool or a text, not {value!r}.")
 
 
@@ -97,12 +100,15 @@ def _send(rating: Rating, hook: OTelHook | None) -> None:
         settings = hook.settings
     elif open_span is not None:
         provider = open_span.app.get_provider()
-        settings = open_span.app.settings
+        settings = open_span.app.base_settings
     else:
         provider = trace.get_tracer_provider()
         settings = OTelHook._strictest_settings()
     if OTelHook._process_settings is not None:
         settings = settings.tightened_by(OTelHook._process_settings)
+    if open_span is not None:  # The comment may repeat a secret that the step's app has hidden.
+        redactor = settings.redactor.with_more_secrets(open_span.app.settings.redactor.secrets)
+        settings = dataclasses.replace(settings, redactor=redactor)
     if isinstance(provider, trace.ProxyTracerProvider):
         faults.warn_once(
             "Feedback is not recorded, because this process has no tracer provider. Call "

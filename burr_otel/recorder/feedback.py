@@ -22,7 +22,7 @@ _ELLIPSIS = "…"
 class Rating(NamedTuple):
     """The checked arguments of `feedback()`."""
 
-    partition_key: str | None
+    partition_key: str
     app_id: str
     sequence_id: int | None
     name: str
@@ -42,7 +42,7 @@ def write_feedback(tracer: Tracer, settings: Settings, rating: Rating) -> None:
         names.SPAN_KIND: "EVALUATOR",
         names.FEEDBACK_NAME: name,
     }
-    if rating.partition_key is not None:
+    if rating.partition_key:
         attributes[names.PARTITION_KEY] = clip(rating.partition_key, label_bytes)
     if rating.sequence_id is not None:
         attributes[names.FEEDBACK_SEQUENCE_ID] = rating.sequence_id

@@ -59,6 +59,11 @@ def latest_feedback_text(app: Summary) -> str:
     return ", ".join(texts)
 
 
+def mean_headings(total: Row) -> dict[str, str]:
+    """Return the name of feedback that each column of means is for, by the column's heading."""
+    return {f"mean {name}": name for name in total.feedback}
+
+
 def mean_text(row: Row, name: str) -> str:
     """Return the mean of one name of feedback with its count, such as `3.25 (12)`, or ""."""
     if name not in row.feedback:

@@ -88,11 +88,14 @@ def stats(out: Terminal, statistics: Stats) -> None:
     total = statistics.total._replace(key=f"all of {counted(len(statistics.apps), 'app')}")
     by = statistics.by
     columns: _Columns = {by: lambda row: feedback.row_heading(row, by)}
-    if by == "release":  # Releases get different amounts of traffic, so they need rates.
-        columns |= _TURN_COLUMNS
-    columns |= _STATS_COLUMNS
-    for name in total.feedback:
-        columns[f">mean {name}"] = functools.partial(feedback.mean_text, name=name)
+    mean_columns: _Columns = {
+        f">{heading}": functools.partial(feedback.mean_text, name=name)
+        for heading, name in feedback.mean_headings(total).items()
+    }
+    if by == "release":  # Releases get different amounts of traffic, so means and rates lead.
+        columns |= mean_columns | _TURN_COLUMNS | _STATS_COLUMNS
+    else:
+        columns |= _STATS_COLUMNS | mean_columns
     _print_table(out, columns, [*statistics.rows, total])
     if total.unpriced_tokens:
         reason = f"{counted(total.unpriced_tokens, 'token')} are of models with no known price."

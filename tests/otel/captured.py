@@ -3,6 +3,7 @@
 import random
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 from burr_otel.analysis import History, state_at
@@ -22,6 +23,17 @@ def capturing(sampler=None, *processors, longest=None):
     captured = CapturedSpans(provider)
     for processor in (*processors, captured):
         provider.add_span_processor(processor)
+    return captured
+
+
+def process(service, version=None, **attributes):
+    """Capture spans as if they came from a process of this service and version."""
+    attributes["service.name"] = service
+    if version is not None:
+        attributes["service.version"] = version
+    provider = TracerProvider(resource=Resource(attributes), shutdown_on_exit=False)
+    captured = CapturedSpans(provider)
+    provider.add_span_processor(captured)
     return captured
 
 

@@ -9,7 +9,7 @@ import pytest
 from burr_core import action
 from burr_core.parallelism import map_reduce_action
 from burr_core.visibility import trace
-from burr_otel import OTelHook
+from burr_otel import OTelHook, feedback
 from burr_otel.analysis import History, search
 from burr_otel.analysis.archive import MemoryArchive
 from burr_otel.analysis.filter_types import Filter, Stage
@@ -21,7 +21,7 @@ from burr_otel.views.pages.queries import Query
 from burr_otel.views.pages.renderer import render
 from tests.cli.family import play
 from tests.cli.test_search import move
-from tests.otel.captured import capturing
+from tests.otel.captured import capturing, process
 from tests.support import chain, looping, raises
 from tests.viewer.serving import viewer
 from tests.viewer.test_server import get, listed, once
@@ -38,6 +38,10 @@ EXAMPLES = {
     "repeats": [3],
     "since": ["1h"],
     "until": ["2001-01-01"],
+    "feedback": [True, "stars < 3", ["stars < 3", "not helpful"]],
+    "status": ["waiting", "finished", "failed"],
+    "release": ["2.0"],
+    "service": ["till"],
     "partition": ["shop"],
     "top_level": [True],
 }
@@ -61,11 +65,16 @@ def file(tmp_path_factory):
         return {}
 
     pay = action([], [])(lambda state: state.update(**charge()))
+    till = process("till", "2.0")
+    hook = till.hook()
     for app_id, halts in (("paused", {"halt_before": ["pay"]}), ("paid", {})):
         builder = chain(hook, ask=idle, each=each, pay=pay).with_identifiers(app_id, "shop")
         builder.build().run(**halts)
+    feedback("paid", "stars", 2, partition_key="shop", hook=hook)
+    feedback("paid", "helpful", False, hook=hook)
+    feedback("paused", "stars", 5, partition_key="shop", hook=hook)
     path = tmp_path_factory.mktemp("filters") / "burr-traces.jsonl"
-    path.write_text(json.dumps(encode(spans.finished)) + "\n")
+    path.write_text(json.dumps(encode([*spans.finished, *till.finished])) + "\n")
     return path
 
 
