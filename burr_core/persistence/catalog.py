@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple, NoReturn
 
@@ -113,6 +113,23 @@ class CatalogPersister(BaseStatePersister):
             The number of checkpoints deleted.
         """
         return self._delete_apps([(id_as_text(partition_key), id_as_text(app_id))])
+
+    def delete_many(
+        self, apps: Iterable[AppKey], idle_since: datetime | timedelta | None = None
+    ) -> int:
+        """Delete several apps, each with its sub-applications.
+
+        Args:
+            apps: The partition key and the id of each app. An unknown app is not an error.
+            idle_since: If this is given, an app is kept if it or one of its sub-applications has
+                a later step, as in `delete_idle`.
+
+        Returns:
+            The number of checkpoints deleted.
+        """
+        cutoff = None if idle_since is None else _as_created_at(idle_since)
+        keys = [(id_as_text(partition_key), id_as_text(app_id)) for partition_key, app_id in apps]
+        return self._delete_apps(keys, cutoff)
 
     def delete_partition(self, partition_key: str | None) -> int:
         """Delete each app in a partition with its sub-applications.

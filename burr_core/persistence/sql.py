@@ -119,6 +119,33 @@ class SQLPersister(SQLPersisterBase):
 
         return self._run_in_session(None, read)
 
+    def list_forks(self) -> dict[AppKey, AppKey]:
+        """Return the key of each fork, mapped to the key of the app that it was forked from.
+
+        A fork whose oldest checkpoint is damaged is left out.
+        """
+
+        def read(session: Session) -> dict[AppKey, AppKey]:
+            parents = {}
+            for table in session.checkpoint_tables:
+                # An app's oldest row holds a whole state, in the compact table too.
+                column = "body" if table == "compact" else "state"
+                candidates = session.run(
+                    "SELECT partition_key, app_id, sequence_id FROM {table} JOIN (SELECT "
+                    "partition_key, app_id, MIN(sequence_id) AS sequence_id FROM {table} "
+                    "GROUP BY 1, 2) AS oldest USING (partition_key, app_id, sequence_id) "
+                    f"WHERE CAST({column} AS TEXT) LIKE ?",
+                    '%"parent"%',
+                    table=table,
+                )
+                for partition_key, app_id, sequence_id in candidates:
+                    parent = _read_fork_parent(session, (partition_key, app_id), sequence_id)
+                    if parent is not None:
+                        parents[partition_key, app_id] = parent
+            return parents
+
+        return self._run_in_session(None, read)
+
     def _list_sequence_ids(self, app: AppKey) -> list[int]:
         return self._run_in_session(None, lambda session: _read_sequence_ids(session, app))
 
@@ -408,6 +435,21 @@ def _run_on_both_tables(session: Session, sql: str, *parameters: Any) -> list[tu
 def _read_sequence_ids(session: Session, app: AppKey) -> list[int]:
     sql = f"SELECT sequence_id FROM {{table}} WHERE {MATCHES_APP}"
     return sorted({sequence_id for (sequence_id,) in _run_on_both_tables(session, sql, *app)})
+
+
+def _read_fork_parent(session: Session, app: AppKey, sequence_id: int) -> AppKey | None:
+    """Return the app that a checkpoint was forked from, or None if it names none or is damaged."""
+    header = rows.find_header(session, *app, sequence_id)
+    if header is None:
+        return None
+    try:
+        document = rows.read_state(session, app, header).document
+        parent = CheckpointMetadata.read(document, app[1], sequence_id).lineage.parent
+    except (ValueError, TypeError, RecursionError, CorruptCheckpointError):
+        return None
+    if parent is None:
+        return None
+    return id_as_text(parent.partition_key), parent.app_id
 
 
 def _rewrite_as_snapshot(session: Session, app: AppKey, header: RowHeader) -> None:

@@ -199,15 +199,32 @@ class SQLitePersister(SQLPersister):
         """Delete the apps, and then empty the write-ahead log, which still has their rows."""
         deleted_count = super()._delete_apps(apps, unless_active_since)
         with self._lock:
-            if deleted_count and not self.connection.in_transaction:
-                is_busy = self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-                if is_busy:
-                    logger().warning(
-                        "Another connection is reading %s, so its write-ahead log still has the "
-                        "deleted rows. Later, run PRAGMA wal_checkpoint(TRUNCATE).",
-                        self.db_path,
-                    )
+            should_empty_log = deleted_count and not self.connection.in_transaction
+            if should_empty_log and not self._empty_write_ahead_log():
+                logger().warning(
+                    "Another connection is reading %s, so its write-ahead log still has the "
+                    "deleted rows. Later, run PRAGMA wal_checkpoint(TRUNCATE).",
+                    self.db_path,
+                )
         return deleted_count
+
+    def vacuum(self) -> bool:
+        """Rewrite the database file, so that no byte of a deleted row remains in it.
+
+        Deleting zeroes a row, but not the stale copies that SQLite leaves when it moves rows
+        between pages. Other writers wait while the file is rewritten.
+
+        Returns:
+            False if the old pages remain, because another connection is still reading them.
+        """
+        with self._lock:
+            self.connection.execute("VACUUM")
+            return self._empty_write_ahead_log()
+
+    def _empty_write_ahead_log(self) -> bool:
+        """Move the log's pages into the database, and return whether no reader prevented that."""
+        is_busy = self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        return not is_busy
 
     def _close_connections(self) -> None:
         with self._lock:
