@@ -2,6 +2,10 @@
 
 The index reads just the new part of a file that has grown. After any other change, it must read
 the whole file again.
+
+Only samples of a large file are compared, so they can miss an edit. An erasure must never be
+missed, even by an index of another account. So `erase` touches an empty hidden file beside a large
+file, which is called its *erasure stamp*.
 """
 
 from __future__ import annotations
@@ -9,6 +13,7 @@ from __future__ import annotations
 import enum
 import os
 import zlib
+from pathlib import Path
 from typing import NamedTuple
 
 _BLOCK_BYTES = 64 * 1024
@@ -36,6 +41,8 @@ class Fingerprint(NamedTuple):
     offset: int
     checksum: int
     """A checksum of the bytes before `offset`."""
+    modified_at: int = 0
+    """The file's mtime before it was read."""
 
     @classmethod
     def take(cls, path: str, stat: os.stat_result, offset: int, is_done: bool) -> Fingerprint:
@@ -48,8 +55,10 @@ class Fingerprint(NamedTuple):
         """
         checksum = _sampled_checksum(path, offset)
         if is_done:
-            return cls(stat.st_ino, stat.st_size, _change_times(stat), offset, checksum)
-        return cls(stat.st_ino, offset, None, offset, checksum)
+            return cls(
+                stat.st_ino, stat.st_size, _change_times(stat), offset, checksum, stat.st_mtime_ns
+            )
+        return cls(stat.st_ino, offset, None, offset, checksum, stat.st_mtime_ns)
 
     def is_clearly_replaced(self, path: str) -> bool:
         """Return whether the file's status alone shows a change other than growth."""
@@ -57,7 +66,10 @@ class Fingerprint(NamedTuple):
             stat = os.stat(path)
         except OSError:
             return True
-        is_edited = stat.st_size == self.size and self.times != _change_times(stat)
+        if stat.st_size == self.size:
+            is_edited = self.times != _change_times(stat)
+        else:
+            is_edited = _was_erased_since(path, self.modified_at)
         return stat.st_ino != self.inode or stat.st_size < self.size or is_edited
 
     def compare(self, path: str) -> FileChange:
@@ -69,6 +81,29 @@ class Fingerprint(NamedTuple):
         if _sampled_checksum(path, self.offset) == self.checksum:
             return FileChange.GROWN
         return FileChange.REPLACED
+
+
+def needs_erasure_stamp(size: int) -> bool:
+    """Return whether the checksum of a file of this size could miss an edit."""
+    return size > _BLOCKS * _BLOCK_BYTES
+
+
+def write_erasure_stamp(path: str) -> None:
+    """Make every index read the file at `path` again. Its folder must be writable."""
+    stamp = _erasure_stamp(path)
+    stamp.unlink(missing_ok=True)  # Another account's stamp could not be touched.
+    stamp.touch()
+
+
+def _erasure_stamp(path: str) -> Path:
+    return Path(path).with_name(f".{os.path.basename(path)}.erased")
+
+
+def _was_erased_since(path: str, nanoseconds: int) -> bool:
+    try:
+        return _erasure_stamp(path).stat().st_mtime_ns >= nanoseconds
+    except OSError:
+        return False
 
 
 def _change_times(stat: os.stat_result) -> tuple[int, int]:
