@@ -37,6 +37,8 @@ class Batch(NamedTuple):
     resources: list[Resource]
     """The same spans as complete OTLP."""
     spans: list[Span]
+    is_half_erased: bool = False
+    """True if an `erase` has begun to overwrite a part of the chunk, and has not finished."""
 
 
 def read_batches(
@@ -131,7 +133,7 @@ def _parse_chunks(chunks: ChunkReader, bookmark: Bookmark, file: TraceFile) -> I
 
 def _parse_and_move_past(chunk: Chunk, bookmark: Bookmark) -> Batch | None:
     """Advance `bookmark` past `chunk`, and return its batch, or None if it holds no traces."""
-    batch = Batch(bookmark.offset, [], [])
+    batch = Batch(bookmark.offset, [], [], chunk.is_half_erased)
     try:
         for document in chunk.documents:
             resources, spans = parse_document(document)

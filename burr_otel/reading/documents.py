@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 from burr_otel.reading.errors import TraceError
+from burr_otel.reading.formats import erasure_marks
 
 MAX_DOCUMENT_BYTES = 256 * 1024**2
 
@@ -37,6 +38,8 @@ class Chunk(NamedTuple):
     """The line of the error, where the chunk's first line is 0."""
     may_be_unfinished: bool = False
     """True if the chunk is one bad line that more text could complete."""
+    is_half_erased: bool = False
+    """True if `erase` has marked parts of the chunk, which the documents then lack."""
 
     @property
     def is_blank(self) -> bool:
@@ -135,6 +138,20 @@ def _parse_lines(lines: list[bytes]) -> tuple[Chunk, bool]:
     data = b"".join(lines)
     has_line_end = data.endswith(b"\n")
     line_count = len(lines) if has_line_end else len(lines) - 1
+    chunk, needs_more = _parse_data(data, line_count)
+    if chunk.error is None or not erasure_marks.has_marks(data):
+        return chunk, needs_more
+
+    # A start mark that remains belongs to a range that ends on a later line.
+    known_data, open_mark, _ = erasure_marks.apply_marks(data).partition(erasure_marks.START_MARK)
+    erased_chunk, needs_more = _parse_data(known_data, line_count)
+    if erased_chunk.documents and not open_mark:
+        return erased_chunk._replace(is_half_erased=True), False
+    return chunk, needs_more
+
+
+def _parse_data(data: bytes, line_count: int) -> tuple[Chunk, bool]:
+    has_line_end = data.endswith(b"\n")
     needs_more = False
     error_line = 0
     try:

@@ -39,6 +39,11 @@ def normalize_ids(resource: Resource) -> None:
                 span["parentSpanId"] = _to_hex(parent_id, _SPAN_ID_DIGITS)
 
 
+def hex_ids(trace_id: str, span_id: str) -> tuple[str, str]:
+    """Return a trace id and a span id as `normalize_ids` would write them."""
+    return _to_hex(trace_id, _TRACE_ID_DIGITS), _to_hex(span_id, _SPAN_ID_DIGITS)
+
+
 def _to_hex(id_text: str, digits: int) -> str:
     # Protobuf's own JSON writes ids in base64, in the standard or the URL-safe alphabet.
     # In base64, both a 16-byte trace id and an 8-byte span id end in "=".
