@@ -7,7 +7,7 @@ which groups each command has.
 from __future__ import annotations
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import NamedTuple
@@ -254,6 +254,40 @@ def _add_experiment_options(command: ArgumentParser) -> None:
     _add_call_options(command)
 
 
+class _StoreOnce(Action):
+    """Stores an option's value, and refuses a second one, which would silently replace it."""
+
+    def __call__(
+        self, parser: ArgumentParser, options: Namespace, value: object, flag: str | None = None
+    ) -> None:
+        if getattr(options, self.dest) is not None:
+            parser.error(f"{flag} may be given only once")
+        setattr(options, self.dest, value)
+
+
+def _add_erase_options(command: ArgumentParser) -> None:
+    add = command.add_argument_group("what to erase").add_argument
+    help_text = "every app of this partition, such as one user's"
+    add("--partition", metavar="KEY", action=_StoreOnce, help=help_text)
+    help_text = "one app; add --partition if several partitions have the id"
+    add("--app", metavar="ID", action=_StoreOnce, help=help_text)
+    help_text = "the apps with no step since this time, such as 90d or 2026-03-01"
+    add("--idle-since", metavar="TIME", type=parsers.moment, help=help_text)
+    command.add_argument("-y", "--yes", action="store_true", help="do not ask first")
+
+    add = command.add_argument_group("where the spans are").add_argument
+    help_text = f"a file or a folder; may be repeated (default: {default_traces_for_help()})"
+    add("--traces", metavar="PATH", action="append", help=help_text)
+    help_text = "a Jaeger that has the spans too; it cannot delete them, so the exit status is 3"
+    add("--jaeger", metavar="URL", type=parsers.url, help=help_text)
+
+
+def _check_erase_options(parser: ArgumentParser, options: Namespace) -> None:
+    has_names = options.partition is not None or options.app is not None
+    if has_names == (options.idle_since is not None):
+        parser.error("erase takes either --partition KEY, --app ID or --idle-since TIME")
+
+
 class _Command(NamedTuple):
     usage: str
     """The command's name, followed by its positional arguments."""
@@ -339,6 +373,11 @@ _COMMANDS = [
         "run conversations again with the current code, and compare their scores",
         [_add_experiment_options, add_filters, add_source_options, add_database_options],
     ),
+    _Command(
+        "erase",
+        "remove a user's apps, one app or the idle ones from trace files and checkpoints",
+        [_add_erase_options, add_database_options],
+    ),
 ]
 
 
@@ -400,12 +439,14 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         parser.error("--check and --chat-key are for a whole conversation, so leave out --at")
     if options.command == "show" and options.calls and (options.chat or options.chat_key):
         parser.error("--calls shows steps, so it cannot be used with --chat")
+    if options.command == "erase":
+        _check_erase_options(parser, options)
     # A shell expands `--traces *.json` to several paths, and all but the first are left over.
     if options.traces and all(map(os.path.exists, leftovers)):
         options.traces = [*options.traces, *leftovers]
     elif leftovers:
         parser.error(f"unrecognized arguments: {' '.join(leftovers)}")
-    else:
+    elif options.command != "erase":  # That command can do without the default file.
         options.traces = [default_traces_file()]
     if options.command == "demo" and len(options.traces) > 1:
         parser.error("the demo writes one traces file")

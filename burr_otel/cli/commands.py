@@ -83,9 +83,11 @@ def _error_message(error: Exception) -> str:
 def _run(options: Namespace, urls: JaegerUrls, errors: Terminal) -> int:
     """Run the subcommand that `options` names, print its answer, and return its exit status."""
     out = Terminal(urls, folds=not options.full)
-    # The first three cases need no existing traces.
+    # The first four cases need no existing traces.
     if options.command == "demo":
         answer = demo.run_demo(options.traces[0], urls)
+    elif options.command == "erase":
+        answer = _load_erase_command().run_erase(options, out, errors)
     elif options.command == "state" and options.db is not None:
         answer = trace_commands.stored_state(options)
     elif options.command == "replay" and options.case:
@@ -131,6 +133,12 @@ def _load_replay_commands() -> ModuleType:
 
     gc.enable()  # The user's code may make any amount of garbage.
     return replay_commands
+
+
+def _load_erase_command() -> ModuleType:
+    from burr_otel.cli import erase_command  # The other commands start sooner without it.
+
+    return erase_command
 
 
 def _load_viewer_commands() -> ModuleType:

@@ -11,6 +11,8 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 
+from burr_otel.history.times import to_nanoseconds
+
 DEFAULT_JAEGER = "http://localhost:16686"
 DEFAULT_PORT = 7341
 MAX_DAYS = 3650
@@ -82,6 +84,15 @@ def count(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError("expected a whole number from 0 up")
     return int(text)
+
+
+def moment(text: str) -> str:
+    """Return `text` if it is a time, such as `90d` or `2026-03-01`."""
+    try:
+        to_nanoseconds(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+    return text
 
 
 def port(text: str) -> int:
