@@ -10,6 +10,7 @@ from burr_otel.erasure.database import Database, StoredApp
 from burr_otel.erasure.full_ids import FullIds
 from burr_otel.erasure.idleness import find_activity
 from burr_otel.erasure.outcome import Erasure, describe
+from burr_otel.erasure.records import Record
 from burr_otel.erasure.relations import Relations
 from burr_otel.erasure.request import Request
 from burr_otel.erasure.selection import Selection
@@ -73,7 +74,7 @@ class _Eraser:
         self._stored: dict[AppKey, StoredApp] = {}
         self._refused_apps: set[AppKey] = set()
         """The apps that turned out to be active when the database was asked to delete them."""
-        self._erased_spans: set[SpanKey] = set()
+        self._erased_records: dict[SpanKey, Record] = {}
         self._done = Erasure(is_done=True)
 
     def run(self, confirm: Callable[[Erasure], bool] | None) -> Erasure:
@@ -121,15 +122,16 @@ class _Eraser:
         request = self._request
         names = [name for app in (*self._stored, *self._done.apps) for name in app]
         full_ids = FullIds([*names, request.partition_key or "", request.app_id or ""])
-        relations = Relations(self._files.records(), self._stored, full_ids, self._done.apps)
+        records = self._erased_records | self._files.records()
+        relations = Relations(records, self._stored, full_ids, self._done.apps)
         if request.idle_since is not None:
             idle, active = find_activity(relations, request.idle_since, self._refused_apps)
-            return Selection(relations, idle, active, self._erased_spans)
+            return Selection(relations, idle, active)
         apps = request.named_apps(relations.known_apps() | self._done.apps, full_ids)
         if request.app_id is not None and apps:
             # Another user may start an app with this id before the next pass.
             self._request = request._replace(partition_key=next(iter(apps))[0])
-        return Selection(relations, apps | self._done.apps, set(), self._erased_spans)
+        return Selection(relations, apps | self._done.apps, active_apps=set())
 
     def _describe(self, selection: Selection) -> Erasure:
         return describe(selection, self._files.files, self._is_retention)
@@ -149,7 +151,8 @@ class _Eraser:
             self._database.delete(selection.stored_apps, idle_since=None)
         for keys in selection.rounds():
             self._files.erase(keys - evaluations)
-        self._erased_spans.update(selection.distances)
+        for key in selection.distances:
+            self._erased_records[key] = selection.relations.records[key]
 
     def _delete_idle_apps(self, selection: Selection) -> Selection:
         """Delete the chosen apps from the database, and choose again without any that woke up.

@@ -98,7 +98,7 @@ def _unclear_owners(selection: Selection) -> Iterator[str]:
         if is_kept and not relations.apps_by_id[app_id].isdisjoint(selection.apps):
             yield (
                 f"Some feedback on {app_id!r} is kept, because it names no partition and several "
-                f"have that id. While they do, --app {shlex.quote(app_id)} --partition '' erases it."
+                f"have that id. {_how_to_erase(('', app_id))} That works while several have the id."
             )
     # A step's span is exported when the step ends, so a process that was killed leaves none.
     unfinished_traces = {

@@ -119,7 +119,8 @@ class Relations:
             # A worker that an action starts inherits that step as the parent of all its runs,
             # though it may go on to serve other users.
             is_later = run.start > self.records[step_key].end
-            if is_later and run.spawner_id is None and app[0] not in ("", caller[0]):
+            is_same_user = app[0] != "" and app[0] == caller[0]
+            if is_later and run.spawner_id is None and not is_same_user:
                 self.detached_runs.add(key)
             elif caller != app:
                 self.caller_of[key] = caller

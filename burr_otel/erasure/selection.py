@@ -21,8 +21,6 @@ class Selection:
         relations: The spans and the stored apps.
         apps: The apps to erase.
         active_apps: The apps that must not be erased whole, even as children.
-        erased_spans: The spans that this erasure has removed already. Their copies go too, and
-            so do spans that have arrived below them since.
 
     Attributes:
         apps: The apps that are erased whole.
@@ -32,11 +30,7 @@ class Selection:
     """
 
     def __init__(
-        self,
-        relations: Relations,
-        apps: Iterable[AppKey],
-        active_apps: set[AppKey],
-        erased_spans: set[SpanKey],
+        self, relations: Relations, apps: Iterable[AppKey], active_apps: set[AppKey]
     ) -> None:
         self.relations = relations
         self.apps: set[AppKey] = set()
@@ -46,16 +40,11 @@ class Selection:
         self._chosen_run_counts: Counter[AppKey] = Counter()
         self.chosen_traces: set[str] = set()
 
-        first_spans = [key for app in apps for key in self._add_app(app)]
-        for key in erased_spans:
-            first_spans += self._spans_within(key)
-            if key in relations.records:
-                first_spans.append(key)
-        self._add_with_dependents(first_spans)
+        self._add_with_dependents([key for app in apps for key in self._add_app(app)])
         for app_id, feedback in relations.unclear_feedback.items():
             if relations.apps_by_id[app_id] <= self.apps:
                 self.distances.update(dict.fromkeys(feedback, 0))
-        self._add_surrounding_spans({trace_id for trace_id, _ in erased_spans})
+        self._add_surrounding_spans()
 
     def _add_app(self, app: AppKey) -> list[SpanKey]:
         """Choose an app and its dependents, and return the spans that go with them."""
@@ -114,7 +103,7 @@ class Selection:
         # The steps that the files lack may have been taken for other users.
         return sequence_ids.issuperset(range(stored.last_sequence_id + 1))
 
-    def _add_surrounding_spans(self, erased_traces: set[str]) -> None:
+    def _add_surrounding_spans(self) -> None:
         """Choose the spans around the chosen ones that serve no other app.
 
         Such a span, like that of a web request, may hold the user's id or text.
@@ -122,7 +111,7 @@ class Selection:
         relations = self.relations
         kept = [key for key in relations.app_of if key not in self.distances]
         traces_of_others = {trace_id for trace_id, _ in kept}
-        nearest = dict.fromkeys(erased_traces, 0)
+        nearest: dict[str, int] = {}
         for (trace_id, _), distance in self.distances.items():
             nearest[trace_id] = min(distance, nearest.get(trace_id, distance))
         self._add_surrounding_branches([key for key in kept if key[0] in nearest])
