@@ -12,7 +12,6 @@ from dateutil.parser import isoparse
 
 from burr_core.persistence import SQLitePersister
 from burr_otel.history.times import local_time, to_nanoseconds
-from burr_otel.reading.errors import TraceError
 from burr_otel.reading.spans import AppKey
 
 if TYPE_CHECKING:
@@ -35,6 +34,14 @@ class Database:
     def __init__(self, store: Store | None) -> None:
         self._store = store
 
+    @property
+    def paths(self) -> set[str]:
+        """The real paths of the files that a SQLite database may have."""
+        if not isinstance(self._store, SQLitePersister):
+            return set()
+        path = os.path.realpath(self._store.location)
+        return {path + suffix for suffix in ("", "-wal", "-shm", "-journal")}
+
     def list_apps(self, with_forks: bool) -> dict[AppKey, StoredApp]:
         """Return the stored apps. `with_forks` says whether to find each fork's parent too."""
         if self._store is None:
@@ -52,10 +59,6 @@ class Database:
 
     def check_writable(self) -> None:
         """Raise an error if this account may not delete checkpoints."""
-        if isinstance(self._store, SQLitePersister) and not os.access(
-            self._store.location, os.W_OK
-        ):
-            raise TraceError(f"Cannot write {self._store.db_path}. Nothing was erased.")
         # Only the database knows its permissions and its locks, so it is asked to delete nothing.
         self.delete([("", uuid.uuid4().hex)], idle_since=None)
 

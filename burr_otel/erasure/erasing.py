@@ -60,7 +60,8 @@ def erase(
         store = None
         if db is not None:
             store = stack.enter_context(open_store(os.fspath(db), table))
-        return _Eraser(request, TraceFiles(places), Database(store)).run(confirm)
+        database = Database(store)
+        return _Eraser(request, TraceFiles(places, database.paths), database).run(confirm)
 
 
 class _Eraser:
@@ -105,6 +106,7 @@ class _Eraser:
         # These two happen even if nothing was found, since a killed run may have done the rest.
         delete_all_indexes()
         self._done.gaps += self._database.remove_deleted_bytes()
+        self._warn_of_mentions()
         return self._done
 
     def _look(self) -> tuple[Selection, Erasure]:
@@ -172,6 +174,17 @@ class _Eraser:
                 self._refused_apps |= refused_apps
                 selection = self._select()
         return selection
+
+    def _warn_of_mentions(self) -> None:
+        """Name the files in which another span has the erased id, such as a login request's."""
+        name = self._request.app_id or self._request.partition_key
+        if name is None:
+            return
+        for file in self._files.files:
+            if file.has_attribute_value(name):
+                self._done.warnings.append(
+                    f"{file.name} still has {name!r} in a span that belongs to no erased app."
+                )
 
     def _note(self, plan: Erasure) -> None:
         """Add the work of one pass to the result."""

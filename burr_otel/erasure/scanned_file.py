@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import functools
 import gzip
+import json
 import os
 import re
 from collections.abc import Container, Iterator
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from burr_otel.erasure import overwriting, records
 from burr_otel.erasure.overwriting import Edit
 from burr_otel.erasure.records import Record
 from burr_otel.erasure.span_ranges import find_span_ranges
+from burr_otel.notation.text import escaped
 from burr_otel.reading.batches import read_batches
 from burr_otel.reading.bookmarks import Bookmark, may_be_in_use
 from burr_otel.reading.documents import MAX_DOCUMENT_BYTES, parse_json_values
@@ -86,7 +88,7 @@ class ScannedFile:
                 self._lines.append(_Lines(place, [span.key for span in batch.spans]))
             else:
                 without_spans.append((place, None))
-        if not self._may_hold_traces or bookmark.unsupported_format or bookmark.gzip_error:
+        if not self._is_readable:
             return
         if end < bookmark.offset:
             without_spans.append((ByteRange(end, bookmark.offset), line))
@@ -97,11 +99,20 @@ class ScannedFile:
     def _may_hold_traces(self) -> bool:
         return self._bookmark.has_traces or self._bookmark.mentions_spans
 
+    @property
+    def _is_readable(self) -> bool:
+        bookmark = self._bookmark
+        return self._may_hold_traces and not (bookmark.unsupported_format or bookmark.gzip_error)
+
+    def _open(self) -> IO[bytes] | gzip.GzipFile:
+        if self._bookmark.is_compressed:
+            return gzip.open(self.links[0].path)
+        return open(self.links[0].path, "rb")
+
     def _read_other_lines(self, places: list[tuple[ByteRange, int | None]]) -> None:
         """Read the lines that gave no spans. Only a damaged place comes with its line's number."""
         bookmark = self._bookmark
-        open_file = gzip.open if bookmark.is_compressed else open
-        with open_file(self.links[0].path, "rb") as file:
+        with self._open() as file:
             for place, line in places:
                 file.seek(place.start)
                 data = file.read(place.stop - place.start)
@@ -150,6 +161,18 @@ class ScannedFile:
         if self._bookmark.gzip_error is not None:  # A new file would lack the unreadable part.
             return set()
         return {key for lines in self._lines for key in lines.keys if key in keys}
+
+    def has_attribute_value(self, text: str) -> bool:
+        """Return whether some attribute in the file now has `text` as its whole value."""
+        if not self._is_readable:
+            return False
+        spellings = json.dumps(text), escaped(json.dumps(text, ensure_ascii=False))
+        alternatives = "|".join(map(re.escape, spellings))
+        # The key is "stringValue" in OTLP, and "value" in a download from Jaeger.
+        pattern = re.compile(f'alue": ?(?:{alternatives})'.encode())
+        with contextlib.suppress(FileNotFoundError), self._open() as file:
+            return any(map(pattern.search, file))
+        return False
 
     def check_writable(self) -> None:
         """Raise a TraceError if this account cannot change the file."""

@@ -27,10 +27,17 @@ _FileId = tuple[int, int]
 
 
 class TraceFiles:
-    """The files in some places, each with what it held when `refresh` was last called."""
+    """The files in some places, each with what it held when `refresh` was last called.
 
-    def __init__(self, places: Sequence[Place]) -> None:
+    Args:
+        places: Files, folders or glob patterns.
+        database_paths: The files of the open database, which may be among those. They are never
+            opened here, because closing one would release this process's locks on it.
+    """
+
+    def __init__(self, places: Sequence[Place], database_paths: set[str]) -> None:
         self._places = places
+        self._database_paths = database_paths
         self.files: list[ScannedFile] = []
 
     def refresh(self) -> None:
@@ -66,6 +73,8 @@ class TraceFiles:
             time.sleep(_SECONDS_TO_ROTATE)  # While a file is rotated, no file has its name.
             files = find_trace_files(self._places)
         for file in files:
+            if file.path in self._database_paths:
+                continue
             is_stream = os.path.exists(file.path) and not os.path.isfile(file.path)
             if is_stream or not os.path.isabs(file.path):
                 raise TraceError(f"Cannot erase from {file.name}, since it is not a regular file.")

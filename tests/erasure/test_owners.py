@@ -119,6 +119,15 @@ def test_a_trace_of_several_users_loses_only_the_users_branch(shop, erasing, tmp
     assert any("also has other apps" in warning for warning in result.warnings)
 
 
+def test_a_span_of_no_app_that_has_the_users_key_is_named(shop, erasing):
+    shop.turn("adé", "chat", "text")
+    shop.turn("bob", "chat", "text")
+    shop.tracer.start_span("POST /login", attributes={"enduser.id": "adé"}).end()
+    assert erasing(partition_key="bob").warnings == []
+    [warning] = erasing(partition_key="adé").warnings
+    assert "burr-traces.jsonl still has 'adé' in a span" in warning
+
+
 def test_erasing_a_child_leaves_its_parents_spans(shop, erasing):
     shop.request("bob-key", "bob-app", "bob-text", lambda: shop.turn(None, "ada-app", "ada-text"))
     assert erasing(app_id="ada-app").apps == {("", "ada-app")}
