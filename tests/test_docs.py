@@ -12,6 +12,7 @@ from burr_otel import OTelHook, names
 from burr_otel.analysis import History
 from burr_otel.reading import read_file
 from burr_otel.replay import load_experiments
+from tests.erasure.shop import files_with
 from tests.sdks.replies import Reply
 from tests.sdks.server import MockModels
 from tests.support import ROOT, looping, run, run_python
@@ -75,6 +76,17 @@ def test_the_story_of_a_fix(tmp_path, refunding_model):
     variables = {"OPENAI_BASE_URL": f"{refunding_model.url}/v1", "OPENAI_API_KEY": "unused"}
     assert follow_story("replay.md", tmp_path, "shop.py", **variables) == [0, 0, 0, 4, 3, 0, 0, 4]
     assert len(refunding_model.requests) == 4  # Three conversations asked, and then the fork.
+
+
+def test_the_commands_of_the_deploying_page_erase_its_user(tmp_path):
+    page = ROOT / "docs" / "deploying.md"
+    run_python(code_of(page), tmp_path)
+    assert files_with("user-1", tmp_path / "refunds.db", tmp_path / "burr-traces.jsonl")
+    blocks = re.findall(r"^```console\n\$ (.*?)\n(.*?)^```", page.read_text(), re.DOTALL | re.M)
+    for command, expected in blocks:
+        done = run([sys.executable, "-m", "burr_otel", *shlex.split(command)[1:]], tmp_path)
+        assert (done.stdout, done.stderr) == (expected, "")
+    assert files_with("user-1", tmp_path) == ["program.py"]
 
 
 def with_any_numbers(expected):
