@@ -100,8 +100,9 @@ def test_a_database_needs_no_trace_file(shop, ask, tmp_path):
 
 
 def test_jaeger_cannot_delete(shop, ask, cache, tmp_path):
-    (copies := cache.with_name("jaeger") / ("0" * 32)).mkdir(parents=True)
-    shop.traces.rename(copies / "traces.jsonl")
+    ask("runs")
+    shop.traces.unlink()
+    assert files_with("ada-", cache)
     answer = ask(*ADA, "--yes", "--jaeger", f"http://me:password@127.0.0.1:{free_port()}")
     assert answer.status == 3 and "The erasure is incomplete" in answer.out
     assert "Jaeger cannot delete" in answer.err and "password" not in answer.err
