@@ -274,6 +274,8 @@ def _add_erase_options(command: ArgumentParser) -> None:
     help_text = "the apps with no step since this time, such as 90d or 2026-03-01"
     add("--idle-since", metavar="TIME", type=parsers.moment, help=help_text)
     command.add_argument("-y", "--yes", action="store_true", help="do not ask first")
+    help_text = "rewrite a large SQLite file too, though agents' saves may time out meanwhile"
+    command.add_argument("--vacuum", action="store_true", help=help_text)
 
     add = command.add_argument_group("where the spans are").add_argument
     help_text = f"a file or a folder; may be repeated (default: {default_traces_for_help()})"

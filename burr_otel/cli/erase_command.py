@@ -40,6 +40,7 @@ def run_erase(options: Namespace, out: Terminal, errors: Terminal) -> Answer:
         idle_since=options.idle_since,
         db=options.db,
         table=options.table,
+        vacuum=options.vacuum,
         confirm=confirm,
     )
     for warning in result.warnings[:_MAX_LINES_LISTED]:

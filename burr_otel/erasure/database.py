@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
 
 
+# Other writers wait during a vacuum, and an agent's save fails after 5 s. This size takes 1 to 2 s.
+MAX_BYTES_TO_VACUUM_UNASKED = 128 * 1024**2
+
+
 class StoredApp(NamedTuple):
     """What the database knows about one app."""
 
@@ -67,6 +71,19 @@ class Database:
         if self._store is not None:
             cutoff = None if idle_since is None else local_time(idle_since)
             self._store.delete_many(sorted(apps), cutoff)
+
+    def why_not_to_vacuum(self) -> str | None:
+        """Return the message for a SQLite file that is too large to rewrite while agents use it."""
+        if not isinstance(self._store, SQLitePersister):
+            return None
+        size = os.path.getsize(self._store.db_path)
+        if size <= MAX_BYTES_TO_VACUUM_UNASKED:
+            return None
+        return (
+            f"{self._store.db_path} may have stale copies of deleted rows in its unused space. It "
+            f"was not vacuumed, because rewriting {size >> 20:,} MiB could make agents' saves time "
+            "out. When no agent is saving, run this again with --vacuum."
+        )
 
     def remove_deleted_bytes(self) -> list[str]:
         """Remove what a SQLite file still has of deleted rows, and return any reason why not."""

@@ -32,6 +32,7 @@ def erase(
     idle_since: Moment | None = None,
     db: Place | None = None,
     table: str = DEFAULT_TABLE,
+    vacuum: bool = False,
     confirm: Callable[[Erasure], bool] | None = None,
 ) -> Erasure:
     """Remove some apps, with their children and feedback, from trace files and a database.
@@ -47,6 +48,7 @@ def erase(
         idle_since: Erase the apps that have taken no step since this time, or for this long.
         db: A SQLite file, or a PostgreSQL URL or connection string.
         table: The table that holds the checkpoints.
+        vacuum: Whether to rewrite even a SQLite file so large that other writers may time out.
         confirm: Gets the plan before anything is changed, and returns whether to go on. It is not
             called if there is nothing to remove.
 
@@ -61,7 +63,8 @@ def erase(
         if db is not None:
             store = stack.enter_context(open_store(os.fspath(db), table))
         database = Database(store)
-        return _Eraser(request, TraceFiles(places, database.paths), database).run(confirm)
+        files = TraceFiles(places, database.paths)
+        return _Eraser(request, files, database).run(confirm, vacuum)
 
 
 class _Eraser:
@@ -78,7 +81,7 @@ class _Eraser:
         self._erased_records: dict[SpanKey, Record] = {}
         self._done = Erasure(is_done=True)
 
-    def run(self, confirm: Callable[[Erasure], bool] | None) -> Erasure:
+    def run(self, confirm: Callable[[Erasure], bool] | None, must_vacuum: bool) -> Erasure:
         """Plan the erasure, and carry it out unless `confirm` declines."""
         with self._files.locked():
             selection, plan = self._look()
@@ -105,7 +108,13 @@ class _Eraser:
                 )
         # These two happen even if nothing was found, since a killed run may have done the rest.
         delete_all_indexes()
-        self._done.gaps += self._database.remove_deleted_bytes()
+        reason_not_to_vacuum = None if must_vacuum else self._database.why_not_to_vacuum()
+        if reason_not_to_vacuum is None:
+            self._done.gaps += self._database.remove_deleted_bytes()
+        elif self._is_retention:
+            self._done.warnings.append(reason_not_to_vacuum)
+        else:
+            self._done.gaps.append(reason_not_to_vacuum)
         self._warn_of_mentions()
         return self._done
 
