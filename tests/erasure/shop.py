@@ -67,11 +67,11 @@ class Shop:
             FileExporter(str(path or self.traces)).export(spans[start : start + per_line])
 
     def two_users(self):
-        """Return one OTLP document in which Ada's spans lie before, between and after Bob's."""
+        """Return one OTLP document in which Amy's spans lie before, between and after Bob's."""
         for number in range(2):
-            self.request("ada-key", "ada-app", f'ada-text {number} é漢😀 "\\')
+            self.request("amy-key", "amy-app", f'amy-text {number} é漢😀 "\\')
             self.request("bob-key", "bob-app", f'bob-text {number} é漢😀 "\\')
-        self.rate("ada-app", "ada-comment")
+        self.rate("amy-app", "amy-comment")
         return encode(self.take_spans())
 
     def stored(self):

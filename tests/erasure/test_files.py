@@ -37,8 +37,8 @@ def as_jaeger_traces(document):
         trace = traces.setdefault(span["traceId"], {"traceID": span["traceId"], "spans": []})
         parent = {"refType": "CHILD_OF", "traceID": span["traceId"]}
         references = [parent | {"spanID": span["parentSpanId"]}] if "parentSpanId" in span else []
-        process = "p1" if "ada-" in json.dumps(span) else "p2"
-        owner = {"key": "user", "value": "ada-key" if process == "p1" else "nobody"}
+        process = "p1" if "amy-" in json.dumps(span) else "p2"
+        owner = {"key": "user", "value": "amy-key" if process == "p1" else "nobody"}
         trace.setdefault("processes", {})[process] = {"serviceName": "shop", "tags": [owner]}
         trace["spans"].append(
             {
@@ -90,7 +90,7 @@ def test_each_format_loses_one_user_and_then_the_other(shop, tmp_path, name, suf
     path.write_bytes(gzip.compress(data) if suffix else data)
     expected = {key for key in all_spans(path) if key[0] in of_bob}
 
-    for user, remaining in (("ada-", expected), ("bob-", set())):
+    for user, remaining in (("amy-", expected), ("bob-", set())):
         assert erase(path, partition_key=f"{user}key").gaps == []
         assert files_with(user, path) == [] and all_spans(path) == remaining
         erased = gzip.decompress(path.read_bytes()) if suffix else path.read_bytes()
@@ -101,11 +101,11 @@ def test_each_format_loses_one_user_and_then_the_other(shop, tmp_path, name, suf
 
 
 def test_a_resource_goes_with_its_last_span(shop):
-    shop.turn("ada-key", "ada-app", "text")
+    shop.turn("amy-key", "amy-app", "text")
     shop.write()
-    shop.traces.write_text(shop.traces.read_text().replace("unknown_service", "ada-laptop"))
-    assert files_with("ada-laptop", shop.traces)
-    erase(shop.traces, app_id="ada-app")
+    shop.traces.write_text(shop.traces.read_text().replace("unknown_service", "amy-laptop"))
+    assert files_with("amy-laptop", shop.traces)
+    erase(shop.traces, app_id="amy-app")
     assert json.loads(shop.traces.read_text()) == {"resourceSpans": []}
 
 
@@ -129,8 +129,8 @@ def test_rotated_parts_and_links_are_erased_and_keep_their_permissions(shop, tmp
     os.link(parts[2], folder / "t.jsonl.3.gz")
     before = [(part.stat().st_uid, part.stat().st_gid) for part in parts]
 
-    assert erase(folder / "t.jsonl", partition_key="ada-key", db=shop.store.db_path).gaps == []
-    assert files_with("ada-", tmp_path) == [] and (folder / "t.jsonl").is_symlink()
+    assert erase(folder / "t.jsonl", partition_key="amy-key", db=shop.store.db_path).gaps == []
+    assert files_with("amy-", tmp_path) == [] and (folder / "t.jsonl").is_symlink()
     assert [(part.stat().st_uid, part.stat().st_gid) for part in parts] == before
     assert {stat.S_IMODE(part.stat().st_mode) for part in parts} == {0o640}
 
@@ -138,18 +138,18 @@ def test_rotated_parts_and_links_are_erased_and_keep_their_permissions(shop, tmp
 def test_a_hard_link_to_a_gzip_file_that_is_out_of_reach_is_named(shop, tmp_path):
     (path := tmp_path / "old.gz").write_bytes(gzip.compress(line_of(shop.two_users())))
     os.link(path, tmp_path / "backup.gz")
-    [gap] = erase(path, partition_key="ada-key").gaps
-    assert "has other hard links" in gap and files_with("ada-", path) == []
+    [gap] = erase(path, partition_key="amy-key").gaps
+    assert "has other hard links" in gap and files_with("amy-", path) == []
 
 
 def test_a_file_with_nothing_to_erase_is_not_touched(shop, tmp_path):
     shop.turn("bob-key", "bob-app", "bob-text")
     shop.write(other := tmp_path / "other.jsonl")
-    (notes := tmp_path / "notes.txt").write_text("ada-key asked to be erased\n")
-    shop.turn("ada-key", "ada-app", "ada-text")
+    (notes := tmp_path / "notes.txt").write_text("amy-key asked to be erased\n")
+    shop.turn("amy-key", "amy-app", "amy-text")
     shop.write()
     before = [path.stat().st_ctime_ns for path in (other, notes)]
-    assert erase(tmp_path, partition_key="ada-key").gaps == []
+    assert erase(tmp_path, partition_key="amy-key").gaps == []
     assert [path.stat().st_ctime_ns for path in (other, notes)] == before
 
 
@@ -165,7 +165,7 @@ def test_a_file_that_cannot_be_written_stops_everything(shop, tmp_path, monkeypa
 
     monkeypatch.setattr(overwriting, "open", open_as_a_user, raising=False)
     with pytest.raises(TraceError, match=r"Cannot write .*b\.jsonl: Permission denied"):
-        erase(tmp_path, partition_key="ada-key", db=shop.store.db_path)
+        erase(tmp_path, partition_key="amy-key", db=shop.store.db_path)
     assert (tmp_path / "a.jsonl").read_bytes() == line and len(shop.stored()) == 2
 
 
@@ -182,15 +182,15 @@ def test_what_cannot_be_searched_is_named(shop, tmp_path, name, convert, reason)
     line = line_of(shop.two_users())
     shop.traces.write_bytes(line)
     (tmp_path / name).write_bytes(convert(line))
-    [gap] = erase(tmp_path, partition_key="ada-key").gaps
+    [gap] = erase(tmp_path, partition_key="amy-key").gaps
     assert name in gap and reason in gap
-    assert files_with("ada-", shop.traces) == []
+    assert files_with("amy-", shop.traces) == []
 
 
 @pytest.mark.parametrize("ending", ["another line", "no line end", "nothing"])
 def test_a_line_that_is_cut_off_loses_only_the_users_spans(shop, ending):
     line = line_of(shop.two_users())
-    cut = line[: line.rindex(b"ada-comment") + 8]
+    cut = line[: line.rindex(b"amy-comment") + 8]
     shop.turn("eve-key", "eve-app", "eve-text")
     shop.write()
     later = shop.traces.read_bytes()
@@ -199,31 +199,31 @@ def test_a_line_that_is_cut_off_loses_only_the_users_spans(shop, ending):
     os.utime(shop.traces, (0, 0))
     before = shop.traces.read_bytes()
 
-    assert erase(shop.traces, partition_key="ada-key").gaps == []
+    assert erase(shop.traces, partition_key="amy-key").gaps == []
     after = shop.traces.read_bytes()
-    assert b"ada-" not in after
+    assert b"amy-" not in after
     assert re.findall(rb"(?:bob|eve)-\w+", after) == re.findall(rb"(?:bob|eve)-\w+", before)
 
 
 def test_a_damaged_line_of_one_user_goes_whole(shop):
-    shop.turn("ada-key", "ada-app", "ada-text")
+    shop.turn("amy-key", "amy-app", "amy-text")
     shop.write()
     shop.traces.write_bytes(shop.traces.read_bytes()[:-30])
     shop.turn("bob-key", "bob-app", "bob-text")
     shop.write()
     assert read_file(shop.traces).gaps
-    assert erase(shop.traces, partition_key="ada-key").gaps == []
-    assert len(all_spans(shop.traces)) == 4 and files_with("ada-", shop.traces) == []
+    assert erase(shop.traces, partition_key="amy-key").gaps == []
+    assert len(all_spans(shop.traces)) == 4 and files_with("amy-", shop.traces) == []
 
 
 def test_a_line_that_is_being_written_is_left_to_its_writer(shop):
     line = line_of(shop.two_users())
     with shop.traces.open("wb", buffering=0) as writer:
         writer.write(line[:-100])
-        [gap] = erase(shop.traces, partition_key="ada-key").gaps
+        [gap] = erase(shop.traces, partition_key="amy-key").gaps
         assert "line 1, the last, is half written" in gap
         writer.write(line[-100:])
-    assert erase(shop.traces, partition_key="ada-key").gaps == []
+    assert erase(shop.traces, partition_key="amy-key").gaps == []
     assert len(all_spans(shop.traces)) == 10
 
 
@@ -233,11 +233,11 @@ def test_another_accounts_index_of_a_large_growing_file_loses_the_user(
     monkeypatch.setattr(fingerprint, "_BLOCK_BYTES", 8)
     monkeypatch.setattr(fingerprint, "_BLOCKS", 1)  # Only the first and last bytes are compared.
     shop.traces.write_bytes(line_of(shop.two_users()))
-    assert "ada-app" in ask("runs").out
+    assert "amy-app" in ask("runs").out
     with monkeypatch.context() as other_account:
         other_account.setenv("BURR_OTEL_CACHE_DIR", str(tmp_path / "other"))
-        erase(shop.traces, partition_key="ada-key")
+        erase(shop.traces, partition_key="amy-key")
     shop.turn("eve-key", "eve-app", "eve-text")
     shop.write()
     assert [app["app_id"] for app in ask("runs", "--json").data["apps"]] == ["bob-app", "eve-app"]
-    assert files_with("ada-", cache) == []
+    assert files_with("amy-", cache) == []

@@ -79,36 +79,36 @@ def stop_at_each_moment(original, check_interrupted, check_finished, **request):
 
 @pytest.mark.parametrize("name", ["line", "BOM and CRLF", "Jaeger"])
 def test_each_format_survives_a_stop_at_every_write(shop, tmp_path, name):
-    shop.turn("ada-key", "ada-app", "ada-é漢")
+    shop.turn("amy-key", "amy-app", "amy-é漢")
     shop.turn("bob-key", "bob-app", "bob-é漢")
-    shop.rate("ada-app", "ada-comment")
+    shop.rate("amy-app", "amy-comment")
     (original := tmp_path / "original").mkdir()
     data = FORMATS[name](encode(shop.take_spans()))
     (original / "t.json").write_bytes(data)
     (reference := tmp_path / "reference.json").write_bytes(data)
-    erase(reference, partition_key="ada-key")
+    erase(reference, partition_key="amy-key")
     of_bob = all_spans(reference)
 
     def has_bob(folder):
         assert all_spans(folder) >= of_bob
 
     def has_only_bob(folder):
-        assert all_spans(folder) == of_bob and files_with("ada-", folder) == []
+        assert all_spans(folder) == of_bob and files_with("amy-", folder) == []
         json.loads((folder / "t.json").read_bytes())
 
-    assert stop_at_each_moment(original, has_bob, has_only_bob, partition_key="ada-key") > 20
+    assert stop_at_each_moment(original, has_bob, has_only_bob, partition_key="amy-key") > 20
 
 
-@pytest.mark.parametrize("asked", [{"partition_key": "ada-key"}, {"app_id": "ada-app"}])
+@pytest.mark.parametrize("asked", [{"partition_key": "amy-key"}, {"app_id": "amy-app"}])
 def test_what_is_found_only_through_other_spans_is_found_after_a_stop(shop, tmp_path, asked):
     def helpers():
-        shop.turn(None, "search", "ada-query", stored=False)
-        shop.turn("helpers", "ada-helper", "ada-text")
+        shop.turn(None, "search", "amy-query", stored=False)
+        shop.turn("helpers", "amy-helper", "amy-text")
 
     with shop.tracer.start_as_current_span("nightly job"):
-        shop.request("ada-key", "ada-app", "ada-text", helpers)
+        shop.request("amy-key", "amy-app", "amy-text", helpers)
         shop.turn("bob-key", "bob-app", "text", lambda: shop.turn(None, "search", "", stored=False))
-    shop.rate("ada-helper", "ada-comment")
+    shop.rate("amy-helper", "amy-comment")
     spans = shop.take_spans()
     of_bob = {(f"{s.context.trace_id:032x}", f"{s.context.span_id:016x}") for s in spans[13:-1]}
     (original := tmp_path / "original").mkdir()
@@ -121,7 +121,7 @@ def test_what_is_found_only_through_other_spans_is_found_after_a_stop(shop, tmp_
         assert all_spans(folder) >= of_bob
 
     def has_only_bob(folder):
-        assert all_spans(folder) == of_bob and files_with("ada-", folder) == []
+        assert all_spans(folder) == of_bob and files_with("amy-", folder) == []
 
     assert stop_at_each_moment(original, has_bob, has_only_bob, **asked) > 40
 
@@ -131,7 +131,7 @@ def test_ctrl_c_leaves_valid_json(shop):
     for number in range(12):
         shop.traces.write_bytes(line)
         with pytest.raises(KeyboardInterrupt), stopping_at(number, KeyboardInterrupt):
-            erase(shop.traces, partition_key="ada-key")
+            erase(shop.traces, partition_key="amy-key")
         assert json.loads(shop.traces.read_bytes())["resourceSpans"]
 
 
@@ -146,7 +146,7 @@ def kill(descriptor):
         os.kill(os.getpid(), signal.SIGKILL)
 
 os.fsync = kill
-main(["erase", "--partition", "ada-key", "--yes"])
+main(["erase", "--partition", "amy-key", "--yes"])
 """
 
 
@@ -157,8 +157,8 @@ def test_a_killed_command_leaves_the_answers_and_a_second_one_finishes(shop, ask
     killed = run_python(KILLED_AT_A_SYNC, tmp_path, stage, check=False)
     assert killed.returncode == -signal.SIGKILL
     assert ask("show", "bob-app", "--json") == before
-    assert ask("erase", "--partition", "ada-key", "--yes").status == 0
-    assert files_with("ada-", shop.traces) == [] and json.loads(shop.traces.read_bytes())
+    assert ask("erase", "--partition", "amy-key", "--yes").status == 0
+    assert files_with("amy-", shop.traces) == [] and json.loads(shop.traces.read_bytes())
     assert ask("show", "bob-app", "--json") == before
 
 
@@ -166,7 +166,7 @@ def test_a_draft_of_a_gzip_file_that_a_kill_left_is_removed(shop, tmp_path):
     data = gzip.compress(line_of(shop.two_users()))
     for name in ("t.json.gz", ".t.json.gz.erasing"):
         (tmp_path / name).write_bytes(data)
-    erase(tmp_path / "t.json.gz", partition_key="ada-key")
+    erase(tmp_path / "t.json.gz", partition_key="amy-key")
     assert not list(tmp_path.glob(".*"))
 
 
@@ -185,7 +185,7 @@ def before_first_change(monkeypatch, event):
 def test_a_writer_may_append_and_rotate_meanwhile(shop, tmp_path, monkeypatch, rotation):
     path, part = shop.traces, shop.traces.with_suffix(".jsonl.1")
     first = line_of(shop.two_users())
-    shop.request("ada-key", "ada-late", "ada-text")
+    shop.request("amy-key", "amy-late", "amy-text")
     for _ in range(6):
         shop.request("eve-key", "eve-app", "eve-text")
     second = line_of(encode(shop.take_spans()))
@@ -206,12 +206,12 @@ def test_a_writer_may_append_and_rotate_meanwhile(shop, tmp_path, monkeypatch, r
     before_first_change(monkeypatch, rotate)
     with path.open("wb", buffering=0) as writer:  # It keeps its own position, without O_APPEND.
         writer.write(first)
-        assert erase(path, partition_key="ada-key", db=shop.store.db_path).gaps == []
-    assert files_with("ada-", tmp_path) == [] and len(all_spans(path)) == 40
+        assert erase(path, partition_key="amy-key", db=shop.store.db_path).gaps == []
+    assert files_with("amy-", tmp_path) == [] and len(all_spans(path)) == 40
 
 
 def test_several_erasures_can_run_at_once(shop, tmp_path):
-    users = ["ada-key", "ada-key", "eve-key", "joe-key"]
+    users = ["amy-key", "amy-key", "eve-key", "joe-key"]
     for user in [*users, "bob-key"]:
         shop.request(user, "chat", f"{user}-text")
     line = line_of(encode(shop.take_spans()))

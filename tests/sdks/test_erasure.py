@@ -23,7 +23,7 @@ from tests.sdks.replies import Reply
 from tests.sdks.server import MockModels
 
 AGENT = f"{__name__}:GRAPH"
-USERS = "ada", "bob", "eve"
+USERS = "amy", "bob", "eve"
 
 
 @action(reads=["history"], writes=["history"])
@@ -139,16 +139,16 @@ def test_no_byte_of_the_user_stays_and_no_other_answer_changes(
             return json.dumps([reply.data for reply in replies])
 
         before = answers()
-        holders = set(files_with("ada-text", tmp_path, cache))
+        holders = set(files_with("amy-text", tmp_path, cache))
         assert {traces.name, "fix.jsonl.gz"} < holders and len(holders) > 4
 
-        request = ("--app", "ada-chat") if compact else ("--partition", "ada-key")
+        request = ("--app", "amy-chat") if compact else ("--partition", "amy-key")
         erased = ask("erase", *request, "--traces", ".", "--db", "state.db", "--yes", "--json")
         assert (erased.status, erased.data["gaps"]) == (0, [])
         assert any("@exp-" in app["app_id"] for app in erased.data["apps"])
-        assert files_with("ada-", tmp_path, cache) == []
+        assert files_with("amy-", tmp_path, cache) == []
         assert answers() == before
-        assert files_with("ada-", tmp_path, cache) == []
+        assert files_with("amy-", tmp_path, cache) == []
 
     [remaining] = load_experiments(History(read_file(experiment)))
     assert [one.app_id for one in remaining.conversations] == ["bob-chat", "eve-chat"]
