@@ -182,6 +182,8 @@ def test_the_span_reference_lists_exactly_our_attributes(burr_spans):
         names.SCOPE_VERSION,
         names.SCOPE_VERSION_ATTRIBUTE,
         names.CONTINUATION,
+        names.FEEDBACK,
+        names.EVALUATION_EVENT,
     }
     assert documented_attributes() == declared
 
