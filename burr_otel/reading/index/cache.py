@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import shutil
 import sqlite3
 import sys
 import zlib
@@ -35,10 +36,18 @@ def index_path(places: Iterable[Place]) -> Path:
 
 
 def _index_folder() -> Path:
+    return _cache_root() / "index"
+
+
+def _jaeger_folder() -> Path:
+    return _cache_root() / "jaeger"
+
+
+def _cache_root() -> Path:
     root = os.environ.get("BURR_OTEL_CACHE_DIR")
     if not root:
         root = platformdirs.user_cache_dir("burr-otel", appauthor=False)
-    return Path(root).expanduser() / "index"
+    return Path(root).expanduser()
 
 
 def code_version(salt: str) -> int:
@@ -73,6 +82,25 @@ def delete_index(path: Path) -> None:
     """Delete the index at `path`, with the files that SQLite keeps beside it."""
     for suffix in ("-wal", "-shm", ""):
         Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def delete_all_indexes() -> None:
+    """Delete every index, and every copy of traces that was fetched from Jaeger.
+
+    This waits for any command that is writing to one of them.
+
+    Raises:
+        OSError: A file cannot be deleted.
+    """
+    # The copies go first, because another command could build a new index from one.
+    for folder in _jaeger_folder().glob("?" * _NAME_LENGTH):
+        with make_lock(folder), contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(folder)
+    # A command that was killed may have left SQLite's log without its database.
+    for file in _index_folder().glob("?" * _NAME_LENGTH + _SUFFIX + "*"):
+        path = file.with_suffix(_SUFFIX)
+        with make_lock(path):
+            delete_index(path)
 
 
 def delete_outdated_indexes(keep: Path | None = None) -> None:
