@@ -13,6 +13,23 @@ processors:
     check_interval: 1s
     limit_mib: ${env:COLLECTOR_MEMORY_MIB:-400}
 
+  # Jaeger's Badger store refuses a span that has a value of about 65,000 bytes or more. This
+  # Collector would retry it forever, and a few such spans would hold up all the others.
+  transform/fit_badger:
+    error_mode: ignore
+    trace_statements:
+      # Badger stores an array as one value, so another library's large arrays are split.
+      - >-
+        flatten(span.attributes)
+        where span.attributes["burr.app_id"] == nil and Len(String(span.attributes)) > 60000
+      - flatten(spanevent.attributes) where Len(String(spanevent.attributes)) > 60000
+      - truncate_all(span.attributes, 60000)
+      - truncate_all(spanevent.attributes, 60000)
+      - truncate_all(resource.attributes, 60000)
+      - >-
+        replace_pattern(span.status.message, "(?s)^(.{1000}).*", "$$1")
+        where Len(span.status.message) > 60000
+
 extensions:
   file_storage:
     directory: ${env:COLLECTOR_QUEUE_DIR:-/var/lib/otelcol/queue}
@@ -47,5 +64,5 @@ service:
   pipelines:
     traces:
       receivers: [otlp]
-      processors: [memory_limiter]
+      processors: [memory_limiter, transform/fit_badger]
       exporters: [otlp_http/jaeger]

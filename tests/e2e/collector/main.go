@@ -1,4 +1,4 @@
-// A Collector with just the components that collector-config.yaml and the tests use.
+// A Collector with just the components that our configurations and the tests use.
 package main
 
 import (
@@ -6,6 +6,7 @@ import (
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/fileexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/storage/filestorage"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/transformprocessor"
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/confmap"
 	"go.opentelemetry.io/collector/confmap/provider/envprovider"
@@ -27,7 +28,7 @@ func must[T any](value T, err error) T {
 func factories() (otelcol.Factories, error) {
 	return otelcol.Factories{
 		Receivers:  must(otelcol.MakeFactoryMap(otlpreceiver.NewFactory())),
-		Processors: must(otelcol.MakeFactoryMap(memorylimiterprocessor.NewFactory())),
+		Processors: must(otelcol.MakeFactoryMap(memorylimiterprocessor.NewFactory(), transformprocessor.NewFactory())),
 		Exporters:  must(otelcol.MakeFactoryMap(otlphttpexporter.NewFactory(), fileexporter.NewFactory())),
 		Extensions: must(otelcol.MakeFactoryMap(filestorage.NewFactory())),
 		Telemetry:  otelconftelemetry.NewFactory(),
