@@ -1,6 +1,6 @@
 """This module has the two sources that searches and commands get their apps from.
 
-`MemoryArchive` wraps a `History` that is in memory. `IndexedArchive` uses an index of trace files,
+`MemoryArchive` wraps a `History` that is in memory. `IndexedArchive` uses an index on disk,
 and loads only the apps that are asked for. Both offer notes: small facts about each app, such as
 its summary or its last state. Both make them with the functions in `notes.NOTES`, so their answers
 agree.
@@ -17,6 +17,7 @@ from burr_otel.analysis.notes import NOTES
 from burr_otel.history.apps import App
 from burr_otel.history.history import History
 from burr_otel.history.model_calls import prices_version
+from burr_otel.reading.jaeger import JaegerRequest
 from burr_otel.reading.paths import Place
 from burr_otel.reading.spans import AppKey, EvaluationRole, Span, Spans
 
@@ -107,23 +108,38 @@ class MemoryArchive(Archive):
 
 
 class IndexedArchive(Archive):
-    """The apps in trace files, read through an index. Call `refresh` before any other method.
+    """The apps in trace files or in Jaeger, read through an index. Call `refresh` first.
 
     Args:
-        places: The files and folders that hold the traces.
+        source: The files and folders that hold the traces, or what to ask Jaeger for.
         show_progress: Gets the current activity, how much of it is done, and its total.
     """
 
     def __init__(
-        self, places: Sequence[Place], show_progress: Callable[[str, int, int], None]
+        self,
+        source: Sequence[Place] | JaegerRequest,
+        show_progress: Callable[[str, int, int], None],
     ) -> None:
-        from burr_otel.reading.index import Index  # A notebook needs none of its imports.
+        from burr_otel.reading import index  # A notebook needs none of its imports.
 
         # The notes hold costs, so another version of the price list needs another index.
-        self._index = Index(places, _make_notes, str(prices_version()), show_progress)
+        salt = str(prices_version())
+        self._index: index.Index
+        if isinstance(source, JaegerRequest):
+            self._index = index.JaegerIndex(source, _make_notes, salt, show_progress)
+        else:
+            self._index = index.FileIndex(source, _make_notes, salt, show_progress)
+
+    def fetch(self) -> None:
+        """Download what is new in Jaeger, for the next `refresh`. No answer changes until then.
+
+        Raises:
+            reading.index.IndexUnavailable: The cache folder cannot be used.
+        """
+        self._index.fetch()
 
     def refresh(self) -> bool:
-        """Update the index from the files, and return whether anything has changed.
+        """Update the index from its source, and return whether anything has changed.
 
         Raises:
             reading.index.IndexUnavailable: The folder of the index cannot be used.

@@ -1,7 +1,7 @@
 """This module reads the spans that a command's options point to.
 
-Files are normally read through an index, which takes in only what has changed. Spans are read into
-memory instead if they come from Jaeger or a pipe, with `--no-index`, or if the index fails.
+Files and Jaeger are normally read through an index, which takes in only what has changed. Spans are
+read into memory instead if they come from a pipe, with `--no-index`, or if the index fails.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from burr_otel.analysis.archive import Archive, IndexedArchive, MemoryArchive
 from burr_otel.cli.parsers import MAX_DAYS
 from burr_otel.cli.progress_bar import ProgressBar, ProgressReport
 from burr_otel.history.times import to_nanoseconds
-from burr_otel.reading import Spans, TraceError, jaeger, read_files, read_jaeger
+from burr_otel.reading import Spans, TraceError, jaeger, read_files
 from burr_otel.reading.bookmarks import may_be_in_use
 from burr_otel.reading.errors import is_half_written
 from burr_otel.reading.files import file_size
@@ -51,30 +51,64 @@ class Source:
         self.is_a_stream = not options.jaeger and any(map(_is_stream, options.traces))
         """Whether some spans come from a pipe or a device, which can be read only once."""
         self._indexed: IndexedArchive | None = None
-        if not (options.jaeger or options.no_index or self.is_a_stream):
-            self._indexed = IndexedArchive(options.traces, self._bar.show)
+        self._jaeger_request = _jaeger_request(options) if options.jaeger else None
+        self._jaeger_in_memory: jaeger.JaegerInMemory | None = None
+        self._has_unread_traces = True
+        """Whether `_jaeger_in_memory` has changed since `archive` was made from it."""
+        if not (options.no_index or self.is_a_stream):
+            self._indexed = IndexedArchive(self._jaeger_request or options.traces, self._bar.show)
 
     def close(self) -> None:
         """Hide the progress bar and close the index."""
         self._bar.hide()
         if self._indexed is not None:
             self._indexed.close()
+        if self._jaeger_in_memory is not None:
+            self._jaeger_in_memory.close()
 
     def refresh(self) -> bool:
         """Bring `archive` up to date, and return whether it may have changed."""
+        self.fetch()
+        return self.read()
+
+    def fetch(self) -> None:
+        """Download what is new, if the source is Jaeger. Another thread may go on using `archive`.
+
+        This is the first half of `refresh`, and `read` is the second.
+        """
+        try:
+            if self._indexed is not None:
+                try:
+                    self._indexed.fetch()
+                    return
+                except IndexUnavailable as error:
+                    self._give_up_index(error)
+            if self._jaeger_request is not None:
+                if self._jaeger_in_memory is None:
+                    request = self._jaeger_request
+                    self._jaeger_in_memory = jaeger.JaegerInMemory(request, self._bar.show)
+                self._has_unread_traces |= self._jaeger_in_memory.fetch()
+        finally:
+            self._bar.hide()
+
+    def read(self) -> bool:
+        """Bring `archive` up to date with the files or the last `fetch`, as `refresh` does."""
         try:
             if self._indexed is not None:
                 try:
                     self.archive = self._indexed
                     return self._indexed.refresh()
                 except IndexUnavailable as error:
-                    self._bar.hide()
-                    self._warn(f"{error}. Reading without it; BURR_OTEL_CACHE_DIR moves it.")
-                    self._indexed = None
-            if not self._options.jaeger and not self._have_files_changed():
+                    self._give_up_index(error)
+                    self.fetch()
+            has_changed = self._has_unread_traces
+            if not self._options.jaeger:
+                has_changed = self._have_files_changed()
+            if not has_changed:
                 if self._read_error is not None:
                     raise TraceError(self._read_error)
                 return False
+            self._has_unread_traces = False
             try:
                 self.archive = MemoryArchive(History(self._read_into_memory()))
             except TraceError as error:
@@ -84,6 +118,11 @@ class Source:
             return True
         finally:
             self._bar.hide()
+
+    def _give_up_index(self, error: IndexUnavailable) -> None:
+        self._bar.hide()
+        self._warn(f"{error}. Reading without it; BURR_OTEL_CACHE_DIR moves it.")
+        self._indexed = None
 
     def progress_callback(self, activity: str) -> Callable[[int, int], None]:
         """Return a callback that takes `done` and `total`, and shows a bar until `close`."""
@@ -146,19 +185,22 @@ class Source:
         # Only a command that writes spans to a file needs them as they came.
         writes_spans = options.command in ("export", "experiment") and options.output is not None
         spans = Spans(originals=[] if writes_spans else None)
-        if not options.jaeger:
-            activity = "Reading until the pipe is closed" if self.is_a_stream else "Reading spans"
-            self._bar.latest = ProgressReport(activity)
-            return read_files(options.traces, self.progress_callback(activity), spans)
-        return read_jaeger(
-            options.jaeger,
-            filter(None, (options.app, options.other, *options.apps)),
-            service=options.service,
-            days=options.days or _days_to_search(getattr(options, "since", None)),
-            limit=options.limit or jaeger.DEFAULT_LIMIT,
-            headers=dict(options.header),
-            into=spans,
-        )
+        if self._jaeger_in_memory is not None:
+            return self._jaeger_in_memory.read(spans)
+        activity = "Reading until the pipe is closed" if self.is_a_stream else "Reading spans"
+        self._bar.latest = ProgressReport(activity)
+        return read_files(options.traces, self.progress_callback(activity), spans)
+
+
+def _jaeger_request(options: Namespace) -> jaeger.JaegerRequest:
+    return jaeger.JaegerRequest(
+        url=options.jaeger,
+        headers=dict(options.header),
+        app_ids=frozenset(filter(None, (options.app, options.other, *options.apps))),
+        service=options.service or None,
+        days=options.days or _days_to_search(getattr(options, "since", None)),
+        limit=options.limit or jaeger.DEFAULT_LIMIT,
+    )
 
 
 def _last_change(path: str) -> int:

@@ -22,7 +22,7 @@ def add_source_options(command: ArgumentParser) -> None:
         action="append",
         help=f"a file, a folder or -; may be repeated (default: {default_traces_for_help()})",
     )
-    add("--no-index", action="store_true", help="read the files into memory, and keep no index")
+    add("--no-index", action="store_true", help="read all spans into memory, and keep no index")
     files_or_jaeger.add_argument(
         "--jaeger", metavar="URL", type=parsers.url, help="read from Jaeger"
     )
@@ -42,7 +42,7 @@ def add_source_options(command: ArgumentParser) -> None:
     add(
         "--limit",
         type=parsers.positive_up_to(100_000, int),
-        help=f"with --jaeger: traces per search (default: {jaeger.DEFAULT_LIMIT})",
+        help=f"with --jaeger: traces per request (default: {jaeger.DEFAULT_LIMIT})",
     )
     add_filter(group, "service")
     add_filter(group, "partition")

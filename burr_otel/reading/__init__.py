@@ -8,7 +8,7 @@ A file goes through these modules in turn:
 - `spans` reduces each span to what the commands need, and collects the spans in a `Spans`.
 
 `files` reads whole files into memory. `index` caches the spans in SQLite, so that a command loads
-only the apps that it is asked about.
+only the apps that it is asked about. `jaeger` fetches spans from a server, for either of them.
 """
 
 from burr_otel.reading.errors import TraceError

@@ -9,6 +9,7 @@ The traces are read into an archive, which is either an index on disk or a set o
 from __future__ import annotations
 
 import contextlib
+import operator
 import os
 import threading
 import time
@@ -36,10 +37,13 @@ class Source(Protocol):
 
     @property
     def latest_progress(self) -> tuple[str, int, int]:
-        """The progress of `refresh`: a description, the amount done, and the total amount."""
+        """The progress of reading: a description, the amount done, and the total amount."""
 
-    def refresh(self) -> bool:
-        """Read any new spans, and return whether the archive may have changed."""
+    def fetch(self) -> None:
+        """Download any new spans from a server. The archive stays as it is, and may be in use."""
+
+    def read(self) -> bool:
+        """Read any new spans into the archive, and return whether the archive may have changed."""
 
 
 class _CachedConversation(NamedTuple):
@@ -67,6 +71,7 @@ class Watcher:
         """Whether the source has an archive that pages can be built from."""
         self.read_error: str | None = None
         """Why the last read failed, or None if it succeeded."""
+        self._fetch_error: str | None = None
         self._poll_seconds = _JAEGER_POLL_SECONDS if is_remote else _FILE_POLL_SECONDS
         self._warn = warn
         self._instance_id = os.urandom(4).hex()
@@ -106,7 +111,7 @@ class Watcher:
         try:
             is_usable = self.source.archive.reopen()
             if not is_usable:
-                self._refresh(is_in_memory=False)
+                self._read(is_in_memory=False)
             yield
         finally:
             self.source.archive.close()
@@ -158,30 +163,43 @@ class Watcher:
             self._stopped.wait(pause)
 
     def _check_traces(self) -> None:
+        # A server may be slow, so the lock is not held while it is asked.
+        try:
+            self.source.fetch()
+        except (TraceError, OSError) as error:
+            # The pages go on showing the spans that were fetched earlier, below this error.
+            self._fetch_error = str(error)
+            with self.lock:
+                self._set_status(self.is_ready, self._fetch_error, has_new_spans=False)
+            return
+        self._fetch_error = None
+
         # An index changes in place, so pages must wait for it. Spans in memory are replaced all at
         # once, so pages can go on using the old ones.
         is_in_memory = self.is_ready and isinstance(self.source.archive, MemoryArchive)
         with contextlib.nullcontext() if is_in_memory else self.lock:
-            self._refresh(is_in_memory)
+            self._read(is_in_memory)
             if hasattr(self.source, "archive"):
                 self.source.archive.close()
 
-    def _refresh(self, is_in_memory: bool) -> None:
-        """Read any new spans, and update `is_ready`, `read_error` and the version."""
-        read_error = None
+    def _read(self, is_in_memory: bool) -> None:
+        """Read any new spans into the archive."""
         try:
-            has_new_spans = self.source.refresh()
+            has_new_spans = self.source.read()
         except (TraceError, OSError, IndexUnavailable) as error:
-            # The viewer keeps running, because the file or the server may yet appear.
-            has_new_spans = False
-            read_error = str(error)
+            # The viewer keeps running, because the file or the server may yet appear. Spans in
+            # memory remain usable after a failed read.
+            self._set_status(is_in_memory, str(error), has_new_spans=False)
+        else:
+            self._set_status(True, self._fetch_error, has_new_spans)
 
+    def _set_status(self, is_ready: bool, read_error: str | None, has_new_spans: bool) -> None:
+        """Update `is_ready`, `read_error` and the version, and warn of a new error."""
         has_error_changed = read_error != self.read_error
         if read_error and has_error_changed and not self._stopped.is_set():
             self._warn(read_error)
-        has_become_ready = not self.is_ready and not read_error
-        # Spans in memory remain usable after a failed read.
-        self.is_ready = is_in_memory or read_error is None
+        has_become_ready = is_ready and not self.is_ready
+        self.is_ready = is_ready
         self.read_error = read_error
         if has_new_spans or has_error_changed or has_become_ready:
             self._change_count += 1
@@ -198,5 +216,5 @@ def _find_app(history: History, key: AppKey) -> App:
 
 
 def _have_same_spans(first: History, second: History) -> bool:
-    a, b = first.spans, second.spans
-    return (a.gaps, a.parents, a.runs, a.steps) == (b.gaps, b.parents, b.runs, b.steps)
+    parts = operator.attrgetter("gaps", "parents", "runs", "steps", "evaluations", "with_content")
+    return bool(parts(first.spans) == parts(second.spans))

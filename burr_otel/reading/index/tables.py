@@ -1,11 +1,12 @@
-"""Defines the SQLite tables of an index of trace files, and holds all the SQL that uses them.
+"""Defines the SQLite tables of an index, and holds all the SQL that uses them.
 
 The index stores each span under its app, so that one app can be loaded without reading the files.
 It also stores *notes*: data that was computed from an app's spans, such as a summary, which a
 search can read without loading the app. An app is *stale* while its notes must be computed again.
 
 A column called `app` holds an app's name as `encode_app` gives it. `key` and `parent` hold span
-ids, and `file` holds an id from the `files` table.
+ids, and `file` holds an id from the `files` table. In an index of Jaeger, each trace takes the
+place of a file: its version is the id, and its trace id is the path.
 """
 
 from __future__ import annotations
@@ -182,6 +183,14 @@ class Tables:
         row = file.id, os.fsencode(path), _pack(progress)
         self._db.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", row)
 
+    def load_trace_ids(self) -> dict[int, str]:
+        """Return the ids of the traces in an index of Jaeger, by their versions."""
+        return dict(self._db.execute("SELECT id, CAST(path AS TEXT) FROM files"))
+
+    def save_trace_id(self, version: int, trace_id: str) -> None:
+        """Record that an index of Jaeger has this version of a trace."""
+        self._db.execute("INSERT INTO files VALUES (?, ?, NULL)", (version, trace_id.encode()))
+
     def remove_file(self, file_id: int) -> None:
         """Delete all that came from a trace file, and mark the apps that this affects as stale."""
         self._db.execute(_MARK_OWNERS_STALE, (file_id, 0))
@@ -278,10 +287,11 @@ class Tables:
 
         The order matters if a span occurs twice, because the later copy replaces the earlier.
         """
-        files = self._db.execute("SELECT id, path FROM files")
-        paths = {file_id: os.fsdecode(path) for file_id, path in files}
         sql = f"SELECT file, id, body FROM spans WHERE id IN {_JSON_LIST}"
         rows = self._db.execute(sql, (json.dumps(list(span_rows)),)).fetchall()
+        sql = f"SELECT id, path FROM files WHERE id IN {_JSON_LIST}"
+        files = self._db.execute(sql, (json.dumps(list({row[0] for row in rows})),))
+        paths = {file_id: os.fsdecode(path) for file_id, path in files}
         # Sort by path and id in reverse, so that popping frees each row as soon as it is unpacked.
         rows.sort(key=lambda row: (paths.get(row[0], ""), row[1]), reverse=True)
         while rows:
