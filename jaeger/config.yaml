@@ -1,4 +1,4 @@
-# Jaeger 2 with its memory store, which forgets on a restart, and the links of ui.json.
+# Jaeger 2 with its traces on disk, and the links of ui.json. See docs/jaeger.md.
 receivers:
   otlp:
     protocols:
@@ -7,17 +7,22 @@ receivers:
 
 exporters:
   jaeger_storage_exporter:
-    trace_storage: memory
+    trace_storage: disk
 
 extensions:
   jaeger_storage:
     backends:
-      memory:
-        memory:
-          max_traces: 100000
+      disk:
+        badger:
+          ephemeral: false
+          directories:
+            keys: ${env:JAEGER_DATA_DIR:-/var/lib/jaeger}
+            values: ${env:JAEGER_DATA_DIR:-/var/lib/jaeger}
+          ttl:
+            spans: ${env:JAEGER_RETENTION:-720h} # counted from each span's arrival
   jaeger_query:
     storage:
-      traces: memory
+      traces: disk
     enable_tracing: false
     ui:
       config_file: ${env:JAEGER_UI_CONFIG:-jaeger/ui.json}

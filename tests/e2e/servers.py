@@ -7,10 +7,13 @@ import signal
 import socket
 import subprocess
 import time
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 
+from tests.otel.receivers import serving
 from tests.support import ROOT, environment, free_port, spans_of
 
 
@@ -62,6 +65,11 @@ class Server:
         self._process.send_signal(how or self.stop_signal)
         self._process.wait(60)
 
+    def restart(self, how=None, **variables):
+        self.stop(how)
+        self._options["env"] |= variables
+        self.start()
+
     __enter__ = start
 
     def __exit__(self, *exc_info):
@@ -69,10 +77,13 @@ class Server:
 
 
 class Jaeger(Server):
-    def __init__(self, folder):
+    """Jaeger with our configuration. It keeps its traces in `folder`, also through a restart."""
+
+    def __init__(self, folder, **variables):
         otlp, query = address(), address()
         self.otlp_url, self.url = f"http://{otlp}", f"http://{query}"
-        variables = {
+        variables |= {
+            "JAEGER_DATA_DIR": Path(folder) / "badger",
             "JAEGER_OTLP_LISTEN": otlp,
             "JAEGER_UI_LISTEN": query,
             "JAEGER_QUERY_GRPC_LISTEN": address(),
@@ -104,17 +115,82 @@ class Jaeger(Server):
         }
 
 
+class CountingProxy:
+    """Stands in front of a Jaeger's API, and records what each request brought back.
+
+    Pass its `url` as `--jaeger`. After a command, `take()` returns what that command fetched.
+    """
+
+    def __init__(self, jaeger):
+        self._jaeger_url = jaeger.url
+        self._counts = self._no_counts()
+        self._cleanup = contextlib.ExitStack()
+
+    @staticmethod
+    def _no_counts():
+        return SimpleNamespace(requests=0, bytes=0, searched=[], looked_up=[])
+
+    def take(self):
+        """Return the counts since the last call.
+
+        `searched` has a trace's id for each time that a search returned it. `looked_up` has those
+        that were fetched by id, which is how a command learns that its oldest trace still exists.
+        """
+        counts, self._counts = self._counts, self._no_counts()
+        return counts
+
+    def _forward(self, client, path):
+        answer = client.get(self._jaeger_url + path)
+        counts = self._counts
+        counts.requests += 1
+        counts.bytes += len(answer.content)
+        if answer.is_success and path.startswith("/api/v3/traces"):
+            trace_ids = {span["traceId"] for span in spans_of(answer.json()["result"])}
+            if path.startswith("/api/v3/traces/"):
+                counts.looked_up += trace_ids
+            else:
+                counts.searched += trace_ids
+        return answer
+
+    def __enter__(self):
+        client = self._cleanup.enter_context(httpx.Client(timeout=60))
+        forward = self._forward
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                answer = forward(client, self.path)
+                self.send_response(answer.status_code)
+                self.end_headers()
+                self.wfile.write(answer.content)
+
+            def log_message(self, *arguments):
+                pass
+
+        self.url = f"http://127.0.0.1:{self._cleanup.enter_context(serving(Handler))}"
+        return self
+
+    def __exit__(self, *exc_info):
+        self._cleanup.close()
+
+
 class Collector(Server):
-    def __init__(self, folder, jaeger, *more_arguments):
+    """A Collector in front of `jaeger`. With None it writes to `folder / "traces"` instead."""
+
+    def __init__(self, folder, jaeger, *more_arguments, **variables):
         self._endpoints = {"grpc": address(), "http/protobuf": address()}
-        variables = {
+        variables |= {
             "COLLECTOR_GRPC_ENDPOINT": self._endpoints["grpc"],
             "COLLECTOR_HTTP_ENDPOINT": self._endpoints["http/protobuf"],
             "COLLECTOR_QUEUE_DIR": Path(folder) / "queue",
             "COLLECTOR_METRICS_LEVEL": "none",
-            "JAEGER_OTLP_ENDPOINT": jaeger.otlp_url,
         }
-        command = [program("otelcol"), "--config", "collector-config.yaml", *more_arguments]
+        if jaeger is None:
+            config = "collector-files-config.yaml"
+            variables["COLLECTOR_TRACES_DIR"] = Path(folder) / "traces"
+        else:
+            config = "collector-config.yaml"
+            variables["JAEGER_OTLP_ENDPOINT"] = jaeger.otlp_url
+        command = [program("otelcol"), "--config", config, *more_arguments]
         super().__init__(folder, command, self._endpoints.values(), variables)
 
     def variables(self, protocol="grpc"):

@@ -95,10 +95,9 @@ def test_every_command_answers_from_jaeger_as_from_the_file(tmp_path, jaeger, co
             == command_line(tmp_path, *common).stdout
         )
 
-    limited = command_line(
-        tmp_path, "runs", "--jaeger", jaeger.url, "--service", "commands", "--limit", 2, check=False
-    )
-    assert limited.returncode == 3 and "hit its limit of 2 traces" in limited.stderr
+    source = "--json", "--jaeger-ui", jaeger.url, "--jaeger", jaeger.url, "--service", "commands"
+    in_parts = command_line(tmp_path, "runs", *source, "--limit", 1, "--no-index")
+    assert in_parts.stdout == command_line(tmp_path, "runs", *source).stdout
     unknown = command_line(tmp_path, "show", "nobody", "--jaeger", jaeger.url, check=False)
     assert (unknown.returncode, unknown.stderr.count("\n")) == (1, 1)
 
@@ -129,9 +128,18 @@ DEMO_TURNS = """
 """
 
 
-def test_every_row_of_the_search_table(tmp_path, jaeger, collector):
+def test_the_traces_and_every_row_of_the_search_table_survive_a_restart(
+    tmp_path, jaeger, collector
+):
     run_python(DEMO_TURNS, tmp_path, **collector.variables())
     wait_for(jaeger, sent := spans_in(tmp_path / "sent.jsonl"))
+    before = {span["traceId"]: jaeger.trace(span["traceId"]) for span in sent}
+    jaeger.restart(signal.SIGKILL)
+    assert {trace_id: jaeger.trace(trace_id) for trace_id in before} == before
+    question = "lineage", "strict", "--json", "--jaeger-ui", jaeger.url
+    from_jaeger = command_line(tmp_path, *question, "--jaeger", jaeger.url, "--service", "table")
+    assert from_jaeger.stdout == command_line(tmp_path, *question, "--traces", "sent.jsonl").stdout
+
     paused, failed, retried, fork, other_user = dict.fromkeys(span["traceId"] for span in sent)
     table = (ROOT / "docs/jaeger.md").read_text().partition("## Search")[2].partition("\n## ")[0]
     found = {
@@ -150,10 +158,25 @@ def test_every_row_of_the_search_table(tmp_path, jaeger, collector):
     }
 
 
-def test_a_limit_past_the_stores_is_explained(tmp_path, jaeger, collector):
-    send_demo(tmp_path, jaeger, **collector.variables())
-    done = command_line(tmp_path, "runs", "--jaeger", jaeger.url, "--limit", 100_000, check=False)
-    assert "search depth must be" in done.stderr and "Lower --limit" in done.stderr
+LARGE_VALUES = """
+    import burr_otel
+    from opentelemetry.trace import StatusCode
+
+    tracer = burr_otel.configure("large", traces_file="sent.jsonl").get_tracer("another library")
+    large = {"prompt": "é" * 40_000, "vector": [n / 7 for n in range(5000)], "tokens": 7}
+    with tracer.start_as_current_span("call", attributes=large) as span:
+        span.add_event("answer", large)
+        span.set_status(StatusCode.ERROR, "no\\n" * 30_000)
+"""
+
+
+def test_a_span_with_values_that_badger_would_refuse_is_stored(tmp_path, jaeger, collector):
+    run_python(LARGE_VALUES, tmp_path, **collector.variables())
+    wait_for(jaeger, sent := spans_in(tmp_path / "sent.jsonl"))
+    [stored] = jaeger.trace(sent[0]["traceId"])
+    assert stored["attributes"]["prompt"] == "é" * 30_000
+    assert (stored["attributes"]["tokens"], stored["attributes"]["vector.7"]) == ("7", 1)
+    assert stored["status"]["message"] == ("no\n" * 334)[:1000]
 
 
 SEND = """
@@ -195,7 +218,13 @@ def test_the_compose_file():
         port["host_ip"] for service in services.values() for port in service.get("ports", ())
     } == {"127.0.0.1"}
     assert all(service["image"].rpartition(":")[2][0].isdigit() for service in services.values())
-    assert services["collector"]["user"] in services["queue-owner"]["command"]
+    owner = services["volume-owner"]
+    owned = {mount["source"] for mount in owner["volumes"] if mount["target"] in owner["command"]}
+    for name, variable in (("collector", "COLLECTOR_QUEUE_DIR"), ("jaeger", "JAEGER_DATA_DIR")):
+        service = services[name]
+        [volume] = [mount for mount in service["volumes"] if mount["type"] == "volume"]
+        assert volume["target"] == service["environment"][variable] and volume["source"] in owned
+        assert service["user"] in owner["command"] and "volume-owner" in service["depends_on"]
     for name, config in (("collector", "collector-config.yaml"), ("jaeger", "jaeger/config.yaml")):
         assert all(
             f"${{env:{variable}:" in (ROOT / config).read_text()

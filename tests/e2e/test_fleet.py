@@ -40,7 +40,7 @@ def test_every_state_is_exact_from_the_file_and_from_jaeger(tmp_path, longest, c
         assert len(sent) == len(spans.finished)
         wait_for(jaeger, sent)
         checkpoints = list(states(store))
-        for found in (read_file(traces), read_jaeger(jaeger.url, limit=5000)):
+        for found in (read_file(traces), read_jaeger(jaeger.url, limit=200)):
             checked, redacted = assert_every_state_is_exact(History(found), checkpoints)
             assert checked > 25 * conversations and redacted < checked / 10
 

@@ -35,8 +35,9 @@ def opened_by(page, link):
     return opening.value
 
 
-def test_following_a_fork_in_jaeger(tmp_path, jaeger, collector, ui, page):
+def test_following_a_fork_in_jaeger_after_a_restart(tmp_path, jaeger, collector, ui, page):
     demo = send_demo(tmp_path, jaeger, **collector.variables())
+    jaeger.restart()
     turns = [turn["trace_id"] for turn in demo.run["turns"]]
     branch, parent = demo.fork["turns"][0]["steps"][0], demo.run["turns"][0]["steps"][1]
 
