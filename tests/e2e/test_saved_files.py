@@ -1,14 +1,17 @@
 """Files as the real Collector and the real Jaeger write them."""
 
 import json
+import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta, timezone
 
 import httpx
 import pytest
 
 from tests.e2e.conftest import command_line, send_demo, wait_for
-from tests.e2e.servers import Collector
-from tests.support import run, spans_in
+from tests.e2e.servers import Collector, eventually
+from tests.support import run, run_python, spans_in
 
 TIMED = (
     *("started", "last_active", "seconds", "slowest_turn_seconds"),
@@ -61,6 +64,48 @@ def test_a_fleet_in_rotated_files_and_downloaded_from_jaeger(tmp_path, jaeger):
     expected = answers(tmp_path, own, *questions, without=TIMED)
     assert answers(tmp_path, "download.json", *questions, without=TIMED) == expected
     assert answers(tmp_path, "c001.json", *questions[3:], without=TIMED) == expected[3:]
+
+
+WORKER = """
+    import sys
+    import burr_core, burr_otel
+    from tests.support import looping, steps
+
+    burr_otel.configure("worker", traces_file=f"sent/{sys.argv[1]}.jsonl")
+    write = burr_core.action([], ["text"])(
+        lambda state: state.update(text=f"{state['__SEQUENCE_ID']:20}" * 200)
+    )
+    steps(looping(write, app_id=sys.argv[1], hooks=[burr_otel.OTelHook()]).build(), 80)
+"""
+
+
+def test_several_workers_write_to_one_folder_through_restarts_and_rotations(tmp_path):
+    (tmp_path / "sent").mkdir()
+    folder = tmp_path / "traces"
+
+    def work(name, protocol):
+        variables = collector.variables(protocol) | {"OTEL_BSP_MAX_EXPORT_BATCH_SIZE": 20}
+        assert run_python(WORKER, tmp_path, name, **variables).stderr == ""
+
+    def rotated_file(days_ago):
+        time = datetime.now(timezone.utc) - timedelta(days=days_ago)
+        path = folder / f"traces-{time:%Y-%m-%dT%H-%M-%S}.000-size.jsonl"
+        path.touch()
+        return path
+
+    with Collector(tmp_path, None, COLLECTOR_FILE_MEGABYTES=1) as collector:
+        assert folder.stat().st_mode & 0o007 == 0
+        expired, kept = rotated_file(31), rotated_file(29)
+        for how in (signal.SIGKILL, signal.SIGTERM):
+            with ThreadPoolExecutor() as pool:
+                names = f"{how.name}-1", f"{how.name}-2"
+                list(pool.map(work, names, ("grpc", "http/protobuf")))
+            collector.restart(how)
+        work("last", "grpc")
+        eventually(lambda: not expired.exists())
+        questions = "runs", "stats", "show SIGKILL-2"
+        assert answers(tmp_path, folder, *questions) == answers(tmp_path, "sent", *questions)
+    assert kept.exists() and len(list(folder.iterdir())) > 3
 
 
 @pytest.mark.parametrize(
