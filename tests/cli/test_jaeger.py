@@ -232,6 +232,25 @@ def test_a_question_about_one_app_fetches_only_its_family_if_the_server_can(jaeg
     assert apps() == {"root", "fork", "stranger"}
 
 
+def test_a_question_about_one_app_can_still_search_all_that_was_fetched(jaeger):
+    jaeger.add_turn("app", ago=HOUR)
+    with open_source(jaeger, "show", "app") as source:
+        source.refresh()
+        assert list(source.archive.notes("summary", None, bool)) == [("", "app")]
+
+
+def test_a_limit_past_a_memory_stores_is_explained(jaeger, ask):
+    def refuse(handler):
+        if "query" in handler.path:
+            handler.send_response(500)
+            handler.end_headers()
+            return handler.wfile.write(b'{"error": {"message": "search depth must be less"}}')
+
+    jaeger.add_turn("app")
+    jaeger.before_each = refuse
+    assert "must be less. Lower --limit" in ask("runs", "--jaeger", jaeger.url).err
+
+
 def test_a_trace_that_jaeger_cut_is_a_gap_until_it_is_whole(jaeger, apps, ask):
     warning = {"@jaeger@warnings": "trace has more than 1 spans"}
     run = {"burr.app_id": "big", "burr.method": "run"}

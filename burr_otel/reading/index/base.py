@@ -196,18 +196,20 @@ class Index(abc.ABC):
         """Return the exception to raise for an error that rebuilding cannot help."""
         return IndexUnavailable(f"The index in {self._path.parent} cannot be used: {error}")
 
-    def _finish_update(self, must_erase: bool) -> bool:
+    def _finish_update(self, must_erase: bool, needs_notes: bool = True) -> bool:
         """Compute the notes, commit, and begin the transaction that later answers come from.
 
         Args:
             must_erase: Whether deleted rows held data of which no copy may stay in the cache.
+            needs_notes: If this is False, outdated notes may be left for a later update.
 
         Returns:
             False if that data is still there, because another command is reading the old pages.
             The caller must then start a new database.
         """
         tables = self._tables
-        update_notes(tables, lambda rows: self._annotate(self._load_spans(rows)), self._stage)
+        if needs_notes:
+            update_notes(tables, lambda rows: self._annotate(self._load_spans(rows)), self._stage)
         tables.commit()
         is_clean = not must_erase or tables.erase_deleted_data()
         tables.begin()
