@@ -18,6 +18,7 @@ from burr_otel.reading.jaeger import api
 from burr_otel.reading.jaeger.local_copy import LocalCopy
 from burr_otel.web.watcher import Watcher
 from tests.cli.mock_jaeger import mock_jaeger
+from tests.e2e.servers import eventually
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 
@@ -241,10 +242,12 @@ def test_a_question_about_one_app_can_still_search_all_that_was_fetched(jaeger):
 
 def test_a_limit_past_a_memory_stores_is_explained(jaeger, ask):
     def refuse(handler):
-        if "query" in handler.path:
-            handler.send_response(500)
-            handler.end_headers()
-            return handler.wfile.write(b'{"error": {"message": "search depth must be less"}}')
+        if "query" not in handler.path:
+            return False
+        handler.send_response(500)
+        handler.end_headers()
+        handler.wfile.write(b'{"error": {"message": "search depth must be less"}}')
+        return True
 
     jaeger.add_turn("app")
     jaeger.before_each = refuse
@@ -370,6 +373,24 @@ def test_deleting_all_indexes_between_a_fetch_and_its_read_loses_nothing(jaeger)
         assert list(source.archive.notes("summary", None, bool)) == [("", "app")]
 
 
+def test_new_feedback_renews_an_open_conversation(jaeger):
+    jaeger.add_turn("app", ago=HOUR)
+    with open_source(jaeger, "ui") as source:
+        watcher = Watcher(source, is_remote=False, warn=pytest.fail)
+
+        def has_feedback():
+            watcher.version()
+            with watcher.lock, watcher.open_archive():
+                if not watcher.is_ready:
+                    return None
+                return bool(watcher.conversation(("", "app")).history.spans.evaluations)
+
+        with watcher:
+            eventually(lambda: has_feedback() is False)
+            jaeger.add_feedback("app")
+            eventually(has_feedback)
+
+
 def test_the_viewer_answers_while_a_fetch_hangs_and_after_it_fails(jaeger):
     jaeger.add_turn("app", ago=HOUR)
     is_asked, may_fail, has_failed = threading.Event(), threading.Event(), threading.Event()
@@ -390,8 +411,7 @@ def test_the_viewer_answers_while_a_fetch_hangs_and_after_it_fails(jaeger):
     with open_source(jaeger, "ui") as source:
         watcher = Watcher(source, is_remote=False, warn=lambda message: has_failed.set())
         with watcher:
-            while not watcher.is_ready:
-                is_asked.wait(0.01)
+            eventually(lambda: watcher.is_ready)
             jaeger.before_each = hang_and_fail
             watcher.version()
             assert is_asked.wait(60)
