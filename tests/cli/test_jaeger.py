@@ -89,6 +89,19 @@ def test_a_queue_that_is_emptied_out_of_order_is_in_the_next_answer(jaeger, apps
     assert len(apps()) == 4 and jaeger.take_searched() == []
 
 
+@pytest.mark.parametrize("ago", [15, 45, 4 * MINUTE, 2 * HOUR, 20 * DAY])
+def test_a_late_trace_from_a_quiet_time_is_in_the_next_answer(jaeger, apps, ago):
+    for number in range(100):  # These make a busy time, with many short pauses.
+        jaeger.add_turn(f"busy-{number}", ago=HOUR + number)
+    for known_ago in (12, 30, 10 * MINUTE, DAY):
+        jaeger.add_turn(f"known-{known_ago}", known_ago)
+    apps("--limit", 20)
+    jaeger.take_searched()
+    late = jaeger.add_turn("late", ago)
+    assert "late" in apps() and jaeger.take_searched() == [late]
+    assert "late" in apps() and jaeger.take_searched() == []
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_every_span_is_found_by_the_time_that_the_manual_promises(jaeger, seed):
     rng = random.Random(seed)

@@ -235,7 +235,11 @@ class _Fetcher:
         for page in fetch_pages(self._api, search, period.first, period.last, self._request.limit):
             if not page.is_complete and page.first not in coverage.crowded_times:
                 coverage.crowded_times.append(page.first)
-            yield page, self._store(page.traces)
+            added = self._store(page.traces)
+            if not period.min_duration:
+                extents = [Period(min(trace.starts), max(trace.starts)) for trace in page.traces]
+                coverage.note_search(Period(page.first, page.last), extents, self._now)
+            yield page, added
 
     def _store(self, traces: list[Trace]) -> list[Trace]:
         added = self._copy.add(traces)
