@@ -15,11 +15,11 @@ import math
 import sys
 import time
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NoReturn, TypeVar
 
 from burr_otel import names
-from burr_otel.analysis import App, Step, Turn, chat
+from burr_otel.analysis import App, Feedback, Step, Turn, chat
 from burr_otel.cli.invocation import Invocation
 from burr_otel.history.attributes import string_list, whole_text
 from burr_otel.history.gap_messages import describe_gaps
@@ -55,6 +55,7 @@ class Follower:
         self._printed_steps: set[SpanKey] = set()
         self._printed_messages: set[tuple[SpanKey, int]] = set()
         """Each message is identified by its step, and its position among that step's messages."""
+        self._printed_feedback: set[Feedback] = set()
         self._printed_notices: set[tuple[str, str]] = set()
         self._held_back_since: dict[SpanKey, float] = {}
 
@@ -150,21 +151,31 @@ class Follower:
         for step in new_steps:
             self._print_gaps(step, details)
 
+        new_feedback = self._take_new_feedback(turn.feedback) if is_complete else []
+
         if self._options.json:
             for step in new_steps:
                 print(json.dumps(as_json.detailed_step(step, self._selection, details)))
-        elif new_steps or has_just_ended:
+        elif new_steps or has_just_ended or new_feedback:
             # The turn's outcome goes in its heading. If that is printed already, it goes last.
             has_heading = self._current_turn == turn_key
             self._current_turn = turn_key
             if not has_heading:
-                turns.heading(self._out, self._turn_numbers[turn_key], turn, has_just_ended)
+                turns.heading(self._out, self._turn_numbers[turn_key], turn, is_complete)
             print_calls = None
             if self._options.calls:
                 print_calls = functools.partial(self._call_printer.print_step, details.calls)
             turns.steps(self._out, turn, new_steps, self._selection, print_calls)
             if has_just_ended:
                 turns.ending(self._out, turn, with_outcome=has_heading)
+            turns.feedback(self._out, new_feedback, replaced=())
+
+    def _take_new_feedback(self, entries: Iterable[Feedback]) -> list[Feedback]:
+        """Return the feedback that has not been printed, and count it as printed."""
+        # The index of a turn changes when an old file is deleted.
+        return [
+            one for one in entries if _add_if_new(self._printed_feedback, one._replace(turn=None))
+        ]
 
     def _print_gaps(self, step: Step, details: StepDetails) -> None:
         """Print a notice for each reason why `step` is not known exactly."""
@@ -197,6 +208,8 @@ class Follower:
                 turns.transcript(self._out, [message])
 
         if cutoff == math.inf:
+            if not self._options.json:
+                turns.feedback(self._out, self._take_new_feedback(app.feedback), replaced=())
             # An app that is still running always lacks its end, so that is not worth a notice.
             expected_gaps = describe_gaps(app.gaps_at_end())
             for gap in transcript.gaps:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import time
 
 import pytest
@@ -11,6 +12,7 @@ from burr_core import ApplicationBuilder, action, expr
 from burr_core.action import Condition
 from burr_core.persistence import InMemoryPersister
 from burr_otel import feedback
+from burr_otel.cli import follower
 from burr_otel.setup.file_exporter import encode
 from tests.cli.test_search import move
 from tests.otel.captured import process
@@ -194,6 +196,22 @@ def test_show_puts_feedback_beside_its_turn(rated, both_ways, ask):
     assert "step 99, which this app's traces lack" in second
     first, second = ask("show", "both", "--chat").out.split("step 2 listen")
     assert "stars 5" in first and "stars 1" in second
+
+
+@pytest.mark.parametrize("how", [[], ["--chat"]])
+def test_following_prints_each_piece_of_feedback_once(rated, ask, monkeypatch, how):
+    ratings = [4, 2]
+
+    def wait(seconds):
+        if not ratings:
+            raise KeyboardInterrupt
+        rated.rate("both", "stars", ratings.pop(), partition_key="ann", sequence_id=0)
+        rated.export()
+
+    monkeypatch.setattr(follower.time, "sleep", wait)
+    out = ask("show", "both", "--follow", *how).out
+    assert re.findall(r"★ stars (\d)", out) == ["3", "5", "1", "2", "4"]
+    assert how or re.findall(r"^turn (\d)", out, re.MULTILINE) == ["1", "2", "1"]
 
 
 def test_feedback_without_a_partition_follows_the_apps_that_have_its_id(team, both_ways):
