@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from burr_otel.analysis import App, Found, Summary
-from burr_otel.analysis.filters import ancestors_of
+from burr_otel.analysis.selectors import ancestors_of
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent
 
