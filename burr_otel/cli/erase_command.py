@@ -10,13 +10,20 @@ from typing import Any
 from burr_otel.cli.answer import FAILED, SUCCESS, Answer
 from burr_otel.erasure import Erasure, erase
 from burr_otel.notation.text import without_credentials
-from burr_otel.reading.paths import expand_path
+from burr_otel.reading.paths import expand_path, find_rotated_parts
 from burr_otel.reading.spans import AppKey
 from burr_otel.setup.configure import default_traces_file
 from burr_otel.views.terminal import Terminal
 from burr_otel.views.text import counted
 
 _MAX_LINES_LISTED = 20
+_NO_TRACES = (
+    "No trace file is searched, because there is none here. If you have any, pass --traces."
+)
+_NO_DATABASE = (
+    "No checkpoint is removed. If you have a database, pass --db in the same run, because only "
+    "the spans show which apps were built inside these."
+)
 
 
 def run_erase(options: Namespace, out: Terminal, errors: Terminal) -> Answer:
@@ -27,14 +34,19 @@ def run_erase(options: Namespace, out: Terminal, errors: Terminal) -> Answer:
         terminal = errors if options.json else out
         if not (options.json and options.yes):
             _print_plan(plan, terminal)
+        if options.db is None and not options.json:
+            terminal.line(_NO_DATABASE)
         if options.yes:
             return True
         for gap in plan.gaps[:_MAX_LINES_LISTED]:
             errors.line(("warning: ", "yellow"), gap)
         return _ask()
 
+    places = _places(options)
+    if not places:
+        errors.line(("warning: ", "yellow"), _NO_TRACES)
     result = erase(
-        _places(options),
+        places,
         partition_key=options.partition,
         app_id=options.app,
         idle_since=options.idle_since,
@@ -67,9 +79,13 @@ def _places(options: Namespace) -> list[str]:
     if options.traces:
         return list(options.traces)
     default_file = default_traces_file()
+    if os.path.exists(expand_path(default_file)):
+        return [default_file]
+    # A file that has just been rotated is missing until the next span is written.
+    rotated_parts = [part.name for part in find_rotated_parts(expand_path(default_file))]
     has_other_place = options.db is not None or options.jaeger
-    if has_other_place and not os.path.exists(expand_path(default_file)):
-        return []
+    if rotated_parts or (has_other_place and not os.environ.get("BURR_OTEL_TRACES_FILE")):
+        return rotated_parts
     return [default_file]
 
 

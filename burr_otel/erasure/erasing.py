@@ -157,11 +157,12 @@ class _Eraser:
         self._note(self._describe(selection))
         # Feedback may be tied to its partition only by the database, so it goes first.
         evaluations = selection.evaluations
-        self._files.erase(evaluations)
+        for keys in selection.rounds(evaluations):
+            self._files.erase(keys)
         if not self._is_retention:
             self._database.delete(selection.stored_apps, idle_since=None)
-        for keys in selection.rounds():
-            self._files.erase(keys - evaluations)
+        for keys in selection.rounds(selection.distances.keys() - evaluations):
+            self._files.erase(keys)
         for key in selection.distances:
             self._erased_records[key] = selection.relations.records[key]
 

@@ -61,6 +61,7 @@ class Relations:
         self._full_ids = full_ids
 
         self._find_apps([*stored, *erased_apps])
+        self._partitions_of_users = self._find_partitions_of_users()
         for app, runs in self.runs_of.items():
             for key in runs:
                 self._relate_run(key, app)
@@ -105,6 +106,19 @@ class Relations:
             return next(iter(namesakes))
         return guess
 
+    def _find_partitions_of_users(self) -> set[str]:
+        """Return the partitions that have an app which runs by itself, as a user's apps do."""
+        partitions = {
+            app[0]
+            for app, stored in self.stored.items()
+            if stored.spawned_by is None and app not in self.runs_of
+        }
+        for app, runs in self.runs_of.items():
+            for key in runs:
+                if self.records[key].spawner_id is None and self._enclosing_step(key) is None:
+                    partitions.add(app[0])
+        return partitions - {""}
+
     def _relate_run(self, key: SpanKey, app: AppKey) -> None:
         run = self.records[key]
         if run.experiment_id is not None:
@@ -120,7 +134,9 @@ class Relations:
             # though it may go on to serve other users.
             is_later = run.start > self.records[step_key].end
             is_same_user = app[0] != "" and app[0] == caller[0]
-            if is_later and run.spawner_id is None and not is_same_user:
+            # An action may also open or continue a conversation for someone else.
+            is_for_a_user = app[0] in self._partitions_of_users
+            if (is_later or is_for_a_user) and run.spawner_id is None and not is_same_user:
                 self.detached_runs.add(key)
             elif caller != app:
                 self.caller_of[key] = caller

@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Container, Iterator
 from typing import IO, NamedTuple
+from urllib.parse import quote
 
 from burr_otel.erasure import overwriting, records
 from burr_otel.erasure.overwriting import Edit
@@ -163,13 +164,14 @@ class ScannedFile:
         return {key for lines in self._lines for key in lines.keys if key in keys}
 
     def has_attribute_value(self, text: str) -> bool:
-        """Return whether some attribute in the file now has `text` as its whole value."""
+        """Return whether some attribute in the file now has `text` as its value or in its URL."""
         if not self._is_readable:
             return False
-        spellings = json.dumps(text), escaped(json.dumps(text, ensure_ascii=False))
+        in_json = json.dumps(text), escaped(json.dumps(text, ensure_ascii=False))
+        spellings = [*(quoted[1:-1] for quoted in in_json), quote(escaped(text), safe="")]
         alternatives = "|".join(map(re.escape, spellings))
         # The key is "stringValue" in OTLP, and "value" in a download from Jaeger.
-        pattern = re.compile(f'alue": ?(?:{alternatives})'.encode())
+        pattern = re.compile(f'(?:alue": ?"|[/=])(?:{alternatives})["/?&]'.encode())
         with contextlib.suppress(FileNotFoundError), self._open() as file:
             return any(map(pattern.search, file))
         return False

@@ -20,7 +20,7 @@ class Selection:
     Args:
         relations: The spans and the stored apps.
         apps: The apps to erase.
-        active_apps: The apps that must not be erased whole, even as children.
+        active_apps: The apps that must lose nothing, even if a chosen app has called them.
 
     Attributes:
         apps: The apps that are erased whole.
@@ -59,8 +59,13 @@ class Selection:
         return spans
 
     def _spans_within(self, key: SpanKey) -> list[SpanKey]:
-        below = self.relations.below.get(key, ())
-        return [inner for inner in below if inner not in self.relations.detached_runs]
+        relations = self.relations
+        return [
+            inner
+            for inner in relations.below.get(key, ())
+            if inner not in relations.detached_runs
+            and relations.app_of.get(inner) not in self._active_apps
+        ]
 
     def _add_with_dependents(self, spans: list[SpanKey]) -> None:
         """Choose `spans`, then those that depend on them, and so on."""
@@ -80,7 +85,8 @@ class Selection:
                     if app not in self.apps and self._is_child(app):
                         spans += self._add_app(app)
             for app in self.apps - followed_apps:
-                spans += relations.spawned_runs.get(app, ())
+                runs = relations.spawned_runs.get(app, ())
+                spans += [run for run in runs if relations.app_of[run] not in self._active_apps]
                 followed_apps.add(app)
             distance += 1
 
@@ -145,12 +151,16 @@ class Selection:
 
     @property
     def evaluations(self) -> set[SpanKey]:
-        """The chosen feedback and results of experiments. No other span is found through them."""
-        return {key for key in self.distances if self.relations.records[key].is_evaluation}
+        """The chosen feedback and results, and the spans that are found only through them."""
+        relations = self.relations
+        evaluations = {key for key in self.distances if relations.records[key].is_evaluation}
+        of_apps = (self.distances.keys() & relations.app_of.keys()) - evaluations
+        traces_of_apps = {trace_id for trace_id, _ in of_apps}
+        return evaluations | {key for key in self.distances if key[0] not in traces_of_apps}
 
-    def rounds(self) -> list[set[SpanKey]]:
-        """Return the chosen spans in groups, in the order in which to erase them."""
+    def rounds(self, keys: Iterable[SpanKey]) -> list[set[SpanKey]]:
+        """Return some of the chosen spans in groups, in the order in which to erase them."""
         by_distance: dict[int, set[SpanKey]] = defaultdict(set)
-        for key, distance in self.distances.items():
-            by_distance[distance].add(key)
+        for key in keys:
+            by_distance[self.distances[key]].add(key)
         return [by_distance[distance] for distance in sorted(by_distance, reverse=True)]

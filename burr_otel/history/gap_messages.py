@@ -15,7 +15,7 @@ from burr_otel.notation.text import pointer_keys
 
 FIND_MISSING_SPANS = (
     "Read more trace files or a longer time range, or find where spans are dropped: "
-    "in the SDK's queue, a Collector or the backend."
+    "in the SDK's queue, a Collector or the backend. They may also have been erased."
 )
 _TRACE_EVERY_STEP = (
     "Add the hook in every process, and sample whole conversations with LineageSampler."

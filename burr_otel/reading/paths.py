@@ -71,7 +71,7 @@ def _find_files(place: str) -> list[TraceFile]:
     if re.match("https?://", place):
         raise TraceError("--traces takes files. For a server, pass its address as --jaeger.")
     if os.path.isfile(place):
-        return [TraceFile(place, os.path.realpath(place)), *_find_rotated_parts(place)]
+        return [TraceFile(place, os.path.realpath(place)), *find_rotated_parts(place)]
     if os.path.isdir(place):
         matches = [place]
     elif os.path.exists(place):  # The place is a pipe or a device.
@@ -101,7 +101,7 @@ def _walk(path: str, visited_folders: set[str]) -> Iterator[str]:
             yield from _walk(os.path.join(path, name), visited_folders)
 
 
-def _find_rotated_parts(path: str) -> list[TraceFile]:
+def find_rotated_parts(path: str) -> list[TraceFile]:
     """Return the older parts of a file that a Collector or logrotate left beside it."""
     stem, suffix = os.path.splitext(path)
     extension = re.escape(suffix)

@@ -153,3 +153,17 @@ def test_a_large_database_is_vacuumed_only_on_request(shop, ask, monkeypatch):
     assert answer.status == 3 and "--vacuum" in answer.err
     assert len(shop.stored()) == 1 and free_pages() > 0
     assert ask(*AMY, "--yes", "--vacuum").status == 0 and free_pages() == 0
+
+
+def test_a_missing_traces_file_is_never_passed_over_in_silence(shop, ask, monkeypatch):
+    rotated = shop.traces.rename(f"{shop.traces}.1")
+    assert ask(*AMY, "--yes").status == 0 and files_with("amy-", rotated) == []
+    rotated.unlink()
+    assert "No trace file is searched" in ask(*AMY, "--yes").err
+    monkeypatch.setenv("BURR_OTEL_TRACES_FILE", "misspelt")
+    answer = ask(*AMY, "--yes")
+    assert answer.status == 1 and "misspelt" in answer.err
+
+
+def test_the_plan_says_that_checkpoints_stay_without_a_database(ask):
+    assert "pass --db in the same run" in ask("erase", "--partition", "amy-key", "--yes").out

@@ -50,6 +50,32 @@ def test_an_app_that_an_action_builds_goes_too(shop, erasing, tmp_path, partitio
     assert shop.stored() == {("bob-key", "bob-app"), (partition or "", "bob-helper")}
 
 
+@pytest.mark.parametrize("opened", ["bob-app", "bob-new"])
+def test_a_turn_that_an_action_takes_for_another_user_is_kept_and_named(shop, erasing, opened):
+    shop.turn("bob-key", "bob-app", "bob-text")
+    shop.turn("amy-key", "amy-app", "amy-text", lambda: shop.turn("bob-key", opened, "bob-note"))
+    result = erasing(partition_key="amy-key")
+    [gap] = result.gaps
+    assert result.apps == {("amy-key", "amy-app")} and not result.shared_apps and opened in gap
+    assert ("bob-key", opened) in shop.stored() and files_with("bob-note", shop.traces)
+
+
+def test_the_request_that_brought_feedback_goes_with_it(shop, erasing, tmp_path):
+    for user in ("amy", "bob"):
+        shop.turn(f"{user}-key", f"{user}-app", "Hello")
+        with shop.tracer.start_as_current_span("POST", attributes={"url": f"/rate?q={user}-words"}):
+            shop.rate(f"{user}-app", "Bad")
+    assert erasing(partition_key="amy-key").gaps == []
+    assert files_with("amy-", tmp_path) == [] and files_with("bob-words", shop.traces)
+
+
+@pytest.mark.parametrize(("url", "count"), [("/login/amy-key?a=b", 1), ("/login/amy-keys", 0)])
+def test_an_id_in_the_url_of_an_unrelated_span_is_warned_of(shop, erasing, url, count):
+    shop.turn("amy-key", "amy-app", "amy-text")
+    shop.tracer.start_span("GET", attributes={"url": url}).end()
+    assert len(erasing(partition_key="amy-key").warnings) == count
+
+
 @pytest.mark.parametrize("stored", [True, False])
 def test_a_child_that_names_its_parent_from_another_trace_goes_too(shop, erasing, tmp_path, stored):
     shop.turn("amy-key", "amy-app", "amy-text")

@@ -5,8 +5,10 @@ from datetime import datetime, timezone
 import pytest
 
 from burr_core.persistence import SQLitePersister
+from burr_otel.analysis import History, state_at
 from burr_otel.erasure import erase
 from burr_otel.erasure.database import Database
+from burr_otel.reading import read_file
 from tests.erasure.shop import all_spans, files_with
 
 
@@ -41,6 +43,17 @@ def test_it_deletes_what_delete_idle_deletes(shop, erasing, tmp_path):
     assert erasing(since).apps == {("a", "old-app"), ("a", "old-child")}
     assert shop.stored() == expected and len(expected) == 4
     assert files_with("old-", tmp_path) == []
+
+
+def test_an_active_app_keeps_the_turn_that_an_idle_one_took_for_it(shop, erasing, tmp_path):
+    shop.turn(None, "old-campaign", "old-text", lambda: shop.turn(None, "chat", "first words"))
+    since = now()
+    shop.turn(None, "chat", "later words")
+    result = erasing(since)
+    assert (result.apps, result.shared_apps) == ({("", "old-campaign")}, set())
+    assert files_with("old-", tmp_path) == []
+    snapshot = state_at(History(read_file(shop.traces)).app("chat"))
+    assert (snapshot.state, snapshot.gaps) == ({"said": ["first words", "later words"]}, [])
 
 
 def test_a_step_that_only_one_place_knows_keeps_an_app(shop, erasing):
