@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import abc
 import gc
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from burr_otel.analysis.notes import NOTES
 from burr_otel.history.apps import App
 from burr_otel.history.history import History
 from burr_otel.history.model_calls import prices_version
+from burr_otel.history.services import for_service, has_namesakes_in_services
 from burr_otel.reading.jaeger import JaegerRequest
 from burr_otel.reading.paths import Place
 from burr_otel.reading.spans import AppKey, EvaluationRole, Span, Spans
@@ -113,15 +115,18 @@ class IndexedArchive(Archive):
     Args:
         source: The files and folders that hold the traces, or what to ask Jaeger for.
         show_progress: Gets the current activity, how much of it is done, and its total.
+        service: If other services have used an app id of this one, leave out their conversations.
     """
 
     def __init__(
         self,
         source: Sequence[Place] | JaegerRequest,
         show_progress: Callable[[str, int, int], None],
+        service: str | None = None,
     ) -> None:
         from burr_otel.reading import index  # A notebook needs none of its imports.
 
+        self._service = service
         # The notes hold costs, so another version of the price list needs another index.
         salt = str(prices_version())
         self._index: index.Index
@@ -155,18 +160,21 @@ class IndexedArchive(Archive):
         return self._index.warnings
 
     def history(self, *wanted: WantedApp, with_originals: bool = False) -> History:
-        return History(self._index.load_apps(wanted, with_originals))
+        return for_service(History(self._index.load_apps(wanted, with_originals)), self._service)
 
     def notes(
         self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Result]
     ) -> dict[AppKey, _Result]:
-        return self._index.notes(kind, apps, read)
+        notes = self._index.notes(kind, apps, read)
+        if self._service is not None:
+            notes |= self._index.notes(_kind_for_service(kind, self._service), apps, read)
+        return notes
 
     def apps(self, keys: Sequence[AppKey]) -> Iterator[App]:
         if not gc.isenabled() and len(keys) > 1:
             gc.freeze()  # Otherwise each collection below would scan every app's summary.
         for portion, spans in self._index.load_apps_in_portions(keys):
-            yield from map(History(spans).apps.__getitem__, portion)
+            yield from map(for_service(History(spans), self._service).apps.__getitem__, portion)
             _free_previous_history()
 
     def evaluations(self, role: EvaluationRole) -> list[Span]:
@@ -185,9 +193,25 @@ class IndexedArchive(Archive):
 def _make_notes(spans: Spans) -> Iterator[tuple[str, AppKey, Any]]:
     """Yield the kind, the app and the note, for every note on the apps in `spans`."""
     _free_previous_history()
-    for key, app in History(spans).apps.items():
+    history = History(spans)
+    for key, app in history.apps.items():
         for kind, make_note in NOTES.items():
             yield kind, key, make_note(app)
+    # An id that several services have used gets further notes, as each of them sees it.
+    keys_by_service = defaultdict(list)
+    for key, app in history.apps.items():
+        if has_namesakes_in_services(app):
+            for service in {turn.service for turn in app.turns if turn.service}:
+                keys_by_service[service].append(key)
+    for service, keys in keys_by_service.items():
+        apps = for_service(history, service).apps
+        for key in keys:
+            for kind, make_note in NOTES.items():
+                yield _kind_for_service(kind, service), key, make_note(apps[key])
+
+
+def _kind_for_service(kind: str, service: str) -> str:
+    return f"{kind} for {service!a}"
 
 
 def _free_previous_history() -> None:

@@ -16,6 +16,7 @@ from burr_otel.analysis import History
 from burr_otel.analysis.archive import Archive, IndexedArchive, MemoryArchive
 from burr_otel.cli.parsers import MAX_DAYS
 from burr_otel.cli.progress_bar import ProgressBar, ProgressReport
+from burr_otel.history.services import for_service
 from burr_otel.history.times import to_nanoseconds
 from burr_otel.reading import Spans, TraceError, jaeger, read_files
 from burr_otel.reading.bookmarks import may_be_in_use
@@ -56,7 +57,9 @@ class Source:
         self._has_unread_traces = True
         """Whether `_jaeger_in_memory` has changed since `archive` was made from it."""
         if not (options.no_index or self.is_a_stream):
-            self._indexed = IndexedArchive(self._jaeger_request or options.traces, self._bar.show)
+            self._indexed = IndexedArchive(
+                self._jaeger_request or options.traces, self._bar.show, options.service
+            )
 
     def close(self) -> None:
         """Hide the progress bar and close the index."""
@@ -110,7 +113,8 @@ class Source:
                 return False
             self._has_unread_traces = False
             try:
-                self.archive = MemoryArchive(History(self._read_into_memory()))
+                history = History(self._read_into_memory())
+                self.archive = MemoryArchive(for_service(history, self._options.service))
             except TraceError as error:
                 self._read_error = str(error)
                 raise
@@ -200,6 +204,7 @@ def _jaeger_request(options: Namespace) -> jaeger.JaegerRequest:
         service=options.service or None,
         days=options.days or _days_to_search(getattr(options, "since", None)),
         limit=options.limit or jaeger.DEFAULT_LIMIT,
+        with_related_services=True,
     )
 
 

@@ -220,6 +220,40 @@ def test_other_traces_are_not_kept_and_other_services_are_only_sampled(jaeger, a
         assert source.archive.history((None, "running")).app("running").steps
 
 
+def test_a_service_brings_the_turns_that_others_ran_in_the_same_workflow(jaeger, ask):
+    turns = [jaeger.add_turn("app", 2 * HOUR), jaeger.add_turn("app", HOUR, service="worker")]
+    of_another_agent = {"burr.app_id": "other", "burr.method": "run"}
+    jaeger.add_span("invoke_workflow billing", of_another_agent, HOUR, service="billing")
+    jaeger.add_span("GET /", {}, HOUR, service="gateway")
+    for options in ([], ["--no-index"]):
+        answer = ask("runs", "--json", "--jaeger", jaeger.url, "--service", "shop", *options)
+        assert [app["services"] for app in answer.data["apps"]] == [["shop", "worker"]]
+        assert jaeger.take_searched() == turns
+    assert len(read_jaeger(jaeger.url, service="shop").runs) == 1
+    error = ask("runs", "--jaeger", jaeger.url, "--service", "gateway").err
+    assert "They have: billing, shop, worker." in error
+
+
+def test_a_score_that_another_service_adds_to_a_known_trace_is_in_the_next_answer(jaeger, ask):
+    for number in range(3):
+        step = {"burr.app_id": f"app-{number}", "burr.action": "answer", "burr.sequence_id": 0}
+        jaeger.add_turn("busy", 2 * HOUR)
+        jaeger.add_span("answer", step, HOUR - number)
+    steps = [stored.span for stored in jaeger.stored if stored.span["name"] == "answer"]
+    question = "runs", "--json", "--jaeger", jaeger.url, "--feedback"
+    assert ask(*question).data["apps"] == []
+    for count, step in enumerate(steps, 1):
+        jaeger.add_span("judge", {}, service="judge")
+        fields = {"gen_ai.evaluation.name": "tone", "gen_ai.evaluation.score.label": "curt"}
+        attributes = [{"key": key, "value": {"stringValue": text}} for key, text in fields.items()]
+        jaeger.stored[-1].span.update(
+            traceId=step["traceId"],
+            parentSpanId=step["spanId"],
+            events=[{"name": "gen_ai.evaluation.result", "attributes": attributes}],
+        )
+        assert len(ask(*question).data["apps"]) == count
+
+
 @pytest.mark.parametrize("honours_attributes", [False, True])
 @pytest.mark.parametrize("command", [["runs"], ["show", "fork"], ["runs", "--service", "shop"]])
 def test_feedback_is_fetched_from_every_service(jaeger, command, honours_attributes):

@@ -104,23 +104,33 @@ class _Fetcher:
         self._copy.add(filter(None, refetched))
 
         operations = {service: self._api.operations(service) for service in services}
-        if self._request.service is not None:
-            app_services = [self._request.service]
-        else:
-            app_services = [name for name in services if self._runs_apps(name, operations[name])]
+        app_services = self._choose_services(operations)
         whole_services = [name for name in app_services if not self._should_narrow(Search(name))]
         for service in whole_services:
             self._update(Search(service))
         family = self._fetch_families([name for name in app_services if name not in whole_services])
         for service in services:
-            if service not in whole_services and names.FEEDBACK in operations[service]:
+            if service not in whole_services and self._copy.fact(_gives_scores(service)):
+                self._update(Search(service))
+            elif service not in whole_services and names.FEEDBACK in operations[service]:
                 self._fetch_feedback(service, family)
-        selection = Selection(self._since, self._request.service)
+        selection = Selection(self._since, None if self._request.service is None else app_services)
         return Fetched(selection, list(dict.fromkeys(self._gaps)))
+
+    def _choose_services(self, operations: dict[str, set[str]]) -> list[str]:
+        """Return the services whose runs and steps the request needs, given their span names."""
+        wanted = self._request.service
+        if wanted is not None and not self._request.with_related_services:
+            return [wanted]
+        workflows = {name for name in operations.get(wanted or "", ()) if _is_run(name)}
+        if not workflows:
+            return [name for name in operations if self._runs_apps(name, operations[name])]
+        # A conversation can pass between the services that run a workflow of the same name.
+        return [name for name in operations if not workflows.isdisjoint(operations[name])]
 
     def _runs_apps(self, service: str, operations: set[str]) -> bool:
         """Return whether a service has runs or steps. A shared server has many that do not."""
-        if not operations or any(name.startswith(_RUN_SPAN_PREFIX) for name in operations):
+        if not operations or any(map(_is_run, operations)):
             return True
         if self._copy.has_steps_or_runs_of(service):
             return True
@@ -243,8 +253,19 @@ class _Fetcher:
 
     def _store(self, traces: list[Trace]) -> list[Trace]:
         added = self._copy.add(traces)
+        for service in {service for trace in added for service in trace.scoring_services}:
+            self._copy.set_fact(_gives_scores(service), 1)
         if added:
             self._trace_count += len(added)
             activity = f"Fetching from Jaeger: {self._trace_count:,} traces so far"
             self._show_progress(activity, self._trace_count, 0)
         return added
+
+
+def _is_run(span_name: str) -> bool:
+    return span_name.startswith(_RUN_SPAN_PREFIX)
+
+
+def _gives_scores(service: str) -> str:
+    """Return the name of the fact that a service runs no app, but scores the steps of others."""
+    return f"{service!a} gives scores"

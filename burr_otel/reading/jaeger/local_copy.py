@@ -44,8 +44,9 @@ COMMIT;
 """
 
 _SELECT_VERSIONS = """
-SELECT version, id FROM traces WHERE last_start >= :since AND (:service IS NULL OR EXISTS (
-    SELECT 1 FROM apps WHERE trace = traces.id AND (service = :service OR service IS NULL)))"""
+SELECT version, id FROM traces WHERE last_start >= :since AND (:services IS NULL OR EXISTS (
+    SELECT 1 FROM apps WHERE trace = traces.id
+    AND (service IS NULL OR service IN (SELECT value FROM json_each(:services)))))"""
 
 _WAIT_FOR_OTHER_COMMANDS_SECONDS = 60
 _FASTEST_COMPRESSION = 1
@@ -55,7 +56,8 @@ class Selection(NamedTuple):
     """The part of a copy that answers a request."""
 
     since: int
-    service: str | None
+    services: list[str] | None
+    """The services whose runs and steps are wanted, or None for all."""
 
 
 class LocalCopy:
@@ -155,7 +157,10 @@ class LocalCopy:
 
     def versions(self, selection: Selection) -> dict[int, str]:
         """Return the ids of the selected traces, by their versions."""
-        parameters = {"since": selection.since, "service": _encode(selection.service)}
+        services = None
+        if selection.services is not None:
+            services = json.dumps(list(map(_encode, selection.services)))
+        parameters = {"since": selection.since, "services": services}
         return dict(self._db.execute(_SELECT_VERSIONS, parameters))
 
     def partial_traces(self) -> dict[str, str]:

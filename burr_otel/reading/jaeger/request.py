@@ -19,3 +19,5 @@ class JaegerRequest:
     service: str | None
     days: float
     limit: int
+    with_related_services: bool = False
+    """Whether `service` brings along the services that may run other turns of its apps."""

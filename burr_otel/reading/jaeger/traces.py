@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 from burr_otel.reading.documents import parse_json_values
 from burr_otel.reading.formats import Resource
+from burr_otel.reading.resources import SERVICE, service_and_release
+from burr_otel.reading.span_content import SCORES
 from burr_otel.reading.spans import Span, parse_document
 
 _NANOSECONDS_PER_MICROSECOND = 1000
@@ -40,6 +42,20 @@ class Trace:
         """The time at which the last span ended."""
         latest = max(max(span.start, span.end) for span in self.spans)
         return latest // _NANOSECONDS_PER_MICROSECOND
+
+    @property
+    def scoring_services(self) -> set[str]:
+        """The services that have put an evaluator's result in this trace, but no run or step."""
+        scored = {span.key[1] for span in self.spans if SCORES in span.attributes and not span.role}
+        if not scored:
+            return set()
+        services = {
+            service_and_release(resource).get(SERVICE, "")
+            for resource in self.resources
+            for scope in resource["scopeSpans"]
+            if any(span["spanId"] in scored for span in scope["spans"])
+        }
+        return services - {span.attributes.get(SERVICE) for span in self.spans}
 
     def latest_start_between(self, first: int, last: int) -> int:
         """Return the latest start of a span from `first` to `last`, or 0 if there is none."""
