@@ -5,7 +5,7 @@ Call `configure()` to choose where spans go. Then add an `OTelHook` to an applic
 a rating to a conversation afterwards.
 """
 
-from burr_otel.feedback_api import feedback
+from burr_otel.feedback_api import feedback, feedback_log_processor
 from burr_otel.hook import OTelHook
 from burr_otel.instrumentor import BurrInstrumentor
 from burr_otel.processor import StepAttributesProcessor
@@ -19,4 +19,5 @@ __all__ = [
     "StepAttributesProcessor",
     "configure",
     "feedback",
+    "feedback_log_processor",
 ]

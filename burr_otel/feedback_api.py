@@ -1,19 +1,22 @@
-"""Defines `feedback()`, which attaches a rating to a conversation that has already been traced."""
+"""Attaches feedback to a traced conversation: a program's own, or an evaluator's log record."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import importlib.util
 import math
 import operator
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 from opentelemetry import context, trace
 
 from burr_core.visibility.external import is_dry_run
 from burr_otel import faults, names
 from burr_otel.hook import OTelHook
-from burr_otel.recorder.feedback import Rating, write_feedback
+from burr_otel.payload.redact.settings import Settings
+from burr_otel.recorder.feedback import Rating, write_feedback, write_score
+from burr_otel.recorder.known_rules import strictest_settings
 from burr_otel.recorder.open_span import innermost_open_span, is_suppressed
 
 _MAX_SEQUENCE_ID = 2**63 - 1
@@ -69,7 +72,40 @@ def feedback(
     if is_dry_run() or is_suppressed(context.get_current()):
         return
     with faults.contained():
-        _send(rating, hook)
+        write_feedback(*_tracer_and_settings(hook), rating)
+
+
+def feedback_log_processor() -> Any:
+    """Return a log record processor that makes evaluators' results count as feedback on their step.
+
+    Some evaluators, such as those of pydantic-evals, send `gen_ai.evaluation.result` as a log
+    record. The commands read only spans, so the processor copies each such record to a small span.
+    Add it to your `LoggerProvider` with `add_log_record_processor`.
+    """
+    # The SDK's logs are imported only here, because their module is slow and was renamed in 1.46.
+    module_name = "opentelemetry.sdk.logs"
+    if importlib.util.find_spec(module_name) is None:
+        module_name = "opentelemetry.sdk._logs"
+    base_class: Any = importlib.import_module(module_name).LogRecordProcessor
+
+    class FeedbackLogProcessor(base_class):  # type: ignore[misc]
+        def on_emit(self, log_record: Any) -> None:
+            with faults.contained():
+                _copy_to_span(log_record.log_record)
+
+        def force_flush(self, timeout_millis: float = 0) -> bool:
+            return True
+
+        def shutdown(self, timeout_millis: float = 0) -> None:
+            """Do nothing, because this processor holds no resource."""
+
+    return FeedbackLogProcessor()
+
+
+def _copy_to_span(record: Any) -> None:
+    if record.event_name == names.EVALUATION_EVENT and record.span_id and not is_dry_run():
+        evaluated = trace.SpanContext(record.trace_id, record.span_id, False, record.trace_flags)
+        write_score(*_tracer_and_settings(None), evaluated, record.attributes or {})
 
 
 def _checked_value(value: object) -> bool | float | str:
@@ -92,8 +128,8 @@ def _checked_sequence_id(sequence_id: int | None) -> int | None:
     raise ValueError(f"sequence_id must be a whole number from 0 up, not {sequence_id!r}.")
 
 
-def _send(rating: Rating, hook: OTelHook | None) -> None:
-    """Write the feedback with the provider and the rules of `hook`, of the step, or of all."""
+def _tracer_and_settings(hook: OTelHook | None) -> tuple[trace.Tracer, Settings]:
+    """Return the tracer and the rules of `hook`, or else of the current step, or else of all."""
     open_span = innermost_open_span()
     if hook is not None:
         provider = hook.tracer_provider or trace.get_tracer_provider()
@@ -103,7 +139,7 @@ def _send(rating: Rating, hook: OTelHook | None) -> None:
         settings = open_span.app.base_settings
     else:
         provider = trace.get_tracer_provider()
-        settings = OTelHook._strictest_settings()
+        settings = strictest_settings()
     if OTelHook._process_settings is not None:
         settings = settings.tightened_by(OTelHook._process_settings)
     if open_span is not None:  # The comment may repeat a secret that the step's app has hidden.
@@ -114,4 +150,4 @@ def _send(rating: Rating, hook: OTelHook | None) -> None:
             "Feedback is not recorded, because this process has no tracer provider. Call "
             "burr_otel.configure() first, or pass the app's hook to feedback()."
         )
-    write_feedback(provider.get_tracer(names.SCOPE, names.SCOPE_VERSION), settings, rating)
+    return provider.get_tracer(names.SCOPE, names.SCOPE_VERSION), settings

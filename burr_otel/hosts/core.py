@@ -17,9 +17,9 @@ from burr_otel import faults, http_calls, names
 from burr_otel.payload.redact.redactor import RedactFunction
 from burr_otel.payload.redact.settings import Settings, read_settings
 from burr_otel.payload.redact.state_follower import user_values
-from burr_otel.payload.redact.stored_rules import as_annotation
 from burr_otel.recorder import metrics
 from burr_otel.recorder.app import TracedApp
+from burr_otel.recorder.known_rules import remember_rules
 from burr_otel.recorder.open_span import tracer_of_experiment
 from burr_otel.recorder.run import RunSpan
 from burr_otel.recorder.step import StepSpan
@@ -28,7 +28,6 @@ from burr_otel.setup.delivery import routine_flush
 # An app may have several tracing hooks, and only the first traces it. Its `TracedApp` is stored in
 # `app_storage` twice: under this key for all hooks, and under that first hook for its own use.
 _TRACED_APP_KEY = "burr_otel.app"
-_MAX_SETS_OF_RULES = 64
 
 
 class TracingHook(
@@ -57,11 +56,6 @@ class TracingHook(
 
     _process_settings: ClassVar[Settings | None] = None
     """The settings that `BurrInstrumentor` sets here. Every hook obeys their redaction rules."""
-    _settings_by_rules: ClassVar[dict[str, Settings]] = {}
-    """The settings of the hooks that were made for the global provider, once for each set of rules.
-
-    A server may make a hook for each request, so the hooks themselves are not kept.
-    """
     _hides_new_values = False
     """A fork sets this if it hides more than the app's own hook, whose rules it does not know."""
     _sender_pid: int | None = None
@@ -137,22 +131,7 @@ class TracingHook(
         )
         self._instruments = metrics.get_instruments(meter_provider)
         if tracer_provider in (None, trace.get_tracer_provider()):
-            self._note_rules()
-
-    def _note_rules(self) -> None:
-        known = TracingHook._settings_by_rules
-        known[as_annotation(self.settings, frozenset())] = self.settings
-        if len(known) > _MAX_SETS_OF_RULES:
-            known.pop(next(iter(known.copy())), None)
-
-    @staticmethod
-    def _strictest_settings() -> Settings:
-        """Return settings that hide whatever a hook of the global provider hides."""
-        # These are the default arguments, so only the `BURR_OTEL_*` variables apply.
-        settings = read_settings("values", None, None, (), (), (), None, (), None, None)
-        for other in TracingHook._settings_by_rules.copy().values():
-            settings = settings.tightened_by(other)
-        return settings
+            remember_rules(self.settings)
 
     @cached_property
     def _token(self) -> str:

@@ -6,6 +6,7 @@ import uuid
 from decimal import Decimal
 
 import pytest
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from burr_core import action
 from burr_otel import LineageSampler, OTelHook, feedback
@@ -37,6 +38,9 @@ def event_of(spans):
         (Decimal("0.25"), {"score.value": 0.25}, 0.25),
         (False, {"score.value": 0.0, "score.label": "false"}, False),
         ("off topic", {"score.label": "off topic"}, "off topic"),
+        ("1", {"score.label": "1"}, 1),
+        ("false", {"score.label": "false"}, False),
+        ("007", {"score.label": "007"}, "007"),
         (Topic.BILLING, {"score.label": "billing"}, "billing"),
     ],
 )
@@ -83,6 +87,8 @@ def test_an_invalid_argument_is_named(wrong):
         ({"redact_patterns": ["Ann"]}, "[REDACTED] has [REDACTED]"),
         ({"redact": lambda pointer, value: pointer}, "/comment"),
         ({"capture": "keys"}, "[REDACTED]"),
+        ({"redact_names": ["why", "comment"]}, "[REDACTED]"),
+        ({"exclude": ["/why", "/comment"]}, "[REDACTED]"),
     ],
 )
 def test_a_comment_and_a_label_obey_the_rules_of_the_hook(options, expected):
@@ -90,7 +96,7 @@ def test_a_comment_and_a_label_obey_the_rules_of_the_hook(options, expected):
     feedback("app", "why", text, comment=text, hook=spans.hook(**options))
     event = event_of(spans)
     assert event["explanation"] == expected
-    assert event["score.label"] == expected.replace("/comment", "/value")
+    assert event["score.label"] == expected.replace("/comment", "/why")
 
 
 @pytest.mark.parametrize("piece", ["word ", "列表", "\ud800", f"{KEY} "])
@@ -123,6 +129,16 @@ def test_feedback_from_a_step_has_its_own_trace_and_is_not_sent_again_by_a_repla
     assert len(spans.finished) == count
 
 
+def test_feedback_lies_below_a_request_only_if_that_is_sampled():
+    spans = capturing()
+    unsampled = capturing(ALWAYS_OFF).tracer
+    for tracer in (spans.tracer, unsampled):
+        with tracer.start_as_current_span("POST /rate"):
+            feedback("app", "stars", 1, hook=spans.hook())
+    request, first, second = spans.finished
+    assert (first.parent.span_id, second.parent) == (request.context.span_id, None)
+
+
 def test_the_lineage_sampler_keeps_feedback():
     spans = capturing(LineageSampler(0))
     feedback("app-fork", "stars", 1, hook=OTelHook(tracer_provider=spans.provider))
@@ -141,9 +157,15 @@ LATER = """
 import gc, burr_otel
 burr_otel.configure("web")
 burr_otel.OTelHook(redact_patterns=["Ann"])
-burr_otel.OTelHook()
+def hiding(word):
+    return lambda pointer, value: value.replace(word, "?")
+burr_otel.OTelHook(redact=hiding("Cy"))
+burr_otel.OTelHook(redact=hiding("Di"))
+for request in range(200):
+    burr_otel.OTelHook(redact=lambda pointer, value: value)
+    burr_otel.OTelHook()
 gc.collect()
-burr_otel.feedback("app", "stars", 2, sequence_id=0, comment="Ann and Bob")
+burr_otel.feedback("app", "stars", 2, sequence_id=0, comment="Ann and Bob, Cy, Di")
 """
 
 
@@ -152,7 +174,7 @@ def test_another_process_sends_feedback_under_the_rules_of_all_its_hooks(tmp_pat
     run_python(LATER, tmp_path, BURR_OTEL_REDACT_PATTERNS="Bob")
     [turn] = History(read_file(tmp_path / "burr-traces.jsonl")).app("app").turns
     assert (turn.service, turn.release) == ("shop", "1.5")
-    assert [one.comment for one in turn.feedback] == ["[REDACTED] and [REDACTED]"]
+    assert [one.comment for one in turn.feedback] == ["[REDACTED] and [REDACTED], ?, ?"]
 
 
 def test_the_variable_overrides_the_version(tmp_path):
@@ -171,3 +193,52 @@ def test_a_version_that_cannot_be_applied_is_warned_of(tmp_path):
 def test_a_process_without_a_provider_is_told_once_that_its_feedback_is_lost(tmp_path):
     code = "import burr_otel\n" + f"burr_otel.feedback(*{json.dumps(['app', 'stars', 1])})\n" * 2
     assert run_python(code, tmp_path).stderr.count("configure()") == 1
+
+
+EVALUATED_AGENT = f"""
+import asyncio, dataclasses, burr_otel
+from opentelemetry.logs import set_logger_provider
+from opentelemetry.sdk.logs import LoggerProvider
+from pydantic_evals.evaluators import EvaluationReason, Evaluator
+from pydantic_evals.online import evaluate, wait_for_evaluations
+from burr_core import ApplicationBuilder, action
+
+burr_otel.configure()
+logs = LoggerProvider()
+logs.add_log_record_processor(burr_otel.feedback_log_processor())
+set_logger_provider(logs)
+
+@dataclasses.dataclass
+class Polite(Evaluator):
+    async def evaluate(self, context):
+        await step_has_ended.wait()
+        return dict(score=EvaluationReason(0.25, "It said {KEY}"), passed=False, tone="curt")
+
+@evaluate(Polite())
+async def reply():
+    return "No."
+
+@action([], ["answer"])
+async def answer(state):
+    logs.get_logger("app").emit(body="An ordinary record")
+    return state.update(answer=await reply())
+
+async def main():
+    builder = ApplicationBuilder().with_actions(answer).with_entrypoint("answer")
+    await builder.with_identifiers("app").with_hooks(burr_otel.OTelHook()).build().astep()
+    step_has_ended.set()
+    await wait_for_evaluations()
+
+step_has_ended = asyncio.Event()
+asyncio.run(main())
+"""
+
+
+def test_the_log_records_of_a_real_evaluator_become_feedback_on_their_step(tmp_path):
+    assert run_python(EVALUATED_AGENT, tmp_path).stderr == ""
+    app = History(read_file(tmp_path / "burr-traces.jsonl")).app("app")
+    assert {one.name: (one.value, one.comment, one.sequence_id) for one in app.feedback} == {
+        "score": (0.25, "It said [REDACTED]", 0),
+        "passed": (0, None, 0),
+        "tone": ("curt", None, 0),
+    }
