@@ -6,6 +6,7 @@ change when an unrelated app with the same id arrives, so that is worked out for
 
 from __future__ import annotations
 
+import keyword
 import re
 from typing import NamedTuple
 
@@ -51,12 +52,17 @@ def load_summaries(archive: Archive) -> AllSummaries:
 def feedback_as_state(app: Summary) -> RebuiltState:
     """Return the latest value of each name of feedback, in the form that an expression reads."""
     latest = app.latest_feedback
-    # An expression can name "answer relevance" only as `answer_relevance`.
-    values = {re.sub(r"\W", "_", name): value for name, value in latest.items()}
-    values |= {name: value for name, value in latest.items() if name.isidentifier()}
+    values = {_as_identifier(name): value for name, value in latest.items()}
+    values |= {name: value for name, value in latest.items() if name == _as_identifier(name)}
     gaps: dict[str, dict[Path, Gap]] = {
         name: {(name,): Gap.of_key(GapKind.FEEDBACK_REDACTED, name)}
         for name, value in values.items()
         if isinstance(value, str) and HIDDEN in value
     }
     return RebuiltState(values, gaps, keys_gap=None)
+
+
+def _as_identifier(name: str) -> str:
+    """Return a name as an expression must spell it: `answer_relevance`, `pass_` or `_5_star`."""
+    identifier = re.sub(r"\W|^(?=\d)", "_", name)
+    return identifier + "_" if keyword.iskeyword(identifier) else identifier

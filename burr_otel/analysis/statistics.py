@@ -119,6 +119,8 @@ class _Counter:
         if self.found.period is None and not self.found.turn_tests:
             keys_by_turn[None] = set()  # Feedback on a step that is missing counts in the total.
         for feedback in without_replaced(app.feedback):
+            if not self.counted_apps.isdisjoint(feedback.within):
+                continue  # It counts for the child's own step.
             if feedback.is_sent or feedback.sequence_id is None:
                 self._add_feedback(feedback, keys_by_turn.get(feedback.turn))
             else:
@@ -134,9 +136,9 @@ class _Counter:
         return local_time(time).date().isoformat() if self.by == "day" else turn.release
 
     def _add_step(self, step: StepNote, turn: TurnSummary) -> set[str | None]:
-        """Count a step, and return the keys of the rows that it counts for."""
+        """Count a step, and return the keys of the rows that its feedback counts for."""
         # A call within a child that is counted too belongs to the child's own step.
-        all_calls = map(CallNote._make, step.calls)
+        all_calls = list(map(CallNote._make, step.calls))
         calls = [call for call in all_calls if self.counted_apps.isdisjoint(call.within)]
         if self.by != "model":
             key = step.action if self.by == "action" else self._day_or_release(turn, step.start)
@@ -150,7 +152,7 @@ class _Counter:
             self.tallies[model].add_calls_of_step(model_calls)
         if calls:
             self.total.add_calls_of_step(calls)
-        return set(calls_by_model)
+        return {self.model_versions.get(call.model, call.model) for call in all_calls}
 
     def _add_turn(self, app: Summary, turn: TurnSummary, start: int) -> set[str | None]:
         """Count a turn, and return the keys of the rows that it belongs to as a whole."""
@@ -174,6 +176,7 @@ class _Counter:
         """Return days and releases in order of time, and others with the most steps first."""
         with_turns = self.by in _GROUPINGS_OF_TURNS
         rows = [tally.row(key, with_turns) for key, tally in self.tallies.items()]
+        rows = [row for row in rows if row.steps or row.turns]
         rows.sort(key=lambda row: row.key or "")
         if self.by == "release":
             rows.sort(key=lambda row: self.tallies[row.key].first_start)

@@ -6,7 +6,10 @@ Feedback is a `gen_ai.evaluation.result` event. It is either *sent*, on a span o
 
 from __future__ import annotations
 
+import bisect
 import math
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -20,6 +23,7 @@ FeedbackValue = bool | int | float | str
 
 _BOOLEANS = {(1, "true"): True, (0, "false"): False}
 _MAX_EXACT_INTEGER = 2**53
+_MAX_STEPS_IN_TURN = 1_000_000  # A damaged span could have any sequence id.
 
 
 class Feedback(NamedTuple):
@@ -37,7 +41,9 @@ class Feedback(NamedTuple):
     is_sent: bool
     """True if it came from `burr_otel.feedback()`, and False if it lies within the turn's spans."""
     turn: int | None = None
-    """The index of its turn in `App.turns`, or None if the step that it names is not traced."""
+    """The index of its turn in `App.turns`, or None if that turn is not among them."""
+    within: tuple[AppKey, ...] = ()
+    """The children between the feedback and the step that lists it, as for a score in a map."""
 
     @property
     def given(self) -> datetime:
@@ -59,7 +65,7 @@ def feedback_on(span: Span) -> Iterator[Feedback]:
         label = _text(fields.get(names.EVALUATION_LABEL))
         value: FeedbackValue | None = _number(fields.get(names.EVALUATION_VALUE))
         if value is None:
-            value, label = label, None
+            value, label = _value_of_label(label), None
         elif (value, label) in _BOOLEANS:
             value, label = bool(value), None
         if name and value is not None:
@@ -71,6 +77,15 @@ def feedback_on(span: Span) -> Iterator[Feedback]:
 
 def _text(value: Any) -> str | None:
     return None if value is None else str(value)
+
+
+def _value_of_label(label: str | None) -> FeedbackValue | None:
+    """Return a label as a number or a bool if it spells one, as the fields of a web form do."""
+    if label is None:
+        return None
+    if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?", label.strip()):
+        return _number(label)
+    return {"true": True, "false": False}.get(label.strip().lower(), label)
 
 
 def _number(value: Any) -> bool | int | float | None:
@@ -121,24 +136,41 @@ def placed_feedback(
         sent_spans: The spans of the feedback that was sent for the app.
         turns: The app's turns, in order.
     """
-    sent = [
-        feedback._replace(turn=_rated_turn(feedback, turns))
-        for span in sorted(sent_spans, key=lambda span: span.key)
-        for feedback in feedback_on(span)
-    ]
+    ordered_spans = sorted(sent_spans, key=lambda span: span.key)
+    sent = [feedback for span in ordered_spans for feedback in feedback_on(span)]
+    if sent:
+        finder = _TurnFinder(turns)
+        sent = [feedback._replace(turn=finder.turn_of(feedback)) for feedback in sent]
     return sorted([*in_turns, *sent], key=lambda feedback: feedback.time)
 
 
-def _rated_turn(feedback: Feedback, turns: Sequence[TurnExtent]) -> int | None:
-    """Return the index of the latest turn that the feedback can have been about when given."""
-    earliest = None
-    for index in reversed(range(len(turns))):
-        start, sequence_ids = turns[index]
-        if feedback.sequence_id is None or feedback.sequence_id in sequence_ids:
-            if start <= feedback.time:
-                return index
-            earliest = index
-    return earliest  # The sender's clock must be behind the agent's.
+class _TurnFinder:
+    """Finds the turn that sent feedback is about."""
+
+    def __init__(self, turns: Sequence[TurnExtent]) -> None:
+        self._turns = turns
+        self._in_order = sorted(range(len(turns)), key=self._start)
+        # An app id that was started again has several turns with one sequence id.
+        self._by_sequence_id: defaultdict[int, list[int]] = defaultdict(list)
+        for index in self._in_order:
+            for sequence_id in turns[index].sequence_ids[-_MAX_STEPS_IN_TURN:]:
+                self._by_sequence_id[sequence_id].append(index)
+
+    def _start(self, index: int) -> int:
+        return self._turns[index].start
+
+    def turn_of(self, feedback: Feedback) -> int | None:
+        """Return the index of the latest turn that the feedback can have been about when given."""
+        candidates = self._in_order
+        if feedback.sequence_id is not None:
+            candidates = self._by_sequence_id[feedback.sequence_id]
+        earlier_count = bisect.bisect_right(candidates, feedback.time, key=self._start)
+        if earlier_count:
+            return candidates[earlier_count - 1]
+        # Either the sender's clock is behind the agent's, or the rated turn is missing.
+        if candidates and (feedback.sequence_id is not None or self._by_sequence_id[0]):
+            return candidates[0]
+        return None
 
 
 def latest_values(feedback: Iterable[Feedback]) -> dict[str, FeedbackValue]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from burr_otel import names
 from burr_otel.history.apps import App, ParentStep, Step, Turn
-from burr_otel.history.children import gaps_in_children, note_caller
+from burr_otel.history.children import gaps_in_children, note_caller, turns_within
 from burr_otel.history.counted_calls import counted_calls
 from burr_otel.history.feedback import Feedback, feedback_on, placed_feedback, sent_feedback_by_app
 from burr_otel.history.gaps import Gap, GapKind, StepRef
@@ -22,6 +22,7 @@ from burr_otel.history.model_calls import ModelCall
 from burr_otel.history.span_calls import MAX_NESTING, ancestry_of
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.reading.errors import TraceError
+from burr_otel.reading.span_content import SCORES
 from burr_otel.reading.spans import AppKey, Span, SpanKey, Spans
 
 
@@ -319,10 +320,13 @@ class History:
             else:
                 self.evaluations.setdefault(span.app_key, []).append(span)
         self.feedback_spans = sent_feedback_by_app(sent_spans, self.apps)
+        groups = self.spans.runs, self.spans.steps, self.spans.with_content
+        has_scores = any(SCORES in span.attributes for spans in groups for span in spans.values())
         for key, app in self.apps.items():
             extents = [turn.extent for turn in app.turns]
             sent = self.feedback_spans.get(key, ())
-            app.feedback = placed_feedback(_feedback_in_turns(app), sent, extents)
+            in_turns = _feedback_in_turns(app) if has_scores else ()
+            app.feedback = placed_feedback(in_turns, sent, extents)
             for feedback in app.feedback:
                 if feedback.turn is not None:
                     app.turns[feedback.turn].feedback += (feedback,)
@@ -335,15 +339,27 @@ class History:
 
 
 def _feedback_in_turns(app: App) -> Iterator[Feedback]:
-    """Yield the feedback that other libraries put on the app's runs and steps, or inside them."""
+    """Yield the feedback that other libraries put in the app's turns, and in its children's."""
     for index, turn in enumerate(app.turns):
+        for feedback in _own_feedback(turn):
+            yield feedback._replace(turn=index)
         for step in turn.steps:
-            for span in (step.span, *step.inner_spans):
-                for feedback in feedback_on(span):
-                    yield feedback._replace(turn=index, sequence_id=step.sequence_id)
-        if turn.span is not None:
-            for feedback in feedback_on(turn.span):
-                yield feedback._replace(turn=index)
+            within_by_step: dict[Step | None, tuple[AppKey, ...]] = {step: ()}
+            for inner_turn in turns_within(step):
+                assert inner_turn.span is not None
+                within = (inner_turn.span.app_key, *within_by_step[inner_turn.enclosing_step])
+                within_by_step |= dict.fromkeys(inner_turn.steps, within)
+                for feedback in _own_feedback(inner_turn):
+                    yield feedback._replace(turn=index, sequence_id=step.sequence_id, within=within)
+
+
+def _own_feedback(turn: Turn) -> Iterator[Feedback]:
+    for step in turn.steps:
+        for span in (step.span, *step.inner_spans):
+            for feedback in feedback_on(span):
+                yield feedback._replace(sequence_id=step.sequence_id)
+    if turn.span is not None:
+        yield from feedback_on(turn.span)
 
 
 def _missing_steps(app_id: str, first: int, last: int, was_traced: bool) -> Gap:

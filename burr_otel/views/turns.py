@@ -78,7 +78,7 @@ def feedback(out: Terminal, entries: Iterable[Feedback], replaced: Container[Fee
         if entry.sequence_id is not None:
             details += f" on step {entry.sequence_id}"
         if entry.turn is None:
-            details += ", which this app's traces lack"
+            details += ", outside this app's traced turns"
         details += f", {text.timestamp(entry.given)}"
         if entry in replaced:
             details += ", replaced later"
@@ -234,3 +234,4 @@ def transcript_with_feedback(
         if step in feedback_by_step:
             feedback(out, feedback_by_step.pop(step), replaced)
             out.line()
+    feedback(out, [one for one in app.feedback if one.turn is None], replaced)

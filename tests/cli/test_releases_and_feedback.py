@@ -7,9 +7,11 @@ import time
 
 import pytest
 from openai import OpenAI
+from opentelemetry.trace import get_current_span
 
 from burr_core import ApplicationBuilder, action, expr
 from burr_core.action import Condition
+from burr_core.parallelism import map_reduce_action
 from burr_core.persistence import InMemoryPersister
 from burr_otel import feedback
 from burr_otel.cli import follower
@@ -193,9 +195,71 @@ def test_show_puts_feedback_beside_its_turn(rated, both_ways, ask):
     first, second = ask("show", "both").out.split("turn 2")
     assert "stars 3" in first and first.count("replaced later") == 1
     assert "stars 1" in second and "Wrong <b>amount</b>" in second and "\x1b" not in second
-    assert "step 99, which this app's traces lack" in second
+    assert "step 99, outside this app's traced turns" in second
     first, second = ask("show", "both", "--chat").out.split("step 2 listen")
-    assert "stars 5" in first and "stars 1" in second
+    assert "stars 5" in first and "stars 1" in second and "step 99" in second
+
+
+def test_a_name_that_is_no_identifier_has_a_spelling(rated, both_ways):
+    rated.rate("silent", "pass", True)
+    rated.rate("silent", "5-star", "5")
+    rated.export()
+    assert ids(both_ways("runs", "--feedback", "pass_ and _5_star == 5")) == ["silent"]
+
+
+def test_a_rating_of_a_lost_turn_counts_for_no_later_release(team, both_ways):
+    team.talk(team.old, "app")
+    team.old.clear()
+    team.rate("app", "stars", 1)
+    team.talk(team.new, "app")
+    team.rate("early", "stars", 5)  # This sender's clock is behind.
+    team.talk(team.new, "early")
+    team.export()
+    assert rows(both_ways("stats", "--by", "release"), "feedback") == {"1.10": ({"stars": 5},)}
+
+
+def test_a_score_in_a_child_counts_once_and_finds_the_conversation(team, both_ways, mock):
+    client = OpenAI(base_url=f"{mock.url}/v1", api_key="unused")
+
+    @action([], [])
+    def check(state):
+        client.chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "Hi"}])
+        fields = {"gen_ai.evaluation.name": "faithful", "gen_ai.evaluation.score.value": 0.25}
+        get_current_span().add_event("gen_ai.evaluation.result", fields)
+        return state
+
+    each = map_reduce_action(
+        check, lambda state, *_: [state, state], lambda state, done: list(done).pop(), [], [], []
+    )
+    chain(team.old.hook(), each=each).with_identifiers("app").build().run()
+    team.rate("app", "stars", 2)
+    team.export()
+    assert ids(both_ways("runs", "--top-level", "--feedback", "faithful < 0.5")) == ["app"]
+    for options in ([], ["--top-level"], ["--by", "model"]):
+        answer = both_ways("stats", *options).data
+        assert answer["total"]["feedback_counts"] == {"faithful": 2, "stars": 1}
+    assert answer["rows"][0]["feedback"] == {"faithful": 0.25, "stars": 2}
+
+
+def test_a_service_has_its_whole_conversations_but_not_their_namesakes(team, traces, both_ways):
+    staging, worker = Team(traces), process("worker")
+    staging.old, team.others = process("staging"), [worker]
+    team.talk(team.old, "ticket")
+    staging.talk(staging.old, "ticket", inputs={"message": "A trial"})
+    team.talk(worker, "ticket")
+    staging.talk(staging.old, "ticket", inputs={"message": "A trial"})
+    staging.talk(staging.old, "ticket", inputs={"message": "A trial"})
+    team.export(), staging.export()
+    for service, services, said in (
+        ("bot", ["bot", "worker"], ["Hi"] * 2),
+        ("worker", ["bot", "worker"], ["Hi"] * 2),
+        ("staging", ["staging"], ["A trial"] * 3),
+    ):
+        [app] = both_ways("runs", "--service", service, "--ever", "said").data["apps"]
+        assert (app["services"], app["turn_count"]) == (services, len(said))
+        state = both_ways("state", "ticket", "--service", service)
+        assert [one["content"] for one in state.data["said"][::2]] == said and state.err == ""
+    assert both_ways("runs").data["apps"][0]["turn_count"] == 5
 
 
 @pytest.mark.parametrize("how", [[], ["--chat"]])
