@@ -159,6 +159,10 @@ class TimeMatcher:
         old_duration, new_duration = _DURATION.fullmatch(recorded), _DURATION.fullmatch(current)
         if old_duration and new_duration:
             return self._compare_durations(old_duration, new_duration)
+        recorded, current = (
+            _with_fraction_of(current, recorded),
+            _with_fraction_of(recorded, current),
+        )
         old_parts, new_parts = _PARTS.fullmatch(recorded), _PARTS.fullmatch(current)
         if not old_parts or not new_parts or old_parts["zone"] != new_parts["zone"]:
             return TimeMatch.NONE
@@ -204,6 +208,13 @@ class TimeMatcher:
         if math.floor(most) >= least:
             return TimeMatch.SAME_OFFSET if blur < 0.5 else TimeMatch.UNCERTAIN
         return TimeMatch.NONE
+
+
+def _with_fraction_of(other: str, text: str) -> str:
+    """Give `text` microseconds if `other` has them, since Python leaves them out if they are 0."""
+    if re.search(r":\d\d\.\d{6}(?!\d)", other):
+        return re.sub(r"(?<![+-])(\d\d:\d\d:\d\d)(?![.,\d])", r"\1.000000", text, count=1)
+    return text
 
 
 def _microseconds(duration: re.Match[str]) -> int:

@@ -534,6 +534,14 @@ def test_unchanged_code_that_makes_an_id_or_reads_the_clock(name, store):
     assert again(writing(body), history) == again(writing(body), history, store=store) == SAME * 2
 
 
+@pytest.mark.parametrize("zone", [None, timezone.utc])
+def test_a_time_that_was_read_at_a_whole_second_has_no_fraction(zone):
+    with time_machine.travel(1_750_000_000, tick=False):
+        history = record(writing(lambda: datetime.now(zone).isoformat()))
+    later = writing(lambda: (time.sleep(0.001), datetime.now(zone).isoformat())[1])
+    assert again(later, history) == SAME
+
+
 def test_the_previous_step_read_the_same_seconds():
     """This happens on a busy machine, when a step runs across the end of a second."""
     start = 1_750_000_000
