@@ -22,7 +22,7 @@ from burr_core.errors import ContractError
 from burr_core.graph import Graph
 from burr_core.log import logger
 from burr_core.state import PRIOR_STEP, State, is_reserved
-from burr_core.state.mirror import identical
+from burr_core.state.comparison import same_scalar
 
 CONTRACT_LEVELS = ("writes", "strict", "warn")
 
@@ -86,9 +86,20 @@ def _restrict_reads(
 def is_unchanged(old: Any, new: Any) -> bool:
     """Return whether two values are certainly equal and of the same types."""
     try:
-        return identical(old, new) is True
+        return _has_same_parts(old, new)
     except Exception:  # An array has no truth value, and a user's `__eq__` may raise anything.
         return False
+
+
+def _has_same_parts(old: Any, new: Any) -> bool:
+    """Compare depth first, so that a value which contains itself soon raises `RecursionError`."""
+    if old is new:
+        return True
+    if type(old) is dict and type(new) is dict:
+        old, new = [*old, *old.values()], [*new, *new.values()]
+    if type(old) is list and type(new) is list:
+        return len(old) == len(new) and all(map(_has_same_parts, old, new))
+    return same_scalar(old, new)
 
 
 class ActionPlan:

@@ -22,9 +22,11 @@ from burr_core.engine.plan import ActionPlan, is_unchanged
 from burr_core.engine.progress import AppProgress, CallProgress
 from burr_core.engine.recovery import RecoveryPlanner
 from burr_core.engine.stream import StreamReader
+from burr_core.engine.undo import UndoPoint
 from burr_core.errors import CheckpointConflictError, ContractError, ErrorStandIn
 from burr_core.graph import Choice
 from burr_core.lifecycle.events import (
+    FROZEN_VALUES,
     StepEnded,
     StepStarted,
     StepStatus,
@@ -40,8 +42,9 @@ from burr_core.lifecycle.internal import (
     mark_as_from_a_hook,
     update_keywords,
 )
-from burr_core.state import SEQUENCE_ID
-from burr_core.state.copies import copy_for_undo, own_copy
+from burr_core.state import SEQUENCE_ID, State
+from burr_core.state.copies import own_copy
+from burr_core.state.frozen import NOTHING_FROZEN
 from burr_core.types import Attempt
 from burr_core.visibility.blocks import TracerFactory, running_step
 
@@ -87,6 +90,7 @@ class StepRunner:
     recovery: Attempt | None = None
     """The retry or the fallback to run next. It is set if the action failed and `run` returned."""
     _recovery_planner: RecoveryPlanner | None = None
+    _undo_point: UndoPoint | None = None
 
     def __init__(
         self,
@@ -138,7 +142,7 @@ class StepRunner:
                 await planner.back_off(self._call.is_async, self._call.recovering_from)
                 if self._call.driver is not None and self._call.driver.closing:
                     raise CallClosed  # Another thread closed the stream during the wait.
-        self._begin()
+        self._begin(fresh)
         arguments = self._inputs
         if self._plan.injected_parameters:
             arguments = self._inject_context_and_tracer()
@@ -179,19 +183,25 @@ class StepRunner:
             cast(BaseException, error_for_caller(attempt_error, self._hook_error))
         )
 
-    def _begin(self) -> None:
+    def _begin(self, fresh: bool) -> None:
         """Give the step its sequence id, and keep what is needed to undo it."""
         app = self._app
-        state = self._state_for_undo = app.state
-        # If the action edits a value in place and then fails, the edit must reach neither the
-        # store nor the next attempt. That takes a copy.
-        if self._call.hooks[COMMIT] or self._plan.can_recover:
-            self._state_for_undo = state._with_values(copy_for_undo(state._values))
-        if self._plan.can_recover:
-            self._inputs_for_undo = own_copy(self._inputs, records=True)
+        state = self._state_before = app.state
         self._sequence_id = state._values.get(SEQUENCE_ID, -1) + 1
         self._first_attempt = app.first_attempts.get(self._plan.name, self._sequence_id)
         self._start_state = state._with_values({**state._values, SEQUENCE_ID: self._sequence_id})
+        # If the action edits a value in place and then fails, the edit must reach neither the
+        # store nor the next attempt. That takes a copy.
+        if self._call.hooks[COMMIT]:
+            if fresh or state is not app.frozen_state:
+                app.freeze_state()
+            self._step_storage[FROZEN_VALUES] = self._start_state, app.frozen_values
+        if self._plan.can_recover:
+            # A retry must find the same objects shared as before, which only a whole copy ensures.
+            self._undo_point = UndoPoint(state, NOTHING_FROZEN)
+            self._inputs_for_undo = own_copy(self._inputs, records=True)
+        elif self._call.hooks[COMMIT]:
+            self._undo_point = UndoPoint(state, app.frozen_values)
         app.state = self._start_state
         self._call.steps += 1
         self._call.recovering_from = None
@@ -303,20 +313,26 @@ class StepRunner:
         notes = [note for note in earlier_notes if not str(note).startswith(prefix)]
         vars(error)["__notes__"] = [*notes[-_MAX_EARLIER_NOTES:], f"{prefix}{self._sequence_id}."]
 
+    def _restored_state(self) -> State[Any]:
+        """Return the state from before the step. Without a copy it keeps the edits in place."""
+        return self._state_before if self._undo_point is None else self._undo_point.state
+
     def _undo_keeping_sequence_id(self) -> None:
         """Restore the state from before the step, but leave this step's sequence id used up."""
-        self._app.state = self._state_for_undo.update(**{SEQUENCE_ID: self._sequence_id})
+        self._app.state = self._restored_state().update(**{SEQUENCE_ID: self._sequence_id})
 
     async def _call_commit_hooks(self) -> None:
         """Have the hooks with `commits` save the step. If one of them fails, undo the step."""
         is_saved = has_conflict = False
         for hook in self._call.hooks[COMMIT]:
-            event = self._make_ended_event()  # A failure of the previous hook changes the status.
-            if hook.wants_event:
-                save = partial(hook.call, event)
-            else:
-                save = partial(hook.call, update_keywords(self._hook_keywords, event))
             try:
+                self._app.freeze_state()
+                self._step_storage[FROZEN_VALUES] = self._app.state, self._app.frozen_values
+                event = self._make_ended_event()  # The previous hook's failure changes the status.
+                if hook.wants_event:
+                    save = partial(hook.call, event)
+                else:
+                    save = partial(hook.call, update_keywords(self._hook_keywords, event))
                 if not is_saved:
                     app_info = self._app.info
                     for adapter in self._app.adapters.adapters:
@@ -330,7 +346,8 @@ class StepRunner:
                     save()
                 is_saved = True
             except BaseException as error:
-                self._app.state, self._status, self._result = self._state_for_undo, "unsaved", None
+                self._status, self._result = "unsaved", None
+                self._app.state = self._restored_state()
                 if self._save_error is None:
                     self._save_error = error
                 self._hook_error = choose_error(self._hook_error, mark_as_from_a_hook(error))

@@ -19,6 +19,7 @@ from burr_core.action import Action
 from burr_core.graph import Choice, Graph
 from burr_core.lifecycle.spans import ActionSpan
 from burr_core.state import State
+from burr_core.state.frozen import NOTHING_FROZEN, FrozenValues
 from burr_core.types import Attempt, Lineage, Origin, ParentPointer
 
 if TYPE_CHECKING:
@@ -32,6 +33,9 @@ REMOTE_RUNS = "burr_core.remote_runs"
 
 Those children have copies of the hooks, so the parent's hooks do not see them start.
 """
+
+FROZEN_VALUES = "burr_core.frozen_values"
+"""The key in `step_storage` of the step's latest state and of that state's frozen values."""
 
 StepStatus = Literal["completed", "failed", "unsaved"]
 """The outcome of a step. "unsaved" means that its checkpoint failed, so the step was undone."""
@@ -231,6 +235,15 @@ class ItemStreamed:
     """The time at which the stream started."""
     first_stream_item_start_time: datetime
     """The time at which the stream yielded its first item."""
+
+
+def frozen_values_of(state: State[Any], step_storage: Storage) -> FrozenValues:
+    """Return the engine's frozen copies of the values in an event's `state`.
+
+    There are none if the app saves nothing, or if a hook has put another state in its place.
+    """
+    frozen_state, frozen_values = step_storage.get(FROZEN_VALUES, (None, NOTHING_FROZEN))
+    return frozen_values if frozen_state is state else NOTHING_FROZEN
 
 
 # A field with one of these names holds the event's parent, which is of the class given.

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from burr_core.action.driver import wait_despite_cancellation
 from burr_core.persistence.base import AsyncBaseStatePersister, PersistedStateData
 from burr_core.persistence.catalog import AppSummary
+from burr_core.persistence.hook import takes_step_values
 
 _Self = TypeVar("_Self", bound="ThreadedPersister")
 
@@ -44,6 +45,7 @@ class ThreadedPersister(AsyncBaseStatePersister):
         """Return the ids of the apps in a partition, with the most recently saved first."""
         return list(await asyncio.to_thread(self.sync.list_app_ids, *args, **kwargs))
 
+    @takes_step_values
     async def save(self, *args: Any, **kwargs: Any) -> None:
         """Store one checkpoint.
 

@@ -3,15 +3,47 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from burr_core.action import Action
 from burr_core.lifecycle import PostRunStepHook, PostRunStepHookAsync
 from burr_core.lifecycle.checkpoint_metadata import CheckpointMetadata
+from burr_core.lifecycle.events import Storage, frozen_values_of
 from burr_core.persistence.base import AsyncBaseStateSaver, BaseStateSaver
 from burr_core.state import State
+from burr_core.state.frozen import FrozenValues
 from burr_core.types import Attempt, Lineage, ParentPointer
+
+_Save = TypeVar("_Save", bound=Callable[..., Any])
+
+_SAVES_THAT_TAKE_STEP_VALUES: set[Any] = set()
+
+
+class StepValues(NamedTuple):
+    """What the engine knows of a state, with which a built-in store can save it more quickly."""
+
+    frozen: FrozenValues
+    """The frozen copies of the state's values."""
+    app_storage: Storage
+    """A dict that lives as long as the app."""
+
+
+def takes_step_values(save: _Save) -> _Save:
+    """Mark a built-in `save` method, so that the hooks pass it the keyword `step_values`.
+
+    A method that overrides or wraps it does not get the keyword. Such a method may pass on another
+    state than it was given, and the frozen values would then not be those of the state to store.
+    """
+    _SAVES_THAT_TAKE_STEP_VALUES.add(save)
+    return save
+
+
+def _wants_step_values(persister: Any) -> bool:
+    """Return whether `persister.save` is marked, and so is that of any store that it wraps."""
+    if getattr(persister.save, "__func__", None) not in _SAVES_THAT_TAKE_STEP_VALUES:
+        return False
+    return not hasattr(persister, "sync") or _wants_step_values(persister.sync)
 
 
 def _save_arguments(
@@ -63,11 +95,18 @@ class _PersisterHookBase:
     """The checkpoint in this store that the app was loaded from. The builder sets it."""
 
     def _save_keywords(self, step_details: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the `follows` keyword for `save`, if it is known and the store accepts it."""
-        follows = step_details.get("app_storage", {}).get(self, self._loaded_checkpoint)
-        if follows is None or not _takes_any_keyword(self.persister.save):
-            return {}
-        return {"follows": follows}
+        """Return the keywords for `save` that are known, and that the store accepts."""
+        app_storage = step_details.get("app_storage", {})
+        keywords: dict[str, Any] = {}
+        # A subclass of this hook may edit the state before it saves, as an override of `save` may.
+        is_built_in = type(self) in (PersisterHook, PersisterHookAsync)
+        if is_built_in and "state" in step_details and _wants_step_values(self.persister):
+            frozen = frozen_values_of(step_details["state"], step_details.get("step_storage", {}))
+            keywords["step_values"] = StepValues(frozen, app_storage)
+        follows = app_storage.get(self, self._loaded_checkpoint)
+        if follows is not None and (keywords or _takes_any_keyword(self.persister.save)):
+            keywords["follows"] = follows
+        return keywords
 
     def _remember_save(
         self, save_arguments: tuple[Any, ...], step_details: Mapping[str, Any]

@@ -1,7 +1,7 @@
 """The SQL statements that find, read and insert a single checkpoint, for `sql.SQLPersister`.
 
-Each function runs one statement, and so takes one round trip to the database. `tables.Session.run`
-explains the names in braces in the SQL.
+Each function normally runs one statement, and so takes one round trip to the database.
+`tables.Session.run` explains the names in braces in the SQL.
 """
 
 from __future__ import annotations
@@ -72,30 +72,67 @@ def find_header(
     return max(headers, key=lambda header: header.sequence_id, default=None)
 
 
-def read_state(session: Session, app: AppKey, header: RowHeader) -> compact.StoredState:
+def read_state(
+    session: Session, app: AppKey, header: RowHeader, known: compact.StoredState | None = None
+) -> compact.StoredState:
     """Read the serialized state of the checkpoint that `header` describes.
+
+    Args:
+        session: The transaction to use.
+        app: The app that the checkpoint belongs to.
+        header: The checkpoint's header.
+        known: A state of the app that was read or written earlier. If the database still has the
+            rows that it was built from, only the later rows are read, and it is edited in place.
 
     Raises:
         ValueError: A row that the state depends on is damaged or missing.
     """
-    step = (*app, header.sequence_id)
-    if header.table == "compact":
-        rows_since_snapshot = session.run(
-            "SELECT sequence_id, position, status, base, body, checksum FROM {compact} "
-            f"WHERE {MATCHES_APP} AND sequence_id <= ? AND sequence_id >= COALESCE("
-            f"(SELECT sequence_id FROM {{compact}} WHERE {MATCHES_APP} AND sequence_id <= ? "
-            "AND base IS NULL ORDER BY sequence_id DESC LIMIT 1), 0) ORDER BY sequence_id",
-            *step,
-            *step,
-        )
-        stored = compact.rebuild_state(app[1], rows_since_snapshot, header.sequence_id)
-    else:
+    sequence_id = header.sequence_id
+    if header.table == "plain":
         sql = f"SELECT CAST(state AS TEXT) FROM {{plain}} WHERE {MATCHES_STEP} AND position = ?"
-        text = session.run(sql, *step, header.position)[0][0]
-        stored = compact.StoredState(json.loads(text), header.sequence_id, len(text), len(text))
+        text = session.run(sql, *app, sequence_id, header.position)[0][0]
+        stored = compact.StoredState(json.loads(text))
+    else:
+        new_rows = None if known is None else _read_rows_after(session, app, known, sequence_id)
+        if known is None or new_rows is None:
+            known = compact.StoredState()
+            sql, parameters = _select_rows(app, 0, sequence_id)
+            new_rows = session.run(f"{sql} ORDER BY sequence_id", *parameters)
+        stored = known
+        stored.apply_rows(app[1], new_rows, sequence_id)
     if not isinstance(stored.document, dict):
         raise ValueError("the stored state is not a JSON object")
     return stored
+
+
+def _read_rows_after(
+    session: Session, app: AppKey, known: compact.StoredState, sequence_id: int
+) -> list[tuple[Any, ...]] | None:
+    """Return the rows that lead from `known` to a step, or None if `known` is of no use.
+
+    Since it was read, the app may have been pruned, or deleted and written again.
+    """
+    if known.sequence_id is None or known.sequence_id > sequence_id:
+        return None
+    sql, parameters = _select_rows(app, known.sequence_id + 1, sequence_id)
+    # The first row of the result is made up. It carries the sum of the known rows' checksums.
+    summary, *new_rows = session.run(
+        f"{sql} UNION ALL SELECT ?, NULL, NULL, NULL, NULL, CAST(SUM(checksum) AS BIGINT) "
+        f"FROM {{compact}} WHERE {MATCHES_APP} AND sequence_id BETWEEN ? AND ? ORDER BY 1",
+        *(*parameters, known.sequence_id, *app, known.snapshot_id, known.sequence_id),
+    )
+    return new_rows if summary[-1] == known.checksum_total else None
+
+
+def _select_rows(app: AppKey, first_id: int, last_id: int) -> tuple[str, tuple[Any, ...]]:
+    """Build the query for the compact rows in a range, from the range's last snapshot if any."""
+    sql = (
+        "SELECT sequence_id, position, status, base, body, checksum FROM {compact} "
+        f"WHERE {MATCHES_APP} AND sequence_id <= ? AND sequence_id >= COALESCE("
+        f"(SELECT sequence_id FROM {{compact}} WHERE {MATCHES_APP} AND sequence_id BETWEEN ? AND ? "
+        "AND base IS NULL ORDER BY sequence_id DESC LIMIT 1), ?)"
+    )
+    return sql, (*app, last_id, *app, first_id, last_id, first_id)
 
 
 def insert_plain(
@@ -130,7 +167,11 @@ def insert_plain(
 
 
 def insert_compact(
-    session: Session, app: AppKey, row: compact.Row, depends_on: tuple[RowHeader, int] | None = None
+    session: Session,
+    app: AppKey,
+    row: compact.Row,
+    checksum: int,
+    depends_on: tuple[RowHeader, int] | None = None,
 ) -> tuple[RowHeader, bool]:
     """Insert a row into the compact table.
 
@@ -138,6 +179,7 @@ def insert_compact(
         session: The transaction to use.
         app: The app that the row belongs to.
         row: The row to insert.
+        checksum: The checksum of the row.
         depends_on: The header of the previous row, and the sequence id of the latest snapshot.
             If this is given, nothing is inserted unless that previous row is unchanged and is
             still the app's newest, and the snapshot's row still exists.
@@ -157,7 +199,7 @@ def insert_compact(
         )
         previous_row = previous.sequence_id, previous.checksum, previous.created_at
         parameters += (*app, *previous_row, *app, snapshot_id)
-    checksum, now = row.checksum(app[1]), utc_now()
+    now = utc_now()
     inserted = session.run(
         "INSERT INTO {compact} (partition_key, app_id, sequence_id, position, status, base, body, "
         f"checksum, created_at) SELECT ?, ?, ?, ?, ?, ?, ?, ?, ? WHERE {condition}",

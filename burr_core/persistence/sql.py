@@ -1,7 +1,7 @@
 """Loading, saving, listing and deleting checkpoints, as the SQLite and PostgreSQL stores share it.
 
-`tables` describes the schema, `rows` has the statements on single checkpoints, and `compact`
-encodes the rows of the compact table.
+`tables` describes the schema, `rows` has the statements on single checkpoints, and `plain` and
+`compact` encode the rows of the two tables.
 
 A save first tries a fast path: one INSERT whose WHERE clause checks for conflicts. If that inserts
 nothing, the slow path reads the app's rows, and either raises the right error or inserts the row.
@@ -11,25 +11,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from burr_core.errors import BurrError, CheckpointConflictError, CorruptCheckpointError
 from burr_core.lifecycle.checkpoint_metadata import CHECKPOINT_METADATA_KEY, CheckpointMetadata
 from burr_core.log import logger
-from burr_core.persistence import compact, jsonb, rows
+from burr_core.persistence import compact, jsonb, plain, rows
 from burr_core.persistence.base import PersistedStateData, Status, check_keep_last, id_as_text
 from burr_core.persistence.catalog import AppKey, AppSummary
+from burr_core.persistence.hook import StepValues, takes_step_values
+from burr_core.persistence.recent_states import RecentState, RecentStates
 from burr_core.persistence.rows import MATCHES_APP, MATCHES_STEP, RowHeader
 from burr_core.persistence.tables import Session, SQLPersisterBase
 from burr_core.serde.plain import as_plain
 from burr_core.state import State
+from burr_core.state.copies import own_copy
+from burr_core.state.frozen import NOTHING_FROZEN, FrozenValues
 from burr_core.types import ParentPointer
-
-# Each cached writer holds a whole state. A process may load many apps and save none of them, so
-# the writers that have not saved yet have a lower limit.
-_MAX_CACHED_WRITERS = 128
-_MAX_UNUSED_WRITERS = 16
 
 _Result = TypeVar("_Result")
 
@@ -42,16 +42,6 @@ class _AppDeletedError(BurrError):
     """The signal that the checkpoint which a step started from has been deleted."""
 
 
-class _CachedWriter(NamedTuple):
-    """A compact row writer that is kept for an app's next save, so that it need not read rows."""
-
-    last_row: RowHeader
-    """The row whose state the writer remembers. The writer is valid while this is the newest."""
-    writer: compact.RowWriter
-    has_saved: bool = True
-    """False if a load created the writer, and no save has used it yet."""
-
-
 class SQLPersister(SQLPersisterBase):
     """A persister that stores checkpoints as the rows of SQL tables.
 
@@ -61,17 +51,17 @@ class SQLPersister(SQLPersisterBase):
 
     def _init_private_state(self) -> None:
         super()._init_private_state()
-        self._writers: dict[AppKey, _CachedWriter] = {}  # The most recently used comes last.
+        self._recent_states = RecentStates()
 
     def cleanup(self) -> None:
         """Close the connections and free the cached states. The persister can be used again."""
-        self._writers.clear()
+        self._recent_states.clear()
         self._close_connections()
 
     def set_serde_kwargs(self, serde_kwargs: dict[str, Any]) -> None:
         """Replace the keywords that are passed to serializers and deserializers."""
         self.serde_kwargs = serde_kwargs
-        self._writers.clear()
+        self._recent_states.clear()
 
     def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
         """Return the ids of the apps in a partition, with the most recently saved first.
@@ -163,9 +153,7 @@ class SQLPersister(SQLPersisterBase):
             NotInitializedError: The database has no table yet.
         """
         make_state = functools.partial(State.deserialize, **self.serde_kwargs)
-        # Loading an app's newest step usually means that the app will resume and save again.
-        cache_writer = self.compact and sequence_id is None
-        return self._load(partition_key, app_id, sequence_id, make_state, cache_writer)
+        return self._load(partition_key, app_id, sequence_id, make_state)
 
     def peek(
         self,
@@ -195,31 +183,37 @@ class SQLPersister(SQLPersisterBase):
         app_id: str | None,
         sequence_id: int | None,
         make_state: Callable[[dict[str, Any]], State[Any]],
-        cache_writer: bool = False,
     ) -> PersistedStateData | None:
         """Read a checkpoint, and turn its JSON data into a state with `make_state`."""
         partition_key = id_as_text(partition_key)
         if app_id is not None:
             app_id = id_as_text(app_id)
 
+        # The state leaves the cache even if the app turns out to have been deleted.
+        recent = None if app_id is None else self._recent_states.take((partition_key, app_id))
+
         def read(session: Session) -> tuple[RowHeader, compact.StoredState] | None:
             header = rows.find_header(session, partition_key, app_id, sequence_id)
             if header is None:
                 return None
+            known = None if recent is None else recent.writer.stored
             with _report_errors_as_corruption(header.app_id, header.sequence_id):
-                return header, rows.read_state(session, (partition_key, header.app_id), header)
+                app = partition_key, header.app_id
+                return header, rows.read_state(session, app, header, known)
 
         checkpoint = self._run_in_session(None, read)
         if checkpoint is None:
             return None
         header, stored = checkpoint
+        document = stored.document
+        if header.table == "compact":
+            document = own_copy(document)  # A deserializer or the caller may edit what it gets.
+            writer = compact.RowWriter(self.serde_kwargs, stored)
+            has_saved = recent is not None and recent.has_saved
+            app = partition_key, header.app_id
+            self._recent_states.put(app, RecentState(header, writer, has_saved))
         with _report_errors_as_corruption(header.app_id, header.sequence_id):
-            if cache_writer and header.table == "compact":
-                # The writer copies the data first, because a deserializer may edit it in place.
-                writer = compact.RowWriter(self.serde_kwargs, stored)
-                cached = _CachedWriter(header, writer, has_saved=False)
-                self._cache_writer((partition_key, header.app_id), cached)
-            state = make_state(stored.document)
+            state = make_state(document)
         return {
             "partition_key": partition_key,
             "app_id": header.app_id,
@@ -230,6 +224,7 @@ class SQLPersister(SQLPersisterBase):
             "status": header.status,
         }
 
+    @takes_step_values
     def save(
         self,
         partition_key: str | None,
@@ -240,9 +235,12 @@ class SQLPersister(SQLPersisterBase):
         status: Status,
         *,
         follows: ParentPointer | None = None,
+        step_values: StepValues | None = None,
         **kwargs: Any,
     ) -> None:
         """Store one checkpoint. `BaseStateSaver.save` describes the arguments.
+
+        `PersisterHook` also passes `step_values`, which spares the save a search for the changes.
 
         Raises:
             CheckpointConflictError: The app already has this step or a later one, or the app that
@@ -253,24 +251,24 @@ class SQLPersister(SQLPersisterBase):
         app = id_as_text(partition_key), id_as_text(app_id)
         # The sequence id may be a NumPy integer. The base and the body are filled in later.
         row = compact.Row(int(sequence_id), position, status, None, "")
+        frozen, storage = step_values or StepValues(NOTHING_FROZEN, {})
         with contextlib.suppress(_AppDeletedError):
             if self.compact:
-                self._save_compact(app, row, state, follows)
+                self._save_compact(app, row, state, follows, frozen)
             else:
-                self._save_plain(app, row, state, follows)
+                encoded = storage.setdefault(plain.encode_state, {})
+                body = plain.encode_state(state, frozen, encoded, self.serde_kwargs)
+                self._save_plain(app, row._replace(body=body), state, follows)
             return
         self._refuse_after_deletion(app, row.sequence_id)
 
     def _save_plain(
         self, app: AppKey, row: compact.Row, state: State[Any], follows: ParentPointer | None
     ) -> None:
-        document = state.serialize(**self.serde_kwargs)
-        json_body = compact.dumps(document)
-
         def insert(session: Session, conditional: bool = True) -> bool:
-            body = json_body
+            body = row.body
             if session.tables.is_jsonb:
-                body = compact.dumps(jsonb.escape_unsafe_values(document))
+                body = compact.dumps(jsonb.escape_unsafe_values(json.loads(body)))
             full_row = row._replace(body=body)
             if conditional:
                 return rows.insert_plain(
@@ -287,43 +285,46 @@ class SQLPersister(SQLPersisterBase):
             self._run_in_session(app, check_and_insert)
 
     def _save_compact(
-        self, app: AppKey, row: compact.Row, state: State[Any], follows: ParentPointer | None
+        self,
+        app: AppKey,
+        row: compact.Row,
+        state: State[Any],
+        follows: ParentPointer | None,
+        frozen: FrozenValues,
     ) -> None:
-        # The writer leaves the cache while it is in use, because a failed save makes it invalid.
-        cached = self._writers.pop(app, None)
+        # The state leaves the cache while it is in use, because a failed save makes it invalid.
+        recent = self._recent_states.take(app)
         # A cached row from before `follows` cannot show that the app has not been deleted.
         min_cached_id = -1
         if follows is not None:
             min_cached_id = follows.sequence_id or 0
-        if cached is not None and min_cached_id <= cached.last_row.sequence_id < row.sequence_id:
-            writer = cached.writer
-            depends_on = cached.last_row, writer.snapshot_id
-            new_row = writer.fill_body(row._replace(base=cached.last_row.sequence_id), state)
+        if recent is not None and min_cached_id <= recent.last_row.sequence_id < row.sequence_id:
+            writer = recent.writer
+            depends_on = recent.last_row, writer.stored.snapshot_id
+            new_row = writer.fill_body(app[1], row, state, frozen)
 
             def insert(session: Session) -> RowHeader | None:
-                header, was_inserted = rows.insert_compact(session, app, new_row, depends_on)
+                header, was_inserted = rows.insert_compact(session, app, *new_row, depends_on)
                 return header if was_inserted else None
 
             new_header = self._try_conditional_insert(app, insert)
             if new_header is not None:
-                self._cache_writer(app, _CachedWriter(new_header, writer))
+                self._recent_states.put(app, RecentState(new_header, writer))
                 return
 
-        def check_and_insert(session: Session) -> _CachedWriter:
+        def check_and_insert(session: Session) -> RecentState:
             newest = _prepare_insert(session, app, row, state, follows)
-            base = previous_state = None
-            if newest is not None:
-                base = newest.sequence_id
-                if newest.table == "compact":
-                    # If the earlier rows are damaged, the new row becomes a snapshot.
-                    with contextlib.suppress(ValueError, TypeError, RecursionError):
-                        previous_state = rows.read_state(session, app, newest)
+            previous_state = None
+            if newest is not None and newest.table == "compact":
+                # If the earlier rows are damaged, the new row becomes a snapshot.
+                with contextlib.suppress(ValueError, TypeError, RecursionError):
+                    previous_state = rows.read_state(session, app, newest)
             new_writer = compact.RowWriter(self.serde_kwargs, previous_state)
-            full_row = new_writer.fill_body(row._replace(base=base), state)
-            header, _ = rows.insert_compact(session, app, full_row)
-            return _CachedWriter(header, new_writer)
+            full_row = new_writer.fill_body(app[1], row, state, frozen)
+            header, _ = rows.insert_compact(session, app, *full_row)
+            return RecentState(header, new_writer)
 
-        self._cache_writer(app, self._run_in_session(app, check_and_insert))
+        self._recent_states.put(app, self._run_in_session(app, check_and_insert))
 
     def _try_conditional_insert(
         self, app: AppKey, insert: Callable[[Session], _Result]
@@ -343,15 +344,6 @@ class SQLPersister(SQLPersisterBase):
         with contextlib.suppress(_NotInsertedError):
             return self._run_in_session(app, insert_or_raise)
         return None
-
-    def _cache_writer(self, app: AppKey, cached: _CachedWriter) -> None:
-        """Keep an app's writer, and evict the least recently used writers beyond the limits."""
-        self._writers.pop(app, None)  # Adding the app again then moves it to the end.
-        self._writers[app] = cached
-        writers = self._writers.copy()  # Another thread may change the cache during the loops.
-        unused_apps = [key for key, entry in writers.items() if not entry.has_saved]
-        for evicted in (*unused_apps[:-_MAX_UNUSED_WRITERS], *list(writers)[:-_MAX_CACHED_WRITERS]):
-            self._writers.pop(evicted, None)
 
     def prune(self, partition_key: str | None, app_id: str, keep_last: int) -> int:
         """Delete all but the newest `keep_last` checkpoints of an app.
@@ -408,7 +400,7 @@ class SQLPersister(SQLPersisterBase):
                 if any(save_time >= cutoff for save_time in last_save_times):
                     return 0
             for member in family:
-                self._writers.pop(member, None)
+                self._recent_states.take(member)
                 for table in session.tables.existing:
                     session.run(f"DELETE FROM {{table}} WHERE {MATCHES_APP}", *member, table=table)
             return row_count

@@ -120,6 +120,16 @@ class Codec:
     def copy_contents(self, copied: Any, copy_item: Convert) -> None:
         """Replace the items of an object that `copy` returned by their own copies."""
 
+    def contents(self, value: Any) -> list[Any] | None:
+        """Return all that `value` consists of, or None if an edit to it could go unseen.
+
+        Two values of one class with the same contents must be stored alike and shown alike.
+        """
+        cls: type = type(value)
+        is_immutable = self.shape is Shape.SCALAR and not self.is_copied(cls, CopyLevel.STORED)
+        # Copies share an immutable value, so its id says whether it is still the same one.
+        return [id(value)] if is_immutable else None
+
     def show(self, value: Any) -> Any:
         """Return the shown form of `value`, or `OPAQUE`.
 

@@ -113,6 +113,9 @@ class RegisteredCodec(Codec):
         if self._built_in.is_copied(type(copied), CopyLevel.RECORDS):
             self._built_in.copy_contents(copied, copy_item)
 
+    def contents(self, value: Any) -> list[Any] | None:
+        return None  # The user's serializer may look at anything.
+
     def show(self, value: Any) -> Any:
         return self._show(self._built_in.show, value)
 

@@ -6,14 +6,13 @@ else is in it defines `==` so that one comparison, at C speed, says whether anyt
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import is_
 from typing import Any, Literal
 
 from burr_core.serde.flat_lists import cells_of, is_table, keys_of
 from burr_core.serde.placeholders import OPAQUE, Summary
+from burr_core.state.comparison import same_scalar
 
 SCALARS = frozenset({str, Summary, int, float, bool, type(None)})
 TEXTS = frozenset({str, Summary})
@@ -31,9 +30,6 @@ class Viewer:
     """Returns something that differs between two objects whose types count as different."""
     type_name: Callable[[Any], Any]
     """Returns what the mirror remembers of an object's type for its readers."""
-    is_plain: Callable[[Any], bool]
-    same: Callable[[Any, Any], bool]
-    """Returns whether a mirror still matches a live value."""
 
 
 class Number:
@@ -61,11 +57,10 @@ class Viewed:
 
     def has_same_type(self, other: object) -> bool:
         """Return False if the type has changed, as when a tuple becomes a set of the same items."""
-        viewer = self.viewer
-        return not viewer.is_plain(other) and viewer.type_identity(other) == self.type_identity
+        return not is_plain(other) and self.viewer.type_identity(other) == self.type_identity
 
     def __eq__(self, other: object) -> bool:
-        return self.has_same_type(other) and self.viewer.same(self.mirror, self.viewer.view(other))
+        return self.has_same_type(other) and equal_in_order(self.mirror, self.viewer.view(other))
 
 
 class Opaque:
@@ -97,18 +92,15 @@ def _length(value: Any) -> int:
     return len(value) if type(value) in (list, dict, tuple, set) else 0
 
 
-def same_scalar(known: Any, live: Any) -> bool:
-    """Return whether two scalars are equal and of one type. NaN matches NaN, but 0.0 not -0.0."""
-    if type(known) is not type(live):
-        return False
-    if type(known) is float:
-        return repr(known) == repr(live)
-    return bool(known == live)
-
-
 def has_text_keys(value: dict[Any, Any]) -> bool:
     """Return whether a dict can be a JSON object as it is."""
     return TEXTS.issuperset(map(type, value))
+
+
+def is_plain(value: Any) -> bool:
+    """Return whether a value needs no view, because it is a scalar, a list or such a dict."""
+    cls = type(value)
+    return cls in SCALARS or cls is list or (cls is dict and has_text_keys(value))
 
 
 def equal(mirror: Any, live: Any) -> bool:
@@ -147,53 +139,4 @@ def _has_same_key_order(mirror: Any, live: Any) -> bool:
         _has_same_key_order(inner_mirror, inner_live)
         for inner_mirror, inner_live in zip(mirrors, lives, strict=True)
         if type(inner_mirror) in _CONTAINERS and inner_mirror is not inner_live
-    )
-
-
-def identical(mirror: Any, live: Any) -> bool:
-    """Compare strictly. Unlike `==`, this sees key order, subclasses and the types of numbers."""
-    cls = type(mirror)
-    if cls is Viewed:
-        return bool(mirror == live)
-    if cls is not type(live):
-        return False
-    if cls is not dict and cls is not list:
-        return mirror is live or same_scalar(mirror, live)
-    if len(mirror) != len(live):
-        return False
-    if cls is dict:
-        return _all_identical([*mirror, *mirror.values()], [*live, *live.values()])
-    if is_table(live) and is_table(mirror):
-        return _identical_tables(mirror, live)
-    return _all_identical(mirror, live)
-
-
-def _identical_tables(mirror: list[Any], live: list[Any]) -> bool:
-    """Compare two lists of dicts in a few passes at C speed, and not dict by dict."""
-    cells = list(cells_of(live))
-    if {str}.issuperset(map(type, cells)):  # Then `==` misses only the order and types of keys.
-        has_same_cells = mirror == live
-    else:
-        has_same_lengths = list(map(len, mirror)) == list(map(len, live))
-        has_same_cells = has_same_lengths and _all_identical(list(cells_of(mirror)), cells)
-    if not has_same_cells:
-        return False
-    # The rows have the same lengths by now, and their keys are nearly always the same objects.
-    if all(map(is_, keys_of(mirror), keys_of(live))):
-        return True
-    return _all_identical(list(keys_of(mirror)), list(keys_of(live)))
-
-
-def _all_identical(mirrors: list[Any], lives: list[Any]) -> bool:
-    if all(map(is_, mirrors, lives)):
-        return True
-    # Equal values may still be different objects, as they are after a load.
-    if {str}.issuperset(map(type, lives)):
-        return mirrors == lives
-    are_floats = {float}.issuperset(map(type, lives)) and {float}.issuperset(map(type, mirrors))
-    if are_floats and array("d", mirrors).tobytes() == array("d", lives).tobytes():
-        return True
-    return all(
-        mirror is live or identical(mirror, live)
-        for mirror, live in zip(mirrors, lives, strict=True)
     )

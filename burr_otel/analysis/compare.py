@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from burr_core.serde.placeholders import OPAQUE
-from burr_core.state.diff import ChangeTracker
+from burr_core.state.json_diff import JsonTracker
 from burr_otel.analysis.fresh_values import FreshValues
 from burr_otel.analysis.pauses import action_after_pause, steps_as_far_as
 from burr_otel.history.apps import App, Step, gaps_in
@@ -190,8 +189,7 @@ def _compare_lines(
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Operation]:
     """Return the patch from one JSON object to another. The order of keys is ignored."""
-    # JSON data has no objects to look into. An exact tracker has no limits on size or depth.
-    tracker = ChangeTracker(view=lambda value: OPAQUE, exact=True)
+    tracker = JsonTracker({})
     tracker.update(old)
     operations = []
     for change in tracker.update(new):

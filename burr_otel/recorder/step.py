@@ -15,7 +15,7 @@ from opentelemetry import context
 from opentelemetry.trace import SpanContext
 
 from burr_core.lifecycle import AttributesLogged, BlockEnded, BlockStarted, StepEnded, StepStarted
-from burr_core.lifecycle.events import REMOTE_RUNS
+from burr_core.lifecycle.events import REMOTE_RUNS, frozen_values_of
 from burr_core.visibility import ActionSpan
 from burr_otel import faults, names
 from burr_otel.payload.fit.budget import Attributes, otlp_size
@@ -112,7 +112,8 @@ class StepSpan(OpenSpan):
         # Looking for edits is skipped if the previous step's state is known and the caller has not
         # had control since then.
         if started.fresh or not follower.is_following:
-            edits = follower.changes(started.state)
+            frozen = frozen_values_of(started.state, started.step_storage)
+            edits = follower.changes(started.state, frozen)
         inputs = user_values(started.inputs) if started.inputs else {}
         # The run has searched its own inputs for secrets, but on Apache Burr it may not know all.
         if not inputs.keys() <= self._run.input_names:
@@ -235,7 +236,8 @@ class StepSpan(OpenSpan):
             with faults.contained():  # A fault in the calls must not cost the step its diff.
                 calls.end(ended.step.action.reads)
         if follower.is_following:
-            changes = follower.changes(ended.state)
+            frozen = frozen_values_of(ended.state, ended.step.step_storage)
+            changes = follower.changes(ended.state, frozen)
             content.settings = app.settings
             if self._settings_at_start is not app.settings:
                 # The step has revealed a new secret, and its inputs may hold a copy.

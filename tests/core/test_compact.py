@@ -98,13 +98,15 @@ def test_a_field_serde_and_an_edit_inside_an_object():
         "DELETE FROM burr_state_compact_v1 WHERE sequence_id = 0",
     ],
 )
-def test_a_damaged_row_is_an_error(damage):
-    store = ready(SQLitePersister(":memory:", compact=True))
-    steps(looping(count, store).build(), 4)
-    with store.connection:
-        store.connection.execute(damage)
-    with pytest.raises(CorruptCheckpointError, match="'app' at sequence id 3"):
-        store.load(None, "app")
+def test_a_damaged_row_is_an_error_for_whoever_reads_it(damage, tmp_path):
+    writer = ready(SQLitePersister(tmp_path / "db", compact=True))
+    steps(looping(count, writer).build(), 4)
+    with writer.connection:
+        writer.connection.execute(damage)
+    # The writer holds the state, so it reads no row again. It does notice that one is missing.
+    for store in (writer.copy(), writer) if "DELETE" in damage else (writer.copy(),):
+        with pytest.raises(CorruptCheckpointError, match="'app' at sequence id 3"):
+            store.load(None, "app")
 
 
 def test_switching_formats_keeps_the_history(tmp_path):

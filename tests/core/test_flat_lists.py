@@ -11,6 +11,7 @@ from burr_core.persistence import SQLitePersister
 from burr_core.serde.placeholders import MAX_NODES, OPAQUE
 from burr_core.state.copies import own_copy
 from burr_core.state.diff import MAX_DEPTH, ChangeTracker
+from burr_core.state.json_diff import JsonTracker
 from burr_core.state.mirror import Opaque
 from tests.core.conformance import ready, save
 from tests.fixtures.stored import Colour
@@ -92,7 +93,7 @@ def test_a_compact_save_sees_an_edit_in_place_from_each_to_each(family, is_loade
 
 
 def test_equal_floats_that_are_other_objects_are_no_change():
-    tracker, vectors = ChangeTracker(repr, exact=True), [vector(-0.0), vector(NAN), vector(0.0)]
+    tracker, vectors = JsonTracker({}), [vector(-0.0), vector(NAN), vector(0.0)]
     tracker.update({"vectors": vectors})
     assert tracker.update({"vectors": json.loads(json.dumps(vectors))}) == []
 

@@ -126,6 +126,10 @@ class ModelCodec(Codec):
     def copy_contents(self, copied: Any, copy_item: Convert) -> None:
         copy_attributes(copied, copy_item)
 
+    def contents(self, value: Any) -> list[Any] | None:
+        set_names = sorted(value.__pydantic_fields_set__)
+        return [vars(value), set_names, value.__pydantic_extra__, value.__pydantic_private__]
+
     def show(self, value: Any) -> Any:
         fields = vars(value)
         if not fields.keys() <= value.__pydantic_fields__.keys():  # It also has caches or clients.

@@ -70,6 +70,9 @@ class TupleCodec(SequenceCodec):
     def copy_contents(self, copied: Any, copy_item: Convert) -> None:
         pass
 
+    def contents(self, value: Any) -> list[Any] | None:
+        return list(value) if type(value) is tuple else None
+
 
 class SetCodec(SequenceCodec):
     """The codec of a `set` or a `frozenset`. Its members are hashable, so a copy shares them."""
@@ -86,6 +89,10 @@ class SetCodec(SequenceCodec):
 
     def copy_contents(self, copied: Any, copy_item: Convert) -> None:
         pass
+
+    def contents(self, value: Any) -> list[Any] | None:
+        is_sortable = type(value) is set and set(map(type, value)) in (set(), {str}, {int})
+        return sorted(value) if is_sortable else None
 
 
 class WrapperCodec(SimpleCodec):
@@ -119,6 +126,13 @@ class NamespaceCodec(WrapperCodec):
 
     def is_copied(self, cls: type, level: CopyLevel) -> bool:
         return level >= CopyLevel.STORED
+
+
+class SliceCodec(SimpleCodec):
+    """The codec of a `slice`, whose three parts may be any objects."""
+
+    def contents(self, value: Any) -> list[Any] | None:
+        return None
 
 
 def _slice_parts(value: slice) -> list[Any]:
@@ -186,7 +200,7 @@ CODECS = [
         detail_of=lambda cells: cells.typecode,
         prefers_serializer=True,
     ),
-    SimpleCodec(
+    SliceCodec(
         slice,
         to_stored=_slice_parts,
         from_stored=lambda parts: slice(*parts),

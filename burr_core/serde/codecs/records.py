@@ -16,6 +16,7 @@ from typing import Any
 
 from burr_core.errors import SerdeError
 from burr_core.serde.attributes import (
+    attributes_of,
     copy_attributes,
     data_attributes_of,
     serialize_where_possible,
@@ -120,6 +121,13 @@ class DataclassCodec(Codec):
 
     def copy_contents(self, copied: Any, copy_item: Convert) -> None:
         copy_attributes(copied, copy_item)
+
+    def contents(self, value: Any) -> list[Any] | None:
+        cls: type = type(value)
+        attributes = attributes_of(value)
+        # A field that is no attribute is computed by a descriptor, from who knows what.
+        has_plain_fields = all(map(attributes.__contains__, _field_names(cls)))
+        return [attributes] if has_plain_fields and _can_be_made(cls) else None
 
     def show(self, value: Any) -> Any:
         cls: type = type(value)

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from burr_core.serde.type_names import UNKNOWN
-from burr_core.state.diff import Change
+from burr_core.state.changes import Change
 from burr_otel import names
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.references import find_text

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from burr_core.serde.placeholders import MAX_NODES
 from burr_core.serde.type_names import DEFAULT, PRIVATE, TypeName
-from burr_core.state.diff import Change, Path
+from burr_core.state.changes import Change, Path
 from burr_core.state.mirror import Viewed
 from burr_otel.notation.markers import HIDDEN
 from burr_otel.notation.splices import Splice, describe_splices, find_splices

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from burr_core.serde.placeholders import Summary
-from burr_core.state.diff import Change
+from burr_core.state.changes import Change
 from burr_otel.notation import markers
 from burr_otel.notation.text import dumps, size
 from burr_otel.notation.types import grouped

@@ -23,7 +23,7 @@ from typing import Any
 from burr_core import serde
 from burr_core.serde.placeholders import MAX_NODES, NOT_SHOWN
 from burr_core.serde.private_fields import private_fields
-from burr_core.state.diff import Change, Path
+from burr_core.state.changes import Change, Path
 from burr_core.state.mirror import has_text_keys
 from burr_otel.notation.markers import EXCLUDED, HIDDEN
 from burr_otel.notation.text import pointer_step, spellings

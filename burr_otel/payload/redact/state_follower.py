@@ -13,7 +13,9 @@ from typing import Any
 from burr_core.serde.placeholders import MAX_NODES, NOT_SHOWN, OPAQUE
 from burr_core.serde.private_fields import is_empty_default, private_fields
 from burr_core.state import is_reserved
-from burr_core.state.diff import Change, ChangeTracker
+from burr_core.state.changes import Change
+from burr_core.state.diff import ChangeTracker
+from burr_core.state.frozen import NOTHING_FROZEN, FrozenValues
 from burr_core.state.mirror import Number, Opaque, Viewed
 from burr_otel.notation.references import EndOfList
 from burr_otel.notation.text import pointer_step
@@ -91,19 +93,22 @@ class StateFollower:
         """Switch to other settings. The mirror may hold what they hide, so it is dropped."""
         self._settings, self._tracker = settings, None
 
-    def changes(self, state: Mapping[str, Any]) -> list[Change]:
+    def changes(
+        self, state: Mapping[str, Any], frozen: FrozenValues = NOTHING_FROZEN
+    ) -> list[Change]:
         """Return the changes that lead from the last state to `state`.
 
         If the last state is unknown, the result is one change that replaces the whole state.
+        `frozen` has the engine's frozen copies of the values, which spare most of the comparing.
         """
         tracker, baseline = self._tracker, self._baseline
         # Both are cleared for now, so that a fault below leaves no half-updated mirror in use.
         self._tracker = self._baseline = None
-        values = self.values_to_render(state)
+        values = self.values_to_render(state, frozen)
         is_last_state_unknown = tracker is None and baseline is None
         if tracker is None:
             tracker = self._new_tracker(baseline or {})
-        changes = tracker.update(values)
+        changes = tracker.update(values, frozen)
         self._secrets.search_changes(changes)
         if is_last_state_unknown:
             mirrors = {change.path[0]: change.new for change in changes}
@@ -157,9 +162,14 @@ class StateFollower:
                     pending.append((pointer_step(key), value))
         return sorted(lists, key=lambda entry: entry[0])
 
-    def values_to_render(self, state: Mapping[str, Any]) -> dict[str, Any]:
+    def values_to_render(
+        self, state: Mapping[str, Any], frozen: FrozenValues = NOTHING_FROZEN
+    ) -> dict[str, Any]:
         """Return the user's values in `state`, with markers for the private and excluded ones."""
         values = user_values(state)
+        for key in frozen:
+            if key in values:
+                values[key] = frozen[key]
         if not self._keys_looked_up.issuperset(values):
             self._look_up_serializers(values)
         for key, serialize in self._serializers.items():

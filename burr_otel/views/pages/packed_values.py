@@ -27,8 +27,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from burr_core.serde.placeholders import OPAQUE
-from burr_core.state.diff import ChangeTracker
+from burr_core.state.json_diff import JsonTracker
 from burr_otel.history.messages import Message
 from burr_otel.notation.splices import Splice, find_splices
 
@@ -49,7 +48,7 @@ class PackedValues:
         self._packed_messages: dict[Message, str] = {}
         self._lists = _SharedLists()
         self._patches: list[list[Any]] = []
-        self._tracker = ChangeTracker(lambda value: OPAQUE, exact=True)
+        self._tracker = JsonTracker({})
 
     def add(self, value: Any, place: Hashable = None) -> int:
         """Store a JSON value, and return its index. Equal values share one index.
