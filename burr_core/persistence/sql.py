@@ -174,7 +174,7 @@ class SQLPersister(SQLPersisterBase):
             tagged: Whether to keep the tags that record each value's type, so that
                 `serde.deserialize_field` can rebuild the value. By default they are removed.
         """
-        make_state = State if tagged else _state_without_tags
+        make_state = _state_with_tags if tagged else _state_without_tags
         return self._load(partition_key, app_id, sequence_id, make_state)
 
     def _load(
@@ -184,7 +184,10 @@ class SQLPersister(SQLPersisterBase):
         sequence_id: int | None,
         make_state: Callable[[dict[str, Any]], State[Any]],
     ) -> PersistedStateData | None:
-        """Read a checkpoint, and turn its JSON data into a state with `make_state`."""
+        """Read a checkpoint, and turn its JSON data into a state with `make_state`.
+
+        The data stays in the cache, so `make_state` must neither edit it nor keep a part of it.
+        """
         partition_key = id_as_text(partition_key)
         if app_id is not None:
             app_id = id_as_text(app_id)
@@ -205,15 +208,13 @@ class SQLPersister(SQLPersisterBase):
         if checkpoint is None:
             return None
         header, stored = checkpoint
-        document = stored.document
+        with _report_errors_as_corruption(header.app_id, header.sequence_id):
+            state = make_state(stored.document)
         if header.table == "compact":
-            document = own_copy(document)  # A deserializer or the caller may edit what it gets.
             writer = compact.RowWriter(self.serde_kwargs, stored)
             has_saved = recent is not None and recent.has_saved
             app = partition_key, header.app_id
             self._recent_states.put(app, RecentState(header, writer, has_saved))
-        with _report_errors_as_corruption(header.app_id, header.sequence_id):
-            state = make_state(document)
         return {
             "partition_key": partition_key,
             "app_id": header.app_id,
@@ -408,9 +409,13 @@ class SQLPersister(SQLPersisterBase):
         return self._run_in_session(app, delete_family)
 
 
+def _state_with_tags(document: dict[str, Any]) -> State[Any]:
+    return State(own_copy(document))
+
+
 def _state_without_tags(document: dict[str, Any]) -> State[Any]:
     try:
-        return State({key: as_plain(value) for key, value in document.items()})
+        return State({key: as_plain(value) for key, value in own_copy(document).items()})
     except (LookupError, AttributeError) as error:
         raise ValueError(f"a stored value does not match its type tag ({error!r})") from error
 

@@ -94,7 +94,10 @@ class Codec:
         raise SerdeError(f"{cls.__module__}.{cls.__qualname__} has no serializer")
 
     def load(self, stored: Stored, options: Options) -> Any:
-        """Return the value that `store` gave this form for. Every codec with `tags` defines it."""
+        """Return the value that `store` gave this form for. Every codec with `tags` defines it.
+
+        The value must share no list or dict with `stored`, which a persister may have cached.
+        """
         raise NotImplementedError
 
     def plain(self, stored: Stored, as_plain: Convert) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import re
 from collections.abc import Callable, Collection, Iterable
@@ -135,7 +136,8 @@ class _Deserializer(StringDispatch):
     def call(self, key: str, *args: Any, **kwargs: Any) -> Any:
         codec = None if key in self.func_map else codec_for_tag(key)
         if codec is None:
-            return super().call(key, *args, **kwargs)
+            # The user's function may keep or edit the data, which a persister may have cached.
+            return super().call(key, copy.deepcopy(args[0]), *args[1:], **kwargs)
         return codec.load(args[0], kwargs)
 
 
@@ -145,6 +147,8 @@ deserializer: StringDispatch = _Deserializer()
 
 def deserialize(value: Any, **kwargs: Any) -> Any:
     """Return the value for which `serialize` gave this JSON data.
+
+    The data is left as it is, and the value shares no list or dict with it.
 
     Args:
         value: The JSON data.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -101,10 +102,10 @@ def without_verbatim_tag(data: Any) -> Any:
 
 def deserialize_field(field_name: str, value: Any, /, **kwargs: Any) -> Any:
     """Return one value of a state from its JSON data. Raise a `SerdeError` that names the key."""
-    load = deserialize
-    if field_name in FIELD_SERIALIZATION:
-        load = FIELD_SERIALIZATION[field_name][1]
     try:
-        return load(without_verbatim_tag(value), **kwargs)
+        data = without_verbatim_tag(value)
+        if field_name in FIELD_SERIALIZATION:
+            return FIELD_SERIALIZATION[field_name][1](copy.deepcopy(data), **kwargs)
+        return deserialize(data, **kwargs)
     except Exception as error:
         raise SerdeError(f"Cannot rebuild field {field_name!r}: {error}") from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 from burr_core.integrations.serde.pydantic import ModelCodec
@@ -30,11 +31,11 @@ class LangChainCodec(ModelCodec):
         if stored[KEY] == "lc_message":
             from langchain_core.messages import messages_from_dict
 
-            return messages_from_dict([stored])[0]
+            return messages_from_dict([copy.deepcopy(stored)])[0]
         if stored[KEY] == "lc_document":
             from langchain_core.documents import Document
 
-            return Document(**stored["kwargs"])
+            return Document(**copy.deepcopy(stored["kwargs"]))
         return super().load(stored, options)
 
     def plain(self, stored: Stored, as_plain: Convert) -> Any:

@@ -101,7 +101,7 @@ class ModelCodec(Codec):
 
     def load(self, stored: Stored, options: Options) -> Any:
         if stored[KEY] == "pydantic":
-            return _load_apache_burrs_form(stored)
+            return _load_apache_burrs_form(copy.deepcopy(stored))
         cls = _model_class_from_data(stored)
         parts = deserialize(stored["value"], **options)
         model = _make_model(cls, stored["cls"], parts)
