@@ -23,6 +23,7 @@ SECTIONS = {
     for section in (
         request.request,
         request.request_postgres,
+        request.request_shapes,
         steps.step,
         profiling.profile,
         steps.attribute_bytes,

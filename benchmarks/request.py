@@ -8,6 +8,8 @@ import random
 import statistics
 import tempfile
 
+import pydantic
+
 from benchmarks import workers
 from benchmarks.harness import report, timed
 from benchmarks.services import exporter, new_database, postgres
@@ -20,13 +22,25 @@ ROUNDS = 5
 """Of each kind, with an exporter and without. One more comes first, to warm up."""
 
 COMPACT, FLOOR = "burr-otel, compact", "floor"
+NEW_WORKER = "burr-otel, compact, new worker"
 CONTESTANTS = {
     COMPACT: functools.partial(workers.ours, compact=True),
+    NEW_WORKER: functools.partial(workers.ours, compact=True, worker=workers.Forgetful),
     "burr-otel, plain": functools.partial(workers.ours, compact=False),
     "Apache Burr": workers.apache,
     "LangGraph": workers.LangGraph,
     FLOOR: Floor,
 }
+
+
+class Message(pydantic.BaseModel):
+    role: str
+    content: str
+
+
+def message_with_blocks(role, content):
+    """Return a message in Anthropic's form, whose content is a list of blocks."""
+    return {"role": role, "content": [{"type": "text", "text": content}]}
 
 
 def prose(rng, language, size):
@@ -39,15 +53,15 @@ def prose(rng, language, size):
 class Conversation:
     """Its turns, of which the timed ones have `size` messages before them on average."""
 
-    def __init__(self, size, number):
+    def __init__(self, size, number, message=dict):
         rng = random.Random(f"{size} {number}")
         self.id, language = f"c{number}", {3: "zh", 7: "ar"}.get(number % 10, "en")
         past = (size - 2 * ROUNDS) // 2
         self.turns = [
             Turn(
-                {"role": "user", "content": prose(rng, language, rng.randint(50, 350))},
+                message(role="user", content=prose(rng, language, rng.randint(50, 350))),
                 prose(rng, language, 12_000),
-                {"role": "assistant", "content": prose(rng, language, rng.randint(400, 1200))},
+                message(role="assistant", content=prose(rng, language, rng.randint(400, 1200))),
             )
             for _ in range(past + 2 * ROUNDS + 1)
         ]
@@ -84,9 +98,9 @@ def one_round(worker, conversations, flush):
         return timed(serve, len(conversations)) / 1000
 
 
-def compare(size, new_place, exporting, contestants=CONTESTANTS):
+def compare(size, new_place, exporting, contestants=CONTESTANTS, message=dict):
     """Each contestant's median, as it drops its spans and as it exports them."""
-    conversations = [Conversation(size, number) for number in range(CONVERSATIONS[size])]
+    conversations = [Conversation(size, number, message) for number in range(CONVERSATIONS[size])]
     found = {(mode, name): [] for mode in ("dropped", "exported") for name in contestants}
     with contextlib.ExitStack() as stack:
         pairs = {}
@@ -95,7 +109,7 @@ def compare(size, new_place, exporting, contestants=CONTESTANTS):
             pairs[name] = [stack.enter_context(make(place)) for _ in range(2)]
             for one in conversations if name != FLOOR else ():
                 # The others' newest checkpoint is the same however it came about.
-                one.catch_up(pairs[name][1], one.age if name == COMPACT else 1)
+                one.catch_up(pairs[name][1], one.age if name in (COMPACT, NEW_WORKER) else 1)
         for number in range(2 * ROUNDS + 1):
             mode = "exported" if number % 2 == 0 else "dropped"
             for name, pair in pairs.items():
@@ -131,7 +145,7 @@ def _requests(database, places):
                 times = compare(size, new_place, exporting)
             for (mode, name), value in times.items():
                 report(f"{size:,} messages, spans {mode}: {name}", value, "ms")
-                if mode == "dropped":
+                if mode == "dropped" and name != NEW_WORKER:
                     found[f"{size:,} messages in {database} (ms a request)", name] = value
     return found
 
@@ -144,3 +158,14 @@ def request():
 def request_postgres():
     """A web worker's request, in PostgreSQL"""
     return _requests("PostgreSQL", postgres_databases)
+
+
+def request_shapes():
+    """A request in SQLite, with 200 messages that are not flat dicts"""
+    names = COMPACT, "burr-otel, plain", "Apache Burr"
+    contestants = {name: CONTESTANTS[name] for name in names}
+    for label, message in (("content blocks", message_with_blocks), ("pydantic models", Message)):
+        with sqlite_files() as new_place:
+            times = compare(200, new_place, _dropping, contestants, message)
+        for name in names:
+            report(f"{label}: {name}", times["dropped", name], "ms")

@@ -85,10 +85,18 @@ class Burr(Worker):
         return len(app.run(halt_after=["answer"])[2]["history"])
 
 
-def ours(place, compact):
+class Forgetful(Burr):
+    """A worker that has never seen the conversation. It keeps its connections."""
+
+    def serve(self, app_id, turn, history=()):
+        self.store.set_serde_kwargs({})  # This frees the states that the store has cached.
+        return super().serve(app_id, turn, history)
+
+
+def ours(place, compact, worker=Burr):
     if place.path:
-        return Burr(OURS, SQLitePersister(place.path, compact=compact))
-    return Burr(OURS, PostgreSQLPersister(place.conninfo, compact=compact))
+        return worker(OURS, SQLitePersister(place.path, compact=compact))
+    return worker(OURS, PostgreSQLPersister(place.conninfo, compact=compact))
 
 
 def apache(place):
