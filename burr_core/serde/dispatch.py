@@ -159,7 +159,7 @@ def deserialize(value: Any, **kwargs: Any) -> Any:
     """
     if isinstance(value, list):
         copied = flat_copy(value, _JSON_SCALARS) if type(value) is list else None
-        if copied and (type(copied[0]) is not dict or KEY not in keys_of(copied)):
+        if copied and (type(copied[0]) is not dict or KEY not in set().union(*copied)):
             return copied
         return [deserialize(item, **kwargs) for item in value]
     if not isinstance(value, dict):

@@ -48,7 +48,21 @@ def _search_key(partition_key: str | None, app_id: str) -> str:
     return "k" + hashlib.sha256(both).hexdigest()[:15]
 
 
-# A server builds its app again for each request, always with the same graph, so this is cached.
+def _redact_and_clip(settings: Settings, text: str) -> str:
+    return clip(settings.redactor.scrub_name(text[:1024]), max_label_bytes(settings))
+
+
+# A server builds its app again for each request, always with the same graph. So this function and
+# the next are cached.
+@functools.lru_cache(maxsize=1024)
+def _clip_list(settings: Settings, items: tuple[str, ...]) -> tuple[str, ...]:
+    texts = [_redact_and_clip(settings, item) for item in items]
+    kept = items_that_fit(texts, settings.max_bytes // 24)
+    if len(kept) == len(texts):
+        return kept
+    return (*kept, f"[{len(texts) - len(kept)} more]")
+
+
 @functools.lru_cache(maxsize=64)
 def _edges_as_document(settings: Settings, edges: tuple[tuple[str, str, str], ...]) -> Document:
     return Verbatim(settings, list(map(list, edges)))
@@ -99,15 +113,11 @@ class Identity:
 
     def redact_and_clip(self, text: object) -> str:
         """Return `str(text)` with its secrets redacted, truncated as `clip` does."""
-        return self.clip(self._settings.redactor.scrub_name(str(text)[:1024]))
+        return _redact_and_clip(self._settings, str(text))
 
     def clip_list(self, items: Iterable[object]) -> tuple[str, ...]:
         """Return the items as redacted texts. Those that do not fit are replaced by `[N more]`."""
-        texts = [self.redact_and_clip(item) for item in items]
-        kept = items_that_fit(texts, self._settings.max_bytes // 24)
-        if len(kept) == len(texts):
-            return kept
-        return (*kept, f"[{len(texts) - len(kept)} more]")
+        return _clip_list(self._settings, tuple(map(str, items)))
 
     def run_attributes(self) -> Attributes:
         """Return the attributes common to the app's runs, which include where the app came from."""

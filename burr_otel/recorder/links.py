@@ -26,16 +26,13 @@ WRONG_STATE = "burr_otel.wrong_state"
 _PROPAGATOR = TraceContextTextMapPropagator()
 
 
-def write_span(annotations: dict[str, str], context: Context | None, is_sampled: bool) -> None:
-    """Write the ids of the current span of `context` into `annotations`, if they are valid."""
-    # The propagator gets a dict of its own, because it may also write a `tracestate`.
-    headers: dict[str, str] = {}
-    _PROPAGATOR.inject(headers, context)
-    if headers:
+def write_span(annotations: dict[str, str], span: SpanContext) -> None:
+    """Write the ids of a span into `annotations`, if they are valid."""
+    if span.is_valid:
         # The last two digits are flags. Newer SDKs set one more than "sampled". It is left out,
         # so that the stored text is the same with every SDK.
-        flags = "01" if is_sampled else "00"
-        annotations[TRACEPARENT] = headers[TRACEPARENT][:-2] + flags
+        flags = "01" if span.trace_flags.sampled else "00"
+        annotations[TRACEPARENT] = f"00-{span.trace_id:032x}-{span.span_id:016x}-{flags}"
 
 
 def read_span(annotations: Mapping[str, str] | None) -> SpanContext | None:

@@ -76,8 +76,7 @@ class RunSpan(OpenSpan):
         self.annotations: dict[str, str] = {}
         """The run's ids, if it is not recording. Its steps have no spans, and store these ids."""
         if not self.is_recording:
-            is_sampled = span.get_span_context().trace_flags.sampled
-            links.write_span(self.annotations, self.context, is_sampled)
+            links.write_span(self.annotations, span.get_span_context())
 
     def start(self, started: CallStarted) -> None:
         """Record the caller's arguments: `halt_before`, `halt_after` and `inputs`."""

@@ -174,7 +174,7 @@ class StepSpan(OpenSpan):
         )
         self.enter(span, parent, current)
         self._span_ids = span.get_span_context()
-        links.write_span(started.annotations, self.context, self._span_ids.trace_flags.sampled)
+        links.write_span(started.annotations, self._span_ids)
 
     def end(self, ended: StepEnded) -> None:
         """Write the step's outcome on the span, end it, and record the step's metrics."""

@@ -17,7 +17,7 @@ from burr_otel.notation.text import dumps, pointer_step, size
 from burr_otel.notation.types import Types
 from burr_otel.payload.fit.allowance import encode_within
 from burr_otel.payload.fit.budget import NUMBER_SIZE
-from burr_otel.payload.fit.previews import Shortener, best_limits
+from burr_otel.payload.fit.previews import Shortener, best_preview
 from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.redactor import NoRedactor
 from burr_otel.payload.redact.renderer import LongText, Renderer, as_attribute, as_plain_json
@@ -122,11 +122,11 @@ class Document:
 
     def truncate(self, target: int, room: int) -> None:
         """Make `value` a preview of about `target` bytes, or None if none fits in `room` bytes."""
-        limits = best_limits(lambda shorten: str(self._encode(shorten(self.tree))), target, room)
-        if limits is None:
+        preview = best_preview(lambda shorten: str(self._encode(shorten(self.tree))), target, room)
+        if preview is None:
             self.value, self.is_preview = None, True
             return
-        shorten = Shortener(limits, room)
+        shorten = Shortener(preview.limits, room)
         self.value = self._encode(shorten(self.tree))
         self.is_preview = shorten.truncations > 0
 

@@ -12,7 +12,7 @@ from typing import Any
 from burr_otel.notation.text import dumps, escaped, size
 from burr_otel.payload.fit.budget import Attributes
 from burr_otel.payload.fit.operations import Operation
-from burr_otel.payload.fit.previews import Limits, NoRoom, Shortener, best_limits
+from burr_otel.payload.fit.previews import Limits, NoRoom, Shortener, best_preview
 from burr_otel.payload.redact.exclusions import without_excluded
 from burr_otel.payload.redact.renderer import LongText, Renderer
 from burr_otel.payload.redact.settings import Settings
@@ -55,10 +55,10 @@ def preview_attributes(tree: Any, value_name: str, type_name: str, room: int) ->
     with contextlib.suppress(NoRoom):
         preview = encode(Shortener(Limits(room, room, room), room))
     if preview is None or size(preview) > room:
-        limits = best_limits(encode, room, room)
-        if limits is None:
+        best = best_preview(encode, room, room)
+        if best is None:
             return {}
-        preview = encode(Shortener(limits, room))
+        preview = best.text
     if _is_text(tree):
         return {value_name: preview}
     return {value_name: preview, type_name: "application/json"}

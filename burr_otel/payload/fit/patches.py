@@ -18,7 +18,7 @@ from burr_otel.notation.text import dumps, size
 from burr_otel.notation.types import grouped
 from burr_otel.payload.fit.allowance import FittedValue, encode_within
 from burr_otel.payload.fit.operations import Operation
-from burr_otel.payload.fit.previews import Limits, Shortener, best_limits, good_fit, largest_fit
+from burr_otel.payload.fit.previews import Limits, Shortener, best_preview, good_fit, largest_fit
 from burr_otel.payload.redact.settings import Settings
 
 _WithPath = TypeVar("_WithPath", Change, Operation)
@@ -120,11 +120,12 @@ class Patch:
             return
         self.is_preview = True
         operations = self._folded(len(self._changes))
-        limits = best_limits(functools.partial(_encode_previews, operations), target, room)
-        if limits is None or limits.keys < _TIGHTEST_LIMITS.keys:
-            limits = _TIGHTEST_LIMITS
+        preview = best_preview(functools.partial(_encode_previews, operations), target, room)
+        if preview is not None and preview.limits.keys >= _TIGHTEST_LIMITS.keys:
+            self.value = preview.text
+        else:
             operations = self._operations_that_fit(room)
-        self.value = _encode_previews(operations, Shortener(limits, room))
+            self.value = _encode_previews(operations, Shortener(_TIGHTEST_LIMITS, room))
         self.omitted_changes = self._count_omitted(operations)
 
     def continuation(self, room: int) -> str | None:

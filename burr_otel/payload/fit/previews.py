@@ -1,7 +1,7 @@
 """Truncates rendered values to previews for a person to read.
 
 A preview is still valid JSON, because each text, list and dict in it is truncated separately. A
-`Shortener` applies one set of `Limits`, and `best_limits` searches for the most generous that fit.
+`Shortener` applies one set of `Limits`, and `best_preview` searches for the most generous that fit.
 """
 
 from __future__ import annotations
@@ -167,8 +167,15 @@ class _Stage(NamedTuple):
     room: int
 
 
-def best_limits(encode: Callable[[Shortener], str], target: int, room: int) -> Limits | None:
-    """Return the most generous limits with which a preview fits, or None if none does.
+class Preview(NamedTuple):
+    """The text of a preview, and the limits that it was made with."""
+
+    text: str
+    limits: Limits
+
+
+def best_preview(encode: Callable[[Shortener], str], target: int, room: int) -> Preview | None:
+    """Return the preview with the most generous limits that fits, or None if none does.
 
     All texts get the same length, so that no long one crowds out another.
 
@@ -190,11 +197,14 @@ def best_limits(encode: Callable[[Shortener], str], target: int, room: int) -> L
         _Stage(lambda n: Limits(_SHORTEST_TEXT, min(n, 2), n), room, room),
     ]
 
+    tried: dict[int, str] = {}
+
     def encode_in_stage(stage: _Stage, n: int) -> str:
-        return encode(Shortener(stage.limits_for(n), stage.room))
+        tried[n] = encode(Shortener(stage.limits_for(n), stage.room))
+        return tried[n]
 
     for stage in stages:
         n = good_fit(functools.partial(encode_in_stage, stage), stage.max_n, stage.room)
         if n is not None:
-            return stage.limits_for(n)
+            return Preview(tried[n], stage.limits_for(n))
     return None
