@@ -296,6 +296,41 @@ class BetweenALoadAndItsSave:
         save(ours, "app", 3, text="ours", items=[1, 2])
         assert other.load(None, "app")["state"] == {"text": "ours", "items": [1, 2]}
 
+    @pytest.mark.parametrize("is_compact", [False, True])
+    @pytest.mark.parametrize("steps", [1, 40], ids=["one step", "past a snapshot"])
+    @pytest.mark.parametrize("then_prunes", [False, True])
+    def test_our_load_sees_the_steps_that_it_added(
+        self, worker, ours, is_compact, steps, then_prunes
+    ):
+        other = worker(is_compact)
+        for n in range(2, 2 + steps):
+            save(other, "app", n, text=f"{n:04}" * 500, items=[*range(n)])
+        if then_prunes:
+            other.prune(None, "app", 2)
+        assert ours.load(None, "app")["state"] == {"text": f"{n:04}" * 500, "items": [*range(n)]}
+        save(ours, "app", n + 1, text="ours", items=[*range(n + 1)])
+        expected = {"text": "ours", "items": [*range(n + 1)]}
+        assert worker(True).load(None, "app")["state"] == expected
+
+    @pytest.mark.parametrize("is_compact", [False, True])
+    @pytest.mark.parametrize("steps", [0, 1, 2, 3])
+    def test_our_load_sees_an_app_that_it_wrote_again(self, worker, ours, is_compact, steps):
+        other = worker(is_compact)
+        other.delete(None, "app")
+        for n in range(steps):  # The row of step 1 is the same as ours, but its snapshot is not.
+            save(other, "app", n, text="theirs", items=[n])
+        loaded = ours.load(None, "app")
+        if steps:
+            assert loaded["state"] == {"text": "theirs", "items": [steps - 1]}
+        else:
+            assert loaded is None
+
+    def test_our_load_of_a_step_that_it_pruned_finds_nothing(self, worker, ours):
+        save(other := worker(True), "app", 2, text="theirs")
+        other.prune(None, "app", 1)
+        assert ours.load(None, "app", 1) is None
+        assert ours.load(None, "app")["state"] == {"text": "theirs"}
+
     def test_of_many_that_loaded_one_step_one_wins(self, worker, ours):
         stores = [worker(n % 3 > 0) for n in range(6)]
         for step in range(2, 12):

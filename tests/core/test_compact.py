@@ -1,5 +1,6 @@
 import contextlib
 import copy
+import functools
 import gc
 import itertools
 import json
@@ -16,8 +17,10 @@ from burr_core import State, action, serde
 from burr_core.errors import CorruptCheckpointError
 from burr_core.persistence import SQLitePersister
 from burr_core.persistence.compact import Row
+from burr_core.serde.fields import parts_of_value
 from burr_core.state import register_field_serde
 from tests.core.conformance import BetweenALoadAndItsSave, ready, save
+from tests.fixtures import stored
 from tests.fixtures.stored import Colour, Order
 from tests.strategies import KEYS, LEAVES, edit_in_place, trees
 from tests.support import count, looping, rows, steps
@@ -138,6 +141,68 @@ class TestAnotherWorker(BetweenALoadAndItsSave):
             )
 
 
+@settings(max_examples=150)
+@given(st.data())
+def test_workers_that_take_turns_load_what_a_new_one_would(tmp_path_factory, data):
+    path = tmp_path_factory.mktemp("workers") / "db"
+    workers = [ready(SQLitePersister(path, compact=True)) for _ in range(2)]
+    workers.append(SQLitePersister(path))
+    saved = {}
+    for _ in range(data.draw(st.integers(2, 16))):
+        worker = data.draw(st.sampled_from(workers))
+        deed = data.draw(st.sampled_from(["request"] * 4 + ["look back", "prune", "delete"]))
+        if deed == "request":
+            loaded = worker.load(None, "app")
+            assert (loaded is None) == (not saved)
+            values = loaded["state"].get_all() if loaded else {}
+            assert repr(values) == saved.get(max(saved, default=0), "{}")
+            edit_in_place(data, values, VALUES, ODD_KEYS)
+            sequence_id = max(saved, default=-1) + 1
+            worker.save(None, "app", sequence_id, "work", State(values), "completed")
+            saved[sequence_id] = repr(values)
+            edit_in_place(data, values, VALUES, ODD_KEYS)  # This must not reach the cache.
+        elif deed == "look back" and saved:
+            sequence_id = data.draw(st.sampled_from(list(saved)))
+            assert repr(worker.load(None, "app", sequence_id)["state"]) == saved[sequence_id]
+        elif deed == "prune":
+            worker.prune(None, "app", 2)
+            saved = dict(list(saved.items())[-2:])
+        elif deed == "delete":
+            worker.delete(None, "app")
+            saved.clear()
+    for worker in workers:
+        worker.cleanup()
+
+
+def test_a_worker_reads_only_the_rows_since_it_last_saw_the_app(tmp_path, monkeypatch):
+    ours, other = (ready(SQLitePersister(tmp_path / "db", compact=True)) for _ in range(2))
+    steps(looping(chat, ours).build(), 10)
+    steps(looping(chat, other).build(), 2)
+    checked, checksum = [], Row.checksum
+    monkeypatch.setattr(
+        Row, "checksum", lambda row, app: checked.append(row[0]) or checksum(row, app)
+    )
+    assert len(ours.load(None, "app")["state"]["history"]) == 12
+    assert checked == [10, 11]
+
+
+@pytest.mark.parametrize("options", [None, {}, {"tagged": True}], ids=["load", "peek", "tagged"])
+@pytest.mark.parametrize("name", stored.values())
+def test_no_part_of_a_loaded_state_is_shared_with_the_next_load(name, options):
+    store = ready(SQLitePersister(":memory:", compact=True))
+    save(store, "app", 0, value=stored.values()[name])
+    expected = repr(store.peek(None, "app", tagged=True))
+    read = store.load if options is None else functools.partial(store.peek, **options)
+    pending = [read(None, "app")["state"]["value"]]
+    for value in pending:
+        if type(value) in (list, dict):
+            pending += value if type(value) is list else value.values()
+            value.clear()
+        else:
+            pending += [part for _, part in parts_of_value(value)]
+    assert repr(store.peek(None, "app", tagged=True)) == expected
+
+
 def bodies(store):
     sql = "SELECT body FROM burr_state_compact_v1 ORDER BY sequence_id"
     return [json.loads(body) for (body,) in store.connection.execute(sql)]
@@ -180,8 +245,8 @@ def test_a_load_reads_at_most_a_few_times_the_state_though_each_request_is_a_new
         with ready(SQLitePersister(tmp_path / "db", compact=True)) as store:
             store.load(None, "app")
             save(store, "app", n, kept="k" * 100_000, found=f"{n:02}" * 6000)
-            stored = bodies(store)
-    snapshots = [n for n, body in enumerate(stored) if type(body) is dict]
+            all_bodies = bodies(store)
+    snapshots = [n for n, body in enumerate(all_bodies) if type(body) is dict]
     gaps = [later - earlier for earlier, later in itertools.pairwise(snapshots)]
     assert len(gaps) >= 3 and all(10 <= gap <= 16 for gap in gaps)
 

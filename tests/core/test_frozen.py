@@ -1,0 +1,243 @@
+"""The engine finds a step's changes once. Undo, the stores and the spans must miss none."""
+
+import copy
+import dataclasses
+import datetime
+import threading
+
+import numpy as np
+import pydantic
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langchain_core.messages import AIMessage
+from openai.types.chat import ChatCompletionMessage
+
+from burr_core import action, serde
+from burr_core.errors import StepLimitError
+from burr_core.integrations.serde.pydantic import ModelCodec
+from burr_core.lifecycle import PostRunStepHook
+from burr_core.persistence import PersisterHook, SQLitePersister
+from burr_core.state.comparison import Comparison
+from burr_core.state.frozen import freeze
+from tests.core.conformance import ready
+from tests.core.test_compact import ODD_KEYS, VALUES
+from tests.core.test_flat_lists import LEAVES, ROWS, spelled
+from tests.strategies import KEYS, edit_in_place
+from tests.support import looping, rows, steps
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "compact"])
+def database(request, tmp_path):
+    with ready(SQLitePersister(tmp_path / "db", compact=request.param)) as store:
+        yield store
+
+
+def stored_value(database, key):
+    """Return a key of the newest checkpoint, as a worker with no cache loads it."""
+    with database.copy() as reader:
+        return reader.load(None, "app")["state"][key]
+
+
+class Message(pydantic.BaseModel, extra="allow"):
+    content: str = ""
+    tags: list = []
+    _note: int = 0
+
+
+@dataclasses.dataclass(slots=True)
+class Line:
+    tags: list
+
+
+@dataclasses.dataclass
+class CopiesToItself:
+    tags: list
+
+    def __copy__(self):
+        return self
+
+
+class Locked:
+    def __init__(self, tags):
+        self.tags, self.lock = tags, threading.Lock()
+
+
+serde.serialize.register(Locked, lambda one, **_: {serde.KEY: "locked", "tags": one.tags})
+serde.deserializer.register("locked")(lambda stored, **_: Locked(stored["tags"]))
+
+
+def reply():
+    call = {"id": "t", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    return ChatCompletionMessage(role="assistant", tool_calls=[call])
+
+
+EDITS = {
+    "a field": (Message, lambda one: setattr(one, "content", "new")),
+    "a field set to its default": (Message, lambda one: setattr(one, "content", "")),
+    "a list in a model": (Message, lambda one: one.tags.append(1)),
+    "an extra field": (Message, lambda one: setattr(one, "other", 1)),
+    "a private attribute": (Message, lambda one: setattr(one, "_note", True)),
+    "a tool call": (reply, lambda one: setattr(one.tool_calls[0].function, "name", "g")),
+    "LangChain": (lambda: AIMessage("a"), lambda one: one.additional_kwargs.update(a=1)),
+    "a slot": (lambda: Line([]), lambda one: one.tags.append(1)),
+    "its own copy": (lambda: CopiesToItself([]), lambda one: one.tags.append(1)),
+    "a lock": (lambda: Locked([]), lambda one: one.tags.append(1)),
+    "a tuple": (lambda: (1, []), lambda one: one[1].append(1)),
+    "a set": (lambda: {"a"}, lambda one: one.add("b")),
+    "an array": (lambda: np.zeros(2), lambda one: one.fill(1)),
+    "bytes": (lambda: bytearray(b"a"), lambda one: one.append(1)),
+    "a time": (
+        lambda: [datetime.datetime(2020, 1, 1, 1, tzinfo=datetime.timezone.utc)],
+        # The two times are equal, but they are in different zones.
+        lambda one: one.append(
+            one.pop().astimezone(datetime.timezone(datetime.timedelta(hours=1)))
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("length", [2, 20])
+@pytest.mark.parametrize(("make", "edit"), EDITS.values(), ids=EDITS)
+def test_an_edit_inside_an_old_item_is_saved(database, make, edit, length):
+    @action(["items"], ["items"])
+    def work(state):
+        if len(state["items"]) == length + 1:
+            edit(state["items"][0])
+        return state.append(items=make())
+
+    app = looping(work, database, state={"items": [make() for _ in range(length)]}).build()
+    app.run(halt_after=["work"])
+    untouched = serde.serialize(app.state["items"][0])
+    app.run(halt_after=["work"])
+    assert serde.serialize(app.state["items"][0]) != untouched
+    assert serde.serialize(stored_value(database, "items")) == serde.serialize(app.state["items"])
+
+
+UNDONE = {name: pair for name, pair in EDITS.items() if name not in ("its own copy", "a lock")}
+
+
+@pytest.mark.parametrize(("make", "edit"), UNDONE.values(), ids=UNDONE)
+def test_an_edit_inside_an_old_item_is_undone(database, make, edit):
+    work = action([], [])(lambda state: edit(state["items"][0]) or 1 / 0)
+    app = looping(work, database, state={"items": [make(), make()]}).build()
+    expected = serde.serialize(app.state["items"])
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            app.step()
+        assert serde.serialize(app.state["items"]) == expected
+        assert serde.serialize(stored_value(database, "items")) == expected
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_both_tables_hold_each_state_of_an_app_that_edits_in_place(data):
+    stores = [ready(SQLitePersister(":memory:", compact=one)) for one in (False, True)]
+    expected = []
+
+    @action(["values"], [])
+    def work(state):
+        before = repr(state["values"]), repr(state["items"])
+        if data.draw(st.booleans()):
+            edit_in_place(data, state["values"], VALUES, ODD_KEYS)
+        if data.draw(st.booleans()):
+            state["items"].append(copy.deepcopy(data.draw(VALUES)))
+        if data.draw(st.integers(0, 3)) == 0:
+            expected.append(before)
+            raise ConnectionError
+        expected.append((repr(state["values"]), repr(state["items"])))
+        return state
+
+    state = {"values": copy.deepcopy(data.draw(st.dictionaries(KEYS, VALUES))), "items": []}
+    app = looping(work, stores[0], state=state, hooks=[PersisterHook(stores[1])]).build()
+    for _ in range(3):
+        with pytest.raises((ConnectionError, StepLimitError)):
+            app.run(max_steps=3)
+        edit_in_place(data, app.state["values"], VALUES, ODD_KEYS)
+    for store in stores:
+        saved = [(repr(state["values"]), repr(state["items"])) for _, _, state in rows(store)]
+        assert saved == expected
+
+
+@pytest.mark.parametrize("length", [1, 30])
+@pytest.mark.parametrize("family", [LEAVES, ROWS], ids=["leaves", "rows"])
+def test_a_frozen_value_is_shared_only_if_nothing_has_changed(family, length):
+    for before in family:
+        for after in family:
+            items = copy.deepcopy([before] * length)
+            frozen = freeze({"items": items}, {})
+            items[-1] = copy.deepcopy(after)
+            refrozen = freeze({"items": items}, frozen)
+            assert spelled(refrozen.get("items", items)) == spelled(items)
+
+
+def test_a_long_list_of_mixed_items_is_compared_exactly():
+    items = [{"a": [1, {"b": 0.0}]}, [True], "text", None, 1.5] * 5
+    for edited in ([{"a": [1, {"b": -0.0}]}], [{"a": [True, {"b": 0.0}]}], [{"a": [1], "b": 0.0}]):
+        assert not Comparison().same(items, edited + copy.deepcopy(items[1:]))
+    assert Comparison().same(items, copy.deepcopy(items))
+
+
+def test_each_model_of_a_history_is_serialized_once_in_a_call(database, monkeypatch):
+    work = action([], ["items"])(lambda state: state.append(items=Message(content="new")))
+    steps(looping(work, database, state={"items": [Message() for _ in range(50)]}).build(), 1)
+    serialized, store = [], ModelCodec.store
+    monkeypatch.setattr(ModelCodec, "store", lambda *given: serialized.append(1) or store(*given))
+    steps(looping(work, database).build(), 4)
+    assert len(serialized) == 55
+
+
+def test_undo_keeps_two_keys_sharing_an_object_only_if_they_did(database):
+    @action(["a"], ["c"])
+    def work(state):
+        if state["c"] is state["a"]:
+            return state.update(c=copy.deepcopy(state["a"]))
+        raise ConnectionError
+
+    shared = {"lines": []}
+    app = looping(work, database, state=dict.fromkeys("abc", shared)).build()
+    with pytest.raises(ConnectionError):
+        app.run()
+    assert app.state["a"] is app.state["b"] is not app.state["c"]
+
+
+def test_a_value_that_contains_itself_is_undone():
+    class Commits(PostRunStepHook):
+        commits = True
+
+        def post_run_step(self, **_):
+            pass
+
+    tree = {"children": []}
+    tree["children"] += [{"parent": tree}, {"parent": tree}]
+    work = action([], [])(lambda state: state["tree"]["children"].clear() or 1 / 0)
+    app = looping(work, state={"tree": tree}, hooks=[Commits()]).build()
+    with pytest.raises(ZeroDivisionError):
+        app.step()
+    assert app.state["tree"]["children"][1]["parent"] is app.state["tree"]
+
+
+@pytest.mark.parametrize("is_in_place", [False, True])
+@pytest.mark.parametrize("where", ["store", "hook"])
+@pytest.mark.parametrize("compact", [False, True])
+def test_a_subclass_that_changes_the_state_stores_what_it_passes_on(compact, where, is_in_place):
+    def scrubbed(state):
+        if not is_in_place:
+            return state.update(items=["hidden"] * len(state["items"]))
+        state["items"][:] = ["hidden"] * len(state["items"])
+        return state
+
+    class Store(SQLitePersister):
+        def save(self, partition_key, app_id, sequence_id, position, state, status, **options):
+            state = scrubbed(state) if where == "store" else state
+            super().save(partition_key, app_id, sequence_id, position, state, status, **options)
+
+    class Hook(PersisterHook):
+        def post_run_step(self, *, state, **details):
+            super().post_run_step(state=scrubbed(state), **details)
+
+    store = ready((Store if where == "store" else SQLitePersister)(":memory:", compact=compact))
+    hook = PersisterHook(store) if where == "store" else Hook(store)
+    work = action([], ["items"])(lambda state: state.append(items="secret"))
+    steps(looping(work, state={}, hooks=[hook]).build(), 2)
+    assert rows(store)[-1][2] == {"items": ["hidden", "hidden"]}
