@@ -9,6 +9,7 @@ import statistics
 import tempfile
 
 import pydantic
+from burr.integrations.serde.pydantic import set_allowlist
 
 from benchmarks import workers
 from benchmarks.harness import report, timed
@@ -162,6 +163,7 @@ def request_postgres():
 
 def request_shapes():
     """A request in SQLite, with 200 messages that are not flat dicts"""
+    set_allowlist([__name__])  # Apache Burr warns of each model that it loads without this.
     names = COMPACT, "burr-otel, plain", "Apache Burr"
     contestants = {name: CONTESTANTS[name] for name in names}
     for label, message in (("content blocks", message_with_blocks), ("pydantic models", Message)):

@@ -162,7 +162,9 @@ class _StoredComparison(Comparison):
     def same_objects(self, knowns: list[Any], lives: list[Any]) -> bool:
         if type(lives[0]) is list:  # This could be long, and only a list would match it.
             return False
-        return dumps(knowns) == dumps(list(map(self.serialize, lives)))
+        data = list(map(self.serialize, lives))
+        # Encoding is slow, but it makes a tuple in the data equal to the list that it is stored as.
+        return Comparison().same(knowns, data) or dumps(knowns) == dumps(data)
 
     def serialize(self, value: Any) -> Any:
         """Return the stored form of a live value."""

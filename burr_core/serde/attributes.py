@@ -31,8 +31,10 @@ def attributes_of(instance: Any) -> dict[str, Any]:
     cls: type = type(instance)
     in_slots = {}
     for name, slot in _slots_of(cls).items():
-        with contextlib.suppress(AttributeError):  # The slot was never set.
+        try:
             in_slots[name] = slot.__get__(instance)
+        except AttributeError:  # The slot was never set.
+            continue
     return in_slots | getattr(instance, "__dict__", {})
 
 
