@@ -9,8 +9,8 @@ agree.
 from __future__ import annotations
 
 import abc
+import functools
 import gc
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -27,6 +27,12 @@ _Result = TypeVar("_Result")
 
 WantedApp = tuple[str | None, str]
 """A partition key, which is None for any partition, and an app id."""
+
+_NoteByService = dict[str | None, Any]
+"""A note as an index holds it. The note itself is under None.
+
+If several services have used the app's id, it is also there as each of them sees the app.
+"""
 
 
 class Archive(abc.ABC):
@@ -116,6 +122,7 @@ class IndexedArchive(Archive):
         source: The files and folders that hold the traces, or what to ask Jaeger for.
         show_progress: Gets the current activity, how much of it is done, and its total.
         service: If other services have used an app id of this one, leave out their conversations.
+        hide_progress: Called when `notes` returns, since it may have shown progress.
     """
 
     def __init__(
@@ -123,10 +130,12 @@ class IndexedArchive(Archive):
         source: Sequence[Place] | JaegerRequest,
         show_progress: Callable[[str, int, int], None],
         service: str | None = None,
+        hide_progress: Callable[[], None] = lambda: None,
     ) -> None:
         from burr_otel.reading import index  # A notebook needs none of its imports.
 
         self._service = service
+        self._hide_progress = hide_progress
         # The notes hold costs, so another version of the price list needs another index.
         salt = str(prices_version())
         self._index: index.Index
@@ -165,17 +174,21 @@ class IndexedArchive(Archive):
     def notes(
         self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Result]
     ) -> dict[AppKey, _Result]:
-        notes = self._index.notes(kind, apps, read)
-        if self._service is not None:
-            notes |= self._index.notes(_kind_for_service(kind, self._service), apps, read)
-        return notes
+        def read_for_service(note: _NoteByService) -> _Result:
+            return read(note.get(self._service, note[None]))
+
+        try:
+            return self._index.notes(kind, apps, read_for_service)
+        finally:
+            self._hide_progress()
 
     def apps(self, keys: Sequence[AppKey]) -> Iterator[App]:
         if not gc.isenabled() and len(keys) > 1:
             gc.freeze()  # Otherwise each collection below would scan every app's summary.
         for portion, spans in self._index.load_apps_in_portions(keys):
             yield from map(for_service(History(spans), self._service).apps.__getitem__, portion)
-            _free_previous_history()
+            if not gc.isenabled():
+                gc.collect()  # A `History` is full of reference cycles.
 
     def evaluations(self, role: EvaluationRole) -> list[Span]:
         return self._index.load_evaluations(role)
@@ -190,34 +203,26 @@ class IndexedArchive(Archive):
         return self._index.reopen()
 
 
-def _make_notes(spans: Spans) -> Iterator[tuple[str, AppKey, Any]]:
-    """Yield the kind, the app and the note, for every note on the apps in `spans`."""
-    _free_previous_history()
+def _make_notes(
+    kind: str, spans: Spans, is_wanted: Callable[[AppKey], bool]
+) -> list[tuple[str, AppKey, _NoteByService]]:
+    """Return the kind, the app and the note, for each of the wanted apps in `spans`."""
+    # The command line turns the garbage collector off for speed, but the previous portion's
+    # `History` is full of reference cycles. All of it is still in the youngest generation.
+    if not gc.isenabled():
+        gc.collect(0)
+    # Statistics need both kinds, and the steps cost little once the summary has priced the calls.
+    kinds = ("summary", "steps") if kind == "summary" else (kind,)
     history = History(spans)
-    for key, app in history.apps.items():
-        for kind, make_note in NOTES.items():
-            yield kind, key, make_note(app)
-    # An id that several services have used gets further notes, as each of them sees it.
-    keys_by_service = defaultdict(list)
-    for key, app in history.apps.items():
+    history_for = functools.cache(functools.partial(for_service, history))
+    notes = []
+    for key in filter(is_wanted, history.apps):
+        app = history.apps[key]
+        app_by_service: dict[str | None, App] = {None: app}
         if has_namesakes_in_services(app):
             for service in {turn.service for turn in app.turns if turn.service}:
-                keys_by_service[service].append(key)
-    for service, keys in keys_by_service.items():
-        apps = for_service(history, service).apps
-        for key in keys:
-            for kind, make_note in NOTES.items():
-                yield _kind_for_service(kind, service), key, make_note(apps[key])
-
-
-def _kind_for_service(kind: str, service: str) -> str:
-    return f"{kind} for {service!a}"
-
-
-def _free_previous_history() -> None:
-    """Free the `History` of the previous portion of apps.
-
-    It is full of reference cycles, and the command line turns the garbage collector off for speed.
-    """
-    if not gc.isenabled():
-        gc.collect()
+                app_by_service[service] = history_for(service).apps[key]
+        for note_kind in kinds:
+            note = {service: NOTES[note_kind](seen) for service, seen in app_by_service.items()}
+            notes.append((note_kind, key, note))
+    return notes

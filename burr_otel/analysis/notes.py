@@ -1,6 +1,6 @@
 """This module makes the notes on an app: what searches and statistics need to know about it.
 
-An index stores every kind of note in `NOTES` for every app, so that a search need not load spans.
+An index stores each note when a question first needs it, so that later ones need not load spans.
 It stores them with `marshal`, so a note holds only built-in types, and no named tuples.
 """
 

@@ -58,7 +58,10 @@ class Source:
         """Whether `_jaeger_in_memory` has changed since `archive` was made from it."""
         if not (options.no_index or self.is_a_stream):
             self._indexed = IndexedArchive(
-                self._jaeger_request or options.traces, self._bar.show, options.service
+                self._jaeger_request or options.traces,
+                self._bar.show,
+                options.service,
+                self._bar.hide,
             )
 
     def close(self) -> None:

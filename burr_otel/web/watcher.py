@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 from burr_otel.analysis import App, History, Summary
-from burr_otel.analysis.archive import Archive, MemoryArchive
+from burr_otel.analysis.archive import Archive, IndexedArchive, MemoryArchive
 from burr_otel.reading import TraceError
 from burr_otel.reading.index import IndexUnavailable
 from burr_otel.reading.spans import AppKey
@@ -186,6 +186,9 @@ class Watcher:
         """Read any new spans into the archive."""
         try:
             has_new_spans = self.source.read()
+            if not self.is_ready and isinstance(self.source.archive, IndexedArchive):
+                # The first page needs the summaries. Computing them here lets it show the progress.
+                self.source.archive.notes("summary", None, bool)
         except (TraceError, OSError, IndexUnavailable) as error:
             # The viewer keeps running, because the file or the server may yet appear. Spans in
             # memory remain usable after a failed read.

@@ -2,7 +2,8 @@
 
 The index is only a cache. If it turns out to be damaged, it is rebuilt from its source. A *note*
 is data that is computed from an app's spans, such as a summary, so that a search need not load
-the app.
+the app. Notes take longer to compute than spans take to read, so each is computed only when a
+question first needs it.
 """
 
 from __future__ import annotations
@@ -17,8 +18,8 @@ from typing import Any, TypeVar
 from burr_otel.notation.text import MAX_LABEL_BYTES, clip
 from burr_otel.reading.formats import Resource
 from burr_otel.reading.index import cache
-from burr_otel.reading.index.indexing import SPANS_PER_PORTION, Stage, update_notes
-from burr_otel.reading.index.tables import DamagedIndex, Tables, encode_app
+from burr_otel.reading.index.indexing import Stage
+from burr_otel.reading.index.tables import DamagedIndex, Note, Tables, encode_app
 from burr_otel.reading.spans import AppKey, EvaluationRole, Span, Spans
 
 _Result = TypeVar("_Result")
@@ -27,8 +28,14 @@ _Result = TypeVar("_Result")
 # not help. Any other error means damage. Python exposes SQLite's error codes only from 3.11 on.
 _ENVIRONMENT_ERRORS = "disk is full", "disk I/O", "unable to open", "readonly", "locked"
 
-Annotate = Callable[[Spans], Iterable[tuple[str, AppKey, Any]]]
-"""Gets all the spans of some apps, and returns the kind, the app and the data of each note."""
+_SPANS_PER_PORTION = 3000
+"""To bound memory, apps are loaded in portions that have about this many spans of their own."""
+
+Annotate = Callable[[str, Spans, Callable[[AppKey], bool]], list[Note]]
+"""Computes notes. It gets a kind, all the spans of some apps, and a test of which apps to cover.
+
+It may return notes of other kinds too, which are then stored for later questions.
+"""
 
 
 class IndexUnavailable(Exception):
@@ -134,7 +141,7 @@ class Index(abc.ABC):
         pending_names = list(apps_by_name)
 
         def take_names() -> list[str]:
-            return self._tables.take_apps(iter(pending_names), SPANS_PER_PORTION)
+            return self._tables.take_apps(iter(pending_names), _SPANS_PER_PORTION)
 
         while names := self._run_with_repair(take_names):
             del pending_names[: len(names)]
@@ -156,9 +163,44 @@ class Index(abc.ABC):
         """Return `read(note)` for each app's note of this `kind`. None stands for all apps."""
 
         def load() -> dict[AppKey, _Result]:
-            return {app: read(note) for app, note in self._tables.load_notes(kind, apps)}
+            results = {}
+            missing = self._tables.app_versions(apps)
+            for name, app, note in self._tables.load_notes(kind, dict(missing)):
+                results[app] = read(note)
+                del missing[name]
+            for app, note in self._compute_notes(kind, missing):
+                results[app] = read(note)
+            return results
 
         return self._run_with_repair(load)
+
+    def _compute_notes(self, kind: str, versions: dict[str, int]) -> Iterator[tuple[AppKey, Any]]:
+        """Yield each app in `versions` with a new note, and store the notes a portion at a time."""
+        pending = set(versions)
+        # This generator is lazy, so it skips an app that was covered with an earlier app's family.
+        next_apps = (name for name in versions if name in pending)
+        while portion := self._tables.take_apps(next_apps, _SPANS_PER_PORTION):
+            self._stage("Indexing apps", len(versions) - len(pending), len(versions))
+            spans = self._load_spans(self._tables.find_family(portion).span_rows)
+            notes = self._annotate(kind, spans, lambda app: encode_app(app) in pending)
+            self._try_to_save(notes, versions)
+            for note_kind, app, note in notes:
+                if note_kind == kind:
+                    pending.remove(encode_app(app))
+                    yield app, note
+        if pending:
+            raise DamagedIndex("an app has no spans")
+
+    def _try_to_save(self, notes: list[Note], versions: dict[str, int]) -> None:
+        """Store notes if the disk allows it. The current question can be answered either way."""
+        try:
+            with cache.hold_lock(self._path, self._show_waiting):
+                self._tables.save_notes(notes, versions)
+        except sqlite3.DatabaseError as error:
+            if is_damage(error):
+                raise
+        except OSError:
+            pass
 
     @property
     def _tables(self) -> Tables:
@@ -196,20 +238,17 @@ class Index(abc.ABC):
         """Return the exception to raise for an error that rebuilding cannot help."""
         return IndexUnavailable(f"The index in {self._path.parent} cannot be used: {error}")
 
-    def _finish_update(self, must_erase: bool, needs_notes: bool = True) -> bool:
-        """Compute the notes, commit, and begin the transaction that later answers come from.
+    def _finish_update(self, must_erase: bool) -> bool:
+        """Commit, and begin the transaction that later answers come from.
 
         Args:
             must_erase: Whether deleted rows held data of which no copy may stay in the cache.
-            needs_notes: If this is False, outdated notes may be left for a later update.
 
         Returns:
             False if that data is still there, because another command is reading the old pages.
             The caller must then start a new database.
         """
         tables = self._tables
-        if needs_notes:
-            update_notes(tables, lambda rows: self._annotate(self._load_spans(rows)), self._stage)
         tables.commit()
         is_clean = not must_erase or tables.erase_deleted_data()
         tables.begin()
@@ -217,14 +256,15 @@ class Index(abc.ABC):
 
     @contextlib.contextmanager
     def _hold_lock(self) -> Iterator[None]:
-        with cache.hold_lock(
-            self._path, lambda: self._stage("Waiting for another command's index", 0, 0)
-        ):
+        with cache.hold_lock(self._path, self._show_waiting):
             try:
                 yield
             except BaseException:
                 self.close()  # Closing rolls back the unfinished transaction.
                 raise
+
+    def _show_waiting(self) -> None:
+        self._stage("Waiting for another command's index", 0, 0)
 
 
 def is_damage(error: sqlite3.DatabaseError) -> bool:

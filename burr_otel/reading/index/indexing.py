@@ -1,15 +1,13 @@
-"""Copies the new spans of trace files into an index, and computes the notes of their apps.
+"""Copies the new spans of trace files into an index.
 
-A *note* is data that is computed from an app's spans, such as a summary, so that a search need
-not load the app. The caller holds the index's lock and has begun a transaction. The work is
-committed in parts, so that an interrupted command leaves what it has done to the next one.
+The caller holds the index's lock and has begun a transaction. The work is committed in parts, so
+that an interrupted command leaves what it has done to the next one.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
 from burr_otel.reading.batches import read_batches
 from burr_otel.reading.bookmarks import Bookmark
@@ -17,10 +15,6 @@ from burr_otel.reading.files import file_size
 from burr_otel.reading.index.fingerprint import Fingerprint
 from burr_otel.reading.index.tables import IndexedFile, Tables
 from burr_otel.reading.paths import TraceFile
-from burr_otel.reading.spans import AppKey
-
-SPANS_PER_PORTION = 3000
-"""To bound memory, apps are loaded in portions that have about this many spans of their own."""
 
 _BYTES_PER_COMMIT = 64 * 1024**2
 
@@ -77,7 +71,8 @@ class _FileReading:
             self._tables.add(self._file_id, batch)
             if bookmark.offset > committed_offset + _BYTES_PER_COMMIT:
                 self._save_position(stat_before, is_done=False)
-                _commit_work_so_far(self._tables)
+                self._tables.commit()
+                self._tables.begin()
                 committed_offset = bookmark.offset
         self._save_position(stat_before, is_done=True)
 
@@ -87,31 +82,3 @@ class _FileReading:
         offset = self._bookmark.offset if self._bookmark.can_resume else 0
         fingerprint = Fingerprint.take(path, stat_before, offset, is_done)
         self._tables.save_file(path, IndexedFile(self._file_id, fingerprint, self._bookmark))
-
-
-def update_notes(
-    tables: Tables,
-    compute_notes: Callable[[set[int]], Iterable[tuple[str, AppKey, Any]]],
-    stage: Stage,
-) -> None:
-    """Compute the notes of every app whose spans have changed, and of the apps related to it.
-
-    Args:
-        compute_notes: Gets the row ids of all the spans of some apps, and returns the kind, the
-            app and the data of each note.
-    """
-    stale_apps = tables.stale_apps()
-    updated_apps: set[str] = set()
-    # This generator is lazy, so it skips an app that was updated with an earlier app's family.
-    pending_apps = (app for app in stale_apps if app not in updated_apps)
-    while portion := tables.take_apps(pending_apps, SPANS_PER_PORTION):
-        family = tables.find_family(portion)
-        tables.replace_notes(family.apps, compute_notes(family.span_rows))
-        _commit_work_so_far(tables)
-        updated_apps |= family.apps
-        stage("Indexing apps", min(len(updated_apps), len(stale_apps)), len(stale_apps))
-
-
-def _commit_work_so_far(tables: Tables) -> None:
-    tables.commit()
-    tables.begin()

@@ -9,8 +9,6 @@ from __future__ import annotations
 import contextlib
 import math
 import sqlite3
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
 
 from burr_otel.reading.batches import Batch
 from burr_otel.reading.errors import TraceError
@@ -21,9 +19,7 @@ from burr_otel.reading.index.indexing import Stage
 from burr_otel.reading.jaeger import fetcher
 from burr_otel.reading.jaeger.local_copy import FORMAT, LocalCopy, Selection
 from burr_otel.reading.jaeger.request import JaegerRequest
-from burr_otel.reading.spans import AppKey, parse_document
-
-_Result = TypeVar("_Result")
+from burr_otel.reading.spans import parse_document
 
 _TRACES_PER_COMMIT = 1000
 
@@ -40,8 +36,6 @@ class JaegerIndex(Index):
         """The outcome of the last fetch, under the identity of the copy that it filled."""
         self._trace_ids: dict[int, str] = {}
         self._has_refreshed = False
-        # Notes take most of the time of indexing, and a question about named apps seldom uses any.
-        self._needs_notes = not request.app_ids
 
     def fetch(self) -> None:
         cache.delete_outdated_indexes()
@@ -57,14 +51,6 @@ class JaegerIndex(Index):
         self._run_with_repair(self._update, after_rebuild=lambda: None)
         self._has_refreshed = True
         return is_first or (self._trace_ids, self.gaps) != before
-
-    def notes(
-        self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Result]
-    ) -> dict[AppKey, _Result]:
-        if not self._needs_notes:
-            self._needs_notes = True
-            self.refresh()
-        return super().notes(kind, apps, read)
 
     def _fetch_with_repair(self, is_damaged: bool = False) -> None:
         with cache.hold_lock(
@@ -108,8 +94,7 @@ class JaegerIndex(Index):
             must_check = False
 
     def _is_as_last_updated(self) -> bool:
-        lacks_notes = self._needs_notes and self._tables.stale_apps()
-        return not lacks_notes and self._tables.load_trace_ids() == self._trace_ids
+        return self._tables.load_trace_ids() == self._trace_ids
 
     def _update(self, rebuild: bool = False) -> None:
         copy, fetched = self._open_fetched_copy(must_check=rebuild)
@@ -152,8 +137,7 @@ class JaegerIndex(Index):
             self._stage("Reading spans", count, len(missing))
         removed_ids = set(indexed.values()) - set(wanted.values())
         has_expired = not all(map(copy.has_trace, removed_ids))
-        # Outdated notes would keep the values of a trace that has left the index.
-        return self._finish_update(has_expired, self._needs_notes or bool(removed_ids))
+        return self._finish_update(has_expired)
 
     def _read_originals(self, span_rows: set[int]) -> list[Resource]:
         versions = self._tables.batch_offsets(span_rows)

@@ -2,7 +2,11 @@
 
 The index stores each span under its app, so that one app can be loaded without reading the files.
 It also stores *notes*: data that was computed from an app's spans, such as a summary, which a
-search can read without loading the app. An app is *stale* while its notes must be computed again.
+search can read without loading the app.
+
+Each app has a *version*, which is a random number. A commit that changes any span that an app's
+answers depend on gives the app a new version, and deletes its notes. A note is stored and used only
+for the version that it was computed from, so commands with different snapshots can share notes.
 
 A column called `app` holds an app's name as `encode_app` gives it. `key` and `parent` hold span
 ids, and `file` holds an id from the `files` table. In an index of Jaeger, each trace takes the
@@ -11,12 +15,14 @@ place of a file: its version is the id, and its trace id is the path.
 
 from __future__ import annotations
 
+import functools
 import json
 import marshal
 import os
+import secrets
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,8 +50,9 @@ CREATE TABLE relatives (app TEXT, other TEXT, file, PRIMARY KEY (app, other, fil
 CREATE TABLE origins (app TEXT, key, file);
 CREATE INDEX origins_by_app ON origins (app);
 CREATE INDEX origins_by_key ON origins (key);
-CREATE TABLE stale (app TEXT NOT NULL UNIQUE);
-CREATE TABLE notes (kind TEXT, app TEXT, body, UNIQUE (kind, app));
+-- The apps that have a run or a step.
+CREATE TABLE apps (app TEXT UNIQUE, version);
+CREATE TABLE notes (kind TEXT, app TEXT, version, body, UNIQUE (kind, app));
 CREATE INDEX notes_by_app ON notes (app);
 PRAGMA user_version = {code_version};
 COMMIT;
@@ -83,28 +90,45 @@ WITH RECURSIVE above (callee, app, role, parent) AS (
 SELECT MIN(app) FROM above WHERE role = 'step' AND app != callee
 GROUP BY callee HAVING COUNT(DISTINCT app) = 1"""
 
-# Marks the apps whose runs lie within a file's spans, since they may lose their caller with it.
-_MARK_CALLEES_STALE = """
+# Finds the apps whose runs lie within a file's spans, since they may lose their caller with it.
+_SELECT_CALLEES_OF_FILE = """
 WITH RECURSIVE below (app, key) AS (
     SELECT app, key FROM spans WHERE file = ?
     UNION SELECT spans.app, spans.key FROM below JOIN spans ON spans.parent = below.key)
-INSERT OR IGNORE INTO stale SELECT app FROM below"""
+SELECT DISTINCT app FROM below WHERE app IS NOT NULL"""
 
-# Marks the apps of a file's spans after a given row, and the apps of those spans' ancestors.
-_MARK_OWNERS_STALE = """
+# Finds the apps of a file's spans after a given row, and the apps of those spans' ancestors.
+_SELECT_OWNERS = """
 WITH RECURSIVE above (app, parent) AS (
     SELECT app, parent FROM spans WHERE file = ? AND id > ?
     UNION SELECT spans.app, spans.parent FROM above JOIN spans ON spans.key = above.parent)
-INSERT OR IGNORE INTO stale SELECT app FROM above"""
+SELECT DISTINCT app FROM above WHERE app IS NOT NULL"""
 
-# Marks the apps that a file connects to another app, as relatives or through a fork's link.
-_MARK_RELATIVES_STALE = """
-INSERT OR IGNORE INTO stale SELECT app FROM relatives WHERE file = :file
-UNION SELECT origins.app FROM origins CROSS JOIN spans USING (key) WHERE spans.file = :file
-UNION SELECT spans.app FROM origins CROSS JOIN spans USING (key) WHERE origins.file = :file"""
+# Finds the apps that a file connects to another app, as relatives or through a fork's link.
+_SELECT_RELATIVES_OF_FILE = """
+SELECT app FROM relatives WHERE file = ?
+UNION SELECT origins.app FROM origins CROSS JOIN spans USING (key)
+WHERE spans.file = ? AND origins.app IS NOT NULL
+UNION SELECT spans.app FROM origins CROSS JOIN spans USING (key)
+WHERE origins.file = ? AND spans.app IS NOT NULL"""
+
+_DELETE_EMPTY_APPS = f"""
+DELETE FROM apps WHERE app IN {_JSON_LIST} AND NOT EXISTS (
+    SELECT 1 FROM spans WHERE spans.app = apps.app AND role IN ('run', 'step'))"""
+
+# Stores a note, unless its app is gone or has another version by now.
+_INSERT_NOTE = """
+INSERT OR IGNORE INTO notes SELECT ?, app, version, ? FROM apps WHERE app = ? AND version = ?"""
+
+_SETTINGS = """
+PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+PRAGMA secure_delete = ON; PRAGMA cache_size = -100000; PRAGMA journal_size_limit = 0;"""
 
 _WAIT_FOR_READERS_MILLISECONDS = 500
 _CHECKSUM_BYTES = 4
+
+Note = tuple[str, AppKey, Any]
+"""The kind of a note, its app, and its data."""
 
 
 class DamagedIndex(sqlite3.DatabaseError):
@@ -132,31 +156,53 @@ class Tables:
 
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        # `_db` stays in one transaction while a command answers, which gives it a snapshot. Notes
+        # are written during that time, so they need a connection of their own.
+        self._notes_db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self._is_new = False
+        """Whether this object created the tables, so that all the apps in them are new."""
+        self._changed_apps: set[str] = set()
+        """The apps that have gained or lost a span or a relative in the open transaction."""
 
     def prepare(self, code_version: int) -> None:
-        """Configure the connection, and create the tables if there are none.
+        """Configure the connections, and create the tables if there are none.
 
         Raises:
             DamagedIndex: Another `code_version` made the tables.
         """
-        self._db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
-            "PRAGMA cache_size = -100000; PRAGMA journal_size_limit = 0;"
-        )
+        self._db.executescript(_SETTINGS)
+        self._notes_db.executescript(_SETTINGS)
         stored_version = self._first_column("PRAGMA user_version")[0]
         if stored_version == 0:
             self._db.executescript(_SCHEMA.format(code_version=code_version))
+            self._is_new = True
         elif stored_version != code_version:
             raise DamagedIndex("another release made it")
+        # The first read opens SQLite's log by its name, which may later be that of a new index.
+        self._notes_db.execute("PRAGMA user_version").fetchall()
 
     def begin(self) -> None:
         self._db.execute("BEGIN")
 
     def commit(self) -> None:
+        """Give a new version to each app that the transaction affects, and commit it."""
+        if self._is_new:
+            self._renew_versions(self._first_column("SELECT app FROM apps"))
+        elif self._changed_apps:
+            self._db.execute(_DELETE_EMPTY_APPS, (json.dumps(list(self._changed_apps)),))
+            self._renew_versions(self.find_family(self._changed_apps).apps)
+        self._changed_apps.clear()
         self._db.execute("COMMIT")
 
+    def _renew_versions(self, apps: Iterable[str]) -> None:
+        app_list = json.dumps(list(apps))
+        self._db.execute(f"DELETE FROM notes WHERE app IN {_JSON_LIST}", (app_list,))
+        sql = f"UPDATE apps SET version = ? WHERE app IN {_JSON_LIST}"
+        self._db.execute(sql, (secrets.randbits(63), app_list))
+
     def close(self) -> None:
-        """Close the connection, which rolls back any open transaction."""
+        """Close the connections, which rolls back any open transaction."""
+        self._notes_db.close()
         self._db.close()
 
     def erase_deleted_data(self) -> bool:
@@ -192,18 +238,21 @@ class Tables:
         self._db.execute("INSERT INTO files VALUES (?, ?, NULL)", (version, trace_id.encode()))
 
     def remove_file(self, file_id: int) -> None:
-        """Delete all that came from a trace file, and mark the apps that this affects as stale."""
-        self._db.execute(_MARK_OWNERS_STALE, (file_id, 0))
-        self._db.execute(_MARK_CALLEES_STALE, (file_id,))
-        self._db.execute(_MARK_RELATIVES_STALE, {"file": file_id})
+        """Delete all that came from a trace file."""
+        self._changed_apps.update(
+            self._first_column(_SELECT_OWNERS, file_id, 0),
+            self._first_column(_SELECT_CALLEES_OF_FILE, file_id),
+            self._first_column(_SELECT_RELATIVES_OF_FILE, file_id, file_id, file_id),
+        )
         for table in ("spans", "origins", "relatives"):
             self._db.execute(f"DELETE FROM {table} WHERE file = ?", (file_id,))
         self._db.execute("DELETE FROM files WHERE id = ?", (file_id,))
 
     def add(self, file_id: int, batch: Batch) -> None:
-        """Store a batch of a trace file's spans, and mark the apps that this affects as stale."""
+        """Store a batch of a trace file's spans."""
         last_old_row = self._first_column("SELECT COALESCE(MAX(id), 0) FROM spans")[0]
         span_rows = []
+        app_rows: dict[tuple[str | None], None] = {}  # This serves as a set that keeps its order.
         relative_rows = set()
         for span in batch.spans:
             attributes = span.attributes
@@ -211,7 +260,10 @@ class Tables:
             span_id = _encode_span_id(span.key[1])
             parent_id = _encode_span_id(span.parent[1])
             body = _pack(tuple(span))
-            span_rows.append((file_id, batch.offset, app, span_id, parent_id, span.role, body))
+            role = span.role
+            span_rows.append((file_id, batch.offset, app, span_id, parent_id, role, body))
+            if role in ("run", "step"):
+                app_rows[(app,)] = None
             if app is not None:
                 for ancestor in _ancestor_apps(attributes):
                     if ancestor != app:
@@ -222,7 +274,9 @@ class Tables:
                 self._db.execute("INSERT INTO origins VALUES (?, ?, ?)", (app, origin_id, file_id))
         self._db.executemany("INSERT INTO spans VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", span_rows)
         self._db.executemany("INSERT OR IGNORE INTO relatives VALUES (?, ?, ?)", relative_rows)
-        self._db.execute(_MARK_OWNERS_STALE, (file_id, last_old_row))
+        self._db.executemany("INSERT OR IGNORE INTO apps VALUES (?, NULL)", app_rows)
+        if not self._is_new:
+            self._changed_apps.update(self._first_column(_SELECT_OWNERS, file_id, last_old_row))
 
     def find_apps(self, partition_key: str | None, app_id: str) -> list[str]:
         """Return the apps with `app_id` in one partition, or in any if `partition_key` is None."""
@@ -261,9 +315,12 @@ class Tables:
                 break
         return taken
 
-    def stale_apps(self) -> list[str]:
-        """Return the apps whose notes must be computed again, in the order they became stale."""
-        return self._first_column("SELECT app FROM stale ORDER BY rowid")
+    def app_versions(self, apps: Iterable[AppKey] | None) -> dict[str, int]:
+        """Return the versions of `apps`, in the order of their arrival. None stands for all."""
+        if apps is None:
+            return dict(self._db.execute("SELECT app, version FROM apps ORDER BY rowid"))
+        sql = f"SELECT app, version FROM apps WHERE app IN {_JSON_LIST} ORDER BY rowid"
+        return dict(self._db.execute(sql, (json.dumps(list(map(encode_app, apps))),)))
 
     def find_family(self, apps: Iterable[str]) -> Family:
         """Return `apps` with their relatives, callers and the apps that they ran, transitively."""
@@ -306,31 +363,31 @@ class Tables:
             offsets.setdefault(file_id, []).append(offset)
         return offsets
 
-    def replace_notes(self, apps: set[str], notes: Iterable[tuple[str, AppKey, Any]]) -> None:
-        """Replace the notes of `apps`, which are then no longer stale.
+    def save_notes(self, notes: Iterable[Note], versions: Mapping[str, int]) -> None:
+        """Store notes that were computed from these `versions` of their apps, and commit them."""
+        with self._notes_db:  # This commits at the end, or rolls back after an exception.
+            self._notes_db.execute("BEGIN IMMEDIATE")
+            for kind, app, data in notes:
+                name = encode_app(app)
+                self._notes_db.execute(
+                    _INSERT_NOTE, (kind, _pack((app, data)), name, versions[name])
+                )
 
-        Args:
-            notes: The kind, the app and the data of each new note.
-        """
-        app_list = json.dumps(list(apps))
-        for table in ("notes", "stale"):
-            self._db.execute(f"DELETE FROM {table} WHERE app IN {_JSON_LIST}", (app_list,))
-        rows = ((kind, encode_app(app), _pack((app, note))) for kind, app, note in notes)
-        self._db.executemany("INSERT INTO notes VALUES (?, ?, ?)", rows)
-
-    def load_notes(self, kind: str, apps: Iterable[AppKey] | None) -> Iterator[tuple[AppKey, Any]]:
-        """Return each of `apps` with its note of this `kind`. None stands for all apps."""
-        sql = "SELECT body FROM notes WHERE kind = ?"
-        parameters = [kind]
-        if apps is not None:
-            sql += f" AND app IN {_JSON_LIST}"
-            parameters.append(json.dumps([encode_app(app) for app in apps]))
-        return (_unpack(body) for (body,) in self._db.execute(sql, parameters))
+    def load_notes(
+        self, kind: str, versions: Mapping[str, int]
+    ) -> Iterator[tuple[str, AppKey, Any]]:
+        """Yield the name, the key and the note of each app that has one for the given version."""
+        sql = f"SELECT app, version, body FROM notes WHERE kind = ? AND app IN {_JSON_LIST}"
+        for name, version, body in self._notes_db.execute(sql, (kind, json.dumps(list(versions)))):
+            if version == versions.get(name):
+                app, data = _unpack(body)
+                yield name, app, data
 
     def _first_column(self, sql: str, *parameters: Any) -> list[Any]:
         return [row[0] for row in self._db.execute(sql, parameters)]
 
 
+@functools.lru_cache(maxsize=1024)  # The spans of an app mostly arrive together.
 def encode_app(app: AppKey) -> str:
     """Return an app's name in the tables. The id is first, so apps with one id sort together."""
     partition_key, app_id = app
