@@ -14,6 +14,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
+import jiter
+
 from burr_otel.reading.errors import TraceError
 from burr_otel.reading.formats import erasure_marks
 
@@ -150,12 +152,21 @@ def _parse_lines(lines: list[bytes]) -> tuple[Chunk, bool]:
     return chunk, needs_more
 
 
+def _parse_documents(data: bytes) -> list[Any]:
+    try:
+        return [jiter.from_json(data)]
+    except ValueError:
+        # jiter is quicker than the standard library, but stricter. It refuses lone surrogates, deep
+        # nesting, byte order marks and several documents on one line.
+        return list(parse_json_values(data.decode()))
+
+
 def _parse_data(data: bytes, line_count: int) -> tuple[Chunk, bool]:
     has_line_end = data.endswith(b"\n")
     needs_more = False
     error_line = 0
     try:
-        return Chunk(len(data), line_count, list(parse_json_values(data.decode()))), False
+        return Chunk(len(data), line_count, _parse_documents(data)), False
     except json.JSONDecodeError as error:
         needs_more = error.pos >= len(error.doc.rstrip())
         if needs_more:
