@@ -10,6 +10,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
@@ -18,8 +19,10 @@ from hypothesis import strategies as st
 from burr_core import action
 from burr_core.persistence import InMemoryPersister
 from burr_otel import OTelHook
+from burr_otel.analysis import notes
+from burr_otel.analysis.archive import IndexedArchive
+from burr_otel.reading.index import base, fingerprint, indexing, tables
 from burr_otel.reading.index import cache as cache_module
-from burr_otel.reading.index import fingerprint, indexing, tables
 from burr_otel.setup.file_exporter import encode
 from tests.cli.family import add, play
 from tests.support import environment, looping, raises, steps
@@ -119,6 +122,85 @@ def test_only_what_a_file_has_gained_is_read(sent, traces, ask, read):
     assert sum(read) == len(sent)
 
 
+@pytest.fixture
+def computed(monkeypatch):
+    """The kind and the app id of each note that was computed."""
+    calls = []
+
+    def counting(kind, make_note):
+        def count_and_make(app):
+            calls.append((kind, app.app_id))
+            return make_note(app)
+
+        return count_and_make
+
+    for kind, make_note in notes.NOTES.items():
+        monkeypatch.setitem(notes.NOTES, kind, counting(kind, make_note))
+    return calls
+
+
+@pytest.mark.parametrize("portion", [1, 3000])
+def test_a_note_is_computed_once_and_only_when_it_is_needed(
+    sent, traces, ask, computed, monkeypatch, portion
+):
+    monkeypatch.setattr(base, "_SPANS_PER_PORTION", portion)
+    traces.write_bytes(b"".join(sent))
+    ask("show", "root")
+    assert computed == []
+    ask("runs")
+    ask("stats")
+    assert {kind for kind, _ in computed} == {"summary", "steps"}
+    ask("runs", "--partition", "other", "--text", "hello")
+    assert [app_id for kind, app_id in computed if kind == "words"] == ["moved"]
+    for _ in range(2):
+        ask("runs", "--text", "hello", "--where", "n > 3")
+    assert set(Counter(computed).values()) == {1}
+
+
+def test_a_new_span_renews_the_notes_of_its_own_family_only(sent, traces, ask, computed):
+    traces.write_bytes(b"".join(sent[:-1]))
+    ask("runs")
+    computed.clear()
+    with traces.open("ab") as file:
+        file.write(sent[-1])
+    ask("runs")
+    assert {app_id for _, app_id in computed} == {"outer", "inner"}
+
+
+@contextlib.contextmanager
+def snapshot_of(place):
+    with contextlib.closing(IndexedArchive([place], lambda *progress: None)) as archive:
+        archive.refresh()
+        yield archive
+
+
+@pytest.mark.parametrize("is_old_one_first", [False, True])
+def test_commands_with_different_snapshots_share_only_the_notes_that_agree(
+    sent, traces, computed, is_old_one_first
+):
+    def count_steps(archive):
+        return archive.notes("steps", None, len)
+
+    _, last_step = [line for line in sent if b'"outer"' in line and b'"burr.sequence_id"' in line]
+    traces.write_bytes(b"".join(line for line in sent if line != last_step))
+    with snapshot_of(traces) as old:
+        with traces.open("ab") as file:
+            file.write(last_step)
+        with snapshot_of(traces) as new:
+            if is_old_one_first:
+                count_steps(old)
+            assert count_steps(new)["", "outer"] == 2
+            assert count_steps(old)["", "outer"] == 1
+    assert computed.count(("steps", "root")) == 1
+
+
+def test_a_command_answers_even_if_its_notes_cannot_be_stored(sent, traces, ask, monkeypatch):
+    traces.write_bytes(b"".join(sent))
+    full_disk = sqlite3.OperationalError("database or disk is full")
+    monkeypatch.setattr(tables.Tables, "save_notes", raises(full_disk))
+    assert_same_without_it(ask)
+
+
 def test_a_span_that_comes_late_changes_the_apps_above_and_after_it(sent, traces, ask):
     late = [line for line in sent if b'"a library"' in line or b'"inner"' in line]
     late += [line for line in sent if b'"fork"' in line and b'"other"' not in line]
@@ -213,7 +295,7 @@ def test_it_holds_nothing_of_a_file_that_is_gone(
     looping(store=store, hooks=hooks).build().step()
     export()
     traces.rename("kept.json")
-    ask("runs", "--traces", first_use)
+    ask("runs", "--text", "zebra", "--where", "n", "--traces", first_use)
     assert b"zebra" in held_in(cache)
     os.remove("gone.json")
     ask("runs", "--traces", next_use)
@@ -261,6 +343,22 @@ def test_it_holds_nothing_of_a_deleted_file_even_if_a_reader_is_stuck(
         reader.execute("BEGIN").execute("SELECT * FROM files").fetchall()
         os.remove("zebra.json")
         assert "kept" in ask("runs", "--traces", ".").out and b"zebra" not in held_in(cache)
+
+
+def test_a_command_with_an_old_snapshot_stores_nothing_of_a_deleted_file(
+    burr_spans, export, traces, ask, cache
+):
+    for name in ("zebra", "kept"):
+        burr_spans.clear()
+        looping(state={"n": 0, "a": name}, app_id=name, hooks=[OTelHook()]).build().step()
+        export()
+        traces.rename(f"{name}.json")
+    with snapshot_of(".") as old:
+        os.remove("zebra.json")
+        ask("runs", "--traces", ".")
+        assert len(old.notes("words", None, bool)) == 2
+        assert b"zebra" not in held_in(cache)
+    assert b"zebra" not in held_in(cache) and "kept" in ask("runs", "--traces", ".").out
 
 
 def test_on_a_file_system_without_locks_the_files_are_read_whole(sent, traces, ask, monkeypatch):
