@@ -1,6 +1,8 @@
 """The commands on the reference fleet, copied under new ids."""
 
+import json
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -19,6 +21,7 @@ try:
 finally:
     print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0], file=sys.stderr)
 """
+FIRST_QUESTIONS = ["show k1-c002", "runs", "stats", "runs --text refund"]
 ABOUT_ONE_APP = [
     "show k1-c000",
     "show k1-c000 --chat",
@@ -86,6 +89,19 @@ def write_copies(source, target, spans):
     return copies * each
 
 
+def seconds_to_parse(traces):
+    """Return how long `json.loads` takes for all the lines of a file."""
+    start = time.perf_counter()
+    with traces.open("rb") as file:
+        for line in file:
+            json.loads(line)
+    return time.perf_counter() - start
+
+
+def index_megabytes(cache):
+    return max(path.stat().st_size for path in (cache / "index").iterdir()) / 1e6
+
+
 def command_line():
     """burr-otel on the reference fleet, copied under new ids"""
     with tempfile.TemporaryDirectory() as name:
@@ -95,12 +111,17 @@ def command_line():
         for size in (100_000, 1_000_000):
             traces = folder / "copies.jsonl"
             label = f"{write_copies(fleet, traces, size):,} spans"
-            seconds, memory = commands.once("show", "k1-c002", "--traces", traces)
-            index = max(path.stat().st_size for path in (folder / "cache" / "index").iterdir())
             report(f"{label}: the file", traces.stat().st_size / 1e6, "MB")
-            report(f"{label}: the index", index / 1e6, "MB")
-            report(f"{label}: indexing", seconds, "s")
-            report(f"{label}: most memory in indexing", memory, "MB")
+            report(f"{label}: json.loads of every line", seconds_to_parse(traces), "s")
+            for question in FIRST_QUESTIONS:
+                shutil.rmtree(folder / "cache")
+                seconds, memory = commands.once(*question.split(), "--traces", traces)
+                report(f"{label}: first {question}", seconds, "s")
+                report(f"{label}: most memory for that", memory, "MB")
+                report(f"{label}: the index after that", index_megabytes(folder / "cache"), "MB")
+            # Of the searches below, only this one still lacks its notes.
+            seconds, _ = commands.once("runs", "--where", "amount>0", "--traces", traces)
+            report(f"{label}: then the first runs --where", seconds, "s")
             report(f"{label}: start-up, as --version", commands.seconds("--version"), "s")
             for question in (*ABOUT_ONE_APP, *SEARCHES):
                 rounds = 5 if question in ABOUT_ONE_APP or size == 100_000 else 1
