@@ -122,7 +122,7 @@ INSERT OR IGNORE INTO notes SELECT ?, app, version, ? FROM apps WHERE app = ? AN
 
 _SETTINGS = """
 PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-PRAGMA secure_delete = ON; PRAGMA cache_size = -100000; PRAGMA journal_size_limit = 0;"""
+PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 0;"""
 
 _WAIT_FOR_READERS_MILLISECONDS = 500
 _CHECKSUM_BYTES = 4
@@ -170,7 +170,7 @@ class Tables:
         Raises:
             DamagedIndex: Another `code_version` made the tables.
         """
-        self._db.executescript(_SETTINGS)
+        self._db.executescript(_SETTINGS + "PRAGMA cache_size = -100000;")
         self._notes_db.executescript(_SETTINGS)
         stored_version = self._first_column("PRAGMA user_version")[0]
         if stored_version == 0:
