@@ -159,6 +159,36 @@ def test_both_tables_hold_each_state_of_an_app_that_edits_in_place(data):
         assert saved == expected
 
 
+@settings(max_examples=100)
+@given(st.data())
+def test_spans_have_the_same_changes_whether_or_not_the_app_saves(burr_spans, data):
+    values = copy.deepcopy(data.draw(st.dictionaries(KEYS, VALUES)))
+    items, states = [], []
+    for _ in range(5):
+        if data.draw(st.booleans()):
+            edit_in_place(data, values, VALUES, ODD_KEYS)
+        if data.draw(st.booleans()):
+            items.append(copy.deepcopy(data.draw(VALUES)))
+        elif items and data.draw(st.booleans()):
+            items[0] = copy.deepcopy(data.draw(VALUES))
+        states.append(copy.deepcopy({"values": values, "items": items}))
+
+    @action(["items"], ["values"])
+    def work(state):
+        wanted = copy.deepcopy(states[state["__SEQUENCE_ID"]])
+        state["items"][:] = wanted["items"]
+        return state.update(values=wanted["values"])
+
+    def diffs(store):
+        burr_spans.clear()
+        app = looping(work, store, state={"items": []}, hooks=[burr_spans.hook()]).build()
+        with pytest.raises(StepLimitError):
+            app.run(max_steps=len(states))
+        return [step.attributes["burr.state.diff"] for step in burr_spans.steps]
+
+    assert diffs(ready(SQLitePersister(":memory:", compact=True))) == diffs(None)
+
+
 @pytest.mark.parametrize("length", [1, 30])
 @pytest.mark.parametrize("family", [LEAVES, ROWS], ids=["leaves", "rows"])
 def test_a_frozen_value_is_shared_only_if_nothing_has_changed(family, length):
