@@ -10,6 +10,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
+from burr_otel.analysis.list_notes import ListNotes
 from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.history.patches import is_exclusion_marker
 from burr_otel.history.state_builder import RebuiltState
@@ -42,12 +43,12 @@ class KeyChecker:
         """Whether each key has been in some state."""
         return not self._unseen
 
-    def look_in(self, state: RebuiltState) -> None:
-        """Note which of the keys `state` has."""
+    def look_in(self, state: RebuiltState, notes: ListNotes) -> None:
+        """Note which of the keys `state` has. `notes` says which items were searched before."""
         for path in list(self._unseen):
-            *outer_keys, key = path
+            key = path[-1]
             assert key is not None
-            for place, container in _known_values_at(outer_keys, state.values, (), state):
+            for place, container in _containers_of(path, state.values, (), state, notes):
                 if _has_key(container, key) or (not place and key in state.gaps):
                     self._unseen.discard(path)
                 elif place or not state.keys_gap:
@@ -89,27 +90,33 @@ def _key_path(node: ast.AST, variables: set[ast.Name]) -> KeyPath | None:
     return (*outer_path, None)
 
 
-def _known_values_at(
-    keys: list[str | None], value: Any, place: Path, state: RebuiltState
+def _containers_of(
+    path: KeyPath, value: Any, place: Path, state: RebuiltState, notes: ListNotes
 ) -> Iterator[tuple[Path, Any]]:
-    """Yield each exact value that `keys` lead to from the `value` at `place`, with its place."""
+    """Yield each exact value that should have the last key of `path`, after its place.
+
+    The search starts at `value`, which is at `place`. It skips the items that it has seen before.
+    """
     if place and place in state.gaps.get(str(place[0]), {}):
         return
     if type(value) is str and is_exclusion_marker(value):
         return
-    if not keys:
+    if len(place) == len(path) - 1:
         yield place, value
         return
-    key, *inner_keys = keys
+    key = path[len(place)]
     inner_values: dict[Any, Any] = {}
     if type(value) is dict and key is None:
         inner_values = value
     elif type(value) is dict and key in value:
         inner_values = {key: value[key]}
     elif type(value) is list and key is None:
-        inner_values = dict(enumerate(value))
+        searched_counts = notes.on(place, value)
+        start = searched_counts.get(path, 0)
+        searched_counts[path] = len(value)
+        inner_values = dict(enumerate(value[start:], start))
     for inner_key, inner_value in inner_values.items():
-        yield from _known_values_at(inner_keys, inner_value, (*place, inner_key), state)
+        yield from _containers_of(path, inner_value, (*place, inner_key), state, notes)
 
 
 def _has_key(container: Any, key: str) -> bool:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import ast
 import enum
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from burr_core import State, safe_expr
 from burr_core.action.limits import ValueTooLargeError
 from burr_core.serde.type_names import DEFAULT
 from burr_otel.analysis.expression_keys import KeyChecker, variables_in
+from burr_otel.analysis.list_notes import ListNotes
 from burr_otel.analysis.shown_numbers import as_number
 from burr_otel.history.gaps import Gap, GapCause, GapKind
 from burr_otel.history.patches import is_exclusion_marker
@@ -77,15 +78,20 @@ class Expression:
         self.keys = {variable.id for variable in variables_in(self._tree)}
         """The top-level keys of the state that the expression reads."""
 
-    def evaluate(self, state: RebuiltState) -> Evaluation:
+    def evaluate(self, state: RebuiltState, notes: ListNotes | None = None) -> Evaluation:
         """Return whether `state` satisfies the expression, or why that cannot be decided.
+
+        Args:
+            state: The state.
+            notes: What is known of its lists, if the same state was evaluated at an earlier step.
 
         Raises:
             ValueError: The expression would build a huge value.
         """
-        self.key_checker.look_in(state)
+        notes = notes or ListNotes()
+        self.key_checker.look_in(state, notes)
         try:
-            return self._evaluate(self._tree, state)
+            return self._evaluate(self._tree, state, notes)
         except ValueTooLargeError as error:
             raise ValueError(f"The expression {self.source} is refused: {error}") from None
 
@@ -106,15 +112,15 @@ class Expression:
                     )
         return [f"In the expression {self.source}, {problem}" for problem in problems]
 
-    def _evaluate(self, node: ast.expr, state: RebuiltState) -> Evaluation:
+    def _evaluate(self, node: ast.expr, state: RebuiltState, notes: ListNotes) -> Evaluation:
         if isinstance(node, ast.BoolOp):
             combine = min if isinstance(node.op, ast.And) else max
-            operands = (self._evaluate(operand, state) for operand in node.values)
+            operands = (self._evaluate(operand, state, notes) for operand in node.values)
             return combine(operands, key=attrgetter("truth"))
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-            operand = self._evaluate(node.operand, state)
+            operand = self._evaluate(node.operand, state, notes)
             return operand._replace(truth=_NEGATIONS.get(operand.truth, operand.truth))
-        return self._operands[node].evaluate(state)
+        return self._operands[node].evaluate(state, notes)
 
 
 class _Operand:
@@ -129,9 +135,9 @@ class _Operand:
         self.error: str | None = None
         """The first of its errors in alphabetical order, so the order of the apps has no effect."""
 
-    def evaluate(self, state: RebuiltState) -> Evaluation:
+    def evaluate(self, state: RebuiltState, notes: ListNotes) -> Evaluation:
         try:
-            values = {key: _read_key(state, key) for key in self._keys}
+            values = {key: _read_key(state, key, notes) for key in self._keys}
             holds = self._condition.resolver(State(values))
             evaluation = Evaluation(Truth.YES if holds else Truth.NO)
         except UnknownValueUsed as unknown:
@@ -160,37 +166,38 @@ def _operands_of(node: ast.expr) -> Iterator[ast.expr]:
         yield node
 
 
-def _read_key(state: RebuiltState, key: str) -> Any:
+def _read_key(state: RebuiltState, key: str, notes: ListNotes) -> Any:
     """Return the value of a top-level key, as an expression sees it.
 
     Raises:
         UnknownValueUsed: The value is unknown, or the key may be one that the spans lack.
         KeyError: The state is known not to have the key.
     """
-    gaps = state.gaps.get(key, {})
-    if gap := gaps.get((key,)):
+    if gap := state.gaps.get(key, {}).get((key,)):
         raise UnknownValueUsed(gap)
     if key not in state.values and state.keys_gap:
         raise UnknownValueUsed(state.keys_gap)
-    return _require_known(_prepare(state.values[key], (key,), gaps, state.types))
+    return _require_known(_prepare(state.values[key], (key,), state, notes))
 
 
-def _prepare(value: Any, path: Path, gaps: Mapping[Path, Gap], types: Mapping[str, str]) -> Any:
+def _prepare(value: Any, path: Path, state: RebuiltState, notes: ListNotes) -> Any:
     """Return a copy of the JSON `value` at `path`, with an `UnknownValue` at each unknown place."""
+    gaps = state.gaps.get(str(path[0]), {})
     if path in gaps:
         return UnknownValue(gaps[path])
     if type(value) is dict:
         return _Record(
-            {key: _prepare(item, (*path, key), gaps, types) for key, item in value.items()}
+            {key: _prepare(item, (*path, key), state, notes) for key, item in value.items()}
         )
     if type(value) is list:
-        return _List(
-            _prepare(item, (*path, index), gaps, types) for index, item in enumerate(value)
-        )
+        prepared = notes.on(path, value).setdefault("prepared", _List())
+        for index in range(len(prepared), len(value)):
+            prepared.append(_prepare(value[index], (*path, index), state, notes))
+        return prepared
     if type(value) is str and is_exclusion_marker(value):
         return UnknownValue(Gap.of_key(GapKind.KEY_EXCLUDED, str(path[0])))
-    if type(value) is str and types:
-        type_name = types.get(path_as_pointer(path))
+    if type(value) is str and state.types:
+        type_name = state.types.get(path_as_pointer(path))
         if type_name == DEFAULT:  # Only the class knows this private value.
             gap = Gap.of_key(GapKind.KEY_UNKNOWN, str(path[0]), cause=GapCause.PRIVATE_FIELD)
             return UnknownValue(gap)

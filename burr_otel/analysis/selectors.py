@@ -12,6 +12,7 @@ from burr_otel.analysis.call_texts import StoredText, restore_texts
 from burr_otel.analysis.expressions import Evaluation, Expression, Truth
 from burr_otel.analysis.feedback_search import feedback_as_state
 from burr_otel.analysis.filter_types import Candidates, turns_in_scope
+from burr_otel.analysis.list_notes import ListNotes
 from burr_otel.analysis.notes import normalize_text, own_states
 from burr_otel.analysis.suggestions import did_you_mean, names_meant
 from burr_otel.analysis.summary import Summary
@@ -237,14 +238,16 @@ def _evaluate_on_every_state(app: App, expression: Expression) -> Evaluation:
     """Return whether `expression` holds before or after any of the app's own steps."""
     first_by_truth: dict[Truth, Evaluation] = {}
     relevant_keys = {None, *expression.keys}  # None stands for a change to the whole state.
+    notes = ListNotes()
     for _, builder, operations in own_states(app, TypeTrackingBuilder):
+        notes.drop_edited(operations)
         changed_keys = {top_level_key(operation) for operation in operations} | builder.inexact_keys
         if first_by_truth and not builder.keys_gap and changed_keys.isdisjoint(relevant_keys):
             # The result would be the same as before, but a new key may be the one that was meant.
             if not expression.key_checker.has_seen_all:
-                expression.key_checker.look_in(builder.rebuilt_state())
+                expression.key_checker.look_in(builder.rebuilt_state(), notes)
             continue
-        evaluation = expression.evaluate(builder.rebuilt_state())
+        evaluation = expression.evaluate(builder.rebuilt_state(), notes)
         first_by_truth.setdefault(evaluation.truth, evaluation)
         # After a match, later states matter only if they may spare the user a false warning.
         if Truth.YES in first_by_truth and expression.seems_right:
