@@ -43,6 +43,7 @@ SECTIONS = {
         processes.memory,
         command_line.command_line,
         replay.replaying,
+        replay.long_replays,
         viewer.viewing,
     )
 }

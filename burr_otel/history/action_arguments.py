@@ -6,12 +6,14 @@ not becomes an `UnknownValue`, which raises only if the action uses it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from burr_core.state.copies import own_copy
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.live_values import ClassLookup
 from burr_otel.history.patches import is_truncation_marker
+from burr_otel.history.recorded_values import RecordedValues
 from burr_otel.history.recordings import Recording
 from burr_otel.history.unknown_values import CannotRebuildError, UnknownValue
 from burr_otel.notation import markers
@@ -59,6 +61,18 @@ def action_arguments(
         state[key] = UnknownValue(gap) if gap else value.live(classes)
     live_inputs = {name: value.live(classes) for name, value in inputs.values.items()}
     return ActionArguments(state, live_inputs)
+
+
+def copies_for_user(
+    live_values: Mapping[str, Any], state: RecordedValues, classes: ClassLookup
+) -> dict[str, Any]:
+    """Return copies of some live values of `state`, which the user's code may edit in place."""
+    reused = {}
+    for key, live in live_values.items():
+        growing = state.values[key].growing_list(classes) if key in state.values else None
+        if growing is not None and type(live) is list:
+            reused[key] = growing.copy_up_to(len(live), classes)
+    return own_copy({**live_values, **dict.fromkeys(reused)}, stored=True) | reused
 
 
 def caught_error(recording: Recording) -> CaughtError | None:

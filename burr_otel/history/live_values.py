@@ -45,6 +45,11 @@ class ClassLookup(NamedTuple):
     registries: Sequence[DeserializerRegistry] = ()
     """Where to look for a deserializer, in order. If none has one, `burr_core` loads the value."""
 
+    def has_field_deserializer(self, key: str) -> bool:
+        """Return whether a key of the state has a deserializer of its own."""
+        found = (registry.find_field_deserializer(key) for registry in self.registries)
+        return serde.has_field_serde(key) or any(found)
+
 
 def classes_in(annotations: Iterable[Any]) -> dict[str, type]:
     """Return the data classes in these annotations, and in the annotations of their fields."""

@@ -68,8 +68,7 @@ def calls_by_step(app: App) -> dict[Step, list[CallRecord] | Gap]:
     for step_states in states.around_steps(app, lambda step: step[names.CALLS] is not None):
         step = step_states.step
         try:
-            calls = states.calls_by_span[step.span_id] = _own_calls(step_states, states, classes)
-            found[step] = calls
+            found[step] = _own_calls(step_states, states, classes)
         except CannotRebuildError as error:
             found[step] = error.gap
     return {step: found[step] for step in app.steps if step in found}
@@ -119,6 +118,11 @@ def _own_calls(
 ) -> list[CallRecord]:
     """Return the calls of the step itself, with everything that their record refers to."""
     step = step_states.step
+    # Only one family is cached, so that memory does not grow with the number of apps.
+    if step.app.spawned_by is None and step.app.root != states.root_of_cached_calls:
+        states.root_of_cached_calls = step.app.root
+        states.calls_by_span.clear()
+        states.apps_with_cached_calls.clear()
     calls: list[CallRecord] = []
 
     def find_call(span_id: str, number: int) -> CallRecord:
@@ -132,6 +136,8 @@ def _own_calls(
         if "repeats" in call:
             call = with_repeats_filled_in(call, step_states.before, classes, find_call)
         calls.append(call)
+    if step[names.MODEL_CALLS] is not None:  # A later request may repeat a part of these.
+        states.calls_by_span[step.span_id] = calls
     return calls
 
 
@@ -139,20 +145,13 @@ def _cache_earlier_calls(step: Step, states: StateReader, classes: ClassLookup) 
     """Read the calls of the step's app and of those that it was forked from, each app once."""
     if step.app in states.apps_with_cached_calls:
         return
-    # Only one family is kept, so that memory does not grow with the number of apps.
-    if step.app.spawned_by is None and any(
-        app.root != step.app.root and app.spawned_by is None
-        for app in states.apps_with_cached_calls
-    ):
-        states.calls_by_span.clear()
-        states.apps_with_cached_calls.clear()
     apps = dict.fromkeys(earlier.app for earlier in step.line())
     new_apps = [app for app in apps if app not in states.apps_with_cached_calls]
     states.apps_with_cached_calls.update(new_apps)
     for app in new_apps:
         for earlier in states.around_steps(app, lambda one: one[names.MODEL_CALLS] is not None):
             with contextlib.suppress(CannotRebuildError):
-                states.calls_by_span[earlier.step.span_id] = _own_calls(earlier, states, classes)
+                _own_calls(earlier, states, classes)
 
 
 def _read_record(step_states: StepStates, classes: ClassLookup) -> list[CallRecord]:

@@ -4,24 +4,31 @@ A span shows a value as plain JSON, with a table of the types that JSON cannot e
 have truncated or redacted parts of it. A checkpoint stores the value exactly, in its own format.
 A `RecordedValue` holds either form. From it, a replay rebuilds the live Python object that the
 action had.
+
+A list that grows from step to step, such as a chat history, would take quadratic time if each step
+rebuilt all of it. So the values of such a list share a `GrowingList`, which keeps what it rebuilds.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from burr_core.serde.plain import as_plain
 from burr_core.serde.type_names import FIELD, UNKNOWN
+from burr_core.state.copies import own_copy
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.live_values import ClassLookup, rebuild_value
+from burr_otel.history.reused_copies import ReusedCopy
 from burr_otel.history.unknown_values import CannotRebuildError, UnknownValue
 from burr_otel.notation import markers
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.types import Types
 from burr_otel.shown_values import Shown, shown
+
+_Entry = TypeVar("_Entry")
 
 
 class _Sentinel(Enum):  # Unlike a plain object, a member of an enum survives pickling.
@@ -48,6 +55,7 @@ class RecordedValue:
     """The gap at each place that is not known, by JSON pointer within the value."""
     _cached_live: Any = WHOLLY_UNKNOWN
     _cached_view: Shown | None = None
+    _growing: GrowingList | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the data, since the cached live value may be of any class."""
@@ -72,6 +80,35 @@ class RecordedValue:
                 del self.types[pointer]
         return self
 
+    def extended(self, added: RecordedValue) -> RecordedValue:
+        """Return this plain list with the items of the list `added` appended to it."""
+        start = len(self.plain)
+        if self._growing is None or self._growing.length != start:
+            self._growing = GrowingList(self.with_gaps(self.gaps))
+        self._growing.add_part(added)
+        types = self.types
+        if added.types and not self.is_from_checkpoint:
+            types = types | _moved_by(start, added.types)
+        gaps = self.gaps | _moved_by(start, added.gaps)
+        plain = self.plain + added.plain
+        return RecordedValue(self.key, plain, types, gaps, _growing=self._growing)
+
+    def items_added_since(self, earlier: RecordedValue) -> RecordedValue | None:
+        """Return the list from which `earlier.extended` made this value, if it did so."""
+        if self._growing is None or self._growing is not earlier._growing:
+            return None
+        return self._growing.part_between(len(earlier.plain), len(self.plain))
+
+    def with_gaps(self, gaps: dict[str, Gap]) -> RecordedValue:
+        """Return this value with other gaps."""
+        return replace(self, gaps=gaps, _growing=None)
+
+    def growing_list(self, classes: ClassLookup) -> GrowingList | None:
+        """Return the `GrowingList`, if this value has one and it can be rebuilt part by part."""
+        if self._growing is None or classes.has_field_deserializer(self.key):
+            return None
+        return self._growing if self._growing.rebuild(len(self.plain), classes) else None
+
     def live(self, classes: ClassLookup) -> Any:
         """Return the value as the action had it, with an `UnknownValue` at each gap.
 
@@ -79,14 +116,17 @@ class RecordedValue:
         be rebuilt, all of it becomes one gap.
         """
         if self._cached_live is WHOLLY_UNKNOWN:
-            try:
-                self._cached_live = rebuild_value(
-                    self.plain, self.types, classes, self.gaps, self.key
-                )
-            except CannotRebuildError as error:
-                self.gaps = {"": Gap.of_key(GapKind.KEY_NOT_REBUILT, self.key, inner=error.gap)}
-                self._cached_live = UnknownValue(self.gaps[""])
+            self._cached_live = self._rebuild(classes)
         return self._cached_live
+
+    def _rebuild(self, classes: ClassLookup) -> Any:
+        if (self.types or self.gaps) and (growing := self.growing_list(classes)):
+            return growing.live_items[: len(self.plain)]
+        try:
+            return rebuild_value(self.plain, self.types, classes, self.gaps, self.key)
+        except CannotRebuildError as error:
+            self.gaps = {"": Gap.of_key(GapKind.KEY_NOT_REBUILT, self.key, inner=error.gap)}
+            return UnknownValue(self.gaps[""])
 
     def first_gap(self, classes: ClassLookup) -> Gap | None:
         """Return the first gap in what `live` gives, or None if that is exact."""
@@ -113,16 +153,103 @@ class RecordedValue:
         """
         if self.types and self.first_gap(classes) is None:
             if self._cached_view is None:
-                self._cached_view = shown(self.live(classes), self.key)
+                self._cached_view = self._show(classes)
             return self._cached_view
         if self.is_from_checkpoint:
             return Shown(as_plain(self.plain), {}, False)
         return self.as_recorded
 
+    def _show(self, classes: ClassLookup) -> Shown:
+        growing = self.growing_list(classes)
+        view = growing.shown_up_to(len(self.plain), classes) if growing else None
+        return view or shown(self.live(classes), self.key)
+
     @property
     def as_recorded(self) -> Shown:
         """The value as it was recorded, without being rebuilt."""
         return Shown(self.plain, self.types, not self.gaps)
+
+
+class GrowingList:
+    """The parts of a list that steps have only appended to. Each part is itself a list.
+
+    Attributes:
+        length: The number of items in all the parts.
+        live_items: The items of the parts that have been rebuilt so far.
+        copy: The copy of those items that the user's code gets.
+    """
+
+    def __init__(self, first_part: RecordedValue) -> None:
+        self.length = 0
+        self.live_items: list[Any] = []
+        self.copy = ReusedCopy()
+        self._parts_by_start: dict[int, RecordedValue] = {}
+        self._shown_items: list[Any] = []
+        self._shown_types: Types = {}
+        self._shown_by_length = {0: (0, True)}
+        """For each length, how many of `_shown_types` it has, and whether it is shown whole."""
+        self.add_part(first_part)
+
+    def add_part(self, part: RecordedValue) -> None:
+        """Add a part at the end."""
+        self._parts_by_start[self.length] = part
+        self.length += len(part.plain)
+
+    def part_between(self, start: int, end: int) -> RecordedValue | None:
+        """Return the part that has exactly the items from index `start` to `end`, if any."""
+        part = self._parts_by_start.get(start)
+        return part if part and start + len(part.plain) == end else None
+
+    def rebuild(self, length: int, classes: ClassLookup) -> bool:
+        """Make `live_items` at least this long, and return whether that was possible."""
+        while len(self.live_items) < length:
+            part = self._parts_by_start[len(self.live_items)]
+            items = part.live(classes)
+            if type(items) is not list:
+                return False
+            self.live_items += items
+        return True
+
+    def copy_up_to(self, length: int, classes: ClassLookup) -> list[Any]:
+        """Return the first `length` items for the user's code, which may edit them in place."""
+
+        def copy_part(start: int) -> Any:
+            # The part is rebuilt anew, since `own_copy` shares some objects, such as errors.
+            part = self._parts_by_start[start]
+            plain = own_copy({"": part.plain})[""]
+            return RecordedValue(part.key, plain, part.types, part.gaps).live(classes)
+
+        return self.copy.up_to(length, copy_part)
+
+    def shown_up_to(self, length: int, classes: ClassLookup) -> Shown | None:
+        """Return the first `length` items as a span would show them with the current code.
+
+        The result is None if a part is too long for a span to show each of its items.
+        """
+        while len(self._shown_items) < length:
+            start = len(self._shown_items)
+            part = self._parts_by_start[start]
+            view = part.as_shown_now(classes)
+            if type(view.plain) is not list or len(view.plain) != len(part.plain):
+                return None
+            self._shown_items += view.plain
+            self._shown_types |= _moved_by(start, view.types)
+            is_whole = view.is_whole and self._shown_by_length[start][1]
+            self._shown_by_length[len(self._shown_items)] = len(self._shown_types), is_whole
+        type_count, is_whole = self._shown_by_length[length]
+        types = self._shown_types.copy()
+        while len(types) > type_count:
+            types.popitem()
+        return Shown(self._shown_items[:length], types, is_whole)
+
+
+def _moved_by(offset: int, table: Mapping[str, _Entry]) -> dict[str, _Entry]:
+    """Return a table by JSON pointers into a list, with `offset` added to each index."""
+    moved = {}
+    for pointer, entry in table.items():
+        index, slash, rest = pointer[1:].partition("/")
+        moved[f"/{int(index) + offset}{slash}{rest}"] = entry
+    return moved
 
 
 class RecordedValues(NamedTuple):

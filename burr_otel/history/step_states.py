@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from burr_core.lifecycle import CHECKPOINT_METADATA_KEY
 from burr_core.state import is_reserved
+from burr_core.state.mirror import identical
 from burr_otel import names
 from burr_otel.history.apps import App, Step
 from burr_otel.history.patches import top_level_key
@@ -78,6 +79,7 @@ class StateReader:
         self.calls_by_span: dict[str, list[dict[str, Any]]] = {}
         """A cache for `recorded_calls.py`, which has the calls of each step by its span id."""
         self.apps_with_cached_calls: set[App] = set()
+        self.root_of_cached_calls: str | None = None
         self._types_kept_on_resume = types_kept_on_resume
         self._choose = choose
         self._reading_context = reading_context
@@ -178,12 +180,22 @@ class StateReader:
         }
 
     def _shared_value(self, key: str, data: Any) -> RecordedValue:
-        """Return the same object while a key's data is unchanged, so that it is rebuilt once."""
+        """Return a key's value. What the latest row had too is shared, and so is rebuilt once."""
         latest = self._latest_values.get(key)
-        # The reprs are compared too, because 1 equals 1.0.
-        if latest is None or latest.plain != data or repr(latest.plain) != repr(data):
-            latest = self._latest_values[key] = RecordedValue.from_checkpoint(key, data)
-        return latest
+        if latest is not None and identical(latest.plain, data):
+            return latest
+        if latest is not None and _is_extension(latest.plain, data):
+            value = latest.extended(RecordedValue.from_checkpoint(key, data[len(latest.plain) :]))
+        else:
+            value = RecordedValue.from_checkpoint(key, data)
+        self._latest_values[key] = value
+        return value
+
+
+def _is_extension(old: Any, new: Any) -> bool:
+    """Return whether the JSON data `new` is the list `old` with more items at its end."""
+    is_longer = type(old) is type(new) is list and len(old) < len(new)
+    return is_longer and identical(old, new[: len(old)])
 
 
 def _with_edits(

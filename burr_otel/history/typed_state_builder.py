@@ -10,7 +10,7 @@ rebuilt, and its next word says why.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,7 @@ from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.patches import (
     Operation,
     RecordedPatch,
+    is_exact,
     is_exclusion_marker,
     is_truncation_marker,
     top_level_key,
@@ -78,6 +79,28 @@ class _TypeTree:
             yield from child.entries(pointer + pointer_step(key))
 
 
+class _TypesByPointer(Mapping[str, str]):
+    """A view of a `_TypeTree` as a table. It takes no time to make, however large the tree is."""
+
+    def __init__(self, tree: _TypeTree) -> None:
+        self._tree = tree
+
+    def __getitem__(self, pointer: str) -> str:
+        subtree = self._tree.find(pointer_keys(pointer))
+        if subtree is None or subtree.type_name is None:
+            raise KeyError(pointer)
+        return subtree.type_name
+
+    def __iter__(self) -> Iterator[str]:
+        return (pointer for pointer, _ in self._tree.entries())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __bool__(self) -> bool:
+        return next(self._tree.entries(), None) is not None
+
+
 def recorded_types(step: RecordedStep) -> dict[str, Any] | str:
     """Return the step's `burr.types`, or else the word for why they are unknown.
 
@@ -104,8 +127,8 @@ class TypeTrackingBuilder(StateBuilder):
         self._types = _TypeTree()
 
     def rebuilt_state(self) -> RebuiltState:
-        """Return the state with its gaps and its types. The state is not copied."""
-        return super().rebuilt_state()._replace(types=dict(self._types.entries()))
+        """Return the state with its gaps and its types. None of them is copied."""
+        return super().rebuilt_state()._replace(types=_TypesByPointer(self._types))
 
     def _read_patches(self, step: RecordedStep) -> tuple[RecordedPatch, RecordedPatch]:
         """Return the step's two patches, with the types of each operation under its `types` key."""
@@ -168,6 +191,8 @@ class TypedStateBuilder(TypeTrackingBuilder):
         self._types_kept_on_resume = types_kept_on_resume
         self._values: dict[str, RecordedValue] = {}
         """A cache, so that the steps which leave a key alone share its `RecordedValue`."""
+        self._grown_keys: set[str] = set()
+        """The keys whose lists have had items appended since their values were cached."""
         self._cached_state = self.state
 
     def typed_state(self) -> RecordedValues:
@@ -179,7 +204,10 @@ class TypedStateBuilder(TypeTrackingBuilder):
         for key in (*self.state, *(self.inexact_keys - self.state.keys())):
             if key not in self._values:
                 self._values[key] = self._make_value(key)
+            elif key in self._grown_keys:
+                self._values[key] = self._grown_value(self._values[key])
             values[key] = self._values[key]
+        self._grown_keys.clear()
         return RecordedValues(values, self.keys_gap)
 
     def _make_value(self, key: str) -> RecordedValue:
@@ -193,6 +221,19 @@ class TypedStateBuilder(TypeTrackingBuilder):
             GapKind.KEY_UNKNOWN
         )
 
+    def _grown_value(self, earlier: RecordedValue) -> RecordedValue:
+        """Return the value of a list that has only been appended to since it was `earlier`."""
+        key, start = earlier.key, len(earlier.plain)
+        if "" in earlier.types or "" in earlier.gaps:  # It is a tuple, say, or it is unknown.
+            return self._make_value(key)
+        items = own_copy({"": self.state[key][start:]})[""]
+        types: Types = {}
+        for index in range(len(items)):
+            if tree := self._types.find([key, str(start + index)]):
+                types.update(tree.entries(f"/{index}"))
+        added = RecordedValue(key, items, types).with_unknown_types_as_gaps(GapKind.KEY_UNKNOWN)
+        return earlier.extended(added)
+
     def _read_patches(self, step: RecordedStep) -> tuple[RecordedPatch, RecordedPatch]:
         if self._types_kept_on_resume is not None and step[names.ORIGIN_KIND]:
             self._forget_types_except(self._types_kept_on_resume)
@@ -200,7 +241,12 @@ class TypedStateBuilder(TypeTrackingBuilder):
 
     def _note_change(self, path: Path, operation: Operation, is_in_list: bool) -> None:
         operation["types"] = operation["types"] | _types_of_excluded(operation.get("value"))
-        self._values.pop(top_level_key(operation) or "", None)
+        key = top_level_key(operation) or ""
+        is_append = is_in_list and operation["path"] == f"{pointer_step(key)}/-"
+        if is_append and is_exact(operation):
+            self._grown_keys.add(key)
+        else:
+            self._values.pop(key, None)
         super()._note_change(path, operation, is_in_list)
 
     def _leave_out(self, key: str, gap: Gap) -> None:

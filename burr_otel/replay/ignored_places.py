@@ -7,7 +7,6 @@ ignored place, today's outcome is given the recorded value instead. The rest is 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 from burr_otel.history.live_values import ClassLookup
@@ -45,6 +44,8 @@ class IgnoredPlaces:
             return
         before, after = dict(recording.before.values), dict(recording.after.values)
         for key in {**before, **after, **outcome.written}:
+            if self._has_ignored_part([key]):
+                outcome.show_whole_list(key)
             if self._is_ignored([key]):
                 for values in (before, after, outcome.written):
                     values.pop(key, None)
@@ -88,7 +89,7 @@ class IgnoredPlaces:
             for pointer, gap in value.gaps.items()
             if not self._is_ignored(keys + pointer_keys(pointer))
         }
-        return replace(value, gaps=gaps)
+        return value.with_gaps(gaps)
 
     def _aligned_value(self, key: str, recorded: Shown, current: Shown) -> Shown:
         types = {}

@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from burr_core.state import PRIOR_STEP, SEQUENCE_ID
-from burr_core.state.copies import own_copy
 from burr_otel import names
+from burr_otel.history.action_arguments import copies_for_user
 from burr_otel.history.apps import Step, Turn
 from burr_otel.history.gaps import Gap, GapKind
+from burr_otel.history.live_values import ClassLookup
 from burr_otel.history.recorded_errors import error_classes_named
 from burr_otel.history.recorded_values import RecordedValues
 from burr_otel.history.step_states import StepStates
@@ -181,6 +182,7 @@ class RouteChecker:
 
         If a condition raises, the gaps in the keys that it reads are added to `gaps_behind_error`.
         """
+        classes = self._agent.classes
         values: dict[str, Any] | None = None
         for transition in self._transitions.get(source, ()):
             condition = transition.condition
@@ -188,10 +190,9 @@ class RouteChecker:
                 return str(transition.to.name)
             if values is None:  # The state is rebuilt only if a condition needs it.
                 state = upgraded_state(self._agent, state)
-                classes = self._agent.classes
                 values = {key: value.live(classes) for key, value in state.values.items()}
                 values |= {PRIOR_STEP: source, SEQUENCE_ID: sequence_id}
-            read_values = _copy_read_values(condition.reads, values, state)
+            read_values = _copy_read_values(condition.reads, values, state, classes)
             try:
                 is_met = condition.run(self._agent.make_state(values | read_values))["PROCEED"]
             except Exception:
@@ -285,7 +286,7 @@ class RouteChecker:
 
 
 def _copy_read_values(
-    reads: list[str], values: dict[str, Any], state: RecordedValues
+    reads: list[str], values: dict[str, Any], state: RecordedValues, classes: ClassLookup
 ) -> dict[str, Any]:
     """Return copies of the `values` that a condition reads, so that it cannot edit the record.
 
@@ -297,7 +298,7 @@ def _copy_read_values(
             raise UnknownValueUsed(state.keys_gap)
         if type(values.get(key)) is UnknownValue:
             raise UnknownValueUsed(state.values[key].gaps[""])
-    return own_copy({key: values[key] for key in reads if key in values}, records=True)
+    return copies_for_user({key: values[key] for key in reads if key in values}, state, classes)
 
 
 def _is_exception_group(cls: type) -> bool:

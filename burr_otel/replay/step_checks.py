@@ -8,6 +8,7 @@ counts as skipped.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from burr_otel.history.gaps import Gap, GapCause, GapKind
 from burr_otel.history.recorded_values import RecordedValue
@@ -142,6 +143,9 @@ class _OutcomeComparison:
         # A key that the recorded step left alone has the same object in both states.
         changed_keys = [key for key in {**before, **after} if before.get(key) is not after.get(key)]
         for key in dict.fromkeys([*changed_keys, *outcome.written]):
+            if key in outcome.appended and self._has_appended_the_same(key):
+                continue
+            outcome.show_whole_list(key)
             if key in outcome.written:
                 current = outcome.written[key]
             else:
@@ -152,8 +156,37 @@ class _OutcomeComparison:
         if recording.result is not None or has_new_result:
             recorded_result = recording.result or RecordedValue("result", {})
             result = {} if outcome.result is None else outcome.result
+            recorded_result, result = self._without_matched_lists(recorded_result, result)
             current = shown(result)._replace(types={})  # The types in a result are not recorded.
             yield from self._keys.compare("result", "result", recorded_result, current)
+
+    def _without_matched_lists(
+        self, recorded: RecordedValue, result: Any
+    ) -> tuple[RecordedValue, Any]:
+        """Return both results, with None where they repeat a list that matched in the state."""
+        if type(result) is not dict or type(recorded.plain) is not dict:
+            return recorded, result
+        for key in self._outcome.appended.keys() & result.keys():
+            in_state = self._recording.after.values[key].as_shown_now(self._agent.classes).plain
+            if recorded.plain.get(key) is in_state and result[key] is self._outcome.live_state[key]:
+                recorded = RecordedValue("result", recorded.plain | {key: None}, {}, recorded.gaps)
+                result = result | {key: None}
+        return recorded, result
+
+    def _has_appended_the_same(self, key: str) -> bool:
+        """Return whether the items that the action appended to a list match the recorded ones."""
+        recording, items = self._recording, self._outcome.appended[key]
+        recorded = recording.after.values[key].items_added_since(recording.before.values[key])
+        if recorded is None or recorded.first_gap(self._agent.classes):
+            return False
+        gaps: list[Gap] = []
+        comparison = KeyComparison(self._agent.classes, self._values, {key: items}, gaps)
+        with self._values.trial() as keep:
+            differences = list(comparison.compare("state", key, recorded, shown(items)))
+            if differences or gaps:
+                return False
+            keep()
+        return True
 
     def _as_shown(self, value: RecordedValue | None) -> Shown | None:
         return value.as_shown_now(self._agent.classes) if value else None

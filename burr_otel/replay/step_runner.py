@@ -13,8 +13,9 @@ from typing import Any
 from burr_core.state import is_reserved
 from burr_core.state.copies import own_copy
 from burr_core.visibility.external import ExternalCallRefused
-from burr_otel.history.action_arguments import action_arguments
+from burr_otel.history.action_arguments import action_arguments, copies_for_user
 from burr_otel.history.gaps import Gap, GapKind
+from burr_otel.history.live_values import ClassLookup
 from burr_otel.history.recordings import Recording
 from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
 from burr_otel.replay.agent import Agent
@@ -45,6 +46,16 @@ class ActionOutcome:
     """The whole state after the action."""
     written: dict[str, Shown | None] = field(default_factory=dict)
     """The keys that the action may have changed, as spans show them. A removed key has None."""
+    appended: dict[str, list[Any]] = field(default_factory=dict)
+    """The new items of each list that both the action and the recorded step only appended to.
+
+    These keys are not in `written`, because a long list is slow to show.
+    """
+
+    def show_whole_list(self, key: str) -> None:
+        """Move a key from `appended` to `written`, if it is there."""
+        if self.appended.pop(key, None):
+            self.written[key] = shown(self.live_state[key], key)
 
 
 def run_action(
@@ -92,7 +103,7 @@ def _run_once(
 ) -> ActionOutcome:
     action = agent.actions[recording.action]
     arguments = action_arguments(recording, [*action.reads, *action.writes], agent.classes)
-    given_state = own_copy(arguments.state, stored=True)
+    given_state = copies_for_user(arguments.state, recording.before, agent.classes)
     inputs = own_copy(arguments.inputs, stored=True)
     app = agent.build_one_step_app(recording, given_state)
     given_values = [*recording.before.values.values(), *recording.inputs.values.values()]
@@ -121,31 +132,42 @@ def _run_once(
         if not (answers.differences or answers.gaps):
             raise
     else:
-        outcome.written = _written_keys(arguments.state, given_state, outcome.live_state)
+        _note_changes(outcome, recording, arguments.state, given_state, agent.classes)
     return outcome
 
 
-def _written_keys(
-    originals: dict[str, Any], copies: dict[str, Any], new_state: dict[str, Any]
-) -> dict[str, Shown | None]:
-    """Return the keys that an action removed, set, or edited in place.
+def _note_changes(
+    outcome: ActionOutcome,
+    recording: Recording,
+    originals: dict[str, Any],
+    copies: dict[str, Any],
+    classes: ClassLookup,
+) -> None:
+    """Add to `outcome` the keys that its action removed, set, appended to, or edited in place.
 
     Args:
+        outcome: The outcome, with the state that the action returned.
+        recording: The step that was run.
         originals: The recorded state, which the action never saw.
         copies: The copy of that state which the action got.
-        new_state: The state that the action returned.
+        classes: How to find the user's classes.
     """
-    written: dict[str, Shown | None] = {}
-    for key in {**copies, **new_state}:
+    before, after = recording.before.values, recording.after.values
+    for key in {**copies, **outcome.live_state}:
         if is_reserved(key):
             continue
-        if key not in new_state:
-            written[key] = None
+        if key not in outcome.live_state:
+            outcome.written[key] = None
             continue
-        value = new_state[key]
-        if key not in copies or value is not copies[key] or _may_differ(originals[key], value):
-            written[key] = shown(value, key)
-    return written
+        value = outcome.live_state[key]
+        growing = before[key].growing_list(classes) if type(copies.get(key)) is list else None
+        appended = growing.copy.items_appended(value) if growing else None
+        if appended and key in after and after[key].items_added_since(before[key]):
+            outcome.appended[key] = appended
+        elif appended == []:
+            continue
+        elif key not in copies or value is not copies[key] or _may_differ(originals[key], value):
+            outcome.written[key] = shown(value, key)
 
 
 def _may_differ(original: Any, copy: Any) -> bool:
