@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
+from burr_otel.history.item_cache import ItemCache
 from burr_otel.history.messages import Message, as_messages, chat_in, read_parts
 
 _SYSTEM_PROMPT_KEYS = "system", "instructions", "systemInstruction", "system_instruction"
@@ -58,16 +60,17 @@ class PromptReader:
 
     def __init__(self) -> None:
         self._messages_by_item: dict[str, list[Message]] = {}
+        self._cache = ItemCache(self._read_item)
 
     def read(self, request: Any) -> list[Message]:
         """Return the messages in the JSON body of a request, the system prompt first."""
-        messages = []
-        for item in prompt_items(request):
-            key = repr(item)
-            if key not in self._messages_by_item:
-                self._messages_by_item[key] = read_prompt_item(item)
-            messages += self._messages_by_item[key]
-        return messages
+        return list(chain.from_iterable(self._cache.converted(prompt_items(request))))
+
+    def _read_item(self, item: Any) -> list[Message]:
+        key = repr(item)  # An equal item may be another object, as after a list was edited.
+        if key not in self._messages_by_item:
+            self._messages_by_item[key] = read_prompt_item(item)
+        return self._messages_by_item[key]
 
 
 def request_settings(request: Any) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from burr_otel.history.gaps import Gap, GapCause, GapKind
 from burr_otel.history.live_values import ClassLookup
 from burr_otel.history.recorded_values import RecordedValue
 from burr_otel.history.repeated_requests import with_repeats_filled_in
-from burr_otel.history.step_states import StateReader, StepStates
+from burr_otel.history.step_states import CallCache, StateReader, StepStates
 from burr_otel.history.unknown_values import CannotRebuildError
 from burr_otel.notation import references
 from burr_otel.notation.streams import unpack_stream
@@ -119,35 +119,37 @@ def _own_calls(
     """Return the calls of the step itself, with everything that their record refers to."""
     step = step_states.step
     # Only one family is cached, so that memory does not grow with the number of apps.
-    if step.app.spawned_by is None and step.app.root != states.root_of_cached_calls:
-        states.root_of_cached_calls = step.app.root
-        states.calls_by_span.clear()
-        states.apps_with_cached_calls.clear()
+    if step.app.spawned_by is None and step.app.root != states.call_cache.root:
+        states.call_cache = CallCache(step.app.root)
+    cache = states.call_cache
     calls: list[CallRecord] = []
 
     def find_call(span_id: str, number: int) -> CallRecord:
         if span_id == step.span_id:
             return calls[number]
-        if span_id not in states.calls_by_span:
+        if span_id not in cache.calls_by_span:
             _cache_earlier_calls(step, states, classes)
-        return states.calls_by_span[span_id][number]
+        return cache.calls_by_span[span_id][number]
 
     for call in _read_record(step_states, classes):
         if "repeats" in call:
-            call = with_repeats_filled_in(call, step_states.before, classes, find_call)
+            call = with_repeats_filled_in(
+                call, step_states.before, classes, find_call, cache.without_media
+            )
         calls.append(call)
     if step[names.MODEL_CALLS] is not None:  # A later request may repeat a part of these.
-        states.calls_by_span[step.span_id] = calls
+        cache.calls_by_span[step.span_id] = calls
     return calls
 
 
 def _cache_earlier_calls(step: Step, states: StateReader, classes: ClassLookup) -> None:
     """Read the calls of the step's app and of those that it was forked from, each app once."""
-    if step.app in states.apps_with_cached_calls:
+    apps_read = states.call_cache.apps_read
+    if step.app in apps_read:
         return
     apps = dict.fromkeys(earlier.app for earlier in step.line())
-    new_apps = [app for app in apps if app not in states.apps_with_cached_calls]
-    states.apps_with_cached_calls.update(new_apps)
+    new_apps = [app for app in apps if app not in apps_read]
+    apps_read.update(new_apps)
     for app in new_apps:
         for earlier in states.around_steps(app, lambda one: one[names.MODEL_CALLS] is not None):
             with contextlib.suppress(CannotRebuildError):

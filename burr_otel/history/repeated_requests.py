@@ -11,9 +11,9 @@ from typing import Any
 
 from burr_core.serde.type_names import UNKNOWN
 from burr_otel.history.gaps import SECRET_CAUSES
+from burr_otel.history.item_cache import ItemCache
 from burr_otel.history.live_values import ClassLookup
 from burr_otel.history.recorded_values import RecordedValues
-from burr_otel.notation.media import without_media
 from burr_otel.notation.text import pointer_keys, pointer_step
 from burr_otel.notation.trees import value_at
 from burr_otel.notation.types import grouped, ungrouped
@@ -26,6 +26,7 @@ def with_repeats_filled_in(
     state: RecordedValues,
     classes: ClassLookup,
     find_call: Callable[[str, int], CallRecord],
+    without_media: ItemCache[Any],
 ) -> CallRecord:
     """Return a call's record with its whole request. If a part is not found, the types say so.
 
@@ -35,6 +36,7 @@ def with_repeats_filled_in(
         classes: The user's classes, with which a checkpoint's values are rebuilt.
         find_call: Gets the span id of a step and the number of one of its calls, and returns that
             call's whole record. It raises `LookupError` if that is not known.
+        without_media: Gives the items of the state as a request's record has them.
     """
     filled = {name: part for name, part in call.items() if name != "repeats"}
     if call["arguments"] is None:
@@ -45,7 +47,7 @@ def with_repeats_filled_in(
         try:
             key, *position = pointer_keys(repeat["at"])
             if "state" in repeat:
-                value, is_exact = _items_in_state(repeat, state, classes)
+                value, is_exact = _items_in_state(repeat, state, classes, without_media)
             else:
                 earlier = find_call(repeat["step"], repeat["call"])
                 value = earlier["arguments"][key]
@@ -70,14 +72,19 @@ def with_repeats_filled_in(
 
 
 def _items_in_state(
-    repeat: dict[str, Any], state: RecordedValues, classes: ClassLookup
+    repeat: dict[str, Any],
+    state: RecordedValues,
+    classes: ClassLookup,
+    without_media: ItemCache[Any],
 ) -> tuple[Any, bool]:
     """Return the items that a repeat names, and whether they are exact but for their secrets."""
     key, *below = pointer_keys(repeat["state"])
     value = state.values[key]
     plain = value.as_shown_now(classes).plain if value.is_from_checkpoint else value.plain
     first, end = repeat["first"], repeat["first"] + repeat["count"]
-    items = without_media(value_at(plain, below)[first:end])
+    items = value_at(plain, below)[first:end]
+    if type(items) is list:
+        items = without_media.converted(items)
 
     list_pointer = "".join(map(pointer_step, below)) + "/"
     for pointer, gap in value.gaps.items():

@@ -15,9 +15,11 @@ from burr_core.state import is_reserved
 from burr_core.state.mirror import identical
 from burr_otel import names
 from burr_otel.history.apps import App, Step
+from burr_otel.history.item_cache import ItemCache
 from burr_otel.history.patches import top_level_key
 from burr_otel.history.recorded_values import RecordedValue, RecordedValues
 from burr_otel.history.typed_state_builder import TypedStateBuilder
+from burr_otel.notation.media import without_media
 from burr_otel.shown_values import stored_secrets
 
 if TYPE_CHECKING:
@@ -54,6 +56,20 @@ class _RowAddress(NamedTuple):
         return cls(step.app.partition_key, step.app.app_id, step.sequence_id, step.span_id)
 
 
+class CallCache:
+    """What `recorded_calls.py` remembers of one app, its forks and their children.
+
+    Args:
+        root: The id of the app that the others descend from.
+    """
+
+    def __init__(self, root: str | None = None) -> None:
+        self.root = root
+        self.calls_by_span: dict[str, list[dict[str, Any]]] = {}
+        self.apps_read: set[App] = set()
+        self.without_media = ItemCache(without_media)
+
+
 class StateReader:
     """Gives the states around recorded steps.
 
@@ -76,10 +92,7 @@ class StateReader:
         self.rows_found = 0
         self.secrets: dict[str, None] = {}
         """An ordered set of the secrets that the rows hold only as copies, the latest last."""
-        self.calls_by_span: dict[str, list[dict[str, Any]]] = {}
-        """A cache for `recorded_calls.py`, which has the calls of each step by its span id."""
-        self.apps_with_cached_calls: set[App] = set()
-        self.root_of_cached_calls: str | None = None
+        self.call_cache = CallCache()
         self._types_kept_on_resume = types_kept_on_resume
         self._choose = choose
         self._reading_context = reading_context
