@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import marshal
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -251,8 +252,14 @@ def is_identical(recorded: Any, current: Any) -> bool:
     """Return whether two JSON values are equal, even in their types and the order of their keys."""
     if recorded != current or type(recorded) is not type(current):
         return False
-    # `==` takes 1 for 1.0 and for True.
-    return type(recorded) not in (list, dict) or json.dumps(recorded) == json.dumps(current)
+    if type(recorded) not in (list, dict):
+        return True
+    # `==` takes 1 for 1.0 and for True. Version 2 of `marshal` does not, is quicker than JSON, and
+    # does not depend on which objects are shared.
+    try:
+        return marshal.dumps(recorded, 2) == marshal.dumps(current, 2)
+    except ValueError:  # A marker may be of a subclass of `str`.
+        return json.dumps(recorded) == json.dumps(current)
 
 
 def reordered_dicts(recorded: Any, aligned: Any, pointer: str = "") -> Iterator[str]:

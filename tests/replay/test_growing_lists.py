@@ -119,7 +119,8 @@ def count_calls(owner, name, work):
 @pytest.mark.parametrize("has_result", [False, True])
 @pytest.mark.parametrize("make_item", [as_dict, as_model])
 def test_a_replay_does_not_show_the_old_items_again(store, make_item, has_result):
-    work = appending(make_item, has_result=has_result)
+    # A span names the state's list in place of a result only if that is too long to show.
+    work = appending(lambda n: [make_item(n), "word " * 400], has_result=has_result)
     history = recorded(work, store, times=100)
 
     def check():
