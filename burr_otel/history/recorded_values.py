@@ -12,8 +12,9 @@ rebuilt all of it. So the values of such a list share a `GrowingList`, which kee
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from burr_core.serde.plain import as_plain
@@ -80,34 +81,34 @@ class RecordedValue:
                 del self.types[pointer]
         return self
 
+    @property
+    def length(self) -> int:
+        """The number of items, if the value is a list."""
+        return len(self.plain)
+
     def extended(self, added: RecordedValue) -> RecordedValue:
         """Return this plain list with the items of the list `added` appended to it."""
-        start = len(self.plain)
-        if self._growing is None or self._growing.length != start:
+        if self._growing is None or self._growing.length != self.length:
             self._growing = GrowingList(self.with_gaps(self.gaps))
         self._growing.add_part(added)
-        types = self.types
-        if added.types and not self.is_from_checkpoint:
-            types = types | _moved_by(start, added.types)
-        gaps = self.gaps | _moved_by(start, added.gaps)
-        plain = self.plain + added.plain
-        return RecordedValue(self.key, plain, types, gaps, _growing=self._growing)
+        return _ExtendedValue(self._growing, self.gaps | _moved_by(self.length, added.gaps))
 
     def items_added_since(self, earlier: RecordedValue) -> RecordedValue | None:
         """Return the list from which `earlier.extended` made this value, if it did so."""
         if self._growing is None or self._growing is not earlier._growing:
             return None
-        return self._growing.part_between(len(earlier.plain), len(self.plain))
+        return self._growing.part_between(earlier.length, self.length)
 
     def with_gaps(self, gaps: dict[str, Gap]) -> RecordedValue:
         """Return this value with other gaps."""
-        return replace(self, gaps=gaps, _growing=None)
+        caches = self._cached_live, self._cached_view
+        return RecordedValue(self.key, self.plain, self.types, gaps, *caches)
 
     def growing_list(self, classes: ClassLookup) -> GrowingList | None:
         """Return the `GrowingList`, if this value has one and it can be rebuilt part by part."""
         if self._growing is None or classes.has_field_deserializer(self.key):
             return None
-        return self._growing if self._growing.rebuild(len(self.plain), classes) else None
+        return self._growing if self._growing.rebuild(self.length, classes) else None
 
     def live(self, classes: ClassLookup) -> Any:
         """Return the value as the action had it, with an `UnknownValue` at each gap.
@@ -120,8 +121,8 @@ class RecordedValue:
         return self._cached_live
 
     def _rebuild(self, classes: ClassLookup) -> Any:
-        if (self.types or self.gaps) and (growing := self.growing_list(classes)):
-            return growing.live_items[: len(self.plain)]
+        if growing := self.growing_list(classes):
+            return growing.live_items[: self.length]
         try:
             return rebuild_value(self.plain, self.types, classes, self.gaps, self.key)
         except CannotRebuildError as error:
@@ -161,7 +162,7 @@ class RecordedValue:
 
     def _show(self, classes: ClassLookup) -> Shown:
         growing = self.growing_list(classes)
-        view = growing.shown_up_to(len(self.plain), classes) if growing else None
+        view = growing.shown_up_to(self.length, classes) if growing else None
         return view or shown(self.live(classes), self.key)
 
     @property
@@ -170,35 +171,91 @@ class RecordedValue:
         return Shown(self.plain, self.types, not self.gaps)
 
 
+class _ExtendedValue(RecordedValue):
+    """The value that a `GrowingList` has now. Its parts are joined only if that is needed."""
+
+    def __init__(self, growing: GrowingList, gaps: dict[str, Gap]) -> None:
+        self.key = growing.first_part.key
+        self.gaps = gaps
+        self._growing: GrowingList = growing
+        self._length = growing.length
+
+    @property
+    def length(self) -> int:
+        return self._length
+
+    @property
+    def is_from_checkpoint(self) -> bool:
+        return self._growing.first_part.is_from_checkpoint
+
+    @cached_property
+    def plain(self) -> Any:
+        return self._growing.recorded.items[: self._length]
+
+    @cached_property
+    def types(self) -> Types:  # type: ignore[override]
+        if self.is_from_checkpoint:
+            return {"": FIELD}
+        return self._growing.recorded.types_up_to(self._length)
+
+
+class _JoinedParts:
+    """The JSON data of a list's parts, joined into one list with one table of types."""
+
+    def __init__(self) -> None:
+        self.items: list[Any] = []
+        self.is_whole_up_to = {0: True}
+        self._types: Types = {}
+        self._type_counts = {0: 0}
+
+    def add(self, part: Shown) -> None:
+        start = len(self.items)
+        self.items += part.plain
+        self._types |= _moved_by(start, part.types)
+        self._type_counts[len(self.items)] = len(self._types)
+        self.is_whole_up_to[len(self.items)] = part.is_whole and self.is_whole_up_to[start]
+
+    def types_up_to(self, length: int) -> Types:
+        types = self._types.copy()
+        while len(types) > self._type_counts[length]:
+            types.popitem()
+        return types
+
+
 class GrowingList:
     """The parts of a list that steps have only appended to. Each part is itself a list.
 
     Attributes:
-        length: The number of items in all the parts.
+        first_part: The list before it grew.
+        recorded: All the parts as they were recorded.
         live_items: The items of the parts that have been rebuilt so far.
         copy: The copy of those items that the user's code gets.
     """
 
     def __init__(self, first_part: RecordedValue) -> None:
-        self.length = 0
+        self.first_part = first_part
+        self.recorded = _JoinedParts()
         self.live_items: list[Any] = []
         self.copy = ReusedCopy()
         self._parts_by_start: dict[int, RecordedValue] = {}
-        self._shown_items: list[Any] = []
-        self._shown_types: Types = {}
-        self._shown_by_length = {0: (0, True)}
-        """For each length, how many of `_shown_types` it has, and whether it is shown whole."""
+        self._shown = _JoinedParts()
         self.add_part(first_part)
+
+    @property
+    def length(self) -> int:
+        """The number of items in all the parts."""
+        return len(self.recorded.items)
 
     def add_part(self, part: RecordedValue) -> None:
         """Add a part at the end."""
         self._parts_by_start[self.length] = part
-        self.length += len(part.plain)
+        types = {} if part.is_from_checkpoint else part.types
+        self.recorded.add(part.as_recorded._replace(types=types))
 
     def part_between(self, start: int, end: int) -> RecordedValue | None:
         """Return the part that has exactly the items from index `start` to `end`, if any."""
         part = self._parts_by_start.get(start)
-        return part if part and start + len(part.plain) == end else None
+        return part if part and start + part.length == end else None
 
     def rebuild(self, length: int, classes: ClassLookup) -> bool:
         """Make `live_items` at least this long, and return whether that was possible."""
@@ -226,21 +283,15 @@ class GrowingList:
 
         The result is None if a part is too long for a span to show each of its items.
         """
-        while len(self._shown_items) < length:
-            start = len(self._shown_items)
-            part = self._parts_by_start[start]
+        joined = self._shown
+        while len(joined.items) < length:
+            part = self._parts_by_start[len(joined.items)]
             view = part.as_shown_now(classes)
-            if type(view.plain) is not list or len(view.plain) != len(part.plain):
+            if type(view.plain) is not list or len(view.plain) != part.length:
                 return None
-            self._shown_items += view.plain
-            self._shown_types |= _moved_by(start, view.types)
-            is_whole = view.is_whole and self._shown_by_length[start][1]
-            self._shown_by_length[len(self._shown_items)] = len(self._shown_types), is_whole
-        type_count, is_whole = self._shown_by_length[length]
-        types = self._shown_types.copy()
-        while len(types) > type_count:
-            types.popitem()
-        return Shown(self._shown_items[:length], types, is_whole)
+            joined.add(view)
+        is_whole = joined.is_whole_up_to[length]
+        return Shown(joined.items[:length], joined.types_up_to(length), is_whole)
 
 
 def _moved_by(offset: int, table: Mapping[str, _Entry]) -> dict[str, _Entry]:

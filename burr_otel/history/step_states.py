@@ -198,7 +198,7 @@ class StateReader:
         if latest is not None and identical(latest.plain, data):
             return latest
         if latest is not None and _is_extension(latest.plain, data):
-            value = latest.extended(RecordedValue.from_checkpoint(key, data[len(latest.plain) :]))
+            value = latest.extended(RecordedValue.from_checkpoint(key, data[latest.length :]))
         else:
             value = RecordedValue.from_checkpoint(key, data)
         self._latest_values[key] = value

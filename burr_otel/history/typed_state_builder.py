@@ -223,9 +223,11 @@ class TypedStateBuilder(TypeTrackingBuilder):
 
     def _grown_value(self, earlier: RecordedValue) -> RecordedValue:
         """Return the value of a list that has only been appended to since it was `earlier`."""
-        key, start = earlier.key, len(earlier.plain)
-        if "" in earlier.types or "" in earlier.gaps:  # It is a tuple, say, or it is unknown.
+        key = earlier.key
+        is_plain_list = pointer_step(key) not in _TypesByPointer(self._types)
+        if not is_plain_list or "" in earlier.gaps:
             return self._make_value(key)
+        start = earlier.length
         items = own_copy({"": self.state[key][start:]})[""]
         types: Types = {}
         for index in range(len(items)):
