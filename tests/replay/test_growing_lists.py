@@ -6,7 +6,7 @@ from unittest import mock
 import pydantic
 import pytest
 
-from burr_core import action
+from burr_core import ApplicationBuilder, Condition, action
 from burr_core.persistence import SQLitePersister
 from burr_otel.analysis import expressions, search
 from burr_otel.history import recorded_values
@@ -100,6 +100,20 @@ def test_an_edit_by_an_action_that_then_fails_does_not_reach_the_next_step(store
 
     history = recorded(appending(as_dict), store)
     assert again(appending(as_dict, edit), history, store=store)[4:] == ["same", "same"]
+
+
+def test_an_edit_by_a_condition_does_not_reach_the_action(store):
+    def edit(state):
+        state["history"][0]["n"] = 7
+        return True
+
+    history = recorded(appending(as_dict), store)
+    agent = (
+        ApplicationBuilder()
+        .with_actions(work=appending(as_dict))
+        .with_transitions(("work", "work", Condition.lmda(edit, ["history"])))
+    )
+    assert replay(agent, history, "work", store=store).counts["same"] == STEPS
 
 
 def test_a_new_item_that_differs_is_reported_at_its_index_in_the_whole_list(store):
