@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from burr_core.lifecycle import CHECKPOINT_METADATA_KEY
 from burr_core.state import is_reserved
-from burr_core.state.mirror import identical
+from burr_core.state.comparison import Comparison
 from burr_otel import names
 from burr_otel.history.apps import App, Step
 from burr_otel.history.item_cache import ItemCache
@@ -195,7 +195,7 @@ class StateReader:
     def _shared_value(self, key: str, data: Any) -> RecordedValue:
         """Return a key's value. What the latest row had too is shared, and so is rebuilt once."""
         latest = self._latest_values.get(key)
-        if latest is not None and identical(latest.plain, data):
+        if latest is not None and Comparison().same(latest.plain, data):
             return latest
         if latest is not None and _is_extension(latest.plain, data):
             value = latest.extended(RecordedValue.from_checkpoint(key, data[latest.length :]))
@@ -208,7 +208,7 @@ class StateReader:
 def _is_extension(old: Any, new: Any) -> bool:
     """Return whether the JSON data `new` is the list `old` with more items at its end."""
     is_longer = type(old) is type(new) is list and len(old) < len(new)
-    return is_longer and identical(old, new[: len(old)])
+    return is_longer and Comparison().same(old, new[: len(old)])
 
 
 def _with_edits(
