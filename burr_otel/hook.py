@@ -28,6 +28,8 @@ class OTelHook(TracingHook):
 
     # Apache Burr recognizes a hook by this attribute, which names the one method that it calls.
     hooks = "post_application_create"
+    # This spares `burr_core` a search for edits in place after the hook has run.
+    _leaves_state_alone = True
 
     def post_application_create(self, **details: Any) -> None:
         """Start to trace an application that either runtime has just built."""

@@ -14,7 +14,7 @@ from burr_core.graph import Choice, Graph
 from burr_core.lifecycle.events import AppInfo, ExecuteMethod, Storage
 from burr_core.lifecycle.internal import Hooks, LifecycleAdapterSet
 from burr_core.state import State
-from burr_core.state.frozen import NOTHING_FROZEN, freeze
+from burr_core.state.frozen import Freezer
 from burr_core.types import Attempt
 
 
@@ -43,14 +43,8 @@ class AppProgress:
         """
         self.next_attempt: Attempt | None = None
         """The retry or the fallback that runs next, if the last step did not complete."""
-        self.frozen_values = NOTHING_FROZEN
-        """The frozen copies of the values in `frozen_state`. Only an app that saves has any."""
-        self.frozen_state: State[Any] | None = None
-
-    def freeze_state(self) -> None:
-        """Bring `frozen_values` up to date. This is the comparison that sees edits in place."""
-        self.frozen_values = freeze(self.state._values, self.frozen_values)
-        self.frozen_state = self.state
+        self.freezer = Freezer(adapters.may_edit_state)
+        """Keeps frozen copies of the state's values. Only an app that saves uses it."""
 
 
 class CallProgress:

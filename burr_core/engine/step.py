@@ -26,7 +26,7 @@ from burr_core.engine.undo import UndoPoint
 from burr_core.errors import CheckpointConflictError, ContractError, ErrorStandIn
 from burr_core.graph import Choice
 from burr_core.lifecycle.events import (
-    FROZEN_VALUES,
+    FREEZER,
     StepEnded,
     StepStarted,
     StepStatus,
@@ -44,7 +44,6 @@ from burr_core.lifecycle.internal import (
 )
 from burr_core.state import SEQUENCE_ID, State
 from burr_core.state.copies import own_copy
-from burr_core.state.frozen import NOTHING_FROZEN
 from burr_core.types import Attempt
 from burr_core.visibility.blocks import TracerFactory, running_step
 
@@ -71,6 +70,12 @@ def error_for_caller(
     if later is not None and isinstance(first, CallClosed):
         return later
     return choose_error(first, later)
+
+
+def _may_edit_state(choice: Choice) -> bool:
+    """Return whether one of the conditions that led to `choice` ran the user's own code."""
+    transitions = (*choice.rejected, choice.transition)
+    return any(one is not None and not one.condition.repeatable for one in transitions)
 
 
 class StepRunner:
@@ -142,7 +147,7 @@ class StepRunner:
                 await planner.back_off(self._call.is_async, self._call.recovering_from)
                 if self._call.driver is not None and self._call.driver.closing:
                     raise CallClosed  # Another thread closed the stream during the wait.
-        self._begin(fresh)
+        self._begin(choice, fresh)
         arguments = self._inputs
         if self._plan.injected_parameters:
             arguments = self._inject_context_and_tracer()
@@ -183,7 +188,7 @@ class StepRunner:
             cast(BaseException, error_for_caller(attempt_error, self._hook_error))
         )
 
-    def _begin(self, fresh: bool) -> None:
+    def _begin(self, choice: Choice, fresh: bool) -> None:
         """Give the step its sequence id, and keep what is needed to undo it."""
         app = self._app
         state = self._state_before = app.state
@@ -193,15 +198,17 @@ class StepRunner:
         # If the action edits a value in place and then fails, the edit must reach neither the
         # store nor the next attempt. That takes a copy.
         if self._call.hooks[COMMIT]:
-            if fresh or state is not app.frozen_state:
-                app.freeze_state()
-            self._step_storage[FROZEN_VALUES] = self._start_state, app.frozen_values
+            freezer = self._step_storage[FREEZER] = app.freezer
+            has_users_code_run = fresh or freezer.hooks_may_edit or _may_edit_state(choice)
+            if has_users_code_run or state is not freezer.state:
+                freezer.update(state)
+            freezer.state = self._start_state  # It differs only in its sequence id.
+            frozen = freezer.values if freezer.has_all_values else None
+            self._undo_point = UndoPoint(state, frozen)
+        elif self._plan.can_recover:
+            self._undo_point = UndoPoint(state, None)
         if self._plan.can_recover:
-            # A retry must find the same objects shared as before, which only a whole copy ensures.
-            self._undo_point = UndoPoint(state, NOTHING_FROZEN)
             self._inputs_for_undo = own_copy(self._inputs, records=True)
-        elif self._call.hooks[COMMIT]:
-            self._undo_point = UndoPoint(state, app.frozen_values)
         app.state = self._start_state
         self._call.steps += 1
         self._call.recovering_from = None
@@ -326,8 +333,7 @@ class StepRunner:
         is_saved = has_conflict = False
         for hook in self._call.hooks[COMMIT]:
             try:
-                self._app.freeze_state()
-                self._step_storage[FROZEN_VALUES] = self._app.state, self._app.frozen_values
+                self._app.freezer.offer(self._app.state)
                 event = self._make_ended_event()  # The previous hook's failure changes the status.
                 if hook.wants_event:
                     save = partial(hook.call, event)

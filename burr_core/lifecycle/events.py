@@ -19,7 +19,7 @@ from burr_core.action import Action
 from burr_core.graph import Choice, Graph
 from burr_core.lifecycle.spans import ActionSpan
 from burr_core.state import State
-from burr_core.state.frozen import NOTHING_FROZEN, FrozenValues
+from burr_core.state.frozen import NOTHING_FROZEN, Freezer, FrozenValues
 from burr_core.types import Attempt, Lineage, Origin, ParentPointer
 
 if TYPE_CHECKING:
@@ -34,8 +34,8 @@ REMOTE_RUNS = "burr_core.remote_runs"
 Those children have copies of the hooks, so the parent's hooks do not see them start.
 """
 
-FROZEN_VALUES = "burr_core.frozen_values"
-"""The key in `step_storage` of the step's latest state and of that state's frozen values."""
+FREEZER = "burr_core.freezer"
+"""The key in `step_storage` of the app's `Freezer`, if the app saves its steps."""
 
 StepStatus = Literal["completed", "failed", "unsaved"]
 """The outcome of a step. "unsaved" means that its checkpoint failed, so the step was undone."""
@@ -242,8 +242,8 @@ def frozen_values_of(state: State[Any], step_storage: Storage) -> FrozenValues:
 
     There are none if the app saves nothing, or if a hook has put another state in its place.
     """
-    frozen_state, frozen_values = step_storage.get(FROZEN_VALUES, (None, NOTHING_FROZEN))
-    return frozen_values if frozen_state is state else NOTHING_FROZEN
+    freezer: Freezer | None = step_storage.get(FREEZER)
+    return NOTHING_FROZEN if freezer is None else freezer.values_of(state)
 
 
 # A field with one of these names holds the event's parent, which is of the class given.

@@ -160,6 +160,8 @@ class LifecycleAdapterSet:
         for_async: The hooks that an async call runs, which are all of them.
         for_sync: The hooks that a sync call runs, which leave out the async methods.
         has_async: Whether any hook method is async.
+        may_edit_state: Whether any hook is the user's, and so may edit the state in place. A
+            built-in class says that it does not by `_leaves_state_alone`, which is not inherited.
 
     Raises:
         ValueError: One of the objects is not a hook.
@@ -193,6 +195,9 @@ class LifecycleAdapterSet:
             sorted_hooks = _sort_hooks(phase, hooks)
             self.for_async[phase] = sorted_hooks
             self.for_sync[phase] = tuple([hook for hook in sorted_hooks if not hook.is_async])
+        self.may_edit_state = not all(
+            "_leaves_state_alone" in vars(type(adapter)) for adapter in self.adapters
+        )
         self.has_async = self.for_sync != self.for_async
 
 

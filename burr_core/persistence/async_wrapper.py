@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from burr_core.action.driver import wait_despite_cancellation
 from burr_core.persistence.base import AsyncBaseStatePersister, PersistedStateData
 from burr_core.persistence.catalog import AppSummary
-from burr_core.persistence.hook import takes_step_values
+from burr_core.persistence.hook import accepts_frozen_values, takes_frozen_values
 
 _Self = TypeVar("_Self", bound="ThreadedPersister")
 
@@ -45,12 +45,15 @@ class ThreadedPersister(AsyncBaseStatePersister):
         """Return the ids of the apps in a partition, with the most recently saved first."""
         return list(await asyncio.to_thread(self.sync.list_app_ids, *args, **kwargs))
 
-    @takes_step_values
+    @takes_frozen_values
     async def save(self, *args: Any, **kwargs: Any) -> None:
         """Store one checkpoint.
 
         A thread cannot be stopped, so a cancellation is raised only after the save has ended.
         """
+        if not accepts_frozen_values(self.sync):
+            kwargs.pop("frozen", None)
+            kwargs.pop("app_storage", None)
         save = functools.partial(contextvars.copy_context().run, self.sync.save, *args, **kwargs)
         cancellation = await wait_despite_cancellation(
             asyncio.get_running_loop().run_in_executor(None, save)

@@ -4,46 +4,34 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from burr_core.action import Action
 from burr_core.lifecycle import PostRunStepHook, PostRunStepHookAsync
 from burr_core.lifecycle.checkpoint_metadata import CheckpointMetadata
-from burr_core.lifecycle.events import Storage, frozen_values_of
+from burr_core.lifecycle.events import frozen_values_of
 from burr_core.persistence.base import AsyncBaseStateSaver, BaseStateSaver
 from burr_core.state import State
-from burr_core.state.frozen import FrozenValues
 from burr_core.types import Attempt, Lineage, ParentPointer
 
 _Save = TypeVar("_Save", bound=Callable[..., Any])
 
-_SAVES_THAT_TAKE_STEP_VALUES: set[Any] = set()
+_SAVES_THAT_TAKE_FROZEN_VALUES: set[Any] = set()
 
 
-class StepValues(NamedTuple):
-    """What the engine knows of a state, with which a built-in store can save it more quickly."""
+def takes_frozen_values(save: _Save) -> _Save:
+    """Mark a built-in `save` method, so that the hooks pass it `frozen` and `app_storage`.
 
-    frozen: FrozenValues
-    """The frozen copies of the state's values."""
-    app_storage: Storage
-    """A dict that lives as long as the app."""
-
-
-def takes_step_values(save: _Save) -> _Save:
-    """Mark a built-in `save` method, so that the hooks pass it the keyword `step_values`.
-
-    A method that overrides or wraps it does not get the keyword. Such a method may pass on another
+    A method that overrides or wraps it does not get them. Such a method may pass on another
     state than it was given, and the frozen values would then not be those of the state to store.
     """
-    _SAVES_THAT_TAKE_STEP_VALUES.add(save)
+    _SAVES_THAT_TAKE_FROZEN_VALUES.add(save)
     return save
 
 
-def _wants_step_values(persister: Any) -> bool:
-    """Return whether `persister.save` is marked, and so is that of any store that it wraps."""
-    if getattr(persister.save, "__func__", None) not in _SAVES_THAT_TAKE_STEP_VALUES:
-        return False
-    return not hasattr(persister, "sync") or _wants_step_values(persister.sync)
+def accepts_frozen_values(persister: Any) -> bool:
+    """Return whether the `save` method of `persister` is marked with `takes_frozen_values`."""
+    return getattr(persister.save, "__func__", None) in _SAVES_THAT_TAKE_FROZEN_VALUES
 
 
 def _save_arguments(
@@ -98,11 +86,9 @@ class _PersisterHookBase:
         """Return the keywords for `save` that are known, and that the store accepts."""
         app_storage = step_details.get("app_storage", {})
         keywords: dict[str, Any] = {}
-        # A subclass of this hook may edit the state before it saves, as an override of `save` may.
-        is_built_in = type(self) in (PersisterHook, PersisterHookAsync)
-        if is_built_in and "state" in step_details and _wants_step_values(self.persister):
+        if "state" in step_details and accepts_frozen_values(self.persister):
             frozen = frozen_values_of(step_details["state"], step_details.get("step_storage", {}))
-            keywords["step_values"] = StepValues(frozen, app_storage)
+            keywords = {"frozen": frozen, "app_storage": app_storage}
         follows = app_storage.get(self, self._loaded_checkpoint)
         if follows is not None and (keywords or _takes_any_keyword(self.persister.save)):
             keywords["follows"] = follows
@@ -126,6 +112,7 @@ class PersisterHook(_PersisterHookBase, PostRunStepHook):
     """
 
     commits = True
+    _leaves_state_alone = True
 
     def __init__(self, persister: BaseStateSaver) -> None:
         self.persister = persister
@@ -145,6 +132,7 @@ class PersisterHookAsync(_PersisterHookBase, PostRunStepHookAsync):
     """
 
     commits = True
+    _leaves_state_alone = True
 
     def __init__(self, persister: AsyncBaseStateSaver) -> None:
         self.persister = persister

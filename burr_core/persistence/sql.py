@@ -21,7 +21,7 @@ from burr_core.log import logger
 from burr_core.persistence import compact, jsonb, plain, rows
 from burr_core.persistence.base import PersistedStateData, Status, check_keep_last, id_as_text
 from burr_core.persistence.catalog import AppKey, AppSummary
-from burr_core.persistence.hook import StepValues, takes_step_values
+from burr_core.persistence.hook import takes_frozen_values
 from burr_core.persistence.recent_states import RecentState, RecentStates
 from burr_core.persistence.rows import MATCHES_APP, MATCHES_STEP, RowHeader
 from burr_core.persistence.tables import Session, SQLPersisterBase
@@ -225,7 +225,7 @@ class SQLPersister(SQLPersisterBase):
             "status": header.status,
         }
 
-    @takes_step_values
+    @takes_frozen_values
     def save(
         self,
         partition_key: str | None,
@@ -236,12 +236,14 @@ class SQLPersister(SQLPersisterBase):
         status: Status,
         *,
         follows: ParentPointer | None = None,
-        step_values: StepValues | None = None,
+        frozen: FrozenValues = NOTHING_FROZEN,
+        app_storage: dict[Any, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         """Store one checkpoint. `BaseStateSaver.save` describes the arguments.
 
-        `PersisterHook` also passes `step_values`, which spares the save a search for the changes.
+        `PersisterHook` also passes the state's `frozen` values, which spare the save a search for
+        the changes, and `app_storage`, a dict that lives as long as the app.
 
         Raises:
             CheckpointConflictError: The app already has this step or a later one, or the app that
@@ -252,11 +254,11 @@ class SQLPersister(SQLPersisterBase):
         app = id_as_text(partition_key), id_as_text(app_id)
         # The sequence id may be a NumPy integer. The base and the body are filled in later.
         row = compact.Row(int(sequence_id), position, status, None, "")
-        frozen, storage = step_values or StepValues(NOTHING_FROZEN, {})
         with contextlib.suppress(_AppDeletedError):
             if self.compact:
                 self._save_compact(app, row, state, follows, frozen)
             else:
+                storage = {} if app_storage is None else app_storage
                 encoded = storage.setdefault(plain.encode_state, {})
                 body = plain.encode_state(state, frozen, encoded, self.serde_kwargs)
                 self._save_plain(app, row._replace(body=body), state, follows)

@@ -73,6 +73,13 @@ def set_attributes(instance: Any, attributes: Mapping[str, Any]) -> None:
             )
 
 
+def with_attributes(cls: type, attributes: Mapping[str, Any]) -> Any:
+    """Return a new instance of `cls` that has just these attributes."""
+    instance: Any = object.__new__(cls)
+    set_attributes(instance, attributes)
+    return instance
+
+
 def copy_attributes(instance: Any, copy_item: Convert) -> None:
     """Replace each attribute of `instance` by its copy."""
     attributes = attributes_of(instance)

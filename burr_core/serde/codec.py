@@ -126,10 +126,13 @@ class Codec:
     def contents(self, value: Any) -> list[Any] | None:
         """Return all that `value` consists of, or None if an edit to it could go unseen.
 
-        Two values of one class with the same contents must be stored alike and shown alike.
+        Two values of one class with the same contents must be stored alike and shown alike. A
+        record with contents must be whole in its attributes, and any other value in what `copy`
+        returns.
         """
         cls: type = type(value)
-        is_immutable = self.shape is Shape.SCALAR and not self.is_copied(cls, CopyLevel.STORED)
+        is_scalar = self.shape is Shape.SCALAR and self.exact_class in (None, cls)
+        is_immutable = is_scalar and not self.is_copied(cls, CopyLevel.STORED)
         # Copies share an immutable value, so its id says whether it is still the same one.
         return [id(value)] if is_immutable else None
 

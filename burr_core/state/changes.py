@@ -18,7 +18,7 @@ from burr_core.state.alignment import (
     is_cheaper_to_replace,
     matching_prefix,
 )
-from burr_core.state.frozen import NOTHING_FROZEN, FrozenValues, has_only_grown
+from burr_core.state.frozen import NOTHING_FROZEN, FrozenValues, dropped_items
 from burr_core.state.mirror import SCALARS
 
 Path = tuple[str | int, ...]
@@ -111,10 +111,11 @@ class Tracker(abc.ABC):
         return self._try_to_patch_dict(mirror, live, path)
 
     def _try_to_patch_dict(self, mirror: dict[str, Any], live: dict[Any, Any], path: Path) -> bool:
-        if self._same(mirror, live):
+        # A frozen dict is compared value by value below, where identity spares most of the work.
+        if self._frozen_before(live, path) is None and self._same(mirror, live):
             return True
         if not self._can_patch(mirror, live):
-            return False
+            return self._same(mirror, live)
         moved = self._moved_keys(mirror, live)
         edits = len(mirror.keys() ^ live.keys()) + 2 * len(moved)
         unchanged = (mirror[key] for key in mirror if key in live)
@@ -129,10 +130,12 @@ class Tracker(abc.ABC):
         if not mirror.keys() <= live.keys():
             for key in [key for key in mirror if key not in live]:
                 self._changes.append(Change("remove", (*path, key), old=mirror.pop(key)))
-        unchanged = NOTHING_FROZEN if path else self._earlier_frozen
+        unchanged = self._earlier_frozen
+        if path:
+            unchanged = self._frozen_before(live, path) or NOTHING_FROZEN
         for key, item in live.items():
             known = mirror.get(key, MISSING)
-            if known is not item and unchanged.get(key, MISSING) is not item:
+            if known is MISSING or (known is not item and unchanged.get(key, MISSING) is not item):
                 mirror[key] = self._patch_entry(known, item, (*path, key))
 
     def _patch_entry(self, known: Any, live: Any, path: Path) -> Any:
@@ -148,22 +151,26 @@ class Tracker(abc.ABC):
         has_lost_most = -growth > max(len(live), MAX_EDITS)
         if has_lost_most or is_cheaper_to_replace(growth, mirror):
             return False
-        if growth >= 0 and self._try_to_append(mirror, live, path):
-            return True
-        return self._try_to_patch_middle(mirror, live, path)
-
-    def _try_to_append(self, mirror: list[Any], live: list[Any], path: Path) -> bool:
-        """Patch the mirror of a list that has only grown at its end. Return False for any other."""
-        if not (self._is_known_to_have_grown(path) or self._begins_with(mirror, live)):
-            return False
-        mirror += [self._add(item, (*path, "-")) for item in live[len(mirror) :]]
+        dropped = dropped_items(self._frozen_before(live, path), live)
+        if dropped is not None:
+            self._remove(mirror, dropped.start, dropped.length, path)
+        elif growth < 0 or not self._begins_with(mirror, live):
+            return self._try_to_patch_middle(mirror, live, path)
+        self._append(mirror, live[len(mirror) :], path)
         return True
 
-    def _is_known_to_have_grown(self, path: Path) -> bool:
-        key: Any = path[0]
-        return len(path) == 1 and has_only_grown(
-            self._earlier_frozen.get(key), self._frozen.get(key)
-        )
+    def _frozen_before(self, live: Any, path: Path) -> Any:
+        """If `live` is a frozen container, return the one that was at `path` before, or None."""
+        earlier: Any = self._earlier_frozen
+        current: Any = self._frozen
+        for key in path:
+            if type(key) is not str or type(earlier) is not dict or type(current) is not dict:
+                return None
+            earlier, current = earlier.get(key), current.get(key)
+        return earlier if current is live and type(earlier) is type(live) else None
+
+    def _append(self, mirror: list[Any], items: list[Any], path: Path) -> None:
+        mirror += [self._add(item, (*path, "-")) for item in items]
 
     def _begins_with(self, mirror: list[Any], live: list[Any]) -> bool:
         """Return whether the first items of `live` match all of `mirror`."""

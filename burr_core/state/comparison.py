@@ -1,4 +1,6 @@
-"""Compares a private copy of a value with the live value, more strictly than `==` does.
+"""Compares a private copy of a value with the app's own value, more strictly than `==` does.
+
+The copy is called the known value, and the app's own is called the live value.
 
 The comparison sees the order of keys, subclasses and the types of numbers. It goes through a long
 list level by level, so that built-in functions do the looping and not Python code.

@@ -16,8 +16,7 @@ from burr_core.serde.codec import Codec, CopyLevel
 from burr_core.serde.flat_lists import flat_copy
 from burr_core.serde.registered import codec_for
 
-IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes})
-"""The built-in types whose values a copy can always share."""
+_IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes})
 _MAX_TUPLE_DEPTH = 100
 
 
@@ -45,7 +44,7 @@ def own_copy(
     def copy_item(value: Any) -> Any:
         nonlocal depth
         cls: Any = type(value)
-        if cls in IMMUTABLE:
+        if cls in _IMMUTABLE:
             return value
         if id(value) in copies:
             return copies[id(value)]
@@ -76,7 +75,7 @@ def own_copy(
             copied[:] = [copy_item(item) for item in copied]
         else:
             for key, item in list(copied.items()):
-                if type(item) not in IMMUTABLE:
+                if type(item) not in _IMMUTABLE:
                     copied[key] = copy_item(item)
     # `copy_item` refers to itself, so it would hold these until a garbage collection.
     copies.clear()
@@ -86,8 +85,8 @@ def own_copy(
 
 def _copy_if_flat(container: list[Any] | dict[Any, Any]) -> Any:
     if isinstance(container, list):
-        return flat_copy(container, IMMUTABLE)
-    return container.copy() if IMMUTABLE.issuperset(map(type, container.values())) else None
+        return flat_copy(container, _IMMUTABLE)
+    return container.copy() if _IMMUTABLE.issuperset(map(type, container.values())) else None
 
 
 def copy_for_undo(values: Mapping[str, Any]) -> dict[str, Any]:

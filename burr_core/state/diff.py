@@ -198,17 +198,19 @@ class ChangeTracker(Tracker):
     def _moved_keys(self, mirror: dict[str, Any], live: dict[str, Any]) -> list[str]:
         return moved_keys(mirror, live)
 
-    def _try_to_append(self, mirror: list[Any], live: list[Any], path: Path) -> bool:
+    def _append(self, mirror: list[Any], items: list[Any], path: Path) -> None:
         old_length = len(mirror)
-        self._count_nodes(range(old_length, len(live)))
-        if not super()._try_to_append(mirror, live, path):
-            self._earlier_table_keys.pop(id(mirror), None)
-            return False
+        self._count_nodes(items)
+        super()._append(mirror, items, path)
         table, added = self._earlier_table_keys.pop(id(mirror), None), mirror[old_length:]
         if table is not None and (not added or is_table(flat_copy(added, _OWN_MIRRORS))):
             table[1].extend(keys_of(added))
             self._table_keys[id(mirror)] = table
-        return True
+
+    def _remove(self, mirror: list[Any], start: int, count: int, path: Path) -> None:
+        if count > 0:
+            self._earlier_table_keys.pop(id(mirror), None)
+        super()._remove(mirror, start, count, path)
 
     def _begins_with(self, mirror: list[Any], live: list[Any]) -> bool:
         old_length, table = len(mirror), self._earlier_table_keys.get(id(mirror))

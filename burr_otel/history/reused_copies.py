@@ -11,9 +11,7 @@ from collections.abc import Callable
 from operator import is_
 from typing import Any
 
-from burr_core.state.frozen import freeze
-
-_KEY = "__items"  # No key of the user's has this name, so it has no serializer of its own.
+from burr_core.state.frozen import freeze, is_unedited
 
 
 class ReusedCopy:
@@ -37,7 +35,7 @@ class ReusedCopy:
         while len(self._items) < length:
             new_items = copy_part(len(self._items))
             self._items += new_items
-            new_frozen = freeze({_KEY: new_items}, {}).get(_KEY)
+            new_frozen = freeze(new_items)
             if self._frozen is None or new_frozen is None:
                 self._frozen = None
             else:
@@ -58,6 +56,5 @@ class ReusedCopy:
 
     def _is_unedited(self) -> bool:
         if self._may_be_edited and self._frozen is not None:
-            refrozen = freeze({_KEY: self._items}, {_KEY: self._frozen})
-            self._may_be_edited = refrozen.get(_KEY) is not self._frozen
+            self._may_be_edited = not is_unedited(self._frozen, self._items)
         return not self._may_be_edited

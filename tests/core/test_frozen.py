@@ -13,18 +13,20 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 from openai.types.chat import ChatCompletionMessage
 
-from burr_core import action, serde
+from burr_core import ApplicationBuilder, Condition, action, serde
 from burr_core.errors import StepLimitError
 from burr_core.integrations.serde.pydantic import ModelCodec
 from burr_core.lifecycle import PostRunStepHook
 from burr_core.persistence import PersisterHook, SQLitePersister
+from burr_core.serde.lookup import built_in_codec
+from burr_core.serde.registered import RegisteredCodec
 from burr_core.state.comparison import Comparison
 from burr_core.state.frozen import freeze
 from tests.core.conformance import ready
 from tests.core.test_compact import ODD_KEYS, VALUES
 from tests.core.test_flat_lists import LEAVES, ROWS, spelled
 from tests.strategies import KEYS, edit_in_place
-from tests.support import looping, rows, steps
+from tests.support import looping, patch_of, rows, steps
 
 
 @pytest.fixture(params=[False, True], ids=["plain", "compact"])
@@ -58,6 +60,17 @@ class CopiesToItself:
         return self
 
 
+@dataclasses.dataclass
+class SharesItsDict:
+    status: str
+
+    def __getstate__(self):
+        return self.__dict__
+
+    def __setstate__(self, attributes):
+        self.__dict__ = attributes
+
+
 class Locked:
     def __init__(self, tags):
         self.tags, self.lock = tags, threading.Lock()
@@ -82,6 +95,7 @@ EDITS = {
     "LangChain": (lambda: AIMessage("a"), lambda one: one.additional_kwargs.update(a=1)),
     "a slot": (lambda: Line([]), lambda one: one.tags.append(1)),
     "its own copy": (lambda: CopiesToItself([]), lambda one: one.tags.append(1)),
+    "its own pickling": (lambda: SharesItsDict("a"), lambda one: setattr(one, "status", "b")),
     "a lock": (lambda: Locked([]), lambda one: one.tags.append(1)),
     "a tuple": (lambda: (1, []), lambda one: one[1].append(1)),
     "a set": (lambda: {"a"}, lambda one: one.add("b")),
@@ -114,7 +128,11 @@ def test_an_edit_inside_an_old_item_is_saved(database, make, edit, length):
     assert serde.serialize(stored_value(database, "items")) == serde.serialize(app.state["items"])
 
 
-UNDONE = {name: pair for name, pair in EDITS.items() if name not in ("its own copy", "a lock")}
+UNDONE = {
+    name: pair
+    for name, pair in EDITS.items()
+    if name not in ("its own copy", "its own pickling", "a lock")
+}
 
 
 @pytest.mark.parametrize(("make", "edit"), UNDONE.values(), ids=UNDONE)
@@ -194,11 +212,10 @@ def test_spans_have_the_same_changes_whether_or_not_the_app_saves(burr_spans, da
 def test_a_frozen_value_is_shared_only_if_nothing_has_changed(family, length):
     for before in family:
         for after in family:
-            items = copy.deepcopy([before] * length)
-            frozen = freeze({"items": items}, {})
+            items = [copy.deepcopy(before) for _ in range(length)]
+            frozen = freeze(items)
             items[-1] = copy.deepcopy(after)
-            refrozen = freeze({"items": items}, frozen)
-            assert spelled(refrozen.get("items", items)) == spelled(items)
+            assert spelled(freeze(items, frozen) or items) == spelled(items)
 
 
 def test_a_long_list_of_mixed_items_is_compared_exactly():
@@ -271,3 +288,131 @@ def test_a_subclass_that_changes_the_state_stores_what_it_passes_on(compact, whe
     work = action([], ["items"])(lambda state: state.append(items="secret"))
     steps(looping(work, state={}, hooks=[hook]).build(), 2)
     assert rows(store)[-1][2] == {"items": ["hidden", "hidden"]}
+
+
+class Scrubs(PostRunStepHook):
+    def post_run_step(self, *, state, **_):
+        state["items"][:] = [item.replace("078-05", "***") for item in state["items"]]
+
+
+def test_a_span_has_the_state_as_a_later_hook_left_it(database, burr_spans):
+    work = action([], ["items"])(lambda state: state.append(items="number 078-05"))
+    hooks = [burr_spans.hook(), Scrubs()]
+    steps(looping(work, database, state={"items": []}, hooks=hooks).build(), 2)
+    assert "078-05" not in repr([dict(span.attributes) for span in burr_spans.finished])
+
+
+@pytest.mark.parametrize("editor", ["hook", "condition"])
+def test_a_failed_step_keeps_what_was_edited_since_the_step_before(database, editor):
+    class Audits(PostRunStepHook):
+        def post_run_step(self, *, state, exception, **_):
+            if editor == "hook" and exception is None:
+                state["audit"].append(1)
+
+    def audits(state):
+        state["audit"].append(1)
+        return True
+
+    builder = ApplicationBuilder().with_actions(
+        first=action([], [])(lambda state: state), second=action([], [])(lambda state: 1 / 0)
+    )
+    if editor == "hook":
+        builder.with_transitions(("first", "second")).with_hooks(Audits())
+    else:
+        builder.with_transitions(("first", "second", Condition.lmda(audits, ["audit"])))
+    builder.with_state(audit=[]).with_entrypoint("first").with_identifiers(app_id="app")
+    app = builder.with_state_persister(database).build()
+    with pytest.raises(ZeroDivisionError):
+        app.run()
+    assert app.state["audit"] == stored_value(database, "audit") == [1]
+
+
+@pytest.mark.parametrize("other", [None, np.zeros(1)], ids=["frozen", "with an array"])
+@pytest.mark.parametrize("edited", ["log", "task"])
+def test_undo_keeps_an_object_shared_whatever_the_step_edited(database, edited, other):
+    @action(["plan"], ["plan", "current"])
+    def work(state):
+        plan = state["plan"]
+        if "current" not in state:
+            task = plan["tasks"][0]
+            return state.update(plan=plan | {"current": task}, current=task)
+        (plan["log"] if edited == "log" else plan["current"].tags).append("edit")
+        raise ConnectionError
+
+    state = {"plan": {"tasks": [Line([])], "log": []}, "other": other}
+    app = looping(work, database, state=state).build()
+    with pytest.raises(ConnectionError):
+        app.run()
+    plan = app.state["plan"]
+    assert plan == {"tasks": [Line([])], "log": [], "current": Line([])}
+    assert plan["tasks"][0] is plan["current"] is app.state["current"]
+
+
+def test_a_state_from_a_checkpoint_does_not_bring_its_old_metadata(database, burr_spans):
+    app = steps(looping(store=database, hooks=[burr_spans.hook()]).build(), 2)
+    app.update_state(app.state.merge(database.load(None, "app", 0)["state"].subset("__CHECKPOINT")))
+    app.step()
+    assert stored_value(database, "__CHECKPOINT")["sequence_id"] == 2
+
+
+def test_a_store_may_have_a_method_named_sync():
+    class Store(SQLitePersister):
+        def sync(self):
+            pass
+
+    store = ready(Store(":memory:"))
+    steps(looping(store=store, state={"n": 0, "items": []}).build(), 1)
+    assert rows(store)[0][2]["n"] == 1
+
+
+def test_bytes_with_a_serializer_of_the_user_are_not_frozen(monkeypatch):
+    assert freeze([b"a"]) == [b"a"]
+    registered = RegisteredCodec(lambda value, **_: value.hex(), built_in_codec(bytes))
+    monkeypatch.setattr("burr_core.state.frozen.codec_for", lambda cls: registered)
+    assert freeze([b"a"]) is None
+
+
+def test_a_span_adds_an_unchanged_value_again_when_its_key_has_moved(database, burr_spans):
+    before, after = dict.fromkeys("abcde"), dict.fromkeys("bcdea")
+    work = action([], ["order"])(lambda state: state.update(order=after))
+    looping(work, database, state={"order": before}, hooks=[burr_spans.hook()]).build().step()
+    assert [(one["op"], one["path"]) for one in patch_of(burr_spans.steps[0])] == [
+        ("remove", "/order/a"),
+        ("add", "/order/a"),
+    ]
+
+
+def test_a_subclass_of_a_scalar_is_not_frozen():
+    assert freeze([type("Buffer", (bytearray,), {})()]) is None
+
+
+def test_a_value_that_shares_its_children_is_not_unfolded():
+    tree = [1]
+    for _ in range(60):
+        tree = [tree, tree]
+    assert freeze(tree) is None
+
+
+@pytest.mark.parametrize("kept_first", [0, 1])
+def test_a_sliding_window_inside_a_dict_serializes_only_its_new_models(
+    tmp_path, monkeypatch, burr_spans, kept_first
+):
+    @action(["chat"], ["chat"])
+    def work(state):
+        old = state["chat"]["messages"]
+        new = Message(content=f"new {state['__SEQUENCE_ID']}")
+        return state.update(chat={"messages": [*old[:kept_first], *old[kept_first + 2 :], new]})
+
+    database = ready(SQLitePersister(tmp_path / "db", compact=True))
+    state = {"chat": {"messages": [Message(content=str(n)) for n in range(50)]}}
+    app = steps(looping(work, database, state=state, hooks=[burr_spans.hook()]).build(), 2)
+    serialized, store = [], ModelCodec.store
+    monkeypatch.setattr(ModelCodec, "store", lambda *given: serialized.append(1) or store(*given))
+    steps(app, 3)
+    assert len(serialized) == 3
+    assert stored_value(database, "chat") == app.state["chat"]
+    assert [(one["op"], one["path"]) for one in patch_of(burr_spans.steps[-1])] == [
+        ("remove", f"/chat/messages/{kept_first + 1}"),
+        ("remove", f"/chat/messages/{kept_first}"),
+        ("add", "/chat/messages/-"),
+    ]

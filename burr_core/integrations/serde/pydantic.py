@@ -127,7 +127,7 @@ class ModelCodec(Codec):
         copy_attributes(copied, copy_item)
 
     def contents(self, value: Any) -> list[Any] | None:
-        set_names = sorted(value.__pydantic_fields_set__)
+        set_names = "\0".join(sorted(value.__pydantic_fields_set__))
         return [vars(value), set_names, value.__pydantic_extra__, value.__pydantic_private__]
 
     def show(self, value: Any) -> Any:

@@ -125,7 +125,7 @@ class DataclassCodec(Codec):
     def contents(self, value: Any) -> list[Any] | None:
         cls: type = type(value)
         attributes = attributes_of(value)
-        # A field that is no attribute is computed by a descriptor, from who knows what.
+        # A field that is no attribute is computed by a descriptor, which may read anything.
         has_plain_fields = all(map(attributes.__contains__, _field_names(cls)))
         return [attributes] if has_plain_fields and _can_be_made(cls) else None
 
