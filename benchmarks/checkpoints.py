@@ -16,8 +16,17 @@ from burr_core.persistence import SQLitePersister
 from burr_core.persistence.postgres import PostgreSQLPersister
 from tests.core.relay import Relay
 
+
+class OverridesSave(SQLitePersister):
+    """A user's subclass. Its `save` may edit the state, so the store compares the state again."""
+
+    def save(self, *args, **kwargs):
+        super().save(*args, **kwargs)
+
+
 STORES = {
     "compact": (OURS, lambda path: SQLitePersister(path, compact=True)),
+    "compact, save overridden": (OURS, lambda path: OverridesSave(path, compact=True)),
     "plain": (OURS, SQLitePersister),
     "Apache Burr": (APACHE, ApachePersister),
 }
@@ -28,8 +37,6 @@ def converse(name, steps):
     host, make = STORES[name]
     with tempfile.TemporaryDirectory() as folder, make(f"{folder}/db") as store:
         store.initialize()
-        saves, save = [], store.save
-        store.save = lambda *row: saves.append(timed(lambda: save(*row)))
         app = looping(host, steps, tracing(host), history=0).with_state_persister(store).build()
         step = timed(to_the_end(app), steps)
         loads = [
@@ -37,7 +44,7 @@ def converse(name, steps):
             for n in range(steps - 1, 0, -steps // 20)
         ]
         size = sum(file.stat().st_size for file in Path(folder).iterdir())  # with the open log
-        return {"save": statistics.mean(saves), "step": step, "load": max(loads), "bytes": size}
+        return {"step": step, "load": max(loads), "bytes": size}
 
 
 def checkpoints():
@@ -49,16 +56,10 @@ def checkpoints():
     }
     for name, figures in found.items():
         report(f"{name}: on disk", figures["bytes"] / 1e6, "MB")
-        report(f"{name}: a save", figures["save"], "µs")
         report(f"{name}: a traced step with its save", figures["step"], "µs")
         report(f"{name}: the slowest load", figures["load"] / 1000, "ms")
     compact, payload = found["compact"], len(json.dumps(message(0)))
     report("compact: disk over payload", compact["bytes"] / (1000 * payload), "x")
-    report(
-        "compact: saves faster than Apache Burr by",
-        found["Apache Burr"]["save"] / compact["save"],
-        "x",
-    )
 
 
 def embeddings():
@@ -83,7 +84,7 @@ def long_conversation():
     """Compact checkpoints in SQLite, 10,000 steps"""
     long = converse("compact", 10_000)
     report("bytes a step", long["bytes"] / 10_000, "bytes")
-    report("a save", long["save"] / 1000, "ms")
+    report("a traced step with its save", long["step"] / 1000, "ms")
     report("the slowest load", long["load"] / 1000, "ms")
 
 
