@@ -330,14 +330,17 @@ def test_commands_at_once(sent, traces, ask):
     assert {one.communicate() for one in running} == {(expected.out, "")}
 
 
-def test_it_holds_nothing_of_a_deleted_file_even_if_a_reader_is_stuck(
-    burr_spans, export, traces, ask, cache
-):
+@pytest.fixture
+def two_trace_files(burr_spans, export, traces):
+    """Write zebra.json and kept.json, which each hold one app of that name."""
     for name in ("zebra", "kept"):
         burr_spans.clear()
         looping(state={"n": 0, "a": name}, app_id=name, hooks=[OTelHook()]).build().step()
         export()
         traces.rename(f"{name}.json")
+
+
+def test_it_holds_nothing_of_a_deleted_file_even_if_a_reader_is_stuck(two_trace_files, ask, cache):
     ask("runs", "--traces", ".")
     with contextlib.closing(sqlite3.connect(next(cache.glob("*.sqlite")))) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM files").fetchall()
@@ -346,13 +349,8 @@ def test_it_holds_nothing_of_a_deleted_file_even_if_a_reader_is_stuck(
 
 
 def test_a_command_with_an_old_snapshot_stores_nothing_of_a_deleted_file(
-    burr_spans, export, traces, ask, cache
+    two_trace_files, ask, cache
 ):
-    for name in ("zebra", "kept"):
-        burr_spans.clear()
-        looping(state={"n": 0, "a": name}, app_id=name, hooks=[OTelHook()]).build().step()
-        export()
-        traces.rename(f"{name}.json")
     with snapshot_of(".") as old:
         os.remove("zebra.json")
         ask("runs", "--traces", ".")
