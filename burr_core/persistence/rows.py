@@ -6,9 +6,12 @@ Each function normally runs one statement, and so takes one round trip to the da
 
 from __future__ import annotations
 
+import contextlib
 import json
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from burr_core.errors import CorruptCheckpointError
 from burr_core.persistence import compact
 from burr_core.persistence.base import id_as_text, utc_now
 from burr_core.persistence.catalog import AppKey
@@ -231,3 +234,12 @@ def _no_step_from(session: Session, app: AppKey, sequence_id: int) -> _Condition
         for table in session.checkpoint_tables
     ]
     return " AND ".join(clauses), (*app, sequence_id) * len(clauses)
+
+
+@contextlib.contextmanager
+def report_errors_as_corruption(app_id: str, sequence_id: int) -> Iterator[None]:
+    """Turn an error from decoding a checkpoint into a `CorruptCheckpointError` that names it."""
+    try:
+        yield
+    except (ValueError, TypeError, RecursionError) as error:
+        raise CorruptCheckpointError.at(app_id, sequence_id, error) from error

@@ -1,7 +1,7 @@
 """Loading, saving, listing and deleting checkpoints, as the SQLite and PostgreSQL stores share it.
 
-`tables` describes the schema, `rows` has the statements on single checkpoints, and `plain` and
-`compact` encode the rows of the two tables.
+`tables` describes the schema, and `plain` and `compact` encode the rows of the two tables. The SQL
+statements are in `rows` for single checkpoints, and in `listing` and `deletion` for whole apps.
 
 A save first tries a fast path: one INSERT whose WHERE clause checks for conflicts. If that inserts
 nothing, the slow path reads the app's rows, and either raises the right error or inserts the row.
@@ -12,18 +12,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from burr_core.errors import BurrError, CheckpointConflictError, CorruptCheckpointError
+from burr_core.errors import BurrError, CheckpointConflictError
 from burr_core.lifecycle.checkpoint_metadata import CHECKPOINT_METADATA_KEY, CheckpointMetadata
 from burr_core.log import logger
-from burr_core.persistence import compact, jsonb, plain, rows
+from burr_core.persistence import compact, deletion, jsonb, listing, plain, rows
 from burr_core.persistence.base import PersistedStateData, Status, check_keep_last, id_as_text
 from burr_core.persistence.catalog import AppKey, AppSummary
 from burr_core.persistence.hook import takes_frozen_values
 from burr_core.persistence.recent_states import RecentState, RecentStates
-from burr_core.persistence.rows import MATCHES_APP, MATCHES_STEP, RowHeader
+from burr_core.persistence.rows import RowHeader
 from burr_core.persistence.tables import Session, SQLPersisterBase
 from burr_core.serde.plain import as_plain
 from burr_core.state import State
@@ -69,75 +69,23 @@ class SQLPersister(SQLPersisterBase):
         Raises:
             NotInitializedError: The database has no table yet.
         """
-        sql = (
-            "SELECT app_id, {max_created_at_text} FROM {table} "
-            "WHERE partition_key = ? GROUP BY app_id ORDER BY MAX({write_order}) DESC"
-        )
-        last_saves = self._run_in_session(
-            None, lambda session: _run_on_both_tables(session, sql, id_as_text(partition_key))
-        )
-        # Merge the results of the two tables by time. An app may appear in both.
-        last_saves.sort(key=lambda row: row[1], reverse=True)
-        return list(dict.fromkeys(app_id for app_id, _ in last_saves))
+        partition = id_as_text(partition_key)
+        return self._run_in_session(None, lambda session: listing.read_app_ids(session, partition))
 
     def _list_summaries(self, partition_key: str | None) -> list[AppSummary]:
-        where, parameters = "", []
-        if partition_key is not None:
-            where, parameters = "WHERE partition_key = ?", [partition_key]
-
-        def read(session: Session) -> list[AppSummary]:
-            # In the results of both queries, the first two columns are the app's key.
-            parent_by_child = {}
-            if "children" in session.tables.existing:
-                links = session.run(f"SELECT * FROM {{children}} {where}", *parameters)
-                parent_by_child = {link[:2]: link[2:] for link in links}
-            newest_rows = _run_on_both_tables(
-                session,
-                "SELECT partition_key, app_id, sequence_id, position, status, "
-                "{created_at_text} FROM {table} JOIN (SELECT partition_key, app_id, "
-                f"MAX(sequence_id) AS sequence_id FROM {{table}} {where} GROUP BY 1, 2) AS newest "
-                "USING (partition_key, app_id, sequence_id)",
-                *parameters,
-            )
-            # Sorting by sequence id makes the newer row win when an app is in both tables.
-            newest_rows.sort(key=lambda row: row[2])
-            row_by_app = {row[:2]: row for row in newest_rows}
-            return [
-                AppSummary._make((*row, parent_by_child.get(app)))
-                for app, row in row_by_app.items()
-            ]
-
-        return self._run_in_session(None, read)
+        return self._run_in_session(
+            None, lambda session: listing.read_summaries(session, partition_key)
+        )
 
     def list_forks(self) -> dict[AppKey, AppKey]:
         """Return the key of each fork, mapped to the key of the app that it was forked from.
 
         A fork whose oldest checkpoint is damaged is left out.
         """
-
-        def read(session: Session) -> dict[AppKey, AppKey]:
-            parents = {}
-            for table in session.checkpoint_tables:
-                # An app's oldest row holds a whole state, in the compact table too.
-                column = "body" if table == "compact" else "state"
-                candidates = session.run(
-                    "SELECT partition_key, app_id, sequence_id FROM {table} JOIN (SELECT "
-                    "partition_key, app_id, MIN(sequence_id) AS sequence_id FROM {table} "
-                    "GROUP BY 1, 2) AS oldest USING (partition_key, app_id, sequence_id) "
-                    f"WHERE CAST({column} AS TEXT) LIKE ?",
-                    '%"parent"%',
-                    table=table,
-                )
-                for partition_key, app_id, sequence_id in candidates:
-                    parent = _read_fork_parent(session, (partition_key, app_id), sequence_id)
-                    if parent is not None:
-                        parents[partition_key, app_id] = parent
-            return parents
-
-        return self._run_in_session(None, read)
+        return self._run_in_session(None, listing.read_forks)
 
     def _list_sequence_ids(self, app: AppKey) -> list[int]:
-        return self._run_in_session(None, lambda session: _read_sequence_ids(session, app))
+        return self._run_in_session(None, lambda session: listing.read_sequence_ids(session, app))
 
     def load(
         self,
@@ -200,7 +148,7 @@ class SQLPersister(SQLPersisterBase):
             if header is None:
                 return None
             known = None if recent is None else recent.writer.stored
-            with _report_errors_as_corruption(header.app_id, header.sequence_id):
+            with rows.report_errors_as_corruption(header.app_id, header.sequence_id):
                 app = partition_key, header.app_id
                 return header, rows.read_state(session, app, header, known)
 
@@ -208,7 +156,7 @@ class SQLPersister(SQLPersisterBase):
         if checkpoint is None:
             return None
         header, stored = checkpoint
-        with _report_errors_as_corruption(header.app_id, header.sequence_id):
+        with rows.report_errors_as_corruption(header.app_id, header.sequence_id):
             state = make_state(stored.document)
         if header.table == "compact":
             writer = compact.RowWriter(self.serde_kwargs, stored)
@@ -365,21 +313,7 @@ class SQLPersister(SQLPersisterBase):
         """
         check_keep_last(keep_last)
         app = id_as_text(partition_key), id_as_text(app_id)
-
-        def delete_old_rows(session: Session) -> int:
-            sequence_ids = _read_sequence_ids(session, app)
-            if len(sequence_ids) <= keep_last:
-                return 0
-            oldest_kept_id = sequence_ids[-keep_last]
-            oldest_kept = rows.find_header(session, *app, oldest_kept_id)
-            if oldest_kept is not None and oldest_kept.table == "compact":
-                # The row may hold edits to the rows that are about to be deleted.
-                _rewrite_as_snapshot(session, app, oldest_kept)
-            sql = f"DELETE FROM {{table}} WHERE {MATCHES_APP} AND sequence_id < ?"
-            _run_on_both_tables(session, sql, *app, oldest_kept_id)
-            return len(sequence_ids) - keep_last
-
-        return self._run_in_session(app, delete_old_rows)
+        return self._run_in_session(app, lambda session: deletion.prune(session, app, keep_last))
 
     def _earliest_created_at(self, session: Session, utc_time: str) -> str:
         """Return the earliest `created_at` that a row written at `utc_time` could have.
@@ -390,22 +324,15 @@ class SQLPersister(SQLPersisterBase):
 
     def _delete_app(self, app: AppKey, unless_active_since: str | None = None) -> int:
         def delete_family(session: Session) -> int:
-            family = _find_app_and_descendants(session, app)
-            sql = f"SELECT COUNT(*), {{max_created_at_text}} FROM {{table}} WHERE {MATCHES_APP}"
-            row_count, last_save_times = 0, []
-            for member in family:
-                for count, last_save_time in _run_on_both_tables(session, sql, *member):
-                    if count:
-                        row_count += count
-                        last_save_times.append(last_save_time)
+            family = deletion.find_app_and_descendants(session, app)
+            row_count, last_save_times = deletion.read_activity(session, family)
             if unless_active_since:
                 cutoff = self._earliest_created_at(session, unless_active_since)
                 if any(save_time >= cutoff for save_time in last_save_times):
                     return 0
             for member in family:
                 self._recent_states.take(member)
-                for table in session.tables.existing:
-                    session.run(f"DELETE FROM {{table}} WHERE {MATCHES_APP}", *member, table=table)
+                deletion.delete_app(session, member)
             return row_count
 
         return self._run_in_session(app, delete_family)
@@ -420,44 +347,6 @@ def _state_without_tags(document: dict[str, Any]) -> State[Any]:
         return State({key: as_plain(value) for key, value in own_copy(document).items()})
     except (LookupError, AttributeError) as error:
         raise ValueError(f"a stored value does not match its type tag ({error!r})") from error
-
-
-def _run_on_both_tables(session: Session, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
-    """Run a statement with each checkpoint table as `{table}`, and join the results."""
-    return [
-        row
-        for table in session.checkpoint_tables
-        for row in session.run(sql, *parameters, table=table)
-    ]
-
-
-def _read_sequence_ids(session: Session, app: AppKey) -> list[int]:
-    sql = f"SELECT sequence_id FROM {{table}} WHERE {MATCHES_APP}"
-    return sorted({sequence_id for (sequence_id,) in _run_on_both_tables(session, sql, *app)})
-
-
-def _read_fork_parent(session: Session, app: AppKey, sequence_id: int) -> AppKey | None:
-    """Return the app that a checkpoint was forked from, or None if it names none or is damaged."""
-    header = rows.find_header(session, *app, sequence_id)
-    if header is None:
-        return None
-    try:
-        document = rows.read_state(session, app, header).document
-        parent = CheckpointMetadata.read(document, app[1], sequence_id).lineage.parent
-    except (ValueError, TypeError, RecursionError, CorruptCheckpointError):
-        return None
-    if parent is None:
-        return None
-    return id_as_text(parent.partition_key), parent.app_id
-
-
-def _rewrite_as_snapshot(session: Session, app: AppKey, header: RowHeader) -> None:
-    """Replace the body of a compact row with the whole state at its step."""
-    with _report_errors_as_corruption(app[1], header.sequence_id):
-        body = compact.dumps(rows.read_state(session, app, header).document)
-    row = compact.Row(header.sequence_id, header.position, header.status, None, body)
-    sql = f"UPDATE {{compact}} SET base = NULL, body = ?, checksum = ? WHERE {MATCHES_STEP}"
-    session.run(sql, body, row.checksum(app[1]), *app, row.sequence_id)
 
 
 def _prepare_insert(
@@ -507,27 +396,3 @@ def _link_to_parent(session: Session, app: AppKey, metadata: CheckpointMetadata)
             app[1],
             session.tables.names["children"],
         )
-
-
-def _find_app_and_descendants(session: Session, app: AppKey) -> list[Any]:
-    """Return the keys of an app and of its sub-applications at any depth."""
-    family: list[Any] = [app]
-    if "children" not in session.tables.existing:
-        return family
-    sql = (
-        "SELECT partition_key, app_id FROM {children} "
-        "WHERE parent_partition_key = ? AND parent_app_id = ?"
-    )
-    # The list grows as the loop runs. Leaving out `app` ends it even if the links form a cycle.
-    for member in family:
-        family += [child for child in session.run(sql, *member) if child != app]
-    return family
-
-
-@contextlib.contextmanager
-def _report_errors_as_corruption(app_id: str, sequence_id: int) -> Iterator[None]:
-    """Turn an error from decoding a checkpoint into a `CorruptCheckpointError` that names it."""
-    try:
-        yield
-    except (ValueError, TypeError, RecursionError) as error:
-        raise CorruptCheckpointError.at(app_id, sequence_id, error) from error

@@ -87,6 +87,14 @@ class Session(NamedTuple):
         sql = self.render(template.replace("{table}", f"{{{table}}}"), self.tables)
         return self.execute(sql, parameters)
 
+    def run_on_both_tables(self, template: str, *parameters: Any) -> list[tuple[Any, ...]]:
+        """Run a statement with each checkpoint table as `{table}`, and join the results."""
+        return [
+            row
+            for table in self.checkpoint_tables
+            for row in self.run(template, *parameters, table=table)
+        ]
+
     @property
     def checkpoint_tables(self) -> list[str]:
         """The roles of the existing tables that hold checkpoints: "plain" and maybe "compact"."""
