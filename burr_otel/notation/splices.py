@@ -18,8 +18,10 @@ _MAX_SPLICES = 32
 _MAX_SPLICES_DESCRIBED = 4
 _MAX_CONTEXT_CHARACTERS = 40
 _NOTE_LENGTH = 24  # Dropping the middle of a text must save more than the note about it takes.
-# The range leaves out Chinese and its neighbours, which have no spaces between words.
-_WORD = re.compile(r"[^\W\u2e80-\ud7ff]{0,20}")
+# The range leaves out Chinese and its neighbours, which have no spaces between words. A decimal
+# point belongs to its number.
+_MAX_WORD_LENGTH = 20
+_WORD = re.compile(rf"(?:[^\W\u2e80-\ud7ff]|\.(?=\d)){{0,{_MAX_WORD_LENGTH}}}")
 
 
 class Splice(NamedTuple):
@@ -88,10 +90,10 @@ def _describe_splice(old: str, splice: Splice, length: int) -> str:
 
     # A splice may begin or end inside a word. It is widened, because people read whole words.
     word_start = word_end = ""
-    if _leading_word(removed) or _leading_word(inserted):
-        word_start = _leading_word(old[max(at - 80, 0) : at][::-1])[::-1]
-    if _leading_word(removed[-1:]) or _leading_word(inserted[-1:]):
-        word_end = _leading_word(old[end : end + 80])
+    if leading_word(removed) or leading_word(inserted):
+        word_start = trailing_word(old[max(at - 80, 0) : at])
+    if trailing_word(removed) or trailing_word(inserted):
+        word_end = leading_word(old[end : end + 80])
     start, stop = at - len(word_start), end + len(word_end)
     old_words = _without_middle(word_start + removed + word_end, length)
     new_words = _without_middle(word_start + inserted + word_end, length)
@@ -109,9 +111,15 @@ def _describe_splice(old: str, splice: Splice, length: int) -> str:
     return description
 
 
-def _leading_word(text: str) -> str:
+def leading_word(text: str) -> str:
+    """Return the word or the number with which `text` begins, which may be empty."""
     word = _WORD.match(text)
     return word[0] if word else ""
+
+
+def trailing_word(text: str) -> str:
+    """Return the word or the number with which `text` ends, which may be empty."""
+    return leading_word(text[-_MAX_WORD_LENGTH:][::-1])[::-1]
 
 
 def _without_middle(text: str, length: int) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 from typing import Literal, NamedTuple
 
-from burr_otel.notation.splices import Splice, find_splices
+from burr_otel.notation.splices import Splice, find_splices, leading_word, trailing_word
 
 # These three lengths are in characters.
 _MIN_LENGTH = 40  # Shorter texts are easy to compare by eye.
@@ -23,10 +23,8 @@ _MAX_LINE_PAIRS = 1_000_000
 _MAX_EDITED_LINES = 20
 
 # Chinese, Japanese and Korean characters count as one word each, because a text in those scripts
-# may have no spaces.
-_LETTER = r"[^\W\u2e80-\ud7ff]"
-_TOKEN = re.compile(rf"{_LETTER}+|\s+|.", re.DOTALL)
-_WORD = re.compile(rf"{_LETTER}{{0,30}}")
+# may have no spaces. A number with a decimal point is one word too.
+_TOKEN = re.compile(r"(?:[^\W\u2e80-\ud7ff]|(?<=\d)\.(?=\d))+|\s+|.", re.DOTALL)
 
 
 class Segment(NamedTuple):
@@ -112,23 +110,14 @@ def _segments(old: str, splices: list[Splice]) -> Iterator[Segment]:
         end = start + removed_length
         next_start = splices[index + 1].at if index + 1 < len(splices) else len(old)
         # A splice may begin or end inside a word. Widen it, because people read whole words.
-        word_start = _trailing_letters(old[position:start])
-        word_end = _leading_letters(old[end:next_start])
+        word_start = trailing_word(old[position:start])
+        word_end = leading_word(old[end:next_start])
         yield Segment("kept", old[position : start - len(word_start)])
         yield from _compare_words(
             word_start + old[start:end] + word_end, word_start + inserted + word_end
         )
         position = end + len(word_end)
     yield Segment("kept", old[position:])
-
-
-def _leading_letters(text: str) -> str:
-    match = _WORD.match(text)
-    return match[0] if match else ""
-
-
-def _trailing_letters(text: str) -> str:
-    return _leading_letters(text[::-1])[::-1]
 
 
 def _compare_words(old: str, new: str) -> Iterator[Segment]:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from burr_otel import OTelHook
 from burr_otel.notation.splices import apply_splices, describe_splices, find_splices
+from burr_otel.views.word_diff import diff_words
 from tests.otel.captured import assert_exact, prose, rebuilt, through, wire_sizes
 from tests.support import looping, patch_of, steps
 
@@ -32,6 +33,17 @@ def test_the_words_that_changed_show_at_lengths_that_barely_fit(burr_spans):
         prompt = prose(length) + "."
         through(burr_spans, {"prompt": f"{prompt} {words}"}, state={"prompt": prompt})
         assert words in patch_of(burr_spans.steps[-1])[0]["edit"]
+
+
+@pytest.mark.parametrize("padding", [20, 2000])
+@pytest.mark.parametrize("new_number", ["5120.0", "51.7", "52.2", "51"])
+def test_a_number_with_a_decimal_point_changes_as_one_word(new_number, padding):
+    old, new = (f"{prose(padding)} We have paid {n} yen back." for n in ("51.2", new_number))
+    changes = [tuple(segment) for segment in diff_words(old, new) if segment.kind != "skipped"]
+    assert changes[-3:] == [("removed", "51.2"), ("added", new_number), ("kept", " yen back.")]
+    if padding > 100:
+        described = describe_splices(old, find_splices(old, new), 80)
+        assert f" [-51.2-]{{+{new_number}+}} " in described
 
 
 @pytest.mark.parametrize("window", [None, 20_000])
