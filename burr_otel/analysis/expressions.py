@@ -40,6 +40,10 @@ class Truth(enum.IntEnum):
 _NEGATIONS = {Truth.YES: Truth.NO, Truth.NO: Truth.YES}
 
 
+class ExpressionSyntaxError(ValueError):
+    """A text cannot be parsed as an expression."""
+
+
 class Evaluation(NamedTuple):
     """The result of evaluating an `Expression` on one state."""
 
@@ -58,7 +62,8 @@ class Expression:
         subject: What warnings call the values that the expression reads.
 
     Raises:
-        ValueError: `source` is not an expression, or uses something that `safe_expr` forbids.
+        ExpressionSyntaxError: `source` is not an expression.
+        ValueError: `source` uses something that `safe_expr` forbids.
     """
 
     def __init__(self, source: str, subject: str = "state") -> None:
@@ -71,9 +76,9 @@ class Expression:
             self.key_checker = KeyChecker(self._tree)
         except (SyntaxError, RecursionError, MemoryError) as error:
             reason = getattr(error, "msg", "too deep")
-            raise ValueError(
+            raise ExpressionSyntaxError(
                 f"{source!r} is not an expression ({reason}). Write it as in Python, such as "
-                'order["currency"] == "JPY". In a shell, quote it.'
+                'order["currency"] == "JPY".'
             ) from None
         self.keys = {variable.id for variable in variables_in(self._tree)}
         """The top-level keys of the state that the expression reads."""

@@ -11,6 +11,7 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 
+from burr_otel.analysis.expressions import ExpressionSyntaxError
 from burr_otel.history.times import to_nanoseconds
 
 DEFAULT_JAEGER = "http://localhost:16686"
@@ -27,6 +28,8 @@ def argument_type(parse: Callable[[str], object]) -> Callable[[str], object]:
     def parse_argument(text: str) -> object:
         try:
             return parse(text)
+        except ExpressionSyntaxError as error:
+            raise ArgumentTypeError(f"{error} In a shell, quote it.") from None
         except ValueError as error:
             raise ArgumentTypeError(str(error)) from None
 

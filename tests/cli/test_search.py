@@ -8,9 +8,10 @@ from burr_core import Retry, action
 from burr_core.parallelism import map_reduce_action
 from burr_core.visibility import trace
 from burr_otel import OTelHook
-from burr_otel.analysis import blame, chat, compare, lineage, search, state_at, stats
+from burr_otel.analysis import History, blame, chat, compare, lineage, search, state_at, stats
 from burr_otel.history import model_calls
 from burr_otel.history.times import to_nanoseconds
+from burr_otel.reading import read_file
 from tests.cli.family import play
 from tests.otel.captured import history_of, prose
 from tests.support import chain, looping, raises, steps
@@ -108,6 +109,17 @@ def test_a_mistake_in_a_filter_is_pointed_out(orders, export, ask, capsys):
         with pytest.raises(SystemExit, match="2"):
             ask("runs", "--where", bad)
         assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["where", "ever", "feedback"])
+def test_only_the_command_line_advises_quoting(orders, export, traces, ask, capsys, name):
+    export()
+    with pytest.raises(SystemExit, match="2"):
+        ask("runs", f"--{name}", "n >")
+    assert capsys.readouterr().err.endswith('"JPY". In a shell, quote it.\n')
+    with pytest.raises(ValueError, match="is not an expression") as raised:
+        search(History(read_file(traces)), **{name: "n >"})
+    assert "shell" not in str(raised.value)
 
 
 @pytest.fixture

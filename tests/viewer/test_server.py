@@ -128,6 +128,11 @@ def test_the_list_is_that_of_runs(url, folder, query, flags):
     assert listed(get(f"{url}/?{query}")) == [app["app_id"] for app in apps] != []
 
 
+def test_the_error_for_a_bad_expression_does_not_mention_a_shell(url):
+    page = get(f"{url}/?where=n>").text
+    assert "Write it as in Python" in page and "In a shell" not in page
+
+
 @pytest.mark.parametrize(
     ("path", "status", "words"),
     [
