@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from burr_otel.analysis.compare import differences
-from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.history.apps import App, Step, gaps_in
 from burr_otel.history.gap_messages import describe_gaps
 from burr_otel.history.gaps import Gap
@@ -22,6 +21,7 @@ from burr_otel.history.state_builder import ABSENT, StateBuilder, builder_after
 from burr_otel.notation.text import pointer_keys
 from burr_otel.notation.trees import path_as_pointer, walk
 from burr_otel.reading import TraceError
+from burr_otel.reading.suggestions import did_you_mean
 
 _SUGGESTION_DEPTH = 3
 """How many levels of the state are searched for a name that is close to a misspelled key."""

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from burr_otel.analysis.list_notes import ListNotes
-from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.history.patches import is_exclusion_marker
 from burr_otel.history.state_builder import RebuiltState
 from burr_otel.notation.trees import Path
+from burr_otel.reading.suggestions import did_you_mean
 
 KeyPath = tuple[str | None, ...]
 """The keys that lead to a value. None stands for an index, or for a key that is computed."""

@@ -14,7 +14,6 @@ from burr_otel.analysis.feedback_search import feedback_as_state
 from burr_otel.analysis.filter_types import Candidates, turns_in_scope
 from burr_otel.analysis.list_notes import ListNotes
 from burr_otel.analysis.notes import normalize_text, own_states
-from burr_otel.analysis.suggestions import did_you_mean, names_meant
 from burr_otel.analysis.summary import Summary
 from burr_otel.history.apps import App
 from burr_otel.history.gap_messages import describe_gaps
@@ -26,6 +25,7 @@ from burr_otel.history.typed_state_builder import TypeTrackingBuilder
 from burr_otel.reading import TraceError
 from burr_otel.reading.resources import is_commit_hash
 from burr_otel.reading.spans import AppKey
+from burr_otel.reading.suggestions import did_you_mean, names_meant
 
 _SHORTEST_COMMIT_PREFIX = 4
 

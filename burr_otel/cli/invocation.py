@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import NamedTuple, cast
 
 from burr_otel.analysis import App, Filters, History
-from burr_otel.analysis.suggestions import names_meant
 from burr_otel.cli.source import Source
 from burr_otel.reading import TraceError
+from burr_otel.reading.suggestions import names_meant
 from burr_otel.views.selection import Selection
 from burr_otel.views.text import JaegerUrls
 

@@ -16,13 +16,13 @@ from typing import Any
 from burr_core.application.upgrade import Upgrade
 from burr_core.state import SEQUENCE_ID, is_reserved
 from burr_otel import OTelHook
-from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.export_rules import Settings
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.live_values import ClassLookup, annotations_of, classes_in
 from burr_otel.history.recordings import Recording
 from burr_otel.history.unknown_values import UnknownValueUsed
 from burr_otel.reading import TraceError
+from burr_otel.reading.suggestions import did_you_mean
 from burr_otel.replay.coroutines import run_coroutine
 from burr_otel.replay.guard import Stop
 from burr_otel.replay.hosts import HOSTS, Host, host_of

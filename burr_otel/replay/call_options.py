@@ -13,10 +13,10 @@ from urllib.parse import urlsplit
 
 from burr_core.state.copies import own_copy
 from burr_core.visibility.external import ExternalCall, marked_names
-from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.history.call_answers import CallRecord
 from burr_otel.history.live_values import annotations_of
 from burr_otel.reading import TraceError
+from burr_otel.reading.suggestions import did_you_mean
 from burr_otel.replay.overrides import validation_text
 
 _MODELS = "models"

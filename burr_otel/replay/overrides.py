@@ -7,8 +7,8 @@ from typing import Any
 
 from burr_core import State
 from burr_core.state import is_reserved
-from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.reading import TraceError
+from burr_otel.reading.suggestions import did_you_mean
 from burr_otel.replay.agent import Agent
 
 

@@ -10,7 +10,6 @@ import reprlib
 from collections.abc import Iterator
 from typing import Any
 
-from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.history.apps import App
 from burr_otel.history.call_answers import has_excluded_value
 from burr_otel.history.gaps import SECRET_CAUSES, Gap, GapCause, GapKind
@@ -21,6 +20,7 @@ from burr_otel.history.step_states import StateReader
 from burr_otel.history.unknown_values import CannotRebuildError
 from burr_otel.notation.text import as_pointer, pointer_keys, pointer_step
 from burr_otel.reading import TraceError
+from burr_otel.reading.suggestions import did_you_mean
 from burr_otel.replay.agent import CLASSES_WITHOUT_AGENT, Agent
 from burr_otel.replay.call_matcher import gaps_in_record
 from burr_otel.replay.call_options import CallOptions

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from burr_otel.analysis.suggestions import did_you_mean
 from burr_otel.history.recorded_values import RecordedValues
 from burr_otel.notation.text import dumps
 from burr_otel.reading import TraceError
+from burr_otel.reading.suggestions import did_you_mean
 from burr_otel.replay.agent import Agent
 from burr_otel.replay.experiments.trials import Trial
 from burr_otel.shown_values import shown
