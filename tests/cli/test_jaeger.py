@@ -234,6 +234,25 @@ def test_a_service_brings_the_turns_that_others_ran_in_the_same_workflow(jaeger,
     assert "They have: billing, shop, worker." in error
 
 
+@pytest.mark.parametrize("indexing", [[], ["--no-index"]])
+def test_the_name_of_a_service_is_matched_as_in_files(jaeger, apps, ask, indexing):
+    jaeger.add_turn("lower", HOUR)
+    of_another_agent = {"burr.app_id": "capital", "burr.method": "run"}
+    jaeger.add_span("invoke_workflow billing", of_another_agent, HOUR, service="Shop")
+    jaeger.add_turn("job", HOUR, service="worker")
+    for typed, expected in (
+        ("WORKER", {"job"}),
+        (" worker ", {"job"}),
+        ("Shop", {"capital"}),
+        ("SHOP", {"lower", "capital"}),
+    ):
+        assert apps("--service", typed, *indexing) == expected
+        assert len(read_jaeger(jaeger.url, service=typed).runs) == len(expected)
+    source = "--jaeger", jaeger.url, *indexing
+    assert ask("show", "job", "--service", "Worker", *source).status == 0
+    assert "Jaeger has no service 'work'" in ask("runs", "--service", "work", *source).err
+
+
 def test_a_score_that_another_service_adds_to_a_known_trace_is_in_the_next_answer(jaeger, ask):
     for number in range(3):
         step = {"burr.app_id": f"app-{number}", "burr.action": "answer", "burr.sequence_id": 0}

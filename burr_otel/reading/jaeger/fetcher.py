@@ -26,6 +26,7 @@ from burr_otel.reading.jaeger.local_copy import LocalCopy, Selection
 from burr_otel.reading.jaeger.paging import Page, fetch_pages
 from burr_otel.reading.jaeger.request import JaegerRequest
 from burr_otel.reading.jaeger.traces import Trace
+from burr_otel.reading.suggestions import names_meant
 
 _RUN_SPAN_PREFIX = "invoke_workflow"
 _MAX_CLOCK_LEAD = DAY
@@ -67,7 +68,7 @@ def fetch(
         if expired_time is not None:
             before_expiry()
             copy.remove_until(expired_time)
-        if request.service is not None and request.service not in services:
+        if request.service is not None and not names_meant(request.service, services):
             known = ", ".join(services) or "none"
             raise TraceError(f"Jaeger has no service {request.service!r}. It has: {known}.")
         return _Fetcher(request, api, copy, now, show_progress).run(services)
@@ -119,13 +120,16 @@ class _Fetcher:
 
     def _choose_services(self, operations: dict[str, set[str]]) -> list[str]:
         """Return the services whose runs and steps the request needs, given their span names."""
-        wanted = self._request.service
-        if wanted is not None and not self._request.with_related_services:
-            return [wanted]
-        workflows = {name for name in operations.get(wanted or "", ()) if _is_run(name)}
-        if not workflows:
+        wanted: list[str] = []
+        if self._request.service is not None:
+            wanted = sorted(names_meant(self._request.service, operations))
+        if wanted and not self._request.with_related_services:
+            return wanted
+        workflows_of_each = [set(filter(_is_run, operations[name])) for name in wanted]
+        if not wanted or not all(workflows_of_each):
             return [name for name in operations if self._runs_apps(name, operations[name])]
         # A conversation can pass between the services that run a workflow of the same name.
+        workflows = set[str]().union(*workflows_of_each)
         return [name for name in operations if not workflows.isdisjoint(operations[name])]
 
     def _runs_apps(self, service: str, operations: set[str]) -> bool:

@@ -28,7 +28,8 @@ def read_jaeger(
         url: The address of Jaeger's UI and query API.
         app_ids: The apps to fetch, each with the apps that are related to it by forking. By
             default all apps are fetched.
-        service: The only service whose apps are fetched. Feedback may come from any service.
+        service: The only service whose apps are fetched. Letter case is ignored if no service has
+            exactly this name. Feedback may come from any service.
         days: How many days back to search.
         limit: The most traces per search. A period that has more is fetched in parts.
         headers: HTTP headers for every request, such as a bearer token or a tenant.
