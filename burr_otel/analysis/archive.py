@@ -18,7 +18,7 @@ from burr_otel.analysis.notes import NOTES
 from burr_otel.history.apps import App
 from burr_otel.history.history import History
 from burr_otel.history.model_calls import prices_version
-from burr_otel.history.services import for_service, has_namesakes_in_services
+from burr_otel.history.services import for_service, has_namesakes_in_services, service_meant
 from burr_otel.reading.jaeger import JaegerRequest
 from burr_otel.reading.paths import Place
 from burr_otel.reading.spans import AppKey, EvaluationRole, Span, Spans
@@ -175,7 +175,7 @@ class IndexedArchive(Archive):
         self, kind: str, apps: Sequence[AppKey] | None, read: Callable[[Any], _Result]
     ) -> dict[AppKey, _Result]:
         def read_for_service(note: _NoteByService) -> _Result:
-            return read(note.get(self._service, note[None]))
+            return read(note[service_meant(self._service, note)])
 
         try:
             return self._index.notes(kind, apps, read_for_service)

@@ -7,17 +7,29 @@ linked to its own.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from burr_otel import names
 from burr_otel.history.apps import App, Step, Turn
 from burr_otel.history.history import History
 from burr_otel.reading.spans import SpanKey
+from burr_otel.reading.suggestions import names_meant
 
 
 def has_namesakes_in_services(app: App) -> bool:
     """Return whether the app's id was started more than once, and several services ran it."""
     return bool(app.restarts) and len({turn.service for turn in app.turns}) > 1
+
+
+def service_meant(typed: str | None, services: Iterable[str | None]) -> str | None:
+    """Return the one of `services` that the user means, or None unless there is exactly one."""
+    if typed is None:
+        return None
+    matches = names_meant(typed, filter(None, services))
+    if len(matches) != 1:
+        return None
+    return matches.pop()
 
 
 def for_service(history: History, service: str | None) -> History:
@@ -29,8 +41,9 @@ def for_service(history: History, service: str | None) -> History:
         return history
     dropped: set[SpanKey] = set()
     for app in filter(has_namesakes_in_services, history.apps.values()):
-        if any(turn.service == service for turn in app.turns):
-            for turn in _unrelated_turns(app, service):
+        exact_name = service_meant(service, (turn.service for turn in app.turns))
+        if exact_name is not None:
+            for turn in _unrelated_turns(app, exact_name):
                 dropped.update(step.span.key for step in turn.steps)
                 if turn.span is not None:
                     dropped.add(turn.span.key)

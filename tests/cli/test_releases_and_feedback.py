@@ -254,6 +254,8 @@ def test_a_service_has_its_whole_conversations_but_not_their_namesakes(team, tra
         ("bot", ["bot", "worker"], ["Hi"] * 2),
         ("worker", ["bot", "worker"], ["Hi"] * 2),
         ("staging", ["staging"], ["A trial"] * 3),
+        ("BOT", ["bot", "worker"], ["Hi"] * 2),
+        (" Staging", ["staging"], ["A trial"] * 3),
     ):
         [app] = both_ways("runs", "--service", service, "--ever", "said").data["apps"]
         assert (app["services"], app["turn_count"]) == (services, len(said))
