@@ -143,7 +143,7 @@ class Filters(TypedDict, total=False):
             select=selectors.select_by_tool,
             stage=Stage.CONTENTS,
             is_repeatable=True,
-            help="it called this marked function, or a model in it asked for this tool",
+            help="it called this external function, or a model in it asked for this tool",
             metavar="NAME",
             label="Used the tool",
         ),
@@ -223,7 +223,7 @@ class Filters(TypedDict, total=False):
         Filter(
             select=selectors.select_by_service,
             stage=Stage.SCOPE,
-            help="the app has a turn that this service ran",
+            help="it has a turn that this service ran",
             metavar="NAME",
             label="Service",
         ),
@@ -233,7 +233,7 @@ class Filters(TypedDict, total=False):
         Filter(
             select=selectors.select_by_partition,
             stage=Stage.SCOPE,
-            help="the app has this partition key, or is the child of one that has",
+            help="it has this partition key, or is the child of an app that has",
             metavar="KEY",
             label="Partition",
         ),

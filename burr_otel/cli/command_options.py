@@ -9,7 +9,10 @@ from burr_otel.analysis.statistics import GROUPINGS
 from burr_otel.cli import parsers
 from burr_otel.cli.source_options import default_traces_for_help
 
-AGENT_HELP = "module:name of a Graph, or of a function that returns one or an unbuilt builder"
+AGENT_HELP = (
+    "your agent, as module:name. It is a Graph, or a function that returns a Graph or an unbuilt "
+    "ApplicationBuilder"
+)
 
 
 def add_demo_options(command: ArgumentParser) -> None:
@@ -21,7 +24,9 @@ def add_demo_options(command: ArgumentParser) -> None:
 def add_runs_options(command: ArgumentParser) -> None:
     """Add the options of `runs`."""
     command.add_argument(
-        "--sort", choices=SORTS, help="put the highest first (default: the oldest first)"
+        "--sort",
+        choices=SORTS,
+        help="put the latest or the highest first (default: the oldest first)",
     )
 
 
@@ -45,7 +50,8 @@ def add_show_options(command: ArgumentParser) -> None:
         help="show only these steps, both ends included",
     )
     add("--errors", action="store_true", help="show only the steps that failed")
-    add("--hide", metavar="KEY", action="append", default=[], help="a key or pointer to leave out")
+    help_text = "leave out the changes to this state key or JSON pointer; may be repeated"
+    add("--hide", metavar="KEY", action="append", default=[], help=help_text)
     add("--calls", action="store_true", help="show each call with its prompt and its answer")
     add("--chat", action="store_true", help="show the transcript of the longest list of messages")
     add("--chat-key", metavar="KEY", help="show the transcript of the list at this key or pointer")
@@ -54,7 +60,7 @@ def add_show_options(command: ArgumentParser) -> None:
 
 def add_full(command: ArgumentParser) -> None:
     """Add `--full`, for a command that prints values."""
-    command.add_argument("--full", action="store_true", help="do not fold long values")
+    command.add_argument("--full", action="store_true", help="do not shorten long values")
 
 
 def add_other_partition(command: ArgumentParser) -> None:
@@ -64,7 +70,8 @@ def add_other_partition(command: ArgumentParser) -> None:
 
 def add_state_options(command: ArgumentParser) -> None:
     """Add the options of `state`."""
-    command.add_argument("--at", metavar="N", type=int, help="a sequence id (default: the last)")
+    help_text = "the step's number, as `show` prints it (default: the last step)"
+    command.add_argument("--at", metavar="N", type=int, help=help_text)
 
 
 def add_output(command: ArgumentParser) -> None:
@@ -89,12 +96,17 @@ def add_page_command_options(command: ArgumentParser) -> None:
     add("--table", help="the persister's table_name")
 
 
-def add_port(command: ArgumentParser) -> None:
-    """Add `--port`, for `ui`."""
+def add_ui_options(command: ArgumentParser) -> None:
+    """Add the options of `ui`."""
     help_text = (
-        f"0 picks a free one (default: {parsers.DEFAULT_PORT}, or a free one if that is taken)"
+        "the port to listen on, or 0 for any free one "
+        f"(default: {parsers.DEFAULT_PORT}, or a free one if that is taken)"
     )
     command.add_argument("--port", metavar="N", type=parsers.port, help=help_text)
+    help_text = "start with the list of the apps that this service ran"
+    command.add_argument("--service", metavar="NAME", help=help_text)
+    help_text = "start with the list of the apps that have this partition key"
+    command.add_argument("--partition", metavar="KEY", help=help_text)
 
 
 class _StoreOnce(Action):

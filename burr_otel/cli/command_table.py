@@ -14,11 +14,11 @@ from burr_otel.cli.command_options import (
     add_other_partition,
     add_output,
     add_page_command_options,
-    add_port,
     add_runs_options,
     add_show_options,
     add_state_options,
     add_stats_options,
+    add_ui_options,
 )
 from burr_otel.cli.filter_options import add_filters
 from burr_otel.cli.replay_options import (
@@ -27,7 +27,7 @@ from burr_otel.cli.replay_options import (
     add_fork_options,
     add_replay_options,
 )
-from burr_otel.cli.source_options import add_database_options, add_source_options
+from burr_otel.cli.source_options import add_app_options, add_database_options, add_source_options
 
 
 class Command(NamedTuple):
@@ -54,28 +54,32 @@ COMMANDS = [
     Command(
         "show APP",
         "show an app's turns: steps, why each ran, diffs, errors",
-        [add_show_options, add_full, add_source_options],
+        [add_show_options, add_full, add_app_options, add_source_options],
     ),
     Command(
-        "lineage APP", "show the fork tree that an app belongs to", [add_full, add_source_options]
+        "lineage APP",
+        "show the fork tree that an app belongs to",
+        [add_full, add_app_options, add_source_options],
     ),
     Command(
         "diff APP OTHER",
         "show where two apps parted, and how they differ",
-        [add_other_partition, add_full, add_source_options],
+        [add_other_partition, add_full, add_app_options, add_source_options],
     ),
     Command(
         "blame APP KEY",
         "list every step that changed a key or a JSON pointer",
-        [add_full, add_source_options],
+        [add_full, add_app_options, add_source_options],
     ),
     Command(
         "state APP",
         "show the state after a step, from spans or from checkpoints",
-        [add_state_options, add_full, add_source_options, add_database_options],
+        [add_state_options, add_full, add_app_options, add_source_options, add_database_options],
     ),
     Command(
-        "export APP", "write the spans of an app and its family", [add_output, add_source_options]
+        "export APP",
+        "write the spans of an app and its family",
+        [add_output, add_app_options, add_source_options],
     ),
     Command(
         "report APP",
@@ -84,6 +88,7 @@ COMMANDS = [
             add_output,
             add_against,
             add_other_partition,
+            add_app_options,
             add_source_options,
             add_page_command_options,
         ],
@@ -91,7 +96,7 @@ COMMANDS = [
     Command(
         "ui",
         "serve the viewer on loopback, until Ctrl-C",
-        [add_port, add_source_options, add_page_command_options],
+        [add_ui_options, add_source_options, add_page_command_options],
     ),
     Command(
         "replay AGENT",
@@ -101,12 +106,12 @@ COMMANDS = [
     Command(
         "case APP",
         "save a conversation, or one step, as a test",
-        [add_case_options, add_output, add_source_options, add_database_options],
+        [add_case_options, add_output, add_app_options, add_source_options, add_database_options],
     ),
     Command(
         "fork AGENT APP",
-        "fork an app with other values, and run the fork live",
-        [add_fork_options, add_source_options],
+        "run a conversation again from one of its steps",
+        [add_fork_options, add_app_options, add_source_options],
     ),
     Command(
         "experiment AGENT",

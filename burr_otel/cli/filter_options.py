@@ -8,19 +8,15 @@ from typing import Any
 from burr_otel.analysis.filters import FILTERS
 from burr_otel.cli import parsers
 
-_SOURCE_FILTERS = "service", "partition"
-"""Every command that reads spans has these filters, among its source options."""
-
 
 def add_filters(command: ArgumentParser) -> None:
-    """Add the flags of all the filters that are not source options."""
+    """Add the flags of all the filters."""
     group = command.add_argument_group("filters", "An app is kept if all of these hold.")
     for name in FILTERS:
-        if name not in _SOURCE_FILTERS:
-            add_filter(group, name)
+        _add_filter(group, name)
 
 
-def add_filter(group: _ArgumentGroup, name: str) -> None:
+def _add_filter(group: _ArgumentGroup, name: str) -> None:
     """Add the flag of the filter that `analysis/filters.py` defines under `name`."""
     definition = FILTERS[name]
     flag = "--" + name.replace("_", "-")

@@ -15,7 +15,7 @@ def add_replay_options(command: ArgumentParser) -> None:
         "apps",
         metavar="APP",
         nargs="*",
-        help="the apps to replay (default: all that pass the filters)",
+        help="the ids of the apps to replay (default: all that pass the filters)",
     )
     help_text = "run this action again, or every action with '*'; may be repeated"
     add("--run", metavar="ACTION", action="append", default=[], help=help_text)
@@ -26,7 +26,7 @@ def add_replay_options(command: ArgumentParser) -> None:
         action="extend",
         help="run saved cases or folders of them, and read no spans",
     )
-    add("--accept", action="store_true", help="make each case expect the current code's outcome")
+    add("--accept", action="store_true", help="with --case: save the new outcome as expected")
     _add_ignore(command)
     _add_no_guard(command)
 
@@ -60,7 +60,10 @@ def add_case_options(command: ArgumentParser) -> None:
         action="store_true",
         help="with --at: keep the long values of keys that the action did not declare",
     )
-    help_text = "the agent, for the classes in the state, the rules of its hook and its runtime"
+    help_text = (
+        "your agent, as module:name. It supplies the classes in the state, the rules of its hook "
+        "for what to hide, and whether it runs on Apache Burr"
+    )
     command.add_argument("--agent", help=help_text)
 
 
@@ -82,14 +85,14 @@ def add_fork_options(command: ArgumentParser) -> None:
         metavar="ACTION",
         action="append",
         default=[],
-        help="end the fork before this action",
+        help="end the fork before this action; may be repeated",
     )
     add(
         "--turns",
         metavar="N",
         type=parsers.count,
         default=0,
-        help="feed the fork N more recorded turns",
+        help="go on with the inputs of the next N recorded turns (default: 0)",
     )
     add(
         "--max-steps",
@@ -120,8 +123,9 @@ def _add_call_options(command: ArgumentParser) -> None:
         metavar="NAME",
         action="append",
         default=[],
-        help="call this for real, and never answer it from the record: a marked function, a host "
-        "name, models, or all, which also lifts the guard; may be repeated",
+        help="make these calls for real, and never answer them from the record. NAME is an "
+        "external function, a host name, 'models', or 'all', which also allows every other side "
+        "effect; may be repeated",
     )
     add(
         "--answer",
@@ -129,7 +133,7 @@ def _add_call_options(command: ArgumentParser) -> None:
         type=parsers.answer,
         action="append",
         default=[],
-        help="what a marked function returns when the record has no answer; may be repeated",
+        help="what an external function returns if the record has no answer; may be repeated",
     )
     _add_no_guard(command)
 
@@ -137,7 +141,7 @@ def _add_call_options(command: ArgumentParser) -> None:
 def add_experiment_options(command: ArgumentParser) -> None:
     """Add the options of `experiment`."""
     add = command.add_argument
-    help_text = "the conversations to run (default: all that pass the filters)"
+    help_text = "the ids of the apps to run again (default: all that pass the filters)"
     add("apps", metavar="APP", nargs="*", help=help_text)
     add(
         "--score",

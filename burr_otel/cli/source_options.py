@@ -5,7 +5,6 @@ from __future__ import annotations
 from argparse import ArgumentParser
 
 from burr_otel.cli import parsers
-from burr_otel.cli.filter_options import add_filter
 from burr_otel.reading import jaeger
 from burr_otel.reading.checkpoints import DEFAULT_TABLE
 from burr_otel.setup.configure import default_traces_file
@@ -20,11 +19,12 @@ def add_source_options(command: ArgumentParser) -> None:
         "--traces",
         metavar="PATH",
         action="append",
-        help=f"a file, a folder or -; may be repeated (default: {default_traces_for_help()})",
+        help="a file, a folder, or - for standard input; may be repeated "
+        f"(default: {default_traces_for_help()})",
     )
     add("--no-index", action="store_true", help="read all spans into memory, and keep no index")
     files_or_jaeger.add_argument(
-        "--jaeger", metavar="URL", type=parsers.url, help="read from Jaeger"
+        "--jaeger", metavar="URL", type=parsers.url, help="read from this Jaeger instead of files"
     )
     add(
         "--header",
@@ -37,15 +37,21 @@ def add_source_options(command: ArgumentParser) -> None:
     add(
         "--days",
         type=parsers.positive_up_to(parsers.MAX_DAYS, float),
-        help=f"with --jaeger: days to search (default: {jaeger.DEFAULT_DAYS:g}, or to --since)",
+        help=f"with --jaeger: how many days back to search (default: {jaeger.DEFAULT_DAYS:g}, or "
+        "more if a filter on time needs it)",
     )
     add(
         "--limit",
         type=parsers.positive_up_to(100_000, int),
         help=f"with --jaeger: traces per request (default: {jaeger.DEFAULT_LIMIT})",
     )
-    add_filter(group, "service")
-    add_filter(group, "partition")
+
+
+def add_app_options(command: ArgumentParser) -> None:
+    """Add the options that say which app is meant, for a command that takes one app id."""
+    add = command.add_argument_group("if several apps have the id APP").add_argument
+    add("--service", metavar="NAME", help="take the one that this service ran")
+    add("--partition", metavar="KEY", help="take the one with this partition key")
 
 
 def default_traces_for_help() -> str:
