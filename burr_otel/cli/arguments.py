@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 import os
-from argparse import ArgumentParser, Namespace
+import sys
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib.metadata import version
 
 from burr_otel.cli import parsers
-from burr_otel.cli.command_options import AGENT_HELP
-from burr_otel.cli.command_table import COMMANDS
+from burr_otel.cli.command_table import COMMANDS, POSITIONALS, Command
+from burr_otel.cli.help_text import PROGRAM, Example, example_section, paragraphs
 from burr_otel.setup.configure import default_traces_file
+
+_DESCRIPTION = (
+    "See what a stateful agent did, and why, from its traces.",
+    "An app is one conversation with your agent, and most commands take its app id as APP. They "
+    "read the file that `burr_otel.configure()` writes, unless you pass --traces or --jaeger.",
+)
+_EXIT_STATUSES = (
+    "The exit status is 0 for an answer, 1 for an error, 2 for bad usage and 3 for an incomplete "
+    "answer. It is 4 if a replay found a change, or an experiment found the agent worse."
+)
+_FIRST_STEPS = [
+    Example("Run a scripted agent, which writes some traces. It needs no API key.", "demo"),
+    Example("List the conversations in the traces, with their app ids.", "runs"),
+    Example("Show the steps of one. Put an id from that list in place of APP.", "show APP"),
+    Example("See the options of a command, with examples.", "show --help"),
+]
 
 
 def _add_common_options(command: ArgumentParser) -> None:
@@ -20,33 +37,48 @@ def _add_common_options(command: ArgumentParser) -> None:
         metavar="URL",
         type=parsers.url,
         default=os.environ.get("BURR_OTEL_JAEGER_UI") or None,
-        help=f"where links point (default: --jaeger, or {parsers.DEFAULT_JAEGER})",
+        help="the Jaeger that links in the answer lead to "
+        f"(default: $BURR_OTEL_JAEGER_UI, --jaeger or {parsers.DEFAULT_JAEGER})",
     )
 
 
 def _build_parser() -> ArgumentParser:
+    first_steps = example_section("to start", _FIRST_STEPS)
     parser = ArgumentParser(
-        prog="burr-otel",
-        description="See what a stateful agent did, and why, from its traces.",
-        epilog="Exit status: 0 answered, 1 error, 2 bad usage, 3 answered but incomplete, "
-        "4 a replay found a change, or an experiment found the agent worse.",
+        prog=PROGRAM,
+        description=paragraphs(*_DESCRIPTION),
+        epilog=f"{paragraphs(_EXIT_STATUSES)}\n\n{first_steps}",
+        formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=version("burr-otel"))
-    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for usage, summary, option_groups in COMMANDS:
-        name, *positionals = usage.split()
-        command = subparsers.add_parser(name, help=summary, description=summary)
+    subparsers = parser.add_subparsers(
+        title="commands", dest="command", required=True, metavar="COMMAND"
+    )
+    for definition in COMMANDS:
+        command = subparsers.add_parser(
+            definition.name,
+            help=definition.summary,
+            usage=_usage(definition),
+            description=paragraphs(definition.description),
+            epilog=example_section("examples", definition.examples),
+            formatter_class=RawDescriptionHelpFormatter,
+        )
         # Code that all commands share reads these options, even if the command lacks them.
         command.set_defaults(
             app=None, other=None, apps=[], jaeger=None, db=None, full=False, follow=False
         )
-        for positional in positionals:
-            help_text = AGENT_HELP if positional == "AGENT" else None
-            command.add_argument(positional.lower(), metavar=positional, help=help_text)
-        _add_common_options(command)
-        for add_options in option_groups:
+        for name in definition.positionals:
+            command.add_argument(name.lower(), metavar=name, help=POSITIONALS[name])
+        for add_options in definition.option_groups:
             add_options(command)
+        _add_common_options(command)
     return parser
+
+
+def _usage(command: Command) -> str:
+    """Return a usage line that leaves out the optional flags, which would bury the rest."""
+    words = [PROGRAM, command.name, *command.positionals, command.more_usage, "[options]"]
+    return " ".join(filter(None, words))
 
 
 def _check_erase_options(parser: ArgumentParser, options: Namespace) -> None:
@@ -62,6 +94,10 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         SystemExit: The usage is wrong (status 2), or `--help` or `--version` was given.
     """
     parser = _build_parser()
+    if argv is None:
+        argv = sys.argv[1:]
+    if not argv:
+        parser.exit(2, parser.format_help())
     options, leftovers = parser.parse_known_args(argv)
     if options.command in ("replay", "experiment"):
         # App ids may follow the options, but argparse takes a positional list only in one piece.
