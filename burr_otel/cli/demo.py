@@ -21,6 +21,7 @@ from burr_otel import OTelHook, configure
 from burr_otel.analysis import App, History, compare
 from burr_otel.cli import demo_agent
 from burr_otel.cli.answer import Answer
+from burr_otel.cli.help_text import PROGRAM, Example
 from burr_otel.reading import TraceError, read_file
 from burr_otel.setup.components import otlp_endpoint
 from burr_otel.setup.configure import default_traces_file
@@ -117,50 +118,89 @@ def _print_tour(out: Terminal, urls: JaegerUrls, apps: _DemoApps, traces_file: s
         out.line()
         out.line((title, "bold underline"))
 
+    def command(arguments: str) -> None:
+        out.line(("$ " + _command_line(arguments, traces_file), "bold"))
+
+    def suggest(examples: list[Example]) -> None:
+        for comment, arguments in examples:
+            out.line((f"  # {comment}", "dim"))
+            out.line(f"  {_command_line(arguments, traces_file)}")
+
     out.line("A support agent handles a refund. Its model is a script, not an LLM.")
     out.line(f"Its checkpoints are in {DATABASE}. Everything below is read from {traces_file}.")
+    out.line(f"A conversation is called an app, and this one has the app id {original.app_id}.")
     if otlp_endpoint():
         heading("In Jaeger")
         out.line("the first turn         ", urls.trace(original.turns[0].trace_id))
         out.line("the fork's first step  ", urls.step(fork.steps[0]))
 
-    heading(f"The agent pauses for approval, fails, and resumes: burr-otel show {original.app_id}")
+    heading("The agent pauses for approval, fails, and resumes")
+    out.line("A turn is one call of run(). Each numbered step shows its action and why that ran.")
+    out.line("Below it are the values that it added (+), changed (~) or removed (-) in the state.")
+    command(f"show {original.app_id}")
     turns.show(out, original)
-    heading(f"A fork runs with a shorter refund window: burr-otel show {fork.app_id}")
+    heading("A fork runs with a shorter refund window")
+    out.line("A fork is a new app that starts from a step of another.")
+    command(f"show {fork.app_id}")
     turns.show(out, fork)
-    heading(f"The outcomes differ: burr-otel diff {original.app_id} {fork.app_id}")
+    heading("The outcomes differ")
+    command(f"diff {original.app_id} {fork.app_id}")
     out.diff(compare(original, fork))
 
-    heading("In a browser")
-    out.line("`burr-otel report` writes the viewer's pages into one HTML file.")
-    out.line("`burr-otel ui` serves them, if the ui extra is installed.")
     heading("Try next")
-    for command in _suggested_commands(original.app_id, fork.app_id, traces_file):
-        out.line(f"  {command}")
+    suggest(_next_commands(original.app_id, fork.app_id))
+    heading("In a browser")
+    suggest(_browser_commands(original.app_id))
 
 
-def _suggested_commands(app_id: str, fork_id: str, traces_file: str) -> list[str]:
-    """Return command lines that the user can paste into a shell after the demo."""
+def _next_commands(app_id: str, fork_id: str) -> list[Example]:
     agent = f"{demo_agent.__name__}:support_graph"
-    subcommands = [
-        "runs --error",
-        f"show {app_id} --chat",
-        f"blame {fork_id} refund_window_days",
-        f"report {app_id} -o report.html",
-        f"replay {agent} --run check_policy --run reply",
-        f"case {app_id} --at 2 -o eligible.json",
-        f"fork {agent} {app_id} --at 1 --set refund_window_days=3 --as {app_id}-3 --db {DATABASE}"
-        " --live scripted_model",
+    return [
+        Example("Find the conversations in which a step failed.", "runs --error"),
+        Example("Read this one as a chat.", f"show {app_id} --chat"),
+        Example(
+            "See where the refund window of the fork came from.",
+            f"blame {fork_id} refund_window_days",
+        ),
+        Example(
+            "Check that two actions still do what was recorded. The model is not called.",
+            f"replay {agent} --run check_policy --run reply",
+        ),
+        Example("Save step 2 as a test.", f"case {app_id} --at 2 -o eligible.json"),
+        Example("Run that test.", f"replay {agent} --case eligible.json"),
+        Example(
+            "Fork with a window of 3 days, and compare the first turns. --live calls the model.",
+            f"fork {agent} {app_id} --at 1 --set refund_window_days=3 --db {DATABASE}"
+            " --live scripted_model",
+        ),
     ]
-    traces_option = ""
+
+
+def _browser_commands(app_id: str) -> list[Example]:
+    return [
+        Example(
+            "Write the conversation and its forks into one HTML file, which you can then open.",
+            f"report {app_id} -o report.html",
+        ),
+        Example("Browse all conversations, until Ctrl-C. This needs burr-otel[ui].", "ui"),
+    ]
+
+
+def _command_line(arguments: str, traces_file: str) -> str:
+    """Return a command line that reads the demo's traces, and can be pasted into a shell."""
+    line = f"{_program()} {arguments}"
     if traces_file != default_traces_file():
-        traces_option = f" --traces {shlex.quote(traces_file)}"
-    program = shlex.quote(_program_name())
-    return [f"{program} {subcommand}{traces_option}" for subcommand in subcommands]
+        line += f" --traces {shlex.quote(traces_file)}"
+    return line
 
 
-def _program_name() -> str:
-    """Return "burr-otel", or the path that started this program if it is not on PATH."""
-    if sys.argv[0].endswith("burr-otel") and not shutil.which("burr-otel"):
-        return os.path.relpath(sys.argv[0])
-    return "burr-otel"
+def _program() -> str:
+    """Return "burr-otel", or the words that started this program if it is not on PATH."""
+    if shutil.which(PROGRAM):
+        return PROGRAM
+    if sys.argv[0].endswith(PROGRAM):
+        path = os.path.relpath(sys.argv[0])
+        if not os.path.dirname(path):  # A shell would look for a bare name on PATH.
+            path = os.path.join(os.curdir, path)
+        return shlex.quote(path)
+    return f"{shlex.quote(sys.executable)} -m burr_otel"

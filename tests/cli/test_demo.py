@@ -3,6 +3,8 @@ import re
 import shlex
 import sys
 
+import pytest
+
 from tests.otel.receivers import receiver
 from tests.support import run
 
@@ -42,8 +44,16 @@ def test_with_an_endpoint_it_prints_jaeger_urls(tmp_path):
     assert linked.links[0].trace_id.hex() == run_url
 
 
-def test_the_commands_that_it_names_work(tmp_path):
-    advice = run([*COMMAND, "demo"], tmp_path).stdout.partition("Try next")[2].splitlines()
-    questions = [shlex.split(line)[1:] for line in advice if "burr-otel" in line]
-    answers = {words[0]: run([*COMMAND, *words], tmp_path).stdout for words in questions}
-    assert "0 changed, 0 skipped" in answers["replay"] and "/eligible" in answers["fork"]
+@pytest.mark.parametrize("traces_option", [[], ["--traces", "my traces.jsonl"]], ids=str)
+def test_the_commands_that_it_names_work(tmp_path, traces_option):
+    # Without `burr-otel` on PATH, the commands must start the program in another way.
+    text = run([*COMMAND, "demo", *traces_option], tmp_path, PATH=tmp_path).stdout
+    lines = re.findall(r"^(?:\$ |  # .+\n  )(.+)", text, re.M)
+    *commands, viewer = map(shlex.split, lines)
+    assert viewer == [*COMMAND, "ui", *traces_option] and len(commands) == 11
+    answers = [run(command, tmp_path).stdout for command in commands]
+    assert all(answer in text for answer in answers[:3])
+    assert sum("0 changed, 0 skipped" in answer for answer in answers) == 2
+
+    [fork] = [command for command in commands if "fork" in command]
+    assert "/eligible" in run(fork, tmp_path).stdout  # It works a second time too.
