@@ -11,8 +11,6 @@ from langchain_core.load import dumpd
 from langchain_openai import ChatOpenAI
 from openai.types import chat as openai_chat
 from openai.types import responses
-from openinference.instrumentation.langchain import LangChainInstrumentor
-from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
 from opentelemetry.util.genai import types as otel
 from pydantic_ai import messages as pydantic_ai
 
@@ -26,6 +24,7 @@ from tests.cli.family import play
 from tests.cli.models import MODEL, run, say
 from tests.cli.test_search import write
 from tests.otel.captured import history_of, prose
+from tests.sdks.instrumentors import instrumented
 from tests.sdks.replies import Reply
 from tests.support import looping
 
@@ -443,7 +442,11 @@ def said_in(call):
 @pytest.mark.parametrize("record_calls", ["models", "none"])
 @pytest.mark.parametrize(
     "instrumentors",
-    [[OpenAIInstrumentor], [LangChainInstrumentor], [OpenAIInstrumentor, LangChainInstrumentor]],
+    [
+        ["OpenTelemetry OpenAI"],
+        ["OpenInference LangChain"],
+        ["OpenTelemetry OpenAI", "OpenInference LangChain"],
+    ],
     ids=["OpenTelemetry", "OpenInference", "both"],
 )
 def test_a_prompt_on_an_instrumentors_span_shows_once(
@@ -452,13 +455,8 @@ def test_a_prompt_on_an_instrumentors_span_shows_once(
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY")
     mock.script(Reply(tools=[("notify", {"by": "mail"})]))
     model = ChatOpenAI(model=MODEL, base_url=f"{mock.url}/v1", api_key="unused")
-    for instrumentor in instrumentors:
-        instrumentor().instrument(tracer_provider=burr_spans.provider)
-    try:
+    with instrumented(burr_spans.provider, *instrumentors):
         run(lambda tracer: model.invoke(PROMPT), record_calls=record_calls)
-    finally:
-        for instrumentor in instrumentors:
-            instrumentor().uninstrument()
     history = history_of(burr_spans.finished)
     [call] = calls(history.app("app")).calls
     assert said_in(call) == [
