@@ -10,9 +10,7 @@ import openai
 import pytest
 from langchain_anthropic import ChatAnthropic
 from langchain_openai import ChatOpenAI
-from openinference.instrumentation.langchain import LangChainInstrumentor
 from opentelemetry import context, trace
-from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import Instrumentation
 from pydantic_ai.models.openai import OpenAIChatModel
@@ -26,6 +24,7 @@ from burr_otel.reading.usage import Usage
 from burr_otel.replay import fork
 from tests.cli.models import CLAUDE, HELLO, MODEL, claude, gpt, run, say
 from tests.otel.captured import history_of
+from tests.sdks import instrumentors
 from tests.sdks.replies import Failure, Reply
 from tests.support import chain, looping, steps
 
@@ -58,14 +57,16 @@ def at_once(work, times):
 
 
 @pytest.fixture
-def instrumented(burr_spans, monkeypatch):
+def instrumented(burr_spans):
+    with instrumentors.instrumented(burr_spans.provider, "OpenTelemetry OpenAI"):
+        yield burr_spans
+
+
+@pytest.fixture
+def langchain_instrumented(burr_spans, monkeypatch):
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
-    instrumentors = OpenAIInstrumentor(), LangChainInstrumentor()
-    for instrumentor in instrumentors:
-        instrumentor.instrument(tracer_provider=burr_spans.provider)
-    yield burr_spans
-    for instrumentor in instrumentors:
-        instrumentor.uninstrument()
+    with instrumentors.instrumented(burr_spans.provider, "OpenInference LangChain"):
+        yield burr_spans
 
 
 def pydantic_agent(mock):
@@ -104,7 +105,15 @@ CLIENTS = {
 }
 
 
-@pytest.mark.parametrize("client", CLIENTS)
+@pytest.fixture
+def client(request):
+    """Return the name of a client. LangChain's clients also get LangChain's instrumentor."""
+    if request.param.startswith("langchain"):
+        request.getfixturevalue("langchain_instrumented")
+    return request.param
+
+
+@pytest.mark.parametrize("client", CLIENTS, indirect=True)
 def test_retries_and_equal_calls_at_once_under_the_instrumentors(instrumented, mock, client):
     mock.default = Reply("Hello.", cache_read=40, cache_write=7)
     mock.script(BUSY, BUSY)
@@ -114,7 +123,9 @@ def test_retries_and_equal_calls_at_once_under_the_instrumentors(instrumented, m
     assert stats(history_of(instrumented.finished), "model").total.errors == 2
 
 
-@pytest.mark.parametrize("client", ["openai", "langchain openai", "langchain anthropic"])
+@pytest.mark.parametrize(
+    "client", ["openai", "langchain openai", "langchain anthropic"], indirect=True
+)
 def test_a_call_that_fails_for_good_under_the_instrumentors(instrumented, mock, client):
     def fail(tracer):
         with contextlib.suppress(Exception):
@@ -125,6 +136,7 @@ def test_a_call_that_fails_for_good_under_the_instrumentors(instrumented, mock, 
     assert counted(instrumented) == served(mock) == (3, 0, 0)
 
 
+@pytest.mark.usefixtures("langchain_instrumented")
 def test_streams_without_counts_under_the_instrumentors(instrumented, mock):
     run(lambda tracer: at_once(lambda: list(langchain_gpt(mock).stream("Hello?")), 2))
     assert counted(instrumented) == (2, 0, 0)
@@ -207,7 +219,7 @@ def test_calls_that_only_a_span_shows_count_beside_the_record(burr_spans, mock):
     )
 
 
-def test_a_span_stands_for_only_one_of_two_equal_calls(instrumented, mock):
+def test_a_span_stands_for_only_one_of_two_equal_calls(langchain_instrumented, mock):
     """The second thread has the span of the step, but not the context that records its calls."""
 
     def work(tracer):
@@ -222,11 +234,10 @@ def test_a_span_stands_for_only_one_of_two_equal_calls(instrumented, mock):
             langchain_gpt(mock).invoke("Hello?")
             other.result()
 
-    OpenAIInstrumentor().uninstrument()
     run(work)
-    [step] = history_of(instrumented.finished).app("app").steps
+    [step] = history_of(langchain_instrumented.finished).app("app").steps
     assert [call.is_recorded for call in step.own_calls] == [True, False]
-    assert counted(instrumented) == served(mock)
+    assert counted(langchain_instrumented) == served(mock)
 
 
 @pytest.mark.parametrize("top_level", [False, True])
