@@ -20,6 +20,7 @@ _CLASSES = {
     "OpenLLMetry OpenAI": "opentelemetry.instrumentation.openai.OpenAIInstrumentor",
     "OpenTelemetry OpenAI": "opentelemetry.instrumentation.genai.openai.OpenAIInstrumentor",
 }
+_WITHOUT_PYTHON_3_15 = "OpenInference Anthropic", "OpenInference LangChain"
 _PATCHED_PACKAGES = "openai", "anthropic", "langchain", "langgraph"
 
 
@@ -35,7 +36,7 @@ def instrumented(provider, *names):
                 stack.callback(Agent.instrument_all, False)
                 continue
             module, _, class_name = _CLASSES[name].rpartition(".")
-            if name == "OpenInference Anthropic" and sys.version_info >= (3, 15):
+            if name in _WITHOUT_PYTHON_3_15 and sys.version_info >= (3, 15):
                 pytest.skip("This instrumentor has no release for Python 3.15.")
             instrumentor = getattr(importlib.import_module(module), class_name)()
             instrumentor.instrument(tracer_provider=provider)
