@@ -1,4 +1,5 @@
-# An OpenTelemetry Collector (contrib distribution) in front of Jaeger. See docs/jaeger.md.
+# An OpenTelemetry Collector (contrib distribution) in front of Jaeger.
+# See docs/reference/servers.md.
 receivers:
   otlp:
     protocols:

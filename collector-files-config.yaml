@@ -1,5 +1,5 @@
 # An OpenTelemetry Collector (contrib distribution) that writes the spans of all workers to one
-# folder, for `burr-otel --traces`. See docs/trace-files.md.
+# folder, for `burr-otel --traces`. See docs/reference/servers.md.
 receivers:
   otlp:
     protocols:

@@ -83,7 +83,7 @@ def embeddings():
 def long_conversation():
     """Compact checkpoints in SQLite, 10,000 steps"""
     long = converse("compact", 10_000)
-    report("bytes a step", long["bytes"] / 10_000, "bytes")
+    report("bytes per step", long["bytes"] / 10_000, "bytes")
     report("a traced step with its save", long["step"] / 1000, "ms")
     report("the slowest load", long["load"] / 1000, "ms")
 

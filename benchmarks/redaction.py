@@ -37,7 +37,7 @@ def _scanner(text, length):
 
 
 def scanning():
-    """Nanoseconds a byte to scan for secrets"""
+    """Nanoseconds per byte to scan for secrets"""
     for name, text in _texts():
         scanners = {length: _scanner(text[:_LARGE], length) for length in (_DOCUMENT, _LARGE)}
         for length, value in medians(scanners, rounds=5).items():

@@ -83,7 +83,7 @@ class Conversation:
 
 
 def one_round(worker, conversations, flush):
-    """Milliseconds a request, with a turn of each conversation."""
+    """Milliseconds per request, with a turn of each conversation."""
     if isinstance(worker, Floor):
         for one in conversations:
             state = {"history": one.history(one.next), "documents": one.turns[one.next].documents}
@@ -147,7 +147,7 @@ def _requests(database, places):
             for (mode, name), value in times.items():
                 report(f"{size:,} messages, spans {mode}: {name}", value, "ms")
                 if mode == "dropped" and name != NEW_WORKER:
-                    found[f"{size:,} messages in {database} (ms a request)", name] = value
+                    found[f"{size:,} messages in {database} (ms per request)", name] = value
     return found
 
 

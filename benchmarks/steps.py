@@ -58,7 +58,7 @@ def bare_span(steps):
 
 
 def step():
-    """Microseconds a step"""
+    """Microseconds per step"""
     unsampled = OTelHook(tracer_provider=TracerProvider(ALWAYS_OFF))
     found = medians(
         {

@@ -23,7 +23,7 @@ class OTelHook(TracingHook):
     global providers unless it is given others. One hook can serve any number of apps, threads and
     tasks, and it can be pickled for a worker process.
 
-    `__init__` describes the arguments, and docs/production.md explains the settings in full.
+    `__init__` describes the arguments, and docs/reference/configuration.md explains them in full.
     """
 
     # Apache Burr recognizes a hook by this attribute, which names the one method that it calls.

@@ -1,7 +1,7 @@
 """The names of the span attributes, shared by the code that writes spans and that reads them.
 
-docs/spans.md says what each attribute holds. The strings are public API and are found in stored
-traces, so add new ones but never change one.
+docs/reference/spans.md says what each attribute holds. The strings are public API and are
+found in stored traces, so add new ones but never change one.
 """
 
 SCOPE = "burr_otel"

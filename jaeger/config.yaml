@@ -1,4 +1,4 @@
-# Jaeger 2 with its traces on disk, and the links of ui.json. See docs/jaeger.md.
+# Jaeger 2 with its traces on disk, and the links of ui.json. See docs/reference/servers.md.
 receivers:
   otlp:
     protocols:

@@ -153,7 +153,7 @@ def test_the_check_of_signatures_finds_what_breaks_a_caller(actual, is_compatibl
 
 
 def test_every_name_that_the_docs_and_examples_import_is_pinned():
-    files = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.py")]
+    files = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.py")]
     text = "\n".join(path.read_text(encoding="utf-8") for path in files)
     imports = re.findall(r"^ *from (burr_[\w.]+) import (\([^)]*|[\w, ]+)", text, re.MULTILINE)
     shown = {

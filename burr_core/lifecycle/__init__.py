@@ -1,7 +1,7 @@
 """Hooks, which run your code before and after an application's calls, steps, blocks and streams.
 
 To write one, derive from a class such as `PostRunStepHook`, and pass an instance to
-`ApplicationBuilder.with_hooks`. docs/hooks.md lists every hook with its keywords.
+`ApplicationBuilder.with_hooks`. docs/reference/hooks.md lists every hook with its keywords.
 """
 
 from burr_core.lifecycle.base import (

@@ -6,7 +6,7 @@ between the previous step and this one, and the diff, which the action made.
 
 An operation is not exact if the hook truncated or redacted part of it. The operation then has the
 flag `truncated` or `redacted`, and a marker such as `[REDACTED]` stands where the data was.
-docs/spans.md describes the flags and the markers.
+docs/reference/spans.md describes the flags and the markers.
 """
 
 from __future__ import annotations

@@ -4,7 +4,7 @@ An external call is a call of a function marked `@trace(external=True)`, or an H
 a model call. A step's span lists its calls in the attribute `burr.calls`, with their arguments and
 answers. Where the state has the same data, the record has a reference in its place, such as
 `<as /answer after the step>`. A checksum shows whether the references were filled in correctly.
-docs/spans.md describes the format.
+docs/reference/spans.md describes the format.
 """
 
 from __future__ import annotations

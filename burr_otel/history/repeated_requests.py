@@ -1,7 +1,7 @@
 """Fills in the parts of a model request that its record leaves out, because the spans had them.
 
 The record lists those parts as `repeats`. Each is found in the state before the step, or in the
-record of an earlier call. docs/spans.md describes the format.
+record of an earlier call. docs/reference/spans.md describes the format.
 """
 
 from __future__ import annotations

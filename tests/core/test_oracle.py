@@ -1,6 +1,7 @@
 """Generated programs behave the same on burr_core and on Apache Burr.
 
-Where docs/porting.md lists a deliberate difference, a comment says how it is stepped around.
+Where docs/reference/apache-burr.md lists a deliberate difference, a comment says how the test
+avoids it.
 """
 
 import asyncio

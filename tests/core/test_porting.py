@@ -23,7 +23,7 @@ from tests.fixtures.stored_records import Declined
 from tests.hosts import APACHE
 from tests.support import ROOT, count, looping, raises, steps
 
-GUIDE = (ROOT / "docs/porting.md").read_text("utf-8")
+GUIDE = (ROOT / "docs/guides/porting.md").read_text("utf-8")
 
 
 def test_an_undeclared_write_points_to_the_contract():
@@ -54,7 +54,8 @@ def test_apache_burr_loading_from_a_tracker_that_nothing_writes_to(tmp_path, cap
     ("version", "is_old"), [("0.38.0", True), ("0.39.1", False), ("1.0rc1", False)]
 )
 def test_an_old_apache_burr_is_warned_of(monkeypatch, caplog, version, is_old):
-    assert setup_warnings.installed_version() == "0.43.0" and "0.39.1" in GUIDE
+    assert setup_warnings.installed_version() == "0.43.0"
+    assert "0.39.1" in (ROOT / "docs/guides/apache-burr.md").read_text("utf-8")
     monkeypatch.setattr(setup_warnings, "installed_version", lambda: version)
     looping(burr.core.Result(), host=APACHE, hooks=[OTelHook()]).build()
     assert ("older than 0.39.1" in caplog.text) == is_old

@@ -141,15 +141,16 @@ def test_the_traces_and_every_row_of_the_search_table_survive_a_restart(
     assert from_jaeger.stdout == command_line(tmp_path, *question, "--traces", "sent.jsonl").stdout
 
     paused, failed, retried, fork, other_user = dict.fromkeys(span["traceId"] for span in sent)
-    table = (ROOT / "docs/jaeger.md").read_text().partition("## Search")[2].partition("\n## ")[0]
+    guide = (ROOT / "docs/guides/jaeger.md").read_text()
+    table = guide.partition("## Search")[2].partition("\n## ")[0]
     found = {
         purpose: jaeger.search("table", **dict(tag.split("=") for tag in tags.split()))
         for purpose, tags in re.findall(r"^\| (.*) \| `(.*)` \|$", table, re.MULTILINE)
     }
     assert found == {
         "every turn of a conversation": {paused, failed, retried, other_user},
-        "those of one user, if app ids repeat": {paused, failed, retried},
-        "it and all its forks": {paused, failed, retried, fork, other_user},
+        "the turns of one user's conversation, if app ids repeat": {paused, failed, retried},
+        "a conversation and all its forks": {paused, failed, retried, fork, other_user},
         "the steps that set a value": {paused, other_user},
         "a whole number, even if it is a float": {retried},
         "the forks that override a value": {fork},

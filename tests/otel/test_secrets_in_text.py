@@ -164,7 +164,7 @@ def test_the_rates_in_the_docs_are_those_of_the_corpora():
     secrets, harmless = corpora.samples("secrets"), corpora.samples("harmless")
     hidden = len(secrets) - sum(map(corpora.leaks, secrets))
     kept = len(harmless) - sum(map(corpora.is_changed, harmless))
-    docs = (ROOT / "docs/production.md").read_text("utf-8")
+    docs = (ROOT / "docs/reference/redaction.md").read_text("utf-8")
     assert f"{hidden} of {len(secrets)}" in docs and f"{kept} of {len(harmless)}" in docs
 
 

@@ -29,7 +29,7 @@ from burr_otel.notation.text import pointer_step
 ANNOTATION = "burr_otel.earlier_requests_v1"
 
 Repeat = dict[str, Any]
-"""One entry of a call's `repeats`, as docs/spans.md describes it."""
+"""One entry of a call's `repeats`, as docs/reference/spans.md describes it."""
 
 _MIN_REPEATED_BYTES = 256  # A repeat of less would save nothing.
 _MAX_CONVERSATIONS = 4

@@ -1,4 +1,7 @@
-"""Defines the JSON of a case that holds a whole conversation. docs/experiments.md describes it."""
+"""Defines the JSON of a case that holds a whole conversation.
+
+docs/reference/case-files.md describes the format.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Defines the JSON of a case that holds one step. docs/replay.md describes it."""
+"""Defines the JSON of a case that holds one step. docs/reference/case-files.md describes it."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Writes an experiment's file, which is an ordinary file of traces.
 
 The file has the spans of the recorded conversations, the spans of their new runs, and one more span
-for each conversation that holds its result. docs/spans.md describes the format.
+for each conversation that holds its result. docs/reference/spans.md describes the format.
 """
 
 from __future__ import annotations
