@@ -122,6 +122,17 @@ def recording_of(step_states: StepStates, states: StateReader, classes: ClassLoo
     return recording
 
 
+def is_where_a_fork_stopped(step: Step, turn: Turn) -> bool:
+    """Return whether `fork` ended this step of `turn`, so that it shows nothing about the agent.
+
+    A fork that stops refuses to save the step, and cancels the turn. The step's own error does not
+    show that, because the action may have caught the stop and raised another error.
+    """
+    is_cancelled_at_save = step.status == "unsaved" and turn[names.STOP_REASON] == "cancelled"
+    is_fork = step.app.forked_from is not None
+    return is_fork and is_cancelled_at_save and step.error_type not in _CANCELLATIONS
+
+
 def _gap_for_no_outcome(kind: GapKind, step: Step) -> Gap:
     """Return a gap whose cause says whether the traces have a later attempt at `step`."""
     for later in step.app.steps:

@@ -16,7 +16,12 @@ from typing import TYPE_CHECKING, Any
 from burr_otel.analysis import App, Found, History, Turn, search
 from burr_otel.history.apps import Step
 from burr_otel.history.gap_messages import describe_for_replay
-from burr_otel.history.recordings import Recording, inputs_of_turn, recording_of
+from burr_otel.history.recordings import (
+    Recording,
+    inputs_of_turn,
+    is_where_a_fork_stopped,
+    recording_of,
+)
 from burr_otel.history.step_states import StateReader, StepStates
 from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
 from burr_otel.reading import TraceError
@@ -182,6 +187,8 @@ class _AppChecker:
         for step_states in self._states.around_steps(app, will_run=self._will_run):
             step = step_states.step
             turn = turns[step]
+            if is_where_a_fork_stopped(step, turn):
+                continue
             get_settings = privacy.settings_for_step(
                 step_states.before,
                 self._agent.classes,

@@ -151,8 +151,10 @@ def test_a_payment_whose_answer_is_redacted_is_not_made_again(desk, bank):
 
 
 @pytest.mark.parametrize("is_marked", [True, False])
-@pytest.mark.parametrize("reaction", ["swallow", "wrap"])
-def test_a_step_that_catches_the_stop_is_not_saved(desk, bank, mode, is_marked, reaction):
+@pytest.mark.parametrize("reaction", ["swallow", "wrap", "raise"])
+def test_the_step_that_meets_the_stop_is_not_saved_or_replayed(
+    desk, bank, mode, is_marked, reaction
+):
     pay = payer(bank) if is_marked else lambda amount: bank.client.post(bank.url)
 
     def careless(state):
@@ -161,6 +163,8 @@ def test_a_step_that_catches_the_stop_is_not_saved(desk, bank, mode, is_marked, 
         except BaseException as error:
             if reaction == "wrap":
                 raise RuntimeError from error
+            if reaction == "raise":
+                raise
         return state.update(paid=True)
 
     desk.record(ring(first=count, work=count), {"n": 0})
@@ -175,6 +179,8 @@ def test_a_step_that_catches_the_stop_is_not_saved(desk, bank, mode, is_marked, 
     assert "in step 1 (work)" in done.stopped and "paid" not in done.state and done.error is None
     assert [row[:2] for row in rows(desk.store, "twig")] == [(0, "completed")]
     assert [step.status for step in desk.app("twig").steps] == ["completed", "unsaved"]
+    review = replay(graph, desk.app("twig"), run="*")
+    assert [(step.action, step.verdict) for step in review.steps] == [("first", "same")]
     assert bank.payments == []
 
 
