@@ -272,8 +272,9 @@ REMEDIES: dict[GapCause, str] = {
         "With --no-guard the side effect really happens."
     ),
     GapCause.APACHE_BURR_ACTION: (
-        "Apache Burr's actions have no recorded calls, so give the agent a fake client for "
-        "replays. With --no-guard the side effect really happens."
+        "Apache Burr cannot mark a function as external. If this is an HTTP request, record the "
+        'step again with record_calls="http". Otherwise give the agent a fake client for replays. '
+        "With --no-guard the side effect really happens."
     ),
 }
 """What to do about each cause. A message has this in the place of `{remedy}`."""
