@@ -10,10 +10,12 @@ from playwright.sync_api import expect
 from burr_otel.analysis import History
 from burr_otel.reading import read_file
 from burr_otel.views.text import JaegerUrls
+from tests.docs.pages import follow_the_tutorial
 from tests.e2e.browser import screenshot
-from tests.e2e.conftest import send_demo, wait_for
+from tests.e2e.conftest import command_line, send_demo, wait_for
 from tests.e2e.servers import JaegerUI
 from tests.support import run, run_python, spans_in
+from tests.viewer.serving import viewer
 
 
 @pytest.fixture
@@ -81,6 +83,37 @@ def test_following_a_fork_in_jaeger_after_a_restart(tmp_path, jaeger, collector,
     ):
         tag("burr.app_id").locator("a").click()
         assert_finds(opened_by(page, page.get_by_text(words)), expected)
+
+
+def test_the_tutorial_s_fork_leads_to_its_parent_in_both_viewers(tmp_path, jaeger, ui, page):
+    follow_the_tutorial(tmp_path, OTEL_EXPORTER_OTLP_ENDPOINT=jaeger.otlp_url)
+    wait_for(jaeger, spans_in(tmp_path / "burr-traces.jsonl"))
+    parent_step = History(read_file(tmp_path / "burr-traces.jsonl")).app("c1").steps[6]
+
+    with viewer(tmp_path) as address:
+        page.goto(address.printed)
+        page.get_by_role("link", name="c1", exact=True).first.click()
+        expect(page.locator("#view h2")).to_have_text("7 ask_model")
+        page.keyboard.press("ArrowLeft")
+        expect(page.locator("#view h2")).to_have_text("6 run_tools")
+        page.get_by_role("link", name="Chat", exact=True).click()
+        expect(page.locator("#view")).to_contain_text("My kettle leaks.")
+
+        page.get_by_role("link", name="Conversations").click()
+        page.get_by_role("link", name="c1-french", exact=True).click()
+        expect(page.locator("#view")).to_contain_text("Nous avons remboursé 49 EUR.")
+        screenshot(page, "tutorial")
+        page.locator("#head").get_by_role("link", name="c1 at step 6").click()
+        expect(page.locator("#head h1")).to_have_text("c1")
+        expect(page.locator("#view h2")).to_have_text("6 run_tools")
+        page.get_by_role("link", name="Family").click()
+        expect(page.locator("#view")).to_contain_text("c1-french")
+
+    page.goto(command_line(tmp_path, "lineage", "c1", "--jaeger-ui", ui).stdout.split()[-1])
+    page.get_by_text("References", exact=True).click()
+    parent = opened_by(page, page.get_by_text("< span in another trace >"))
+    expect(parent.locator(".span-row.is-matching-filter .endpoint-name")).to_have_text("run_tools")
+    assert parent_step.span_id.lstrip("0") in parent.url
 
 
 def test_the_links_keep_to_the_partition(tmp_path, jaeger, collector, ui, page):
