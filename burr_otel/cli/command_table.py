@@ -49,13 +49,13 @@ class Command:
 
     name: str
     positionals: tuple[str, ...] = ()
-    """Its required positional arguments, which are keys of `POSITIONALS`."""
+    """The command's required positional arguments, which are keys of `POSITIONALS`."""
     more_usage: str = ""
     """What its usage line shows after those, such as the options that it requires."""
     option_groups: list[Callable[[ArgumentParser], None]]
     """The functions that add its options to its parser."""
     summary: str
-    """Its line in the list of commands."""
+    """The command's line in the list of commands."""
     description: str
     examples: list[Example]
 
