@@ -70,7 +70,7 @@ class LocalCopy:
     def __init__(self, path: Path | None = None) -> None:
         address = ":memory:" if path is None else f"{path.absolute().as_uri()}?mode=rw"
         self._db = sqlite3.connect(
-            address, _WAIT_FOR_OTHER_COMMANDS_SECONDS, check_same_thread=False, uri=True
+            address, timeout=_WAIT_FOR_OTHER_COMMANDS_SECONDS, check_same_thread=False, uri=True
         )
 
     def prepare_to_write(self) -> None:
