@@ -90,6 +90,23 @@ class Comparison:
         return f"<Comparison of {apps}: {len(self.differences):,} differences>"
 
     @property
+    def first_step_differences(self) -> list[Operation]:
+        """How the lists and dicts differ that both first differing steps wrote to the same place.
+
+        A view shortens such a value, which may hide the part in which the two differ.
+        """
+        a, b = self.a.first_differing_step, self.b.first_differing_step
+        if a is None or b is None or a.action != b.action:
+            return []
+        operations: list[Operation] = []
+        for change_a, change_b in zip(a.diff or (), b.diff or (), strict=False):
+            old, new, path = change_a.get("value"), change_b.get("value"), change_a["path"]
+            if path == change_b["path"] and type(old) is type(new) and type(old) in (dict, list):
+                for inner in differences({"": old}, {"": new}):
+                    operations.append(inner | {"path": path + inner["path"].removeprefix("/")})
+        return operations
+
+    @property
     def differs_only_by_chance(self) -> bool:
         """Whether the states differ, though only in new ids and in readings of the clock."""
         sides = self.a, self.b

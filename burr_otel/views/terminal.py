@@ -145,7 +145,7 @@ class Terminal:
                 self.changes(side.overrides)
 
         if a.first_differing_step or b.first_differing_step:
-            self._first_differing_steps(sides)
+            self._first_differing_steps(sides, comparison.first_step_differences)
         else:
             self.line(text.first_difference(comparison))
         if comparison.first_other_ids:
@@ -171,8 +171,9 @@ class Terminal:
         if comparison.not_compared:
             self.line(INDENT, (f"? not compared: {', '.join(comparison.not_compared)}", "red"))
 
-    def _first_differing_steps(self, sides: dict[str, Side]) -> None:
+    def _first_differing_steps(self, sides: dict[str, Side], differences: list[Operation]) -> None:
         self.line(("First step at which they differ", "bold"))
+        changes: list[Operation] = []
         for label, side in sides.items():
             step = side.first_differing_step
             if step is None:
@@ -180,6 +181,11 @@ class Terminal:
             else:
                 self.line(f"  {label}: {step.sequence_id} {step.action}")
                 self.changes(step.diff)
+                changes += step.diff or ()
+        is_shortened = any(text.change_text(c) != text.change_text(c, _NO_LIMIT) for c in changes)
+        if differences and is_shortened:
+            self.line("  from A to B:")
+            self.changes(differences)
 
     def blame(self, blame: Blame) -> None:
         """Print every change to one key, under the step that made it."""

@@ -138,3 +138,20 @@ def test_an_id_that_was_looked_up_without_a_record_still_names_its_step(burr_spa
     export()
     assert "Random ids or times first differ at step 0 (work) of B." in ask("diff", "a", "b").out
     assert ask("diff", "a", "b", "--json").data["first_other_ids"]["app_id"] == "b"
+
+
+@pytest.mark.parametrize(("padding", "is_shortened"), [("", False), ("room " * 80, True)])
+def test_a_difference_within_a_shortened_value_is_shown(
+    burr_spans, export, ask, padding, is_shortened
+):
+    @action([], ["messages"])
+    def answer(state, nights):
+        return state.append(messages={"parts": [{"text": f"{padding}for {nights} nights"}]})
+
+    for app_id, nights in (("a", 28), ("b", 3)):
+        builder = looping(answer, state={"messages": []}, hooks=[OTelHook()])
+        builder.with_identifiers(app_id).build().step({"nights": nights})
+    export()
+    first_step = ask("diff", "a", "b").out.partition("First step")[2].partition("Final state")[0]
+    assert ("~ /messages/-/parts/0/text: " in first_step) == is_shortened
+    assert ("[-28-]{+3+} nights" if is_shortened else "for 28 nights") in first_step
