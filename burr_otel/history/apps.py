@@ -531,13 +531,17 @@ def _needs_completing(step: Step) -> bool:
 
 
 def numbered_turns(line: list[Step]) -> Iterator[tuple[int, Turn]]:
-    """Yield the turns along `line`. A fork's turns are counted on from those of its original."""
+    """Yield the turns along `line`. A fork's turns are counted on from those of its original.
+
+    If a fork starts within a turn, its first turn finishes that one, and so has the same number.
+    """
     steps_in_line = set(line)
-    last_number = 0
+    next_number = 1
     for owner in dict.fromkeys(step.app for step in line):
-        for number, turn in enumerate(owner.turns, last_number + 1):
-            if not steps_in_line.isdisjoint(turn.steps):
-                last_number = number
+        for number, turn in enumerate(owner.turns, next_number):
+            steps = [step for step in turn.steps if step in steps_in_line]
+            if steps:
+                next_number = number if turn.was_left_after(steps[-1]) else number + 1
                 yield number, turn
 
 

@@ -210,10 +210,11 @@ def _parts_to_feed(
         steps = line[position if fork_start.is_before else position + 1 :]
     for step in steps:
         number, turn = turn_of[step]
-        if not parts or turn is not parts[-1].turn:
+        if not parts or number != parts[-1].number:
             if fork_start is not None and not extra_turns:
                 break
             extra_turns -= 1
+        if not parts or turn is not parts[-1].turn:
             parts.append(_TurnPart(number, turn, []))
         if step.gap_before:
             raise CannotRebuildError(step.gap_before)

@@ -263,7 +263,7 @@ def test_a_fork_that_began_within_a_turn(build, assert_same, burr_spans, store):
     build(graph).run(halt_after=["echo"])
     app = history_of(burr_spans.finished).app("app")
     fork(graph, app, 0, "twig", store, {"got": ["other"]}, live="fetch")
-    assert assert_same(graph, "twig").turns == 2
+    assert assert_same(graph, "twig").turns == 1
 
 
 def test_a_user_who_quotes_an_id_that_the_agent_made(build, assert_same):

@@ -2,12 +2,13 @@
 
 import pytest
 
-from burr_core import action
+from burr_core import ApplicationBuilder, action
 from burr_otel.analysis import History
 from burr_otel.reading import read_file
 from burr_otel.replay import experiment
 from burr_otel.replay.experiments.side_by_side import side_by_side
 from tests.otel.captured import capturing, history_of
+from tests.replay.forking import ring
 from tests.support import looping
 from tests.viewer.experiment_files import STORED
 
@@ -99,6 +100,24 @@ def test_turns_stay_paired_where_the_experiment_makes_more_or_fewer_calls(tmp_pa
     assert told(turns)[0] == (1, [], ["twice", "twice"], ["twice", "twice"])
     assert told(turns)[-1] == (4, [], ["old last"], ["new last"])
     assert [turn.number for turn in turns if turn.what_differs] == [result.first_differing_turn]
+
+
+def test_a_turn_in_which_a_fork_began_is_one_turn(tmp_path, store):
+    spans = capturing()
+
+    def builder(app_id, prefix="old ", **fork):
+        builder = ApplicationBuilder().with_graph(ring(one=echo(""), two=echo(prefix)))
+        builder.initialize_from(store, True, {"messages": []}, "one", **fork)
+        return builder.with_identifiers(app_id).with_state_persister(store).with_hooks(spans.hook())
+
+    options = {"halt_before": ["one"], "inputs": {"text": "last"}}
+    builder("app").build().run(**options)
+    builder("twig", fork_from_app_id="app", fork_from_sequence_id=0).build().run(**options)
+    original, path = history_of(spans.finished).app("twig"), tmp_path / "new.jsonl"
+    (result,) = experiment(builder("unused", "new "), original, output=path).conversations
+    turns = side_by_side(original, History(read_file(path)).app(result.new_app_id)).turns
+    assert told(turns) == [(1, [], ["last", "old last"], ["last", "new last"])]
+    assert (result.first_differing_turn, result.turns) == (1, 1)
 
 
 def with_tool(call_id, query):

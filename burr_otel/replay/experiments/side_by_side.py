@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
 from typing import Any, Literal, NamedTuple
 
 from burr_otel.history.apps import App, Step, Turn, numbered_turns
@@ -136,9 +136,15 @@ def _match_turns(
     line = original.line() if original else []
     steps_in_line = set(line)
     number = 0
-    for number, turn in numbered_turns(line):
-        steps = [step for step in turn.steps if step in steps_in_line]
-        yield number, turn, steps, list(islice(new_turns, _count_repeating_turns(turn, steps)))
+    # If a fork began within a turn, the turn has one part in each app.
+    for number, parts in groupby(numbered_turns(line), key=lambda part: part[0]):
+        steps: list[Step] = []
+        repeating_turns: list[Turn] = []
+        for _, turn in parts:
+            part_steps = [step for step in turn.steps if step in steps_in_line]
+            steps += part_steps
+            repeating_turns += islice(new_turns, _count_repeating_turns(turn, part_steps))
+        yield number, turn, steps, repeating_turns
     for later_number, new_turn in enumerate(new_turns, number + 1):
         yield later_number, None, [], [new_turn]
 
