@@ -143,6 +143,10 @@ def case(invocation: Invocation) -> Answer:
     saved = read_case(path).content if os.path.isfile(path) else None
     chat_pointer = None
     if isinstance(saved, RecordedConversation):
+        if saved.turns[-1].ended_by == "caller":
+            invocation.warn(
+                "The last turn did not run to its end, so the case checks only its completed steps."
+            )
         if any(turn.replies for turn in saved.turns):
             chat_pointer = saved.chat_pointer
         elif not options.check:

@@ -1,6 +1,7 @@
 """A whole conversation is saved as a case, and checks what the outside world sees."""
 
 import asyncio
+import contextlib
 import datetime
 import json
 from pathlib import Path
@@ -315,6 +316,17 @@ def test_the_command_says_which_replies_it_checks(shop, desk, export, ask):
     assert "It checks the replies in /messages." in ask("case", "c1", "-o", "c1.json").out
     assert "the case checks none" in ask("case", "app", "-o", "app.json").err
     assert "never had a list at /text" in ask("case", "c1", "-o", "c", "--chat-key", "text").err
+
+
+def test_the_command_warns_if_the_last_turn_did_not_end(export, ask):
+    app = looping(hooks=[OTelHook()]).with_identifiers("app").build()
+    app.step()
+    export()
+    assert "did not run to its end" not in ask("case", "app", "-o", "app.json").err
+    with contextlib.closing(app.iterate()) as steps:
+        next(steps)
+    export()
+    assert "did not run to its end" in ask("case", "app", "-o", "app.json").err
 
 
 def test_what_cannot_be_compared_is_skipped(shop, desk, path, tmp_path):

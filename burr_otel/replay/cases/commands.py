@@ -85,8 +85,8 @@ def save_case(
             default it is the list that is most likely the chat.
 
     Raises:
-        TraceError: The app has no such step or key, a step is lost, cancelled or undone, the agent
-            cannot be loaded, or the file cannot be written.
+        TraceError: The app has no such step or key, a step is lost, cancelled or undone, the app is
+            a fork that stopped, the agent cannot be loaded, or the file cannot be written.
     """
     checked_keys = [check] if isinstance(check, str) else list(dict.fromkeys(check))
     if (checked_keys or chat_key) and sequence_id is not None:

@@ -16,6 +16,7 @@ from burr_otel.history.gaps import SECRET_CAUSES, Gap, GapCause, GapKind
 from burr_otel.history.live_values import ClassLookup
 from burr_otel.history.patches import has_truncations
 from burr_otel.history.recorded_values import WHOLLY_UNKNOWN, RecordedValues
+from burr_otel.history.recordings import is_where_a_fork_stopped
 from burr_otel.history.step_states import StateReader
 from burr_otel.history.unknown_values import CannotRebuildError
 from burr_otel.notation.text import as_pointer, pointer_keys, pointer_step
@@ -45,6 +46,12 @@ def make(
     classes: ClassLookup,
 ) -> RecordedConversation:
     """Return `app` as a case. The arguments and the errors are those of `save_case`."""
+    last_turn = app.last_turn
+    if last_turn.steps and is_where_a_fork_stopped(last_turn.steps[-1], last_turn):
+        raise TraceError(
+            f"The fork stopped in {last_turn.steps[-1]}, so a case would not check that step or "
+            "any later one. Save a fork that ran to its end."
+        )
     try:
         # A checkpoint has a redacted input in the clear, which a case must not.
         reader = TurnReader(app, states, CLASSES_WITHOUT_AGENT, restores_inputs=False)
