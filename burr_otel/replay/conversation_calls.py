@@ -23,6 +23,7 @@ from typing import Any, NamedTuple, NoReturn
 from opentelemetry.trace import Tracer
 
 from burr_core import ApplicationContext
+from burr_core.visibility.blocks import running_step
 from burr_core.visibility.external import ExternalCall
 from burr_otel.history.call_answers import CallRecord
 from burr_otel.history.gap_messages import describe_gap
@@ -70,6 +71,8 @@ class ConversationCalls:
     ) -> None:
         self.counts = Counter[str]()
         """How many calls were `answered` without being made, and how many were `live`."""
+        self.used_answers: set[str] = set()
+        """The functions that have got the answer which the user gave."""
         self.live_model_calls = 0
         """How many model calls were made, including those inside a live function."""
         self.answered_calls: list[AnsweredCall] = []
@@ -187,6 +190,8 @@ class ConversationCalls:
             self._stop_without_answer(call, Gap(GapKind.CALL_UNFINISHED, name=call.name))
 
         def answer() -> Generator[Any, Any, Any]:
+            if call.kind == "function":
+                _mark_as_replayed()
             try:
                 yield from claim.items()
                 result = self._records.finish(claim)
@@ -216,6 +221,7 @@ class ConversationCalls:
         except ValueError as error:
             self._stop(f"The --answer for {call.name}() does not fit it: {error}.", None)
         self._count("answered")
+        self.used_answers.add(call.name)
         self._records.add_given(value)
         if is_generator(call.function):
             return _in_form_of(call.function, _giving(value, None))
@@ -256,7 +262,17 @@ def _gap_in_answer(claim: Claim) -> Gap | None:
     return None
 
 
+def _mark_as_replayed() -> None:
+    """Note in the trace that the marked function whose block is open does not really run.
+
+    A generator's block opens only at its first item, so call this when the answer is first read.
+    """
+    if tracer := getattr(running_step.get(), "tracer", None):
+        tracer.log(None, {}, replayed=True)
+
+
 def _giving(items: Iterable[Any], result: Any) -> Generator[Any, Any, Any]:
+    _mark_as_replayed()
     yield from items
     return result
 

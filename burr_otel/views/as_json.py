@@ -32,7 +32,7 @@ from burr_otel.views.text import JaegerUrls
 
 Json = dict[str, Any]
 
-_OPTIONAL_KEYS_OF_CALL = "host", "inside", "yielded", "raised"
+_OPTIONAL_KEYS_OF_CALL = "host", "inside", "yielded", "raised", "replayed"
 
 
 def _summary(app: Summary) -> Json:

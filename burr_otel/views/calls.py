@@ -176,6 +176,8 @@ def call_facts(call: Call) -> list[str]:
         facts.append("replayed" if counts.is_replayed else text.cost(Spending.of([counts])))
         if not counts.is_recorded and not call.entry:
             facts.append("known only from a span")
+    elif call.entry.get("replayed"):
+        facts.append("replayed, so it did not really run")
     if call.kind == "logged":
         facts.append("a logged prompt")
     facts.append(host)

@@ -72,8 +72,13 @@ class CallRecord:
             self._entry["arguments"] = self._render_arguments(dict(arguments))
 
     def add_answer(self, tags: Mapping[str, Any]) -> None:
-        """Record the `yielded` or `returned` value among the attributes that `@trace` logged."""
-        if "yielded" in tags:
+        """Record the `yielded` or `returned` value among the attributes that `@trace` logged.
+
+        A fork first passes the tag `replayed` if it answers in the function's place.
+        """
+        if "replayed" in tags:
+            self._entry["replayed"] = True
+        elif "yielded" in tags:
             items = self._entry.setdefault("yielded", [])
             # The first item that does not fit is marked as unknown, and later ones are left out.
             if self._characters_left > 0 or not items:

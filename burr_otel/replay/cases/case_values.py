@@ -169,5 +169,5 @@ def with_upgrades(
 
 def call_for_case(record: CallRecord) -> CallRecord:
     """Return a call's record without its answer from the checkpoint, which has the secrets."""
-    dropped_fields = "stored", "returned_at", "hidden_at"
+    dropped_fields = "stored", "returned_at", "hidden_at", "replayed"
     return {name: part for name, part in record.items() if name not in dropped_fields}
