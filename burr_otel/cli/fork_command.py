@@ -28,6 +28,7 @@ from burr_otel.setup.components import config_file, otlp_endpoint
 from burr_otel.setup.file_exporter import encode
 from burr_otel.views import as_json
 from burr_otel.views.terminal import Terminal
+from burr_otel.views.text import counted
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
@@ -116,6 +117,7 @@ def _outcome(result: Fork, error: str | None = None) -> dict[str, Any]:
         "stopped": result.stopped,
         "answered_calls": result.answered_calls,
         "live_calls": result.live_calls,
+        "live_model_calls": result.live_model_calls,
     }
 
 
@@ -132,12 +134,10 @@ def _comparison_answer(original: App, forked: App, result: Fork) -> Answer:
     def print_text(out: Terminal) -> None:
         out.diff(comparison)
         if result.answered_calls or result.live_calls:
-            out.line(
-                f"External calls: {result.answered_calls:,} answered without being made, "
-                f"{result.live_calls:,} made live."
-            )
+            out.line(_calls_sentence(result))
         if result.stopped:
             out.line((result.stopped, "bold yellow"))
+            out.line(_how_to_go_on(forked, result))
         elif error:
             out.line((f"{forked.app_id} failed with {error}", "bold red"))
         elif result.next_action and comparison.pause is None:  # Otherwise `diff` has said so.
@@ -150,6 +150,25 @@ def _comparison_answer(original: App, forked: App, result: Fork) -> Answer:
     elif error:
         status = FAILED
     return Answer(print_text, lambda: outcome | as_json.diff(comparison), comparison.gaps, status)
+
+
+def _calls_sentence(result: Fork) -> str:
+    live = f"{result.live_calls:,} made live"
+    if result.live_calls:
+        live += f" ({counted(result.live_model_calls, 'model call')})"
+    return f"External calls: {result.answered_calls:,} answered without being made, {live}."
+
+
+def _how_to_go_on(forked: App, result: Fork) -> str:
+    """Return how to continue a fork that has stopped, without paying for its live calls again."""
+    advice = "Then run the command again, which makes another fork. Give that one a new id."
+    *earlier_steps, last_step = forked.steps
+    if result.live_calls and earlier_steps and last_step.status == "unsaved":
+        advice += (
+            f" To keep the live answers of the earlier steps, fork {forked.app_id} instead, "
+            f"with --before {last_step.sequence_id}."
+        )
+    return advice
 
 
 def _parse_assignments(

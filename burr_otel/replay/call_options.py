@@ -22,7 +22,6 @@ from burr_otel.replay.overrides import validation_text
 _MODELS = "models"
 _ALL = "all"
 _DOMAIN_NAME = re.compile(r"localhost|[a-z0-9_-]+(\.[a-z0-9_-]+)+")
-_IMPORT_ADVICE = " A function is known once the agent's module has imported it."
 
 
 class CallLimit:
@@ -95,7 +94,7 @@ class CallOptions:
                 self._live_hosts.add(_host_named(name, functions, hosts))
         for name in self._answers:
             if name not in functions:
-                hint = did_you_mean(name, sorted(functions)) or _IMPORT_ADVICE
+                hint = did_you_mean(name, functions) or _known_functions(functions)
                 raise TraceError(f"--answer names {name!r}, which is no marked function.{hint}")
             if self.is_all_live or name in self._live_functions:
                 raise TraceError(f"{name}() is live, so --answer cannot apply to it.")
@@ -166,11 +165,19 @@ def _host_named(name: str, functions: set[str], recorded_hosts: set[str]) -> str
     if _looks_like_a_host(name):
         return name
     known_names = [*sorted(functions), *sorted(recorded_hosts), _MODELS, _ALL]
-    hint = did_you_mean(name, known_names) or _IMPORT_ADVICE
+    hint = did_you_mean(name, known_names) or _known_functions(functions)
     raise TraceError(
         f"--live takes a marked function, a host name, {_MODELS} or {_ALL}, and {name!r} is none "
         f"of those.{hint}"
     )
+
+
+def _known_functions(functions: set[str]) -> str:
+    """Return the sentences that list the marked functions, with a space before them."""
+    advice = " A function is known once the agent's module has imported it."
+    if not functions:
+        return advice
+    return f" The marked functions are {', '.join(sorted(functions))}.{advice}"
 
 
 def _looks_like_a_host(name: str) -> bool:

@@ -281,14 +281,16 @@ class ConversationRunner(PostRunStepHook, PostApplicationExecuteCallHook):
         if stop in self._own_stops:
             return Stopped(stop.effect, self._own_stops[stop], self._stopped_in)
         line = f", at {stop.line}" if stop.line else ""
+        advice = ""
         if stop.call_name is None:
             option = "--no-guard"
+            advice = "Mark the function that does this with @trace(external=True). "
         elif stop.call_name in marked_names:
             option = f"--live {stop.call_name}"
         else:
             option = live_option_for_host(stop.call_name)
         reason = (
-            f"The guard stopped an attempt to {stop.effect}{line}. "
+            f"The guard stopped an attempt to {stop.effect}{line}. {advice}"
             f"To let that happen, pass {option}."
         )
         gap = self._agent.gap_for_stop(stop, self._get_settings())

@@ -53,13 +53,15 @@ class Fork:
     error: BaseException | None = None
     """The error that the fork's last turn raised."""
     notes: list[str] = field(default_factory=list)
-    """Why the fork ran less than was asked for, or why its spans hide more than usual."""
+    """Why the fork did less than was asked for, or why its spans hide more than usual."""
     stopped: str | None = None
     """The call without an answer or the side effect that stopped the fork, and how to go on."""
     answered_calls: int = 0
     """How many external calls got a recorded or a given answer, and were not made."""
     live_calls: int = 0
     """How many external calls were made for real. With `live="all"` they are not counted."""
+    live_model_calls: int = 0
+    """How many calls of a model were made for real, including those inside a live function."""
 
     def __repr__(self) -> str:
         return f"<Fork {self.app_id!r}, next {self.next_action!r}>"
@@ -171,6 +173,12 @@ def fork(
     if not (outcome.has_run_a_step or outcome.error or outcome.stopped):
         reason = notes[-1] if notes else f"Step {at} ends its turn. Pass --turns 1."
         raise TraceError(f"Nothing would run, so no fork was made. {reason}")
+    if not (outcome.stopped or outcome.error):
+        for name in sorted(set(answers or ()) - runner.calls.used_answers):
+            notes.append(
+                f"The --answer for {name}() was not used. It applies only to a call that the "
+                "recording has no answer for, and the fork made no such call."
+            )
     if hooks is None and not privacy.are_rules_known:
         notes.append(UNKNOWN_RULES_WARNING)
     stopped = None
@@ -190,6 +198,7 @@ def fork(
         stopped,
         answered_calls=runner.calls.counts["answered"],
         live_calls=runner.calls.counts["live"],
+        live_model_calls=runner.calls.live_model_calls,
     )
 
 

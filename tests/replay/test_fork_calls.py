@@ -23,7 +23,8 @@ from burr_core.persistence import SQLitePersister
 from burr_core.visibility import trace
 from burr_otel import OTelHook
 from burr_otel.reading import TraceError
-from burr_otel.replay import replay
+from burr_otel.replay import replay, replay_case, save_case
+from tests.cli.models import say
 from tests.otel.receivers import receiver
 from tests.replay.bank import bank as running_bank
 from tests.replay.forking import ring
@@ -109,8 +110,11 @@ def test_a_payment_with_other_arguments_stops_the_fork_until_the_user_decides(de
     assert desk.fork(graph, {"reference": str(uuid.uuid4())}, at=0, turns=1).stopped
 
     answers = {"pay": {"number": "given"}}
-    assert desk.fork(graph, {"amount": 6}, turns=1, answers=answers).state["receipts"] == ["given"]
-    assert desk.fork(graph, turns=1, answers=answers).state["receipts"] != ["given"]
+    given = desk.fork(graph, {"amount": 6}, turns=1, answers=answers)
+    assert (given.state["receipts"], given.notes) == (["given"], [])
+    recorded = desk.fork(graph, turns=1, answers=answers)
+    assert recorded.state["receipts"] != ["given"]
+    assert "The --answer for pay() was not used." in recorded.notes[0]
     unfit = desk.fork(graph, {"amount": 6}, turns=1, answers={"pay": {}})
     assert "does not fit it: number: Field required" in unfit.stopped
     assert desk.fork(graph, {"amount": 6}, turns=1, guard=False).stopped
@@ -118,6 +122,89 @@ def test_a_payment_with_other_arguments_stops_the_fork_until_the_user_decides(de
     for live in ("pay", "all"):
         assert desk.fork(graph, turns=1, live=live).stopped is None
     assert bank.payments == [b"5"] * 3
+
+
+@pytest.mark.parametrize("kind", ["function", "coroutine", "generator", "async generator"])
+def test_a_fork_s_trace_says_which_calls_did_not_really_run(desk, export, ask, kind):
+    def function(amount):
+        return [amount]
+
+    async def coroutine(amount):
+        return [amount]
+
+    def generator(amount):
+        yield amount
+
+    async def async_generator(amount):
+        yield amount
+
+    name = kind.replace(" ", "_")
+    pay = trace(external=True)(locals()[name])
+
+    @action(["amount"], ["got"])
+    async def work(state):
+        answer = pay(state["amount"])
+        if kind == "async generator":
+            return state.update(got=[item async for item in answer])
+        return state.update(got=list(await answer if kind == "coroutine" else answer))
+
+    desk.record(graph := ring(work=work), {"amount": 5})
+    recorded = desk.fork(graph)
+    given = desk.fork(graph, {"amount": 6}, answers={name: [7]})
+    live = desk.fork(graph, live=name)
+    export()
+    for app_id, has_run in (
+        ("app", True),
+        (recorded.app_id, False),
+        (given.app_id, False),
+        (live.app_id, True),
+    ):
+        assert ("did not really run" not in ask("show", app_id, "--calls").out) == has_run
+        assert ('"replayed": true' not in ask("show", app_id, "--json").out) == has_run
+    assert findings(replay(graph, desk.app(given.app_id), "*")) == ["same"]
+
+
+def test_a_stopped_fork_says_how_to_go_on_and_is_no_case(desk, bank, export, ask, monkeypatch):
+    pay = payer(bank)
+    with MockModels() as models:
+
+        @action(["amount"], [])
+        def think(state):
+            say(models, [{"role": "user", "content": str(state["amount"])}])
+            return state
+
+        settle = action(["amount"], [])(lambda state: pay(state["amount"]) and state)
+        desk.record(graph := ring(think=think, settle=settle), {"amount": 5})
+        export()
+        monkeypatch.setitem(sys.modules, "desk_agent", SimpleNamespace(graph=graph))
+        forking = "fork", "desk_agent:graph", "--db", "state.db"
+        stopped = ask(*forking, "app", "--before", 0, "--as", "more", "--set", "amount=6").out
+        assert "1 made live (1 model call)." in stopped
+        assert "fork more instead, with --before 1." in stopped
+
+        export()
+        refusal = ask("case", "more", "-o", "case.json")
+        assert refusal.status == 1 and "stopped in step 1 (settle) of more" in refusal.err
+        assert ask(*forking, "more", "--before", 1, "--answer", 'pay={"number": "1"}').status == 0
+        assert len(models.requests) == 2 and bank.payments == [b"5"]
+
+
+def test_a_fork_within_a_turn_keeps_the_numbers_of_the_turns(desk, bank, tmp_path):
+    def paying(amount):
+        pay = payer(bank)
+        return ring(first=count, settle=action([], [])(lambda state: pay(amount) and state))
+
+    desk.record(paying(5), {"n": 0}, [{}, {}])
+    within, after = (desk.fork(paying(5), at=at, turns=1).app_id for at in (0, 1))
+    for app_id, numbers in ((within, [1, 1, 2]), (after, [1, 2])):
+        save_case(desk.app(app_id), None, path := tmp_path / "case.json")
+        assert [turn["turn"] for turn in json.loads(path.read_text())["turns"]] == numbers
+        assert replay_case(paying(5), path).verdict == "same"
+        assert replay_case(paying(6), path).turn == 1
+
+    # The first turn of `within` has a step of the original app, and then one of its own.
+    again = desk.fork(paying(5), of=within, at=0, before=True, turns=1)
+    assert (again.answered_calls, again.notes, again.stopped) == (2, [], None)
 
 
 def test_an_answer_serves_once_and_only_in_its_own_turn(desk, bank):
@@ -199,7 +286,9 @@ def test_the_guard_stops_an_unmarked_side_effect_with_the_user_s_line(desk, bank
     assert desk.fork(posting, guard=False).stopped is None and len(bank.payments) == 3
 
     writing = doing(lambda: (tmp_path / "log").write_text("x"))
-    assert desk.fork(writing, live=["127.0.0.1", "models"]).stopped.endswith("pass --no-guard.")
+    assert desk.fork(writing, live=["127.0.0.1", "models"]).stopped.endswith(
+        "with @trace(external=True). To let that happen, pass --no-guard."
+    )
     assert not (tmp_path / "log").exists()
     assert desk.fork(writing, guard=False).stopped is None and (tmp_path / "log").exists()
 
@@ -391,6 +480,7 @@ def test_spans_reach_a_collector_while_the_fork_runs_and_after_it_stops(desk, ba
         ({"live": "Bank.pay"}, "none of those"),
         ({"live": "http://[127.0.0.1"}, "has no host"),
         ({"answers": {"payy": 1}}, "no marked function.*'pay'"),
+        ({"answers": {"settle": 1}}, "The marked functions are .*pay"),
         ({"answers": {"pay": 1}, "live": "pay"}, "is live, so --answer cannot apply"),
     ],
 )
