@@ -28,7 +28,6 @@ from burr_otel.setup.components import config_file, otlp_endpoint
 from burr_otel.setup.file_exporter import encode
 from burr_otel.views import as_json
 from burr_otel.views.terminal import Terminal
-from burr_otel.views.text import counted
 
 if TYPE_CHECKING:
     from burr_otel.reading.checkpoints import Store
@@ -117,7 +116,7 @@ def _outcome(result: Fork, error: str | None = None) -> dict[str, Any]:
         "stopped": result.stopped,
         "answered_calls": result.answered_calls,
         "live_calls": result.live_calls,
-        "live_model_calls": result.live_model_calls,
+        "live_targets": result.live_targets,
     }
 
 
@@ -154,8 +153,9 @@ def _comparison_answer(original: App, forked: App, result: Fork) -> Answer:
 
 def _calls_sentence(result: Fork) -> str:
     live = f"{result.live_calls:,} made live"
-    if result.live_calls:
-        live += f" ({counted(result.live_model_calls, 'model call')})"
+    if result.live_targets:
+        parts = (f"{count:,} to {target}" for target, count in result.live_targets.items())
+        live += f" ({', '.join(parts)})"
     return f"External calls: {result.answered_calls:,} answered without being made, {live}."
 
 

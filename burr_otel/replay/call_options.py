@@ -143,11 +143,13 @@ def is_generator(function: Callable[..., Any]) -> bool:
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
-def live_option_for_host(host: str) -> str:
-    """Return the option that lets requests to `host` go out."""
-    if _looks_like_a_host(host):
-        return f"--live {host}"
-    return f"--live http://{host}"
+def advice_for_host(host: str) -> str:
+    """Return the sentences that say how to get past a stopped request to `host`."""
+    name = host if _looks_like_a_host(host) else f"http://{host}"
+    return (
+        f"--live {name} really sends every request to that host, even a payment. To allow or to "
+        "answer only this one, make it in a function that is marked @trace(external=True)."
+    )
 
 
 def _host_named(name: str, functions: set[str], recorded_hosts: set[str]) -> str:

@@ -30,7 +30,7 @@ from burr_otel.history.gap_messages import describe_gap
 from burr_otel.history.gaps import Gap, GapKind
 from burr_otel.history.unknown_values import CannotRebuildError, UnknownValueUsed
 from burr_otel.replay.call_matcher import Claim
-from burr_otel.replay.call_options import CallOptions, is_generator, live_option_for_host
+from burr_otel.replay.call_options import CallOptions, advice_for_host, is_generator
 from burr_otel.replay.guard import Permit, current_permit, is_exempt, make_call
 from burr_otel.replay.recorded_turns import RecordedTurn
 from burr_otel.replay.turn_records import TurnRecords
@@ -73,6 +73,8 @@ class ConversationCalls:
         """How many calls were `answered` without being made, and how many were `live`."""
         self.used_answers: set[str] = set()
         """The functions that have got the answer which the user gave."""
+        self.live_targets = Counter[str]()
+        """How many of the live calls went to `a model`, to each function and to each host."""
         self.live_model_calls = 0
         """How many model calls were made, including those inside a live function."""
         self.answered_calls: list[AnsweredCall] = []
@@ -170,6 +172,9 @@ class ConversationCalls:
     def _make_live(self, call: ExternalCall) -> Any:
         self._count_model_call(call)
         self._count("live")
+        targets = {"model": "a model", "function": f"{call.name}()", "request": str(call.host)}
+        with self._lock:
+            self.live_targets[targets[call.kind]] += 1
         if call.kind == "function":
             return make_call(call, Permit(call.name, allows_everything=True))
         return make_call(call, current_permit()._replace(allows_network=True))
@@ -233,12 +238,12 @@ class ConversationCalls:
             subject = f"this call of {call.name}()"
             remedy = f"To call it for real, pass --live {call.name}. "
             remedy += f"To give it an answer, pass --answer {call.name}=JSON."
+        elif call.kind == "model":
+            subject = f"this request to {call.host}"
+            remedy = "To send it, pass --live models."
         else:
             subject = f"this request to {call.host}"
-            option = "--live models"
-            if call.kind == "request":
-                option = live_option_for_host(call.host or "")
-            remedy = f"To send it, pass {option}."
+            remedy = advice_for_host(call.host or "")
         gap = None
         if isinstance(reason, Gap):
             gap, reason = reason, describe_gap(reason)

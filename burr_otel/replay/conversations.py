@@ -31,7 +31,7 @@ from burr_otel.history.gaps import Gap
 from burr_otel.history.unknown_values import UnknownValueUsed
 from burr_otel.reading import TraceError
 from burr_otel.replay.agent import Agent
-from burr_otel.replay.call_options import CallOptions, live_option_for_host
+from burr_otel.replay.call_options import CallOptions, advice_for_host
 from burr_otel.replay.clock import clock_set_to
 from burr_otel.replay.conversation_calls import ConversationCalls
 from burr_otel.replay.guard import Guard, Stop, find_stop_in_causes, lasts_until_exit
@@ -281,18 +281,16 @@ class ConversationRunner(PostRunStepHook, PostApplicationExecuteCallHook):
         if stop in self._own_stops:
             return Stopped(stop.effect, self._own_stops[stop], self._stopped_in)
         line = f", at {stop.line}" if stop.line else ""
-        advice = ""
         if stop.call_name is None:
-            option = "--no-guard"
-            advice = "Mark the function that does this with @trace(external=True). "
+            advice = (
+                "Mark the function that does this with @trace(external=True). "
+                "To let every side effect really happen, pass --no-guard."
+            )
         elif stop.call_name in marked_names:
-            option = f"--live {stop.call_name}"
+            advice = f"To let that happen, pass --live {stop.call_name}."
         else:
-            option = live_option_for_host(stop.call_name)
-        reason = (
-            f"The guard stopped an attempt to {stop.effect}{line}. {advice}"
-            f"To let that happen, pass {option}."
-        )
+            advice = advice_for_host(stop.call_name)
+        reason = f"The guard stopped an attempt to {stop.effect}{line}. {advice}"
         gap = self._agent.gap_for_stop(stop, self._get_settings())
         return Stopped(reason, gap, self._stopped_in)
 

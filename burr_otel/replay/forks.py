@@ -60,8 +60,8 @@ class Fork:
     """How many external calls got a recorded or a given answer, and were not made."""
     live_calls: int = 0
     """How many external calls were made for real. With `live="all"` they are not counted."""
-    live_model_calls: int = 0
-    """How many calls of a model were made for real, including those inside a live function."""
+    live_targets: dict[str, int] = field(default_factory=dict)
+    """How many of the live calls went to `a model`, to each marked function and to each host."""
 
     def __repr__(self) -> str:
         return f"<Fork {self.app_id!r}, next {self.next_action!r}>"
@@ -198,7 +198,7 @@ def fork(
         stopped,
         answered_calls=runner.calls.counts["answered"],
         live_calls=runner.calls.counts["live"],
-        live_model_calls=runner.calls.live_model_calls,
+        live_targets=dict(runner.calls.live_targets),
     )
 
 

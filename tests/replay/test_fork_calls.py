@@ -179,7 +179,7 @@ def test_a_stopped_fork_says_how_to_go_on_and_is_no_case(desk, bank, export, ask
         monkeypatch.setitem(sys.modules, "desk_agent", SimpleNamespace(graph=graph))
         forking = "fork", "desk_agent:graph", "--db", "state.db"
         stopped = ask(*forking, "app", "--before", 0, "--as", "more", "--set", "amount=6").out
-        assert "1 made live (1 model call)." in stopped
+        assert "1 made live (1 to a model)." in stopped
         assert "fork more instead, with --before 1." in stopped
 
         export()
@@ -281,13 +281,13 @@ def test_the_guard_stops_an_unmarked_side_effect_with_the_user_s_line(desk, bank
     assert (
         f"send data to 127.0.0.1:{bank.port}, at tests/replay/test_fork_calls.py:" in done.stopped
     )
-    assert done.stopped.endswith("pass --live 127.0.0.1.") and len(bank.payments) == 1
-    assert desk.fork(posting, live="127.0.0.1").live_calls == 1
+    assert "--live 127.0.0.1 really sends every request" in done.stopped and len(bank.payments) == 1
+    assert desk.fork(posting, live="127.0.0.1").live_targets == {"127.0.0.1": 1}
     assert desk.fork(posting, guard=False).stopped is None and len(bank.payments) == 3
 
     writing = doing(lambda: (tmp_path / "log").write_text("x"))
     assert desk.fork(writing, live=["127.0.0.1", "models"]).stopped.endswith(
-        "with @trace(external=True). To let that happen, pass --no-guard."
+        "with @trace(external=True). To let every side effect really happen, pass --no-guard."
     )
     assert not (tmp_path / "log").exists()
     assert desk.fork(writing, guard=False).stopped is None and (tmp_path / "log").exists()
@@ -302,7 +302,7 @@ def test_a_recorded_request_is_answered_and_another_stops_even_without_the_guard
     assert desk.fork(ring(work=work)).state["status"] == 200
     assert desk.fork(ring(work=work), of="twig").answered_calls == 1
     done = desk.fork(ring(work=work), {"amount": 6}, guard=False)
-    assert done.stopped.endswith("To send it, pass --live 127.0.0.1.") and bank.payments == [b"5"]
+    assert "--live 127.0.0.1 really sends every request" in done.stopped and bank.payments == [b"5"]
     desk.fork(ring(work=work), {"amount": 6}, live=bank.url)
     assert bank.payments == [b"5", b"6"]
 
