@@ -164,6 +164,10 @@ def fork(
     turn_count = len({turn.number for turn in recorded.turns})
     if turn_count <= turns:
         notes.append(f"{app.app_id} has only {turn_count - 1} more turns.")
+    fed_turns = recorded.turns[: outcome.last_turn + 1]
+    input_names = {name for turn in fed_turns if turn.steps for name in turn.inputs.values}
+    for key in sorted(input_names.intersection(values or ())):
+        notes.append(f"--set changed the state's {key!r}, but not the recorded input of that name.")
     if isinstance(outcome.error, StepLimitError):
         notes.append("To allow more steps per turn, pass --max-steps.")
     if outcome.obstacle is not None:

@@ -207,6 +207,16 @@ def test_a_fork_within_a_turn_keeps_the_numbers_of_the_turns(desk, bank, tmp_pat
     assert (again.answered_calls, again.notes, again.stopped) == (2, [], None)
 
 
+def test_setting_a_key_that_is_also_an_input_gets_a_note(desk):
+    graph = ring(work=action([], ["ok"])(lambda state, ok: state.update(ok=ok)))
+    desk.record(graph, {"ok": None, "other": 1}, [{"ok": True}])
+    done = desk.fork(graph, {"ok": False, "other": 2})
+    assert done.state["ok"] is True
+    assert done.notes == [
+        "--set changed the state's 'ok', but not the recorded input of that name."
+    ]
+
+
 def test_an_answer_serves_once_and_only_in_its_own_turn(desk, bank):
     pay = payer(bank)
 
