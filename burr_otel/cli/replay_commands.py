@@ -104,6 +104,8 @@ def _accept_cases(options: Namespace, paths: list[str]) -> Answer:
         summary = f"The current outcome is now expected in {len(updated_paths):,} cases."
     elif updated_paths:
         summary = f"The current outcome is now expected in {', '.join(updated_paths)}."
+    if any(one.kind == "call" for verdict in review.steps for one in verdict.differences):
+        summary += " A changed call keeps its recorded answer, so check that the answers still fit."
     return _review_answer(review, summary)._replace(status=FAILED if review.gaps else SUCCESS)
 
 

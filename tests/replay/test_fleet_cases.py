@@ -43,6 +43,7 @@ def test_the_cases_survive_a_renaming_and_catch_another_amount(tmp_path):
     accepted = python("burr_otel", "replay", agent, "--case", "cases", "--accept")
     # The fleet's prose comes from Python's own documentation, so its details vary by version.
     assert re.search(r"The current outcome is now expected in \d+ cases", accepted)
+    assert "check that the answers still fit" in accepted
     assert "21 passed" in python("pytest", "test_cases.py")
 
     edit("agent.py", "classify", "route")
