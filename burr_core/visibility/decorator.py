@@ -58,6 +58,11 @@ class trace:
         self._running_step = _context_var
 
     def __call__(self, fn: _Function) -> _Function:
+        if not callable(fn):
+            raise TypeError(
+                f"@trace needs a function, but it got a {type(fn).__name__}. If another decorator "
+                "made that object, put @trace below that decorator."
+            )
         signature = inspect.signature(fn)
         block_name = self.span_name or fn.__name__
         if self.external:

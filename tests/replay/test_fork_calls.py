@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from langchain_core.tools import tool
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
@@ -568,3 +569,19 @@ def test_bad_usage(ask, capsys, options, words):
     with pytest.raises(SystemExit):
         ask("fork", "a:b", "app", "--as", "twig", "--db", "state.db", *options)
     assert words in capsys.readouterr().err
+
+
+def test_the_mark_of_a_langchain_tool_goes_below_its_decorator(desk):
+    booked = []
+
+    def book(city: str) -> str:
+        """Book a room."""
+        booked.append(city)
+        return "B-1"
+
+    with pytest.raises(TypeError, match=r"got a StructuredTool.*put @trace below"):
+        trace(external=True)(tool(book))
+    marked = tool(trace(external=True)(book))
+    graph = ring(work=action([], ["id"])(lambda s: s.update(id=marked.invoke({"city": "Rome"}))))
+    desk.record(graph, {})
+    assert desk.fork(graph).state["id"] == "B-1" and booked == ["Rome"]
