@@ -113,7 +113,7 @@ SENTENCES: dict[GapKind, str] = {
     ),
     GapKind.ERROR_ATTRIBUTE_UNKNOWN: (
         "The attribute {detail!r} of the recorded {name} was not recorded. "
-        "Use only those attributes of the error that hold plain data."
+        "Catch the error inside the marked function, and return or raise plain data from there."
     ),
     GapKind.CAUGHT_MESSAGE_UNKNOWN: (
         "The message of the error that led to this step is redacted or truncated. "

@@ -79,7 +79,10 @@ def _find_files(place: str) -> list[TraceFile]:
     else:
         matches = sorted(glob.glob(place, recursive=True))
     if not matches:
-        raise TraceError(f"Cannot read {place}: No such file or directory.")
+        raise TraceError(
+            f"Cannot read {place}: No such file or directory. Run the command in the folder that "
+            "has your traces, or name them with --traces."
+        )
     return _as_found_files(path for match in matches for path in _walk(match, set()))
 
 

@@ -11,6 +11,7 @@ import importlib
 import inspect
 import os
 import sys
+import traceback
 from typing import Any
 
 from burr_core.application.upgrade import Upgrade
@@ -221,7 +222,7 @@ def import_by_name(name: str, subject: str, example: str) -> Any:
         if isinstance(error, ModuleNotFoundError) and module_name.startswith(error.name or ""):
             cause = "there is no such module here."
         else:
-            cause = _in_one_line(error)
+            cause = _in_one_line(error) + _failing_line(error)
         raise TraceError(f"Cannot import {module_name}: {cause}") from None
     for attribute in attribute_path.split("."):
         if not hasattr(target, attribute):
@@ -229,6 +230,15 @@ def import_by_name(name: str, subject: str, example: str) -> Any:
             raise TraceError(f"{module_name} has no {attribute_path!r}.{hint}")
         target = getattr(target, attribute)
     return target
+
+
+def _failing_line(error: BaseException) -> str:
+    """Return the place in the innermost module whose import raised `error`, or else ""."""
+    frames = traceback.extract_tb(error.__traceback__)
+    in_modules = [frame for frame in frames if frame.name == "<module>"]
+    if not in_modules:  # A syntax error has its place in its message.
+        return ""
+    return f", at {os.path.basename(in_modules[-1].filename)}:{in_modules[-1].lineno}"
 
 
 def _in_one_line(error: BaseException) -> str:

@@ -228,7 +228,10 @@ def test_following_prints_each_step_once_and_whole(burr_spans, export, ask, monk
     answer = ask("show", "a", "--follow", "--full", *how)
     assert answer.out.count(prose(9000)) == answer.out.count("+ /n: 1") == 1
     assert answer.out.count("step → step, next work") == 2
-    assert answer.err == "waiting: Cannot read burr-traces.jsonl: No such file or directory.\n"
+    assert answer.err == (
+        "waiting: Cannot read burr-traces.jsonl: No such file or directory. "
+        "Run the command in the folder that has your traces, or name them with --traces.\n"
+    )
 
 
 @pytest.mark.parametrize("place", ["logs", "logs/*.json", "logs/t.json"])

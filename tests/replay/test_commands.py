@@ -216,6 +216,14 @@ def test_a_fork_past_an_approval_asks_the_model_what_is_new_and_pays_nothing_aga
     assert paid["payments"] == 1  # So the bank would have counted a payment.
 
 
+def test_a_failing_import_names_its_line(tmp_path):
+    (tmp_path / "broken.py").write_text("import os\n\nos.environ['NOT_SET_ANYWHERE']\n")
+    command = [sys.executable, "-m", "burr_otel", "replay", "broken:graph", "--case", "case.json"]
+    shutil.copy(ROOT / "tests/fixtures/case_conversation_v2.json", tmp_path / "case.json")
+    error = run(command, tmp_path, check=False).stderr
+    assert "Cannot import broken: KeyError: 'NOT_SET_ANYWHERE', at broken.py:3" in error
+
+
 def raising():
     raise RuntimeError("no\nkey")
 
