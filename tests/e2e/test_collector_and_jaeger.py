@@ -152,7 +152,7 @@ def test_the_traces_and_every_row_of_the_search_table_survive_a_restart(
         "the turns of one user's conversation, if app ids repeat": {paused, failed, retried},
         "a conversation and all its forks": {paused, failed, retried, fork, other_user},
         "the steps that set a value": {paused, other_user},
-        "a whole number, even if it is a float": {retried},
+        "a whole number, written without `.0` even if it is a float": {retried},
         "the forks that override a value": {fork},
         "failures of an action": {failed},
         "runs that paused": {paused},
