@@ -34,14 +34,17 @@ def test_the_cases_survive_a_renaming_and_catch_another_amount(tmp_path):
         path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
 
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    python("examples.reference", "--plant", "--conversations", 80)
+    # The fleet's prose comes from Python's own documentation, so its details vary by version.
+    # A hundred conversations hold more than twenty payments on each version.
+    python("examples.reference", "--plant", "--conversations", 100)
     history = History(read_file(tmp_path / "fleet/traces.jsonl"))
-    for app in search(history, tool="pay").apps[:20]:
+    paid = search(history, tool="pay").apps
+    assert len(paid) > 20
+    for app in paid[:20]:
         save_case(app, None, tmp_path / f"cases/{app.app_id}.json")
     (tmp_path / "test_cases.py").write_text(TESTS)
     agent = "examples.reference.releases:prompt_fixed"
     accepted = python("burr_otel", "replay", agent, "--case", "cases", "--accept")
-    # The fleet's prose comes from Python's own documentation, so its details vary by version.
     assert re.search(r"The current outcome is now expected in \d+ cases", accepted)
     assert "check that the answers still fit" in accepted
     assert "21 passed" in python("pytest", "test_cases.py")
