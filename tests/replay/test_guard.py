@@ -14,6 +14,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
@@ -403,24 +404,29 @@ def test_an_apache_burr_app_within_an_action_does_not_save(tmp_path):
     assert store.list_app_ids("user") == []
 
 
-def paying_worker(bank, survives):
+def paying_worker(bank, survives, queue_class=queue.Queue):
     """Return a queue, and a thread that pays for each order in it until it gets None."""
-    orders = queue.Queue()
+    orders = queue_class()
 
     def serve():
         while orders.get():
+            time.sleep(0.15)  # The queue is empty while the worker prepares the payment.
             with contextlib.suppress(survives):
                 requests.post(bank.url)
 
-    return orders, threading.Thread(target=serve)
+    return orders, threading.Thread(target=serve, daemon=True)
 
 
-def test_a_worker_thread_that_reads_a_queue(bank):
-    orders, worker = paying_worker(bank, survives=OSError)
+@pytest.mark.parametrize("queue_class", [queue.Queue, queue.LifoQueue, queue.PriorityQueue])
+def test_a_worker_thread_that_reads_a_queue(bank, queue_class):
+    orders, worker = paying_worker(bank, OSError, queue_class)
     worker.start()
     stopped(doing(lambda: orders.put(5)))
     assert bank.payments == []
-    orders.put(5), orders.put(None), worker.join()
+    orders.put(5)
+    while not orders.empty():
+        time.sleep(0.01)
+    orders.put(0), worker.join()
     assert len(bank.payments) == 1
 
 

@@ -25,6 +25,7 @@ from burr_otel.replay.guard.stops import (
     Owner,
     SideEffectStopped,
     current_owner,
+    guarding_session,
     owned_by,
     stop,
     stopped_consumers,
@@ -47,9 +48,12 @@ def install() -> None:
         original = getattr(patched_class, method_name)
         force_setattr(patched_class, method_name, _replace_when_owned(original, replacement))
     check_before(queue.SimpleQueue, "put put_nowait", _record_queue_put)
-    # The agent may already hold a reference to the original `put`, so `_put` is patched instead.
+    # The agent may already hold a reference to the original `put` or `get`, so the methods that
+    # they call are patched instead. `get` calls `_qsize` before it waits, and `_get` afterwards.
     for queue_class in (queue.Queue, queue.PriorityQueue, queue.LifoQueue):
         check_before(queue_class, "_put", _record_queue_put)
+        check_before(queue_class, "_get", _record_busy_consumer)
+        check_before(queue_class, "_qsize", _record_idle_consumer)
 
 
 def _replace_when_owned(original: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
@@ -177,13 +181,38 @@ def _record_queue_put(target_queue: Any, *unused: Any) -> None:
         step.user_queues.add(target_queue)
 
 
+def _record_busy_consumer(source_queue: Any) -> None:
+    """Record that this thread is taking an item that the current step may have queued."""
+    session, owner = guarding_session(), current_owner()
+    step = session.current_step if session else None
+    # The step's own threads and jobs need no record, because the guard waits for them anyway.
+    if step is not None and source_queue in step.user_queues and not (owner and owner.step is step):
+        step.busy_consumers.add((source_queue, threading.current_thread()))
+
+
+def _record_idle_consumer(source_queue: Any) -> None:
+    """Record that this thread is looking for another item, so it has finished the last one."""
+    session = guarding_session()
+    step = session.current_step if session else None
+    if step is not None:
+        step.busy_consumers.discard((source_queue, threading.current_thread()))
+
+
+def _has_queued_work(step: GuardedStep) -> bool:
+    """Return whether an item is still in one of the step's queues, or is being processed."""
+    if not all(user_queue.empty() for user_queue in list(step.user_queues)):
+        return True
+    return any(thread.is_alive() for _, thread in list(step.busy_consumers))
+
+
 def wait_for_unfinished_work(step: GuardedStep) -> None:
     """Wait briefly for a step's background work, so that its side effects get into `step.stops`."""
     deadline = time.monotonic() + _SECONDS_FOR_UNFINISHED_WORK
-    for user_queue in list(step.user_queues):
-        # Even if the queue is empty, its consumer may still be processing the last item.
+    if step.user_queues:
+        # This first wait is all that the consumer of a `SimpleQueue` gets for its last item. That
+        # class is written in C, and does not show when a waiting thread takes an item.
         threading.Event().wait(_SECONDS_BETWEEN_QUEUE_CHECKS)
-        while not user_queue.empty() and time.monotonic() < deadline:
+        while _has_queued_work(step) and time.monotonic() < deadline:
             threading.Event().wait(_SECONDS_BETWEEN_QUEUE_CHECKS)
     # These two lists are not copied, because running work may add to them during the loops.
     for thread in step.threads:

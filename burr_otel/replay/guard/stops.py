@@ -84,6 +84,9 @@ class GuardedStep:
     """The queues that the step put an item into, each with the user's line that led to it."""
     user_queues: set[Any] = field(default_factory=set)
     """The subset of `queues` that the user's code filled directly, and not through a library."""
+    busy_consumers: set[tuple[Any, threading.Thread]] = field(default_factory=set)
+    """Each thread that took an item from one of `user_queues` and has not come back for the next,
+    paired with that queue."""
 
 
 class Owner(NamedTuple):
