@@ -417,7 +417,9 @@ def paying_worker(bank, survives, queue_class=queue.Queue):
     return orders, threading.Thread(target=serve, daemon=True)
 
 
-@pytest.mark.parametrize("queue_class", [queue.Queue, queue.LifoQueue, queue.PriorityQueue])
+@pytest.mark.parametrize(
+    "queue_class", [queue.Queue, queue.LifoQueue, queue.PriorityQueue, queue.SimpleQueue]
+)
 def test_a_worker_thread_that_reads_a_queue(bank, queue_class):
     orders, worker = paying_worker(bank, OSError, queue_class)
     worker.start()
@@ -428,6 +430,30 @@ def test_a_worker_thread_that_reads_a_queue(bank, queue_class):
         time.sleep(0.01)
     orders.put(0), worker.join()
     assert len(bank.payments) == 1
+
+
+@pytest.mark.parametrize("queue_class", [queue.Queue, queue.SimpleQueue])
+def test_an_order_that_passes_through_two_queues(bank, queue_class):
+    orders, worker = paying_worker(bank, OSError, queue_class)
+    inbox = queue_class()
+
+    def forward():
+        for order in iter(inbox.get, None):
+            orders.put(order)
+
+    forwarder = threading.Thread(target=forward, daemon=True)
+    worker.start(), forwarder.start()
+    stopped(doing(lambda: inbox.put(5)))
+    inbox.put(None), forwarder.join(), orders.put(0), worker.join()
+    assert bank.payments == []
+
+
+def test_a_slow_job_in_a_multiprocessing_thread_pool(bank):
+    with ThreadPool(2) as pool:
+        stopped(
+            doing(lambda: pool.apply_async(lambda: (time.sleep(0.15), requests.post(bank.url))))
+        )
+    assert bank.payments == []
 
 
 def test_a_worker_thread_that_an_earlier_step_started(bank):

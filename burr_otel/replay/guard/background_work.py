@@ -10,14 +10,13 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import functools
-import queue
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
-from burr_otel.replay.guard import callers
-from burr_otel.replay.guard.patches import check_before, force_setattr
+from burr_otel.replay.guard import callers, queued_work
+from burr_otel.replay.guard.patches import force_setattr
 from burr_otel.replay.guard.permits import Permit, current_permit, permitted
 from burr_otel.replay.guard.stops import (
     UNGUARDED,
@@ -25,16 +24,11 @@ from burr_otel.replay.guard.stops import (
     Owner,
     SideEffectStopped,
     current_owner,
-    guarding_session,
     owned_by,
-    stop,
-    stopped_consumers,
 )
 
 _SECONDS_FOR_UNFINISHED_WORK = 1.0
-_SECONDS_BETWEEN_QUEUE_CHECKS = 0.05
-# Frames of these modules are on the stack between the caller of `put` and the check.
-_QUEUE_MODULES = "queue.", "burr_otel.replay.guard."
+_SECONDS_BETWEEN_QUEUE_CHECKS = 0.01
 _THREAD_POOL_MODULES = "concurrent.futures.", "multiprocessing.pool"
 
 
@@ -47,13 +41,7 @@ def install() -> None:
     ):
         original = getattr(patched_class, method_name)
         force_setattr(patched_class, method_name, _replace_when_owned(original, replacement))
-    check_before(queue.SimpleQueue, "put put_nowait", _record_queue_put)
-    # The agent may already hold a reference to the original `put` or `get`, so the methods that
-    # they call are patched instead. `get` calls `_qsize` before it waits, and `_get` afterwards.
-    for queue_class in (queue.Queue, queue.PriorityQueue, queue.LifoQueue):
-        check_before(queue_class, "_put", _record_queue_put)
-        check_before(queue_class, "_get", _record_busy_consumer)
-        check_before(queue_class, "_qsize", _record_idle_consumer)
+    queued_work.install()
 
 
 def _replace_when_owned(original: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
@@ -143,77 +131,11 @@ def _create_task(original_create_task: Any, parent: Owner, *args: Any, **kwargs:
         return original_create_task(*args, **kwargs)
 
 
-def _record_queue_put(target_queue: Any, *unused: Any) -> None:
-    """Record that a step is putting an item into a queue.
-
-    The queue's consumer may be a thread from before the replay, which has no owner. This record
-    lets `stop` report that thread's side effects for the step.
-    """
-    owner = current_owner()
-    if owner is None or owner.step is None or owner.is_telemetry:
-        return
-    step = owner.step.session.current_step or owner.step
-    agent_packages = step.session.agent_packages
-
-    outer_frames = (
-        (module, frame)
-        for module, frame in callers.stack()
-        if not module.startswith(_QUEUE_MODULES)
-    )
-    caller_module, caller = next(outer_frames, ("", None))
-    if caller is None:
-        return
-    # A thread pool's own queue needs no record, because `_submit_to_pool` tracks its jobs.
-    is_thread_pool = caller_module.startswith("concurrent.futures.")
-    if is_thread_pool or callers.is_telemetry_module(caller_module):
-        return
-    if callers.is_allowed_caller(agent_packages):
-        return
-
-    # If an earlier stop ended the consumer, the step could wait for it forever. So the step is
-    # stopped now, with the effect that the consumer attempted then.
-    consumer, effect = stopped_consumers.get(target_queue, (None, ""))
-    if consumer is not None and not consumer.is_alive():
-        stop(effect)
-    step.queues[target_queue] = callers.innermost_user_line(agent_packages) or owner.line
-    # A `multiprocessing` thread pool queues the user's jobs, so its queue counts as the user's.
-    if caller_module == "multiprocessing.pool." or callers.is_user_code(caller, agent_packages):
-        step.user_queues.add(target_queue)
-
-
-def _record_busy_consumer(source_queue: Any) -> None:
-    """Record that this thread is taking an item that the current step may have queued."""
-    session, owner = guarding_session(), current_owner()
-    step = session.current_step if session else None
-    # The step's own threads and jobs need no record, because the guard waits for them anyway.
-    if step is not None and source_queue in step.user_queues and not (owner and owner.step is step):
-        step.busy_consumers.add((source_queue, threading.current_thread()))
-
-
-def _record_idle_consumer(source_queue: Any) -> None:
-    """Record that this thread is looking for another item, so it has finished the last one."""
-    session = guarding_session()
-    step = session.current_step if session else None
-    if step is not None:
-        step.busy_consumers.discard((source_queue, threading.current_thread()))
-
-
-def _has_queued_work(step: GuardedStep) -> bool:
-    """Return whether an item is still in one of the step's queues, or is being processed."""
-    if not all(user_queue.empty() for user_queue in list(step.user_queues)):
-        return True
-    return any(thread.is_alive() for _, thread in list(step.busy_consumers))
-
-
 def wait_for_unfinished_work(step: GuardedStep) -> None:
     """Wait briefly for a step's background work, so that its side effects get into `step.stops`."""
     deadline = time.monotonic() + _SECONDS_FOR_UNFINISHED_WORK
-    if step.user_queues:
-        # This first wait is all that the consumer of a `SimpleQueue` gets for its last item. That
-        # class is written in C, and does not show when a waiting thread takes an item.
+    while queued_work.is_unfinished(step) and time.monotonic() < deadline:
         threading.Event().wait(_SECONDS_BETWEEN_QUEUE_CHECKS)
-        while _has_queued_work(step) and time.monotonic() < deadline:
-            threading.Event().wait(_SECONDS_BETWEEN_QUEUE_CHECKS)
     # These two lists are not copied, because running work may add to them during the loops.
     for thread in step.threads:
         if thread.is_alive():

@@ -83,7 +83,11 @@ class GuardedStep:
     queues: dict[Any, str | None] = field(default_factory=dict)
     """The queues that the step put an item into, each with the user's line that led to it."""
     user_queues: set[Any] = field(default_factory=set)
-    """The subset of `queues` that the user's code filled directly, and not through a library."""
+    """The queues that the user's code filled for the step directly, and not through a library."""
+    puts: list[Any] = field(default_factory=list)
+    """One entry for each item put into `user_queues`. Threads can safely append to a list."""
+    takes: list[Any] = field(default_factory=list)
+    """One entry for each item that a thread was seen to take from `user_queues`."""
     busy_consumers: set[tuple[Any, threading.Thread]] = field(default_factory=set)
     """Each thread that took an item from one of `user_queues` and has not come back for the next,
     paired with that queue."""
